@@ -1,0 +1,21 @@
+cmake_minimum_required(VERSION 3.22)
+project(unspool VERSION 0.1.0 LANGUAGES CXX)
+
+option(UNSPOOL_TESTS "Build the tests" OFF)
+option(UNSPOOL_BENCHMARKS "Build the benchmark programs" OFF)
+option(UNSPOOL_WERROR "Treat compiler warnings in the source as errors" OFF)
+option(UNSPOOL_SANITIZE "Build host code with ASan and UBSan" OFF)
+
+include(cmake/Toolchain.cmake)
+include(cmake/Cuda.cmake)
+include(cmake/Dependencies.cmake)
+include(cmake/Targets.cmake)
+
+add_subdirectory(src)
+if(UNSPOOL_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()
+if(UNSPOOL_BENCHMARKS)
+  add_subdirectory(benchmarks)
+endif()

@@ -1,0 +1,27 @@
+# Finds the CUDA toolkit and sets UNSPOOL_HAS_CUDA. Without one the build gives the CPU engine.
+set(UNSPOOL_CUDA AUTO CACHE STRING "Build the CUDA back end: ON, OFF, or AUTO for when a toolkit is found")
+set(UNSPOOL_HAS_CUDA OFF)
+
+if(UNSPOOL_CUDA)
+  include(CheckLanguage)
+  check_language(CUDA)
+  if(CMAKE_CUDA_COMPILER)
+    if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES)
+      set(CMAKE_CUDA_ARCHITECTURES 80-real 90)
+    endif()
+    set(CMAKE_CUDA_STANDARD 17)
+    set(CMAKE_CUDA_STANDARD_REQUIRED ON)
+    set(CMAKE_CUDA_RUNTIME_LIBRARY Static)
+    enable_language(CUDA)
+    find_package(CUDAToolkit REQUIRED)
+    set(UNSPOOL_HAS_CUDA ON)
+  elseif(NOT UNSPOOL_CUDA STREQUAL "AUTO")
+    message(FATAL_ERROR "UNSPOOL_CUDA is ON but nvcc was not found: put it on PATH, or set UNSPOOL_CUDA=OFF")
+  endif()
+endif()
+
+# --fmad=false for the reason given beside -ffp-contract in Toolchain.cmake.
+set(UNSPOOL_CUDA_FLAGS --fmad=false -Xcompiler=-Wall,-Wextra,-ffp-contract=off)
+if(UNSPOOL_WERROR)
+  list(APPEND UNSPOOL_CUDA_FLAGS -Werror=all-warnings -Xcompiler=-Werror)
+endif()

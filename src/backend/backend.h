@@ -1,0 +1,75 @@
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "backend/step.h"
+#include "base/dtype.h"
+
+namespace unspool {
+
+struct BackendOptions {
+  /// The weights' format. Unset lets the back end choose; a format that it cannot use is an InputError.
+  std::optional<DType> dtype;
+  /// The longest sequence. The cache must hold one, or the back end fails with what it needs and what is free.
+  int context = 0;
+  /// The most sequences that run at once.
+  int max_batch = 1;
+  /// Ids from here up are never chosen or offered as alternatives: the tokenizer has no text for them. 0 is no limit.
+  int choosable_tokens = 0;
+  /// The rest leave the choice to the back end when they are 0.
+  int threads = 0;
+  int step_tokens = 0;
+  /// A cap on weights, workspace and cache together, in bytes.
+  std::size_t memory = 0;
+  /// A cap on the cache, rounded up to whole pages. It is never cut below `context`.
+  std::size_t cache_tokens = 0;
+};
+
+/// What a step may hold.
+struct Capacity {
+  int page_tokens = 0;
+  int pages = 0;
+  int step_tokens = 0;
+  /// At least BackendOptions::max_batch.
+  int step_picks = 0;
+  /// BackendOptions::max_batch.
+  int slots = 0;
+  /// How many steps may be submitted and not yet collected.
+  int steps_in_flight = 1;
+};
+
+struct BackendInfo {
+  /// "cpu" or "cuda:0".
+  std::string device;
+  /// Such as "NVIDIA H100 80GB HBM3" or "2 threads".
+  std::string detail;
+  /// Such as "mma" or "avx2".
+  std::string tier;
+  DType dtype = DType::kF32;
+  std::size_t weight_bytes = 0;
+  std::size_t workspace_bytes = 0;
+  std::size_t cache_bytes = 0;
+};
+
+/// A compiled model with its cache. One thread at a time uses it, which need not be the thread that made it.
+///
+/// A choice depends only on its own sequence's tokens and their roles, to the last bit: not on the other spans, on how
+/// the sequence was cut into spans, on which pages hold it, or on what those pages held before.
+class Backend {
+ public:
+  virtual ~Backend() = default;
+
+  virtual const Capacity& capacity() const = 0;
+  virtual const BackendInfo& info() const = 0;
+
+  /// Starts a step. Steps run in order, so a page or slot may go to another sequence while a step that uses it is in
+  /// flight.
+  virtual void submit(const Step& step) = 0;
+  /// Waits for the oldest step in flight, and gives one choice for each pick, in the order of spans and their picks.
+  virtual std::vector<Choice> collect() = 0;
+};
+
+}  // namespace unspool

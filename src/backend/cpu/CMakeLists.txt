@@ -1,0 +1,1 @@
+unspool_library(backend_cpu PUBLIC unspool_backend PRIVATE PkgConfig::highway Threads::Threads)

@@ -1,0 +1,3 @@
+add_library(unspool_backend_cuda STATIC absent.cpp)
+unspool_source_settings(unspool_backend_cuda)
+target_link_libraries(unspool_backend_cuda PUBLIC unspool_backend)

@@ -1,0 +1,14 @@
+// Takes the CUDA back end's place in a build without a toolkit.
+
+#include "backend/cuda/cuda_backend.h"
+#include "unspool/error.h"
+
+namespace unspool::cuda {
+
+std::optional<std::string> obstacle(int /*device*/) { return "this build has no CUDA code"; }
+
+std::unique_ptr<Backend> make_backend(const Program& /*program*/, const BackendOptions& /*options*/, int device) {
+  throw Error(*obstacle(device));
+}
+
+}  // namespace unspool::cuda

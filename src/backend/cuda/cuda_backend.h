@@ -1,0 +1,18 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "backend/backend.h"
+#include "program/program.h"
+
+namespace unspool::cuda {
+
+/// Why this build cannot run on GPU number `device`, such as "no NVIDIA driver is installed", or nothing if it can.
+std::optional<std::string> obstacle(int device);
+
+/// Throws Error where the model does not fit, and InputError where an option or the model's shape is not supported.
+std::unique_ptr<Backend> make_backend(const Program& program, const BackendOptions& options, int device);
+
+}  // namespace unspool::cuda

@@ -1,0 +1,1 @@
+unspool_library(backend_reference PUBLIC unspool_backend)

@@ -1,0 +1,2 @@
+unspool_library(checkpoint PUBLIC unspool_base)
+add_subdirectory(hub)

@@ -1,0 +1,1 @@
+unspool_library(hub PUBLIC unspool_base PRIVATE CURL::libcurl OpenSSL::Crypto)

@@ -1,0 +1,1 @@
+unspool_library(decoding PUBLIC unspool_backend)

@@ -1,0 +1,8 @@
+# The CUDA back end is linked last, so that tests can put its build for the host harness in its place.
+unspool_library(engine
+  PUBLIC unspool_models unspool_hub unspool_text unspool_decoding unspool_scheduler
+         unspool_backend_reference unspool_backend_cpu Threads::Threads)
+
+add_library(unspool INTERFACE)
+add_library(unspool::unspool ALIAS unspool)
+target_link_libraries(unspool INTERFACE unspool_engine unspool_backend_cuda)

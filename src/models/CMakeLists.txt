@@ -1,0 +1,1 @@
+unspool_library(models PUBLIC unspool_program unspool_checkpoint)

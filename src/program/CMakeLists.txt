@@ -1,0 +1,1 @@
+unspool_library(program PUBLIC unspool_base)

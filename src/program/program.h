@@ -1,0 +1,124 @@
+#pragma once
+
+#include <optional>
+#include <variant>
+#include <vector>
+
+#include "base/weight.h"
+
+namespace unspool {
+
+/// An index into a program's or a plan's `values`.
+using ValueId = int;
+
+/// A step has one row for each of its tokens, and fewer once those that need logits have been picked.
+enum class Rows { kTokens, kPicked };
+
+/// A matrix [rows, width]. Only the row count varies at run time.
+struct ValueShape {
+  Rows rows = Rows::kTokens;
+  int width = 0;
+};
+
+enum class Activation { kRelu, kGelu, kGeluTanh, kSilu };
+
+struct AttentionShape {
+  int heads = 0;
+  int kv_heads = 0;
+  int head_size = 0;
+  /// Multiplies each score before the softmax.
+  float scale = 0;
+};
+
+/// Turns pair i of each head by the angle float(position) * frequencies[i], a product rounded to fp32 as transformers
+/// rounds it. Values past the last pair stay as they are.
+struct Rotation {
+  std::vector<float> frequencies;
+  /// Multiplies each cosine and sine.
+  float magnitude = 1;
+
+  bool operator==(const Rotation&) const = default;
+};
+
+namespace op {
+
+/// Looks up one row of the table for each token.
+struct Embed {
+  enum class Index { kToken, kPosition };
+  Weight table;
+  Index index = Index::kToken;
+};
+
+struct Norm {
+  enum class Kind { kRms, kLayer };
+  ValueId input;
+  Kind kind;
+  Weight gain;
+  std::optional<Weight> bias;
+  float epsilon;
+};
+
+/// input * weight^T + bias, for a weight of [outputs, inputs].
+struct Linear {
+  ValueId input;
+  Weight weight;
+  std::optional<Weight> bias;
+};
+
+struct Activate {
+  ValueId input;
+  Activation function;
+};
+
+struct Add {
+  ValueId left;
+  ValueId right;
+};
+
+struct Multiply {
+  ValueId left;
+  ValueId right;
+};
+
+struct Rotary {
+  /// Pair i is values (2i, 2i + 1) of a head, or values (i, i + pairs).
+  enum class Pairing { kAdjacent, kHalves };
+  ValueId input;
+  int head_size;
+  Pairing pairing;
+  Rotation rotation;
+};
+
+/// Adds each token's key and value to this operation's own cache, and attends causally over the token's sequence.
+struct Attention {
+  ValueId query;
+  ValueId key;
+  ValueId value;
+  AttentionShape shape;
+};
+
+/// One row for each of the step's picks.
+struct PickRows {
+  ValueId input;
+};
+
+}  // namespace op
+
+using Operation = std::variant<op::Embed, op::Norm, op::Linear, op::Activate, op::Add, op::Multiply, op::Rotary,
+                               op::Attention, op::PickRows>;
+
+/// A model as straight-line code. Operation i makes value i, and the last value is the logits of the picked rows.
+struct Program {
+  std::vector<Operation> operations;
+  std::vector<ValueShape> values;
+  /// The most positions that the model can take.
+  int max_context = 0;
+  /// The format in which most of the weights are stored.
+  DType stored_type = DType::kF32;
+  /// Whether the family's activations stay in f16's range, so that f32 weights may be narrowed to it instead of bf16.
+  bool fits_f16 = false;
+
+  int vocabulary() const { return values.back().width; }
+};
+
+}  // namespace unspool

@@ -1,0 +1,1 @@
+unspool_library(scheduler PUBLIC unspool_base)
