@@ -1,0 +1,38 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <string_view>
+
+namespace unspool::hub {
+
+enum class Files {
+  kModel,      ///< config.json and the safetensors weights, with tokenizer.json and generation_config.json if present.
+  kTokenizer,  ///< tokenizer.json alone.
+};
+
+/// The state of one file's download.
+struct Progress {
+  std::string_view file;
+  std::uint64_t done_bytes = 0;
+  /// 0 until the size is known: while the hub is asked about the file, or another process downloads it.
+  std::uint64_t total_bytes = 0;
+};
+
+/// Called on the caller's thread, several times a second for as long as resolve() waits for anything.
+/// Returning false makes resolve() throw Error; the next attempt resumes what was downloaded.
+using ProgressCallback = std::function<bool(const Progress&)>;
+
+struct Options {
+  Files files = Files::kModel;
+  ProgressCallback on_progress;
+};
+
+/// Gives the local folder of `model`. A path that exists is returned as it is. Anything else must be a hub name,
+/// `owner/name` or `name` with an optional `@revision`, whose files are downloaded into the Hugging Face cache unless
+/// they are there already. docs/hub.md lists the environment variables that are read.
+/// Throws InputError for a model that does not exist or cannot be used, and Error for network and disk failures.
+std::filesystem::path resolve(std::string_view model, const Options& options = {});
+
+}  // namespace unspool::hub
