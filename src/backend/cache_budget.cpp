@@ -1,0 +1,40 @@
+#include "backend/cache_budget.h"
+
+#include <algorithm>
+#include <limits>
+
+#include "base/arithmetic.h"
+#include "base/byte_size.h"
+#include "base/fail.h"
+
+namespace unspool {
+
+int cache_pages(const CacheBudget& budget, const BackendOptions& options) {
+  const auto page_tokens = static_cast<std::size_t>(budget.page_tokens);
+  const std::size_t context_pages = ceil_div<std::size_t>(options.context, page_tokens);
+  const bool capped = options.memory > 0 && options.memory < budget.available_bytes;
+  const std::size_t limit = capped ? options.memory : budget.available_bytes;
+  const std::size_t fixed = budget.weight_bytes + budget.workspace_bytes;
+  const std::size_t fitting = limit > fixed ? (limit - fixed) / std::max<std::size_t>(budget.page_bytes, 1) : 0;
+
+  if (fitting < context_pages) {
+    const std::size_t cache = context_pages * budget.page_bytes;
+    const std::string need =
+        fmt::format("the model needs {} ({} of weights, {} of workspace, and {} of cache for a context of {} tokens)",
+                    format_bytes(fixed + cache), format_bytes(budget.weight_bytes),
+                    format_bytes(budget.workspace_bytes), format_bytes(cache), options.context);
+    const std::string advice = fitting > 0 ? fmt::format("; a context of {} would fit", fitting * page_tokens) : "";
+    if (capped) refuse_param("memory", "{}, but memory is limited to {}{}", need, format_bytes(limit), advice);
+    fail("{}, but {} has {} free{}", need, budget.device, format_bytes(limit), advice);
+  }
+
+  // Positions in the cache are counted in ints.
+  const std::size_t addressable = std::numeric_limits<int>::max() / page_tokens;
+  std::size_t pages = std::min({context_pages * options.max_batch, fitting, addressable});
+  if (options.cache_tokens > 0) {
+    pages = std::min(pages, std::max(context_pages, (options.cache_tokens - 1) / page_tokens + 1));
+  }
+  return static_cast<int>(pages);
+}
+
+}  // namespace unspool

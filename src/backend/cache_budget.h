@@ -1,0 +1,28 @@
+#pragma once
+
+#include <cstddef>
+#include <string>
+
+#include "backend/backend.h"
+
+namespace unspool {
+
+/// What a back end knows before it allocates anything.
+struct CacheBudget {
+  /// For messages, such as "cpu" or "cuda:0".
+  std::string device;
+  /// What the device can give to weights, workspace and cache together.
+  std::size_t available_bytes = 0;
+  std::size_t weight_bytes = 0;
+  std::size_t workspace_bytes = 0;
+  int page_tokens = 0;
+  /// One page's keys and values, for all layers.
+  std::size_t page_bytes = 0;
+};
+
+/// How many pages the cache gets: enough for `max_batch` whole contexts, cut down to `cache_tokens`, to `memory` and to
+/// what is available. Where one context does not fit it throws, with the numbers and the largest context that would:
+/// InputError if `memory` is the limit, and Error if the device is.
+int cache_pages(const CacheBudget& budget, const BackendOptions& options);
+
+}  // namespace unspool

@@ -1,0 +1,21 @@
+#pragma once
+
+#include "backend/backend.h"
+#include "program/program.h"
+
+namespace unspool {
+
+/// Throws InputError, naming the option, for a context that the program cannot take or a count out of range.
+void check_options(const BackendOptions& options, const Program& program);
+
+struct StepLimits {
+  int vocabulary = 0;
+  /// BackendOptions::context.
+  int context = 0;
+};
+
+/// Throws Error for a step that breaks the contract in step.h, so that no id, page, slot or count in a step that passes
+/// can lead a back end outside its memory. A step may have no spans, and a span no picks.
+void check_step(const Step& step, const Capacity& capacity, const StepLimits& limits);
+
+}  // namespace unspool

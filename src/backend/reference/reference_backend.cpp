@@ -1,0 +1,110 @@
+#include "backend/reference/reference_backend.h"
+
+#include <algorithm>
+#include <deque>
+#include <limits>
+#include <utility>
+
+#include "backend/cache_budget.h"
+#include "backend/checks.h"
+#include "backend/reference/interpreter.h"
+#include "backend/selection.h"
+#include "base/fail.h"
+
+namespace unspool::reference {
+namespace {
+
+constexpr int kDefaultStepTokens = 256;
+/// Fewer than a step's tokens, and more than one step in flight, as on a GPU: callers under test then meet both limits.
+constexpr int kStepPicks = 64;
+constexpr int kStepsInFlight = 2;
+
+std::size_t page_bytes(const Interpreter& interpreter) {
+  return PagedCache::kPageTokens * interpreter.cache_width() * sizeof(float);
+}
+
+Capacity capacity_for(const Interpreter& interpreter, const BackendOptions& options) {
+  const CacheBudget budget{.device = "cpu",
+                           .available_bytes = std::numeric_limits<std::size_t>::max(),
+                           .weight_bytes = interpreter.weight_bytes(),
+                           .page_tokens = PagedCache::kPageTokens,
+                           .page_bytes = page_bytes(interpreter)};
+  return {
+      .page_tokens = PagedCache::kPageTokens,
+      .pages = cache_pages(budget, options),
+      .step_tokens = options.step_tokens > 0 ? options.step_tokens : std::max(kDefaultStepTokens, options.max_batch),
+      .step_picks = std::max(kStepPicks, options.max_batch),
+      .slots = options.max_batch,
+      .steps_in_flight = kStepsInFlight};
+}
+
+class ReferenceBackend final : public Backend {
+ public:
+  ReferenceBackend(const Program& program, const BackendOptions& options)
+      : interpreter_(program, options.dtype),
+        limits_{program.vocabulary(), options.context},
+        choosable_tokens_(options.choosable_tokens),
+        capacity_(capacity_for(interpreter_, options)),
+        info_{.device = "cpu",
+              .detail = "1 thread",
+              .tier = "reference",
+              .dtype = options.dtype.value_or(program.stored_type),
+              .weight_bytes = interpreter_.weight_bytes(),
+              .cache_bytes = capacity_.pages * page_bytes(interpreter_)},
+        cache_(capacity_.pages, interpreter_.cache_width()),
+        slots_(capacity_.slots) {}
+
+  const Capacity& capacity() const override { return capacity_; }
+  const BackendInfo& info() const override { return info_; }
+
+  void submit(const Step& step) override {
+    if (std::ssize(finished_) == kStepsInFlight) fail("submit: {} steps are already in flight", kStepsInFlight);
+    check_step(step, capacity_, limits_);
+    for (const PageCopy& copy : step.copies) cache_.copy(copy);
+    std::vector<Choice> choices;
+    for (const Span& span : step.spans) std::ranges::move(run(span), std::back_inserter(choices));
+    finished_.push_back(std::move(choices));
+  }
+
+  std::vector<Choice> collect() override {
+    if (finished_.empty()) fail("collect: no step is in flight");
+    std::vector<Choice> choices = std::move(finished_.front());
+    finished_.pop_front();
+    return choices;
+  }
+
+ private:
+  std::vector<Choice> run(const Span& span) {
+    std::vector<Choice> choices(span.picks.size());
+    for (int offset = 0; offset < std::ssize(span.tokens); ++offset) {
+      const TokenId id = offset == 0 && span.first_token_slot ? slots_[*span.first_token_slot] : span.tokens[offset];
+      const bool picked = std::ranges::count(span.picks, offset, &Pick::offset) > 0;
+      const Row logits = interpreter_.run({id, span.position + offset, span, cache_, picked});
+      for (std::size_t i = 0; i < choices.size(); ++i) {
+        const Pick& pick = span.picks[i];
+        if (pick.offset != offset) continue;
+        choices[i] = choose(logits, pick, choosable_tokens_);
+        if (pick.slot) slots_[*pick.slot] = choices[i].token;
+      }
+    }
+    return choices;
+  }
+
+  Interpreter interpreter_;
+  StepLimits limits_;
+  int choosable_tokens_;
+  Capacity capacity_;
+  BackendInfo info_;
+  PagedCache cache_;
+  std::vector<TokenId> slots_;
+  std::deque<std::vector<Choice>> finished_;
+};
+
+}  // namespace
+
+std::unique_ptr<Backend> make_backend(const Program& program, const BackendOptions& options) {
+  check_options(options, program);
+  return std::make_unique<ReferenceBackend>(program, options);
+}
+
+}  // namespace unspool::reference

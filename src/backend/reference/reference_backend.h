@@ -1,0 +1,14 @@
+#pragma once
+
+#include <memory>
+
+#include "backend/backend.h"
+#include "program/program.h"
+
+namespace unspool::reference {
+
+/// The oracle for the other back ends: scalar loops over the unfused program, with sums in double and values in fp32.
+/// BackendOptions::dtype rounds the matrices to that format first. It accepts several steps in flight.
+std::unique_ptr<Backend> make_backend(const Program& program, const BackendOptions& options);
+
+}  // namespace unspool::reference

@@ -1,0 +1,247 @@
+#include "base/weight.h"
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+#include <limits>
+
+#include "base/fail.h"
+
+namespace unspool {
+namespace {
+
+/// Where rows come from: a file, memory, or a random generator.
+struct Storage {
+  DType type = DType::kF32;
+  const std::byte* data = nullptr;
+  /// For transposed data, the distance in numbers from one column of the view to the next. Otherwise 0.
+  std::int64_t column_stride = 0;
+  std::shared_ptr<const MappedFile> file;
+  std::shared_ptr<const std::vector<std::byte>> memory;
+  std::optional<RandomFill> random;
+};
+
+/// One row of a view.
+struct RowSource {
+  std::uint32_t row = 0;
+  std::uint32_t storage = 0;
+};
+
+/// A row to be read, and where it goes.
+struct RowCopy {
+  std::int64_t row = 0;
+  std::byte* to = nullptr;
+};
+
+struct RowFormat {
+  std::int64_t columns = 0;
+  DType type = DType::kF32;
+};
+
+constexpr std::int64_t kMaxSide = std::numeric_limits<std::int32_t>::max();
+
+/// A transposed read moves square tiles of this side, so that it uses all of each cache line that it touches.
+constexpr std::int64_t kTile = 64;
+
+void read_dense(const Storage& storage, std::span<const RowCopy> copies, RowFormat format) {
+  const std::size_t row_bytes = format.columns * size_of(storage.type);
+  for (const RowCopy& copy : copies) {
+    convert(storage.data + copy.row * row_bytes, storage.type, copy.to, format.type, format.columns);
+  }
+}
+
+template <class Bits>
+void read_transposed(const Storage& storage, std::span<const RowCopy> copies, RowFormat format) {
+  std::array<std::array<Bits, kTile>, kTile> tile;
+  for (; !copies.empty(); copies = copies.subspan(std::min(std::ssize(copies), kTile))) {
+    const std::int64_t height = std::min(std::ssize(copies), kTile);
+    for (std::int64_t left = 0; left < format.columns; left += kTile) {
+      const std::int64_t width = std::min(format.columns - left, kTile);
+      for (std::int64_t x = 0; x < width; ++x) {
+        const std::byte* column = storage.data + (left + x) * storage.column_stride * sizeof(Bits);
+        for (std::int64_t y = 0; y < height; ++y) {
+          std::memcpy(&tile[y][x], column + copies[y].row * sizeof(Bits), sizeof(Bits));
+        }
+      }
+      for (std::int64_t y = 0; y < height; ++y) {
+        convert(tile[y].data(), storage.type, copies[y].to + left * size_of(format.type), format.type, width);
+      }
+    }
+  }
+}
+
+/// A function of the seed and the index alone, in [-1, 1).
+float random_unit(std::uint64_t seed, std::uint64_t index) {
+  std::uint64_t bits = (index + 1) * 0x9e3779b97f4a7c15 + seed;
+  for (int round = 0; round < 2; ++round) bits = (bits ^ bits >> 32) * 0xd6e8feb86659fd93;
+  return static_cast<float>(bits >> 40) * 0x1p-23F - 1;
+}
+
+void read_random(DType stored_type, const RandomFill& fill, std::span<const RowCopy> copies, RowFormat format) {
+  std::vector<float> values(format.columns);
+  std::vector<std::byte> stored(values.size() * size_of(stored_type));
+  for (const RowCopy& copy : copies) {
+    for (std::int64_t x = 0; x < format.columns; ++x) {
+      values[x] = fill.centre + fill.spread * random_unit(fill.seed, copy.row * format.columns + x);
+    }
+    convert(values.data(), DType::kF32, stored.data(), stored_type, values.size());
+    convert(stored.data(), stored_type, copy.to, format.type, values.size());
+  }
+}
+
+void read(const Storage& storage, std::span<const RowCopy> copies, RowFormat format) {
+  if (storage.random) {
+    read_random(storage.type, *storage.random, copies, format);
+  } else if (storage.column_stride == 0) {
+    read_dense(storage, copies, format);
+  } else if (size_of(storage.type) == sizeof(std::uint32_t)) {
+    read_transposed<std::uint32_t>(storage, copies, format);
+  } else {
+    read_transposed<std::uint16_t>(storage, copies, format);
+  }
+}
+
+std::size_t count_of(const Weight::Layout& layout) {
+  if (std::min(layout.rows, layout.columns) < 1 || std::max(layout.rows, layout.columns) > kMaxSide) {
+    fail("weight {} cannot have {} rows and {} columns", layout.name, layout.rows, layout.columns);
+  }
+  return layout.rows * layout.columns;
+}
+
+}  // namespace
+
+/// Every view is flat, however it was made: a list of rows, each from one of a few storages.
+struct Weight::View {
+  Layout layout;
+  std::vector<Storage> storages;
+  /// Empty for a view of one whole storage.
+  std::vector<RowSource> sources;
+
+  static Weight of(Layout layout, Storage storage) {
+    storage.type = layout.type;
+    return Weight(std::make_shared<View>(View{std::move(layout), {std::move(storage)}, {}}));
+  }
+
+  RowSource source_of(std::int64_t row) const {
+    return sources.empty() ? RowSource{static_cast<std::uint32_t>(row), 0} : sources[row];
+  }
+
+  void check_rows(std::int64_t first, std::int64_t count) const {
+    if (first < 0 || count < 0 || first > layout.rows - count) {
+      fail("weight {} has {} rows, so {} from row {} are out of range", layout.name, layout.rows, count, first);
+    }
+  }
+};
+
+Weight Weight::mapped(Layout layout, std::shared_ptr<const MappedFile> file, std::size_t offset) {
+  const auto bytes = file->bytes();
+  if (offset > bytes.size() || count_of(layout) * size_of(layout.type) > bytes.size() - offset) {
+    refuse("{}: {} runs past the end of the file", file->path().string(), layout.name);
+  }
+  Storage storage;
+  storage.data = bytes.data() + offset;
+  storage.file = std::move(file);
+  return View::of(std::move(layout), std::move(storage));
+}
+
+Weight Weight::from_values(Layout layout, std::span<const float> values) {
+  if (values.size() != count_of(layout)) {
+    fail("weight {} needs {} values, not {}", layout.name, count_of(layout), values.size());
+  }
+  auto memory = std::make_shared<std::vector<std::byte>>(values.size() * size_of(layout.type));
+  convert(values.data(), DType::kF32, memory->data(), layout.type, values.size());
+  Storage storage;
+  storage.data = memory->data();
+  storage.memory = std::move(memory);
+  return View::of(std::move(layout), std::move(storage));
+}
+
+Weight Weight::random(Layout layout, RandomFill fill) {
+  count_of(layout);
+  Storage storage;
+  storage.random = fill;
+  return View::of(std::move(layout), std::move(storage));
+}
+
+Weight Weight::concatenate(std::span<const Weight> parts) {
+  if (parts.empty()) fail("cannot concatenate no weights");
+  if (parts.size() == 1) return parts.front();
+  auto joined = std::make_shared<View>();
+  joined->layout = {"", parts.front().type(), 0, parts.front().columns()};
+  for (const Weight& part : parts) {
+    Layout& layout = joined->layout;
+    if (part.columns() != layout.columns) {
+      fail("cannot concatenate {} of {} columns and {} of {}", layout.name, layout.columns, part.name(),
+           part.columns());
+    }
+    if (!layout.name.ends_with(part.name())) layout.name += (layout.name.empty() ? "" : " + ") + part.name();
+    if (part.type() != layout.type) layout.type = DType::kF32;
+    layout.rows += part.rows();
+    for (std::int64_t row = 0; row < part.rows(); ++row) {
+      const RowSource source = part.view_->source_of(row);
+      joined->sources.push_back({source.row, static_cast<std::uint32_t>(joined->storages.size()) + source.storage});
+    }
+    joined->storages.insert(joined->storages.end(), part.view_->storages.begin(), part.view_->storages.end());
+  }
+  return Weight(std::move(joined));
+}
+
+Weight Weight::transposed() const {
+  if (!view_->sources.empty()) fail("cannot transpose {} after it was cut or joined", name());
+  Storage storage = view_->storages.front();
+  storage.column_stride = storage.column_stride == 0 ? columns() : 0;
+  return View::of({name(), type(), columns(), rows()}, std::move(storage));
+}
+
+Weight Weight::slice_rows(std::int64_t first, std::int64_t count) const {
+  view_->check_rows(first, count);
+  std::vector<std::int64_t> order(count);
+  for (std::int64_t& row : order) row = first++;
+  return gather_rows(order);
+}
+
+Weight Weight::gather_rows(std::span<const std::int64_t> order) const {
+  if (order.empty()) fail("cannot take no rows of {}", name());
+  auto gathered = std::make_shared<View>(View{{name(), type(), std::ssize(order), columns()}, view_->storages, {}});
+  gathered->sources.reserve(order.size());
+  for (const std::int64_t row : order) {
+    view_->check_rows(row, 1);
+    gathered->sources.push_back(view_->source_of(row));
+  }
+  return Weight(std::move(gathered));
+}
+
+const std::string& Weight::name() const { return view_->layout.name; }
+DType Weight::type() const { return view_->layout.type; }
+std::int64_t Weight::rows() const { return view_->layout.rows; }
+std::int64_t Weight::columns() const { return view_->layout.columns; }
+
+std::optional<RandomFill> Weight::random_fill() const {
+  const bool all_random = std::ranges::all_of(view_->storages, [](const Storage& s) { return s.random.has_value(); });
+  return all_random ? view_->storages.front().random : std::nullopt;
+}
+
+void Weight::read_rows(std::int64_t first, std::int64_t count, DType type, void* to) const {
+  view_->check_rows(first, count);
+  const std::size_t row_bytes = columns() * size_of(type);
+  std::vector<std::vector<RowCopy>> copies(view_->storages.size());
+  for (std::int64_t i = 0; i < count; ++i) {
+    const RowSource source = view_->source_of(first + i);
+    copies[source.storage].push_back({source.row, static_cast<std::byte*>(to) + i * row_bytes});
+  }
+  for (std::size_t i = 0; i < copies.size(); ++i) read(view_->storages[i], copies[i], {columns(), type});
+}
+
+std::vector<float> Weight::to_floats() const {
+  std::vector<float> values(rows() * columns());
+  read_rows(0, rows(), DType::kF32, values.data());
+  return values;
+}
+
+void Weight::drop_pages() const {
+  for (const Storage& storage : view_->storages) {
+    if (storage.file) storage.file->drop_pages();
+  }
+}
+
+}  // namespace unspool

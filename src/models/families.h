@@ -1,0 +1,16 @@
+#pragma once
+
+#include "checkpoint/config.h"
+#include "models/module.h"
+#include "program/program.h"
+
+namespace unspool {
+
+// Each family is one function in a file of its name, and one row of the table in model.cpp.
+
+Program build_codegen(const Config& config, const Module& root);
+Program build_gpt2(const Config& config, const Module& root);
+Program build_llama(const Config& config, const Module& root);
+Program build_qwen2(const Config& config, const Module& root);
+
+}  // namespace unspool

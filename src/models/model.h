@@ -1,0 +1,30 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+
+#include "checkpoint/config.h"
+#include "checkpoint/tensor_source.h"
+#include "program/program.h"
+
+namespace unspool {
+
+struct Model {
+  /// The config's model_type, such as "llama".
+  std::string family;
+  Config config;
+  /// Keeps the weight files mapped. Its weights are read when a back end asks for them.
+  Program program;
+};
+
+/// Opens a folder that holds config.json and safetensors files. Throws InputError, naming the file and the field, for
+/// anything broken, missing or not implemented.
+Model load_model(const std::filesystem::path& folder);
+
+/// The model that a bare config describes, with random weights of the declared type that keep activations near 1.
+Model random_model(const std::filesystem::path& config_file);
+
+/// The program of the config's family, over tensors from anywhere.
+Program build_program(const Config& config, const TensorSource& tensors);
+
+}  // namespace unspool

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "checkpoint/tensor_source.h"
+#include "program/builder.h"
+
+namespace unspool {
+
+struct LinearShape {
+  int outputs = 0;
+  int inputs = 0;
+  bool bias = false;
+};
+
+/// A node in a checkpoint's tree of names, such as "model.layers.3.mlp", read as the torch module that saved it.
+class Module {
+ public:
+  /// The root of the tree.
+  explicit Module(const TensorSource& tensors) : tensors_(&tensors) {}
+
+  Module operator[](std::string_view child) const { return {*tensors_, path_ + std::string(child) + "."}; }
+  Module operator[](int child) const { return (*this)[std::to_string(child)]; }
+
+  bool has_weight() const { return tensors_->contains(path_ + "weight"); }
+
+  Weight embedding(int rows, int width) const;
+  Projection linear(const LinearShape& shape) const;
+  /// GPT-2's linear layer, whose weight is stored as [inputs, outputs].
+  Projection conv1d(const LinearShape& shape) const;
+  Weight bias(int width) const;
+  Normalization rms_norm(int width, float epsilon) const;
+  Normalization layer_norm(int width, float epsilon) const;
+
+ private:
+  Module(const TensorSource& tensors, std::string path) : tensors_(&tensors), path_(std::move(path)) {}
+  Weight gain(int width) const;
+
+  const TensorSource* tensors_;
+  std::string path_;
+};
+
+}  // namespace unspool

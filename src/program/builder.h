@@ -1,0 +1,70 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <string_view>
+
+#include "program/program.h"
+
+namespace unspool {
+
+/// A weight of [outputs, inputs], and a bias of [outputs].
+struct Projection {
+  Weight weight;
+  std::optional<Weight> bias;
+
+  Projection slice_outputs(std::int64_t first, std::int64_t count) const;
+};
+
+struct Normalization {
+  op::Norm::Kind kind;
+  Weight gain;
+  std::optional<Weight> bias;
+  float epsilon;
+};
+
+struct RotaryEmbedding {
+  int head_size = 0;
+  op::Rotary::Pairing pairing = op::Rotary::Pairing::kHalves;
+  Rotation rotation;
+};
+
+/// As in Program.
+struct ProgramTraits {
+  int max_context = 0;
+  bool fits_f16 = false;
+};
+
+/// Appends one operation for each call and returns its value. Operands that do not fit throw Error, naming the
+/// operation and the sizes. The operations are described in program.h.
+class ProgramBuilder {
+ public:
+  ValueId embed_tokens(const Weight& table);
+  ValueId embed_positions(const Weight& table);
+  ValueId norm(ValueId input, const Normalization& normalization);
+  ValueId linear(ValueId input, const Projection& projection);
+  ValueId activate(ValueId input, Activation function);
+  ValueId add(ValueId left, ValueId right);
+  ValueId multiply(ValueId left, ValueId right);
+  ValueId rotary(ValueId input, const RotaryEmbedding& embedding);
+  ValueId attention(ValueId query, ValueId key, ValueId value, const AttentionShape& shape);
+  ValueId pick_rows(ValueId input);
+
+  /// `logits` must be the last value made, and have picked rows.
+  Program finish(ValueId logits, const ProgramTraits& traits) const;
+
+ private:
+  ValueId append(Operation operation, Rows rows, std::int64_t width);
+  ValueShape shape_of(std::string_view operation, ValueId value) const;
+  /// The width of a value that must have one row for each token.
+  int token_width(std::string_view operation, ValueId value) const;
+  ValueShape common_shape(std::string_view operation, ValueId left, ValueId right) const;
+  void count(const Weight& matrix);
+
+  Program program_;
+  /// How many numbers the matrices hold, for each DType.
+  std::array<std::int64_t, 3> numbers_by_type_{};
+};
+
+}  // namespace unspool

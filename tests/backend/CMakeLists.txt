@@ -1,0 +1,1 @@
+unspool_test(backend SOURCES reference_test.cpp LINK unspool_test_conformance)

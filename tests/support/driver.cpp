@@ -1,0 +1,86 @@
+#include "support/driver.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "backend/noise.h"
+#include "base/fail.h"
+
+namespace unspool::test {
+namespace {
+
+/// What is left of a step's capacity.
+struct Room {
+  int tokens = 0;
+  int picks = 0;
+};
+
+/// The longest span from `position` that has one role and fits the room, which it then takes up. It may be empty.
+Span next_span(const Script& script, int position, Chunking chunking, Room& room) {
+  const bool in_prompt = position < script.prompt_length;
+  const int end = in_prompt ? script.prompt_length : static_cast<int>(script.tokens.size());
+  const int length = std::min({end - position, in_prompt ? chunking.prompt : chunking.generated, room.tokens});
+
+  Span span{.role = in_prompt ? Role::kPrompt : Role::kGenerated, .position = position, .pages = script.pages};
+  for (int offset = 0; offset < length; ++offset) {
+    const auto picks = std::ranges::equal_range(script.picks, position + offset, {}, &Pick::offset);
+    if (std::ssize(picks) > room.picks) break;
+    span.tokens.push_back(script.tokens[position + offset]);
+    --room.tokens;
+    for (Pick pick : picks) {
+      pick.offset = offset;
+      span.picks.push_back(pick);
+      --room.picks;
+    }
+  }
+  return span;
+}
+
+}  // namespace
+
+std::vector<std::vector<Choice>> run_together(Backend& backend, std::span<const Script> scripts, Chunking chunking) {
+  std::vector<std::vector<Choice>> choices(scripts.size());
+  std::vector<int> positions;
+  std::int64_t tokens_left = 0;
+  for (const Script& script : scripts) {
+    positions.push_back(script.start);
+    tokens_left += std::ssize(script.tokens) - script.start;
+  }
+  while (tokens_left > 0) {
+    Step step;
+    std::vector<std::size_t> owners;
+    Room room{backend.capacity().step_tokens, backend.capacity().step_picks};
+    for (std::size_t i = 0; i < scripts.size(); ++i) {
+      Span span = next_span(scripts[i], positions[i], chunking, room);
+      if (span.tokens.empty()) continue;
+      positions[i] += static_cast<int>(span.tokens.size());
+      tokens_left -= std::ssize(span.tokens);
+      owners.insert(owners.end(), span.picks.size(), i);
+      step.spans.push_back(std::move(span));
+    }
+    if (step.spans.empty()) fail("one token has more picks than a step can hold");
+    backend.submit(step);
+    const std::vector<Choice> answers = backend.collect();
+    if (answers.size() != owners.size()) fail("{} picks were answered with {} choices", owners.size(), answers.size());
+    for (std::size_t i = 0; i < owners.size(); ++i) choices[owners[i]].push_back(answers[i]);
+  }
+  return choices;
+}
+
+std::vector<Choice> run_alone(Backend& backend, const Script& script, Chunking chunking) {
+  return run_together(backend, {&script, 1}, chunking).front();
+}
+
+std::vector<int> page_range(int first, int count) {
+  std::vector<int> pages(count);
+  std::iota(pages.begin(), pages.end(), first);
+  return pages;
+}
+
+std::vector<TokenId> random_tokens(int count, int vocabulary, std::uint64_t seed) {
+  std::vector<TokenId> tokens(count);
+  for (int i = 0; i < count; ++i) tokens[i] = static_cast<TokenId>(random_bits(random_bits(seed, 0), i) % vocabulary);
+  return tokens;
+}
+
+}  // namespace unspool::test

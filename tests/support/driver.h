@@ -1,0 +1,38 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "backend/backend.h"
+
+namespace unspool::test {
+
+/// A sequence whose tokens are all known ahead, with what to ask about it.
+struct Script {
+  std::vector<TokenId> tokens;
+  /// The tokens from here on have the generated role.
+  int prompt_length = 0;
+  /// Each offset is a position in the sequence, and they do not decrease.
+  std::vector<Pick> picks;
+  std::vector<int> pages;
+  /// The positions before this one are already in the cache.
+  int start = 0;
+};
+
+/// The longest span of each role. A back end's capacity may cut a span shorter.
+struct Chunking {
+  int prompt = 1 << 20;
+  int generated = 1;
+};
+
+/// Advances all the scripts together, as many in a step as fit, and gives each one's choices.
+std::vector<std::vector<Choice>> run_together(Backend& backend, std::span<const Script> scripts,
+                                              Chunking chunking = {});
+std::vector<Choice> run_alone(Backend& backend, const Script& script, Chunking chunking = {});
+
+/// `count` pages from `first` up.
+std::vector<int> page_range(int first, int count);
+std::vector<TokenId> random_tokens(int count, int vocabulary, std::uint64_t seed);
+
+}  // namespace unspool::test
