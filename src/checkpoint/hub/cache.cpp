@@ -1,0 +1,87 @@
+#include "checkpoint/hub/cache.h"
+
+#include <unistd.h>
+
+#include <fstream>
+#include <system_error>
+
+#include "base/fail.h"
+#include "checkpoint/hub/names.h"
+
+namespace unspool::hub {
+namespace {
+
+namespace fs = std::filesystem;
+
+void download_blob(const fs::path& blob, const BlobId& id, Watcher& watcher,
+                   const std::function<void(PartialBlob&)>& download) {
+  // The second try starts from nothing, in case the fault lay in what an earlier run left.
+  for (int attempt = 0; attempt < 2; ++attempt) {
+    PartialBlob partial(blob, id, watcher);
+    download(partial);
+    if (partial.finish()) return;
+  }
+  fail("the download does not match its checksum {}, twice over; it was discarded", id.hash);
+}
+
+}  // namespace
+
+RepositoryCache::RepositoryCache(const fs::path& root, std::string repository) {
+  if (const std::size_t slash = repository.find('/'); slash != std::string::npos) repository.replace(slash, 1, "--");
+  folder_ = root / ("models--" + repository);
+  locks_ = root / ".locks" / folder_.filename();
+}
+
+bool RepositoryCache::has(const std::string& commit, const std::string& file) const {
+  std::error_code ignored;
+  return fs::is_regular_file(snapshot(commit) / file, ignored);
+}
+
+bool RepositoryCache::writable() const { return ::access(folder_.c_str(), W_OK) == 0; }
+
+std::optional<std::string> RepositoryCache::commit_of(const std::string& revision) const {
+  if (is_sha1(revision)) return revision;
+  std::string commit;
+  std::ifstream(folder_ / "refs" / revision) >> commit;
+  return is_sha1(commit) ? std::optional(commit) : std::nullopt;
+}
+
+void RepositoryCache::set_commit_of(const std::string& revision, const std::string& commit, Watcher& watcher) const {
+  if (commit_of(revision) == commit) return;
+  const CacheFile lock(locks_ / "refs.lock");
+  lock.lock(watcher);
+  // Written outside refs/, where Python's tools would take it for a branch.
+  const CacheFile ref(folder_ / "blobs" / "ref.incomplete");
+  ref.write(0, commit);
+  ref.publish_as(folder_ / "refs" / revision);
+}
+
+bool RepositoryCache::known_absent(const std::string& commit, const std::string& file) const {
+  std::error_code ignored;
+  return fs::exists(folder_ / ".no_exist" / commit / file, ignored);
+}
+
+void RepositoryCache::mark_absent(const std::string& commit, const std::string& file) const {
+  const CacheFile marker(folder_ / ".no_exist" / commit / file);
+}
+
+void RepositoryCache::add(const std::string& commit, const std::string& file, const BlobId& id, Watcher& watcher,
+                          const std::function<void(PartialBlob&)>& download) const {
+  // Python's tools call a repository without this folder corrupt.
+  fs::create_directories(folder_ / "snapshots");
+  const CacheFile lock(locks_ / (id.hash + ".lock"));
+  lock.lock(watcher);
+  if (has(commit, file)) return;
+
+  const fs::path blob = folder_ / "blobs" / id.hash;
+  std::error_code error;
+  if (fs::file_size(blob, error) != id.size || error) download_blob(blob, id, watcher, download);
+
+  const fs::path link = snapshot(commit) / file;
+  fs::create_directories(link.parent_path());
+  fs::remove(link);  // A link whose blob was deleted.
+  fs::create_symlink(fs::path("../../blobs") / id.hash, link, error);
+  if (error) fs::rename(blob, link);  // A file system without links, such as exFAT.
+}
+
+}  // namespace unspool::hub

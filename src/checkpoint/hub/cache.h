@@ -1,0 +1,43 @@
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <optional>
+#include <string>
+
+#include "checkpoint/hub/blob.h"
+#include "checkpoint/hub/watcher.h"
+
+namespace unspool::hub {
+
+/// One repository's part of the Hugging Face cache, in huggingface_hub's layout:
+///
+///     models--OWNER--NAME/blobs/HASH               content
+///                         snapshots/COMMIT/FILE    a link to a blob
+///                         refs/REVISION            the commit that a branch or tag last named
+///                         .no_exist/COMMIT/FILE    a file known to be absent
+///     .locks/models--OWNER--NAME/HASH.lock
+class RepositoryCache {
+ public:
+  RepositoryCache(const std::filesystem::path& root, std::string repository);
+
+  std::filesystem::path snapshot(const std::string& commit) const { return folder_ / "snapshots" / commit; }
+  bool has(const std::string& commit, const std::string& file) const;
+  bool writable() const;
+
+  std::optional<std::string> commit_of(const std::string& revision) const;
+  void set_commit_of(const std::string& revision, const std::string& commit, Watcher& watcher) const;
+
+  bool known_absent(const std::string& commit, const std::string& file) const;
+  void mark_absent(const std::string& commit, const std::string& file) const;
+
+  /// Puts a file into a snapshot. Where its content is not cached, `download` is called to complete it.
+  void add(const std::string& commit, const std::string& file, const BlobId& id, Watcher& watcher,
+           const std::function<void(PartialBlob&)>& download) const;
+
+ private:
+  std::filesystem::path folder_;
+  std::filesystem::path locks_;
+};
+
+}  // namespace unspool::hub

@@ -1,0 +1,183 @@
+#include "checkpoint/hub/hub.h"
+
+#include <algorithm>
+#include <optional>
+#include <string>
+#include <system_error>
+#include <vector>
+
+#include "base/fail.h"
+#include "checkpoint/hub/cache.h"
+#include "checkpoint/hub/names.h"
+#include "checkpoint/hub/remote.h"
+#include "checkpoint/hub/settings.h"
+#include "checkpoint/hub/watcher.h"
+
+namespace unspool::hub {
+namespace {
+
+namespace fs = std::filesystem;
+using Patience = RemoteRepository::Patience;
+
+constexpr const char* kConfig = "config.json";
+constexpr const char* kGenerationConfig = "generation_config.json";
+constexpr const char* kTokenizer = "tokenizer.json";
+constexpr const char* kWeights = "model.safetensors";
+constexpr const char* kShardIndex = "model.safetensors.index.json";
+
+/// Brings one revision of one repository into the cache.
+class Resolver {
+ public:
+  Resolver(ModelName name, const Options& options)
+      : name_(std::move(name)),
+        files_(options.files),
+        watcher_(options.on_progress),
+        cache_(settings_.cache, name_.repository),
+        remote_(settings_, name_.repository, watcher_) {}
+
+  /// The file that was last asked about or downloaded, or empty.
+  const std::string& file() const { return file_; }
+
+  fs::path resolve() {
+    const std::optional<std::string> cached = cache_.commit_of(name_.revision);
+    if (cached && is_usable(*cached, files_)) return cache_.snapshot(refresh(*cached));
+    if (settings_.offline) {
+      fail("there is no such folder, the cache {} has no complete copy, and HF_HUB_OFFLINE forbids a download",
+           settings_.cache.string());
+    }
+    return cache_.snapshot(download(find_commit()));
+  }
+
+ private:
+  const char* first_file() const { return files_ == Files::kModel ? kConfig : kTokenizer; }
+
+  bool is_usable(const std::string& commit, Files files) const {
+    const auto has = [&](const std::string& file) { return cache_.has(commit, file); };
+    if (files == Files::kTokenizer) return has(kTokenizer);
+    if (!has(kConfig)) return false;
+    if (has(kWeights)) return true;
+    try {
+      return has(kShardIndex) && std::ranges::all_of(read_shard_names(cache_.snapshot(commit) / kShardIndex), has);
+    } catch (const InputError&) {
+      return false;  // A later commit may have mended the index.
+    }
+  }
+
+  // With a usable copy at hand, the hub gets one short chance to name a newer commit.
+  std::string refresh(const std::string& cached) {
+    if (settings_.offline || !cache_.writable()) return cached;
+    patience_ = Patience::kBrief;
+    std::string commit = cached;
+    try {
+      if (!is_sha1(name_.revision)) commit = find_commit();
+      if (commit != cached) patience_ = Patience::kFull;
+      return download(commit);
+    } catch (const Cancelled&) {
+      throw;
+    } catch (const Unreachable&) {
+      return cached;
+    } catch (const Error&) {
+      if (commit != cached) throw;
+      return cached;
+    }
+  }
+
+  std::string find_commit() {
+    const Listing listing = look_up(name_.revision, first_file());
+    if (listing.blob) return listing.commit;
+    if (listing.commit.empty() && (files_ == Files::kModel || !look_up(name_.revision, kConfig).blob)) {
+      remote_.refuse_as_unknown();
+    }
+    refuse("the repository has no {}", first_file());
+  }
+
+  std::string download(const std::string& commit) {
+    require(commit, first_file());
+    if (files_ == Files::kModel) {
+      // The weights come last, so that a snapshot that has them has everything.
+      const std::vector<std::string> weights = weight_files(commit);
+      fetch(commit, kGenerationConfig);
+      fetch(commit, kTokenizer);
+      for (const std::string& file : weights) require(commit, file);
+    }
+    // The revision moves only now, and never from a whole model to a mere tokenizer: what ran offline still does.
+    const std::optional<std::string> previous = cache_.commit_of(name_.revision);
+    if (files_ == Files::kModel || !previous || !is_usable(*previous, Files::kModel)) {
+      cache_.set_commit_of(name_.revision, commit, watcher_);
+    }
+    return commit;
+  }
+
+  std::vector<std::string> weight_files(const std::string& commit) {
+    if (cache_.has(commit, kWeights) || (!cache_.has(commit, kShardIndex) && locate(commit, kWeights))) {
+      return {kWeights};
+    }
+    if (fetch(commit, kShardIndex)) return read_shard_names(cache_.snapshot(commit) / kShardIndex);
+    if (locate(commit, "pytorch_model.bin") || locate(commit, "pytorch_model.bin.index.json")) {
+      refuse(
+          "the weights are published only as pytorch_model.bin, and unspool reads safetensors: choose a revision "
+          "that has them, or save the model to a folder with transformers' save_pretrained()");
+    }
+    refuse("the repository has neither {} nor {}", kWeights, kShardIndex);
+  }
+
+  void require(const std::string& commit, const std::string& file) {
+    if (!fetch(commit, file)) refuse("the repository has no {} at commit {}", file, commit);
+  }
+
+  bool fetch(const std::string& commit, const std::string& file) {
+    if (cache_.has(commit, file)) return true;
+    const std::optional<BlobId> blob = locate(commit, file);
+    if (!blob) return false;
+    cache_.add(commit, file, *blob, watcher_, [&](PartialBlob& partial) { remote_.download(commit, file_, partial); });
+    return true;
+  }
+
+  std::optional<BlobId> locate(const std::string& commit, const std::string& file) {
+    if (cache_.known_absent(commit, file)) return std::nullopt;
+    Listing listing = look_up(commit, file);
+    // A bare 404 may come from a proxy, so it is not kept: the Python tools would believe it for ever.
+    if (!listing.blob && listing.commit == commit) cache_.mark_absent(commit, file);
+    return std::move(listing.blob);
+  }
+
+  Listing look_up(const std::string& revision, const std::string& file) {
+    file_ = file;
+    watcher_.report({.file = file_});
+    return remote_.look_up(revision, file, patience_);
+  }
+
+  Settings settings_ = Settings::from_environment();
+  ModelName name_;
+  Files files_;
+  Watcher watcher_;
+  RepositoryCache cache_;
+  RemoteRepository remote_;
+  Patience patience_ = Patience::kFull;
+  std::string file_;
+};
+
+}  // namespace
+
+fs::path resolve(std::string_view model, const Options& options) {
+  std::error_code status;
+  if (fs::exists(model, status)) return model;
+  if (status == std::errc::permission_denied && model.starts_with('/')) {
+    refuse_param("model", "cannot open {}: {}", model, status.message());
+  }
+  Resolver resolver(ModelName::parse(model), options);
+  const auto subject = [&] { return resolver.file().empty() ? std::string() : resolver.file() + " of "; };
+  try {
+    return resolver.resolve();
+  } catch (const Cancelled&) {
+    throw;
+  } catch (const InputError& error) {
+    refuse_param(error.param(), "{}: {}", model, error.what());
+  } catch (const Error& error) {
+    fail("cannot get {}{}: {}", subject(), model, error.what());
+  } catch (const fs::filesystem_error& error) {
+    fail("cannot get {}{}: cannot write {}: {}", subject(), model, error.path1().string(), error.code().message());
+  }
+}
+
+}  // namespace unspool::hub

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <string_view>
+#include <vector>
+
+// Every name that becomes part of a path in the cache, or of a URL, is checked here first.
+namespace unspool::hub {
+
+struct ModelName {
+  std::string repository;
+  std::string revision;
+
+  /// Reads `[owner/]name[@revision]`. Throws InputError for anything else, which is taken for a mistyped path.
+  static ModelName parse(std::string_view text);
+};
+
+/// Forty lower-case hex digits: a commit, or git's name for a file's content.
+bool is_sha1(std::string_view text);
+bool is_sha256(std::string_view text);
+
+/// The distinct files that a safetensors index names. Throws InputError unless each is a plain file name.
+std::vector<std::string> read_shard_names(const std::filesystem::path& index);
+
+/// Text from a server, made short and safe for a terminal.
+std::string printable(std::string_view text);
+
+}  // namespace unspool::hub

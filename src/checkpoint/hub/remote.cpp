@@ -1,0 +1,155 @@
+#include "checkpoint/hub/remote.h"
+
+#include <algorithm>
+#include <charconv>
+#include <utility>
+
+#include "base/fail.h"
+#include "checkpoint/hub/names.h"
+
+namespace unspool::hub {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr int kMaxFailures = 5;
+constexpr auto kBriefTimeout = 2s;
+constexpr auto kLongestWait = 60s;
+
+std::string hash_in(std::string etag) {
+  if (etag.starts_with("W/")) etag.erase(0, 2);
+  std::erase(etag, '"');
+  if (!is_sha1(etag) && !is_sha256(etag)) fail("the server's ETag '{}' is not a checksum", printable(etag));
+  return etag;
+}
+
+std::uint64_t size_in(const std::string& text) {
+  std::uint64_t size = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), size);
+  if (error != std::errc() || *end != '\0') fail("the server's file size '{}' is not a number", printable(text));
+  return size;
+}
+
+std::string commit_in(const std::string& text) {
+  if (!is_sha1(text)) {
+    fail("the server's X-Repo-Commit '{}' is not a commit: check HF_ENDPOINT and any proxy", printable(text));
+  }
+  return text;
+}
+
+}  // namespace
+
+RemoteRepository::RemoteRepository(const Settings& settings, std::string repository, Watcher& watcher)
+    : settings_(settings), repository_(std::move(repository)), watcher_(watcher), http_(settings, watcher) {}
+
+Listing RemoteRepository::look_up(const std::string& revision, const std::string& file, Patience patience) {
+  if (patience == Patience::kBrief) return ask(revision, file, kBriefTimeout);
+  for (int failures = 1;; ++failures) {
+    try {
+      return ask(revision, file, settings_.lookup_timeout);
+    } catch (const Unreachable& error) {
+      wait_or_give_up(error, failures);
+    }
+  }
+}
+
+void RemoteRepository::download(const std::string& commit, const std::string& file, PartialBlob& partial) {
+  watcher_.report({file, partial.size(), partial.id().size});
+  for (int failures = 0; partial.size() < partial.id().size;) {
+    const std::uint64_t before = partial.size();
+    try {
+      fetch_rest(url_of(commit, file), partial);
+    } catch (const Unreachable& error) {
+      failures = partial.size() > before ? 1 : failures + 1;
+      wait_or_give_up(error, failures);
+    }
+  }
+  watcher_.report({file, partial.size(), partial.id().size});
+}
+
+void RemoteRepository::refuse_as_unknown() const {
+  refuse_param("model", "there is no such folder, and {} has no such model; a private model needs HF_TOKEN{}",
+               settings_.endpoint, settings_.token.empty() ? "" : " with access to it");
+}
+
+std::string RemoteRepository::url_of(const std::string& revision, const std::string& file) const {
+  std::string escaped;
+  for (const char c : revision) escaped += c == '/' ? std::string("%2F") : std::string(1, c);
+  return fmt::format("{}/{}/resolve/{}/{}", settings_.endpoint, repository_, escaped, file);
+}
+
+Listing RemoteRepository::ask(const std::string& revision, const std::string& file, std::chrono::seconds timeout) {
+  // The hub describes a file in the redirect to its content. With the size known there is no need to go further.
+  Response described;
+  const auto note = [&](const Response& response) {
+    for (const char* name : {"x-repo-commit", "x-linked-etag", "x-linked-size"}) {
+      if (response.headers.contains(name)) described.headers.emplace(name, response.header(name));
+    }
+    return !described.headers.contains("x-linked-size");
+  };
+  const Response last = http_.send({.url = url_of(revision, file), .timeout = timeout, .on_redirect = note});
+  note(last);
+
+  const std::string code = last.header("x-error-code");
+  const std::string commit = described.header("x-repo-commit");
+  if (code == "RevisionNotFound") refuse_param("model", "there is no branch, tag or commit '{}'", revision);
+  if (last.status == 404 && code != "RepoNotFound") return {.commit = commit.empty() ? commit : commit_in(commit)};
+  if (last.status >= 400) explain(last);
+  if (is_sha1(revision) && commit_in(commit) != revision) {
+    fail("the server answered for commit {} when asked for {}", commit, revision);
+  }
+  described.headers.emplace("x-linked-etag", last.header("etag"));
+  described.headers.emplace("x-linked-size", last.header("content-length"));
+  Listing listing{.commit = commit_in(commit)};
+  listing.blob = BlobId{hash_in(described.header("x-linked-etag")), size_in(described.header("x-linked-size"))};
+  return listing;
+}
+
+void RemoteRepository::fetch_rest(const std::string& url, PartialBlob& partial) {
+  const std::uint64_t start = partial.size();
+  const std::uint64_t total = partial.id().size;
+  const std::string range = fmt::format("bytes {}-", start);
+  std::uint64_t received = 0;
+  const auto take = [&](const Response& response, std::string_view data) {
+    const bool ranged = response.status == 206;
+    if (ranged && !response.header("content-range").starts_with(range)) {
+      fail("the server sent '{}' when asked for {}", printable(response.header("content-range")), range);
+    }
+    // A server that ignores Range starts again at the first byte.
+    const std::uint64_t position = (ranged ? start : 0) + received;
+    received += data.size();
+    if (position + data.size() > total) fail("the server sent more than the {} bytes that it announced", total);
+    data.remove_prefix(std::min<std::uint64_t>(partial.size() - position, data.size()));
+    partial.append(data);
+    watcher_.advance(partial.size());
+  };
+  const Response response =
+      http_.send({.url = url, .timeout = settings_.download_timeout, .range_start = start, .on_body = take});
+  if (response.status / 100 != 2) explain(response);
+  if (partial.size() < total) {
+    throw Unreachable(fmt::format("the server sent only {} of {} bytes", partial.size(), total));
+  }
+}
+
+void RemoteRepository::wait_or_give_up(const Unreachable& error, int failures) {
+  if (failures >= kMaxFailures) throw Unreachable(fmt::format("{}; gave up after {} tries", error.what(), failures));
+  const std::chrono::seconds asked = std::clamp(error.retry_after(), 0s, kLongestWait);
+  watcher_.sleep(std::max<std::chrono::milliseconds>(asked, 125ms * (1 << failures)));
+}
+
+void RemoteRepository::explain(const Response& response) const {
+  const std::string code = response.header("x-error-code");
+  const std::string message = printable(response.header("x-error-message"));
+  if (code == "GatedRepo") {
+    refuse_param("model", "this model is gated: accept its terms at {}/{}, and set HF_TOKEN to a token of that account",
+                 settings_.endpoint, repository_);
+  }
+  if (response.status == 401 && message.starts_with("Invalid credentials")) {
+    refuse("{} does not accept the token in HF_TOKEN or the token file", settings_.endpoint);
+  }
+  // The hub answers 401 for a repository that does not exist, so as not to reveal private ones.
+  if (code == "RepoNotFound" || response.status == 401) refuse_as_unknown();
+  fail("{} answered with status {}{}{}", settings_.endpoint, response.status, message.empty() ? "" : ": ", message);
+}
+
+}  // namespace unspool::hub

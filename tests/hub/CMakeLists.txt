@@ -1,0 +1,4 @@
+add_executable(hub_resolve resolve.cpp)
+unspool_source_settings(hub_resolve)
+unspool_test_settings(hub_resolve)
+target_link_libraries(hub_resolve PRIVATE unspool_hub)
