@@ -1,0 +1,102 @@
+"""Dependencies between source folders run one way, and what only a GPU can run stays in one place."""
+
+import posixpath
+import re
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+
+# Each layer may include itself, what it names, and whatever those may include. Names are prefixes of include paths.
+USES = {
+    "unspool/error.h": [],
+    "unspool/gpu/": ["unspool/error.h"],
+    "unspool/": ["unspool/error.h"],
+    "base/": ["unspool/"],
+    "gpu/": ["unspool/error.h", "unspool/gpu/"],
+    "checkpoint/": ["base/"],
+    "text/": ["base/"],
+    "program/": ["base/"],
+    "models/": ["program/", "checkpoint/"],
+    "backend/": ["program/"],
+    "backend/reference/": ["backend/"],
+    "backend/cpu/": ["backend/"],
+    "backend/cuda/": ["backend/", "gpu/"],
+    "decoding/": ["backend/"],
+    "scheduler/": ["base/"],
+    "engine/": ["models/", "text/", "decoding/", "scheduler/", "backend/reference/", "backend/cpu/", "backend/cuda/"],
+    "cli/": ["unspool/"],
+}
+# The command line is a client like any other, but for header-only helpers that format its messages.
+CLI_EXTRAS = {"base/fail.h", "base/arithmetic.h"}
+
+DEVICE_ONLY = re.compile(
+    r"\b(asm|__asm|__asm__|__CUDA_ARCH\w*|__shfl\w*|__syncwarp|__activemask|__(ballot|any|all|match_\w+|reduce_\w+)_sync)\b"
+)
+COMMENT_OR_STRING = re.compile(r'//[^\n]*|/\*.*?\*/|"(?:\\.|[^"\\\n])*"', re.DOTALL)
+INCLUDE = re.compile(r'^\s*#\s*include\s*([<"])([^>"]+)', re.MULTILINE)
+
+
+def layer_of(path: str) -> str | None:
+    return max((layer for layer in USES if path.startswith(layer)), key=len, default=None)
+
+
+def reach_of(layer: str) -> set[str]:
+    return {layer}.union(*map(reach_of, USES[layer]))
+
+
+def may_include(path: str, bracket: str, target: str) -> bool:
+    layer, target_layer = layer_of(path), layer_of(posixpath.normpath(target))
+    if target_layer:
+        return target_layer in reach_of(layer) or (layer == "cli/" and target in CLI_EXTRAS)
+    if bracket == '"':
+        return False
+    standard = re.fullmatch(r"[a-z_]+", target) or (layer == "unspool/gpu/" and target.startswith("cuda"))
+    return bool(standard) or not layer.startswith("unspool/")
+
+
+def faults(path: str, text: str) -> list[str]:
+    if layer_of(path) is None:
+        return ["is in no layer"]
+    found = [f"includes {name}" for bracket, name in INCLUDE.findall(text) if not may_include(path, bracket, name)]
+    code = COMMENT_OR_STRING.sub(" ", text)
+    if not path.startswith("gpu/ptx/"):
+        found += [f"uses {match[0]}" for match in DEVICE_ONLY.finditer(code)]
+    if "<<<" in code:
+        found.append("launches with <<<")
+    return found
+
+
+def test_the_sources_keep_to_their_layers():
+    sources = {
+        path.relative_to(ROOT / top).as_posix(): path.read_text()
+        for top in ("src", "include")
+        for path in (ROOT / top).rglob("*")
+        if path.suffix in {".h", ".cpp", ".cuh", ".cu", ".inc"}
+    }
+    assert "base/fail.h" in sources
+    assert [f"{path} {fault}" for path, text in sources.items() for fault in faults(path, text)] == []
+
+
+@pytest.mark.parametrize(
+    ("path", "text"),
+    [
+        ("base/a.h", '#include "text/tokenizer.h"'),
+        ("base/a.h", '#include "../text/tokenizer.h"'),
+        ("base/a.h", '#include "base/../text/tokenizer.h"'),
+        ("decoding/a.h", "#include <backend/cpu/cpu_backend.h>"),
+        ("backend/cpu/a.h", '#include "gpu/runtime/launch.h"'),
+        ("gpu/a.cuh", '#include "base/fail.h"'),
+        ("gpu/a.cuh", '#include "unspool/token.h"'),
+        ("cli/a.cpp", '#include "base/json.h"'),
+        ("unspool/a.h", "#include <fmt/core.h>"),
+        ("gpu/warp/a.cuh", "x = __shfl_xor_sync(mask, x, 1);"),
+        ("backend/cuda/a.cu", "#if __CUDA_ARCH__ >= 800"),
+        ("backend/cuda/a.cu", 'asm volatile("trap;");'),
+        ("gpu/ptx/a.cuh", "kernel<<<1, 1>>>();"),
+        ("misc/a.cpp", ""),
+    ],
+)
+def test_each_rule_catches_a_breach(path, text):
+    assert len(faults(path, text)) == 1
