@@ -1,0 +1,43 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <unordered_map>
+
+#include "text/document.h"
+#include "text/normalizer.h"
+#include "text/token_matcher.h"
+#include "text/vocabulary.h"
+
+namespace unspool::text {
+
+/// The file's "added_tokens": texts that are cut out whole before the model sees the rest.
+class AddedTokens {
+ public:
+  struct Token {
+    /// What the decoder is given.
+    std::string text;
+    /// Left out of decoded text.
+    bool special = false;
+  };
+
+  AddedTokens(std::optional<Field> list, const Vocabulary& vocabulary, const Normalizer& normalizer);
+
+  /// For the text as it was given.
+  const TokenMatcher& raw() const { return raw_; }
+  /// For the stretches between the raw tokens, once they are normalised.
+  const TokenMatcher& normalized() const { return normalized_; }
+
+  /// Null where the id is not an added token's.
+  const Token* find(TokenId id) const;
+  /// One more than the highest id, here or in the vocabulary.
+  std::size_t id_count() const { return id_count_; }
+
+ private:
+  TokenMatcher raw_;
+  TokenMatcher normalized_;
+  std::unordered_map<TokenId, Token> tokens_;
+  std::size_t id_count_;
+};
+
+}  // namespace unspool::text

@@ -1,0 +1,129 @@
+#include "text/decoder.h"
+
+#include <fmt/core.h>
+
+#include <limits>
+#include <utility>
+
+#include "text/byte_tokens.h"
+#include "text/metaspace.h"
+#include "text/pattern.h"
+
+namespace unspool::text {
+namespace {
+
+using Kind = Utf8Sequence::Kind;
+
+/// Byte-level text gives one U+FFFD for each ill-formed sequence.
+std::string push_byte_level(std::string_view token, DecoderState& state) {
+  const std::optional<std::string> bytes = parse_byte_level(token);
+  state.held += bytes ? *bytes : token;
+  std::string text;
+  std::string_view rest = state.held;
+  while (!rest.empty()) {
+    const Utf8Sequence next = first_sequence(rest);
+    if (next.kind == Kind::kUnfinished) break;
+    text += next.kind == Kind::kCharacter ? rest.substr(0, next.size) : kReplacementCharacter;
+    rest.remove_prefix(next.size);
+  }
+  state.held.erase(0, state.held.size() - rest.size());
+  return text;
+}
+
+/// Byte fallback gives one U+FFFD for each byte, from the first bad one to the end of the run of byte tokens.
+std::string replace_held_bytes(DecoderState& state) {
+  std::string text;
+  for (; !state.held.empty(); state.held.pop_back()) text += kReplacementCharacter;
+  return text;
+}
+
+std::string push_fallback(std::string_view token, DecoderState& state) {
+  const std::optional<char> byte = parse_byte_fallback(token);
+  if (!byte) {
+    state.broken_run = false;
+    return replace_held_bytes(state).append(token);
+  }
+  state.held += *byte;
+  const Kind kind = first_sequence(state.held).kind;
+  state.broken_run = state.broken_run || kind == Kind::kInvalid;
+  if (state.broken_run) return replace_held_bytes(state);
+  return kind == Kind::kCharacter ? std::exchange(state.held, {}) : std::string();
+}
+
+}  // namespace
+
+Decoder::Decoder(std::optional<Field> stage) {
+  if (!stage) {
+    rewrites_.emplace_back([](std::string& token, bool is_first) { token.insert(0, is_first ? "" : " "); });
+  }
+  bool separate = true;  // No step has joined any tokens yet.
+  bool fused = false;    // All tokens are joined into one.
+  for (const Field step : steps_of(stage, "decoders")) {
+    const std::string_view type = step["type"].string();
+    const auto require = [&](bool in_place, std::string_view place) {
+      if (!in_place) step.refuse(fmt::format("{} is supported only {}", type, place));
+    };
+    if (type == "Fuse") {
+      separate = false;
+      fused = true;
+      continue;
+    }
+    if (type == "Strip") {
+      require(fused && strip_character_.empty(), "once, after Fuse or ByteLevel");
+      require(step["stop"].number() == 0, "with a stop of 0");
+      strip_character_ = step["content"].character();
+      strip_count_ = step["start"].integer(std::numeric_limits<std::int32_t>::max());
+      continue;
+    }
+    if (type == "Replace") {
+      rewrites_.emplace_back(
+          [pattern = Pattern::load(step["pattern"]), content = std::string(step["content"].string())](
+              std::string& token, bool /*is_first*/) { token = pattern.replace(token, content); });
+    } else if (type == "Metaspace") {
+      add_metaspace(step);
+    } else if (type == "ByteLevel") {
+      bytes_ = Bytes::kByteLevel;
+      fused = true;
+    } else if (type == "ByteFallback") {
+      bytes_ = Bytes::kFallback;
+    } else {
+      step["type"].refuse_choice("ByteFallback, ByteLevel, Fuse, Metaspace, Replace, Strip, Sequence");
+    }
+    require(separate, "before ByteFallback, ByteLevel and Fuse");
+    separate = bytes_ == Bytes::kNone;
+  }
+}
+
+void Decoder::add_metaspace(Field step) {
+  const Metaspace settings = Metaspace::load(step);
+  const bool prepended = settings.prepend != Metaspace::Prepend::kNever;
+  rewrites_.emplace_back([marker = Pattern::literal(settings.marker), prepended](std::string& token, bool is_first) {
+    token = marker.replace(token, is_first && prepended ? "" : " ");
+  });
+}
+
+std::string Decoder::push(std::string_view token, DecoderState& state) const {
+  std::string text(token);
+  for (const auto& rewrite : rewrites_) rewrite(text, !state.started);
+  state.started = true;
+  if (bytes_ == Bytes::kByteLevel) text = push_byte_level(text, state);
+  if (bytes_ == Bytes::kFallback) text = push_fallback(text, state);
+  return strip(std::move(text), state);
+}
+
+std::string Decoder::flush(DecoderState& state) const {
+  // What byte-level text holds is one ill-formed sequence, however long.
+  if (bytes_ == Bytes::kByteLevel && !state.held.empty()) state.held.resize(1);
+  return strip(replace_held_bytes(state), state);
+}
+
+std::string Decoder::strip(std::string text, DecoderState& state) const {
+  while (!state.past_strip && state.stripped < strip_count_ && text.starts_with(strip_character_)) {
+    text.erase(0, strip_character_.size());
+    ++state.stripped;
+  }
+  state.past_strip = state.past_strip || !text.empty();
+  return text;
+}
+
+}  // namespace unspool::text

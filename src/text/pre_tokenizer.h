@@ -1,0 +1,26 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <vector>
+
+#include "text/document.h"
+#include "text/words.h"
+
+namespace unspool::text {
+
+/// The file's "pre_tokenizer": cuts text into words, and spells them as the vocabulary does.
+class PreTokenizer {
+ public:
+  explicit PreTokenizer(std::optional<Field> stage);
+
+  void apply(Words& words) const;
+
+ private:
+  void add_byte_level(Field step);
+  void add_metaspace(Field step);
+
+  std::vector<std::function<void(Words&)>> steps_;
+};
+
+}  // namespace unspool::text

@@ -1,0 +1,72 @@
+#pragma once
+
+#include <cstddef>
+#include <filesystem>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "unspool/token.h"
+
+namespace unspool::text {
+
+struct Pipeline;
+struct DecoderState;
+
+struct EncodeOptions {
+  /// Adds the post-processor's tokens, such as Llama's leading `<s>`. Added tokens that the text itself spells are
+  /// recognised either way.
+  bool add_special_tokens = true;
+};
+
+/// A `tokenizer.json`. It never changes once loaded: copies share one set of tables, and any number of threads may use
+/// it at once.
+class Tokenizer {
+ public:
+  /// Throws InputError, naming the file and the field, for what is malformed or not implemented.
+  static Tokenizer from_file(const std::filesystem::path& path);
+  /// As from_file, with `origin` as the name in messages.
+  static Tokenizer from_json(std::string_view json, std::string_view origin);
+
+  /// Throws InputError, giving the byte offset, where the text is not UTF-8.
+  std::vector<TokenId> encode(std::string_view text, EncodeOptions options = {}) const;
+
+  /// What a StreamDecoder without a prompt gives for these ids, joined and flushed.
+  std::string decode(std::span<const TokenId> ids) const;
+
+  /// One more than the highest id, added tokens included.
+  std::size_t id_count() const;
+
+ private:
+  friend class StreamDecoder;
+  explicit Tokenizer(std::shared_ptr<const Pipeline> pipeline);
+
+  std::shared_ptr<const Pipeline> pipeline_;
+};
+
+/// Turns one sequence's ids into text as they arrive. Every result is valid UTF-8: the bytes of an unfinished character
+/// are held back, and bytes that cannot form one become U+FFFD. Special tokens and ids without text (negative, unused
+/// or beyond id_count) give nothing. It keeps the tokenizer's tables alive, and serves one thread at a time.
+class StreamDecoder {
+ public:
+  /// Continues `prompt`, whose own text is not returned. A leading space that a SentencePiece-style decoder would strip
+  /// from the start of a text therefore survives. A character that the prompt leaves unfinished is returned whole.
+  explicit StreamDecoder(const Tokenizer& tokenizer, std::span<const TokenId> prompt = {});
+  StreamDecoder(StreamDecoder&& other) noexcept;
+  StreamDecoder& operator=(StreamDecoder&& other) noexcept;
+  ~StreamDecoder();
+
+  /// The text that this id completes, which may be empty.
+  std::string push(TokenId id);
+
+  /// Ends the sequence, and gives what was held back.
+  std::string flush();
+
+ private:
+  std::shared_ptr<const Pipeline> pipeline_;
+  std::unique_ptr<DecoderState> state_;
+};
+
+}  // namespace unspool::text

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "text/document.h"
+#include "text/vocabulary.h"
+#include "text/words.h"
+
+namespace unspool::text {
+
+/// The file's "model": turns words into ids. It is the only stage that tells BPE from other kinds of tokenizer.
+class WordModel {
+ public:
+  static std::unique_ptr<const WordModel> load(Field model);
+  virtual ~WordModel() = default;
+
+  virtual const Vocabulary& vocabulary() const = 0;
+  /// Appends to `ids`.
+  virtual void encode(const Words& words, std::vector<TokenId>& ids) const = 0;
+};
+
+}  // namespace unspool::text
