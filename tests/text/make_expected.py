@@ -1,0 +1,227 @@
+"""Write tests/data/tokenizers: two small trained tokenizers, and what `tokenizers` gives for each style made of them.
+
+A style is one of the two files with a JSON merge patch applied.
+"""
+
+import json
+import random
+from pathlib import Path
+from typing import Any
+
+from text_samples import CODE, SAMPLES, SCRIPTS
+from tokenizers import Tokenizer, models, pre_tokenizers, trainers
+
+Json = dict[str, Any]
+FOLDER = Path(__file__).resolve().parents[1] / "data/tokenizers"
+LONG_UNITS = ["a", "\n", " ", "7", "=", "世", "\u0301\u0323", " \n"]
+LONG_REPEATS = 50_000
+
+
+def added(content: str, *flags: str) -> Json:
+    names = ["single_word", "lstrip", "rstrip", "normalized", "special"]
+    return {"id": 0, "content": content} | {name: name in flags for name in names}
+
+
+def sequence(key: str, *steps: Json) -> Json:
+    return {"type": "Sequence", key: list(steps)}
+
+
+def byte_level(*, prefix: bool = False, regex: bool = True) -> Json:
+    return {"type": "ByteLevel", "add_prefix_space": prefix, "trim_offsets": True, "use_regex": regex}
+
+
+def split(regex: str, behavior: str = "Isolated", *, invert: bool = False) -> Json:
+    return {"type": "Split", "pattern": {"Regex": regex}, "behavior": behavior, "invert": invert}
+
+
+def cut_by(*steps: Json) -> Json:
+    return {"pre_tokenizer": sequence("pretokenizers", *steps, byte_level(regex=False))}
+
+
+def cut_visibly_by(step: Json) -> Json:
+    """Each word gets a leading space, so that the ids show every cut."""
+    return {"pre_tokenizer": sequence("pretokenizers", step, byte_level(prefix=True, regex=False))}
+
+
+def digits(*, individual: bool) -> Json:
+    return {"type": "Digits", "individual_digits": individual}
+
+
+def replace(old: str, new: str, kind: str = "String") -> Json:
+    return {"type": "Replace", "pattern": {kind: old}, "content": new}
+
+
+def metaspace(**settings: object) -> Json:
+    return {"type": "Metaspace", "replacement": "▁"} | settings
+
+
+def template(*pieces: str, ids: dict[str, int]) -> Json:
+    single = [{"Sequence" if piece == "A" else "SpecialToken": {"id": piece, "type_id": 0}} for piece in pieces]
+    tokens = {name: {"id": name, "ids": [number], "tokens": [name]} for name, number in ids.items()}
+    return {"type": "TemplateProcessing", "single": single, "pair": single, "special_tokens": tokens}
+
+
+def chat_pattern(number: str) -> str:
+    contraction = "(?i:'s|'t|'re|'ve|'m|'ll|'d)"
+    return contraction + r"|[^\r\n\p{L}\p{N}]?\p{L}+|" + number + r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+
+
+def train(pre_tokenizer: object, trainer: object) -> Json:
+    tokenizer = Tokenizer(models.BPE())
+    tokenizer.pre_tokenizer = pre_tokenizer
+    runs = ["a" * 8, "\n" * 4, " " * 8, "1234 77", "'s's'S a's"]
+    tokenizer.train_from_iterator(2 * CODE + SCRIPTS[:3] + 4 * runs, trainer)
+    result: Json = json.loads(tokenizer.to_str())
+    return result | {"pre_tokenizer": None, "added_tokens": []}
+
+
+def train_bases() -> dict[str, Json]:
+    """Trained on whole texts, so that merges cross words and a wrong cut changes the ids."""
+    alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
+    bytes_ = train(
+        pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False),
+        trainers.BpeTrainer(vocab_size=420, initial_alphabet=alphabet, special_tokens=["<|end|>"]),
+    )
+    vocab = bytes_["model"]["vocab"]
+    vocab["Ġleading"] = len(vocab)  # No merge leads here: only ignore_merges does.
+    bytes_ |= {"added_tokens": [added("<|end|>", "special")], "decoder": byte_level()}
+
+    controls = ["<unk>", "<s>", "</s>"]
+    pieces = train(
+        pre_tokenizers.Metaspace(split=False),
+        trainers.BpeTrainer(vocab_size=520, special_tokens=controls + [f"<0x{byte:02X}>" for byte in range(256)]),
+    )
+    pieces["model"] |= {"unk_token": "<unk>", "byte_fallback": True, "fuse_unk": True}
+    pieces["model"]["merges"] = [" ".join(pair) for pair in pieces["model"]["merges"]]
+    strip = {"type": "Strip", "content": " ", "start": 1, "stop": 0}
+    pieces |= {
+        "added_tokens": [added(control, "special") for control in controls],
+        "post_processor": template("<s>", "A", ids={"<s>": 1}),
+        "decoder": sequence("decoders", replace("▁", " "), {"type": "ByteFallback"}, {"type": "Fuse"}, strip),
+    }
+    return {"byte_level": bytes_, "sentencepiece": pieces}
+
+
+def byte_level_styles() -> dict[str, Json]:
+    gpt2 = {"pre_tokenizer": byte_level(), "post_processor": byte_level()}
+    indents = [added(" " * size, "normalized") for size in (8, 4, 3, 2)] + [added("\t\t", "normalized")]
+    flagged = [
+        added("<left>", "lstrip"),
+        added("<right>", "rstrip", "special"),
+        added("<both>", "lstrip", "rstrip", "normalized"),
+        added("word", "single_word"),
+        added("cafe\u0301", "normalized"),
+        added("世界"),
+        added("\n", "rstrip"),
+    ]
+    styles = {
+        "gpt2": gpt2 | {"model": {"type": None}},
+        "codegen": gpt2 | {"added_tokens": [added("<|end|>", "special"), *indents]},
+        "smollm2": {"pre_tokenizer": sequence("pretokenizers", digits(individual=True), byte_level())},
+        "qwen2": cut_by(split(chat_pattern(r"\p{N}"))) | {"normalizer": {"type": "NFC"}},
+        "llama3": cut_by(split(chat_pattern(r"\p{N}{1,3}")))
+        | {
+            "model": {"ignore_merges": True},
+            "post_processor": sequence("processors", byte_level(), template("<|end|>", "A", ids={"<|end|>": 0})),
+        },
+        "deepseek_coder": cut_by(
+            *map(split, ["[\r\n]", r"\s?\p{L}+", r"\s?\p{P}+", "[一-龥ࠀ-一가-\ud7ff]+"]), digits(individual=True)
+        )
+        | {"normalizer": sequence("normalizers")},
+        "added_token_flags": gpt2 | {"normalizer": {"type": "NFC"}, "added_tokens": flagged},
+        "chat_cuts": cut_visibly_by(split(chat_pattern(r"\p{N}{1,3}"))),
+        "digit_runs": cut_visibly_by(digits(individual=False)),
+        "empty_matches": cut_visibly_by(split(r"\d*|$", "MergedWithNext")),
+        "repeated_group": cut_by(split(r"(?:\p{Ll}|\P{L}\u0323?)+")),
+        "nfkd_replace": gpt2 | {"normalizer": sequence("normalizers", {"type": "NFKD"}, replace(r"\s+$", "", "Regex"))},
+    }
+    for behavior in ["Removed", "Isolated", "MergedWithPrevious", "MergedWithNext", "Contiguous"]:
+        styles[f"split_{behavior}"] = cut_visibly_by(split("[-e]", behavior))
+        styles[f"split_{behavior}_inverted"] = cut_visibly_by(split("[-e]", behavior, invert=True))
+    return styles
+
+
+def sentencepiece_styles() -> dict[str, Json]:
+    llama2 = {"normalizer": sequence("normalizers", {"type": "Prepend", "prepend": "▁"}, replace(" ", "▁"))}
+    styles = {
+        "llama2": llama2,
+        "normalized_tokens": llama2
+        | {"added_tokens": [added("<s>", "special"), added("hi there", "normalized"), added("▁word")]},
+        "fused_unknowns": llama2 | {"model": {"byte_fallback": False}, "decoder": None},
+        "separate_unknowns": llama2 | {"model": {"byte_fallback": False, "fuse_unk": False}},
+        "dropped_unknowns": llama2 | {"model": {"byte_fallback": False, "unk_token": None}},
+        "metaspace_legacy": {
+            "pre_tokenizer": metaspace(add_prefix_space=True, str_rep="▁"),
+            "decoder": metaspace(add_prefix_space=True),
+            "post_processor": template("<s>", "A", "</s>", ids={"<s>": 1, "</s>": 2}),
+        },
+    }
+    for scheme in ["always", "first", "never"]:
+        styles[f"metaspace_{scheme}"] = {"pre_tokenizer": metaspace(prepend_scheme=scheme, split=False)}
+        step = metaspace(prepend_scheme=scheme, split=True)
+        styles[f"metaspace_{scheme}_split"] = {"pre_tokenizer": step, "decoder": step}
+    return styles
+
+
+def patched(base: Json, patch: Json) -> Json:
+    """RFC 7396."""
+    result = dict(base)
+    for key, value in patch.items():
+        if value is None:
+            result.pop(key, None)
+        else:
+            result[key] = patched(result.get(key) or {}, value) if isinstance(value, dict) else value
+    return result
+
+
+def digest(ids: list[int]) -> int:
+    """Stands for a list of ids that is too long to store."""
+    result = 0
+    for number in ids:
+        result = (result * 1_000_003 + number + 1) % 2**64
+    return result
+
+
+def expectations(tokenizer: Tokenizer, *, with_long: bool) -> Json:
+    ids = [tokenizer.encode(text).ids for text in SAMPLES]
+    decoded = [tokenizer.decode(sample) for sample in ids]
+    return {
+        "id_count": tokenizer.get_vocab_size(),
+        "ids": ids,
+        "bare_ids": tokenizer.encode(SAMPLES[0], add_special_tokens=False).ids,
+        "decoded": [None if text == sample else text for text, sample in zip(decoded, SAMPLES, strict=True)],
+        "long": {unit: digest(tokenizer.encode(unit * LONG_REPEATS).ids) for unit in LONG_UNITS if with_long},
+    }
+
+
+def broken_bytes(tokenizer: Tokenizer) -> list[Json]:
+    """Byte-level ids that spell mostly ill-formed UTF-8."""
+    generator = random.Random(1)
+    tokens = "aÀÂàáíðñôõÿĢıĲŁł¿"  # Both ends of each range that UTF-8 sets for a lead byte or the one after it.
+    samples = [[tokenizer.token_to_id(token) for token in generator.choices(tokens, k=12)] for _ in range(40)]
+    return [{"ids": ids, "decoded": tokenizer.decode(ids)} for ids in samples]
+
+
+def write(name: str, document: Json) -> None:
+    compact = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
+    lines = (f"{compact(key)}:{compact(value)}" for key, value in document.items())
+    (FOLDER / name).write_text("{\n" + ",\n".join(lines) + "\n}\n", encoding="utf-8")
+
+
+def main() -> None:
+    bases = train_bases()
+    with_long = ["gpt2", "codegen", "qwen2", "llama3", "deepseek_coder", "repeated_group", "llama2"]
+    styles = {}
+    for base, patches in {"byte_level": byte_level_styles(), "sentencepiece": sentencepiece_styles()}.items():
+        for name, patch in patches.items():
+            tokenizer = Tokenizer.from_str(json.dumps(patched(bases[base], patch)))
+            styles[name] = {"base": base, "patch": patch} | expectations(tokenizer, with_long=name in with_long)
+    for name, document in bases.items():
+        write(f"{name}.json", document)
+    write("styles.json", styles)
+    broken = broken_bytes(Tokenizer.from_str(json.dumps(bases["byte_level"])))
+    write("inputs.json", {"texts": SAMPLES, "long_repeats": LONG_REPEATS, "broken_bytes": broken})
+
+
+if __name__ == "__main__":
+    main()
