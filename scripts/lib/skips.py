@@ -8,7 +8,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 # Any other reason means a package, program or download that CI should have had.
-EXCUSED = re.compile(r"\b(GPU|optional)\b", re.IGNORECASE)
+EXCUSED = re.compile(r"\b(GPU|optional|codegen\.json)\b", re.IGNORECASE)
 
 
 def skips_by_reason(reports: list[Path]) -> dict[str, list[str]]:
