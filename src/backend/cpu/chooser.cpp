@@ -1,0 +1,143 @@
+#include "backend/cpu/chooser.h"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cmath>
+#include <cstdint>
+#include <limits>
+#include <numeric>
+#include <vector>
+
+#include "backend/noise.h"
+
+namespace unspool::cpu {
+namespace {
+
+using Logits = std::span<const float>;
+constexpr float kInfinity = std::numeric_limits<float>::infinity();
+constexpr std::uint32_t kSignBit = 0x80000000;
+
+/// Orders as the floats do, with -0 equal to +0.
+std::uint32_t key_of(float logit) {
+  const auto bits = std::bit_cast<std::uint32_t>(logit + 0.F);
+  return (bits & kSignBit) != 0 ? ~bits : bits | kSignBit;
+}
+
+float logit_of(std::uint32_t key) { return std::bit_cast<float>((key & kSignBit) != 0 ? key ^ kSignBit : ~key); }
+
+template <class Visit>
+void for_each_at_least(const Kernels& kernels, Logits logits, const float& floor, const Visit& visit) {
+  for (TokenId token = 0; token < std::ssize(logits); ++token) {
+    if (logits[token] < floor) token += kernels.find_at_least(logits.subspan(token), floor);
+    if (token < std::ssize(logits)) visit(token);
+  }
+}
+
+/// The logit at which amount(token), summed from the top over the logits at or above `floor`, first reaches
+/// target_of(the whole sum). Each pass finds a few more of its key's bits. Integer sums agree from pass to pass.
+template <class Amount, class Target>
+float cutoff(const Kernels& kernels, Logits logits, float floor, const Amount& amount, const Target& target_of) {
+  constexpr int kDigitBits = 11;
+  std::uint32_t found = 0;
+  std::uint64_t target = 0;
+  for (int unknown = 32; unknown > 0;) {
+    const int shift = std::max(unknown - kDigitBits, 0);
+    std::array<std::uint64_t, 1 << kDigitBits> sums{};
+    for_each_at_least(kernels, logits, floor, [&](TokenId token) {
+      const std::uint32_t digit = (key_of(logits[token]) - found) >> shift;
+      if (digit < 1U << (unknown - shift)) sums[digit] += amount(token);
+    });
+    if (unknown == 32) target = target_of(std::accumulate(sums.begin(), sums.end(), std::uint64_t{0}));
+    std::uint32_t digit = sums.size() - 1;
+    while (sums[digit] < target) target -= sums[digit--];
+    found += digit << shift;
+    unknown = shift;
+    // The lowest key with these bits is a NaN's where they are -infinity's.
+    floor = std::fmax(floor, logit_of(found));
+  }
+  return logit_of(found);
+}
+
+/// The smallest logit that passes top-k and then top-p.
+float threshold(const Kernels& kernels, Logits logits, const float* weights, const Sampling& sampling) {
+  float floor = -kInfinity;
+  if (sampling.top_k > 0 && sampling.top_k < std::ssize(logits)) {
+    floor = cutoff(
+        kernels, logits, floor, [](TokenId) { return 1; }, [&](std::uint64_t) { return sampling.top_k; });
+  }
+  if (sampling.top_p < 1) {
+    // The finest unit in which the whole mass cannot overflow.
+    const float unit = std::ldexp(1.F, 62 - static_cast<int>(std::bit_width(logits.size())));
+    floor = cutoff(
+        kernels, logits, floor, [&](TokenId token) { return static_cast<std::int64_t>(weights[token] * unit); },
+        [&](std::uint64_t mass) {
+          return std::max<std::uint64_t>(1, std::llround(static_cast<double>(mass) * sampling.top_p));
+        });
+  }
+  return floor;
+}
+
+TokenId draw(const Chooser& chooser, Logits logits, TokenId likeliest, const Sampling& sampling) {
+  const float top = logits[likeliest];
+  const float* weights = chooser.scratch;
+  chooser.kernels.weigh(logits, top, sampling.temperature, chooser.scratch);
+
+  TokenId best = likeliest;
+  float best_score = gumbel_noise(sampling.key, likeliest);
+  // exp(score) is at most weight / uniform_noise(), which rules out nearly every token without a logarithm.
+  constexpr float kRoundingMargin = 0.999F;
+  float bar = std::exp(best_score) * kRoundingMargin;
+  const float floor = threshold(chooser.kernels, logits, weights, sampling);
+  for_each_at_least(chooser.kernels, logits, floor, [&](TokenId token) {
+    if (weights[token] < bar * uniform_noise(sampling.key, token)) return;
+    const float score = (logits[token] - top) / sampling.temperature + gumbel_noise(sampling.key, token);
+    if (score > best_score || (score == best_score && token < best)) {
+      best = token;
+      best_score = score;
+      bar = std::exp(score) * kRoundingMargin;
+    }
+  });
+  return best;
+}
+
+std::vector<TokenId> likeliest_tokens(const Kernels& kernels, Logits logits, std::size_t count) {
+  std::vector<TokenId> tokens;
+  if (count == 0) return tokens;
+  float floor = -kInfinity;
+  for_each_at_least(kernels, logits, floor, [&](TokenId token) {
+    tokens.insert(std::ranges::find_if(tokens, [&](TokenId kept) { return logits[kept] < logits[token]; }), token);
+    if (tokens.size() < count) return;
+    tokens.resize(count);
+    floor = std::nextafter(logits[tokens.back()], kInfinity);
+  });
+  return tokens;
+}
+
+}  // namespace
+
+Choice Chooser::choose(Logits logits, const Pick& pick) const {
+  const bool limited = choosable_tokens > 0 && choosable_tokens < std::ssize(logits);
+  const Logits choosable = limited ? logits.first(choosable_tokens) : logits;
+  const float top_choosable = kernels.largest(choosable);
+  const float top = std::max(top_choosable, kernels.largest(logits.subspan(choosable.size())));
+  // A NaN or +infinity anywhere makes this NaN.
+  const double normaliser = top + std::log(kernels.sum_exp(logits, top));
+  if (std::isnan(normaliser) || top_choosable == -kInfinity) return {.finite = false};
+
+  Choice choice;
+  if (pick.forced) {
+    choice.token = *pick.forced;
+  } else {
+    choice.token = kernels.find_at_least(choosable, top_choosable);
+    if (pick.sampling.temperature > 0) choice.token = draw(*this, choosable, choice.token, pick.sampling);
+  }
+  const auto logprob = [&](TokenId token) { return static_cast<float>(logits[token] - normaliser); };
+  choice.logprob = logprob(choice.token);
+  for (const TokenId token : likeliest_tokens(kernels, choosable, pick.alternatives)) {
+    choice.alternatives.push_back({token, logprob(token)});
+  }
+  return choice;
+}
+
+}  // namespace unspool::cpu

@@ -1,0 +1,99 @@
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "backend/cpu/head_cache.h"
+#include "backend/cpu/packed_matrix.h"
+#include "program/program.h"
+
+namespace unspool::cpu {
+
+/// Kernels read and write whole panels, so every row and vector that they get is padded to a multiple of this.
+inline constexpr int kRowPadding = 32;
+
+inline constexpr std::size_t kCacheLineBytes = 64;
+/// How far ahead of a product its weights are fetched.
+inline constexpr std::size_t kPrefetchBytes = 1024;
+
+/// Rows of floats, `stride` apart.
+struct MatrixView {
+  float* data = nullptr;
+  std::ptrdiff_t stride = 0;
+
+  float* row(int index) const { return data + index * stride; }
+  MatrixView from_row(int index) const { return {data == nullptr ? nullptr : row(index), stride}; }
+};
+
+/// Products are fastest on a multiple of this many rows.
+inline constexpr int kTileRows = 6;
+/// The most rows in one LinearTask, and in one AttentionTask.
+inline constexpr int kLinearRows = 44 * kTileRows;
+inline constexpr int kAttentionRows = 8 * kTileRows;
+
+/// Some rows and some panels of a fused::Linear.
+struct LinearTask {
+  const PackedMatrix* weight = nullptr;
+  /// By column, or null.
+  const float* bias = nullptr;
+  std::optional<Activation> activation;
+  MatrixView input;
+  /// Has no data where nothing is added.
+  MatrixView addend;
+  MatrixView output;
+  int rows = 0;
+  int first_panel = 0;
+  int end_panel = 0;
+};
+
+struct NormTask {
+  const float* input = nullptr;
+  float* output = nullptr;
+  int width = 0;
+  bool centred = false;
+  float epsilon = 0;
+  const float* gain = nullptr;
+  /// May be null.
+  const float* bias = nullptr;
+};
+
+/// Queries of one sequence that share a key-value head.
+struct AttentionTask {
+  HeadCache cache;
+  const int* pages = nullptr;
+  float scale = 0;
+  /// How many keys each query sees, in rising order.
+  std::span<const int> lengths;
+  MatrixView queries;
+  MatrixView output;
+};
+
+/// The vector code for one instruction set. No result depends on how the work was cut into tasks.
+struct Kernels {
+  std::string_view tier;
+  /// Two vectors.
+  int panel_width;
+
+  void (*linear)(const LinearTask& task);
+  void (*norm)(const NormTask& task);
+  void (*attend)(const AttentionTask& task);
+
+  // These take any number of values, which need no padding.
+
+  /// Unspecified where a value is NaN.
+  float (*largest)(std::span<const float> values);
+  /// The index of the first value at or above `floor`, or else the count.
+  int (*find_at_least)(std::span<const float> values, float floor);
+  /// The sum of exp(value - top), for values up to `top`.
+  double (*sum_exp)(std::span<const float> values, float top);
+  /// Writes exp((value - top) / temperature), for values up to `top`.
+  void (*weigh)(std::span<const float> values, float top, float temperature, float* weights);
+};
+
+/// The kernels that this build has and this processor runs, best first.
+std::vector<Kernels> supported_kernels();
+
+}  // namespace unspool::cpu

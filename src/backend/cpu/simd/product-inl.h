@@ -1,0 +1,126 @@
+// The one matrix product, under linear layers and attention alike.
+//
+// A tile keeps the sums of a few rows and one or two panels in registers. Each step of the depth widens one row of each
+// panel and multiplies it by one broadcast input of each row. A lane only ever adds its own products, in order, so the
+// shape of the tile changes no bit. With one row memory limits the speed; from about six, the multipliers do.
+
+namespace unspool::cpu::HWY_NAMESPACE {
+
+/// sums[rows, panels * kPanelWidth] = input[rows, depth] * weights, or that added to them.
+struct Product {
+  MatrixView input;
+  int rows;
+  int depth;
+  const void* weights;
+  /// From one panel to the next, in elements.
+  std::ptrdiff_t panel_stride;
+  int panels;
+  MatrixView sums;
+  bool add;
+};
+
+struct F32Panel {
+  using Element = float;
+  static HWY_INLINE void widen(const Element* row, Vector& first, Vector& second) {
+    first = load(row);
+    second = load(row + kLanes);
+  }
+};
+
+struct BF16Panel {
+  using Element = std::uint16_t;
+  static HWY_INLINE void widen(const Element* row, Vector& first, Vector& second) {
+    const auto pairs = hn::LoadU(BitsTag(), reinterpret_cast<const std::uint32_t*>(row));
+    first = hn::BitCast(Tag(), hn::ShiftLeft<16>(pairs));
+    second = hn::BitCast(Tag(), hn::And(pairs, hn::Set(BitsTag(), 0xffff0000)));
+  }
+};
+
+struct F16Panel {
+  using Element = std::uint16_t;
+#if HWY_TARGET == HWY_SCALAR || HWY_TARGET == HWY_EMU128
+  // Highway's own conversion for these targets branches, and turns infinities and NaNs into finite numbers.
+  static inline const std::array<float, 1 << 16>& table() {
+    static const auto values = [] {
+      std::array<float, 1 << 16> all{};
+      for (std::size_t bits = 0; bits < all.size(); ++bits) all[bits] = f16_to_float(bits);
+      return all;
+    }();
+    return values;
+  }
+  const float* values = table().data();
+
+  HWY_INLINE void widen(const Element* row, Vector& first, Vector& second) const {
+    std::array<float, kPanelWidth> wide{};
+#pragma GCC unroll 8
+    for (int i = 0; i < kPanelWidth; ++i) wide[i] = values[row[i]];
+    F32Panel::widen(wide.data(), first, second);
+  }
+#else
+  static HWY_INLINE void widen(const Element* row, Vector& first, Vector& second) {
+    const hn::Rebind<hwy::float16_t, Tag> half;
+    const auto* halves = reinterpret_cast<const hwy::float16_t*>(row);
+    first = hn::PromoteTo(Tag(), hn::LoadU(half, halves));
+    second = hn::PromoteTo(Tag(), hn::LoadU(half, halves + kLanes));
+  }
+#endif
+};
+
+template <class Panel, int kRows, int kPanels>
+HWY_NOINLINE void multiply_tile(const Product& product, int first_row, int first_panel) {
+  constexpr int kVectors = 2 * kPanels;
+  const Panel format;
+  const auto* weights =
+      static_cast<const typename Panel::Element*>(product.weights) + first_panel * product.panel_stride;
+  const MatrixView input = product.input.from_row(first_row);
+
+  std::array<std::array<Vector, kVectors>, kRows> sums;
+#pragma GCC unroll 32
+  for (int i = 0; i < kRows * kVectors; ++i) sums[i / kVectors][i % kVectors] = splat(0);
+
+#pragma GCC unroll 2
+  for (std::ptrdiff_t k = 0; k < product.depth; ++k, weights += kPanelWidth) {
+    std::array<Vector, kVectors> wide;
+#pragma GCC unroll 2
+    for (int v = 0; v < kVectors; v += 2) {
+      const auto* row = weights + v / 2 * product.panel_stride;
+      if constexpr (kLanes > 1) hwy::Prefetch(row + kPrefetchBytes / sizeof *row);
+      format.widen(row, wide[v], wide[v + 1]);
+    }
+#pragma GCC unroll 8
+    for (int r = 0; r < kRows; ++r) {
+      const Vector x = splat(input.row(r)[k]);
+#pragma GCC unroll 4
+      for (int v = 0; v < kVectors; ++v) sums[r][v] = hn::MulAdd(x, wide[v], sums[r][v]);
+    }
+  }
+
+  const MatrixView output = product.sums.from_row(first_row);
+  const bool add = product.add;
+#pragma GCC unroll 32
+  for (int i = 0; i < kRows * kVectors; ++i) {
+    const int column = first_panel * kPanelWidth + i % kVectors * kLanes;
+    float* to = output.row(i / kVectors) + column;
+    const Vector sum = sums[i / kVectors][i % kVectors];
+    store(add ? hn::Add(load(to), sum) : sum, to);
+  }
+}
+
+/// Covers the rows from `row` on with tiles of kRows rows, and what is left with a shorter one.
+template <class Panel, int kRows = kTileRows>
+void multiply(const Product& product, int row = 0) {
+  // Two panels need four sums a row, four weights, an input and a mask.
+  constexpr bool kTwoPanelsFit = 4 * kRows + 6 <= kRegisters;
+  for (; row + kRows <= product.rows; row += kRows) {
+    int panel = 0;
+    if constexpr (kTwoPanelsFit) {
+      for (; panel + 2 <= product.panels; panel += 2) multiply_tile<Panel, kRows, 2>(product, row, panel);
+    }
+    for (; panel < product.panels; ++panel) multiply_tile<Panel, kRows, 1>(product, row, panel);
+  }
+  if constexpr (kRows > 1) {
+    if (row < product.rows) multiply<Panel, kRows - 1>(product, row);
+  }
+}
+
+}  // namespace unspool::cpu::HWY_NAMESPACE

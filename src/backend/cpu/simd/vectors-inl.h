@@ -1,0 +1,81 @@
+// The vector type, and functions of each lane.
+
+namespace unspool::cpu::HWY_NAMESPACE {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+using Tag = hn::ScalableTag<float>;
+using BitsTag = hn::RebindToUnsigned<Tag>;
+using Vector = hn::Vec<Tag>;
+
+constexpr int kLanes = static_cast<int>(hn::MaxLanes(Tag()));
+constexpr int kPanelWidth = 2 * kLanes;
+constexpr int kRegisters = HWY_TARGET == HWY_AVX3 || HWY_ARCH_ARM_A64 ? 32 : 16;
+constexpr float kInfinity = std::numeric_limits<float>::infinity();
+static_assert(kPageTokens % kPanelWidth == 0 && kRowPadding % kPanelWidth == 0);
+
+HWY_INLINE Vector splat(float value) { return hn::Set(Tag(), value); }
+HWY_INLINE Vector load(const float* from) { return hn::LoadU(Tag(), from); }
+HWY_INLINE void store(Vector values, float* to) { hn::StoreU(values, Tag(), to); }
+HWY_INLINE float sum_of(Vector values) { return hn::GetLane(hn::SumOfLanes(Tag(), values)); }
+
+/// The vector at values[first], with `fill` in the lanes past the end.
+HWY_INLINE Vector load_or(std::span<const float> values, std::size_t first, float fill) {
+  if (HWY_LIKELY(first + kLanes <= values.size())) return load(values.data() + first);
+  std::array<float, kLanes> lanes{};
+  for (std::size_t i = 0; i < kLanes; ++i) lanes[i] = first + i < values.size() ? values[first + i] : fill;
+  return load(lanes.data());
+}
+
+/// Coefficients go from the highest power down.
+template <class... Rest>
+HWY_INLINE Vector polynomial(Vector x, float highest, Rest... rest) {
+  Vector sum = splat(highest);
+  ((sum = hn::MulAdd(sum, x, splat(rest))), ...);
+  return sum;
+}
+
+/// exp(x) for x up to 0, within about an ulp. NaN stays NaN. Below -64 it is 0, which keeps subnormal numbers, and
+/// their cost, out of later products.
+HWY_INLINE Vector exp_nonpositive(Vector x) {
+  // Adding this rounds to an integer n, and leaves n + 127 in the lowest bits.
+  const Vector rounder = splat(0x1.8p23F + 127);
+  const Vector rounded = hn::MulAdd(x, splat(std::numbers::log2e_v<float>), rounder);
+  const Vector n = hn::Sub(rounded, rounder);
+  // ln 2 in two parts, the first so short that its product with n is exact.
+  constexpr float kLn2High = 0x1.62ep-1F;
+  constexpr auto kLn2Low = static_cast<float>(std::numbers::ln2 - kLn2High);
+  const Vector r = hn::NegMulAdd(n, splat(kLn2Low), hn::NegMulAdd(n, splat(kLn2High), x));
+  const Vector exp_r = polynomial(r, 1.F / 5040, 1.F / 720, 1.F / 120, 1.F / 24, 1.F / 6, 1.F / 2, 1.F, 1.F);
+  const Vector power = hn::BitCast(Tag(), hn::ShiftLeft<23>(hn::BitCast(BitsTag(), rounded)));
+  return hn::IfThenZeroElse(hn::Lt(x, splat(-64)), hn::Mul(exp_r, power));
+}
+
+HWY_INLINE Vector sigmoid(Vector x) {
+  const Vector small = exp_nonpositive(hn::Neg(hn::Abs(x)));
+  return hn::Div(hn::IfThenElse(hn::Lt(x, splat(0)), small, splat(1)), hn::Add(splat(1), small));
+}
+
+/// The normal distribution function, by formula 7.1.26 of Abramowitz and Stegun, which is within 1e-7.
+HWY_INLINE Vector normal_cdf(Vector x) {
+  const Vector z = hn::Mul(hn::Abs(x), splat(1 / std::numbers::sqrt2_v<float>));
+  const Vector t = hn::Div(splat(1), polynomial(z, 0.3275911F, 1.F));
+  const Vector series = polynomial(t, 1.061405429F, -1.453152027F, 1.421413741F, -0.284496736F, 0.254829592F, 0.F);
+  const Vector tail = hn::Mul(hn::Mul(splat(0.5F), series), exp_nonpositive(hn::Neg(hn::Mul(z, z))));
+  return hn::IfThenElse(hn::Lt(x, splat(0)), tail, hn::Sub(splat(1), tail));
+}
+
+HWY_INLINE Vector activate(Activation function, Vector x) {
+  // (1 + tanh(u)) / 2 is sigmoid(2u).
+  constexpr float kTanhScale = 2 * std::numbers::sqrt2_v<float> * std::numbers::inv_sqrtpi_v<float>;
+  switch (function) {
+    case Activation::kRelu: return hn::IfThenZeroElse(hn::Lt(x, splat(0)), x);
+    case Activation::kGelu: return hn::Mul(x, normal_cdf(x));
+    case Activation::kGeluTanh:
+      return hn::Mul(x, sigmoid(hn::Mul(x, polynomial(hn::Mul(x, x), 0.044715F * kTanhScale, kTanhScale))));
+    case Activation::kSilu: return hn::Mul(x, sigmoid(x));
+  }
+  return x;
+}
+
+}  // namespace unspool::cpu::HWY_NAMESPACE

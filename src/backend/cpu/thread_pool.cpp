@@ -1,0 +1,111 @@
+#include "backend/cpu/thread_pool.h"
+
+#include <hwy/cache_control.h>
+#include <linux/futex.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <chrono>
+#include <climits>
+#include <system_error>
+#include <utility>
+
+#include "base/arithmetic.h"
+#include "base/fail.h"
+
+namespace unspool::cpu {
+namespace {
+
+using namespace std::chrono_literals;
+
+// A worker spins through the gap between two stages. Through the gap between two steps it offers its core to others.
+constexpr auto kWorkerSpin = 30us;
+constexpr auto kWorkerYield = 1000us;
+// The caller never yields, which beside a busy process would cost a time slice for every stage.
+constexpr auto kCallerSpin = 200us;
+
+// std::atomic::wait would yield first.
+void sleep_while(std::atomic<int>& word, int value) {
+  syscall(SYS_futex, &word, FUTEX_WAIT_PRIVATE, value, nullptr, nullptr, 0);
+}
+
+void wake_all(std::atomic<int>& word) { syscall(SYS_futex, &word, FUTEX_WAKE_PRIVATE, INT_MAX, nullptr, nullptr, 0); }
+
+template <class Ready>
+bool poll(std::chrono::microseconds limit, void (*rest)(), const Ready& ready) {
+  const auto deadline = std::chrono::steady_clock::now() + limit;
+  while (!ready()) {
+    if (std::chrono::steady_clock::now() > deadline) return false;
+    rest();
+  }
+  return true;
+}
+
+}  // namespace
+
+ThreadPool::ThreadPool(int threads) : size_(threads) {
+  try {
+    for (int thread = 1; thread < threads; ++thread) workers_.emplace_back([this, thread] { serve(thread); });
+  } catch (const std::system_error& error) {
+    stop();
+    fail("cannot start {} threads: {}", threads, error.what());
+  }
+}
+
+ThreadPool::~ThreadPool() { stop(); }
+
+void ThreadPool::stop() {
+  stopping_ = true;
+  ++wake_calls_;
+  wake_all(wake_calls_);
+  for (std::thread& worker : workers_) worker.join();
+}
+
+void ThreadPool::run(const Job& job) {
+  const int grains = ceil_div(job.count, job.grain);
+  job_ = job;
+  unfinished_grains_.store(grains, std::memory_order_relaxed);
+  unclaimed_grains_ = grains;
+  if (sleepers_ > 0 && sleepers_.exchange(0) > 0) {
+    ++wake_calls_;
+    wake_all(wake_calls_);
+  }
+  take_shares(0);
+  if (!poll(kCallerSpin, hwy::Pause, [this] { return unfinished_grains_ == 0; })) {
+    caller_asleep_ = true;
+    while (const int left = unfinished_grains_) sleep_while(unfinished_grains_, left);
+    caller_asleep_ = false;
+  }
+  if (failure_) std::rethrow_exception(std::exchange(failure_, nullptr));
+}
+
+void ThreadPool::take_shares(int thread) {
+  for (int left = unclaimed_grains_; left > 0;) {
+    // Long shares first, which read memory in long runs, and short ones last, so that all threads end together.
+    const int taken = ceil_div(left, 2 * size_);
+    if (!unclaimed_grains_.compare_exchange_weak(left, left - taken)) continue;
+    const int begin = (ceil_div(job_.count, job_.grain) - left) * job_.grain;
+    try {
+      job_.call(job_.body, {begin, std::min(begin + taken * job_.grain, job_.count), thread});
+    } catch (...) {
+      const std::scoped_lock lock(failure_mutex_);
+      failure_ = std::current_exception();
+    }
+    if (unfinished_grains_.fetch_sub(taken) == taken && caller_asleep_) wake_all(unfinished_grains_);
+    left = unclaimed_grains_;
+  }
+}
+
+void ThreadPool::serve(int thread) {
+  const auto ready = [this] { return unclaimed_grains_ > 0 || stopping_; };
+  while (!stopping_) {
+    take_shares(thread);
+    if (poll(kWorkerSpin, hwy::Pause, ready) || poll(kWorkerYield, std::this_thread::yield, ready)) continue;
+    const int calls = wake_calls_;
+    ++sleepers_;
+    if (!ready()) sleep_while(wake_calls_, calls);
+  }
+}
+
+}  // namespace unspool::cpu

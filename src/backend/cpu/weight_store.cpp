@@ -1,0 +1,41 @@
+#include "backend/cpu/weight_store.h"
+
+#include "backend/cpu/kernels.h"
+
+namespace unspool::cpu {
+
+const PackedMatrix& WeightStore::matrix(const Weight& weight, bool gated) {
+  for (const Entry& entry : unpacked_) {
+    if (entry.source.identity() == weight.identity() && entry.matrix->gated == gated) return *entry.matrix;
+  }
+  matrices_.push_back({.type = type_.value_or(weight.type()),
+                       .outputs = static_cast<int>(weight.rows()),
+                       .depth = static_cast<int>(weight.columns()),
+                       .panel_width = panel_width_,
+                       .gated = gated});
+  unpacked_.push_back({weight, matrix_bytes_, &matrices_.back()});
+  matrix_bytes_ += round_up(matrices_.back().bytes(), kCacheLineBytes);
+  return matrices_.back();
+}
+
+const float* WeightStore::vector(const std::optional<Weight>& weight, const PackedMatrix* bias_of) {
+  if (!weight) return nullptr;
+  const auto count = static_cast<int>(weight->rows());
+  const std::vector<float> stored = weight->to_floats();
+  weight->drop_pages();
+  std::vector<float>& values = vectors_.emplace_back(round_up(count, kRowPadding));
+  for (int i = 0; i < count; ++i) values[bias_of == nullptr ? i : bias_of->column_of(i)] = stored[i];
+  vector_bytes_ += values.size() * sizeof(float);
+  return values.data();
+}
+
+void WeightStore::pack(ThreadPool& pool) {
+  const Region& memory = memory_.emplace(matrix_bytes_ + kPrefetchBytes, "weights");
+  for (const Entry& entry : unpacked_) {
+    entry.matrix->data = memory.data() + entry.offset;
+    entry.matrix->pack(entry.source, pool);
+  }
+  unpacked_.clear();
+}
+
+}  // namespace unspool::cpu

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <cstddef>
+#include <deque>
+#include <optional>
+#include <vector>
+
+#include "backend/cpu/packed_matrix.h"
+#include "backend/cpu/region.h"
+
+namespace unspool::cpu {
+
+/// Owns a model's weights. Matrices are listed first and packed later, so that their size is known before any is read.
+class WeightStore {
+ public:
+  /// Without a type, each matrix keeps its own.
+  WeightStore(std::optional<DType> type, int panel_width) : type_(type), panel_width_(panel_width) {}
+
+  /// Has data after pack(). Tied weights give the same matrix.
+  const PackedMatrix& matrix(const Weight& weight, bool gated = false);
+  /// Padded fp32 values, or null for no weight. A bias follows the columns of its matrix.
+  const float* vector(const std::optional<Weight>& weight, const PackedMatrix* bias_of = nullptr);
+
+  std::size_t bytes() const { return matrix_bytes_ + vector_bytes_; }
+  void pack(ThreadPool& pool);
+
+ private:
+  struct Entry {
+    Weight source;
+    std::size_t offset;
+    PackedMatrix* matrix;
+  };
+
+  std::optional<DType> type_;
+  int panel_width_;
+  std::vector<Entry> unpacked_;
+  std::deque<PackedMatrix> matrices_;
+  std::deque<std::vector<float>> vectors_;
+  std::size_t matrix_bytes_ = 0;
+  std::size_t vector_bytes_ = 0;
+  std::optional<Region> memory_;
+};
+
+}  // namespace unspool::cpu

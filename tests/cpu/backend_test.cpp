@@ -1,0 +1,165 @@
+#include <gtest/gtest.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cstdlib>
+#include <filesystem>
+#include <fstream>
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "backend/cpu/cpu_backend.h"
+#include "backend/cpu/kernels.h"
+#include "support/conformance.h"
+#include "unspool/error.h"
+
+namespace unspool::test {
+namespace {
+
+constexpr std::array kTiers = {"avx512", "avx2", "portable"};
+
+bool runs_here(std::string_view tier) {
+  return std::ranges::count(cpu::supported_kernels(), tier, &cpu::Kernels::tier) > 0;
+}
+
+std::vector<ConformanceCase> cases() {
+  const std::vector<int> chunks = {1, 2, 3, 4, 5, 7, 32, 33};
+  const std::vector<ConformanceCase> shapes = {
+      {.name = "gpt2_f32", .model = {.family = "gpt2"}, .chunk_sizes = chunks},
+      {.name = "llama_bf16", .model = {.dtype = DType::kBF16}},
+      {.name = "qwen2_narrowed",
+       .model = {.family = "qwen2"},
+       .options = {.dtype = DType::kF16},
+       .chunk_sizes = chunks},
+      {.name = "codegen_f16", .model = {.family = "codegen", .dtype = DType::kF16}, .chunk_sizes = chunks},
+      // More than one block of the depth, of the keys and of the rows, with heads that end inside a panel.
+      {.name = "long_and_deep",
+       .model = {.layers = 1, .hidden = 20, .kv_heads = 1, .heads = 2, .head_size = 34, .ffn = 530, .vocabulary = 67},
+       .options = {.step_tokens = 300},
+       .prompt_tokens = 270,
+       .generated_tokens = 2,
+       .sequences = 2,
+       .chunk_sizes = {1, 129}},
+  };
+  std::vector<ConformanceCase> all;
+  for (const std::string tier : kTiers) {
+    for (ConformanceCase test_case : shapes) {
+      test_case.name = tier + "_" + test_case.name;
+      test_case.options.threads = 2;
+      test_case.make_backend = std::bind_front(cpu::make_backend_on, tier);
+      test_case.skip_reason = [tier] { return runs_here(tier) ? "" : "this processor does not run " + tier; };
+      all.push_back(test_case);
+    }
+  }
+  return all;
+}
+
+INSTANTIATE_TEST_SUITE_P(Cpu, Conformance, testing::ValuesIn(cases()), testing::PrintToStringParamName());
+
+/// Samples after every token of one prompt.
+std::vector<Choice> sample_everywhere(Backend& backend, int tokens) {
+  Span span;
+  for (int i = 0; i < tokens; ++i) {
+    span.tokens.push_back(i * 7 % 13);
+    span.picks.push_back({.offset = i, .sampling = {.temperature = 1, .top_p = 0.9F, .key = 5}, .alternatives = 3});
+    if (i % backend.capacity().page_tokens == 0) span.pages.push_back(static_cast<int>(span.pages.size()));
+  }
+  backend.submit({.spans = {span}});
+  return backend.collect();
+}
+
+template <class Failure>
+std::string refusal(const Program& program, const BackendOptions& options, std::string_view tier = "") {
+  try {
+    cpu::make_backend_on(tier, program, options);
+  } catch (const Failure& failure) {
+    return failure.what();
+  }
+  return "no error";
+}
+
+/// Logits straight from a tied table.
+Program table_program(const Weight& table) {
+  const auto width = static_cast<int>(table.columns());
+  return {.operations = {op::Embed{table}, op::PickRows{0}, op::Linear{1, table}},
+          .values = {{Rows::kTokens, width}, {Rows::kPicked, width}, {Rows::kPicked, static_cast<int>(table.rows())}},
+          .max_context = 8,
+          .stored_type = table.type()};
+}
+
+std::size_t status_bytes(const std::string& field) {
+  std::ifstream status("/proc/self/status");
+  std::string word;
+  while (status >> word && word != field) continue;
+  std::size_t kib = 0;
+  status >> kib;
+  return kib * 1024;
+}
+
+TEST(CpuBackend, ThreadCountChangesNoBit) {
+  const Program program = tiny_program({.family = "qwen2", .hidden = 150, .context = 140, .dtype = DType::kBF16});
+  for (const cpu::Kernels& kernels : cpu::supported_kernels()) {
+    const auto alone = cpu::make_backend_on(kernels.tier, program, {.context = 140, .threads = 1});
+    for (const int threads : {2, 3, 7, 50}) {
+      const auto shared = cpu::make_backend_on(kernels.tier, program, {.context = 140, .threads = threads});
+      for (const int tokens : {1, 140}) {
+        EXPECT_EQ(sample_everywhere(*shared, tokens), sample_everywhere(*alone, tokens))
+            << kernels.tier << ", " << threads << " threads, " << tokens << " tokens";
+      }
+    }
+  }
+}
+
+TEST(CpuBackend, TheEnvironmentPicksTheTier) {
+  const Program program = tiny_program({});
+  const std::string lowest(cpu::supported_kernels().back().tier);
+  setenv("UNSPOOL_CPU_TIER", lowest.c_str(), 1);
+  EXPECT_EQ(cpu::make_backend(program, {.context = 8})->info().tier, lowest);
+  unsetenv("UNSPOOL_CPU_TIER");
+  EXPECT_EQ(cpu::make_backend(program, {.context = 8})->info().tier, cpu::supported_kernels().front().tier);
+  EXPECT_TRUE(refusal<InputError>(program, {.context = 8}, "mmx").ends_with(lowest));
+}
+
+TEST(CpuBackend, NarrowingPastF16IsRefused) {
+  const Program program = table_program(Weight::from_values({"table", DType::kF32, 2, 1}, std::array{1.F, -65520.F}));
+  EXPECT_EQ(refusal<InputError>(program, {.dtype = DType::kF16, .context = 8}),
+            "table holds -65520, which is too large for f16: use bf16 or f32");
+  EXPECT_EQ(refusal<InputError>(program, {.dtype = DType::kBF16, .context = 8}), "no error");
+}
+
+TEST(CpuBackend, AModelTooLargeIsRefusedBeforeItIsRead) {
+  const Program program = table_program(Weight::random({"table", DType::kF32, 10'000'000, 10'000'000}, {}));
+  const std::string message = refusal<Error>(program, {.context = 8});
+  EXPECT_NE(message.find("of weights"), std::string::npos) << message;
+  EXPECT_NE(message.find("but cpu has"), std::string::npos) << message;
+}
+
+TEST(CpuBackend, TheCacheTakesNoMemoryUntilItIsUsed) {
+  const Program program = tiny_program({.context = 16384});
+  const std::size_t before = status_bytes("VmRSS:");
+  const auto backend = cpu::make_backend(program, {.context = 16384, .max_batch = 64, .threads = 2});
+  sample_everywhere(*backend, 40);
+  ASSERT_GT(backend->info().cache_bytes, 200'000'000);
+  EXPECT_LT(status_bytes("VmRSS:"), before + 50'000'000);
+}
+
+TEST(CpuBackend, LoadingKeepsOneCopyOfATiedMappedWeight) {
+  constexpr std::size_t kBytes = std::size_t{128} << 20;
+  const auto path = std::filesystem::temp_directory_path() / ("unspool_cpu_" + std::to_string(getpid()));
+  std::ofstream(path).close();
+  std::filesystem::resize_file(path, kBytes);
+  const auto file = std::make_shared<MappedFile>(path);
+  std::filesystem::remove(path);
+  const Program program = table_program(Weight::mapped({"table", DType::kF32, 32768, 1024}, file, 0));
+
+  if (!(std::ofstream("/proc/self/clear_refs") << "5" << std::flush)) GTEST_SKIP() << "cannot reset the peak memory";
+  const std::size_t before = status_bytes("VmRSS:");
+  const auto backend = cpu::make_backend(program, {.context = 8, .threads = 2});
+  EXPECT_EQ(backend->info().weight_bytes, kBytes);
+  EXPECT_LT(status_bytes("VmHWM:"), before + kBytes * 3 / 2);
+}
+
+}  // namespace
+}  // namespace unspool::test
