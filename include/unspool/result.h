@@ -1,0 +1,61 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "unspool/error.h"
+#include "unspool/token.h"
+
+namespace unspool {
+
+enum class FinishReason {
+  kUnfinished,
+  kStop,    ///< An end token or a stop string.
+  kLength,  ///< max_tokens, or the end of the context.
+  kCancelled,
+};
+
+/// One of a request's `n` choices. Log-probabilities are the model's own, before temperature and filters.
+struct Completion {
+  /// Valid UTF-8, without special tokens or a stop string. Empty for a model without a tokenizer.
+  std::string text;
+  /// With the end token, or the token that completed a stop string.
+  std::vector<TokenId> token_ids;
+  /// One for each token.
+  std::vector<float> logprobs;
+  /// The likeliest tokens at each position, where Request::logprobs is above 0.
+  std::vector<std::vector<TokenLogprob>> top_logprobs;
+  FinishReason finish_reason = FinishReason::kUnfinished;
+
+  /// The sum of `logprobs`.
+  double score() const;
+  bool operator==(const Completion&) const = default;
+};
+
+/// By the host's clock, from the call that submitted the request.
+struct Timings {
+  /// 0 where no token was generated.
+  double first_token_ms = 0;
+  double total_ms = 0;
+};
+
+struct Result {
+  std::vector<TokenId> prompt_token_ids;
+  /// Under Request::echo, one for each token of the prompt after the first.
+  std::vector<float> prompt_logprobs;
+  std::vector<std::vector<TokenLogprob>> prompt_top_logprobs;
+  std::vector<Completion> choices;
+  /// Set where the request sampled.
+  std::optional<std::uint64_t> seed;
+  Timings timings;
+};
+
+struct Request;
+
+/// One line of JSON, as `unspool generate --json` prints it, with the parts that `request` asked for.
+std::string to_json(const Result& result, const Request& request, std::int64_t index);
+std::string to_json(const Error& error, std::int64_t index);
+
+}  // namespace unspool

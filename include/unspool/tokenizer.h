@@ -1,0 +1,30 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "unspool/callbacks.h"
+#include "unspool/token.h"
+
+namespace unspool {
+
+/// A model's tokenizer, without its weights. Copies are cheap, and all calls are thread-safe.
+class Tokenizer {
+ public:
+  /// `model` is a folder or a hub name. Throws InputError where it has no usable tokenizer.json.
+  explicit Tokenizer(std::string_view model, const Callbacks& callbacks = {});
+
+  /// The ids that an engine feeds for this prompt. Throws InputError where the text is not UTF-8.
+  std::vector<TokenId> encode(std::string_view text) const;
+  /// Valid UTF-8, without special tokens.
+  std::string decode(std::span<const TokenId> ids) const;
+
+ private:
+  struct Impl;
+  std::shared_ptr<const Impl> impl_;
+};
+
+}  // namespace unspool

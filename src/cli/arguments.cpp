@@ -1,0 +1,196 @@
+#include "cli/arguments.h"
+
+#include <fmt/core.h>
+
+#include <CLI/CLI.hpp>
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "base/fail.h"
+#include "cli/output.h"
+#include "unspool/version.h"
+
+namespace unspool::cli {
+namespace {
+
+using Kind = RequestField::Kind;
+
+constexpr const char* kRequestGroup = "Request";
+constexpr const char* kEngineGroup = "Engine";
+
+CLI::Range positive() { return {1, std::numeric_limits<int>::max(), "N"}; }
+
+std::string flag_of(const RequestField& field) {
+  std::string flag = fmt::format("--{}", field.name);
+  std::ranges::replace(flag, '_', '-');
+  return flag;
+}
+
+std::size_t parse_size(const std::string& text) {
+  char* unit_start = nullptr;
+  const double number = std::strtod(text.c_str(), &unit_start);
+  std::string unit = CLI::detail::to_lower(CLI::detail::trim_copy(unit_start));
+  if (unit.ends_with('b')) unit.pop_back();
+  const bool binary = unit.size() == 2 && unit.ends_with('i');
+  if (binary) unit.pop_back();
+  const std::size_t power = unit.size() > 1 ? std::string::npos : std::string_view(" kmgt").find(unit);
+  const double bytes = power == std::string::npos ? 0 : number * std::pow(binary ? 1024 : 1000, power);
+  if (!(bytes >= 1 && bytes < 1e18)) {
+    refuse_param("memory", "--memory must be a size such as 800MB, 7.5GB or 8GiB, not \"{}\"", text);
+  }
+  return static_cast<std::size_t>(bytes);
+}
+
+void add_request_flags(CLI::App& command) {
+  for (const RequestField& field : request_fields()) {
+    if (field.kind == Kind::kPrompt) continue;
+    const std::string description(field.description);
+    CLI::Option* option = nullptr;
+    if (field.kind == Kind::kBoolean) {
+      option = command.add_flag(flag_of(field), description);
+    } else {
+      option = command.add_option(flag_of(field), description)->expected(1)->take_all();
+      option->type_name(field.kind == Kind::kStrings ? "TEXT" : field.kind == Kind::kInteger ? "N" : "NUMBER");
+    }
+    option->group(field.kind == Kind::kNeutralOnly ? "" : kRequestGroup);
+  }
+}
+
+void read_request_flags(const CLI::App& command, Request& request) {
+  for (const RequestField& field : request_fields()) {
+    const CLI::Option* option = command.get_option_no_throw(flag_of(field));
+    if (option == nullptr || option->empty()) continue;
+    std::vector<std::string> words = option->results();
+    if (field.kind != Kind::kStrings) words.erase(words.begin(), words.end() - 1);
+    set_request_field(request, field.name, words);
+  }
+}
+
+void add_engine_flags(CLI::App& command, EngineOptions& options) {
+  const auto add = [&](const char* flag, auto& value, const char* description) {
+    return command.add_option(flag, value, description)->group(kEngineGroup);
+  };
+  const auto add_count = [&](const char* flag, auto& value, const char* description) {
+    add(flag, value, description)->type_name("N")->check(positive().description(""));
+  };
+  add("--device", options.device, "auto, cpu, cuda, cuda:N, or reference (a slow oracle)");
+  add("--tier", options.tier, "The GPU kernels: auto or mma");
+  add("--dtype", options.dtype, "The weights' format: auto, f32, f16 or bf16");
+  add_count("--threads", options.threads, "CPU threads (default: the cores that this process may use)");
+  add_count("--context", options.context, "The most tokens in a sequence (default: the model's)");
+  add_count("--max-batch", options.max_batch, "The most sequences at once (default: 64 on a GPU, 16 on the CPU)");
+  const auto set_memory = [&options](const std::string& text) { options.memory = parse_size(text); };
+  command.add_option_function<std::string>("--memory", set_memory, "A cap on weights and cache together, such as 6GB")
+      ->type_name("SIZE")
+      ->group(kEngineGroup);
+  add_count("--step-tokens", options.step_tokens, "The most tokens in a step; longer prompts go in chunks");
+  add_count("--cache-tokens", options.cache_tokens, "A cap on the cache, which always holds one whole sequence");
+}
+
+CLI::App& add_command(CLI::App& app, const char* name, const char* description, Arguments& arguments) {
+  CLI::App& command = *app.add_subcommand(name, description);
+  command.add_option("MODEL", arguments.model, "A folder, or a hub name such as Qwen/Qwen2.5-Coder-1.5B")->required();
+  return command;
+}
+
+/// The places that prompts can come from, of which a command needs exactly one.
+class PromptSource {
+ public:
+  void add_to(CLI::App& command, const char* positional, Arguments& arguments) {
+    command.add_option(positional, text_, "The text; put -- before one that starts with a dash");
+    command.add_option("--input", path_, "One prompt a line, or in a .jsonl file one request; - is standard input")
+        ->type_name("FILE");
+    command.add_option("--input-format", format_, "Overrides the file's extension")
+        ->check(CLI::IsMember({"auto", "text", "jsonl"}));
+    command.add_option("--output", arguments.output, "Write results here, not to standard output")->type_name("FILE");
+  }
+
+  void read(const CLI::App& command, const char* positional, Arguments& arguments) const {
+    const CLI::Option* ids = command.get_option_no_throw("--prompt-ids");
+    const bool has_ids = ids != nullptr && !ids->empty();
+    const bool has_input = command.count("--input") > 0;
+    const int sources = int{command.count(positional) > 0} + int{has_ids} + int{has_input};
+    if (sources == 0) refuse("{} needs {} or --input FILE", command.get_name(), positional);
+    if (sources > 1)
+      refuse("give only one of {}, {}--input", positional, ids != nullptr ? "--prompt-ids and " : "and ");
+
+    arguments.request.prompt = text_;
+    if (has_ids) {
+      const std::string list = ids->results().back();
+      const std::string array = list.starts_with('[') ? list : '[' + list + ']';
+      try {
+        arguments.request.prompt = parse_request(fmt::format(R"({{"prompt":{}}})", array)).prompt;
+      } catch (const InputError&) {
+        refuse_param("prompt", "--prompt-ids must be token ids such as 15,496,11, not \"{}\"", list);
+      }
+    }
+    if (has_input) arguments.input = path_;
+    arguments.input_is_jsonl =
+        format_ == "auto" ? CLI::detail::to_lower(path_).ends_with(".jsonl") : format_ == "jsonl";
+  }
+
+ private:
+  std::string text_, path_, format_ = "auto";
+};
+
+}  // namespace
+
+std::optional<Arguments> parse_arguments(int argc, const char* const* argv) {
+  Arguments arguments;
+  PromptSource source;
+  CLI::App app("Turns a Hugging Face checkpoint into text.", "unspool");
+  app.set_version_flag("--version", fmt::format("unspool {}", version()));
+  app.option_defaults()->take_last();
+  app.require_subcommand(0, 1);
+
+  CLI::App& generate = add_command(app, "generate", "Continue a prompt, or each line of a file", arguments);
+  source.add_to(generate, "PROMPT", arguments);
+  generate.add_option("--prompt-ids", "A prompt of token ids, such as 15,496,11")->expected(1)->type_name("IDS");
+
+  CLI::App& tokenize = add_command(app, "tokenize", "Print the token ids that generate would feed", arguments);
+  source.add_to(tokenize, "TEXT", arguments);
+
+  CLI::App& bench = add_command(app, "bench", "Time a model, or a bare config file with random weights", arguments);
+  const auto add_bench_count = [&](const char* flag, int& value, const char* description, int limit) {
+    bench.add_option(flag, value, description)
+        ->type_name("N")
+        ->check(CLI::Range(1, limit).description(""))
+        ->capture_default_str();
+  };
+  add_bench_count("--prompt-tokens", arguments.bench.prompt_tokens, "Tokens in each prompt", 1 << 20);
+  add_bench_count("--batch", arguments.bench.batch, "Requests at once", 4096);
+  add_bench_count("--repeats", arguments.bench.repeats, "Timed runs after the warm-up", 10000);
+
+  for (CLI::App* command : {&generate, &bench}) {
+    command->add_flag("--json", arguments.json, "Print JSON, one line for each result");
+    add_request_flags(*command);
+    add_engine_flags(*command, arguments.engine);
+  }
+
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    if (error.get_exit_code() != 0) refuse("{} (see --help)", error.what());
+    std::ostringstream text;
+    app.exit(error, text);
+    Output("-").write(text.str());
+    return std::nullopt;
+  }
+
+  if (generate.parsed()) {
+    source.read(generate, "PROMPT", arguments);
+    read_request_flags(generate, arguments.request);
+  } else if (tokenize.parsed()) {
+    arguments.command = Command::kTokenize;
+    source.read(tokenize, "TEXT", arguments);
+  } else if (bench.parsed()) {
+    arguments.command = Command::kBench;
+    read_request_flags(bench, arguments.request);
+  } else {
+    refuse("give a command: generate, tokenize or bench (see --help)");
+  }
+  return arguments;
+}
+
+}  // namespace unspool::cli

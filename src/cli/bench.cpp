@@ -1,0 +1,131 @@
+#include <fmt/core.h>
+#include <sys/resource.h>
+
+#include <algorithm>
+#include <fstream>
+#include <limits>
+#include <random>
+#include <vector>
+
+#include "base/fail.h"
+#include "cli/commands.h"
+#include "cli/output.h"
+
+namespace unspool::cli {
+namespace {
+
+constexpr int kDefaultMaxTokens = 128;
+
+struct Figures {
+  /// Until every request of the batch has its first token.
+  double first_token_ms = 0;
+  double total_ms = 0;
+  double prompt_tokens_per_s = 0;
+  /// The tokens after each choice's first, over the time after the batch's very first token.
+  double decode_tokens_per_s = 0;
+};
+
+double per_second(std::size_t tokens, double ms) { return ms > 0 ? static_cast<double>(tokens) * 1000 / ms : 0; }
+
+Figures time_batch(Engine& engine, const std::vector<Request>& requests) {
+  const std::vector<Stream> streams = engine.submit(requests);
+  Figures figures;
+  double earliest_ms = std::numeric_limits<double>::infinity();
+  std::size_t prompt_tokens = 0;
+  std::size_t later_tokens = 0;
+  for (const Stream& stream : streams) {
+    const Result result = stream.result();
+    earliest_ms = std::min(earliest_ms, result.timings.first_token_ms);
+    figures.first_token_ms = std::max(figures.first_token_ms, result.timings.first_token_ms);
+    figures.total_ms = std::max(figures.total_ms, result.timings.total_ms);
+    prompt_tokens += result.prompt_token_ids.size();
+    for (const Completion& choice : result.choices) later_tokens += choice.token_ids.size() - 1;
+  }
+  figures.prompt_tokens_per_s = per_second(prompt_tokens, figures.first_token_ms);
+  figures.decode_tokens_per_s = per_second(later_tokens, figures.total_ms - earliest_ms);
+  return figures;
+}
+
+double median(std::vector<Figures> runs, double Figures::*figure) {
+  std::ranges::sort(runs, {}, figure);
+  return (runs[(runs.size() - 1) / 2].*figure + runs[runs.size() / 2].*figure) / 2;
+}
+
+// getrusage() also counts the parent's memory from before exec, so it serves only where /proc does not say.
+std::size_t peak_resident_bytes() {
+  std::ifstream status("/proc/self/status");
+  std::size_t kibibytes = 0;
+  for (std::string word; status >> word;) {
+    if (word == "VmHWM:" && status >> kibibytes) return kibibytes * 1024;
+  }
+  rusage usage{};
+  getrusage(RUSAGE_SELF, &usage);
+  return static_cast<std::size_t>(usage.ru_maxrss) * 1024;
+}
+
+std::size_t peak_memory_bytes(const EngineInfo& info) {
+  return info.device.starts_with("cuda") ? info.weight_bytes + info.workspace_bytes + info.cache_bytes
+                                         : peak_resident_bytes();
+}
+
+std::string report(const std::vector<Figures>& runs, const EngineInfo& info, const Arguments& arguments,
+                   int max_tokens) {
+  constexpr std::string_view kJson =
+      R"({{"first_token_ms":{0:.4f},"total_ms":{1:.4f},"prompt_tokens_per_s":{2:.3f},"decode_tokens_per_s":{3:.3f},)"
+      R"("peak_memory_bytes":{4},"device":"{6}","tier":"{7}","dtype":"{8}","prompt_tokens":{9},"max_tokens":{10},)"
+      R"("batch":{11},"repeats":{12},"weight_bytes":{13},"workspace_bytes":{14},"cache_bytes":{15}}})"
+      "\n";
+  constexpr std::string_view kTable =
+      "{9} tokens in, {10} out, batch {11}; medians of {12} runs on {6} ({7}, {8})\n"
+      "first token {0:10.2f} ms\n"
+      "total       {1:10.2f} ms\n"
+      "prompt      {2:10.1f} tokens/s\n"
+      "decode      {3:10.1f} tokens/s\n"
+      "peak memory {5:10.1f} MB\n";
+  const std::size_t peak = peak_memory_bytes(info);
+  return fmt::format(fmt::runtime(arguments.json ? kJson : kTable), median(runs, &Figures::first_token_ms),
+                     median(runs, &Figures::total_ms), median(runs, &Figures::prompt_tokens_per_s),
+                     median(runs, &Figures::decode_tokens_per_s), peak, static_cast<double>(peak) / 1e6, info.device,
+                     info.tier, info.dtype, arguments.bench.prompt_tokens, max_tokens, arguments.bench.batch,
+                     runs.size(), info.weight_bytes, info.workspace_bytes, info.cache_bytes);
+}
+
+}  // namespace
+
+ExitStatus bench(const Arguments& arguments) {
+  const Arguments::Bench& shape = arguments.bench;
+  Request request = arguments.request;
+  const int max_tokens = request.max_tokens.value_or(kDefaultMaxTokens);
+  if (max_tokens == 0) refuse_param("max_tokens", "bench needs a max_tokens of 1 or more");
+  request.max_tokens = max_tokens;
+  request.ignore_eos = true;
+  request.prompt = std::vector<TokenId>(shape.prompt_tokens);
+
+  EngineOptions options = arguments.engine;
+  options.allow_random_weights = true;
+  options.workload.assign(shape.batch, request);
+  if (options.max_batch == 0) options.max_batch = shape.batch * request.n.value_or(1);
+  Engine engine(arguments.model, options);
+  const EngineInfo& info = engine.info();
+  if (max_tokens > info.context - shape.prompt_tokens) {
+    refuse_param("max_tokens", "{} prompt tokens and {} more do not fit in the context of {}", shape.prompt_tokens,
+                 max_tokens, info.context);
+  }
+
+  // Each run has prompts of its own, so nothing that an earlier one computed can serve it.
+  std::minstd_rand random;
+  std::uniform_int_distribution<TokenId> any_token(0, info.vocabulary - 1);
+  std::vector<Request>& requests = options.workload;
+  std::vector<Figures> runs;
+  for (int run = 0; run <= shape.repeats; ++run) {
+    for (Request& each : requests) {
+      std::ranges::generate(std::get<std::vector<TokenId>>(each.prompt), [&] { return any_token(random); });
+    }
+    const Figures figures = time_batch(engine, requests);
+    if (run > 0) runs.push_back(figures);
+  }
+  Output("-").write(report(runs, info, arguments, max_tokens));
+  return kDone;
+}
+
+}  // namespace unspool::cli

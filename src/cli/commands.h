@@ -1,0 +1,12 @@
+#pragma once
+
+#include "cli/arguments.h"
+
+namespace unspool::cli {
+
+ExitStatus generate_one(const Arguments& arguments);
+ExitStatus generate_file(const Arguments& arguments);
+ExitStatus tokenize(const Arguments& arguments);
+ExitStatus bench(const Arguments& arguments);
+
+}  // namespace unspool::cli

@@ -1,0 +1,40 @@
+#include "cli/file.h"
+
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstring>
+
+#include "unspool/error.h"
+
+namespace unspool::cli {
+
+File::File(const std::string& path, Mode mode) : is_standard_(path == "-"), name_(path) {
+  const bool reads = mode == Mode::kRead;
+  if (is_standard_) {
+    name_ = reads ? "standard input" : "standard output";
+    descriptor_ = reads ? STDIN_FILENO : STDOUT_FILENO;
+  } else {
+    descriptor_ = open(path.c_str(), O_CLOEXEC | (reads ? O_RDONLY : O_WRONLY | O_CREAT), 0666);
+  }
+  const bool opened = descriptor_ >= 0 && fstat(descriptor_, &status_) == 0;
+  if (opened && !S_ISDIR(status_.st_mode)) return;
+
+  const int cause = opened ? EISDIR : errno;
+  if (opened && !is_standard_) close(descriptor_);
+  const std::string message = fmt::format("cannot {} {}: {}", reads ? "read" : "write", name_, std::strerror(cause));
+  if (cause == ENOSPC || cause == EDQUOT) throw Error(message);
+  throw InputError(message, reads ? "input" : "output");
+}
+
+File::~File() {
+  if (!is_standard_) close(descriptor_);
+}
+
+bool File::is_same_file(const File& other) const {
+  return is_regular() && status_.st_dev == other.status_.st_dev && status_.st_ino == other.status_.st_ino;
+}
+
+}  // namespace unspool::cli

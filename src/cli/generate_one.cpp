@@ -1,0 +1,68 @@
+#include <fmt/core.h>
+
+#include "cli/commands.h"
+#include "cli/console.h"
+#include "cli/output.h"
+#include "cli/plain_text.h"
+
+namespace unspool::cli {
+namespace {
+
+std::string timing_line(const Result& result, int context) {
+  std::size_t tokens = 0;
+  bool context_full = false;
+  for (const Completion& choice : result.choices) {
+    tokens += choice.token_ids.size();
+    context_full |= choice.finish_reason == FinishReason::kLength &&
+                    std::ssize(result.prompt_token_ids) + std::ssize(choice.token_ids) == context;
+  }
+  const Timings& timings = result.timings;
+  std::string line = fmt::format("{} prompt tokens, {} generated in {:.0f} ms", result.prompt_token_ids.size(), tokens,
+                                 timings.total_ms);
+  if (tokens > 0) line += fmt::format("; first token {:.1f} ms", timings.first_token_ms);
+  if (tokens > result.choices.size()) {
+    const double seconds = (timings.total_ms - timings.first_token_ms) / 1000;
+    line += fmt::format(", then {:.1f} tokens/s", static_cast<double>(tokens - result.choices.size()) / seconds);
+  }
+  if (result.seed) line += fmt::format("; seed {}", *result.seed);
+  if (context_full) line += fmt::format("; the context of {} tokens is full", context);
+  return line;
+}
+
+}  // namespace
+
+ExitStatus generate_one(const Arguments& arguments) {
+  const Request& request = arguments.request;
+  Output output(arguments.output);
+  EngineOptions options = arguments.engine;
+  options.workload = {request};
+  Engine engine(arguments.model, options);
+  const EngineInfo& info = engine.info();
+
+  // The engine was sized for this request, so its batch is the number of choices.
+  const bool streams = !arguments.json && info.has_tokenizer && info.max_batch == 1;
+  Stream stream = engine.submit(request);
+  bool line_is_open = false;
+  Result result;
+  try {
+    while (const std::optional<Event> event = streams ? stream.next() : std::nullopt) {
+      line_is_open = false;
+      output.write(event->delta.text);
+      line_is_open = true;
+    }
+    result = stream.result();
+  } catch (const Error& error) {
+    if (arguments.json) output.write(to_json(error, 0) + '\n');
+    if (line_is_open) output.write("\n");
+    throw;
+  }
+
+  const std::string rest = arguments.json ? to_json(result, request, 0)
+                           : streams      ? std::string()
+                                          : format_choices(result, info.has_tokenizer, '\n');
+  output.write(rest + '\n');
+  log_line(timing_line(result, info.context));
+  return kDone;
+}
+
+}  // namespace unspool::cli

@@ -1,0 +1,37 @@
+#include <exception>
+#include <new>
+
+#include "cli/commands.h"
+#include "cli/console.h"
+#include "cli/signals.h"
+
+namespace unspool::cli {
+namespace {
+
+ExitStatus run(int argc, const char* const* argv) {
+  std::optional<Arguments> arguments = parse_arguments(argc, argv);
+  if (!arguments) return kDone;
+  arguments->engine.callbacks = console_callbacks();
+  if (arguments->command == Command::kTokenize) return tokenize(*arguments);
+  if (arguments->command == Command::kBench) return bench(*arguments);
+  return arguments->input ? generate_file(*arguments) : generate_one(*arguments);
+}
+
+}  // namespace
+}  // namespace unspool::cli
+
+int main(int argc, char** argv) {
+  using namespace unspool::cli;
+  try {
+    watch_signals();
+    return run(argc, argv);
+  } catch (const unspool::InputError& error) {
+    log_error(error.what());
+    return kBadInput;
+  } catch (const std::bad_alloc&) {
+    log_error("out of memory");
+  } catch (const std::exception& error) {
+    log_error(error.what());
+  }
+  return kFailure;
+}

@@ -1,0 +1,57 @@
+#include "cli/output.h"
+
+#include <fmt/core.h>
+#include <poll.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <csignal>
+#include <cstring>
+#include <utility>
+
+#include "base/fail.h"
+#include "cli/console.h"
+#include "cli/signals.h"
+
+namespace unspool::cli {
+
+Output::Output(const std::string& path, const File* input)
+    : file_(path, File::Mode::kWrite), is_terminal_(isatty(file_.descriptor()) == 1) {
+  if (input != nullptr && file_.is_same_file(*input)) {
+    refuse_param("output", "the output ({}) is the same file as the input ({})", file_.name(), input->name());
+  }
+}
+
+void Output::start() {
+  if (std::exchange(started_, true) || file_.is_standard() || !file_.is_regular()) return;
+  if (ftruncate(file_.descriptor(), 0) != 0) fail_write(0);
+}
+
+void Output::write(std::string_view text) {
+  start();
+  if (is_terminal_) clear_progress();
+  const std::lock_guard lock(output_mutex());
+  for (std::size_t written = 0; written < text.size();) {
+    const ssize_t count = ::write(file_.descriptor(), text.data() + written, text.size() - written);
+    if (count >= 0) {
+      written += count;
+    } else if (errno == EAGAIN) {
+      pollfd writable{.fd = file_.descriptor(), .events = POLLOUT};
+      poll(&writable, 1, -1);
+    } else if (errno != EINTR) {
+      fail_write(written);
+    }
+  }
+}
+
+void Output::fail_write(std::size_t written) const {
+  if (errno == EPIPE) die_by(SIGPIPE);
+  std::string message = fmt::format("cannot write {}: {}", file_.name(), std::strerror(errno));
+  if (written > 0 && file_.is_regular()) {
+    const off_t whole = lseek(file_.descriptor(), -static_cast<off_t>(written), SEEK_CUR);
+    if (ftruncate(file_.descriptor(), whole) != 0) message += "; its last line is incomplete";
+  }
+  throw Error(message);
+}
+
+}  // namespace unspool::cli

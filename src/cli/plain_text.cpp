@@ -1,0 +1,36 @@
+#include "cli/plain_text.h"
+
+#include <fmt/format.h>
+
+namespace unspool::cli {
+namespace {
+
+std::string escape(std::string_view text, bool tabs_too) {
+  std::string escaped;
+  for (const char c : text) {
+    switch (c) {
+      case '\\': escaped += "\\\\"; break;
+      case '\n': escaped += "\\n"; break;
+      case '\r': escaped += "\\r"; break;
+      case '\t': escaped += tabs_too ? "\\t" : "\t"; break;
+      default: escaped += c;
+    }
+  }
+  return escaped;
+}
+
+}  // namespace
+
+std::string format_ids(std::span<const TokenId> ids) { return fmt::format("[{}]", fmt::join(ids, ",")); }
+
+std::string format_choices(const Result& result, bool has_tokenizer, char separator) {
+  const bool tabs_separate = separator == '\t' && result.choices.size() > 1;
+  std::string line;
+  for (const Completion& choice : result.choices) {
+    if (&choice != &result.choices.front()) line += separator;
+    line += has_tokenizer ? escape(choice.text, tabs_separate) : format_ids(choice.token_ids);
+  }
+  return line;
+}
+
+}  // namespace unspool::cli

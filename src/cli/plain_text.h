@@ -1,0 +1,18 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "unspool/result.h"
+
+namespace unspool::cli {
+
+/// A JSON array.
+std::string format_ids(std::span<const TokenId> ids);
+
+/// The choices with `separator` between them. Backslashes, line endings and a separating tab are escaped.
+/// Without a tokenizer a choice is its ids.
+std::string format_choices(const Result& result, bool has_tokenizer, char separator);
+
+}  // namespace unspool::cli

@@ -1,0 +1,48 @@
+#include "cli/signals.h"
+
+#include <unistd.h>
+
+#include <chrono>
+#include <csignal>
+#include <thread>
+
+#include "cli/console.h"
+
+namespace unspool::cli {
+
+void watch_signals() {
+  // A closed pipe and a file over its size limit become errors of write().
+  std::signal(SIGPIPE, SIG_IGN);
+  std::signal(SIGXFSZ, SIG_IGN);
+
+  sigset_t watched;
+  sigemptyset(&watched);
+  sigaddset(&watched, SIGINT);
+  sigaddset(&watched, SIGTERM);
+  pthread_sigmask(SIG_BLOCK, &watched, nullptr);
+  std::thread([watched] {
+    int signal = 0;
+    sigwait(&watched, &signal);
+    // A pipe that nobody reads may hold a write for ever.
+    const std::unique_lock between_results(output_mutex(), std::chrono::milliseconds(250));
+    leave_terminal();
+    die_by(signal);
+  }).detach();
+}
+
+std::timed_mutex& output_mutex() {
+  static std::timed_mutex mutex;
+  return mutex;
+}
+
+void die_by(int signal) {
+  std::signal(signal, SIG_DFL);
+  sigset_t only;
+  sigemptyset(&only);
+  sigaddset(&only, signal);
+  pthread_sigmask(SIG_UNBLOCK, &only, nullptr);
+  std::raise(signal);
+  _exit(128 + signal);  // A container's first process does not die by default.
+}
+
+}  // namespace unspool::cli

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <mutex>
+
+namespace unspool::cli {
+
+/// From now on Ctrl-C and SIGTERM end the process at once, whatever it is doing, but between two results. Nothing needs
+/// cleaning up: results are written as they finish, and downloads resume. Call it before any thread starts.
+void watch_signals();
+
+/// Held while a result is written.
+std::timed_mutex& output_mutex();
+
+/// Ends the process as the signal would have, which tells a calling shell to stop too.
+[[noreturn]] void die_by(int signal);
+
+}  // namespace unspool::cli

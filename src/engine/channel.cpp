@@ -1,0 +1,136 @@
+#include "engine/channel.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace unspool {
+namespace {
+
+template <class Items>
+Items tail(const Items& items, std::size_t first) {
+  return Items(items.begin() + static_cast<std::ptrdiff_t>(std::min(first, items.size())), items.end());
+}
+
+}  // namespace
+
+Channel::Channel(Result start, Clock::time_point submitted, CancelFlag cancel_flag)
+    : result_(std::move(start)),
+      cursors_(result_.choices.size()),
+      submitted_(submitted),
+      cancel_flag_(std::move(cancel_flag)) {}
+
+Channel::Channel(std::exception_ptr error) { fail(std::move(error)); }
+
+void Channel::add_prompt_scores(std::span<const Choice> scores) {
+  const std::lock_guard lock(mutex_);
+  if (ended_) return;
+  for (const Choice& score : scores) {
+    result_.prompt_logprobs.push_back(score.logprob);
+    if (!score.alternatives.empty()) result_.prompt_top_logprobs.push_back(score.alternatives);
+  }
+}
+
+void Channel::add_token(int choice, const Choice& token, std::string_view text, FinishReason reason) {
+  std::unique_lock lock(mutex_);
+  if (ended_) return;
+  if (result_.timings.first_token_ms == 0) result_.timings.first_token_ms = elapsed_ms();
+  Completion& completion = result_.choices[choice];
+  completion.text += text;
+  completion.token_ids.push_back(token.token);
+  completion.logprobs.push_back(token.logprob);
+  if (!token.alternatives.empty()) completion.top_logprobs.push_back(token.alternatives);
+  completion.finish_reason = reason;
+  lock.unlock();
+  changed_.notify_all();
+}
+
+void Channel::finish(FinishReason reason) {
+  std::unique_lock lock(mutex_);
+  if (ended_) return;
+  for (Completion& completion : result_.choices) {
+    if (completion.finish_reason == FinishReason::kUnfinished) completion.finish_reason = reason;
+  }
+  result_.timings.total_ms = elapsed_ms();
+  end(lock);
+}
+
+void Channel::fail(std::exception_ptr error) {
+  std::unique_lock lock(mutex_);
+  if (ended_) return;
+  error_ = std::move(error);
+  end(lock);
+}
+
+bool Channel::ended() const {
+  const std::lock_guard lock(mutex_);
+  return ended_;
+}
+
+std::optional<Event> Channel::next() {
+  std::unique_lock lock(mutex_);
+  changed_.wait(lock, [&] { return ended_ || unread_choice(); });
+  const std::optional<std::size_t> choice = unread_choice();
+  if (!choice) {
+    if (error_) std::rethrow_exception(error_);
+    return std::nullopt;
+  }
+  const Completion& whole = result_.choices[*choice];
+  const Cursor from = std::exchange(cursors_[*choice], {.tokens = whole.token_ids.size(),
+                                                        .text = whole.text.size(),
+                                                        .finished = whole.finish_reason != FinishReason::kUnfinished});
+  return Event{.choice = static_cast<int>(*choice),
+               .delta = {.text = tail(whole.text, from.text),
+                         .token_ids = tail(whole.token_ids, from.tokens),
+                         .logprobs = tail(whole.logprobs, from.tokens),
+                         .top_logprobs = tail(whole.top_logprobs, from.tokens),
+                         .finish_reason = whole.finish_reason}};
+}
+
+bool Channel::wait_for_event(std::chrono::milliseconds timeout) {
+  std::unique_lock lock(mutex_);
+  return changed_.wait_for(lock, timeout, [&] { return ended_ || unread_choice(); });
+}
+
+Result Channel::result() {
+  std::unique_lock lock(mutex_);
+  done_.wait(lock, [&] { return ended_; });
+  lock.unlock();  // Nothing changes any more.
+  if (error_) std::rethrow_exception(error_);
+  return result_;
+}
+
+bool Channel::wait_for_result(std::chrono::milliseconds timeout) {
+  std::unique_lock lock(mutex_);
+  return done_.wait_for(lock, timeout, [&] { return ended_; });
+}
+
+void Channel::cancel() {
+  if (ended()) return;
+  finish(FinishReason::kCancelled);
+  *cancel_flag_ = true;
+}
+
+// The one that is furthest behind, so that a slow reader starves none.
+std::optional<std::size_t> Channel::unread_choice() const {
+  std::optional<std::size_t> found;
+  for (std::size_t i = 0; i < cursors_.size(); ++i) {
+    const Completion& whole = result_.choices[i];
+    const bool unread = cursors_[i].tokens < whole.token_ids.size() ||
+                        (!cursors_[i].finished && whole.finish_reason != FinishReason::kUnfinished);
+    if (unread && (!found || cursors_[i].tokens < cursors_[*found].tokens)) found = i;
+  }
+  return found;
+}
+
+double Channel::elapsed_ms() const {
+  return std::chrono::duration<double, std::milli>(Clock::now() - submitted_).count();
+}
+
+void Channel::end(std::unique_lock<std::mutex>& lock) {
+  ended_ = true;
+  lock.unlock();
+  changed_.notify_all();
+  done_.notify_all();
+}
+
+}  // namespace unspool

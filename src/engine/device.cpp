@@ -1,0 +1,135 @@
+// The one place that names back ends.
+
+#include "engine/device.h"
+
+#include <algorithm>
+#include <charconv>
+#include <functional>
+#include <utility>
+
+#include "backend/cpu/cpu_backend.h"
+#include "backend/cuda/cuda_backend.h"
+#include "backend/reference/reference_backend.h"
+#include "base/fail.h"
+#include "engine/demand.h"
+
+namespace unspool {
+namespace {
+
+using Kind = DeviceChoice::Kind;
+
+constexpr int kGpuBatch = 64;
+constexpr int kCpuBatch = 16;
+/// A context is not lowered below this unasked.
+constexpr int kLeastContext = 256;
+
+DeviceChoice parse_device(std::string_view name) {
+  if (name == "auto") return {Kind::kAuto};
+  if (name == "cpu") return {Kind::kCpu};
+  if (name == "reference") return {Kind::kReference};
+  if (name == "cuda") return {Kind::kCuda};
+  if (constexpr std::string_view kPrefix = "cuda:"; name.starts_with(kPrefix)) {
+    int gpu = 0;
+    const char* const end = name.data() + name.size();
+    const auto parsed = std::from_chars(name.data() + kPrefix.size(), end, gpu);
+    if (parsed.ec == std::errc{} && parsed.ptr == end && gpu >= 0) return {Kind::kCuda, gpu};
+  }
+  refuse_param("device", "device must be auto, cpu, cuda, cuda:N or reference, not \"{}\"", name);
+}
+
+std::optional<DType> parse_dtype(std::string_view name) {
+  for (const DType type : {DType::kF32, DType::kF16, DType::kBF16}) {
+    if (name == name_of(type)) return type;
+  }
+  if (name != "auto") refuse_param("dtype", "dtype must be auto, f32, f16 or bf16, not \"{}\"", name);
+  return std::nullopt;
+}
+
+void check_count(const char* option, int value, int limit) {
+  if (value < 0 || value > limit) refuse_param(option, "{} must be between 1 and {}, not {}", option, limit, value);
+}
+
+struct Maker {
+  std::function<std::unique_ptr<Backend>(const Program&, const BackendOptions&)> make;
+  int default_batch = 0;
+};
+
+bool may_be_memory(const Error& error) {
+  const auto* input_error = dynamic_cast<const InputError*>(&error);
+  return input_error == nullptr || input_error->param() == "memory";
+}
+
+// Where the caller left the context open, it is halved until the cache fits.
+Device open_with(const Maker& maker, const ModelFiles& files, const Demand& demand, BackendOptions wanted) {
+  const bool may_lower = wanted.context == 0;
+  if (wanted.max_batch == 0) wanted.max_batch = std::max(maker.default_batch, demand.most_choices());
+  wanted.context = files.interpreter.limits.context;
+  while (true) {
+    const BackendOptions options = demand.trim(wanted);
+    try {
+      return {
+          .backend = maker.make(files.model.program, options), .context = wanted.context, .longest = options.context};
+    } catch (const Error& error) {
+      if (!may_lower || !may_be_memory(error) || options.context <= kLeastContext) throw;
+      wanted.context = std::max(kLeastContext, options.context / 2);
+    }
+  }
+}
+
+}  // namespace
+
+DeviceChoice choose_device(const EngineOptions& options) {
+  check_count("threads", options.threads, 1024);
+  check_count("context", options.context, kMaxDimension);
+  check_count("max_batch", options.max_batch, 4096);
+  check_count("step_tokens", options.step_tokens, 65536);
+  DeviceChoice choice = parse_device(options.device);
+  choice.dtype = parse_dtype(options.dtype);
+  if (options.tier != "auto") {
+    if (options.tier != "mma")
+      refuse_param("tier", "tier \"{}\" is not in this build, which has auto and mma", options.tier);
+    if (choice.kind == Kind::kAuto) choice.kind = Kind::kCuda;
+    if (choice.kind != Kind::kCuda) refuse_param("tier", "tier mma needs a GPU, but device is {}", options.device);
+  }
+  if (choice.kind == Kind::kCuda) {
+    if (const auto obstacle = cuda::obstacle(choice.gpu)) fail("cannot use cuda:{}: {}", choice.gpu, *obstacle);
+  }
+  return choice;
+}
+
+Device open_device(const ModelFiles& files, const DeviceChoice& choice, const EngineOptions& options) {
+  const Interpreter& interpreter = files.interpreter;
+  const Demand demand(options.workload, interpreter);
+  const int ids = interpreter.tokenizer ? static_cast<int>(interpreter.tokenizer->id_count()) : 0;
+  const BackendOptions wanted{.dtype = choice.dtype,
+                              .context = options.context,
+                              .max_batch = options.max_batch,
+                              .choosable_tokens = std::min(ids, interpreter.limits.vocabulary),
+                              .threads = options.threads,
+                              .step_tokens = options.step_tokens,
+                              .memory = options.memory,
+                              .cache_tokens = options.cache_tokens};
+  const auto open = [&](const Maker& maker) { return open_with(maker, files, demand, wanted); };
+  const Maker on_cpu{cpu::make_backend, kCpuBatch};
+  const Maker on_gpu{[&](const Program& program, const BackendOptions& backend_options) {
+                       return cuda::make_backend(program, backend_options, choice.gpu);
+                     },
+                     kGpuBatch};
+  if (choice.kind == Kind::kReference) return open({reference::make_backend, kCpuBatch});
+  if (choice.kind == Kind::kCpu) return open(on_cpu);
+  if (choice.kind == Kind::kCuda) return open(on_gpu);
+
+  std::optional<std::string> obstacle = cuda::obstacle(choice.gpu);
+  if (!obstacle) {
+    try {
+      return open(on_gpu);
+    } catch (const Error& error) {
+      obstacle = error.what();
+    }
+  }
+  Device device = open(on_cpu);
+  device.passed_over = std::move(*obstacle);
+  return device;
+}
+
+}  // namespace unspool

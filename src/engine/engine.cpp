@@ -1,0 +1,120 @@
+#include "unspool/engine.h"
+
+#include <utility>
+
+#include "base/fail.h"
+#include "engine/device.h"
+#include "engine/model_files.h"
+#include "engine/step_loop.h"
+#include "unspool/version.h"
+
+namespace unspool {
+namespace {
+
+EngineInfo describe(const ModelFiles& files, const Device& device) {
+  const BackendInfo& backend = device.backend->info();
+  return {.family = files.model.family,
+          .device = backend.device,
+          .tier = backend.tier,
+          .dtype = std::string(name_of(backend.dtype)),
+          .vocabulary = files.interpreter.limits.vocabulary,
+          .context = device.context,
+          .max_batch = device.backend->capacity().slots,
+          .has_tokenizer = files.interpreter.tokenizer.has_value(),
+          .weight_bytes = backend.weight_bytes,
+          .workspace_bytes = backend.workspace_bytes,
+          .cache_bytes = backend.cache_bytes};
+}
+
+std::string announce(const Device& device, int full_context) {
+  const BackendInfo& backend = device.backend->info();
+  std::string line = "device " + backend.device;
+  if (!backend.detail.empty()) line += fmt::format(" ({})", backend.detail);
+  line += fmt::format(", tier {}, {}", backend.tier, name_of(backend.dtype));
+  if (device.context < full_context) {
+    line += fmt::format("; context lowered from {} to {} to fit in memory", full_context, device.context);
+  }
+  if (!device.passed_over.empty()) line += "; not on the GPU: " + device.passed_over;
+  return line;
+}
+
+}  // namespace
+
+struct Engine::Impl {
+  Impl(ModelFiles files, Device device)
+      : info(describe(files, device)),
+        interpreter(std::move(files.interpreter)),
+        longest(device.longest),
+        loop(std::move(device.backend)) {
+    interpreter.limits.context = device.context;
+  }
+
+  /// Tokenizes and checks on the caller's thread, which leaves the loop only its steps.
+  Settings settings_for(const Request& request) const {
+    Settings settings = interpreter.settings_for(request);
+    if (settings.choices > info.max_batch) {
+      refuse_param("n", "n is {}, but max_batch lets only {} sequences run at once", settings.choices, info.max_batch);
+    }
+    if (settings.max_length > longest) {
+      refuse_param("max_tokens", "the request may reach {} tokens, but the engine's workload was sized for {}",
+                   settings.max_length, longest);
+    }
+    return settings;
+  }
+
+  EngineInfo info;
+  Interpreter interpreter;
+  int longest;
+  StepLoop loop;
+};
+
+Engine::Engine(std::string_view model, const EngineOptions& options) {
+  const DeviceChoice choice = choose_device(options);
+  ModelFiles files = open_model(model, options);
+  Device device = open_device(files, choice, options);
+  if (options.callbacks.on_log) options.callbacks.on_log(announce(device, files.interpreter.limits.context));
+  impl_ = std::make_unique<Impl>(std::move(files), std::move(device));
+}
+
+Engine::Engine(Engine&& other) noexcept = default;
+Engine& Engine::operator=(Engine&& other) noexcept = default;
+Engine::~Engine() = default;
+
+const EngineInfo& Engine::info() const { return impl_->info; }
+
+EngineStats Engine::stats() const { return impl_->loop.stats(); }
+
+bool Engine::failed() const { return impl_->loop.failed(); }
+
+Stream Engine::submit(const Request& request) { return std::move(submit(std::span(&request, 1)).front()); }
+
+std::vector<Stream> Engine::submit(std::span<const Request> requests) {
+  const Clock::time_point now = Clock::now();
+  std::vector<Stream> streams;
+  std::vector<std::shared_ptr<Job>> jobs;
+  for (const Request& request : requests) {
+    try {
+      Settings settings = impl_->settings_for(request);
+      Result start{.prompt_token_ids = settings.prompt,
+                   .choices = std::vector<Completion>(settings.choices),
+                   .seed = settings.seed};
+      const auto channel = std::make_shared<Channel>(std::move(start), now, impl_->loop.cancel_flag());
+      if (settings.generates() || (settings.echo && settings.prompt_length() > 1)) {
+        jobs.push_back(std::make_shared<Job>(std::move(settings), impl_->interpreter.tokenizer, channel));
+      } else {
+        channel->finish(FinishReason::kLength);
+      }
+      streams.emplace_back(channel);
+    } catch (const InputError&) {
+      streams.emplace_back(std::make_shared<Channel>(std::current_exception()));
+    }
+  }
+  impl_->loop.post(std::move(jobs));
+  return streams;
+}
+
+Result Engine::generate(const Request& request) { return submit(request).result(); }
+
+std::string_view version() { return UNSPOOL_VERSION; }
+
+}  // namespace unspool

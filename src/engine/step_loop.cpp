@@ -1,0 +1,80 @@
+#include "engine/step_loop.h"
+
+#include <string>
+#include <utility>
+
+#include "unspool/error.h"
+
+namespace unspool {
+
+StepLoop::StepLoop(std::unique_ptr<Backend> backend) : stepper_(std::move(backend)), thread_([this] { run(); }) {}
+
+StepLoop::~StepLoop() {
+  {
+    const std::lock_guard lock(mutex_);
+    closing_ = true;
+  }
+  has_mail_.notify_one();
+  thread_.join();
+}
+
+void StepLoop::post(std::vector<std::shared_ptr<Job>> jobs) {
+  {
+    const std::lock_guard lock(mutex_);
+    for (std::shared_ptr<Job>& job : jobs) {
+      if (failure_) {
+        job->channel().fail(failure_);
+      } else {
+        arrivals_.push_back(std::move(job));
+      }
+    }
+  }
+  has_mail_.notify_one();
+}
+
+EngineStats StepLoop::stats() const {
+  const std::lock_guard lock(mutex_);
+  return stats_;
+}
+
+bool StepLoop::failed() const {
+  const std::lock_guard lock(mutex_);
+  return failure_ != nullptr;
+}
+
+void StepLoop::run() {
+  try {
+    while (read_mail()) stepper_.turn();
+    stepper_.cancel_all();
+    while (!stepper_.idle()) stepper_.turn();
+  } catch (const std::exception& error) {
+    fail_all(error.what());
+  }
+}
+
+// Waits while there is nothing to do. Returns false once the loop must end.
+bool StepLoop::read_mail() {
+  std::unique_lock lock(mutex_);
+  stats_ = stepper_.stats();
+  has_mail_.wait(lock, [&] { return closing_ || !arrivals_.empty() || !stepper_.idle(); });
+  const bool goes_on = !closing_;
+  std::vector<std::shared_ptr<Job>> jobs = std::exchange(arrivals_, {});
+  lock.unlock();
+
+  // The flag is lowered first: a job that is cancelled from here on raises it again.
+  const bool any_cancelled = cancel_flag_->exchange(false);
+  for (std::shared_ptr<Job>& job : jobs) {
+    if (!job->channel().ended()) stepper_.add(std::move(job));
+  }
+  if (any_cancelled) stepper_.drop_ended();
+  return goes_on;
+}
+
+void StepLoop::fail_all(const char* reason) {
+  const std::lock_guard lock(mutex_);
+  failure_ = std::make_exception_ptr(Error(std::string("the device failed: ") + reason));
+  stepper_.fail_all(failure_);
+  for (const std::shared_ptr<Job>& job : std::exchange(arrivals_, {})) job->channel().fail(failure_);
+}
+
+}  // namespace unspool
