@@ -34,8 +34,10 @@ std::pair<std::string_view, std::string_view> sides_of(Field rule) {
 
 Merges::Merges(Field list, const Vocabulary& vocabulary)
     : rules_(std::bit_ceil(2 * list.elements().size() + 2)), hash_shift_(std::countl_zero(rules_.size()) + 1) {
-  std::uint32_t rank = 0;
+  std::vector<Rule> ranked;
+  ranked.reserve(rules_.size() / 2);
   std::string joined;
+  TokenId result = 0;
   for (const Field entry : list.elements()) {
     if (entry.is_string() && entry.string().starts_with("#version")) continue;
     const auto id_of = [&](std::string_view token) {
@@ -47,9 +49,14 @@ Merges::Merges(Field list, const Vocabulary& vocabulary)
     if (left.empty() || right.empty()) entry.refuse("has an empty token");
     const TokenId left_id = id_of(left);
     const std::uint64_t pair = pair_of(left_id, id_of(right));
-    rules_[slot_of(pair)] = {pair, rank++, id_of(joined.assign(left).append(right))};
+    joined.assign(left).append(right);
+    // Trainers number tokens in the order of their merges, and trying that id first saves a trip to memory.
+    result = vocabulary.text(result + 1) == joined ? result + 1 : id_of(joined);
+    ranked.push_back({pair, static_cast<std::uint32_t>(ranked.size()), result});
     joints_.set(joint(last_character(left).code, first_character(right).code));
   }
+  // In a loop of its own, so that the cache misses overlap.
+  for (const Rule& next : ranked) rules_[slot_of(next.pair)] = next;
 }
 
 std::size_t Merges::slot_of(std::uint64_t pair) const {
