@@ -1,0 +1,3 @@
+add_executable(tokenize_benchmark tokenize.cpp)
+unspool_source_settings(tokenize_benchmark)
+target_link_libraries(tokenize_benchmark PRIVATE unspool_text)

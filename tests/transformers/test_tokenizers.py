@@ -58,7 +58,6 @@ def test_published_tokenizer(compare, model):
     compare(file, published_texts(file))
 
 
-@pytest.mark.optional
 @pytest.mark.skipif(not CODEGEN.exists(), reason=f"needs CodeGen's tokenizer.json at {CODEGEN}")
 def test_codegen_tokenizer(compare):
     compare(CODEGEN, published_texts(CODEGEN))
