@@ -1,1 +1,1 @@
-unspool_test(backend SOURCES reference_test.cpp LINK unspool_test_conformance)
+unspool_test(backend SOURCES limits_test.cpp reference_test.cpp selection_test.cpp LINK unspool_test_conformance)

@@ -1,0 +1,62 @@
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "backend/cpu/cpu_backend.h"
+#include "backend/reference/reference_backend.h"
+#include "base/json.h"
+#include "models/model.h"
+#include "support/driver.h"
+
+namespace unspool::test {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr double kTolerance = 1e-4;
+
+std::vector<std::string> checkpoints() {
+  std::vector<std::string> names;
+  for (const auto& entry : fs::directory_iterator("tests/data/tiny")) names.push_back(entry.path().filename());
+  std::ranges::sort(names);
+  return names;
+}
+
+class TinyCheckpoint : public testing::TestWithParam<std::string> {
+ protected:
+  /// Scores the prompt, and chooses greedily after each token that transformers chose.
+  static void expect_stored_result(decltype(reference::make_backend)* make_backend) {
+    const fs::path folder = fs::path("tests/data/tiny") / GetParam();
+    const Json expected = read_json_file(folder / "expected.json");
+    Script script{.tokens = expected.at("prompt").get<std::vector<TokenId>>()};
+    script.prompt_length = static_cast<int>(script.tokens.size());
+    for (const Json& token : expected.at("token_ids")) script.tokens.push_back(token.get<TokenId>());
+    const int length = static_cast<int>(script.tokens.size());
+    for (int next = 1; next < length; ++next) {
+      script.picks.push_back({.offset = next - 1});
+      if (next < script.prompt_length) script.picks.back().forced = script.tokens[next];
+    }
+
+    const auto backend = make_backend(load_model(folder).program, {.context = length});
+    script.pages = page_range(0, backend->capacity().pages);
+    const std::vector<Choice> choices = run_alone(*backend, script);
+    for (int next = 1; next < length; ++next) {
+      const Json& logprob = next < script.prompt_length ? expected.at("prompt_logprobs").at(next)
+                                                        : expected.at("logprobs").at(next - script.prompt_length);
+      EXPECT_EQ(choices.at(next - 1).token, script.tokens[next]) << "position " << next;
+      EXPECT_NEAR(choices.at(next - 1).logprob, logprob.get<double>(), kTolerance) << "position " << next;
+    }
+  }
+};
+
+TEST_P(TinyCheckpoint, ReferenceMatchesTransformers) { expect_stored_result(reference::make_backend); }
+TEST_P(TinyCheckpoint, CpuMatchesTransformers) {
+  expect_stored_result(
+      [](const Program& program, const BackendOptions& options) { return cpu::make_backend(program, options); });
+}
+
+INSTANTIATE_TEST_SUITE_P(Stored, TinyCheckpoint, testing::ValuesIn(checkpoints()));
+
+}  // namespace
+}  // namespace unspool::test

@@ -1,0 +1,156 @@
+#include "backend/noise.h"
+#include "program/builder.h"
+#include "program/memory_plan.h"
+#include "support/expect_error.h"
+#include "support/tiny_program.h"
+
+namespace unspool::test {
+namespace {
+
+using Floats = std::vector<float>;
+
+/// Every value of row i is `first + i`.
+Weight numbered(int rows, int columns, int first = 0) {
+  Floats values;
+  for (int row = 0; row < rows; ++row) values.insert(values.end(), columns, static_cast<float>(first + row));
+  return Weight::from_values({"numbered", DType::kF32, rows, columns}, values);
+}
+
+/// Such as "embed norm(0) gated(1)".
+std::string outline(const Plan& plan) {
+  constexpr std::array kNames = {"embed", "norm", "linear", "attention", "pick"};
+  std::string text;
+  for (const fused::Stage& stage : plan.stages) {
+    const auto* linear = std::get_if<fused::Linear>(&stage);
+    const bool activated = linear != nullptr && linear->activation;
+    text += text.empty() ? "" : " ";
+    text += !activated ? kNames.at(stage.index()) : linear->gated ? "gated" : "activated";
+    for (const ValueId input : fused::inputs_of(stage)) text += "(" + std::to_string(input) + ")";
+  }
+  return text;
+}
+
+/// A one-value-wide model, whose rows can be told apart by their numbers.
+class Fusion : public testing::Test {
+ protected:
+  Plan fuse_with_head(ValueId value, int width) {
+    return fuse(b_.finish(b_.linear(b_.pick_rows(value), {numbered(2, width)}), {.max_context = 8}));
+  }
+
+  ProgramBuilder b_;
+  ValueId x_ = b_.embed_tokens(numbered(2, 1));
+};
+using Builder = Fusion;
+
+TEST_F(Builder, ErrorsNameTheOperationAndTheSizes) {
+  const ValueId wide = b_.linear(x_, {numbered(6, 1)});
+  const ValueId picked = b_.pick_rows(wide);
+  const auto fails = fails_with<Error>;
+  EXPECT_TRUE(fails([&] { b_.linear(wide, {numbered(2, 5)}); }, {"linear", "numbered", "5", "6"}));
+  EXPECT_TRUE(fails([&] { b_.linear(x_, {numbered(2, 1), numbered(3, 1)}); }, {"linear", "vector of 2"}));
+  EXPECT_TRUE(fails([&] { b_.norm(wide, {op::Norm::Kind::kRms, numbered(5, 1), {}, 0}); }, {"norm", "vector of 6"}));
+  EXPECT_TRUE(fails([&] { b_.add(x_, wide); }, {"add", "1 and 6"}));
+  EXPECT_TRUE(fails([&] { b_.multiply(picked, wide); }, {"multiply", "picked"}));
+  EXPECT_TRUE(fails([&] { b_.activate(9, Activation::kRelu); }, {"activate", "no value 9"}));
+  EXPECT_TRUE(fails([&] { b_.rotary(wide, {.head_size = 4}); }, {"rotary", "6", "4"}));
+  EXPECT_TRUE(fails([&] { b_.rotary(wide, {.head_size = 3, .rotation = {{1, 1}}}); }, {"rotary", "2 pairs"}));
+  EXPECT_TRUE(fails([&] { b_.attention(wide, wide, wide, {3, 2, 2}); }, {"attention", "3 heads"}));
+  EXPECT_TRUE(fails([&] { b_.attention(wide, wide, x_, {3, 3, 2}); }, {"attention", "value has width 1"}));
+  EXPECT_TRUE(fails([&] { b_.finish(wide, {}); }, {"finish"}));
+  EXPECT_TRUE(fails([&] { b_.finish(picked, {}); }, {"embed", "2 rows", "needs 6"}));
+}
+
+TEST_F(Fusion, GivesEachFamilyAFewStagesALayer) {
+  const auto of = [](const char* family) { return outline(fuse(tiny_program({.family = family, .layers = 1}))); };
+  EXPECT_EQ(of("llama"),
+            "embed norm(0) attention(1) linear(2)(0) norm(3) gated(4) linear(5)(3) pick(6) norm(7) linear(8)");
+  EXPECT_EQ(of("qwen2"), of("llama"));
+  EXPECT_EQ(of("gpt2"),
+            "embed norm(0) attention(1) linear(2)(0) norm(3) activated(4) linear(5)(3) pick(6) norm(7) linear(8)");
+  EXPECT_EQ(of("codegen"),
+            "embed norm(0) attention(1) linear(2)(0) activated(1) linear(4)(3) pick(5) norm(6) linear(7)");
+}
+
+TEST_F(Fusion, KeepsTiedWeightsIdentical) {
+  for (const bool tied : {false, true}) {
+    const Plan plan = fuse(tiny_program({.tied = tied}));
+    EXPECT_EQ(std::get<fused::Embed>(plan.stages.front()).tokens.identity() ==
+                  std::get<fused::Linear>(plan.stages.back()).weight.identity(),
+              tied);
+  }
+}
+
+TEST_F(Fusion, InterleavesGateAndUpAndFillsAMissingBias) {
+  const ValueId up = b_.linear(x_, {numbered(2, 1, 10), numbered(2, 1, 30)});
+  const ValueId gate = b_.activate(b_.linear(x_, {numbered(2, 1, 20)}), Activation::kSilu);
+  const auto stage = std::get<fused::Linear>(fuse_with_head(b_.multiply(up, gate), 2).stages[1]);
+  EXPECT_EQ(stage.weight.to_floats(), (Floats{20, 10, 21, 11}));
+  EXPECT_EQ(stage.bias.value().to_floats(), (Floats{0, 30, 0, 31}));
+}
+
+TEST_F(Fusion, PutsRotaryPairsSideBySide) {
+  const RotaryEmbedding rotary{5, op::Rotary::Pairing::kHalves, {{1, 0.5F}}};
+  const ValueId q = b_.rotary(b_.linear(x_, {numbered(10, 1)}), rotary);
+  const ValueId k = b_.rotary(b_.linear(x_, {numbered(5, 1, 20)}), rotary);
+  const ValueId v = b_.linear(x_, {numbered(5, 1, 30)});
+  const auto stage = std::get<fused::SelfAttention>(fuse_with_head(b_.attention(q, k, v, {2, 1, 5, 1}), 10).stages[1]);
+  EXPECT_EQ(stage.weight.to_floats(), (Floats{0, 2, 1, 3, 4, 5, 7, 6, 8, 9, 20, 22, 21, 23, 24, 30, 31, 32, 33, 34}));
+  EXPECT_EQ(stage.rotation, rotary.rotation);
+}
+
+TEST_F(Fusion, MovesANormToItsFirstReaderAndDropsDeadValues) {
+  const ValueId normed = b_.norm(x_, {op::Norm::Kind::kRms, numbered(1, 1), {}, 0});
+  b_.multiply(x_, x_);
+  const ValueId addend = b_.activate(b_.linear(x_, {numbered(3, 1)}), Activation::kRelu);
+  const Plan plan = fuse_with_head(b_.add(addend, b_.linear(normed, {numbered(3, 1)})), 3);
+  EXPECT_EQ(outline(plan), "embed activated(0) norm(0) linear(2)(1) pick(3) linear(4)");
+}
+
+TEST_F(Fusion, NamesAnOperationThatNoRuleCovers) {
+  // The projection has a second reader, so the activation cannot take it in.
+  const ValueId shared = b_.linear(x_, {numbered(1, 1)});
+  const ValueId sum = b_.add(b_.linear(b_.activate(shared, Activation::kRelu), {numbered(1, 1)}), shared);
+  EXPECT_TRUE(fails_with<Error>([&] { fuse_with_head(sum, 1); }, {"operation 2 (activate)"}));
+}
+
+/// Plays the plan on a workspace that records which value each block holds.
+void expect_inputs_intact(const Plan& plan, const std::vector<std::size_t>& bytes) {
+  const MemoryPlan memory = plan_memory(plan, bytes);
+  std::vector<ValueId> owners(memory.bytes / 256, -1);
+  const auto for_blocks = [&](ValueId id, auto visit) {
+    for (std::size_t at = 0; at < bytes[id]; at += 256) visit(owners.at((memory.offsets[id] + at) / 256));
+  };
+  const std::function<void(ValueId)> check_inputs = [&](ValueId id) {
+    for (const ValueId input : fused::inputs_of(plan.stages[id])) {
+      for_blocks(input, [&](ValueId owner) { EXPECT_EQ(owner, input) << "read by stage " << id; });
+      const fused::Stage& stage = plan.stages[input];
+      if (std::holds_alternative<fused::Norm>(stage) || std::holds_alternative<fused::PickRows>(stage)) {
+        check_inputs(input);
+      }
+    }
+  };
+  for (ValueId id = 0; id < std::ssize(bytes); ++id) {
+    EXPECT_EQ(memory.offsets[id] % 256, 0);
+    for_blocks(id, [&](ValueId& owner) { owner = id; });
+    check_inputs(id);
+  }
+}
+
+TEST(MemoryPlan, NeverOverwritesALiveValue) {
+  for (const char* family : kFamilies) {
+    const Plan plan = fuse(tiny_program({.family = family, .layers = 3}));
+    for (std::uint64_t seed = 0; seed < 50; ++seed) {
+      std::vector<std::size_t> bytes(plan.values.size());
+      for (std::size_t i = 0; i < bytes.size(); ++i) bytes[i] = random_bits(seed, i) % 3000;
+      expect_inputs_intact(plan, bytes);
+    }
+  }
+}
+
+TEST(MemoryPlan, DoesNotGrowWithTheLayers) {
+  const Plan plan = fuse(tiny_program({.layers = 12}));
+  EXPECT_LE(plan_memory(plan, std::vector<std::size_t>(plan.values.size(), 1024)).bytes, 4 * 1024);
+}
+
+}  // namespace
+}  // namespace unspool::test

@@ -1,0 +1,78 @@
+#include "base/weight.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "support/expect_error.h"
+#include "support/scratch_folder.h"
+
+namespace unspool::test {
+namespace {
+
+using Floats = std::vector<float>;
+
+/// Holds 0, 1, 2 and so on, modulo a prime that every format can count to.
+Weight counting(int rows, int columns, DType type = DType::kF32) {
+  Floats values(static_cast<std::size_t>(rows) * columns);
+  for (std::size_t i = 0; i < values.size(); ++i) values[i] = static_cast<float>(i % 251);
+  return Weight::from_values({"counting", type, rows, columns}, values);
+}
+
+TEST(Weight, TransposesAcrossTiles) {
+  constexpr int kRows = 131;
+  constexpr int kColumns = 70;
+  for (const DType type : {DType::kF32, DType::kF16, DType::kBF16}) {
+    const Weight transposed = counting(kRows, kColumns, type).transposed();
+    Floats expected;
+    for (int column = 3; column < kColumns; ++column) {
+      for (int row = 0; row < kRows; ++row) expected.push_back(static_cast<float>((row * kColumns + column) % 251));
+    }
+    EXPECT_EQ(transposed.slice_rows(3, kColumns - 3).to_floats(), expected);
+    EXPECT_EQ(transposed.transposed().to_floats(), counting(kRows, kColumns).to_floats());
+  }
+}
+
+TEST(Weight, ViewsCompose) {
+  const Weight joined = Weight::concatenate(
+      std::vector{counting(3, 2, DType::kF16).slice_rows(1, 2), counting(2, 3, DType::kBF16).transposed()});
+  EXPECT_EQ(joined.type(), DType::kF32);
+  EXPECT_EQ(joined.to_floats(), (Floats{2, 3, 4, 5, 0, 3, 1, 4, 2, 5}));
+
+  const Weight gathered = joined.gather_rows(std::vector<std::int64_t>{4, 0, 2, 0});
+  std::vector<std::uint16_t> bits(4);
+  gathered.read_rows(1, 2, DType::kF16, bits.data());
+  EXPECT_EQ(bits, (std::vector<std::uint16_t>{0x4000, 0x4200, 0, 0x4200}));
+  EXPECT_NE(gathered.identity(), joined.identity());
+}
+
+TEST(Weight, ReadsAnUnalignedFileAgainAfterItsPagesAreDropped) {
+  const ScratchFolder folder;
+  const auto file = std::make_shared<const MappedFile>(folder.write("w", "?\x80\x3f\x40\x40\xa0\x40\xe0\x40"));
+  const Weight weight = Weight::mapped({"w", DType::kBF16, 2, 2}, file, 1);
+  EXPECT_EQ(weight.to_floats(), (Floats{1, 3, 5, 7}));
+  weight.drop_pages();
+  EXPECT_EQ(weight.transposed().to_floats(), (Floats{1, 5, 3, 7}));
+  EXPECT_TRUE(fails_with([&] { Weight::mapped({"w", DType::kBF16, 2, 2}, file, 2); }, {"past the end"}));
+}
+
+TEST(Weight, RandomValuesFillTheirRangeHoweverTheyAreRead) {
+  const Weight weight = Weight::random({"r", DType::kF32, 100, 100}, {.seed = 1, .centre = 3, .spread = 2});
+  const Floats values = weight.to_floats();
+  EXPECT_NEAR(std::ranges::min(values), 1, 0.01);
+  EXPECT_NEAR(std::ranges::max(values), 5, 0.01);
+  EXPECT_NEAR(std::accumulate(values.begin(), values.end(), 0.0) / 1e4, 3, 0.05);
+  EXPECT_EQ(weight.slice_rows(99, 1).to_floats(), Floats(values.end() - 100, values.end()));
+  EXPECT_TRUE(Weight::concatenate(std::vector{weight, weight.transposed()}).random_fill());
+  EXPECT_FALSE(Weight::concatenate(std::vector{weight, counting(1, 100)}).random_fill());
+}
+
+TEST(Weight, RefusesImpossibleViews) {
+  const Weight weight = counting(3, 2);
+  EXPECT_TRUE(fails_with<Error>([&] { weight.slice_rows(2, 2); }, {"counting", "3 rows"}));
+  EXPECT_TRUE(fails_with<Error>([&] { weight.gather_rows(std::vector<std::int64_t>{-1}); }, {"out of range"}));
+  EXPECT_TRUE(fails_with<Error>([&] { weight.slice_rows(0, 2).transposed(); }, {"transpose"}));
+  EXPECT_TRUE(fails_with<Error>([&] { Weight::concatenate(std::vector{weight, counting(3, 3)}); }, {"columns"}));
+}
+
+}  // namespace
+}  // namespace unspool::test
