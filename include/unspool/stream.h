@@ -26,6 +26,9 @@ class Stream {
   Stream& operator=(Stream&& other) noexcept;
   ~Stream();
 
+  /// How many choices the request has, or 0 where it was refused.
+  int choices() const;
+
   /// Waits for the next event, and gives nothing after the last. Throws the Error of a request that failed.
   std::optional<Event> next();
   /// Whether next() would return at once, after waiting at most `timeout` for that.

@@ -36,10 +36,11 @@ class DownloadDisplay {
     const double done = static_cast<double>(progress.done_bytes) / 1e6;
     const double total = static_cast<double>(progress.total_bytes) / 1e6;
     if (progress.file != file_) {
+      clear_progress();
       file_ = progress.file;
       started_ = Clock::now();
       resumed_at_ = done;
-      if (!shows_progress()) log_line(fmt::format("downloading {} ({:.1f} MB)", file_, total));
+      if (!shows_progress() && total >= 1) log_line(fmt::format("downloading {} ({:.1f} MB)", file_, total));
     }
     const double speed = (done - resumed_at_) / std::max(seconds_since(started_), kRedrawSeconds);
     draw_progress(done / total, fmt::format("{:.0f}/{:.0f} MB, {:.1f} MB/s, {}", done, total, speed, file_));
@@ -73,7 +74,7 @@ bool shows_progress() {
 }
 
 void draw_progress(double fraction, std::string_view caption) {
-  if (!shows_progress() || seconds_since(last_drawn) < kRedrawSeconds) return;
+  if (!shows_progress() || (bar_is_up && seconds_since(last_drawn) < kRedrawSeconds)) return;
   last_drawn = Clock::now();
   std::string line(caption);
   if (fraction >= 0) {

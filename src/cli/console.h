@@ -17,7 +17,7 @@ void log_line(std::string_view line);
 void log_error(std::string_view message);
 
 bool shows_progress();
-/// Draws at most ten times a second. A negative `fraction` is an unknown one.
+/// Redraws at most ten times a second. A negative `fraction` is an unknown one.
 void draw_progress(double fraction, std::string_view caption);
 void clear_progress();
 /// Leaves the cursor on a fresh line. Any thread may call it.

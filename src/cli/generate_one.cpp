@@ -39,9 +39,8 @@ ExitStatus generate_one(const Arguments& arguments) {
   Engine engine(arguments.model, options);
   const EngineInfo& info = engine.info();
 
-  // The engine was sized for this request, so its batch is the number of choices.
-  const bool streams = !arguments.json && info.has_tokenizer && info.max_batch == 1;
   Stream stream = engine.submit(request);
+  const bool streams = !arguments.json && info.has_tokenizer && stream.choices() == 1;
   bool line_is_open = false;
   Result result;
   try {

@@ -14,6 +14,9 @@ ExitStatus run(int argc, const char* const* argv) {
   arguments->engine.callbacks = console_callbacks();
   if (arguments->command == Command::kTokenize) return tokenize(*arguments);
   if (arguments->command == Command::kBench) return bench(*arguments);
+  if ((arguments->request.logprobs || arguments->request.echo) && !arguments->json) {
+    log_line("log-probabilities are shown only with --json");
+  }
   return arguments->input ? generate_file(*arguments) : generate_one(*arguments);
 }
 

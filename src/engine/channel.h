@@ -39,6 +39,7 @@ class Channel {
   bool ended() const;
 
   // The reader's side, as in Stream.
+  int choices() const { return static_cast<int>(cursors_.size()); }
   std::optional<Event> next();
   bool wait_for_event(std::chrono::milliseconds timeout);
   Result result();

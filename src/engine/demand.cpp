@@ -18,7 +18,6 @@ Demand::Demand(std::span<const Request> workload, const Interpreter& interpreter
     try {
       const Settings settings = interpreter.settings_for(request);
       lengths_.insert(lengths_.end(), settings.choices, settings.max_length);
-      most_choices_ = std::max(most_choices_, settings.choices);
     } catch (const InputError&) {
       lengths_.push_back(1);  // It will be refused again when it is submitted.
     }

@@ -15,16 +15,12 @@ class Demand {
   /// An empty workload is an unknown one.
   Demand(std::span<const Request> workload, const Interpreter& interpreter);
 
-  /// The largest `n` of any request.
-  int most_choices() const { return most_choices_; }
-
   /// Lowers the context, the batch and the cache to what the workload can fill.
   BackendOptions trim(BackendOptions options) const;
 
  private:
   /// The most tokens of each sequence, longest first.
   std::vector<int> lengths_;
-  int most_choices_ = 1;
 };
 
 }  // namespace unspool

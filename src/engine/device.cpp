@@ -62,7 +62,7 @@ bool may_be_memory(const Error& error) {
 // Where the caller left the context open, it is halved until the cache fits.
 Device open_with(const Maker& maker, const ModelFiles& files, const Demand& demand, BackendOptions wanted) {
   const bool may_lower = wanted.context == 0;
-  if (wanted.max_batch == 0) wanted.max_batch = std::max(maker.default_batch, demand.most_choices());
+  if (wanted.max_batch == 0) wanted.max_batch = maker.default_batch;
   wanted.context = files.interpreter.limits.context;
   while (true) {
     const BackendOptions options = demand.trim(wanted);

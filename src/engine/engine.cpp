@@ -52,9 +52,6 @@ struct Engine::Impl {
   /// Tokenizes and checks on the caller's thread, which leaves the loop only its steps.
   Settings settings_for(const Request& request) const {
     Settings settings = interpreter.settings_for(request);
-    if (settings.choices > info.max_batch) {
-      refuse_param("n", "n is {}, but max_batch lets only {} sequences run at once", settings.choices, info.max_batch);
-    }
     if (settings.max_length > longest) {
       refuse_param("max_tokens", "the request may reach {} tokens, but the engine's workload was sized for {}",
                    settings.max_length, longest);

@@ -58,13 +58,13 @@ bool StepLoop::read_mail() {
   stats_ = stepper_.stats();
   has_mail_.wait(lock, [&] { return closing_ || !arrivals_.empty() || !stepper_.idle(); });
   const bool goes_on = !closing_;
-  std::vector<std::shared_ptr<Job>> jobs = std::exchange(arrivals_, {});
+  const std::vector<std::shared_ptr<Job>> jobs = std::exchange(arrivals_, {});
   lock.unlock();
 
   // The flag is lowered first: a job that is cancelled from here on raises it again.
   const bool any_cancelled = cancel_flag_->exchange(false);
-  for (std::shared_ptr<Job>& job : jobs) {
-    if (!job->channel().ended()) stepper_.add(std::move(job));
+  for (const std::shared_ptr<Job>& job : jobs) {
+    if (!job->channel().ended()) stepper_.add(job);
   }
   if (any_cancelled) stepper_.drop_ended();
   return goes_on;

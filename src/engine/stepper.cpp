@@ -21,13 +21,18 @@ Scheduler::Limits limits_of(const Capacity& capacity) {
 Stepper::Stepper(std::unique_ptr<Backend> backend)
     : backend_(std::move(backend)), scheduler_(limits_of(backend_->capacity())) {}
 
-void Stepper::add(std::shared_ptr<Job> job) {
+void Stepper::add(const std::shared_ptr<Job>& job) {
   const Settings& settings = job->settings();
-  const SequenceId id = scheduler_.add({.prompt = settings.prompt,
-                                        .max_length = settings.max_length,
-                                        .width = settings.generates() ? settings.choices : 1,
-                                        .score_prompt = settings.echo});
-  lanes_.emplace(id, Lane{.job = std::move(job)});
+  const int choices = settings.generates() ? settings.choices : 1;
+  // More choices than can run at once go in several groups, each of which computes the prompt for itself.
+  const int slots = backend_->capacity().slots;
+  for (int first = 0; first < choices; first += slots) {
+    const SequenceId id = scheduler_.add({.prompt = settings.prompt,
+                                          .max_length = settings.max_length,
+                                          .width = std::min(slots, choices - first),
+                                          .score_prompt = settings.echo && first == 0});
+    lanes_.emplace(id, Lane{.job = job, .choice = first});
+  }
 }
 
 void Stepper::turn() {

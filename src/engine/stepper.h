@@ -20,7 +20,7 @@ class Stepper {
  public:
   explicit Stepper(std::unique_ptr<Backend> backend);
 
-  void add(std::shared_ptr<Job> job);
+  void add(const std::shared_ptr<Job>& job);
   bool idle() const { return lanes_.empty() && in_flight_.empty(); }
   const EngineStats& stats() const { return stats_; }
 
@@ -33,7 +33,7 @@ class Stepper {
   void fail_all(const std::exception_ptr& error);
 
  private:
-  /// What a sequence generates. Until its first tokens fork it, it stands for all of its job's choices.
+  /// What a sequence generates. Until its first tokens fork it, it stands for the choices from this one up.
   struct Lane {
     std::shared_ptr<Job> job;
     int choice = 0;

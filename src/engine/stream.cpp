@@ -18,6 +18,8 @@ Stream& Stream::operator=(Stream&& other) noexcept {
 
 Stream::~Stream() { cancel(); }
 
+int Stream::choices() const { return channel_->choices(); }
+
 std::optional<Event> Stream::next() { return channel_->next(); }
 
 bool Stream::wait_for_event(std::chrono::milliseconds timeout) const { return channel_->wait_for_event(timeout); }

@@ -1,0 +1,13 @@
+# Compiled once, and linked against each thing that can stand for a GPU. UNSPOOL_TEST_DEVICE names the device.
+add_library(unspool_test_same_bits OBJECT same_bits_test.cpp)
+unspool_test_settings(unspool_test_same_bits)
+target_link_libraries(unspool_test_same_bits PUBLIC unspool_engine GTest::gtest)
+
+unspool_test(same_bits LINK unspool_test_same_bits unspool)
+
+unspool_test(engine SOURCES engine_test.cpp fake_gpu.cpp LINK unspool_test_same_bits)
+set_property(TEST engine APPEND PROPERTY ENVIRONMENT UNSPOOL_TEST_DEVICE=cuda GTEST_FILTER=-*OnAnyNumberOfThreads*)
+
+add_executable(example_stream ${PROJECT_SOURCE_DIR}/examples/stream.cpp)
+target_link_libraries(example_stream PRIVATE unspool::unspool)
+unspool_source_settings(example_stream)

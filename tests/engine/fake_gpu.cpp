@@ -1,0 +1,63 @@
+#include "engine/fake_gpu.h"
+
+#include <deque>
+
+#include "backend/cpu/cpu_backend.h"
+#include "backend/cuda/cuda_backend.h"
+#include "unspool/error.h"
+
+namespace unspool {
+namespace {
+
+using testing::fake_gpu;
+
+class LateBackend final : public Backend {
+ public:
+  explicit LateBackend(std::unique_ptr<Backend> inner)
+      : inner_(std::move(inner)), capacity_(inner_->capacity()), info_(inner_->info()) {
+    capacity_.steps_in_flight = 2;
+    info_.device = "cuda:0";
+  }
+
+  const Capacity& capacity() const override { return capacity_; }
+  const BackendInfo& info() const override { return info_; }
+
+  void submit(const Step& step) override {
+    if (std::ssize(queue_) == capacity_.steps_in_flight) throw Error("too many steps in flight");
+    if (!queue_.empty()) ++fake_gpu().overlaps;
+    fake_gpu().steps.push_back(step);
+    queue_.push_back(step);
+  }
+
+  std::vector<Choice> collect() override {
+    inner_->submit(queue_.at(0));
+    queue_.pop_front();
+    std::vector<Choice> choices = inner_->collect();
+    if (fake_gpu().on_collect) fake_gpu().on_collect(collected_++, choices);
+    return choices;
+  }
+
+ private:
+  std::unique_ptr<Backend> inner_;
+  Capacity capacity_;
+  BackendInfo info_;
+  std::deque<Step> queue_;
+  int collected_ = 0;
+};
+
+}  // namespace
+
+testing::FakeGpu& testing::fake_gpu() {
+  static FakeGpu gpu;
+  return gpu;
+}
+
+std::optional<std::string> cuda::obstacle(int /*device*/) { return fake_gpu().obstacle; }
+
+std::unique_ptr<Backend> cuda::make_backend(const Program& program, const BackendOptions& options, int /*device*/) {
+  if (options.dtype == DType::kF32) throw InputError("f32 is not supported", "dtype");
+  if (options.context > fake_gpu().longest_context) throw Error("the model does not fit");
+  return std::make_unique<LateBackend>(cpu::make_backend(program, options));
+}
+
+}  // namespace unspool

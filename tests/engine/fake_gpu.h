@@ -1,0 +1,30 @@
+#pragma once
+
+// Takes the CUDA back end's place at link time. It wraps the CPU back end, takes two steps in flight, and runs a step
+// only when it is collected, so nothing that the engine submits can rest on an unread result.
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "backend/backend.h"
+
+namespace unspool::testing {
+
+/// Change it only while no engine has work.
+struct FakeGpu {
+  std::optional<std::string> obstacle;
+  /// A longer context does not fit.
+  int longest_context = 1 << 20;
+  /// Sees each step's results on the engine's thread, and may change them, wait or throw.
+  std::function<void(int step, std::vector<Choice>&)> on_collect;
+
+  std::vector<Step> steps;
+  /// How many steps were submitted before the one before them was collected.
+  int overlaps = 0;
+};
+
+FakeGpu& fake_gpu();
+
+}  // namespace unspool::testing

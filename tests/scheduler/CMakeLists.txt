@@ -1,0 +1,1 @@
+unspool_test(scheduler SOURCES scheduler_test.cpp LINK unspool_scheduler rapidcheck)

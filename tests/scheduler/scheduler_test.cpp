@@ -1,0 +1,290 @@
+#include "scheduler/scheduler.h"
+
+#include <gtest/gtest.h>
+#include <rapidcheck.h>
+
+#include <deque>
+#include <map>
+#include <random>
+#include <set>
+
+namespace unspool {
+namespace {
+
+using Tokens = std::vector<TokenId>;
+
+/// Stands for a key and a value: it depends on every token so far, and on the role of each.
+std::uint32_t mix(std::uint32_t before, TokenId token, bool generated) {
+  return (before ^ (token * 2U + (generated ? 1 : 0))) * 2654435761U + 1;
+}
+
+std::uint32_t state_of(std::span<const TokenId> tokens, std::size_t prompt_length) {
+  std::uint32_t state = 0;
+  for (std::size_t i = 0; i < tokens.size(); ++i) state = mix(state, tokens[i], i >= prompt_length);
+  return state;
+}
+
+TokenId next_token(std::uint32_t state, int choice) { return static_cast<TokenId>((state >> 8) + choice) % 40; }
+
+constexpr TokenId kEndToken = 0;
+
+/// Drives a scheduler against a model of a device, and checks each step against what the tokens alone imply.
+class World {
+ public:
+  World(const Scheduler::Limits& limits, std::size_t steps_in_flight)
+      : limits_(limits),
+        steps_in_flight_(steps_in_flight),
+        scheduler_(limits),
+        cache_(static_cast<std::size_t>(limits.pages) * limits.page_tokens),
+        slots_(limits.slots) {}
+
+  void add(const Scheduler::Admission& admission) {
+    const int length = static_cast<int>(admission.prompt.size());
+    live_[scheduler_.add(admission)] = {.tokens = admission.prompt,
+                                        .prompt_length = length,
+                                        .max_length = admission.max_length,
+                                        .next_scored = admission.score_prompt ? 1 : length};
+  }
+
+  void cancel(std::size_t index) {
+    if (live_.empty()) return;
+    const auto victim = std::next(live_.begin(), static_cast<int>(index % live_.size()));
+    scheduler_.release(victim->first);
+    live_.erase(victim);
+  }
+
+  void turn() {
+    const Scheduler::Batch& batch = scheduler_.plan();
+    const bool submitted = !batch.chunks.empty();
+    RC_ASSERT(submitted || !in_flight_.empty() || live_.empty());
+    if (submitted) in_flight_.push_back(run(batch));
+    if (in_flight_.empty() || (submitted && in_flight_.size() < steps_in_flight_)) return;
+    for (const Outcome& outcome : in_flight_.front()) {
+      if (live_.contains(outcome.sequence)) answer(outcome);
+    }
+    in_flight_.pop_front();
+  }
+
+  void drain() {
+    for (int turns = 0; !live_.empty(); ++turns) {
+      RC_ASSERT(turns < 100000);
+      turn();
+    }
+    RC_ASSERT(scheduler_.free_pages() == limits_.pages);
+  }
+
+  const Scheduler& scheduler() const { return scheduler_; }
+  int copies() const { return copies_; }
+  int runs_ahead() const { return runs_ahead_; }
+
+ private:
+  struct Truth {
+    Tokens tokens;
+    int prompt_length = 0;
+    int max_length = 0;
+    int next_scored = 0;
+    int choice = 0;
+  };
+
+  struct Outcome {
+    SequenceId sequence = 0;
+    int first_scored = 0;
+    /// The state from which each scored token was predicted.
+    std::vector<std::uint32_t> scores;
+    int choices = 0;
+    std::uint32_t last_state = 0;
+  };
+
+  std::uint32_t& cell(int page, int position) {
+    return cache_.at(page * limits_.page_tokens + position % limits_.page_tokens);
+  }
+
+  std::vector<Outcome> run(const Scheduler::Batch& batch) {
+    for (const Scheduler::Copy& copy : batch.copies) {
+      for (int i = 0; i < limits_.page_tokens; ++i) cell(copy.to, i) = cell(copy.from, i);
+      ++copies_;
+    }
+    std::vector<Outcome> outcomes;
+    std::set<int> slots;
+    int tokens = 0;
+    int picks = 0;
+    for (const Scheduler::Chunk& chunk : batch.chunks) {
+      RC_ASSERT(slots.insert(chunk.slot).second);
+      tokens += std::max<int>(1, static_cast<int>(chunk.tokens.size()));
+      picks += chunk.scored + chunk.choices;
+      outcomes.push_back(run(chunk));
+    }
+    RC_ASSERT(tokens <= limits_.step_tokens && picks <= limits_.step_picks);
+    return outcomes;
+  }
+
+  Outcome run(const Scheduler::Chunk& chunk) {
+    const Truth& truth = live_.at(chunk.sequence);
+    Tokens tokens(chunk.tokens.begin(), chunk.tokens.end());
+    if (tokens.empty()) {
+      tokens.push_back(slots_.at(chunk.slot));
+      ++runs_ahead_;
+    }
+    const int end = chunk.position + static_cast<int>(tokens.size());
+    RC_ASSERT(end < truth.max_length);
+    RC_ASSERT(end <= std::ssize(chunk.pages) * limits_.page_tokens);
+    const auto at = [&](int position) -> std::uint32_t& {
+      return cell(chunk.pages[position / limits_.page_tokens], position);
+    };
+
+    // Attention reads the whole history, so all of it must have survived the other sequences.
+    std::uint32_t state = 0;
+    for (int i = 0; i < std::min<int>(chunk.position, static_cast<int>(truth.tokens.size())); ++i) {
+      state = mix(state, truth.tokens[i], i >= truth.prompt_length);
+      RC_ASSERT(at(i) == state);
+    }
+    for (int i = chunk.position; i < end; ++i)
+      at(i) = mix(i > 0 ? at(i - 1) : 0, tokens[i - chunk.position], chunk.generated);
+
+    Outcome outcome{.sequence = chunk.sequence,
+                    .first_scored = chunk.first_scored,
+                    .choices = chunk.choices,
+                    .last_state = at(end - 1)};
+    for (int i = chunk.first_scored; i < chunk.first_scored + chunk.scored; ++i) {
+      RC_ASSERT(i > chunk.position && i <= end);
+      outcome.scores.push_back(at(i - 1));
+    }
+    if (chunk.choices == 1) slots_.at(chunk.slot) = next_token(outcome.last_state, truth.choice);
+    return outcome;
+  }
+
+  void answer(const Outcome& outcome) {
+    Truth truth = live_.at(outcome.sequence);
+    if (!outcome.scores.empty()) RC_ASSERT(outcome.first_scored == truth.next_scored);
+    for (const std::uint32_t score : outcome.scores) {
+      RC_ASSERT(score == state_of(std::span(truth.tokens).first(truth.next_scored++), truth.prompt_length));
+    }
+    live_[outcome.sequence] = truth;
+    if (outcome.choices == 0) {
+      if (truth.next_scored < truth.max_length) return;
+      scheduler_.release(outcome.sequence);
+      live_.erase(outcome.sequence);
+      return;
+    }
+
+    RC_ASSERT(truth.next_scored == truth.prompt_length);
+    RC_ASSERT(outcome.last_state == state_of(truth.tokens, truth.prompt_length));
+    std::vector<Scheduler::Move> moves;
+    std::vector<Truth> children;
+    for (int i = 0; i < outcome.choices; ++i) {
+      Truth child = truth;
+      child.choice += i;
+      child.tokens.push_back(next_token(outcome.last_state, child.choice));
+      if (child.tokens.back() == kEndToken || std::ssize(child.tokens) == child.max_length) continue;
+      moves.push_back({outcome.sequence, child.tokens.back()});
+      children.push_back(child);
+    }
+    live_.erase(outcome.sequence);
+    const std::vector<SequenceId> ids = scheduler_.advance({&outcome.sequence, 1}, moves);
+    for (std::size_t i = 0; i < ids.size(); ++i) RC_ASSERT(live_.emplace(ids[i], children[i]).second);
+  }
+
+  Scheduler::Limits limits_;
+  std::size_t steps_in_flight_;
+  Scheduler scheduler_;
+  std::vector<std::uint32_t> cache_;
+  Tokens slots_;
+  std::map<SequenceId, Truth> live_;
+  std::deque<std::vector<Outcome>> in_flight_;
+  int copies_ = 0;
+  int runs_ahead_ = 0;
+};
+
+TEST(Scheduler, EverySequenceSeesItsOwnHistoryAndFinishes) {
+  std::int64_t preemptions = 0;
+  int copies = 0;
+  int runs_ahead = 0;
+  const auto scenario = [&](std::mt19937& random) {
+    const auto between = [&](int low, int high) { return std::uniform_int_distribution(low, high)(random); };
+    const int context = between(2, 30);
+    Scheduler::Limits limits{.page_tokens = between(1, 6), .step_tokens = between(1, 20), .slots = between(1, 6)};
+    limits.pages = (context + limits.page_tokens - 1) / limits.page_tokens + between(0, 8);
+    limits.step_picks = limits.slots + between(0, 4);
+    World world(limits, between(1, 3));
+    for (int event = 0; event < 60; ++event) {
+      const int kind = between(0, 19);
+      if (kind == 0) world.cancel(random());
+      if (kind > 3) world.turn();
+      if (kind == 0 || kind > 3) continue;
+      Scheduler::Admission admission{.prompt = Tokens(between(1, context)), .score_prompt = between(0, 2) == 0};
+      for (TokenId& token : admission.prompt) token = between(0, 39);
+      const int length = static_cast<int>(admission.prompt.size());
+      admission.max_length = between(length, context);
+      if (admission.max_length > length) admission.width = between(1, limits.slots);
+      if (admission.max_length > (admission.score_prompt ? 1 : length)) world.add(admission);
+    }
+    world.drain();
+    preemptions += world.scheduler().preemptions();
+    copies += world.copies();
+    runs_ahead += world.runs_ahead();
+  };
+  EXPECT_TRUE(rc::check([&] {
+    std::mt19937 random(*rc::gen::noShrink(rc::gen::resize(rc::kNominalSize, rc::gen::arbitrary<std::uint32_t>())));
+    for (int i = 0; i < 5; ++i) scenario(random);
+  }));
+  EXPECT_GT(preemptions, 100);
+  EXPECT_GT(copies, 100);
+  EXPECT_GT(runs_ahead, 100);
+}
+
+constexpr Scheduler::Limits kRoomy{.page_tokens = 4, .pages = 16, .step_tokens = 16, .step_picks = 4, .slots = 4};
+
+std::vector<SequenceId> extend(Scheduler& scheduler, SequenceId parent, const Tokens& tokens) {
+  std::vector<Scheduler::Move> moves;
+  for (const TokenId token : tokens) moves.push_back({parent, token});
+  return scheduler.advance({&parent, 1}, moves);
+}
+
+TEST(Scheduler, ForksShareFullPagesAndCopyThePartialOne) {
+  Scheduler scheduler(kRoomy);
+  const SequenceId parent = scheduler.add({.prompt = Tokens(10), .max_length = 20, .width = 3});
+  ASSERT_EQ(scheduler.plan().chunks.at(0).choices, 3);
+  EXPECT_TRUE(scheduler.plan().chunks.empty());
+  const std::vector<SequenceId> children = extend(scheduler, parent, {7, 8, 9});
+  EXPECT_EQ(children.front(), parent);
+
+  const Scheduler::Batch& batch = scheduler.plan();
+  ASSERT_EQ(batch.chunks.size(), 3U);
+  for (int i = 0; i < 3; ++i) {
+    EXPECT_EQ(batch.chunks[i].sequence, children[i]);
+    EXPECT_EQ(batch.chunks[i].tokens[0], 7 + i);
+  }
+  EXPECT_EQ(batch.copies.size(), 2U);
+  EXPECT_EQ(scheduler.free_pages(), 16 - 2 - 3);
+}
+
+TEST(Scheduler, ALongPromptDoesNotStallARunningSequence) {
+  Scheduler scheduler(kRoomy);
+  const SequenceId running = scheduler.add({.prompt = Tokens(2), .max_length = 10});
+  scheduler.plan();
+  scheduler.add({.prompt = Tokens(40), .max_length = 41});
+  for (const std::size_t chunk_size : {15, 15, 10}) {
+    extend(scheduler, running, {1});
+    const Scheduler::Batch& batch = scheduler.plan();
+    ASSERT_EQ(batch.chunks.size(), 2U);
+    EXPECT_EQ(batch.chunks[0].sequence, running);
+    EXPECT_EQ(batch.chunks[1].tokens.size(), chunk_size);
+  }
+}
+
+TEST(Scheduler, SequencesThatFitTheCacheExactlyStartTogether) {
+  Scheduler scheduler({.page_tokens = 4, .pages = 4, .step_tokens = 16, .step_picks = 4, .slots = 4});
+  for (int i = 0; i < 4; ++i) scheduler.add({.prompt = Tokens(3), .max_length = 4});
+  EXPECT_EQ(scheduler.plan().chunks.size(), 4U);
+}
+
+TEST(Scheduler, ASlotIsReusedWhileItsLastStepIsInFlight) {
+  Scheduler scheduler({.page_tokens = 4, .pages = 1, .step_tokens = 16, .step_picks = 1, .slots = 1});
+  scheduler.add({.prompt = Tokens(3), .max_length = 4});
+  const SequenceId second = scheduler.add({.prompt = Tokens(3), .max_length = 4});
+  ASSERT_EQ(scheduler.plan().chunks.size(), 1U);
+  EXPECT_EQ(scheduler.plan().chunks.at(0).sequence, second);
+}
+
+}  // namespace
+}  // namespace unspool
