@@ -36,7 +36,7 @@ def random_model(settings: dict[str, Any], seed: int) -> Any:
     return model
 
 
-def load(folder: Path, dtype: str = "f32", device: str = "cpu") -> Any:
+def load(folder: Path | str, dtype: str = "f32", device: str = "cpu") -> Any:
     """Loads in the given type. Casting a loaded model would also round its rotary frequencies."""
     return transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=DTYPES[dtype]).to(device).eval()
 

@@ -1,0 +1,130 @@
+"""In 16 bits on a GPU, unspool is about as close to transformers in fp32 as transformers' own 16-bit run is.
+
+All three runs read one 16-bit checkpoint and score the same tokens, so only their arithmetic differs.
+
+    UNSPOOL_TRAINED      a folder from cut_trained_checkpoints.py; without it the cases with trained weights skip
+    UNSPOOL_TEST_DEVICE  `cpu` runs the same comparison without a GPU
+"""
+
+import copy
+import os
+import random
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+from generate_command import generate
+
+torch = pytest.importorskip("torch", reason="needs torch and transformers")
+
+DEVICE = os.environ.get("UNSPOOL_TEST_DEVICE", "cuda")
+if DEVICE != "cpu" and not torch.cuda.is_available():
+    pytest.skip("needs a GPU", allow_module_level=True)
+
+import reference_models  # noqa: E402
+from trained_models import DONORS, trained_model  # noqa: E402
+
+# cuDNN would compile a kernel for each length of sequence.
+torch.backends.cuda.enable_cudnn_sdp(False)
+
+LARGEST_RATIO = 1.5
+CONTEXT = 512
+PROMPT_LENGTHS = [401, 257, 130, 19]
+NEW_TOKENS = 48
+ALTERNATIVES = 4
+
+
+def gpt(family, heads, head_size, **more):
+    return {"model_type": family, "n_embd": heads * head_size, "n_head": heads, "n_inner": 1001, **more}
+
+
+def llama(family, heads, kv_heads, head_size, **more):
+    sizes = {"num_attention_heads": heads, "num_key_value_heads": kv_heads, "head_dim": head_size}
+    return {"model_type": family, "intermediate_size": 1001, **sizes, **more}
+
+
+SHARED = {"vocab_size": 3153, "num_hidden_layers": 3, "max_position_embeddings": CONTEXT, "eos_token_id": 0}
+YARN = {"rope_type": "yarn", "rope_theta": 10000.0, "factor": 4.0, "original_max_position_embeddings": CONTEXT // 4}
+RANDOM_MODELS = {
+    "gpt2-head64": gpt("gpt2", 5, 64),
+    "gpt2-head80": gpt("gpt2", 3, 80, scale_attn_by_inverse_layer_idx=True),
+    "llama-head64": llama("llama", 9, 3, 64, hidden_size=405, attention_bias=True, mlp_bias=True),
+    "llama-head128": llama("llama", 3, 3, 128, hidden_size=333, rope_parameters=YARN),
+    "qwen2-head128": llama("qwen2", 7, 1, 128, hidden_size=301, tie_word_embeddings=True),
+    "qwen2-head256": llama("qwen2", 6, 2, 256, hidden_size=390),
+    "codegen-head80": gpt("codegen", 8, 80, rotary_dim=64),
+    "codegen-head256": gpt("codegen", 4, 256, rotary_dim=64),
+}
+MODELS = [*RANDOM_MODELS, *(f"{family}-trained" for family in DONORS)]
+
+
+def make_model(name):
+    """The model and its prompts, or None where there are no trained weights."""
+    if name in RANDOM_MODELS:
+        prompts = [random.Random(length).choices(range(SHARED["vocab_size"]), k=length) for length in PROMPT_LENGTHS]
+        return reference_models.random_model(SHARED | RANDOM_MODELS[name], seed=0), prompts
+    folder = os.environ.get("UNSPOOL_TRAINED")
+    return trained_model(Path(folder), name.removesuffix("-trained")) if folder else None
+
+
+@pytest.fixture(scope="module")
+def runs(request, unspool_bin, tmp_path_factory):
+    """Starts unspool on every selected case, a few at a time, since most of each run is the driver starting."""
+    selected = [item.callspec.params for item in request.session.items if "runs" in getattr(item, "fixturenames", ())]
+    fields = {"max_tokens": NEW_TOKENS, "ignore_eos": True, "logprobs": ALTERNATIVES, "echo": True}
+    runs = {}
+    with ThreadPoolExecutor(1 if DEVICE == "cpu" else 4) as pool:
+        for name in dict.fromkeys(case["name"] for case in selected):
+            if (made := make_model(name)) is None:
+                continue
+            model, prompts = made
+            # Sampled, because greedy text soon repeats itself with log-probabilities too near 0 to show an error.
+            requests = [{"prompt": prompt, "temperature": 1.0, "seed": 1, **fields} for prompt in prompts]
+            for dtype in (case["dtype"] for case in selected if case["name"] == name):
+                folder = tmp_path_factory.mktemp(f"{name}-{dtype}-")
+                copy.deepcopy(model).to(reference_models.DTYPES[dtype]).save_pretrained(folder)
+                flags = ["--device", DEVICE, "--dtype", dtype, "--max-batch", str(len(prompts))]
+                runs[name, dtype] = folder, prompts, pool.submit(generate, unspool_bin, folder, requests, *flags)
+        yield runs
+
+
+def reported(prompt, choice):
+    """For each role, every (row of logits, token, log-probability) that unspool reported."""
+    echoed = zip(prompt[1:], choice["prompt_logprobs"][1:], strict=True)
+    generated = []
+    positions = zip(choice["token_ids"], choice["logprobs"], choice["top_logprobs"], strict=True)
+    for row, (token, logprob, alternatives) in enumerate(positions, start=len(prompt) - 1):
+        scores = {token: logprob} | {other["id"]: other["logprob"] for other in alternatives}
+        generated += [(row, *score) for score in scores.items()]
+    return {"prompt": [(row, *score) for row, score in enumerate(echoed)], "generated": generated}
+
+
+def rms(errors):
+    return float(torch.cat(errors).square().mean().sqrt())
+
+
+@pytest.mark.parametrize("dtype", ["f16", "bf16"])
+@pytest.mark.parametrize("name", MODELS)
+def test_error_is_near_that_of_transformers(name, dtype, runs, capsys):
+    if (name, dtype) not in runs:
+        pytest.skip("needs UNSPOOL_TRAINED, a folder from cut_trained_checkpoints.py")
+    folder, prompts, run = runs[name, dtype]
+    exact_model, narrow_model = (reference_models.load(folder, each, DEVICE) for each in ("f32", dtype))
+
+    ours, theirs = {"prompt": [], "generated": []}, {"prompt": [], "generated": []}
+    for prompt, choice in zip(prompts, run.result(), strict=True):
+        assert len(choice["token_ids"]) == NEW_TOKENS
+        tokens = prompt + choice["token_ids"]
+        exact, narrow = (reference_models.log_softmax(model, tokens) for model in (exact_model, narrow_model))
+        for role, scores in reported(prompt, choice).items():
+            rows, ids, logprobs = map(list, zip(*scores, strict=True))
+            ours[role].append(torch.tensor(logprobs, dtype=torch.float64) - exact[rows, ids])
+            theirs[role].append(narrow[rows, ids] - exact[rows, ids])
+
+    ratios = {role: rms(ours[role]) / rms(theirs[role]) for role in ours}
+    figures = (f"{role} {rms(ours[role]):.1e} / {rms(theirs[role]):.1e} = {ratios[role]:.3f}" for role in ours)
+    with capsys.disabled():
+        print(f"\n{name:16} {dtype:4}  RMS error, unspool / transformers:  {'  '.join(figures)} ", end="")
+    for role, ratio in ratios.items():
+        # A ratio of 0 would mean that transformers overflowed, which proves nothing.
+        assert 0 < ratio <= LARGEST_RATIO, role
