@@ -77,7 +77,7 @@ class CpuBackend final : public Backend {
                                   options);
     info_.cache_bytes = capacity_.pages * page_bytes;
 
-    machine_.cache = cache_.emplace(info_.cache_bytes + kPrefetchBytes, "cache").floats();
+    machine_.cache = cache_.emplace(info_.cache_bytes, "cache").floats();
     std::byte* workspace = workspace_.emplace(info_.workspace_bytes, "workspace").data();
     for (std::size_t i = 0; i < shapes_.size(); ++i) {
       machine_.values.push_back(

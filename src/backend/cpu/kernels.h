@@ -16,8 +16,6 @@ namespace unspool::cpu {
 inline constexpr int kRowPadding = 32;
 
 inline constexpr std::size_t kCacheLineBytes = 64;
-/// How far ahead of a product its weights are fetched.
-inline constexpr std::size_t kPrefetchBytes = 1024;
 
 /// Rows of floats, `stride` apart.
 struct MatrixView {

@@ -81,6 +81,7 @@ void ThreadPool::run(const Job& job) {
 }
 
 void ThreadPool::take_shares(int thread) {
+  int done = 0;
   for (int left = unclaimed_grains_; left > 0;) {
     // Long shares first, which read memory in long runs, and short ones last, so that all threads end together.
     const int taken = ceil_div(left, 2 * size_);
@@ -92,9 +93,10 @@ void ThreadPool::take_shares(int thread) {
       const std::scoped_lock lock(failure_mutex_);
       failure_ = std::current_exception();
     }
-    if (unfinished_grains_.fetch_sub(taken) == taken && caller_asleep_) wake_all(unfinished_grains_);
+    done += taken;
     left = unclaimed_grains_;
   }
+  if (done > 0 && unfinished_grains_.fetch_sub(done) == done && caller_asleep_) wake_all(unfinished_grains_);
 }
 
 void ThreadPool::serve(int thread) {

@@ -30,7 +30,7 @@ const float* WeightStore::vector(const std::optional<Weight>& weight, const Pack
 }
 
 void WeightStore::pack(ThreadPool& pool) {
-  const Region& memory = memory_.emplace(matrix_bytes_ + kPrefetchBytes, "weights");
+  const Region& memory = memory_.emplace(matrix_bytes_, "weights");
   for (const Entry& entry : unpacked_) {
     entry.matrix->data = memory.data() + entry.offset;
     entry.matrix->pack(entry.source, pool);

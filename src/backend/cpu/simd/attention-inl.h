@@ -43,17 +43,23 @@ HWY_INLINE int first_to_see(const AttentionTask& task, int position) {
   return static_cast<int>(std::ranges::upper_bound(task.lengths, position) - task.lengths.begin());
 }
 
+/// The page that holds `position`, or else the last one.
+HWY_INLINE int page_at(const AttentionTask& task, int position) {
+  return task.pages[std::min(position, task.lengths.back() - 1) / kPageTokens];
+}
+
 /// Scores the page that starts at `position`.
 void score_page(const AttentionTask& task, int position, MatrixView scores) {
   const int first = first_to_see(task, position);
   multiply<F32Panel>({.input = task.queries.from_row(first),
                       .rows = static_cast<int>(task.lengths.size()) - first,
                       .depth = task.cache.head_size,
-                      .weights = task.cache.keys(task.pages[position / kPageTokens]),
+                      .weights = task.cache.keys(page_at(task, position)),
                       .panel_stride = std::ptrdiff_t{task.cache.head_size} * kPanelWidth,
                       .panels = kPageTokens / kPanelWidth,
                       .sums = scores.from_row(first),
-                      .add = false});
+                      .add = false,
+                      .upcoming = task.cache.values(page_at(task, position))});
 }
 
 /// Adds the weighted values of the page that starts at `position`. A query never touches a value that it may not see,
@@ -66,11 +72,12 @@ void add_page_values(const AttentionTask& task, int position, MatrixView weights
     multiply<F32Panel>({.input = weights.from_row(first),
                         .rows = end - first,
                         .depth = depth,
-                        .weights = task.cache.values(task.pages[position / kPageTokens]),
+                        .weights = task.cache.values(page_at(task, position)),
                         .panel_stride = std::ptrdiff_t{kPageTokens} * kPanelWidth,
                         .panels = task.cache.padded_head_size() / kPanelWidth,
                         .sums = task.output.from_row(first),
-                        .add = position > 0});
+                        .add = position > 0,
+                        .upcoming = task.cache.keys(page_at(task, position + kKeyBlock))});
     first = end;
   }
 }

@@ -2,10 +2,9 @@
 
 namespace unspool::cpu::HWY_NAMESPACE {
 
-/// Each block of the depth is summed from zero and then added, for any row count. This fixes the bits.
+/// The depth is cut into equal blocks of at most this. Each is summed from zero and then added, for any row count.
 constexpr int kDepthBlock = 512;
-/// How many columns share one reading of the input.
-constexpr int kBlockColumns = 64;
+constexpr int kBlockColumns = kTilePanels * kPanelWidth;
 
 void finish_panels(const LinearTask& task, MatrixView sums, int first_panel, int panels) {
   const int first_column = first_panel * kPanelWidth;
@@ -31,20 +30,23 @@ void linear_in(const LinearTask& task) {
   const PackedMatrix& weight = *task.weight;
   HWY_ALIGN_MAX std::array<float, std::size_t{kLinearRows} * kBlockColumns> block;
   const MatrixView sums{block.data(), kBlockColumns};
-  // A single tile has no input to share, and reads its panels from end to end.
-  const int block_panels = task.rows <= kTileRows ? 2 : kBlockColumns / kPanelWidth;
-  for (int panel = task.first_panel; panel < task.end_panel; panel += block_panels) {
-    const int panels = std::min(block_panels, task.end_panel - panel);
-    const auto* weights = reinterpret_cast<const typename Panel::Element*>(weight.panel(panel));
-    for (int k = 0; k < weight.depth; k += kDepthBlock) {
+  const int block_depth = ceil_div(weight.depth, ceil_div(weight.depth, kDepthBlock));
+  const auto block_at = [&](int panel, int k) {
+    return reinterpret_cast<const typename Panel::Element*>(weight.panel(panel)) + std::ptrdiff_t{k} * kPanelWidth;
+  };
+  for (int panel = task.first_panel; panel < task.end_panel; panel += kTilePanels) {
+    const int panels = std::min(kTilePanels, task.end_panel - panel);
+    for (int k = 0; k < weight.depth; k += block_depth) {
+      const int next = k + block_depth;
       multiply<Panel>({.input = {task.input.data + k, task.input.stride},
                        .rows = task.rows,
-                       .depth = std::min(kDepthBlock, weight.depth - k),
-                       .weights = weights + std::ptrdiff_t{k} * kPanelWidth,
+                       .depth = std::min(block_depth, weight.depth - k),
+                       .weights = block_at(panel, k),
                        .panel_stride = std::ptrdiff_t{weight.depth} * kPanelWidth,
                        .panels = panels,
                        .sums = sums,
-                       .add = k > 0});
+                       .add = k > 0,
+                       .upcoming = next < weight.depth ? block_at(panel, next) : block_at(panel + panels, 0)});
     }
     finish_panels(task, sums, panel, panels);
   }

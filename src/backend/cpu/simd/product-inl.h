@@ -1,10 +1,13 @@
 // The one matrix product, under linear layers and attention alike.
 //
-// A tile keeps the sums of a few rows and one or two panels in registers. Each step of the depth widens one row of each
+// A tile keeps the sums of a few rows and panels in registers. Each step of the depth widens one row of each
 // panel and multiplies it by one broadcast input of each row. A lane only ever adds its own products, in order, so the
 // shape of the tile changes no bit. With one row memory limits the speed; from about six, the multipliers do.
 
 namespace unspool::cpu::HWY_NAMESPACE {
+
+/// A core draws more from memory in four streams than in one or two.
+constexpr int kTilePanels = 4;
 
 /// sums[rows, panels * kPanelWidth] = input[rows, depth] * weights, or that added to them.
 struct Product {
@@ -17,6 +20,8 @@ struct Product {
   int panels;
   MatrixView sums;
   bool add;
+  /// Weights of about this size that a later product will read. They are only prefetched, so need not all exist.
+  const void* upcoming;
 };
 
 struct F32Panel {
@@ -78,20 +83,33 @@ HWY_NOINLINE void multiply_tile(const Product& product, int first_row, int first
 #pragma GCC unroll 32
   for (int i = 0; i < kRows * kVectors; ++i) sums[i / kVectors][i % kVectors] = splat(0);
 
+  // Each tile fetches its rows' share of the upcoming weights, so that memory is busy for as long as the multipliers
+  // are. A single row keeps it busy anyway, and is slowed by the hints.
+  constexpr int kRowBytes = kPanelWidth * sizeof *weights;
+  const std::ptrdiff_t panel_bytes = product.panel_stride * sizeof *weights;
+  const char* upcoming = static_cast<const char*>(product.upcoming) + first_panel * panel_bytes +
+                         product.depth * kRowBytes * first_row / product.rows;
+  const std::ptrdiff_t pace = ceil_div(kRowBytes * kRows, product.rows);
+
+  // Either the inputs or the widened weights stay in registers, whichever are fewer.
+  constexpr int kAtOnce = kRows > kVectors ? kVectors : 2;
 #pragma GCC unroll 2
-  for (std::ptrdiff_t k = 0; k < product.depth; ++k, weights += kPanelWidth) {
-    std::array<Vector, kVectors> wide;
-#pragma GCC unroll 2
-    for (int v = 0; v < kVectors; v += 2) {
-      const auto* row = weights + v / 2 * product.panel_stride;
-      if constexpr (kLanes > 1) hwy::Prefetch(row + kPrefetchBytes / sizeof *row);
-      format.widen(row, wide[v], wide[v + 1]);
-    }
-#pragma GCC unroll 8
-    for (int r = 0; r < kRows; ++r) {
-      const Vector x = splat(input.row(r)[k]);
+  for (std::ptrdiff_t k = 0; k < product.depth; ++k, weights += kPanelWidth, upcoming += pace) {
 #pragma GCC unroll 4
-      for (int v = 0; v < kVectors; ++v) sums[r][v] = hn::MulAdd(x, wide[v], sums[r][v]);
+    for (int first = 0; first < kVectors; first += kAtOnce) {
+      std::array<Vector, kAtOnce> wide;
+#pragma GCC unroll 4
+      for (int v = 0; v < kAtOnce; v += 2) {
+        const int panel = (first + v) / 2;
+        if constexpr (kLanes > 1 && kRows > 1) __builtin_prefetch(upcoming + panel * panel_bytes, 0, 2);
+        format.widen(weights + panel * product.panel_stride, wide[v], wide[v + 1]);
+      }
+#pragma GCC unroll 8
+      for (int r = 0; r < kRows; ++r) {
+        const Vector x = splat(input.row(r)[k]);
+#pragma GCC unroll 4
+        for (int v = 0; v < kAtOnce; ++v) sums[r][first + v] = hn::MulAdd(x, wide[v], sums[r][first + v]);
+      }
     }
   }
 
@@ -106,18 +124,20 @@ HWY_NOINLINE void multiply_tile(const Product& product, int first_row, int first
   }
 }
 
+/// Covers the panels from `panel` on with the widest tiles whose sums, operands and one mask fit in the registers.
+template <class Panel, int kRows, int kPanels = kTilePanels>
+HWY_INLINE void multiply_rows(const Product& product, int row, int panel = 0) {
+  if constexpr (2 * kPanels * kRows + std::min(2 * kPanels + 1, kRows + 2) + 1 <= kRegisters) {
+    for (; panel + kPanels <= product.panels; panel += kPanels)
+      multiply_tile<Panel, kRows, kPanels>(product, row, panel);
+  }
+  if constexpr (kPanels > 1) multiply_rows<Panel, kRows, kPanels / 2>(product, row, panel);
+}
+
 /// Covers the rows from `row` on with tiles of kRows rows, and what is left with a shorter one.
 template <class Panel, int kRows = kTileRows>
 void multiply(const Product& product, int row = 0) {
-  // Two panels need four sums a row, four weights, an input and a mask.
-  constexpr bool kTwoPanelsFit = 4 * kRows + 6 <= kRegisters;
-  for (; row + kRows <= product.rows; row += kRows) {
-    int panel = 0;
-    if constexpr (kTwoPanelsFit) {
-      for (; panel + 2 <= product.panels; panel += 2) multiply_tile<Panel, kRows, 2>(product, row, panel);
-    }
-    for (; panel < product.panels; ++panel) multiply_tile<Panel, kRows, 1>(product, row, panel);
-  }
+  for (; row + kRows <= product.rows; row += kRows) multiply_rows<Panel, kRows>(product, row);
   if constexpr (kRows > 1) {
     if (row < product.rows) multiply<Panel, kRows - 1>(product, row);
   }
