@@ -27,6 +27,9 @@ void check_common_settings(const Config& config) {
   if (config.has("quantization_config")) {
     config.reject("quantization_config", "quantised checkpoints are not supported: use the 16-bit original");
   }
+  if (config.has("transformers_weights")) {
+    config.reject("transformers_weights", "weights are read only from model.safetensors or its index");
+  }
   if (!config.flag("is_causal", true)) config.reject("is_causal", "only causal attention is implemented");
   for (const char* key : {"pruned_heads", "per_layer_config"}) {
     if (!config.section(key).keys().empty()) config.reject(key, "layers that differ in shape are not implemented");

@@ -62,6 +62,7 @@ TEST(Model, RefusesByNameWhatIsNotImplemented) {
   EXPECT_TRUE(refuses("mamba", R"("a": 1)", R"(model_type is "mamba", but the supported families are codegen, gpt2)"));
   EXPECT_TRUE(refuses("llama", R"("quantization_config": {"bits": 4})", R"(quantization_config is {"bits":4})"));
   EXPECT_TRUE(refuses("llama", R"("hidden_act": "mish")", R"(hidden_act is "mish")"));
+  EXPECT_TRUE(refuses("llama", R"("transformers_weights": "other.safetensors")", "transformers_weights is"));
   EXPECT_TRUE(refuses("llama", R"("is_causal": false)", "is_causal is false"));
   EXPECT_TRUE(refuses("llama", R"("rope_scaling": {"type": "dynamic"})", R"(rope_scaling.type is "dynamic")"));
   EXPECT_TRUE(refuses("qwen2", R"("rope_parameters": {"rope_type": "longrope"})", "rope_parameters.rope_type is"));

@@ -23,7 +23,8 @@ Span next_span(const Script& script, int position, Chunking chunking, Room& room
 
   Span span{.role = in_prompt ? Role::kPrompt : Role::kGenerated, .position = position, .pages = script.pages};
   for (int offset = 0; offset < length; ++offset) {
-    const auto picks = std::ranges::equal_range(script.picks, position + offset, {}, &Pick::offset);
+    const std::span picks(std::ranges::lower_bound(script.picks, position + offset, {}, &Pick::offset),
+                          std::ranges::upper_bound(script.picks, position + offset, {}, &Pick::offset));
     if (std::ssize(picks) > room.picks) break;
     span.tokens.push_back(script.tokens[position + offset]);
     --room.tokens;
