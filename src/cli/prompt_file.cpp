@@ -40,7 +40,13 @@ std::optional<Request> PromptFile::request_of(Line line) const {
   if (line.text.find('\0') != std::string::npos) {
     refuse("the line holds a NUL byte: the file is binary, or UTF-16 without a byte-order mark");
   }
-  if (is_jsonl_) return parse_request(line.text, defaults_);
+  if (is_jsonl_) {
+    // A JSON array, a code fence or a comment would otherwise be blamed on some character inside it.
+    if (line.text[line.text.find_first_not_of(" \t")] != '{') {
+      refuse(R"(each line must be one JSON object, such as {{"prompt":"Hello"}})");
+    }
+    return parse_request(line.text, defaults_);
+  }
   Request request = defaults_;
   request.prompt = std::move(line.text);
   return request;

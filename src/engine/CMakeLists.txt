@@ -7,4 +7,5 @@ set_source_files_properties(engine.cpp PROPERTIES COMPILE_DEFINITIONS UNSPOOL_VE
 
 add_library(unspool INTERFACE)
 add_library(unspool::unspool ALIAS unspool)
+target_compile_features(unspool INTERFACE cxx_std_20)
 target_link_libraries(unspool INTERFACE unspool_engine unspool_backend_cuda)

@@ -88,6 +88,7 @@ def test_a_bad_request_fails_alone_and_indices_count_blank_lines(unspool):
     errors = [result["error"] for result in results[1:-1]]
     assert errors[0] == {"param": "top_p", "message": "line 2: top_p must be between 0 and 1, not 1.5"}
     assert [error["param"] for error in errors[1:]] == [None, None, "prompt", "Seed", None]
+    assert "must be one JSON object" in errors[2]["message"]
     assert "nested more than 64" in errors[-1]["message"]
 
 
