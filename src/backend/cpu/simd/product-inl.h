@@ -83,8 +83,7 @@ HWY_NOINLINE void multiply_tile(const Product& product, int first_row, int first
 #pragma GCC unroll 32
   for (int i = 0; i < kRows * kVectors; ++i) sums[i / kVectors][i % kVectors] = splat(0);
 
-  // Each tile fetches its rows' share of the upcoming weights, so that memory is busy for as long as the multipliers
-  // are. A single row keeps it busy anyway, and is slowed by the hints.
+  // Each tile fetches its rows' share of the upcoming weights, so memory is busy for as long as the multipliers are.
   constexpr int kRowBytes = kPanelWidth * sizeof *weights;
   const std::ptrdiff_t panel_bytes = product.panel_stride * sizeof *weights;
   const char* upcoming = static_cast<const char*>(product.upcoming) + first_panel * panel_bytes +
@@ -101,7 +100,7 @@ HWY_NOINLINE void multiply_tile(const Product& product, int first_row, int first
 #pragma GCC unroll 4
       for (int v = 0; v < kAtOnce; v += 2) {
         const int panel = (first + v) / 2;
-        if constexpr (kLanes > 1 && kRows > 1) __builtin_prefetch(upcoming + panel * panel_bytes, 0, 2);
+        if constexpr (kLanes > 1) __builtin_prefetch(upcoming + panel * panel_bytes, 0, 2);
         format.widen(weights + panel * product.panel_stride, wide[v], wide[v + 1]);
       }
 #pragma GCC unroll 8
