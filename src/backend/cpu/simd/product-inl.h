@@ -127,8 +127,9 @@ HWY_NOINLINE void multiply_tile(const Product& product, int first_row, int first
 template <class Panel, int kRows, int kPanels = kTilePanels>
 HWY_INLINE void multiply_rows(const Product& product, int row, int panel = 0) {
   if constexpr (2 * kPanels * kRows + std::min(2 * kPanels + 1, kRows + 2) + 1 <= kRegisters) {
-    for (; panel + kPanels <= product.panels; panel += kPanels)
+    for (; panel + kPanels <= product.panels; panel += kPanels) {
       multiply_tile<Panel, kRows, kPanels>(product, row, panel);
+    }
   }
   if constexpr (kPanels > 1) multiply_rows<Panel, kRows, kPanels / 2>(product, row, panel);
 }

@@ -26,7 +26,10 @@ void norm(const NormTask& task) {
 float largest(std::span<const float> values) {
   Vector top = splat(-kInfinity);
   for (std::size_t i = 0; i < values.size(); i += kLanes) top = hn::Max(top, load_or(values, i, -kInfinity));
-  return hn::GetLane(hn::MaxOfLanes(Tag(), top));
+  // On some targets MaxOfLanes() never gives -infinity.
+  std::array<float, kLanes> lanes{};
+  store(top, lanes.data());
+  return *std::max_element(lanes.begin(), lanes.end());
 }
 
 int find_at_least(std::span<const float> values, float floor) {
