@@ -3,7 +3,7 @@
 function(unspool_library name)
   cmake_parse_arguments(arg "" "" "PUBLIC;PRIVATE" ${ARGN})
   file(GLOB sources CONFIGURE_DEPENDS *.cpp)
-  add_library(unspool_${name} STATIC ${sources} ${PROJECT_SOURCE_DIR}/build/empty.cpp)
+  add_library(unspool_${name} STATIC ${sources})
   unspool_source_settings(unspool_${name})
   target_link_libraries(unspool_${name} PUBLIC ${arg_PUBLIC} PRIVATE ${arg_PRIVATE})
 endfunction()

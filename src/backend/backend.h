@@ -3,12 +3,18 @@
 #include <cstddef>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "backend/step.h"
 #include "base/dtype.h"
 
 namespace unspool {
+
+/// A family of GPU kernels, from the one that every card runs upwards.
+enum class Tier { kSimt, kMma };
+
+constexpr std::string_view name_of(Tier tier) { return tier == Tier::kSimt ? "simt" : "mma"; }
 
 struct BackendOptions {
   /// The weights' format. Unset lets the back end choose; a format that it cannot use is an InputError.
@@ -26,6 +32,8 @@ struct BackendOptions {
   std::size_t memory = 0;
   /// A cap on the cache, rounded up to whole pages. It is never cut below `context`.
   std::size_t cache_tokens = 0;
+  /// For a GPU. Unset takes the best that suits the card and the model; one that does not is an InputError.
+  std::optional<Tier> tier;
 };
 
 /// What a step may hold.

@@ -1,3 +1,13 @@
-add_library(unspool_backend_cuda STATIC absent.cpp)
+# tests/gpu/backend builds the same files for the host harness.
+file(GLOB sources CONFIGURE_DEPENDS *.cpp kernels/*.cpp kernels/*.cu)
+list(FILTER sources EXCLUDE REGEX "/absent\\.cpp$")
+set_property(GLOBAL PROPERTY UNSPOOL_CUDA_BACKEND_SOURCES ${sources})
+
+if(UNSPOOL_HAS_CUDA)
+  add_library(unspool_backend_cuda STATIC ${sources})
+  target_link_libraries(unspool_backend_cuda PUBLIC unspool_gpu)
+else()
+  add_library(unspool_backend_cuda STATIC absent.cpp)
+endif()
 unspool_source_settings(unspool_backend_cuda)
 target_link_libraries(unspool_backend_cuda PUBLIC unspool_backend)

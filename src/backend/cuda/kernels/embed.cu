@@ -1,0 +1,55 @@
+// A block for each row, and a thread for each chunk of eight values. Its time is one chain of dependent loads.
+
+#include "backend/cuda/kernels/embed.h"
+#include "backend/cuda/kernels/packed_matrix.cuh"
+#include "backend/cuda/kernels/vector.cuh"
+#include "gpu/runtime/launch.h"
+
+namespace unspool::cuda {
+namespace {
+
+constexpr int kThreads = 256;
+
+template <class T>
+__global__ void __launch_bounds__(kThreads) embed_kernel(EmbedParams p) {
+  // Waiting first means that no later kernel of the pass starts, and reads the cache, before all earlier work is done.
+  ptx::await_predecessor();
+  ptx::release_successor();
+  const auto row = static_cast<int>(blockIdx.x);
+  const RowInput input = p.inputs[row];
+  const int token = input.token_slot < 0 ? input.token : p.token_slots[input.token_slot];
+
+  for (int column = gpu::thread_index() * 8; column < p.tokens.columns; column += kThreads * 8) {
+    uint4 chunk = *packed_chunk(p.tokens, token, column / 8);
+    float4 low = unpack4<T>(chunk.x, chunk.y);
+    float4 high = unpack4<T>(chunk.z, chunk.w);
+    if (p.positions.data != nullptr) {
+      chunk = *packed_chunk(p.positions, input.position, column / 8);
+      low = low + unpack4<T>(chunk.x, chunk.y);
+      high = high + unpack4<T>(chunk.z, chunk.w);
+    }
+    float* to = row_of(p.output, row, p.tokens.columns) + column;
+    store4(to, low);
+    store4(to + 4, high);
+  }
+
+  // Counting down gives these to the threads that had no chunk above, if there are any.
+  const int pair = kThreads - 1 - gpu::thread_index();
+  static_assert(kMaxHeadSize / 2 <= kThreads);
+  if (pair < p.rotary_pairs) {
+    float sine = 0;
+    float cosine = 0;
+    sincosf(static_cast<float>(input.position) * p.frequencies[pair], &sine, &cosine);
+    row_of(p.turns, row, p.rotary_pairs)[pair] = {cosine * p.rotary_magnitude, sine * p.rotary_magnitude};
+  }
+}
+
+}  // namespace
+
+void embed(const gpu::Queue& queue, Half format, const EmbedParams& params) {
+  with_type(format, [&](auto type) {
+    gpu::launch("embed", embed_kernel<decltype(type)>, {dim3(params.rows), kThreads}, queue, params);
+  });
+}
+
+}  // namespace unspool::cuda

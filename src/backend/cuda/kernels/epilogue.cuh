@@ -1,0 +1,104 @@
+#pragma once
+
+#include "backend/cuda/kernels/linear.h"
+#include "backend/cuda/kernels/vector.cuh"
+
+namespace unspool::cuda {
+
+__device__ __forceinline__ float activate(Nonlinearity function, float x) {
+  if (function == Nonlinearity::kRelu) return x < 0 ? 0 : x;
+  if (function == Nonlinearity::kGelu) return 0.5F * x * (1 + erff(x * 0.70710678F));
+  // (1 + tanh(u)) / 2 is the logistic function of 2u.
+  const float argument = function == Nonlinearity::kSilu ? x : 1.59576912F * x * fmaf(0.044715F * x, x, 1);
+  return x * ptx::fast_reciprocal(1 + ptx::fast_exp2(-kLog2E * argument));
+}
+
+/// Finishes four consecutive columns of a product, for every kernel. The work is in three parts so that a kernel can
+/// start each load long before it needs the result.
+template <class T>
+class Epilogue {
+ public:
+  using Kind = LinearOutput::Kind;
+
+  struct RowOperands {
+    /// The addend, or a cosine and a sine for each of two pairs.
+    float4 values;
+    int page;
+    int position;
+  };
+
+  /// Reads only weights, so it can come before ptx::await_predecessor().
+  __device__ Epilogue(const LinearOutput& output, int column)
+      : out_(&output), column_(column), bias_(output.bias != nullptr ? load4(output.bias + column) : float4{}) {
+    if (out_->kind != Kind::kQueriesAndCache) return;
+    const CacheLayer& cache = out_->cache;
+    // Counts key heads and then value heads, and is negative for a query.
+    const int head = column / cache.head_size - out_->heads;
+    const int in_head = column % cache.head_size;
+    const int part = head < cache.kv_heads ? 0 : 1;
+    first_pair_ = part == 0 ? in_head / 2 : out_->rotary_pairs;
+    target_ = head < 0 ? Target::kQuery : head < 2 * cache.kv_heads ? Target::kCache : Target::kNowhere;
+    if (target_ == Target::kCache) in_first_page_ = cache.tokens(0, head - part * cache.kv_heads, part) + in_head;
+  }
+
+  __device__ __forceinline__ RowOperands load(int row) const {
+    RowOperands operands{};
+    if (out_->kind == Kind::kQueriesAndCache) {
+      const float2* turns = row_of(out_->turns, row, out_->rotary_pairs);
+      const float2 first = first_pair_ < out_->rotary_pairs ? turns[first_pair_] : float2{1, 0};
+      const float2 second = first_pair_ + 1 < out_->rotary_pairs ? turns[first_pair_ + 1] : float2{1, 0};
+      operands.values = float4{first.x, first.y, second.x, second.y};
+      operands.page = out_->inputs[row].page;
+      operands.position = out_->inputs[row].position;
+    } else if (out_->addend != nullptr) {
+      operands.values = load4(row_of(out_->addend, row, out_->stride) + column_);
+    }
+    return operands;
+  }
+
+  __device__ __forceinline__ void store(int row, float4 sums, const RowOperands& operands) const {
+    const float4 y = sums + bias_;
+    if (out_->kind == Kind::kFloat) {
+      store4(row_of(static_cast<float*>(out_->values), row, out_->stride) + column_, y + operands.values);
+      return;
+    }
+    std::uint16_t* halves = row_of(static_cast<std::uint16_t*>(out_->values), row, out_->stride);
+    if (out_->kind == Kind::kQueriesAndCache) {
+      store_rotated(halves, y, operands);
+      return;
+    }
+    const float first = activate(out_->nonlinearity, y.x);
+    const float third = activate(out_->nonlinearity, y.z);
+    if (out_->kind == Kind::kGated) {
+      *reinterpret_cast<std::uint32_t*>(halves + column_ / 2) = ptx::pack<T>(first * y.y, third * y.w);
+    } else {
+      store4_as<T>(halves + column_,
+                   {first, activate(out_->nonlinearity, y.y), third, activate(out_->nonlinearity, y.w)});
+    }
+  }
+
+ private:
+  enum class Target { kQuery, kCache, kNowhere };
+
+  __device__ __forceinline__ void store_rotated(std::uint16_t* queries, float4 y, const RowOperands& operands) const {
+    const float4 turn = operands.values;
+    const float4 rotated{fmaf(y.x, turn.x, -y.y * turn.y), fmaf(y.y, turn.x, y.x * turn.y),
+                         fmaf(y.z, turn.z, -y.w * turn.w), fmaf(y.w, turn.z, y.z * turn.w)};
+    if (target_ == Target::kQuery) {
+      store4_as<T>(queries + column_, rotated);
+    } else if (target_ == Target::kCache && operands.page >= 0) {
+      std::uint16_t* in_page = in_first_page_ + operands.page * out_->cache.page_values();
+      store4_as<T>(row_of(in_page, operands.position & (kPageTokens - 1), out_->cache.head_size), rotated);
+    }
+  }
+
+  const LinearOutput* out_;
+  int column_;
+  float4 bias_;
+  Target target_ = Target::kNowhere;
+  /// Past the last pair where these columns are not rotated.
+  int first_pair_ = 0;
+  std::uint16_t* in_first_page_ = nullptr;
+};
+
+}  // namespace unspool::cuda

@@ -1,0 +1,73 @@
+#pragma once
+
+#include "backend/cuda/kernels/norm.h"
+#include "backend/cuda/kernels/types.h"
+#include "gpu/runtime/stream.h"
+
+namespace unspool::cuda {
+
+/// The order of a sum along K, which a token's role picks. Every kernel gives the same bits for the same order.
+enum class SumOrder {
+  /// From first to last: the best for many rows.
+  kWhole,
+  /// kSlices ranges, each from first to last, and then their totals in order: a few rows need that parallelism.
+  kSliced,
+};
+
+inline constexpr int kSlices = 8;
+
+/// The first of a slice's steps along K. A slice may be empty.
+__host__ __device__ constexpr int slice_start(int slice, int steps) { return slice * steps / kSlices; }
+
+enum class Nonlinearity { kRelu, kGelu, kGeluTanh, kSilu };
+
+/// What becomes of y = input * weight^T + bias.
+struct LinearOutput {
+  enum class Kind {
+    /// y + addend, in fp32.
+    kFloat,
+    /// f(y), in 16 bits.
+    kActivated,
+    /// f(y[2i]) * y[2i + 1], in 16 bits.
+    kGated,
+    /// y is queries, keys and values. The first two are rotated; queries go to `values` and the rest to the cache.
+    kQueriesAndCache,
+  };
+
+  Kind kind;
+  void* values;
+  int stride;
+  /// Padded with zeros. Either may be null.
+  const float* bias;
+  const float* addend;
+  Nonlinearity nonlinearity;
+
+  int heads;
+  CacheLayer cache;
+  const RowInput* inputs;
+  const float2* turns;
+  int rotary_pairs;
+};
+
+struct LinearParams {
+  const std::uint16_t* input;
+  int rows;
+  PackedMatrix weight;
+  LinearOutput output;
+};
+
+/// `input_norm`, unless null, makes the input first: in the same kernel where there are few enough rows. Its own input
+/// must not share memory with the output.
+void linear(const gpu::Queue& queue, Half format, SumOrder order, const LinearParams& params,
+            const NormParams* input_norm = nullptr);
+
+// The kernels that linear() chooses between.
+
+inline constexpr int kMaxStreamedRows = 16;
+inline constexpr int kMaxFusedNormRows = 2;
+
+/// Always in the sliced order.
+void streamed_linear(const gpu::Queue& queue, Half format, const LinearParams& params, const NormParams* input_norm);
+void tiled_linear(const gpu::Queue& queue, Half format, SumOrder order, const LinearParams& params);
+
+}  // namespace unspool::cuda

@@ -1,0 +1,25 @@
+#pragma once
+
+#include "backend/cuda/kernels/types.h"
+#include "gpu/runtime/stream.h"
+
+namespace unspool::cuda {
+
+/// RMS or layer norm, from fp32 to 16 bits.
+struct NormParams {
+  const float* input;
+  /// The row of the input for each row of the output, or null for the same row.
+  const int* source_rows;
+  std::uint16_t* output;
+  int rows;
+  int width;
+  /// Padded with zeros. The bias may be null.
+  const float* gain;
+  const float* bias;
+  float epsilon;
+  bool subtract_mean;
+};
+
+void norm(const gpu::Queue& queue, Half format, const NormParams& params);
+
+}  // namespace unspool::cuda

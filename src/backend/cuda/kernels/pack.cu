@@ -1,0 +1,61 @@
+// Converts weights to the packed layout at load. A thread makes one chunk of eight values; the copy from the host that
+// feeds it is far slower.
+
+#include "backend/cuda/kernels/pack.h"
+#include "backend/cuda/kernels/packed_matrix.cuh"
+#include "backend/cuda/kernels/vector.cuh"
+#include "backend/noise.h"
+#include "gpu/runtime/launch.h"
+
+namespace unspool::cuda {
+namespace {
+
+constexpr int kThreads = 256;
+
+__device__ float source_value(const PackParams& p, int row, int column) {
+  if (row >= p.source_rows || column >= p.source_columns) return 0;
+  const std::int64_t index = std::int64_t{row} * p.source_columns + column;
+  const auto* halves = static_cast<const std::uint16_t*>(p.values);
+  switch (p.source) {
+    case PackParams::Source::kF32: return static_cast<const float*>(p.values)[index];
+    case PackParams::Source::kF16: return ptx::unpack<gpu::F16>(halves[index]).x;
+    case PackParams::Source::kBF16: return ptx::unpack<gpu::BF16>(halves[index]).x;
+    default: return p.centre + p.spread * (static_cast<float>(random_bits(p.seed, index) >> 40) * 0x1p-23F - 1);
+  }
+}
+
+template <class T>
+__device__ std::uint32_t pack_pair(const PackParams& p, int row, int column) {
+  const float low = source_value(p, row, column);
+  const float high = source_value(p, row, column + 1);
+  const std::uint32_t pair = ptx::pack<T>(low, high);
+  const float2 rounded = ptx::unpack<T>(pair);
+  if ((isinf(rounded.x) && !isinf(low)) || (isinf(rounded.y) && !isinf(high))) *p.overflowed = 1;
+  return pair;
+}
+
+template <class T>
+__global__ void __launch_bounds__(kThreads) pack_kernel(PackParams p) {
+  ptx::await_predecessor();
+  const int chunks = p.matrix.columns / 8;
+  const std::int64_t index = std::int64_t{blockIdx.x} * kThreads + gpu::thread_index();
+  const auto row = static_cast<int>(index / chunks);
+  const auto chunk = static_cast<int>(index % chunks);
+  if (row >= p.rows) return;
+  const int column = chunk * 8;
+  *packed_chunk(p.matrix, p.first_row + row, chunk) = {pack_pair<T>(p, row, column), pack_pair<T>(p, row, column + 2),
+                                                       pack_pair<T>(p, row, column + 4),
+                                                       pack_pair<T>(p, row, column + 6)};
+}
+
+}  // namespace
+
+void pack(const gpu::Queue& queue, Half format, const PackParams& params) {
+  const std::int64_t chunks = std::int64_t{params.rows} * (params.matrix.columns / 8);
+  const auto blocks = static_cast<unsigned>((chunks + kThreads - 1) / kThreads);
+  with_type(format, [&](auto type) {
+    gpu::launch("pack", pack_kernel<decltype(type)>, {dim3(blocks), kThreads}, queue, params);
+  });
+}
+
+}  // namespace unspool::cuda

@@ -1,0 +1,33 @@
+#pragma once
+
+#include "backend/cuda/kernels/types.h"
+#include "gpu/runtime/stream.h"
+
+namespace unspool::cuda {
+
+/// Fills a range of a packed matrix's rows.
+struct PackParams {
+  enum class Source { kF32, kF16, kBF16, kRandom };
+
+  PackedMatrix matrix;
+  int first_row;
+  int rows;
+
+  Source source;
+  /// Dense and row-major, starting with `first_row`. Rows and columns beyond it become zero.
+  const void* values;
+  int source_rows;
+  int source_columns;
+
+  /// For kRandom: uniform in [centre - spread, centre + spread].
+  std::uint64_t seed;
+  float centre;
+  float spread;
+
+  /// Set to 1 where a finite value is too large for the format.
+  int* overflowed;
+};
+
+void pack(const gpu::Queue& queue, Half format, const PackParams& params);
+
+}  // namespace unspool::cuda

@@ -1,0 +1,164 @@
+// The matrix product of prompts and large batches, on the shared main loop. A block makes one tile of the output, and
+// each warp then passes its quarter through shared memory, so that a thread finishes four consecutive columns. Large
+// tiles are bound by the tensor cores; small ones spread a few rows over the card.
+
+#include "backend/cuda/kernels/epilogue.cuh"
+#include "backend/cuda/kernels/packed_matrix.cuh"
+#include "gpu/gemm/mma_main_loop.cuh"
+#include "gpu/runtime/launch.h"
+
+namespace unspool::cuda {
+namespace {
+
+using gpu::mma::BlockShape;
+using gpu::mma::WarpSums;
+
+/// Loads a tile in pieces of 16 rows, with one chunk of each piece for each thread. Pieces past the edge are left as
+/// they are, since nothing stores the outputs that they reach.
+template <int kRows>
+struct TileLoader {
+  __device__ __forceinline__ void operator()(ptx::SharedAddress tile, int step) const {
+    const char* from = row_of(first, step, step_bytes);
+#pragma unroll
+    for (int i = 0; i < kRows / 16; ++i) {
+      if (i < pieces) ptx::copy_async(tile + offset + i * 16 * gpu::kTileRowBytes, row_of(from, i, piece_bytes));
+    }
+  }
+
+  const char* first;
+  int offset;
+  int pieces;
+  int piece_bytes;
+  int step_bytes;
+};
+
+template <class Shape>
+__device__ TileLoader<Shape::kRows> input_loader(const LinearParams& p, int first_row) {
+  static_assert(Shape::kThreads == 16 * gpu::kChunksInRow);
+  const int row = gpu::thread_index() / gpu::kChunksInRow;
+  const int chunk = gpu::thread_index() % gpu::kChunksInRow;
+  const int row_bytes = p.weight.columns * 2;
+  const char* own_row = row_of(reinterpret_cast<const char*>(p.input), first_row + row, row_bytes);
+  return {ptx::pinned(row_of(own_row, chunk, gpu::kChunkBytes)), gpu::tile_offset(row, chunk),
+          divide_up(p.rows - first_row - row, 16), 16 * row_bytes, gpu::kTileRowBytes};
+}
+
+template <class Shape>
+__device__ TileLoader<Shape::kColumns> weight_loader(const PackedMatrix& weight, int first_panel) {
+  const int offset = gpu::thread_index() * gpu::kChunkBytes;
+  return {ptx::pinned<char>(weight.tile(first_panel, 0) + offset), offset, weight.panels() - first_panel,
+          weight.steps() * PackedMatrix::kTileBytes, PackedMatrix::kTileBytes};
+}
+
+template <class T, class Shape>
+__device__ __forceinline__ void finish(const LinearParams& p, const WarpSums<Shape>& sums, int first_row,
+                                       int first_column) {
+  constexpr int kStride = Shape::kWarpColumns + 8;
+  static_assert(4 * Shape::kWarpRows * kStride * sizeof(float) <= Shape::kSharedBytes);
+  float* staged = row_of(reinterpret_cast<float*>(ptx::shared_memory()), gpu::warp_index(), Shape::kWarpRows * kStride);
+  const int lane = gpu::lane_index();
+#pragma unroll
+  for (int i = 0; i < WarpSums<Shape>::kDown; ++i) {
+#pragma unroll
+    for (int j = 0; j < WarpSums<Shape>::kAcross; ++j) {
+      const int at = (16 * i + lane / 4) * kStride + 8 * j + lane % 4 * 2;
+      const int below = at + 8 * kStride;
+      *reinterpret_cast<float2*>(staged + at) = {sums.at[i][j].x, sums.at[i][j].y};
+      *reinterpret_cast<float2*>(staged + below) = {sums.at[i][j].z, sums.at[i][j].w};
+    }
+  }
+  ptx::sync_warp();
+
+  constexpr int kLanesInRow = Shape::kWarpColumns / 4;
+  constexpr int kRowStep = gpu::kWarpSize / kLanesInRow;
+  constexpr int kInFlight = Shape::kWarpRows / kRowStep < 4 ? Shape::kWarpRows / kRowStep : 4;
+  const int column = lane % kLanesInRow * 4;
+  if (first_column + column >= p.weight.rows) return;
+  const Epilogue<T> epilogue(p.output, first_column + column);
+  const int rows = min(Shape::kWarpRows, p.rows - first_row);
+#pragma unroll 1
+  for (int row = lane / kLanesInRow; row < rows; row += kInFlight * kRowStep) {
+    typename Epilogue<T>::RowOperands operands[kInFlight];
+#pragma unroll
+    for (int i = 0; i < kInFlight; ++i) operands[i] = epilogue.load(first_row + min(row + i * kRowStep, rows - 1));
+#pragma unroll
+    for (int i = 0; i < kInFlight; ++i) {
+      const int at = row + i * kRowStep;
+      if (at < rows) epilogue.store(first_row + at, load4(row_of(staged, at, kStride) + column), operands[i]);
+    }
+  }
+}
+
+template <class T, class Shape, SumOrder kOrder>
+__global__ void __launch_bounds__(Shape::kThreads, 2) tiled_linear_kernel(LinearParams p) {
+  ptx::release_successor();
+  // Neighbouring blocks share their weights, which then come from memory once.
+  const auto row_tiles = static_cast<unsigned>(divide_up(p.rows, Shape::kRows));
+  const int first_row = static_cast<int>(blockIdx.x % row_tiles) * Shape::kRows;
+  const int first_column = static_cast<int>(blockIdx.x / row_tiles) * Shape::kColumns;
+  const int steps = p.weight.steps();
+
+  WarpSums<Shape> sums;
+  [[maybe_unused]] WarpSums<Shape> totals;
+  [[maybe_unused]] int slice = 0;
+  const auto close_slice = [&]([[maybe_unused]] int step) {
+    if constexpr (kOrder == SumOrder::kSliced) {
+      while (slice_start(slice + 1, steps) <= step) ++slice;
+      if (slice_start(slice + 1, steps) != step + 1) return;
+#pragma unroll
+      for (int i = 0; i < WarpSums<Shape>::kDown; ++i) {
+#pragma unroll
+        for (int j = 0; j < WarpSums<Shape>::kAcross; ++j) totals.at[i][j] = totals.at[i][j] + sums.at[i][j];
+      }
+      sums = {};
+    }
+  };
+  gpu::mma::main_loop<T>(steps, input_loader<Shape>(p, first_row),
+                         weight_loader<Shape>(p.weight, first_column / PackedMatrix::kPanelRows), sums, close_slice);
+  finish<T>(p, kOrder == SumOrder::kSliced ? totals : sums, first_row + Shape::warp_row(),
+            first_column + Shape::warp_column());
+}
+
+template <class Shape>
+int count_tiles(const LinearParams& p) {
+  return divide_up(p.rows, Shape::kRows) * divide_up(p.weight.rows, Shape::kColumns);
+}
+
+template <class Shape, SumOrder kOrder>
+void launch_tiles(const gpu::Queue& queue, Half format, const LinearParams& params) {
+  const gpu::LaunchShape shape{dim3(count_tiles<Shape>(params)), Shape::kThreads, Shape::kSharedBytes};
+  with_type(format, [&](auto type) {
+    gpu::launch("tiled_linear", tiled_linear_kernel<decltype(type), Shape, kOrder>, shape, queue, params);
+  });
+}
+
+/// Takes the largest tile that the rows fill and that gives most multiprocessors a block.
+template <SumOrder kOrder>
+void choose_tiles(const gpu::Queue& queue, Half format, const LinearParams& params) {
+  using Large = BlockShape<128, 128, 3>;
+  using Medium = BlockShape<64, 64, 4>;
+  using Small = BlockShape<32, 32, 8>;
+  const int enough = queue.limits.multiprocessors * 2 / 3;
+  // The sliced order keeps two sets of sums, which leaves no registers for the large tile.
+  if constexpr (kOrder == SumOrder::kWhole) {
+    if (params.rows > Medium::kRows && count_tiles<Large>(params) >= enough) {
+      return launch_tiles<Large, kOrder>(queue, format, params);
+    }
+  }
+  if (params.rows > Small::kRows && count_tiles<Medium>(params) >= enough) {
+    return launch_tiles<Medium, kOrder>(queue, format, params);
+  }
+  launch_tiles<Small, kOrder>(queue, format, params);
+}
+
+}  // namespace
+
+void tiled_linear(const gpu::Queue& queue, Half format, SumOrder order, const LinearParams& params) {
+  if (order == SumOrder::kWhole) {
+    choose_tiles<SumOrder::kWhole>(queue, format, params);
+  } else {
+    choose_tiles<SumOrder::kSliced>(queue, format, params);
+  }
+}
+
+}  // namespace unspool::cuda

@@ -1,0 +1,80 @@
+#pragma once
+
+// What the kernels and the host both know about device memory. The device code is C++17, so it shares no other header
+// with the engine.
+//
+// A matrix of activations is row-major, and its rows are padded to a multiple of kPadding values. Whoever writes a row
+// writes zeros to its padding.
+
+#include <cuda_runtime.h>
+
+#include <cstdint>
+
+#include "gpu/half.h"
+
+namespace unspool::cuda {
+
+inline constexpr int kPadding = 64;
+inline constexpr int kPageTokens = 16;
+inline constexpr int kMaxHeadSize = 256;
+
+__host__ __device__ constexpr int divide_up(int value, int divisor) { return (value + divisor - 1) / divisor; }
+__host__ __device__ constexpr int padded(int width) { return divide_up(width, kPadding) * kPadding; }
+
+/// The format of weights, of the cache, and of the activations that enter a matrix product.
+enum class Half { kF16, kBF16 };
+
+/// Calls `function` with a value of the type that `format` names.
+template <class Function>
+void with_type(Half format, Function function) {
+  if (format == Half::kF16) {
+    function(gpu::F16{});
+  } else {
+    function(gpu::BF16{});
+  }
+}
+
+/// A weight as panels of 16 rows. A panel is a run of swizzled tiles (gpu/gemm/tile.cuh) along K, so a warp streams it
+/// as one contiguous range, and a plain copy makes it ready for the tensor cores. Padding is zero.
+struct PackedMatrix {
+  static constexpr int kPanelRows = 16;
+  static constexpr int kTileBytes = 2048;
+
+  char* data;
+  /// Both are multiples of kPadding.
+  int rows;
+  int columns;
+
+  __host__ __device__ int panels() const { return rows / kPanelRows; }
+  __host__ __device__ int steps() const { return columns / kPadding; }
+  __host__ __device__ std::int64_t bytes() const { return std::int64_t{rows} * columns * 2; }
+  __host__ __device__ char* tile(int panel, int step) const {
+    return data + (std::int64_t{panel} * steps() + step) * kTileBytes;
+  }
+};
+
+/// One layer's keys and values, as [page][KV head][keys, values][token][head_size].
+struct CacheLayer {
+  std::uint16_t* data;
+  int kv_heads;
+  int head_size;
+
+  __host__ __device__ std::int64_t page_values() const { return std::int64_t{kv_heads} * 2 * kPageTokens * head_size; }
+  /// `part` is 0 for keys and 1 for values.
+  __host__ __device__ std::uint16_t* tokens(int page, int kv_head, int part) const {
+    const int inside = (kv_head * 2 + part) * kPageTokens * head_size;
+    return data + page * page_values() + inside;
+  }
+};
+
+/// One token of a pass.
+struct RowInput {
+  int token;
+  /// Where to find the token instead, or -1.
+  int token_slot;
+  int position;
+  /// The page that takes its key and value, or -1 in a row that only fills a graph's fixed size.
+  int page;
+};
+
+}  // namespace unspool::cuda

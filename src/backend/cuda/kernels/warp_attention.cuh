@@ -1,0 +1,157 @@
+#pragma once
+
+#include <cfloat>
+#include <type_traits>
+
+#include "backend/cuda/kernels/attention.h"
+#include "backend/cuda/kernels/vector.cuh"
+#include "gpu/warp/collectives.cuh"
+
+namespace unspool::cuda {
+
+/// Calls `function` with the smallest compiled head size that holds `head_size`. The rest of a head reads as zero.
+template <class Function>
+void with_head_capacity(int head_size, Function function) {
+  if (head_size <= 64) return function(std::integral_constant<int, 64>{});
+  if (head_size <= 128) return function(std::integral_constant<int, 128>{});
+  function(std::integral_constant<int, kMaxHeadSize>{});
+}
+
+/// A key or a value in shared memory takes 16 bytes more than it needs, which spreads tokens over the banks.
+template <int kHead>
+inline constexpr int kTokenBytes = kHead * 2 + 16;
+
+/// Starts one warp's copy of a page of keys or of values. Tokens from `real_tokens` on become zero: whatever the page
+/// held before might be NaN, which a weight of zero would not hide.
+template <int kHead>
+__device__ __forceinline__ void load_page(ptx::SharedAddress to, const std::uint16_t* from, int head_size,
+                                          int real_tokens) {
+  constexpr int kChunks = kHead / 8;
+  const int column = gpu::lane_index() % kChunks * 8;
+  const int own_token = gpu::lane_index() / kChunks;
+  const ptx::SharedAddress own_target = to + own_token * kTokenBytes<kHead> + column * 2;
+  const std::uint16_t* own_source = row_of(from, own_token, head_size) + min(column, head_size - 8);
+#pragma unroll
+  for (int first = 0; first < kPageTokens; first += gpu::kWarpSize / kChunks) {
+    const bool real = first + own_token < real_tokens && column < head_size;
+    ptx::copy_async(own_target + first * kTokenBytes<kHead>, row_of(own_source, first, head_size), real);
+  }
+}
+
+/// Zeroes the padding of one output row. Called by `threads` threads, numbered by `thread`.
+__device__ __forceinline__ void clear_padding(const AttentionParams& p, int row, int thread, int threads) {
+  for (int column = p.heads * p.cache.head_size + thread; column < p.stride(); column += threads) {
+    row_of(p.output, row, p.stride())[column] = 0;
+  }
+}
+
+/// One warp's running softmax for 16 queries, in fp32. A lane holds two of them: "upper" is number lane / 4, and
+/// "lower" is eight further on. Keys that a query does not see leave its state exactly as it was.
+template <class T, int kHead>
+struct WarpAttention {
+  /// The unnormalised result, in the 16x8 pieces of ptx::mma().
+  float4 output[kHead / 8] = {};
+  /// The largest score so far, in powers of two, for upper and lower.
+  float2 peak{-FLT_MAX, -FLT_MAX};
+  /// This lane's share of the sum of weights.
+  float2 weight{0, 0};
+  uint4 queries[kHead / 16];
+
+  __device__ __forceinline__ void load_queries(const std::uint16_t* first, int stride, int count, int head_size) {
+    const auto pair = [&](int query, int column) {
+      return query < count && column < head_size
+                 ? *reinterpret_cast<const std::uint32_t*>(row_of(first, query, stride) + column)
+                 : 0;
+    };
+    const int upper = gpu::lane_index() / 4;
+#pragma unroll
+    for (int i = 0; i < kHead / 16; ++i) {
+      const int column = 16 * i + gpu::lane_index() % 4 * 2;
+      queries[i] = {pair(upper, column), pair(upper + 8, column), pair(upper, column + 8), pair(upper + 8, column + 8)};
+    }
+  }
+
+  /// Takes in kKeys keys and values from shared memory, of which this lane's two queries see the first `seen`.
+  template <int kKeys>
+  __device__ __forceinline__ void absorb(ptx::SharedAddress keys, ptx::SharedAddress values, int2 seen, float scale) {
+    float4 scores[kKeys / 8] = {};
+    score(keys, scores);
+    if (min(seen.x, seen.y) < kKeys) mask(scores, seen);
+    soften(scores, scale * kLog2E);
+    accumulate(scores, values);
+  }
+
+  __device__ __forceinline__ float2 total_weight() const {
+    return {gpu::warp_reduce<4>(weight.x, gpu::Sum{}), gpu::warp_reduce<4>(weight.y, gpu::Sum{})};
+  }
+
+ private:
+  template <int kPieces>
+  __device__ __forceinline__ void score(ptx::SharedAddress keys, float4 (&scores)[kPieces]) const {
+    const int lane = gpu::lane_index();
+    const auto own = ptx::pinned(keys + (lane % 8 + lane / 16 * 8) * kTokenBytes<kHead> + lane / 8 % 2 * 16);
+#pragma unroll
+    for (int i = 0; i < kHead / 16; ++i) {
+#pragma unroll
+      for (int j = 0; j < kPieces; j += 2) {
+        const uint4 b = ptx::load_matrices(own + j * 8 * kTokenBytes<kHead> + i * 32);
+        ptx::mma<T>(scores[j], queries[i], {b.x, b.y});
+        ptx::mma<T>(scores[j + 1], queries[i], {b.z, b.w});
+      }
+    }
+  }
+
+  template <int kPieces>
+  __device__ __forceinline__ static void mask(float4 (&scores)[kPieces], int2 seen) {
+#pragma unroll
+    for (int j = 0; j < kPieces; ++j) {
+      const int key = 8 * j + gpu::lane_index() % 4 * 2;
+      if (key >= seen.x) scores[j].x = -INFINITY;
+      if (key + 1 >= seen.x) scores[j].y = -INFINITY;
+      if (key >= seen.y) scores[j].z = -INFINITY;
+      if (key + 1 >= seen.y) scores[j].w = -INFINITY;
+    }
+  }
+
+  /// Turns scores into weights, and rescales what came before to the new peak.
+  template <int kPieces>
+  __device__ __forceinline__ void soften(float4 (&scores)[kPieces], float scale) {
+    float2 top{-INFINITY, -INFINITY};
+#pragma unroll
+    for (const float4& s : scores) top = {fmaxf(top.x, fmaxf(s.x, s.y)), fmaxf(top.y, fmaxf(s.z, s.w))};
+    top = {fmaxf(peak.x, gpu::warp_reduce<4>(top.x, gpu::Max{}) * scale),
+           fmaxf(peak.y, gpu::warp_reduce<4>(top.y, gpu::Max{}) * scale)};
+    const float2 keep{ptx::fast_exp2(peak.x - top.x), ptx::fast_exp2(peak.y - top.y)};
+    peak = top;
+    weight = {weight.x * keep.x, weight.y * keep.y};
+#pragma unroll
+    for (float4& s : scores) {
+      s = {ptx::fast_exp2(fmaf(s.x, scale, -top.x)), ptx::fast_exp2(fmaf(s.y, scale, -top.x)),
+           ptx::fast_exp2(fmaf(s.z, scale, -top.y)), ptx::fast_exp2(fmaf(s.w, scale, -top.y))};
+      weight = {weight.x + (s.x + s.y), weight.y + (s.z + s.w)};
+    }
+#pragma unroll
+    for (float4& piece : output) piece = piece * float4{keep.x, keep.x, keep.y, keep.y};
+  }
+
+  template <int kPieces>
+  __device__ __forceinline__ void accumulate(const float4 (&weights)[kPieces], ptx::SharedAddress values) {
+    const int lane = gpu::lane_index();
+    const auto own = ptx::pinned(values + lane % 16 * kTokenBytes<kHead> + lane / 16 * 16);
+#pragma unroll
+    for (int j = 0; j < kPieces; j += 2) {
+      const float4 left = weights[j];
+      const float4 right = weights[j + 1];
+      const uint4 a{ptx::pack<T>(left.x, left.y), ptx::pack<T>(left.z, left.w), ptx::pack<T>(right.x, right.y),
+                    ptx::pack<T>(right.z, right.w)};
+#pragma unroll
+      for (int i = 0; i < kHead / 8; i += 2) {
+        const uint4 b = ptx::load_matrices_transposed(own + j * 8 * kTokenBytes<kHead> + i * 16);
+        ptx::mma<T>(output[i], a, {b.x, b.y});
+        ptx::mma<T>(output[i + 1], a, {b.z, b.w});
+      }
+    }
+  }
+};
+
+}  // namespace unspool::cuda

@@ -1,0 +1,113 @@
+#pragma once
+
+#include "gpu/gemm/tile.cuh"
+
+namespace unspool::gpu::mma {
+
+/// A block of 2x2 warps makes kRows x kColumns outputs, with kStages steps along K in shared memory at once.
+template <int kRowsInBlock, int kColumnsInBlock, int kStageCount>
+struct BlockShape {
+  static constexpr int kRows = kRowsInBlock;
+  static constexpr int kColumns = kColumnsInBlock;
+  static constexpr int kStages = kStageCount;
+  static constexpr int kThreads = 4 * kWarpSize;
+  static constexpr int kWarpRows = kRows / 2;
+  static constexpr int kWarpColumns = kColumns / 2;
+  static constexpr int kStageBytes = (kRows + kColumns) * kTileRowBytes;
+  static constexpr int kSharedBytes = kStages * kStageBytes;
+
+  __device__ static int warp_row() { return warp_index() / 2 * kWarpRows; }
+  __device__ static int warp_column() { return warp_index() % 2 * kWarpColumns; }
+};
+
+/// A warp's outputs, in the 16x8 pieces of ptx::mma().
+template <class Shape>
+struct WarpSums {
+  static constexpr int kDown = Shape::kWarpRows / 16;
+  static constexpr int kAcross = Shape::kWarpColumns / 8;
+  float4 at[kDown][kAcross] = {};
+};
+
+/// A warp's operands for 16 values along K.
+template <class Shape>
+struct Operands {
+  using Sums = WarpSums<Shape>;
+
+  __device__ __forceinline__ void load(const OperandReader& a, const OperandReader& b, int stage_offset, int quarter) {
+#pragma unroll
+    for (int i = 0; i < Sums::kDown; ++i) rows[i] = a.load(stage_offset + 16 * i * kTileRowBytes, quarter);
+#pragma unroll
+    for (int j = 0; j < Sums::kAcross / 2; ++j) columns[j] = b.load(stage_offset + 16 * j * kTileRowBytes, quarter);
+  }
+
+  template <class T>
+  __device__ __forceinline__ void multiply(Sums& sums) const {
+#pragma unroll
+    for (int j = 0; j < Sums::kAcross / 2; ++j) {
+#pragma unroll
+      for (int i = 0; i < Sums::kDown; ++i) {
+        ptx::mma<T>(sums.at[i][2 * j], rows[i], {columns[j].x, columns[j].y});
+        ptx::mma<T>(sums.at[i][2 * j + 1], rows[i], {columns[j].z, columns[j].w});
+      }
+    }
+  }
+
+  uint4 rows[Sums::kDown];
+  uint4 columns[Sums::kAcross / 2];
+};
+
+/// sums += A * B^T over `steps` steps along K, in order, so a sum's bits do not depend on the block's shape.
+///
+/// A loader is called as load(tile, step) by the whole block, and fills the tile with asynchronous copies. B must not
+/// be the previous kernel's output: its first tiles load before this waits for that kernel. after_step(step) may read
+/// and change the sums. Shared memory is free again on return.
+template <class T, class Shape, class LoadA, class LoadB, class AfterStep>
+__device__ __forceinline__ void main_loop(int steps, const LoadA& load_a, const LoadB& load_b, WarpSums<Shape>& sums,
+                                          AfterStep after_step) {
+  constexpr int kAhead = Shape::kStages - 1;
+  const ptx::SharedAddress a_tiles = ptx::shared_base();
+  const ptx::SharedAddress b_tiles = a_tiles + Shape::kRows * kTileRowBytes;
+  const auto a_reader = OperandReader::for_a(a_tiles + Shape::warp_row() * kTileRowBytes);
+  const auto b_reader = OperandReader::for_b(b_tiles + Shape::warp_column() * kTileRowBytes);
+
+#pragma unroll 1
+  for (int step = 0; step < kAhead && step < steps; ++step) load_b(b_tiles + step * Shape::kStageBytes, step);
+  ptx::await_predecessor();
+#pragma unroll 1
+  for (int step = 0; step < kAhead; ++step) {
+    if (step < steps) load_a(a_tiles + step * Shape::kStageBytes, step);
+    ptx::commit_copies();
+  }
+  ptx::await_copies<kAhead - 1>();
+  __syncthreads();
+
+  // Operands load one quarter ahead of their product, across the barrier too, and copies start between products.
+  Operands<Shape> even;
+  Operands<Shape> odd;
+  int reading = 0;
+  int writing = kAhead * Shape::kStageBytes;
+  even.load(a_reader, b_reader, reading, 0);
+#pragma unroll 1
+  for (int step = 0; step < steps; ++step) {
+    const bool more = step + kAhead < steps;
+    odd.load(a_reader, b_reader, reading, 1);
+    if (more) load_a(a_tiles + writing, step + kAhead);
+    even.template multiply<T>(sums);
+    even.load(a_reader, b_reader, reading, 2);
+    if (more) load_b(b_tiles + writing, step + kAhead);
+    ptx::commit_copies();
+    odd.template multiply<T>(sums);
+    odd.load(a_reader, b_reader, reading, 3);
+    even.template multiply<T>(sums);
+
+    ptx::await_copies<kAhead - 1>();
+    __syncthreads();
+    writing = reading;
+    reading = reading == kAhead * Shape::kStageBytes ? 0 : reading + Shape::kStageBytes;
+    if (step + 1 < steps) even.load(a_reader, b_reader, reading, 0);
+    odd.template multiply<T>(sums);
+    after_step(step);
+  }
+}
+
+}  // namespace unspool::gpu::mma

@@ -1,0 +1,44 @@
+#pragma once
+
+#include "gpu/warp/collectives.cuh"
+
+namespace unspool::gpu {
+
+/// A tile is rows of 64 16-bit values: one step along K. Each row is eight chunks of 16 bytes, and row r keeps chunk c
+/// in place c ^ (r % 8), so that the same chunk of eight rows covers every bank. Hopper's own 128-byte swizzle is this.
+inline constexpr int kTileDepth = 64;
+inline constexpr int kTileRowBytes = 128;
+inline constexpr int kChunkBytes = 16;
+inline constexpr int kChunksInRow = 8;
+
+__host__ __device__ constexpr int tile_offset(int row, int chunk) {
+  return row * kTileRowBytes + (chunk ^ (row & 7)) * kChunkBytes;
+}
+
+/// Where a lane points for ptx::load_matrices() to read 16 rows by 16 values of a tile that starts at a multiple of
+/// 128.
+class OperandReader {
+ public:
+  /// As the first operand of ptx::mma().
+  __device__ static OperandReader for_a(ptx::SharedAddress tile) {
+    return {tile, lane_index() % 16, lane_index() / 16};
+  }
+
+  /// As two second operands: {x, y} for the upper eight rows and {z, w} for the lower.
+  __device__ static OperandReader for_b(ptx::SharedAddress tile) {
+    return {tile, lane_index() % 8 + lane_index() / 16 * 8, lane_index() / 8 % 2};
+  }
+
+  /// `offset` moves by whole groups of eight rows, and `quarter` picks 16 of a row's values.
+  __device__ __forceinline__ uint4 load(int offset, int quarter) const {
+    return ptx::load_matrices((own_ ^ quarter * 2 * kChunkBytes) + offset);
+  }
+
+ private:
+  __device__ OperandReader(ptx::SharedAddress tile, int row, int chunk)
+      : own_(ptx::pinned(tile + tile_offset(row, chunk))) {}
+
+  ptx::SharedAddress own_;
+};
+
+}  // namespace unspool::gpu

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <cstdint>
+#include <type_traits>
+
+#include "gpu/half.h"
+
+namespace unspool::gpu::ptx {
+
+/// Rounds two floats to the nearest T, ties to even. `low` comes first in memory.
+template <class T>
+__device__ __forceinline__ std::uint32_t pack(float low, float high) {
+  std::uint32_t pair;
+#if __CUDA_ARCH__ >= 800
+  if constexpr (std::is_same_v<T, F16>) {
+    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  } else {
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  }
+#else
+  if constexpr (std::is_same_v<T, F16>) {
+    asm("{ .reg .b16 low, high; cvt.rn.f16.f32 low, %1; cvt.rn.f16.f32 high, %2; mov.b32 %0, {low, high}; }"
+        : "=r"(pair)
+        : "f"(low), "f"(high));
+  } else {
+    const auto round = [](float value) {
+      const std::uint32_t bits = __float_as_uint(value);
+      return isnan(value) ? 0x7fffU : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+    };
+    pair = round(low) | round(high) << 16;
+  }
+#endif
+  return pair;
+}
+
+template <class T>
+__device__ __forceinline__ float2 unpack(std::uint32_t pair) {
+  float2 values;
+  if constexpr (std::is_same_v<T, F16>) {
+    asm("{ .reg .b16 low, high; mov.b32 {low, high}, %2; cvt.f32.f16 %0, low; cvt.f32.f16 %1, high; }"
+        : "=f"(values.x), "=f"(values.y)
+        : "r"(pair));
+  } else {
+    values = {__uint_as_float(pair << 16), __uint_as_float(pair & 0xffff0000)};
+  }
+  return values;
+}
+
+/// Good to two units in the last place, and exact at 0 and -infinity.
+__device__ __forceinline__ float fast_exp2(float power) {
+  float result;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(power));
+  return result;
+}
+
+/// Good to one unit in the last place.
+__device__ __forceinline__ float fast_reciprocal(float value) {
+  float result;
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(value));
+  return result;
+}
+
+}  // namespace unspool::gpu::ptx

@@ -1,0 +1,61 @@
+#pragma once
+
+// Warp-wide matrix instructions, for capability 8.0 and up. In an 8x8 matrix of 16-bit values, lane l holds columns
+// 2 * (l % 4) and the next of row l / 4.
+
+#include <cstdint>
+#include <type_traits>
+
+#include "gpu/half.h"
+#include "gpu/ptx/grid.cuh"
+
+namespace unspool::gpu::ptx {
+
+/// Loads four 8x8 matrices from shared memory. Lane l gives the address of row l % 8 of matrix l / 8.
+__device__ __forceinline__ uint4 load_matrices([[maybe_unused]] SharedAddress row) {
+  uint4 m{};
+#if __CUDA_ARCH__ >= 750
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(m.x), "=r"(m.y), "=r"(m.z), "=r"(m.w)
+               : "r"(row)
+               : "memory");
+#else
+  __trap();
+#endif
+  return m;
+}
+
+/// The same, with each matrix transposed.
+__device__ __forceinline__ uint4 load_matrices_transposed([[maybe_unused]] SharedAddress row) {
+  uint4 m{};
+#if __CUDA_ARCH__ >= 750
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(m.x), "=r"(m.y), "=r"(m.z), "=r"(m.w)
+               : "r"(row)
+               : "memory");
+#else
+  __trap();
+#endif
+  return m;
+}
+
+/// sum[16, 8] += a[16, 16] * b[8, 16]^T. The matrices of `a` are top left, bottom left, top right and bottom right;
+/// those of `b` are left and right. A lane's `sum` is its two columns of the top half, then of the bottom half.
+template <class T>
+__device__ __forceinline__ void mma([[maybe_unused]] float4& sum, [[maybe_unused]] uint4 a, [[maybe_unused]] uint2 b) {
+#if __CUDA_ARCH__ >= 800
+  if constexpr (std::is_same_v<T, F16>) {
+    asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
+        : "+f"(sum.x), "+f"(sum.y), "+f"(sum.z), "+f"(sum.w)
+        : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b.x), "r"(b.y));
+  } else {
+    asm("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
+        : "+f"(sum.x), "+f"(sum.y), "+f"(sum.z), "+f"(sum.w)
+        : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b.x), "r"(b.y));
+  }
+#else
+  __trap();
+#endif
+}
+
+}  // namespace unspool::gpu::ptx

@@ -1,0 +1,19 @@
+# Each test of the CUDA back end is built twice: for the host harness, and for a real GPU, without which it skips.
+get_property(backend GLOBAL PROPERTY UNSPOOL_CUDA_BACKEND_SOURCES)
+unspool_harness_library(unspool_backend_harness ${backend})
+target_link_libraries(unspool_backend_harness PUBLIC unspool_harness unspool_backend)
+
+set(tests backend_test.cpp limits_test.cpp linear_test.cpp select_test.cpp)
+unspool_test(cuda_on_harness SOURCES ${tests}
+  LINK unspool_backend_harness unspool_test_conformance unspool_test_support)
+target_compile_definitions(cuda_on_harness_test PRIVATE UNSPOOL_ON_HARNESS)
+
+unspool_test(same_bits_on_harness LINK unspool_test_same_bits unspool_backend_harness)
+set_property(TEST same_bits_on_harness APPEND PROPERTY
+  ENVIRONMENT UNSPOOL_TEST_DEVICE=cuda GTEST_FILTER=*/llama-*OnAnyNumberOfThreads*)
+
+if(UNSPOOL_HAS_CUDA)
+  add_test(NAME same_bits_on_cuda COMMAND same_bits_test --gtest_brief=1 WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+  set_property(TEST same_bits_on_cuda PROPERTY ENVIRONMENT UNSPOOL_TEST_DEVICE=cuda GTEST_FILTER=-*OnAnyNumberOfThreads*)
+  unspool_test(cuda SOURCES ${tests} LINK unspool_backend_cuda unspool_test_conformance unspool_test_support)
+endif()

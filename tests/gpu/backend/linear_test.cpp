@@ -1,0 +1,117 @@
+#include "backend/cuda/kernels/linear.h"
+
+#include <cmath>
+#include <random>
+
+#include "backend/cuda/kernels/pack.h"
+#include "gpu/backend/kernel_fixture.h"
+
+namespace unspool::cuda {
+namespace {
+
+struct Problem {
+  int rows;
+  int outputs;
+  int depth;
+  Half format;
+};
+
+class LinearTest : public test::KernelTest, public testing::WithParamInterface<Problem> {
+ protected:
+  void SetUp() override {
+    KernelTest::SetUp();
+    if (IsSkipped()) return;
+    const auto [rows, outputs, depth, format] = GetParam();
+    input_ = random_matrix(rows, depth, padded(depth));
+    weight_ = random_matrix(outputs, depth, depth);
+    std::vector<std::uint16_t> halves(input_.size());
+    convert(input_.data(), DType::kF32, halves.data(), type(), halves.size());
+    params_.input = upload(halves);
+    params_.weight = {nullptr, padded(outputs), padded(depth)};
+    params_.weight.data = upload(std::vector<char>(params_.weight.bytes(), -1));
+    pack(queue, format,
+         {.matrix = params_.weight,
+          .rows = params_.weight.rows,
+          .source = PackParams::Source::kF32,
+          .values = upload(weight_),
+          .source_rows = outputs,
+          .source_columns = depth,
+          .overflowed = upload(std::vector<int>(1))});
+  }
+
+  /// The product of the first `rows` rows.
+  std::vector<float> multiply(SumOrder order, int rows) {
+    const std::size_t count = std::size_t{1} * rows * params_.weight.rows;
+    float* output = upload(std::vector<float>(count, NAN));
+    params_.rows = rows;
+    params_.output = {.kind = LinearOutput::Kind::kFloat, .values = output, .stride = params_.weight.rows};
+    linear(queue, GetParam().format, order, params_);
+    return download(output, count);
+  }
+
+  void expect_exact_product(const std::vector<float>& result) const {
+    const auto [rows, outputs, depth, format] = GetParam();
+    // Every output of a small problem, and a scattering of a large one.
+    const std::size_t step = result.size() < 40000 ? 1 : result.size() / 20000 | 1;
+    for (std::size_t at = 0; at < result.size(); at += step) {
+      const std::size_t row = at / padded(outputs);
+      const auto column = static_cast<int>(at % padded(outputs));
+      double sum = 0;
+      double magnitude = 0;
+      for (int k = 0; column < outputs && k < depth; ++k) {
+        const double term = double{input_[row * padded(depth) + k]} * weight_[std::size_t{1} * column * depth + k];
+        sum += term;
+        magnitude += std::abs(term);
+      }
+      // Each instruction truncates once, by up to a unit in the last place of its running sum.
+      ASSERT_NEAR(result[at], sum, magnitude * 0x1p-23 * (divide_up(depth, 16) + kSlices)) << row << ", " << column;
+    }
+  }
+
+ private:
+  static DType type() { return GetParam().format == Half::kF16 ? DType::kF16 : DType::kBF16; }
+
+  /// Values that the format holds exactly.
+  std::vector<float> random_matrix(int rows, int columns, int stride) {
+    std::vector<float> values(std::size_t{1} * rows * stride);
+    std::uniform_real_distribution<float> uniform(-1, 1);
+    for (std::size_t i = 0; i < values.size(); ++i) {
+      const float value = static_cast<int>(i % stride) < columns ? uniform(random_) : 0;
+      values[i] = type() == DType::kF16 ? f16_to_float(float_to_f16(value)) : bf16_to_float(float_to_bf16(value));
+    }
+    return values;
+  }
+
+  std::mt19937 random_{7};
+  std::vector<float> input_;
+  std::vector<float> weight_;
+  LinearParams params_{};
+};
+
+TEST_P(LinearTest, IsRightAndGivesARowTheSameBitsAtEveryRowCount) {
+  for (const SumOrder order : {SumOrder::kWhole, SumOrder::kSliced}) {
+    const std::vector<float> all = multiply(order, GetParam().rows);
+    expect_exact_product(all);
+    for (const int rows : {1, 2, 7, 8, 9, 16, 17, 33, 64, 65, 200}) {
+      if (rows >= GetParam().rows) break;
+      const std::vector<float> some = multiply(order, rows);
+      EXPECT_TRUE(std::equal(some.begin(), some.end(), all.begin())) << rows << " rows";
+    }
+  }
+}
+
+std::vector<Problem> problems() {
+  // With 1, 3, 11 and 70 steps along K, slices are empty, uneven, and longer than a warp's ring.
+  std::vector<Problem> all = {
+      {3, 1, 1, Half::kF16}, {130, 150, 130, Half::kBF16}, {34, 70, 700, Half::kF16}, {10, 20, 4470, Half::kBF16}};
+  if (!test::kOnHarness) {
+    all.insert(all.end(),
+               {{513, 3153, 1537, Half::kBF16}, {1100, 1536, 8960, Half::kF16}, {70, 50257, 768, Half::kF16}});
+  }
+  return all;
+}
+
+INSTANTIATE_TEST_SUITE_P(Shapes, LinearTest, testing::ValuesIn(problems()));
+
+}  // namespace
+}  // namespace unspool::cuda

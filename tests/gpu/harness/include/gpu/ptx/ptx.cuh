@@ -1,0 +1,72 @@
+#pragma once
+
+// Host versions of src/gpu/ptx, which has their contracts.
+
+#include <cuda_runtime.h>
+
+#include <cstdint>
+#include <type_traits>
+
+#include "base/dtype.h"
+#include "gpu/half.h"
+
+namespace unspool::gpu::ptx {
+
+inline char* shared_memory() { return harness::shared_memory(); }
+
+using SharedAddress = std::uint32_t;
+/// Not 0, so that an offset cannot pass for an address.
+inline SharedAddress shared_base() { return 1024; }
+inline char* resolve(SharedAddress address) { return shared_memory() + (address - shared_base()); }
+
+inline SharedAddress pinned(SharedAddress address) { return address; }
+
+template <class T>
+const T* pinned(const T* address) {
+  return address;
+}
+
+inline void release_successor() {}
+inline void await_predecessor() { harness::note_predecessor_awaited(); }
+
+template <class T>
+T load_coherent(const T* from) {
+  return *from;
+}
+
+void sync_warp();
+std::uint32_t shuffle_xor(std::uint32_t word, int mask);
+std::uint32_t shuffle_up(std::uint32_t word, int distance);
+
+template <class T>
+std::uint32_t pack(float low, float high) {
+  const auto round = std::is_same_v<T, F16> ? float_to_f16 : float_to_bf16;
+  return round(low) | std::uint32_t{round(high)} << 16;
+}
+
+template <class T>
+float2 unpack(std::uint32_t pair) {
+  const auto widen = std::is_same_v<T, F16> ? f16_to_float : bf16_to_float;
+  return {widen(pair & 0xffff), widen(pair >> 16)};
+}
+
+inline float fast_exp2(float power) { return std::exp2(power); }
+inline float fast_reciprocal(float value) { return 1 / value; }
+
+inline void copy_async(SharedAddress to, const void* from, bool real = true) {
+  harness::copy_async(resolve(to), from, real);
+}
+inline void commit_copies() { harness::commit_copies(); }
+
+template <int kPending>
+void await_copies() {
+  harness::await_copies(kPending);
+}
+
+uint4 load_matrices(SharedAddress row);
+uint4 load_matrices_transposed(SharedAddress row);
+
+template <class T>
+void mma(float4& sum, uint4 a, uint2 b);
+
+}  // namespace unspool::gpu::ptx

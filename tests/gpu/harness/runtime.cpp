@@ -1,0 +1,138 @@
+#include <cuda_runtime.h>
+
+#include <cstdlib>
+#include <memory>
+#include <vector>
+
+#include "gpu/harness/card.h"
+
+struct HarnessGraph {
+  std::vector<std::function<void()>> work;
+};
+
+struct HarnessStream {
+  std::unique_ptr<HarnessGraph> recording;
+};
+
+struct HarnessEvent {};
+
+namespace {
+
+cudaError_t enqueue(cudaStream_t stream, std::function<void()> work) {
+  if (stream->recording) {
+    stream->recording->work.push_back(std::move(work));
+  } else {
+    work();
+  }
+  return cudaSuccess;
+}
+
+template <class T>
+cudaError_t answer(T* to, T value) {
+  *to = value;
+  return cudaSuccess;
+}
+
+template <class T>
+cudaError_t destroy(T* object) {
+  delete object;
+  return cudaSuccess;
+}
+
+}  // namespace
+
+harness::Card harness::card;
+
+cudaError_t harness::launch(const cudaLaunchConfig_t& config, std::function<void()> thread) {
+  const Grid grid{config.gridDim, static_cast<int>(config.blockDim.x), config.dynamicSmemBytes};
+  const bool valid = grid.blocks.x > 0 && grid.blocks.y > 0 && grid.blocks.y <= 65535 && grid.threads > 0 &&
+                     grid.threads <= 1024 && grid.threads % 32 == 0 &&
+                     grid.shared_bytes <= static_cast<std::size_t>(card.shared_bytes);
+  if (!valid) return cudaErrorInvalidValue;
+  return enqueue(config.stream, [grid, thread = std::move(thread)] { run_grid(grid, thread); });
+}
+
+cudaError_t cudaGetLastError() { return cudaSuccess; }
+const char* cudaGetErrorString(cudaError_t /*status*/) { return "refused by the harness"; }
+cudaError_t cudaDriverGetVersion(int* version) { return answer(version, CUDART_VERSION); }
+cudaError_t cudaGetDeviceCount(int* count) { return answer(count, 1); }
+cudaError_t cudaGetDevice(int* device) { return answer(device, 0); }
+cudaError_t cudaSetDevice(int /*device*/) { return cudaSuccess; }
+
+cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int /*device*/) {
+  const harness::Card& card = harness::card;
+  return answer(properties, {"host harness", card.capability / 10, card.capability % 10, card.multiprocessors,
+                             static_cast<std::size_t>(card.shared_bytes)});
+}
+
+cudaError_t cudaMemGetInfo(std::size_t* free, std::size_t* total) {
+  *total = harness::card.free_bytes;
+  return answer(free, *total);
+}
+
+cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, const void* /*kernel*/) {
+  return answer(attributes, {harness::card.capability});
+}
+
+cudaError_t cudaFuncSetAttribute(const void* /*kernel*/, cudaFuncAttribute /*attribute*/, int /*value*/) {
+  return cudaSuccess;
+}
+
+cudaError_t cudaMalloc(void** memory, std::size_t bytes) {
+  if (posix_memalign(memory, 256, bytes) != 0) return cudaErrorMemoryAllocation;
+  // NaN in every format, so that a value that nothing wrote shows in the result.
+  std::memset(*memory, 0xff, bytes);
+  return cudaSuccess;
+}
+
+cudaError_t cudaFree(void* memory) {
+  std::free(memory);
+  return cudaSuccess;
+}
+
+cudaError_t cudaMallocHost(void** memory, std::size_t bytes) { return cudaMalloc(memory, bytes); }
+cudaError_t cudaFreeHost(void* memory) { return cudaFree(memory); }
+
+cudaError_t cudaMemcpyAsync(void* to, const void* from, std::size_t bytes, cudaMemcpyKind /*kind*/,
+                            cudaStream_t stream) {
+  return enqueue(stream, [=] { std::memcpy(to, from, bytes); });
+}
+
+cudaError_t cudaMemsetAsync(void* to, int byte, std::size_t bytes, cudaStream_t stream) {
+  return enqueue(stream, [=] { std::memset(to, byte, bytes); });
+}
+
+cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned /*flags*/) {
+  return answer(stream, new HarnessStream);
+}
+
+cudaError_t cudaStreamDestroy(cudaStream_t stream) { return destroy(stream); }
+cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
+  return stream->recording ? cudaErrorInvalidValue : cudaSuccess;
+}
+cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned /*flags*/) { return answer(event, new HarnessEvent); }
+cudaError_t cudaEventDestroy(cudaEvent_t event) { return destroy(event); }
+cudaError_t cudaEventRecord(cudaEvent_t /*event*/, cudaStream_t /*stream*/) { return cudaSuccess; }
+cudaError_t cudaEventSynchronize(cudaEvent_t /*event*/) { return cudaSuccess; }
+
+cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode /*mode*/) {
+  stream->recording = std::make_unique<HarnessGraph>();
+  return cudaSuccess;
+}
+
+cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t* graph) {
+  return answer(graph, stream->recording.release());
+}
+
+cudaError_t cudaGraphInstantiateWithFlags(cudaGraphExec_t* executable, cudaGraph_t graph,
+                                          unsigned long long /*flags*/) {
+  return answer(executable, new HarnessGraph(*graph));
+}
+
+cudaError_t cudaGraphDestroy(cudaGraph_t graph) { return destroy(graph); }
+cudaError_t cudaGraphExecDestroy(cudaGraphExec_t executable) { return destroy(executable); }
+
+cudaError_t cudaGraphLaunch(cudaGraphExec_t executable, cudaStream_t stream) {
+  for (const auto& work : executable->work) enqueue(stream, work);
+  return cudaSuccess;
+}

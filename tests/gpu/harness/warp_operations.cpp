@@ -1,0 +1,128 @@
+// Shuffles and matrix instructions, with the register layouts of the PTX ISA.
+
+#include "gpu/ptx/ptx.cuh"
+
+namespace unspool::gpu::ptx {
+namespace {
+
+constexpr int kLanes = 32;
+
+template <class Operands>
+Operands& of_lane(void* const* all, int lane) {
+  return *static_cast<Operands*>(all[lane]);
+}
+
+struct Shuffle {
+  std::uint32_t word;
+  int source;
+  std::uint32_t result;
+};
+
+std::uint32_t shuffle(std::uint32_t word, int source) {
+  Shuffle own{word, source, 0};
+  harness::warp_operation(
+      [](void* const* all) {
+        for (int lane = 0; lane < kLanes; ++lane) {
+          auto& each = of_lane<Shuffle>(all, lane);
+          each.result = of_lane<Shuffle>(all, each.source).word;
+        }
+      },
+      &own);
+  return own.result;
+}
+
+int own_lane() { return static_cast<int>(threadIdx.x % kLanes); }
+
+struct MatrixLoad {
+  uint4 row;
+  std::uint32_t result[4];
+};
+
+// Each lane reads its row before the warp meets, so the instruction cannot stand in for a missing barrier.
+template <bool kTransposed>
+uint4 load(SharedAddress row) {
+  MatrixLoad own{*reinterpret_cast<const uint4*>(resolve(row)), {}};
+  harness::warp_operation(
+      [](void* const* all) {
+        std::uint16_t values[kLanes][8];
+        for (int lane = 0; lane < kLanes; ++lane) std::memcpy(values[lane], &of_lane<MatrixLoad>(all, lane).row, 16);
+        for (int lane = 0; lane < kLanes; ++lane) {
+          for (int matrix = 0; matrix < 4; ++matrix) {
+            const auto at = [&](int column) -> std::uint32_t {
+              return kTransposed ? values[8 * matrix + column][lane / 4] : values[8 * matrix + lane / 4][column];
+            };
+            of_lane<MatrixLoad>(all, lane).result[matrix] = at(lane % 4 * 2) | at(lane % 4 * 2 + 1) << 16;
+          }
+        }
+      },
+      &own);
+  return {own.result[0], own.result[1], own.result[2], own.result[3]};
+}
+
+struct Product {
+  float4 sum;
+  uint4 a;
+  uint2 b;
+};
+
+// Touches only the harness's own arrays, and checking them would take most of the tests' time.
+template <class T>
+__attribute__((no_sanitize("address", "undefined"))) void multiply(void* const* all) {
+  float a[16][16];
+  float b[16][8];
+  for (int lane = 0; lane < kLanes; ++lane) {
+    const auto* each = static_cast<const Product*>(all[lane]);
+    const std::uint32_t words[] = {each->a.x, each->a.y, each->a.z, each->a.w, each->b.x, each->b.y};
+    const int k = lane % 4 * 2;
+    for (int i = 0; i < 6; ++i) {
+      const float2 pair = unpack<T>(words[i]);
+      if (i < 4) {
+        a[lane / 4 + i % 2 * 8][k + i / 2 * 8] = pair.x;
+        a[lane / 4 + i % 2 * 8][k + i / 2 * 8 + 1] = pair.y;
+      } else {
+        b[k + i % 2 * 8][lane / 4] = pair.x;
+        b[k + i % 2 * 8 + 1][lane / 4] = pair.y;
+      }
+    }
+  }
+  float dots[16][8] = {};
+  for (int row = 0; row < 16; ++row) {
+    for (int k = 0; k < 16; ++k) {
+      for (int column = 0; column < 8; ++column) dots[row][column] += a[row][k] * b[k][column];
+    }
+  }
+  for (int lane = 0; lane < kLanes; ++lane) {
+    float4& sum = static_cast<Product*>(all[lane])->sum;
+    const int row = lane / 4;
+    const int column = lane % 4 * 2;
+    sum = {sum.x + dots[row][column], sum.y + dots[row][column + 1], sum.z + dots[row + 8][column],
+           sum.w + dots[row + 8][column + 1]};
+  }
+}
+
+}  // namespace
+
+void sync_warp() {
+  harness::warp_operation([](void* const* /*all*/) {}, nullptr);
+}
+
+std::uint32_t shuffle_xor(std::uint32_t word, int mask) { return shuffle(word, own_lane() ^ mask); }
+
+std::uint32_t shuffle_up(std::uint32_t word, int distance) {
+  return shuffle(word, own_lane() >= distance ? own_lane() - distance : own_lane());
+}
+
+uint4 load_matrices(SharedAddress row) { return load<false>(row); }
+uint4 load_matrices_transposed(SharedAddress row) { return load<true>(row); }
+
+template <class T>
+void mma(float4& sum, uint4 a, uint2 b) {
+  Product own{sum, a, b};
+  harness::warp_operation(multiply<T>, &own);
+  sum = own.sum;
+}
+
+template void mma<F16>(float4& sum, uint4 a, uint2 b);
+template void mma<BF16>(float4& sum, uint4 a, uint2 b);
+
+}  // namespace unspool::gpu::ptx
