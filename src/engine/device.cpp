@@ -45,6 +45,15 @@ std::optional<DType> parse_dtype(std::string_view name) {
   return std::nullopt;
 }
 
+std::optional<Tier> parse_tier(std::string_view name) {
+  for (const Tier tier : {Tier::kSimt, Tier::kMma}) {
+    if (name == name_of(tier)) return tier;
+  }
+  if (name == "wgmma") refuse_param("tier", "tier wgmma is not in this build, which has simt and mma");
+  if (name != "auto") refuse_param("tier", "tier must be auto, simt or mma, not \"{}\"", name);
+  return std::nullopt;
+}
+
 void check_count(const char* option, int value, int limit) {
   if (value < 0 || value > limit) refuse_param(option, "{} must be between 1 and {}, not {}", option, limit, value);
 }
@@ -85,11 +94,12 @@ DeviceChoice choose_device(const EngineOptions& options) {
   check_count("step_tokens", options.step_tokens, 65536);
   DeviceChoice choice = parse_device(options.device);
   choice.dtype = parse_dtype(options.dtype);
-  if (options.tier != "auto") {
-    if (options.tier != "mma")
-      refuse_param("tier", "tier \"{}\" is not in this build, which has auto and mma", options.tier);
+  choice.tier = parse_tier(options.tier);
+  if (choice.tier) {
     if (choice.kind == Kind::kAuto) choice.kind = Kind::kCuda;
-    if (choice.kind != Kind::kCuda) refuse_param("tier", "tier mma needs a GPU, but device is {}", options.device);
+    if (choice.kind != Kind::kCuda) {
+      refuse_param("tier", "tier {} needs a GPU, but device is {}", options.tier, options.device);
+    }
   }
   if (choice.kind == Kind::kCuda) {
     if (const auto obstacle = cuda::obstacle(choice.gpu)) fail("cannot use cuda:{}: {}", choice.gpu, *obstacle);
@@ -108,7 +118,8 @@ Device open_device(const ModelFiles& files, const DeviceChoice& choice, const En
                               .threads = options.threads,
                               .step_tokens = options.step_tokens,
                               .memory = options.memory,
-                              .cache_tokens = options.cache_tokens};
+                              .cache_tokens = options.cache_tokens,
+                              .tier = choice.tier};
   const auto open = [&](const Maker& maker) { return open_with(maker, files, demand, wanted); };
   const Maker on_cpu{cpu::make_backend, kCpuBatch};
   const Maker on_gpu{[&](const Program& program, const BackendOptions& backend_options) {

@@ -17,6 +17,7 @@ struct DeviceChoice {
   Kind kind = Kind::kAuto;
   int gpu = 0;
   std::optional<DType> dtype;
+  std::optional<Tier> tier;
 };
 
 /// Throws for an option that is wrong, or a GPU that was asked for and is not there, before any download starts.

@@ -1,4 +1,4 @@
-"""Runs `unspool` as a user would. The device is UNSPOOL_TEST_DEVICE, or the CPU."""
+"""Runs `unspool` as a user would. The device is UNSPOOL_TEST_DEVICE, or the CPU, and the tier UNSPOOL_TEST_TIER."""
 
 import json
 import os
@@ -12,6 +12,7 @@ TINY = Path(__file__).resolve().parents[1] / "data/tiny"
 LLAMA = TINY / "llama"  # With a tokenizer, and a context of 256.
 GPT2 = TINY / "gpt2"  # Without a tokenizer: 67 ids, and a context of 128.
 DEVICE = os.environ.get("UNSPOOL_TEST_DEVICE", "cpu")
+TIER = os.environ.get("UNSPOOL_TEST_TIER", "auto")
 TIMEOUT = 120
 
 
@@ -33,7 +34,7 @@ class Unspool:
         self.folder = folder
 
     def start(self, command, *arguments, **options) -> subprocess.Popen:
-        device = ["--device", DEVICE] if command in ("generate", "bench") else []
+        device = ["--device", DEVICE, "--tier", TIER] if command in ("generate", "bench") else []
         streams = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         words = [word if isinstance(word, bytes) else str(word) for word in (command, *device, *arguments)]
         return subprocess.Popen([self.program, *words], cwd=self.folder, **streams | options)

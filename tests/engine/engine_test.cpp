@@ -231,6 +231,15 @@ TEST_F(DeviceChoice, AutoFallsBackAndSaysWhy) {
   EXPECT_TRUE(line({}).ends_with("not on the GPU: no driver"));
 }
 
+TEST_F(DeviceChoice, TheTierReachesTheBackEnd) {
+  line({.tier = "simt"});
+  EXPECT_EQ(fake_gpu().tier, Tier::kSimt);
+  line({.tier = "mma"});
+  EXPECT_EQ(fake_gpu().tier, Tier::kMma);
+  line({});
+  EXPECT_EQ(fake_gpu().tier, std::nullopt);
+}
+
 TEST_F(DeviceChoice, AnExplicitChoiceNeverFallsBack) {
   EXPECT_EQ(line({.device = "cuda", .dtype = "f32"}), "f32 is not supported");
   fake_gpu().longest_context = 0;

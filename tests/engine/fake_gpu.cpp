@@ -57,6 +57,7 @@ std::optional<std::string> cuda::obstacle(int /*device*/) { return fake_gpu().ob
 std::unique_ptr<Backend> cuda::make_backend(const Program& program, const BackendOptions& options, int /*device*/) {
   if (options.dtype == DType::kF32) throw InputError("f32 is not supported", "dtype");
   if (options.context > fake_gpu().longest_context) throw Error("the model does not fit");
+  fake_gpu().tier = options.tier;
   return std::make_unique<LateBackend>(cpu::make_backend(program, options));
 }
 

@@ -20,6 +20,8 @@ struct FakeGpu {
   /// Sees each step's results on the engine's thread, and may change them, wait or throw.
   std::function<void(int step, std::vector<Choice>&)> on_collect;
 
+  /// What the last back end was asked for.
+  std::optional<Tier> tier;
   std::vector<Step> steps;
   /// How many steps were submitted before the one before them was collected.
   int overlaps = 0;

@@ -1,5 +1,5 @@
 // A request's tokens and log-probabilities do not depend on what else runs. The device is UNSPOOL_TEST_DEVICE, or the
-// CPU. The work is small enough for kernels that run on the host.
+// CPU, and the tier UNSPOOL_TEST_TIER. The work is small enough for kernels that run on the host.
 
 #include <gtest/gtest.h>
 
@@ -57,6 +57,7 @@ class SameBits : public ::testing::TestWithParam<const char*> {
 
   static Engine open(EngineOptions options) {
     options.device = device();
+    if (const char* tier = std::getenv("UNSPOOL_TEST_TIER")) options.tier = tier;
     if (options.context == 0) options.context = kContext;
     if (options.max_batch == 0) options.max_batch = 8;
     return Engine(std::string("tests/data/tiny/") + GetParam(), options);

@@ -4,6 +4,7 @@ All three runs read one 16-bit checkpoint and score the same tokens, so only the
 
     UNSPOOL_TRAINED      a folder from cut_trained_checkpoints.py; without it the cases with trained weights skip
     UNSPOOL_TEST_DEVICE  `cpu` runs the same comparison without a GPU
+    UNSPOOL_TEST_TIER    the GPU kernels, as for --tier
 """
 
 import copy
@@ -18,6 +19,7 @@ from generate_command import generate
 torch = pytest.importorskip("torch", reason="needs torch and transformers")
 
 DEVICE = os.environ.get("UNSPOOL_TEST_DEVICE", "cuda")
+TIER = os.environ.get("UNSPOOL_TEST_TIER", "auto")
 if DEVICE != "cpu" and not torch.cuda.is_available():
     pytest.skip("needs a GPU", allow_module_level=True)
 
@@ -83,7 +85,7 @@ def runs(request, unspool_bin, tmp_path_factory):
             for dtype in (case["dtype"] for case in selected if case["name"] == name):
                 folder = tmp_path_factory.mktemp(f"{name}-{dtype}-")
                 copy.deepcopy(model).to(reference_models.DTYPES[dtype]).save_pretrained(folder)
-                flags = ["--device", DEVICE, "--dtype", dtype, "--max-batch", str(len(prompts))]
+                flags = ["--device", DEVICE, "--tier", TIER, "--dtype", dtype, "--max-batch", str(len(prompts))]
                 runs[name, dtype] = folder, prompts, pool.submit(generate, unspool_bin, folder, requests, *flags)
         yield runs
 
