@@ -24,7 +24,7 @@ install_packages() {
   local -A groups=(
     [build]="ca-certificates cmake g++ libcli11-dev libcurl4-openssl-dev libfmt-dev libhwy-dev libpcre2-dev libssl-dev
              libutf8proc-dev ninja-build nlohmann-json3-dev pkgconf"
-    [test]="ccache libgmock-dev libgtest-dev librapidcheck-dev openssl python3-pytest"
+    [test]="ccache libboost-context-dev libgmock-dev libgtest-dev librapidcheck-dev openssl python3-pytest"
     [python]="python3-venv"
     [lint]="clang-format-14 clang-tidy-14 git shellcheck"
   )

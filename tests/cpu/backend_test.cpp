@@ -1,7 +1,6 @@
 #include <gtest/gtest.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <array>
 #include <cstdlib>
 #include <filesystem>
@@ -17,12 +16,6 @@
 
 namespace unspool::test {
 namespace {
-
-constexpr std::array kTiers = {"avx512", "avx2", "portable"};
-
-bool runs_here(std::string_view tier) {
-  return std::ranges::count(cpu::supported_kernels(), tier, &cpu::Kernels::tier) > 0;
-}
 
 std::vector<ConformanceCase> cases() {
   const std::vector<int> chunks = {1, 2, 3, 4, 5, 7, 32, 33};
@@ -44,12 +37,12 @@ std::vector<ConformanceCase> cases() {
        .chunk_sizes = {1, 129}},
   };
   std::vector<ConformanceCase> all;
-  for (const std::string tier : kTiers) {
+  for (const cpu::Kernels& kernels : cpu::supported_kernels()) {
+    const std::string tier(kernels.tier);
     for (ConformanceCase test_case : shapes) {
       test_case.name = tier + "_" + test_case.name;
       test_case.options.threads = 2;
       test_case.make_backend = std::bind_front(cpu::make_backend_on, tier);
-      test_case.skip_reason = [tier] { return runs_here(tier) ? "" : "this processor does not run " + tier; };
       all.push_back(test_case);
     }
   }
