@@ -1,27 +1,27 @@
-# Finds the CUDA toolkit and sets UNSPOOL_HAS_CUDA. Without one the build gives the CPU engine.
-set(UNSPOOL_CUDA AUTO CACHE STRING "Build the CUDA back end: ON, OFF, or AUTO for when a toolkit is found")
+# Finds the CUDA toolkit and sets UNSPOOL_HAS_CUDA. Without one that serves, the build gives the CPU engine.
+# UNSPOOL_CUDA_TARGETS is the final list of targets, such as "61-real;90".
+set(UNSPOOL_CUDA AUTO CACHE STRING "Build the CUDA back end: ON, OFF, or AUTO for when a usable toolkit is found")
 set(UNSPOOL_HAS_CUDA OFF)
 
-if(UNSPOOL_CUDA)
-  include(CheckLanguage)
-  check_language(CUDA)
-  if(CMAKE_CUDA_COMPILER)
-    if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES)
-      set(CMAKE_CUDA_ARCHITECTURES 80-real 90)
-    endif()
-    set(CMAKE_CUDA_STANDARD 17)
-    set(CMAKE_CUDA_STANDARD_REQUIRED ON)
-    set(CMAKE_CUDA_RUNTIME_LIBRARY Static)
-    enable_language(CUDA)
-    find_package(CUDAToolkit REQUIRED)
-    set(UNSPOOL_HAS_CUDA ON)
-  elseif(NOT UNSPOOL_CUDA STREQUAL "AUTO")
-    message(FATAL_ERROR "UNSPOOL_CUDA is ON but nvcc was not found: put it on PATH, or set UNSPOOL_CUDA=OFF")
-  endif()
+include(${CMAKE_CURRENT_LIST_DIR}/CudaToolkit.cmake)
+unspool_choose_cuda()
+
+if(UNSPOOL_CUDA_TARGETS)
+  # The cache keeps what was asked for, so that `native` follows a change of card.
+  set(CMAKE_CUDA_ARCHITECTURES ${UNSPOOL_CUDA_TARGETS})
+  set(CMAKE_CUDA_STANDARD 17)
+  set(CMAKE_CUDA_STANDARD_REQUIRED ON)
+  set(CMAKE_CUDA_RUNTIME_LIBRARY Static)
+  enable_language(CUDA)
+  find_package(CUDAToolkit REQUIRED)
+  set(UNSPOOL_HAS_CUDA ON)
+  message(STATUS "CUDA targets: ${UNSPOOL_CUDA_TARGETS}")
 endif()
 
 # --fmad=false for the reason given beside -ffp-contract in Toolchain.cmake.
-set(UNSPOOL_CUDA_FLAGS --fmad=false -Xcompiler=-Wall,-Wextra,-ffp-contract=off)
+# -compress-all, unlike --compress-mode, asks for no newer driver than the toolkit's oldest.
+set(UNSPOOL_CUDA_FLAGS
+  --fmad=false -Wno-deprecated-gpu-targets -Xfatbin=-compress-all -Xcompiler=-Wall,-Wextra,-ffp-contract=off)
 if(UNSPOOL_WERROR)
   list(APPEND UNSPOOL_CUDA_FLAGS -Werror=all-warnings -Xcompiler=-Werror)
 endif()
