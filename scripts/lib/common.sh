@@ -26,6 +26,7 @@ install_packages() {
              libutf8proc-dev ninja-build nlohmann-json3-dev pkgconf"
     [test]="ccache libboost-context-dev libgmock-dev libgtest-dev librapidcheck-dev openssl python3-pytest"
     [python]="python3-venv"
+    [g++-11]="g++-11"
     [lint]="clang-format-14 clang-tidy-14 git shellcheck"
   )
   local group package missing=() as_root=()
@@ -56,7 +57,8 @@ configure_for_this_machine() {
     say "No NVIDIA GPU found: building for the CPU"
   elif command -v nvcc >/dev/null; then
     say "Building for the CPU and for this machine's GPU"
-    cuda=(-DUNSPOOL_CUDA=ON -DCMAKE_CUDA_ARCHITECTURES=native)
+    # With AUTO, a toolkit that cannot serve the card gives a warning that names the fix, and the CPU engine.
+    cuda=(-DUNSPOOL_CUDA=AUTO -DCMAKE_CUDA_ARCHITECTURES=native)
   else
     say "There is an NVIDIA GPU but no nvcc: building for the CPU. To use the GPU, install the CUDA toolkit" \
       "from https://developer.nvidia.com/cuda-downloads and run this again"
