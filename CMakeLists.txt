@@ -4,6 +4,7 @@ project(unspool VERSION 0.1.0 LANGUAGES CXX)
 option(UNSPOOL_TESTS "Build the tests" OFF)
 option(UNSPOOL_BENCHMARKS "Build the benchmark programs" OFF)
 option(UNSPOOL_WERROR "Treat compiler warnings in the source as errors" OFF)
+option(UNSPOOL_UNITY "Compile each source folder as one file: a quicker first build, but slower rebuilds" OFF)
 option(UNSPOOL_SANITIZE "Build host code with ASan and UBSan" OFF)
 
 include(cmake/Toolchain.cmake)

@@ -5,6 +5,7 @@ import functools
 import hashlib
 import json
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -35,6 +36,17 @@ class Unit:
         flags = [word for word in words if word not in ("-c", entry["file"])]
         return Unit(entry["file"], entry["directory"], compiler, flags)
 
+    def sources(self) -> list[Path]:
+        """The file itself, or those that CMake batched in it."""
+        file = Path(self.file)
+        if file.parent.name != "Unity":
+            return [file]
+        return [Path(name) for name in re.findall(r'^#include "(.+)"', file.read_text(), re.MULTILINE)]
+
+    def title(self) -> str:
+        first, *others = self.sources()
+        return os.path.relpath(first.parent / "*.cpp" if others else first, ROOT)
+
     def run(self, command: list[str]) -> subprocess.CompletedProcess[str]:
         return subprocess.run(command, cwd=self.directory, capture_output=True, text=True, errors="replace")
 
@@ -51,7 +63,7 @@ class Unit:
 
 @functools.cache
 def digest_of(path: Path) -> str:
-    return hashlib.sha256(path.read_bytes()).hexdigest()
+    return hashlib.sha256(path.read_bytes().replace(bytes(ROOT), b"")).hexdigest()
 
 
 def check(unit: Unit, cache: Path, tool_version: str) -> str:
@@ -61,7 +73,7 @@ def check(unit: Unit, cache: Path, tool_version: str) -> str:
     start = time.monotonic()
     result = unit.run([*TIDY, unit.file, "--", *unit.flags, *EXTRA_FLAGS])
     findings = "" if result.returncode == 0 else result.stdout + result.stderr
-    print(f"{time.monotonic() - start:5.1f} s  {os.path.relpath(unit.file, ROOT)}\n{findings}", end="", flush=True)
+    print(f"{time.monotonic() - start:5.1f} s  {unit.title()}\n{findings}", end="", flush=True)
     if result.returncode != 0:
         return "failed"
     if fingerprint:
@@ -78,9 +90,9 @@ def main() -> None:
 
     entries = json.loads((arguments.build / "compile_commands.json").read_text())
     units = [
-        Unit.from_entry(entry)
-        for entry in entries
-        if any(Path(entry["file"]).resolve().is_relative_to(path.resolve()) for path in arguments.paths)
+        unit
+        for unit in map(Unit.from_entry, entries)
+        if any(file.resolve().is_relative_to(path.resolve()) for file in unit.sources() for path in arguments.paths)
     ]
     if not units:
         sys.exit("no compiled file lies under those paths")

@@ -22,7 +22,7 @@ ValueId attend(ProgramBuilder& b, ValueId x, const Module& module, const Attenti
   return b.linear(b.attention(q, k, v, shape), module["c_proj"].conv1d({hidden, hidden}));
 }
 
-ValueId feed_forward(ProgramBuilder& b, ValueId x, const Module& module, const GptSettings& s) {
+ValueId mlp(ProgramBuilder& b, ValueId x, const Module& module, const GptSettings& s) {
   const ValueId inner = b.activate(b.linear(x, module["c_fc"].conv1d({s.ffn, s.hidden})), s.activation);
   return b.linear(inner, module["c_proj"].conv1d({s.hidden, s.ffn}));
 }
@@ -45,7 +45,7 @@ Program build_gpt2(const Config& config, const Module& root) {
   for (int i = 0; i < s.layers; ++i) {
     const Module layer = body["h"][i];
     x = b.add(attend(b, norm(x, layer["ln_1"]), layer["attn"], attention_of_layer(config, s, i)), x);
-    x = b.add(feed_forward(b, norm(x, layer["ln_2"]), layer["mlp"], s), x);
+    x = b.add(mlp(b, norm(x, layer["ln_2"]), layer["mlp"], s), x);
   }
   x = norm(b.pick_rows(x), body["ln_f"]);
   return b.finish(b.linear(x, {output}), {.max_context = s.context, .fits_f16 = true});
