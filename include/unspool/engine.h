@@ -39,6 +39,8 @@ struct EngineOptions {
   /// For a caller that knows all its requests: the engine then takes no more memory than these can use, and refuses a
   /// request that is longer than all of them.
   std::vector<Request> workload;
+  /// Makes the constructor throw the InputError of a bad request in `workload`, before the weights are loaded.
+  bool refuse_bad_workload = false;
   Callbacks callbacks;
 };
 

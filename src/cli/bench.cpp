@@ -104,6 +104,7 @@ ExitStatus bench(const Arguments& arguments) {
   EngineOptions options = arguments.engine;
   options.allow_random_weights = true;
   options.workload.assign(shape.batch, request);
+  options.refuse_bad_workload = true;
   if (options.max_batch == 0) options.max_batch = shape.batch * request.n.value_or(1);
   Engine engine(arguments.model, options);
   const EngineInfo& info = engine.info();

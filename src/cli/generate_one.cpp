@@ -1,5 +1,7 @@
 #include <fmt/core.h>
 
+#include <algorithm>
+
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "cli/output.h"
@@ -29,14 +31,26 @@ std::string timing_line(const Result& result, int context) {
   return line;
 }
 
+/// A bad request is reported as a result would be, but without the wait for the weights.
+Engine load_engine(const Arguments& arguments, Output& output) {
+  EngineOptions options = arguments.engine;
+  options.workload = {arguments.request};
+  options.refuse_bad_workload = true;
+  try {
+    return Engine(arguments.model, options);
+  } catch (const InputError& error) {
+    const bool of_request = std::ranges::count(request_fields(), error.param(), &RequestField::name) > 0;
+    if (arguments.json && of_request) output.write(to_json(error, 0) + '\n');
+    throw;
+  }
+}
+
 }  // namespace
 
 ExitStatus generate_one(const Arguments& arguments) {
   const Request& request = arguments.request;
   Output output(arguments.output);
-  EngineOptions options = arguments.engine;
-  options.workload = {request};
-  Engine engine(arguments.model, options);
+  Engine engine = load_engine(arguments, output);
   const EngineInfo& info = engine.info();
 
   Stream stream = engine.submit(request);

@@ -68,6 +68,9 @@ struct Engine::Impl {
 Engine::Engine(std::string_view model, const EngineOptions& options) {
   const DeviceChoice choice = choose_device(options);
   ModelFiles files = open_model(model, options);
+  if (options.refuse_bad_workload) {
+    for (const Request& request : options.workload) files.interpreter.settings_for(request);
+  }
   Device device = open_device(files, choice, options);
   if (options.callbacks.on_log) options.callbacks.on_log(announce(device, files.interpreter.limits.context));
   impl_ = std::make_unique<Impl>(std::move(files), std::move(device));

@@ -127,6 +127,19 @@ def test_prompts_around_the_end_of_the_context(unspool):
     assert "the context of 2 tokens is full" in unspool.run("generate", GPT2, "--prompt-ids", "5,6", "--context", 2)[1]
 
 
+def test_a_bad_request_is_refused_before_the_weights_load(unspool):
+    # No model loads in one byte.
+    flags = ["--context", 2, "--memory", 1, "--json"]
+    message = "the prompt has 3 tokens, but the context holds 2"
+    out, err = unspool.run("generate", GPT2, "--prompt-ids", "5,6,7", *flags, status=2)
+    assert err == f"unspool: {message}\n"
+    assert json_lines(out) == [{"index": 0, "error": {"param": "prompt", "message": message}}]
+    assert message in unspool.error("bench", GPT2, "--prompt-tokens", 3, *flags)
+    out, err = unspool.run("generate", GPT2, "--prompt-ids", "5", *flags, status=2)
+    assert out == ""
+    assert "memory is limited" in err
+
+
 def test_a_model_without_a_tokenizer_works_with_ids(unspool):
     out, _ = unspool.run("generate", GPT2, "--prompt-ids", "5, 6", "--max-tokens", 3)
     assert json_lines(out) == [unspool.choice(GPT2, prompt=[5, 6], max_tokens=3)["token_ids"]]
