@@ -1,5 +1,6 @@
 #include "text/tokenizer.h"
 
+#include <limits>
 #include <utility>
 
 #include "base/fail.h"
@@ -13,6 +14,24 @@
 #include "text/word_model.h"
 
 namespace unspool::text {
+namespace {
+
+// Training leaves these two settings in many published files. They are harmless until they would change a text's ids.
+
+void check_padding(std::optional<Field> padding) {
+  if (!padding) return;
+  const Field strategy = (*padding)["strategy"];
+  if (!strategy.is_string() || strategy.string() != "BatchLongest" || padding->find("pad_to_multiple_of")) {
+    padding->refuse("is not supported, because it would change prompts: set it to null");
+  }
+}
+
+std::int32_t most_ids_of(std::optional<Field> truncation) {
+  constexpr std::int32_t kNoLimit = std::numeric_limits<std::int32_t>::max();
+  return truncation ? (*truncation)["max_length"].integer(kNoLimit) : kNoLimit;
+}
+
+}  // namespace
 
 struct Pipeline {
   explicit Pipeline(Field root)
@@ -21,7 +40,8 @@ struct Pipeline {
         added(root.find("added_tokens"), model->vocabulary(), normalizer),
         pre_tokenizer(root.find("pre_tokenizer")),
         post_processor(PostProcessor::load(root.find("post_processor"), added.id_count())),
-        decoder(root.find("decoder")) {}
+        decoder(root.find("decoder")),
+        most_ids(most_ids_of(root.find("truncation"))) {}
 
   void encode(std::string_view text, std::vector<TokenId>& ids) const {
     Words words;
@@ -57,6 +77,7 @@ struct Pipeline {
   PreTokenizer pre_tokenizer;
   PostProcessor post_processor;
   Decoder decoder;
+  std::int32_t most_ids;
 };
 
 Tokenizer::Tokenizer(std::shared_ptr<const Pipeline> pipeline) : pipeline_(std::move(pipeline)) {}
@@ -68,11 +89,7 @@ Tokenizer Tokenizer::from_file(const std::filesystem::path& path) {
 
 Tokenizer Tokenizer::from_json(std::string_view json, std::string_view origin) {
   const Document document(json, origin);
-  for (const std::string_view key : {"truncation", "padding"}) {
-    if (const std::optional<Field> setting = document.root().find(key)) {
-      setting->refuse("is not supported, because it would change prompts: set it to null");
-    }
-  }
+  check_padding(document.root().find("padding"));
   return Tokenizer(std::make_shared<const Pipeline>(document.root()));
 }
 
@@ -87,6 +104,10 @@ std::vector<TokenId> Tokenizer::encode(std::string_view text, EncodeOptions opti
   std::vector<TokenId> ids = frame.prefix;
   pipeline_->encode(text, ids);
   ids.insert(ids.end(), frame.suffix.begin(), frame.suffix.end());
+  if (std::ssize(ids) > pipeline_->most_ids) {
+    refuse("the text has {} tokens, which truncation in tokenizer.json would cut to {}: set that field to null",
+           ids.size(), pipeline_->most_ids);
+  }
   return ids;
 }
 

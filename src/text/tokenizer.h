@@ -30,7 +30,8 @@ class Tokenizer {
   /// As from_file, with `origin` as the name in messages.
   static Tokenizer from_json(std::string_view json, std::string_view origin);
 
-  /// Throws InputError, giving the byte offset, where the text is not UTF-8.
+  /// Throws InputError, giving the byte offset, where the text is not UTF-8, and where the file's `truncation` would
+  /// cut it.
   std::vector<TokenId> encode(std::string_view text, EncodeOptions options = {}) const;
 
   /// What a StreamDecoder without a prompt gives for these ids, joined and flushed.

@@ -140,7 +140,8 @@ TEST(Tokenizer, RefusesWhatItCannotHonourByName) {
       {R"({"model": {"merges": [["a"]]}})", "model.merges[0]: must be two tokens"},
       {R"({"model": {"merges": [["a", ""]]}})", "model.merges[0]: has an empty token"},
       {R"({"model": {"merges": ["= <s>"]}})", R"(model.merges[0]: "=<s>" is not in the vocabulary)"},
-      {R"({"truncation": {"max_length": 8}})", "truncation: is not supported"},
+      {R"({"padding": {"strategy": {"Fixed": 8}}})", "padding: is not supported"},
+      {R"({"padding": {"strategy": "BatchLongest", "pad_to_multiple_of": 8}})", "padding: is not supported"},
       {R"({"added_tokens": [{"content": 3}]})", "added_tokens[0].content: must be a string"},
       {R"({"normalizer": {"normalizers": [{"type": "Nmt"}]}})", R"(normalizer.normalizers[0].type: "Nmt" is not)"},
       {R"({"pre_tokenizer": {"type": "Whitespace"}})", R"(pre_tokenizer.type: "Whitespace" is not supported)"},
@@ -157,6 +158,14 @@ TEST(Tokenizer, RefusesWhatItCannotHonourByName) {
     const std::string expected = "t.json: " + entry.second;
     EXPECT_EQ(refusal([&] { load(file_of("llama2", entry.first)); }).substr(0, expected.size()), expected);
   }
+}
+
+TEST(Tokenizer, TakesTruncationAndPaddingThatChangeNothing) {
+  const Tokenizer tokenizer = load(file_of("llama2", R"({"truncation": {"max_length": 3},
+                                                        "padding": {"strategy": "BatchLongest"}})"));
+  EXPECT_EQ(tokenizer.encode("<s><s>"), Ids(3, 1));
+  EXPECT_EQ(refusal([&] { tokenizer.encode("<s><s><s>"); }),
+            "the text has 4 tokens, which truncation in tokenizer.json would cut to 3: set that field to null");
 }
 
 TEST(Tokenizer, RefusesBrokenJson) {
