@@ -7,6 +7,10 @@ namespace unspool::cuda {
 
 std::optional<std::string> obstacle(int /*device*/) { return "this build has no CUDA code"; }
 
+std::vector<Tier> tiers(int /*device*/) { return {}; }
+
+std::string built_targets() { return {}; }
+
 std::unique_ptr<Backend> make_backend(const Program& /*program*/, const BackendOptions& /*options*/, int device) {
   throw Error(*obstacle(device));
 }

@@ -3,6 +3,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "backend/backend.h"
 #include "program/program.h"
@@ -11,6 +12,12 @@ namespace unspool::cuda {
 
 /// Why this build cannot run on GPU number `device`, such as "no NVIDIA driver is installed", or nothing if it can.
 std::optional<std::string> obstacle(int device);
+
+/// The tiers that this build can run on the GPU, best last. Empty where there is an obstacle.
+std::vector<Tier> tiers(int device);
+
+/// A list of CMake architectures such as "61-real;90". Empty in a build without CUDA.
+std::string built_targets();
 
 /// Throws Error where the model does not fit, and InputError where an option or the model's shape is not supported.
 std::unique_ptr<Backend> make_backend(const Program& program, const BackendOptions& options, int device);
