@@ -20,8 +20,8 @@ endif()
 
 # --fmad=false for the reason given beside -ffp-contract in Toolchain.cmake.
 # -compress-all, unlike --compress-mode, asks for no newer driver than the toolkit's oldest.
-set(UNSPOOL_CUDA_FLAGS
-  --fmad=false -Wno-deprecated-gpu-targets -Xfatbin=-compress-all -Xcompiler=-Wall,-Wextra,-ffp-contract=off)
+set(UNSPOOL_CUDA_FLAGS --fmad=false -Wno-deprecated-gpu-targets -Xfatbin=-compress-all
+  -Xcompiler=-Wall,-Wextra,-Wno-missing-field-initializers,-ffp-contract=off)
 if(UNSPOOL_WERROR)
   list(APPEND UNSPOOL_CUDA_FLAGS -Werror=all-warnings -Xcompiler=-Werror)
 endif()
