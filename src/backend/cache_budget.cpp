@@ -31,6 +31,10 @@ int cache_pages(const CacheBudget& budget, const BackendOptions& options) {
   // Positions in the cache are counted in ints.
   const std::size_t addressable = std::numeric_limits<int>::max() / page_tokens;
   std::size_t pages = std::min({context_pages * options.max_batch, fitting, addressable});
+  if (options.memory == 0) {
+    const std::size_t spare_pages = ceil_div(budget.spare_bytes, std::max<std::size_t>(budget.page_bytes, 1));
+    pages = std::min(pages, std::max(context_pages, fitting - std::min(fitting, spare_pages)));
+  }
   if (options.cache_tokens > 0) {
     pages = std::min(pages, std::max(context_pages, (options.cache_tokens - 1) / page_tokens + 1));
   }

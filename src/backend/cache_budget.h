@@ -18,6 +18,8 @@ struct CacheBudget {
   int page_tokens = 0;
   /// One page's keys and values, for all layers.
   std::size_t page_bytes = 0;
+  /// What the cache leaves of `available_bytes` for other programs, unless one context needs it or `memory` is set.
+  std::size_t spare_bytes = 0;
 };
 
 /// How many pages the cache gets: enough for `max_batch` whole contexts, cut down to `cache_tokens`, to `memory` and to

@@ -15,6 +15,7 @@ endfunction()
 
 get_property(runtime GLOBAL PROPERTY UNSPOOL_GPU_SOURCES)
 unspool_harness_library(unspool_harness ${runtime} harness/block.cpp harness/runtime.cpp harness/warp_operations.cpp)
+target_compile_definitions(unspool_harness PRIVATE UNSPOOL_CUDA_TARGETS="75-real,90")
 target_link_libraries(unspool_harness PUBLIC unspool_base Boost::context)
 # Nearly all of the emulation's time goes to these two.
 set_property(SOURCE harness/block.cpp harness/warp_operations.cpp APPEND PROPERTY COMPILE_OPTIONS -O2)

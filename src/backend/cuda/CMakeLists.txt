@@ -1,5 +1,5 @@
 # tests/gpu/backend builds the same files for the host harness.
-file(GLOB sources CONFIGURE_DEPENDS *.cpp kernels/*.cpp kernels/*.cu)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp *.cu)
 list(FILTER sources EXCLUDE REGEX "/absent\\.cpp$")
 set_property(GLOBAL PROPERTY UNSPOOL_CUDA_BACKEND_SOURCES ${sources})
 

@@ -9,6 +9,7 @@
 #include "backend/checks.h"
 #include "backend/cuda/forward.h"
 #include "backend/cuda/kernels/copy_page.h"
+#include "backend/cuda/tier.h"
 #include "base/arithmetic.h"
 #include "base/fail.h"
 
@@ -20,23 +21,8 @@ constexpr std::size_t kMaxGraphs = 256;
 /// For kernel code, graphs and the upload's buffer, which are allocated after the cache is sized.
 constexpr std::size_t kReservedBytes = std::size_t{384} << 20;
 
-gpu::Device open_supported(int index) {
-  gpu::Device device = gpu::open_device(index);
-  if (device.capability < 80) {
-    fail("the {} has capability {:.1f}, and the mma tier needs 8.0", device.name, device.capability / 10.0);
-  }
-  if (device.limits.code_capability < 80) {
-    fail("this build's code is for capability {:.1f}, and the mma tier needs 8.0",
-         device.limits.code_capability / 10.0);
-  }
-  return device;
-}
-
-DType choose_dtype(const Program& program, const BackendOptions& options) {
-  if (options.dtype == DType::kF32) refuse_param("dtype", "the mma tier computes with f16 or bf16 weights, not f32");
-  if (options.dtype) return *options.dtype;
-  if (program.stored_type != DType::kF32) return program.stored_type;
-  return program.fits_f16 ? DType::kF16 : DType::kBF16;
+Format format_of(DType type) {
+  return type == DType::kF32 ? Format::kF32 : type == DType::kF16 ? Format::kF16 : Format::kBF16;
 }
 
 PassShape largest_pass(const Capacity& capacity, int context) {
@@ -64,16 +50,18 @@ struct Flight {
 class CudaBackend final : public Backend {
  public:
   CudaBackend(const Program& program, const BackendOptions& options, int index)
-      : device_(open_supported(index)), model_(fuse(program)), limits_{program.vocabulary(), options.context} {
+      : device_(gpu::open_device(index)), model_(fuse(program)), limits_{program.vocabulary(), options.context} {
     const bool overlap = device_.limits.code_capability >= 90 && std::getenv("UNSPOOL_NO_OVERLAP") == nullptr;
     queue_ = {stream_.get(), device_.limits, overlap};
-    info_ = {fmt::format("cuda:{}", index), device_.name, "mma", choose_dtype(program, options)};
-    model_.format = info_.dtype == DType::kF16 ? Half::kF16 : Half::kBF16;
+    const TierChoice choice = choose_tier(device_, program, options);
+    info_ = {fmt::format("cuda:{}", index), device_.name, std::string(name_of(choice.tier)), choice.dtype};
+    model_.precision = {format_of(choice.dtype), choice.tier == Tier::kMma};
+    if (choice.tier == Tier::kSimt) queue_.limits.shared_bytes = gpu::kPlainSharedBytes;
     model_.choosable_tokens =
         options.choosable_tokens > 0 ? std::min(options.choosable_tokens, limits_.vocabulary) : limits_.vocabulary;
     size_memory(options);
     allocate();
-    model_.weights.upload(stream_, {stream_.get(), device_.limits}, model_.format);
+    model_.weights.upload(stream_, {stream_.get(), device_.limits}, model_.precision.stored);
   }
 
   const Capacity& capacity() const override { return capacity_; }
@@ -89,7 +77,7 @@ class CudaBackend final : public Backend {
       for (const Pick& pick : span.picks) flight.alternatives.push_back(pick.alternatives);
     }
     for (const PageCopy& copy : step.copies) {
-      copy_page(queue_, {model_.cache_layer(0), model_.facts.layers, model_.pages, copy.from, copy.to});
+      copy_page(queue_, {model_.cache, model_.page_bytes(), model_.facts.layers, model_.pages, copy.from, copy.to});
     }
     run(make_passes(step, {largest_.splits, model_.choosable_tokens, first_result(submitted_)}), flight.staging);
     flight.done.record(stream_);
@@ -120,37 +108,40 @@ class CudaBackend final : public Backend {
     for (;; capacity_.step_tokens /= 2) {
       largest_ = largest_pass(capacity_, options.context);
       gpu::Carver measure;
-      Workspace::carve(measure, model_.plan, largest_, capacity_.slots);
+      Workspace::carve(measure, model_.plan, largest_, capacity_.slots, model_.precision.activations());
       info_.workspace_bytes = measure.bytes();
       if (options.step_tokens > 0 || capacity_.step_tokens <= 512 || measure.bytes() <= kWorkspaceGoal) break;
     }
     gpu::Carver measure;
-    model_.weights.carve(measure);
+    model_.weights.carve(measure, model_.precision.stored);
     info_.weight_bytes = measure.bytes();
 
-    const std::size_t page_bytes = model_.cache_layer(0).page_values() * model_.facts.layers * sizeof(std::uint16_t);
-    const std::size_t available = std::max(gpu::free_memory(), kReservedBytes) - kReservedBytes;
+    const std::size_t page_bytes = model_.page_bytes() * model_.facts.layers;
+    const std::size_t available = std::max(gpu::free_memory(device_), kReservedBytes) - kReservedBytes;
+    // A desktop on the same card needs room to open a window.
+    const std::size_t spare = std::min(device_.memory_bytes / 10, std::size_t{1} << 30);
     model_.pages = capacity_.pages = cache_pages(
-        {info_.device, available, info_.weight_bytes, info_.workspace_bytes, kPageTokens, page_bytes}, options);
+        {info_.device, available, info_.weight_bytes, info_.workspace_bytes, kPageTokens, page_bytes, spare}, options);
     info_.cache_bytes = page_bytes * capacity_.pages;
   }
 
   void allocate() {
     weights_ = gpu::Buffer::on_device(info_.weight_bytes);
     gpu::Carver weights(weights_);
-    model_.weights.carve(weights);
+    model_.weights.carve(weights, model_.precision.stored);
 
     workspace_ = gpu::Buffer::on_device(info_.workspace_bytes);
     stream_.clear(workspace_.data(), workspace_.size());
     gpu::Carver workspace(workspace_);
-    model_.workspace = Workspace::carve(workspace, model_.plan, largest_, capacity_.slots);
+    model_.workspace =
+        Workspace::carve(workspace, model_.plan, largest_, capacity_.slots, model_.precision.activations());
     const std::vector<float>& frequencies = model_.facts.rotation.frequencies;
     if (!frequencies.empty()) {
       stream_.copy(model_.workspace.frequencies, frequencies.data(), frequencies.size() * sizeof(float));
     }
 
     cache_ = gpu::Buffer::on_device(info_.cache_bytes);
-    model_.cache = cache_.as<std::uint16_t>();
+    model_.cache = cache_.data();
     results_ = gpu::Buffer::on_host(sizeof(PickResult) * capacity_.step_picks * kStepsInFlight);
     model_.results = results_.as<PickResult>();
     for (Flight& flight : flights_) flight.staging = gpu::Buffer::on_host(PassLayout(largest_).bytes);
@@ -218,12 +209,18 @@ class CudaBackend final : public Backend {
 
 std::optional<std::string> obstacle(int device) {
   try {
-    open_supported(device);
+    gpu::open_device(device);
     return std::nullopt;
   } catch (const Error& error) {
     return error.what();
   }
 }
+
+std::vector<Tier> tiers(int device) {
+  return obstacle(device) ? std::vector<Tier>{} : tiers_of(gpu::open_device(device));
+}
+
+std::string built_targets() { return gpu::built_targets(); }
 
 std::unique_ptr<Backend> make_backend(const Program& program, const BackendOptions& options, int device) {
   check_options(options, program);

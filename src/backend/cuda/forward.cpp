@@ -39,7 +39,7 @@ class Forward {
 
  private:
   void enqueue(const fused::Embed& stage) const {
-    embed(queue_, model_.format,
+    embed(queue_, model_.precision.stored,
           {.inputs = input<RowInput>(layout_.rows),
            .rows = rows(),
            .token_slots = memory_.token_slots,
@@ -59,7 +59,7 @@ class Forward {
     const auto* pick = std::get_if<fused::PickRows>(&plan_.stages[stage.input]);
     const NormParams params{.input = value<float>(pick != nullptr ? pick->input : stage.input),
                             .source_rows = pick != nullptr ? input<int>(layout_.picked_rows) : nullptr,
-                            .output = value<std::uint16_t>(stage_),
+                            .output = value<void>(stage_),
                             .rows = rows(),
                             .width = plan_.values[stage_].width,
                             .gain = model_.weights.vector(stage.gain),
@@ -69,7 +69,7 @@ class Forward {
     if (feeds_next_product()) {
       pending_norm_ = params;
     } else {
-      norm(queue_, model_.format, params);
+      norm(queue_, model_.precision.activations(), params);
     }
   }
 
@@ -86,7 +86,7 @@ class Forward {
   }
 
   void enqueue(const fused::SelfAttention& stage) {
-    const AttentionParams attention{memory_.queries, value<std::uint16_t>(stage_), stage.shape.heads,
+    const AttentionParams attention{memory_.queries, value<void>(stage_), stage.shape.heads,
                                     model_.cache_layer(layer_++), stage.shape.scale};
     multiply(stage.input, stage.weight,
              {.kind = LinearOutput::Kind::kQueriesAndCache,
@@ -99,10 +99,10 @@ class Forward {
               .turns = memory_.turns,
               .rotary_pairs = rotary_pairs()});
     if (shape_.role == Role::kPrompt) {
-      prompt_attention(queue_, model_.format,
+      prompt_attention(queue_, model_.precision,
                        {attention, input<QueryTile>(layout_.tiles), shape_.tiles, input<int>(layout_.pages)});
     } else {
-      split_attention(queue_, model_.format,
+      split_attention(queue_, model_.precision,
                       {attention, input<KeySplit>(layout_.splits), shape_.splits, memory_.partial_outputs,
                        memory_.partial_weights, memory_.arrivals});
     }
@@ -111,8 +111,8 @@ class Forward {
   void multiply(ValueId from, const Weight& weight, const LinearOutput& output) {
     // Picked rows are always few, whatever their role.
     const bool whole = shape_.role == Role::kPrompt && plan_.values[stage_].rows == Rows::kTokens;
-    linear(queue_, model_.format, whole ? SumOrder::kWhole : SumOrder::kSliced,
-           {value<std::uint16_t>(from), rows(), model_.weights.matrix(weight), output},
+    linear(queue_, model_.precision, whole ? SumOrder::kWhole : SumOrder::kSliced,
+           {value<void>(from), rows(), model_.weights.matrix(weight), output},
            pending_norm_ ? &*pending_norm_ : nullptr);
     pending_norm_.reset();
   }

@@ -11,18 +11,22 @@ namespace unspool::cuda {
 struct DeviceModel {
   explicit DeviceModel(Plan fused_plan) : plan(std::move(fused_plan)), facts(plan), weights(plan) {}
 
+  /// Of one layer.
+  std::int64_t page_bytes() const {
+    return CacheLayer{nullptr, facts.attention.kv_heads, facts.attention.head_size}.page_values() *
+           bytes_of(precision.stored);
+  }
+
   CacheLayer cache_layer(int layer) const {
-    CacheLayer view{cache, facts.attention.kv_heads, facts.attention.head_size};
-    view.data += view.page_values() * pages * layer;
-    return view;
+    return {cache + page_bytes() * pages * layer, facts.attention.kv_heads, facts.attention.head_size};
   }
 
   Plan plan;
   PlanFacts facts;
   Weights weights;
-  Half format = Half::kBF16;
+  Precision precision{};
   Workspace workspace;
-  std::uint16_t* cache = nullptr;
+  char* cache = nullptr;
   int pages = 0;
   int choosable_tokens = 0;
   /// Host memory.

@@ -8,22 +8,22 @@ namespace {
 
 /// Checks that each input has the format in which the stage's kernel reads it.
 void check_inputs(const Plan& plan, const fused::Stage& stage) {
-  const auto halves = [&](ValueId value) { return makes_halves(plan.stages[value]); };
+  const auto narrow = [&](ValueId value) { return makes_activations(plan.stages[value]); };
   const auto picked = [&](ValueId value) { return std::holds_alternative<fused::PickRows>(plan.stages[value]); };
   bool readable = true;
   if (const auto* linear = std::get_if<fused::Linear>(&stage)) {
-    readable = halves(linear->input) && !(linear->addend && (halves(*linear->addend) || picked(*linear->addend)));
+    readable = narrow(linear->input) && !(linear->addend && (narrow(*linear->addend) || picked(*linear->addend)));
   } else if (const auto* attention = std::get_if<fused::SelfAttention>(&stage)) {
-    readable = halves(attention->input);
+    readable = narrow(attention->input);
   } else {
-    for (const ValueId input : fused::inputs_of(stage)) readable = readable && !halves(input);
+    for (const ValueId input : fused::inputs_of(stage)) readable = readable && !narrow(input);
   }
   if (!readable) refuse("the CUDA back end runs only models that normalise the input of each block");
 }
 
 }  // namespace
 
-bool makes_halves(const fused::Stage& stage) {
+bool makes_activations(const fused::Stage& stage) {
   const auto* linear = std::get_if<fused::Linear>(&stage);
   return (linear != nullptr && linear->activation) || std::holds_alternative<fused::Norm>(stage) ||
          std::holds_alternative<fused::SelfAttention>(stage);

@@ -15,7 +15,7 @@ struct PlanFacts {
   int vocabulary = 0;
 };
 
-/// Whether a stage's value enters a matrix product, in 16 bits. Other values are fp32.
-bool makes_halves(const fused::Stage& stage);
+/// Whether a stage's value enters a matrix product, in the format of activations. Other values are fp32.
+bool makes_activations(const fused::Stage& stage);
 
 }  // namespace unspool::cuda

@@ -21,7 +21,7 @@ std::size_t row_bytes(const Weight& weight) { return weight.columns() * size_of(
 /// travels.
 class Uploader {
  public:
-  Uploader(const gpu::Stream& stream, const gpu::Queue& queue, Half format, std::size_t buffer_bytes)
+  Uploader(const gpu::Stream& stream, const gpu::Queue& queue, Format format, std::size_t buffer_bytes)
       : stream_(stream),
         queue_(queue),
         format_(format),
@@ -64,7 +64,7 @@ class Uploader {
 
   const gpu::Stream& stream_;
   const gpu::Queue& queue_;
-  Half format_;
+  Format format_;
   std::array<gpu::Buffer, 2> on_host_;
   gpu::Buffer on_device_;
   std::array<gpu::Event, 2> sent_;
@@ -104,12 +104,12 @@ void Weights::add_vector(const std::optional<Weight>& weight, int multiple) {
   vectors_.push_back({*weight, round_up<std::size_t>(weight->rows(), multiple), nullptr});
 }
 
-void Weights::carve(gpu::Carver& carver) {
+void Weights::carve(gpu::Carver& carver, Format format) {
   for (Vector& vector : vectors_) vector.values = carver.take<float>(vector.length);
-  for (Matrix& matrix : matrices_) matrix.packed.data = carver.take<char>(matrix.packed.bytes());
+  for (Matrix& matrix : matrices_) matrix.packed.data = carver.take<char>(matrix.packed.values() * bytes_of(format));
 }
 
-void Weights::upload(const gpu::Stream& stream, const gpu::Queue& queue, Half format) const {
+void Weights::upload(const gpu::Stream& stream, const gpu::Queue& queue, Format format) const {
   for (const Vector& vector : vectors_) {
     std::vector<float> values = vector.weight.to_floats();
     values.resize(vector.length);
@@ -134,7 +134,7 @@ void Weights::upload(const gpu::Stream& stream, const gpu::Queue& queue, Half fo
   for (std::size_t i = 0; i < matrices_.size(); ++i) {
     if (overflowed[i] == 0) continue;
     refuse_param("dtype", "{} has a value too large for {}", matrices_[i].weight.name(),
-                 format == Half::kF16 ? "f16: use dtype bf16" : "bf16");
+                 format == Format::kF16 ? "f16: use dtype bf16" : "bf16");
   }
 }
 

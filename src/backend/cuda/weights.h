@@ -11,14 +11,15 @@
 
 namespace unspool::cuda {
 
-/// A plan's weights on the device: matrices packed in 16 bits, and vectors padded in fp32. Tied weights are kept once.
+/// A plan's weights on the device: matrices packed in one format, and vectors padded in fp32. Tied weights are kept
+/// once.
 class Weights {
  public:
   explicit Weights(const Plan& plan);
 
-  void carve(gpu::Carver& carver);
+  void carve(gpu::Carver& carver, Format format);
   /// Fills the carved memory. Throws InputError where a weight is too large for the format.
-  void upload(const gpu::Stream& stream, const gpu::Queue& queue, Half format) const;
+  void upload(const gpu::Stream& stream, const gpu::Queue& queue, Format format) const;
 
   PackedMatrix matrix(const Weight& weight) const { return matrices_[index_.at(weight.identity())].packed; }
   const float* vector(const Weight& weight) const { return vectors_[index_.at(weight.identity())].values; }

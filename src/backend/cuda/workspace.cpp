@@ -5,10 +5,11 @@
 namespace unspool::cuda {
 namespace {
 
-std::vector<void*> carve_values(gpu::Carver& carver, const Plan& plan, const PassShape& largest) {
+std::vector<void*> carve_values(gpu::Carver& carver, const Plan& plan, const PassShape& largest, Format activations) {
   const std::size_t count = plan.values.size();
   const auto row_bytes = [&](std::size_t i) {
-    return static_cast<std::size_t>(padded(plan.values[i].width)) * (makes_halves(plan.stages[i]) ? 2 : 4);
+    return static_cast<std::size_t>(padded(plan.values[i].width)) *
+           (makes_activations(plan.stages[i]) ? bytes_of(activations) : 4);
   };
   std::vector<std::size_t> bytes(count);
   for (std::size_t i = 0; i < count; ++i) {
@@ -25,17 +26,19 @@ std::vector<void*> carve_values(gpu::Carver& carver, const Plan& plan, const Pas
 
 }  // namespace
 
-Workspace Workspace::carve(gpu::Carver& carver, const Plan& plan, const PassShape& largest, int slots) {
+Workspace Workspace::carve(gpu::Carver& carver, const Plan& plan, const PassShape& largest, int slots,
+                           Format activations) {
   const PlanFacts facts(plan);
   const auto rows = static_cast<std::size_t>(largest.rows);
   const std::size_t pairs = facts.rotation.frequencies.size();
   const std::size_t partials = static_cast<std::size_t>(largest.splits) * facts.attention.heads;
-  return {.values = carve_values(carver, plan, largest),
+  return {.values = carve_values(carver, plan, largest, activations),
           .input = carver.take<char>(PassLayout(largest).bytes),
           .token_slots = carver.take<int>(slots),
           .frequencies = carver.take<float>(pairs),
           .turns = carver.take<float2>(rows * pairs),
-          .queries = carver.take<std::uint16_t>(rows * padded(facts.attention.heads * facts.attention.head_size)),
+          .queries = carver.take<char>(rows * bytes_of(activations) *
+                                       padded(facts.attention.heads * facts.attention.head_size)),
           .partial_outputs = carver.take<float>(partials * facts.attention.head_size),
           .partial_weights = carver.take<float2>(partials),
           .arrivals = carver.take<int>(partials),

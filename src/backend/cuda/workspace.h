@@ -11,7 +11,8 @@ namespace unspool::cuda {
 /// All the device memory that a pass uses beside the weights and the cache.
 struct Workspace {
   /// Carves room for passes up to `largest` in every count. The memory must start as zeros.
-  static Workspace carve(gpu::Carver& carver, const Plan& plan, const PassShape& largest, int slots);
+  static Workspace carve(gpu::Carver& carver, const Plan& plan, const PassShape& largest, int slots,
+                         Format activations);
 
   /// One for each of the plan's values.
   std::vector<void*> values;
@@ -20,7 +21,7 @@ struct Workspace {
   int* token_slots = nullptr;
   float* frequencies = nullptr;
   float2* turns = nullptr;
-  std::uint16_t* queries = nullptr;
+  void* queries = nullptr;
   float* partial_outputs = nullptr;
   float2* partial_weights = nullptr;
   int* arrivals = nullptr;

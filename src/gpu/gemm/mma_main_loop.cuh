@@ -58,11 +58,11 @@ struct Operands {
 
 /// sums += A * B^T over `steps` steps along K, in order, so a sum's bits do not depend on the block's shape.
 ///
-/// A loader is called as load(tile, step) by the whole block, and fills the tile with asynchronous copies. B must not
-/// be the previous kernel's output: its first tiles load before this waits for that kernel. after_step(step) may read
-/// and change the sums. Shared memory is free again on return.
+/// The whole block calls a loader's start(tile, step) and later its finish(tile), which fill the tile with staged
+/// copies. B must not be the previous kernel's output: its first tiles load before this waits for that kernel.
+/// after_step(step) may read and change the sums. Shared memory is free again on return.
 template <class T, class Shape, class LoadA, class LoadB, class AfterStep>
-__device__ __forceinline__ void main_loop(int steps, const LoadA& load_a, const LoadB& load_b, WarpSums<Shape>& sums,
+__device__ __forceinline__ void main_loop(int steps, LoadA load_a, LoadB load_b, WarpSums<Shape>& sums,
                                           AfterStep after_step) {
   constexpr int kAhead = Shape::kStages - 1;
   const ptx::SharedAddress a_tiles = ptx::shared_base();
@@ -71,11 +71,17 @@ __device__ __forceinline__ void main_loop(int steps, const LoadA& load_a, const 
   const auto b_reader = OperandReader::for_b(b_tiles + Shape::warp_column() * kTileRowBytes);
 
 #pragma unroll 1
-  for (int step = 0; step < kAhead && step < steps; ++step) load_b(b_tiles + step * Shape::kStageBytes, step);
+  for (int step = 0; step < kAhead && step < steps; ++step) {
+    load_b.start(b_tiles + step * Shape::kStageBytes, step);
+    load_b.finish(b_tiles + step * Shape::kStageBytes);
+  }
   ptx::await_predecessor();
 #pragma unroll 1
   for (int step = 0; step < kAhead; ++step) {
-    if (step < steps) load_a(a_tiles + step * Shape::kStageBytes, step);
+    if (step < steps) {
+      load_a.start(a_tiles + step * Shape::kStageBytes, step);
+      load_a.finish(a_tiles + step * Shape::kStageBytes);
+    }
     ptx::commit_copies();
   }
   ptx::await_copies<kAhead - 1>();
@@ -91,14 +97,18 @@ __device__ __forceinline__ void main_loop(int steps, const LoadA& load_a, const 
   for (int step = 0; step < steps; ++step) {
     const bool more = step + kAhead < steps;
     odd.load(a_reader, b_reader, reading, 1);
-    if (more) load_a(a_tiles + writing, step + kAhead);
+    if (more) load_a.start(a_tiles + writing, step + kAhead);
     even.template multiply<T>(sums);
     even.load(a_reader, b_reader, reading, 2);
-    if (more) load_b(b_tiles + writing, step + kAhead);
+    if (more) load_b.start(b_tiles + writing, step + kAhead);
     ptx::commit_copies();
     odd.template multiply<T>(sums);
     odd.load(a_reader, b_reader, reading, 3);
     even.template multiply<T>(sums);
+    if (more) {
+      load_a.finish(a_tiles + writing);
+      load_b.finish(b_tiles + writing);
+    }
 
     ptx::await_copies<kAhead - 1>();
     __syncthreads();

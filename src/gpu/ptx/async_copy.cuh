@@ -19,6 +19,26 @@ __device__ __forceinline__ void copy_async(SharedAddress to, const void* from, b
 #endif
 }
 
+/// A copy in two calls. Before capability 8.0 its bytes wait in registers between them, so that other work can hide the
+/// latency; from 8.0 on, start() is copy_async().
+class StagedCopy {
+ public:
+#if __CUDA_ARCH__ >= 800
+  __device__ __forceinline__ void start(SharedAddress to, const void* from) { copy_async(to, from); }
+  __device__ __forceinline__ void finish(SharedAddress /*to*/) const {}
+#else
+  __device__ __forceinline__ void start(SharedAddress /*to*/, const void* from) {
+    bytes_ = __ldcg(static_cast<const uint4*>(from));
+  }
+  __device__ __forceinline__ void finish(SharedAddress to) const {
+    *reinterpret_cast<uint4*>(shared_memory() + (to - shared_base())) = bytes_;
+  }
+
+ private:
+  uint4 bytes_{};
+#endif
+};
+
 __device__ __forceinline__ void commit_copies() {
 #if __CUDA_ARCH__ >= 800
   asm volatile("cp.async.commit_group;" ::: "memory");

@@ -4,6 +4,15 @@
 
 namespace unspool::gpu::ptx {
 
+/// The capability that the running code was written for, as 86 for 8.6.
+__device__ __forceinline__ int code_capability() {
+#ifdef __CUDA_ARCH__
+  return __CUDA_ARCH__ / 10;
+#else
+  return 0;
+#endif
+}
+
 /// The block's dynamic shared memory. Kernels declare no other, so the host harness knows its exact bounds.
 __device__ __forceinline__ char* shared_memory() {
   extern __shared__ __align__(128) char dynamic_shared_memory[];
@@ -44,12 +53,6 @@ __device__ __forceinline__ void await_predecessor() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
-}
-
-/// Reads what another block of the same launch wrote, passing by this multiprocessor's own cache.
-template <class T>
-__device__ __forceinline__ T load_coherent(const T* from) {
-  return __ldcg(from);
 }
 
 }  // namespace unspool::gpu::ptx

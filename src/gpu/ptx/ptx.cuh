@@ -5,6 +5,7 @@
 
 #include "gpu/ptx/async_copy.cuh"
 #include "gpu/ptx/grid.cuh"
+#include "gpu/ptx/load.cuh"
 #include "gpu/ptx/numbers.cuh"
 #include "gpu/ptx/tensor_core.cuh"
 #include "gpu/ptx/warp.cuh"

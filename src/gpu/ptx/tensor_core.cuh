@@ -1,7 +1,7 @@
 #pragma once
 
-// Warp-wide matrix instructions, for capability 8.0 and up. In an 8x8 matrix of 16-bit values, lane l holds columns
-// 2 * (l % 4) and the next of row l / 4.
+// Warp-wide matrix instructions, from capability 7.5 for f16 and from 8.0 for bf16. In an 8x8 matrix of 16-bit values,
+// lane l holds columns 2 * (l % 4) and the next of row l / 4.
 
 #include <cstdint>
 #include <type_traits>
@@ -11,6 +11,20 @@
 
 namespace unspool::gpu::ptx {
 
+/// Ends the kernel with an error where its target has no mma() for T. That leaves the rest of it out of the build.
+template <class T>
+__device__ __forceinline__ void require_mma() {
+#if __CUDA_ARCH__ < 750
+  __trap();
+  __builtin_unreachable();
+#elif __CUDA_ARCH__ < 800
+  if (!std::is_same_v<T, F16>) {
+    __trap();
+    __builtin_unreachable();
+  }
+#endif
+}
+
 /// Loads four 8x8 matrices from shared memory. Lane l gives the address of row l % 8 of matrix l / 8.
 __device__ __forceinline__ uint4 load_matrices([[maybe_unused]] SharedAddress row) {
   uint4 m{};
@@ -19,8 +33,6 @@ __device__ __forceinline__ uint4 load_matrices([[maybe_unused]] SharedAddress ro
                : "=r"(m.x), "=r"(m.y), "=r"(m.z), "=r"(m.w)
                : "r"(row)
                : "memory");
-#else
-  __trap();
 #endif
   return m;
 }
@@ -33,8 +45,6 @@ __device__ __forceinline__ uint4 load_matrices_transposed([[maybe_unused]] Share
                : "=r"(m.x), "=r"(m.y), "=r"(m.z), "=r"(m.w)
                : "r"(row)
                : "memory");
-#else
-  __trap();
 #endif
   return m;
 }
@@ -53,8 +63,11 @@ __device__ __forceinline__ void mma([[maybe_unused]] float4& sum, [[maybe_unused
         : "+f"(sum.x), "+f"(sum.y), "+f"(sum.z), "+f"(sum.w)
         : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b.x), "r"(b.y));
   }
-#else
-  __trap();
+#elif __CUDA_ARCH__ >= 750
+  asm("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0,%1,%2,%3}, {%4,%5}, {%8}, {%0,%1,%2,%3};"
+      "mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0,%1,%2,%3}, {%6,%7}, {%9}, {%0,%1,%2,%3};"
+      : "+f"(sum.x), "+f"(sum.y), "+f"(sum.z), "+f"(sum.w)
+      : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b.x), "r"(b.y));
 #endif
 }
 

@@ -5,29 +5,37 @@
 
 namespace unspool::gpu {
 
+/// The shared memory that a block can have on every card, and without asking.
+inline constexpr int kPlainSharedBytes = 48 << 10;
+
 /// All that the choice of a kernel may depend on. Capabilities are written as 86 for 8.6.
 struct DeviceLimits {
   /// The capability that the code loaded by the driver was written for. It can be lower than the card's.
   int code_capability = 0;
   int multiprocessors = 0;
   /// The most shared memory that one block can have.
-  int shared_bytes = 0;
+  int shared_bytes = kPlainSharedBytes;
 };
 
 struct Device {
   int index = 0;
   std::string name;
   int capability = 0;
+  bool tensor_cores = false;
+  std::size_t memory_bytes = 0;
   DeviceLimits limits;
 };
 
-/// Makes a GPU current on this thread and describes it. Throws Error, with a reason for users, where there is no
-/// driver, no such GPU, or no code for it in this build.
+/// Makes a GPU current on this thread, proves that it runs this build's code, and describes it. Throws Error, with a
+/// reason and a remedy for users, where there is no driver, no such GPU, or no code for it.
 Device open_device(int index);
+
+/// The CMake architectures that this build holds, such as "61-real;90".
+std::string built_targets();
 
 void make_current(const Device& device);
 
-/// On the current GPU.
-std::size_t free_memory();
+/// The device must be current.
+std::size_t free_memory(const Device& device);
 
 }  // namespace unspool::gpu

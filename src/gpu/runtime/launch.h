@@ -13,15 +13,15 @@ struct LaunchShape {
   int shared_bytes = 0;
 };
 
-/// Lets a kernel use all of a multiprocessor's shared memory. Only the first call for a kernel and device does
-/// anything.
-void prepare_kernel(const char* name, const void* kernel, const DeviceLimits& limits);
+/// Checks a launch's shared memory against the device's limit, and sets what the kernel needs in order to have it.
+void prepare_kernel(const char* name, const void* kernel, int shared_bytes, const Queue& queue);
 
 /// The one way to launch a kernel. It calls ptx::await_predecessor(), since the queue may let it start early.
 template <class Params>
 void launch(const char* name, void (*kernel)(Params), const LaunchShape& shape, const Queue& queue,
             const Params& params) {
-  prepare_kernel(name, reinterpret_cast<const void*>(kernel), queue.limits);
+  prepare_kernel(name, reinterpret_cast<const void*>(kernel), shape.shared_bytes, queue);
+#if CUDART_VERSION >= 11080
   cudaLaunchAttribute overlap{};
   overlap.id = cudaLaunchAttributeProgrammaticStreamSerialization;
   overlap.val.programmaticStreamSerializationAllowed = 1;
@@ -33,6 +33,12 @@ void launch(const char* name, void (*kernel)(Params), const LaunchShape& shape, 
   config.attrs = &overlap;
   config.numAttrs = queue.overlap ? 1 : 0;
   check(cudaLaunchKernelEx(&config, kernel, params), "launch the kernel ", name);
+#else
+  void* arguments[] = {const_cast<Params*>(&params)};
+  check(cudaLaunchKernel(reinterpret_cast<const void*>(kernel), shape.blocks, dim3(shape.threads), arguments,
+                         shape.shared_bytes, queue.stream),
+        "launch the kernel ", name);
+#endif
 }
 
 }  // namespace unspool::gpu

@@ -51,7 +51,11 @@ Graph::Graph(const Stream& stream, const std::function<void()>& enqueue) : graph
   check(cudaStreamEndCapture(stream.get(), &recorded), "record a graph");
   const Owned<cudaGraph_t> owner(recorded, cudaGraphDestroy);
   cudaGraphExec_t graph = nullptr;
+#if CUDART_VERSION >= 11040
   check(cudaGraphInstantiateWithFlags(&graph, recorded, 0), "prepare a graph");
+#else
+  check(cudaGraphInstantiate(&graph, recorded, nullptr, nullptr, 0), "prepare a graph");
+#endif
   graph_.reset(graph);
 }
 

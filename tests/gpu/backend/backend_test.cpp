@@ -8,14 +8,19 @@ std::unique_ptr<Backend> make_cuda(const Program& program, const BackendOptions&
   return cuda::make_backend(program, options, 0);
 }
 
-ConformanceCase small_case(const std::string& name, const TinyModel& model) {
-  ConformanceCase made{.name = name, .make_backend = make_cuda, .model = model};
-  // Activations are rounded to 8 or 11 bits a dozen times, and the logits' deviation is about 2.
-  made.tolerance = model.dtype == DType::kBF16 ? 0.3F : 0.04F;
-  made.skip_reason = [] {
-    const auto reason = cuda::obstacle(0);
-    return reason ? "needs a GPU: " + *reason : "";
-  };
+/// The logits' deviation is about 2. Tensor cores round activations to 8 or 11 bits a dozen times; simt rounds only the
+/// cache.
+float tolerance(Tier tier, DType dtype) {
+  if (dtype == DType::kF32) return 2e-4F;
+  return (dtype == DType::kBF16 ? 0.3F : 0.04F) / (tier == Tier::kMma ? 1 : 2);
+}
+
+ConformanceCase small_case(Tier tier, const std::string& name, const TinyModel& model) {
+  ConformanceCase made{.name = std::string(name_of(tier)) + "_" + name, .make_backend = make_cuda, .model = model};
+  const DType dtype = tier == Tier::kMma && model.dtype == DType::kF32 ? DType::kF16 : model.dtype;
+  made.options.tier = tier;
+  made.tolerance = tolerance(tier, dtype);
+  made.skip_reason = [=] { return skip_reason(tier, dtype); };
   if (kOnHarness) {
     made.prompt_tokens = 21;
     made.generated_tokens = 3;
@@ -25,30 +30,35 @@ ConformanceCase small_case(const std::string& name, const TinyModel& model) {
   return made;
 }
 
-std::vector<ConformanceCase> cases() {
-  std::vector<ConformanceCase> all = {
-      small_case("llama", {.family = "llama", .dtype = DType::kBF16}),
-      small_case("qwen2", {.family = "qwen2", .layers = 1, .kv_heads = 1, .heads = 18, .dtype = DType::kF16}),
-      small_case("gpt2", {.family = "gpt2", .layers = 1, .heads = 1, .head_size = 136}),
-      small_case("codegen", {.family = "codegen", .layers = 1, .heads = 4, .head_size = 24, .dtype = DType::kF16})};
-  if (kOnHarness) return all;
+void add_cases(std::vector<ConformanceCase>& all, Tier tier) {
+  all.insert(
+      all.end(),
+      {small_case(tier, "llama", {.family = "llama", .dtype = DType::kBF16}),
+       small_case(tier, "qwen2", {.family = "qwen2", .layers = 1, .kv_heads = 1, .heads = 17, .dtype = DType::kF16}),
+       small_case(tier, "gpt2", {.family = "gpt2", .layers = 1, .heads = 1, .head_size = 136}),
+       small_case(tier, "codegen",
+                  {.family = "codegen", .layers = 1, .heads = 4, .head_size = 24, .dtype = DType::kF16})});
+  if (kOnHarness) return;
 
-  // Long enough for several splits, with enough sequences for each kernel of the matrix product.
+  // Long enough for several splits, and then enough sequences for each kernel of the matrix product.
   for (const int head_size : {64, 80, 128, 256}) {
-    ConformanceCase made =
-        small_case("long_" + std::to_string(head_size), {.family = "qwen2",
-                                                         .hidden = 200,
-                                                         .head_size = head_size,
-                                                         .ffn = 333,
-                                                         .vocabulary = 3153,
-                                                         .dtype = head_size == 128 ? DType::kBF16 : DType::kF16});
-    made.prompt_tokens = 510;
-    made.sequences = 3;
-    made.chunk_sizes = {1, 15, 64, 100, 257};
-    all.push_back(made);
+    const DType dtype = head_size == 64                          ? DType::kBF16
+                        : head_size == 80 && tier == Tier::kSimt ? DType::kF32
+                                                                 : DType::kF16;
+    all.push_back(small_case(
+        tier, "long_" + std::to_string(head_size),
+        {.family = "qwen2", .hidden = 72, .kv_heads = 1, .heads = 3, .head_size = head_size, .dtype = dtype}));
+    all.back().prompt_tokens = 510;
+    all.back().sequences = 3;
+    all.back().chunk_sizes = {1, 15, 64, 100, 257};
   }
-  all.push_back(small_case("crowd", {.family = "llama", .dtype = DType::kF16}));
+  all.push_back(small_case(tier, "crowd", {.family = "llama", .dtype = DType::kF16}));
   all.back().sequences = 50;
+}
+
+std::vector<ConformanceCase> cases() {
+  std::vector<ConformanceCase> all;
+  for (const Tier tier : {Tier::kSimt, Tier::kMma}) add_cases(all, tier);
   return all;
 }
 

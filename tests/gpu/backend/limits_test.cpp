@@ -15,7 +15,16 @@
 namespace unspool::test {
 namespace {
 
-using Limits = KernelTest;
+class Limits : public testing::TestWithParam<Tier> {
+ protected:
+  void SetUp() override {
+    const std::string reason = skip_reason(GetParam(), DType::kF16);
+    if (!reason.empty()) GTEST_SKIP() << reason;
+  }
+};
+
+INSTANTIATE_TEST_SUITE_P(Tiers, Limits, testing::Values(Tier::kSimt, Tier::kMma),
+                         [](const auto& tier) { return std::string(name_of(tier.param)); });
 
 /// Scores the prompt's last token and every generated one.
 std::vector<Choice> score(Backend& backend, int prompt, int length, Chunking chunking = {}) {
@@ -25,8 +34,8 @@ std::vector<Choice> score(Backend& backend, int prompt, int length, Chunking chu
   return run_alone(backend, script, chunking);
 }
 
-std::vector<Choice> expect_agreement(const Program& program, int prompt, int length) {
-  const BackendOptions options{.dtype = DType::kF16, .context = length};
+std::vector<Choice> expect_agreement(Tier tier, const Program& program, int prompt, int length) {
+  const BackendOptions options{.dtype = DType::kF16, .context = length, .tier = tier};
   const auto expected = score(*reference::make_backend(program, options), prompt, length);
   auto actual = score(*cuda::make_backend(program, options, 0), prompt, length);
   EXPECT_EQ(actual.size(), length - prompt + 1);
@@ -48,17 +57,17 @@ std::string refusal(const Program& program, const BackendOptions& options) {
 
 bool mentions(const std::string& message, const char* part) { return message.find(part) != std::string::npos; }
 
-TEST_F(Limits, MergesTheSplitsOfALongSequence) {
+TEST_P(Limits, MergesTheSplitsOfALongSequence) {
   const int length = kOnHarness ? 515 : 2600;
   const Program program = tiny_program({.layers = 1, .kv_heads = 1, .heads = 2, .context = length});
-  expect_agreement(program, length - 5, length);
+  expect_agreement(GetParam(), program, length - 5, length);
 }
 
-TEST_F(Limits, NormalisesRowsWiderThanItsRegisters) {
-  expect_agreement(tiny_program({.layers = 1, .hidden = 4203, .kv_heads = 1, .heads = 1, .ffn = 8}), 2, 3);
+TEST_P(Limits, NormalisesRowsWiderThanItsRegisters) {
+  expect_agreement(GetParam(), tiny_program({.layers = 1, .hidden = 4203, .kv_heads = 1, .heads = 1, .ffn = 8}), 2, 3);
 }
 
-TEST_F(Limits, KeepsScoresFiniteBeyondTheRangeOfF16) {
+TEST_P(Limits, KeepsScoresFiniteBeyondTheRangeOfF16) {
   // Every query and key is all 30s, so each dot product is 115,200.
   constexpr int kSize = 128;
   const auto filled = [](int rows, int columns, float value) {
@@ -76,12 +85,11 @@ TEST_F(Limits, KeepsScoresFiniteBeyondTheRangeOfF16) {
     ++changed;
   }
   ASSERT_EQ(changed, 2);
-  expect_agreement(program, 3, 6);
+  expect_agreement(GetParam(), program, 3, 6);
 }
 
-TEST_F(Limits, RefusesWhatItCannotRunByName) {
+TEST_P(Limits, RefusesWhatItCannotRunByName) {
   const Program program = tiny_program({});
-  EXPECT_PRED2(mentions, refusal(program, {.dtype = DType::kF32, .context = 16}), "not f32");
   EXPECT_PRED2(mentions, refusal(program, {.context = 16, .memory = 1000}), "1 kB");
   EXPECT_PRED2(mentions, refusal(tiny_program({.head_size = 12}), {.context = 16}), "not 12");
   EXPECT_PRED2(mentions, refusal(tiny_program({.head_size = 264}), {.context = 16}), "not 264");
@@ -92,37 +100,108 @@ TEST_F(Limits, RefusesWhatItCannotRunByName) {
   table = Weight::from_values({"huge_table", DType::kF32, table.rows(), table.columns()},
                               std::vector<float>(table.rows() * table.columns(), 70000));
   EXPECT_PRED2(mentions, refusal(large, {.dtype = DType::kF16, .context = 16}), "huge_table has a value too large");
-  EXPECT_EQ(cuda::make_backend(large, {.context = 16}, 0)->info().dtype, DType::kBF16);
+  EXPECT_NE(cuda::make_backend(large, {.context = 16}, 0)->info().dtype, DType::kF16);
 }
 
 #ifdef UNSPOOL_ON_HARNESS
 
-class SmallCard : public KernelTest {
+class OnCard : public testing::Test {
  protected:
-  void TearDown() override { harness::card = {}; }
+  void TearDown() override {
+    harness::card = {};
+    unsetenv("UNSPOOL_CARD_LIMITS");
+  }
+
+  static void impose(const char* card) { setenv("UNSPOOL_CARD_LIMITS", card, 1); }
+
+  static std::string chosen(const TinyModel& model, BackendOptions options = {}) {
+    options.context = 16;
+    const BackendInfo info = cuda::make_backend(tiny_program(model), options, 0)->info();
+    return info.tier + " " + std::string(name_of(info.dtype));
+  }
 };
 
-TEST_F(SmallCard, GivesTheSameBitsWithAConsumerCardsSharedMemory) {
+TEST_F(OnCard, EveryKernelFitsItsSharedMemory) {
   for (const int head_size : {128, 256}) {
     const Program program =
         tiny_program({.layers = 1, .kv_heads = 1, .heads = 1, .head_size = head_size, .context = 150});
-    harness::card = {};
-    const std::vector<Choice> large = expect_agreement(program, 148, 150);
-    harness::card = {.capability = 86, .multiprocessors = 2, .shared_bytes = 99 << 10};
-    EXPECT_EQ(expect_agreement(program, 148, 150), large);
+    impose("");
+    const std::vector<Choice> unlimited = expect_agreement(Tier::kMma, program, 148, 150);
+    impose("rtx3060");
+    EXPECT_EQ(expect_agreement(Tier::kMma, program, 148, 150), unlimited);
+    impose("t4");
+    expect_agreement(Tier::kMma, program, 148, 150);
+    impose("gtx980ti");
+    expect_agreement(Tier::kSimt, program, 148, 150);
   }
 }
 
-TEST_F(SmallCard, SaysWhyItCannotBeUsed) {
+TEST_F(OnCard, ChoosesATierAndAFormatInWhichTheModelIsSafe) {
+  const TinyModel bf16{.dtype = DType::kBF16};
+  const TinyModel f16{.dtype = DType::kF16};
+  const TinyModel gpt2{.family = "gpt2"};
+  EXPECT_EQ(chosen(bf16), "mma bf16");
+  EXPECT_EQ(chosen({}), "mma bf16");
+  EXPECT_EQ(chosen(gpt2), "mma f16");
+  EXPECT_EQ(chosen(bf16, {.dtype = DType::kF32}), "simt f32");
+  EXPECT_EQ(chosen(gpt2, {.tier = Tier::kSimt}), "simt f32");
+  impose("t4");
+  EXPECT_EQ(chosen(f16), "mma f16");
+  EXPECT_EQ(chosen(gpt2), "mma f16");
+  EXPECT_EQ(chosen(bf16), "simt bf16");
+  EXPECT_EQ(chosen(bf16, {.dtype = DType::kF16}), "mma f16");
+  for (const char* card : {"gtx1660", "v100", "gtx1070"}) {
+    impose(card);
+    EXPECT_EQ(chosen(f16), "simt f16") << card;
+  }
+  impose("");
+  harness::card.code_capability = 61;
+  EXPECT_EQ(chosen(f16), "simt f16");
+}
+
+TEST_F(OnCard, NeverFallsBackFromATierThatWasAskedFor) {
+  const Program program = tiny_program({.dtype = DType::kBF16});
+  const BackendOptions mma{.context = 16, .tier = Tier::kMma};
+  EXPECT_PRED2(mentions, refusal(program, {.dtype = DType::kF32, .context = 16, .tier = Tier::kMma}), "not f32");
+  impose("t4");
+  EXPECT_PRED2(mentions, refusal(program, mma), "may overflow");
+  impose("gtx1070");
+  EXPECT_PRED2(mentions, refusal(program, mma), "has 6.1");
+  impose("voodoo");
+  EXPECT_PRED2(mentions, refusal(program, mma), "must be one of gtx980ti");
+  impose("");
+  harness::card = {.name = "NVIDIA T1000 8GB", .capability = 75};
+  EXPECT_PRED2(mentions, refusal(program, mma), "T1000 8GB has none");
+  harness::card = {.name = "Quadro RTX 4000", .capability = 75};
+  EXPECT_EQ(cuda::tiers(0).back(), Tier::kMma);
+}
+
+TEST_F(OnCard, NamesTheCardTheTargetsAndTheFixWhereTheBuildHasNoCode) {
+  harness::card = {.name = "GeForce GTX 1070", .capability = 61, .code_capability = 0};
+  const std::string old_card = cuda::obstacle(0).value_or("");
+  for (const char* part : {"GTX 1070", "6.1", "75-real;90", "scripts/toolkits 12.9 --targets 61"})
+    EXPECT_PRED2(mentions, old_card, part);
+  EXPECT_TRUE(cuda::tiers(0).empty());
+  harness::card = {.capability = 86, .code_capability = 0};
+  EXPECT_PRED2(mentions, cuda::obstacle(0).value_or(""), "-DCMAKE_CUDA_ARCHITECTURES=86");
+}
+
+TEST_F(OnCard, SizesTheCacheToWhatIsFreeAndLeavesRoomForADesktop) {
+  const Program program = tiny_program({.context = 8192});
   harness::card.free_bytes = 1000;
-  EXPECT_PRED2(mentions, refusal(tiny_program({}), {.context = 16}), "cuda:0");
-  harness::card.capability = 61;
-  EXPECT_PRED2(mentions, cuda::obstacle(0).value_or(""), "capability 6.1");
+  EXPECT_PRED2(mentions, refusal(program, {.context = 16}), "but cuda:0 has 0 B free");
+
+  harness::card.free_bytes = std::size_t{480} << 20;
+  const BackendInfo info =
+      cuda::make_backend(program, {.context = 8192, .max_batch = 512, .step_tokens = 16}, 0)->info();
+  const std::size_t used = info.weight_bytes + info.workspace_bytes + info.cache_bytes;
+  // 384 MiB are kept for the driver's own needs, and a tenth of the card for others.
+  EXPECT_NEAR(used, (480 - 384 - 48) << 20, 1 << 16);
 }
 
 #else
 
-TEST_F(Limits, OverlapOfKernelsChangesNoBit) {
+TEST_P(Limits, OverlapOfKernelsChangesNoBit) {
   const Program program = tiny_program({.family = "qwen2",
                                         .layers = 4,
                                         .hidden = 896,
@@ -130,10 +209,10 @@ TEST_F(Limits, OverlapOfKernelsChangesNoBit) {
                                         .head_size = 64,
                                         .ffn = 2000,
                                         .context = 700,
-                                        .dtype = DType::kBF16});
-  const auto overlapped = cuda::make_backend(program, {.context = 700}, 0);
+                                        .dtype = DType::kF16});
+  const auto overlapped = cuda::make_backend(program, {.context = 700, .tier = GetParam()}, 0);
   setenv("UNSPOOL_NO_OVERLAP", "1", 1);
-  const auto in_order = cuda::make_backend(program, {.context = 700}, 0);
+  const auto in_order = cuda::make_backend(program, {.context = 700, .tier = GetParam()}, 0);
   unsetenv("UNSPOOL_NO_OVERLAP");
   const std::vector<Choice> expected = score(*in_order, 100, 700);
   EXPECT_EQ(score(*overlapped, 100, 700), expected);

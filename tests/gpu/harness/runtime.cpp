@@ -61,8 +61,8 @@ cudaError_t cudaSetDevice(int /*device*/) { return cudaSuccess; }
 
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int /*device*/) {
   const harness::Card& card = harness::card;
-  return answer(properties, {"host harness", card.capability / 10, card.capability % 10, card.multiprocessors,
-                             static_cast<std::size_t>(card.shared_bytes)});
+  return answer(properties, {card.name, card.capability / 10, card.capability % 10, card.multiprocessors,
+                             static_cast<std::size_t>(card.shared_bytes), card.free_bytes});
 }
 
 cudaError_t cudaMemGetInfo(std::size_t* free, std::size_t* total) {
@@ -71,7 +71,8 @@ cudaError_t cudaMemGetInfo(std::size_t* free, std::size_t* total) {
 }
 
 cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, const void* /*kernel*/) {
-  return answer(attributes, {harness::card.capability});
+  if (harness::card.code_capability == 0) return cudaErrorNoKernelImageForDevice;
+  return answer(attributes, {});
 }
 
 cudaError_t cudaFuncSetAttribute(const void* /*kernel*/, cudaFuncAttribute /*attribute*/, int /*value*/) {

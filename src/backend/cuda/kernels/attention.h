@@ -8,8 +8,8 @@ namespace unspool::cuda {
 /// Causal attention over keys and values that are already in the cache.
 struct AttentionParams {
   /// Both are [rows][heads * head_size], padded.
-  const std::uint16_t* queries;
-  std::uint16_t* output;
+  const void* queries;
+  void* output;
   int heads;
   CacheLayer cache;
   float scale;
@@ -36,7 +36,7 @@ struct PromptAttentionParams {
   const int* pages;
 };
 
-void prompt_attention(const gpu::Queue& queue, Half format, const PromptAttentionParams& params);
+void prompt_attention(const gpu::Queue& queue, Precision precision, const PromptAttentionParams& params);
 
 /// One generated token's view of kKeys positions, from a multiple of kKeys on. A token's splits are consecutive.
 struct KeySplit {
@@ -64,6 +64,6 @@ struct SplitAttentionParams {
   int* arrivals;
 };
 
-void split_attention(const gpu::Queue& queue, Half format, const SplitAttentionParams& params);
+void split_attention(const gpu::Queue& queue, Precision precision, const SplitAttentionParams& params);
 
 }  // namespace unspool::cuda

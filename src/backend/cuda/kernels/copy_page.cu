@@ -11,8 +11,8 @@ constexpr int kThreads = 256;
 
 __global__ void __launch_bounds__(kThreads) copy_page_kernel(CopyPageParams p) {
   gpu::ptx::await_predecessor();
-  const std::int64_t chunks = p.cache.page_values() / 8;
-  uint4* layer = reinterpret_cast<uint4*>(p.cache.data) + chunks * p.pages * blockIdx.x;
+  const std::int64_t chunks = p.page_bytes / 16;
+  uint4* layer = static_cast<uint4*>(p.cache) + chunks * p.pages * blockIdx.x;
   for (int i = gpu::thread_index(); i < chunks; i += kThreads) layer[p.to * chunks + i] = layer[p.from * chunks + i];
 }
 

@@ -7,8 +7,9 @@ namespace unspool::cuda {
 
 /// Copies one page of every layer.
 struct CopyPageParams {
-  /// The first layer. The others follow it, each with `pages` pages.
-  CacheLayer cache;
+  /// As [layers][pages][page_bytes], a multiple of 16.
+  void* cache;
+  std::int64_t page_bytes;
   int layers;
   int pages;
   int from;

@@ -20,13 +20,13 @@ __global__ void __launch_bounds__(kThreads) embed_kernel(EmbedParams p) {
   const int token = input.token_slot < 0 ? input.token : p.token_slots[input.token_slot];
 
   for (int column = gpu::thread_index() * 8; column < p.tokens.columns; column += kThreads * 8) {
-    uint4 chunk = *packed_chunk(p.tokens, token, column / 8);
-    float4 low = unpack4<T>(chunk.x, chunk.y);
-    float4 high = unpack4<T>(chunk.z, chunk.w);
+    auto chunk = Chunk<T>::of_weight(packed_chunk<T>(p.tokens, token, column / 8));
+    float4 low = chunk.half(0);
+    float4 high = chunk.half(1);
     if (p.positions.data != nullptr) {
-      chunk = *packed_chunk(p.positions, input.position, column / 8);
-      low = low + unpack4<T>(chunk.x, chunk.y);
-      high = high + unpack4<T>(chunk.z, chunk.w);
+      chunk = Chunk<T>::of_weight(packed_chunk<T>(p.positions, input.position, column / 8));
+      low = low + chunk.half(0);
+      high = high + chunk.half(1);
     }
     float* to = row_of(p.output, row, p.tokens.columns) + column;
     store4(to, low);
@@ -46,7 +46,7 @@ __global__ void __launch_bounds__(kThreads) embed_kernel(EmbedParams p) {
 
 }  // namespace
 
-void embed(const gpu::Queue& queue, Half format, const EmbedParams& params) {
+void embed(const gpu::Queue& queue, Format format, const EmbedParams& params) {
   with_type(format, [&](auto type) {
     gpu::launch("embed", embed_kernel<decltype(type)>, {dim3(params.rows), kThreads}, queue, params);
   });

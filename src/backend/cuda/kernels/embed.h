@@ -22,6 +22,6 @@ struct EmbedParams {
   float2* turns;
 };
 
-void embed(const gpu::Queue& queue, Half format, const EmbedParams& params);
+void embed(const gpu::Queue& queue, Format format, const EmbedParams& params);
 
 }  // namespace unspool::cuda

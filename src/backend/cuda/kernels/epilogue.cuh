@@ -14,8 +14,8 @@ __device__ __forceinline__ float activate(Nonlinearity function, float x) {
 }
 
 /// Finishes four consecutive columns of a product, for every kernel. The work is in three parts so that a kernel can
-/// start each load long before it needs the result.
-template <class T>
+/// start each load long before it needs the result. T is the format of the cache, and A that of activations.
+template <class T, class A = T>
 class Epilogue {
  public:
   using Kind = LinearOutput::Kind;
@@ -38,7 +38,7 @@ class Epilogue {
     const int part = head < cache.kv_heads ? 0 : 1;
     first_pair_ = part == 0 ? in_head / 2 : out_->rotary_pairs;
     target_ = head < 0 ? Target::kQuery : head < 2 * cache.kv_heads ? Target::kCache : Target::kNowhere;
-    if (target_ == Target::kCache) in_first_page_ = cache.tokens(0, head - part * cache.kv_heads, part) + in_head;
+    if (target_ == Target::kCache) in_first_page_ = cache.tokens<T>(0, head - part * cache.kv_heads, part) + in_head;
   }
 
   __device__ __forceinline__ RowOperands load(int row) const {
@@ -62,33 +62,33 @@ class Epilogue {
       store4(row_of(static_cast<float*>(out_->values), row, out_->stride) + column_, y + operands.values);
       return;
     }
-    std::uint16_t* halves = row_of(static_cast<std::uint16_t*>(out_->values), row, out_->stride);
+    A* activations = row_of(static_cast<A*>(out_->values), row, out_->stride);
     if (out_->kind == Kind::kQueriesAndCache) {
-      store_rotated(halves, y, operands);
+      store_rotated(activations, y, operands);
       return;
     }
     const float first = activate(out_->nonlinearity, y.x);
     const float third = activate(out_->nonlinearity, y.z);
     if (out_->kind == Kind::kGated) {
-      *reinterpret_cast<std::uint32_t*>(halves + column_ / 2) = ptx::pack<T>(first * y.y, third * y.w);
+      store2(activations + column_ / 2, first * y.y, third * y.w);
     } else {
-      store4_as<T>(halves + column_,
-                   {first, activate(out_->nonlinearity, y.y), third, activate(out_->nonlinearity, y.w)});
+      store4(activations + column_,
+             {first, activate(out_->nonlinearity, y.y), third, activate(out_->nonlinearity, y.w)});
     }
   }
 
  private:
   enum class Target { kQuery, kCache, kNowhere };
 
-  __device__ __forceinline__ void store_rotated(std::uint16_t* queries, float4 y, const RowOperands& operands) const {
+  __device__ __forceinline__ void store_rotated(A* queries, float4 y, const RowOperands& operands) const {
     const float4 turn = operands.values;
     const float4 rotated{fmaf(y.x, turn.x, -y.y * turn.y), fmaf(y.y, turn.x, y.x * turn.y),
                          fmaf(y.z, turn.z, -y.w * turn.w), fmaf(y.w, turn.z, y.z * turn.w)};
     if (target_ == Target::kQuery) {
-      store4_as<T>(queries + column_, rotated);
+      store4(queries + column_, rotated);
     } else if (target_ == Target::kCache && operands.page >= 0) {
-      std::uint16_t* in_page = in_first_page_ + operands.page * out_->cache.page_values();
-      store4_as<T>(row_of(in_page, operands.position & (kPageTokens - 1), out_->cache.head_size), rotated);
+      T* in_page = in_first_page_ + operands.page * out_->cache.page_values();
+      store4(row_of(in_page, operands.position & (kPageTokens - 1), out_->cache.head_size), rotated);
     }
   }
 
@@ -98,7 +98,7 @@ class Epilogue {
   Target target_ = Target::kNowhere;
   /// Past the last pair where these columns are not rotated.
   int first_pair_ = 0;
-  std::uint16_t* in_first_page_ = nullptr;
+  T* in_first_page_ = nullptr;
 };
 
 }  // namespace unspool::cuda

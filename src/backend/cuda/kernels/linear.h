@@ -6,7 +6,8 @@
 
 namespace unspool::cuda {
 
-/// The order of a sum along K, which a token's role picks. Every kernel gives the same bits for the same order.
+/// The order of a sum along K, which a token's role picks. Every kernel of a tier gives the same bits for the same
+/// order.
 enum class SumOrder {
   /// From first to last: the best for many rows.
   kWhole,
@@ -26,9 +27,9 @@ struct LinearOutput {
   enum class Kind {
     /// y + addend, in fp32.
     kFloat,
-    /// f(y), in 16 bits.
+    /// f(y), in the format of activations, as are the rest.
     kActivated,
-    /// f(y[2i]) * y[2i + 1], in 16 bits.
+    /// f(y[2i]) * y[2i + 1].
     kGated,
     /// y is queries, keys and values. The first two are rotated; queries go to `values` and the rest to the cache.
     kQueriesAndCache,
@@ -50,7 +51,7 @@ struct LinearOutput {
 };
 
 struct LinearParams {
-  const std::uint16_t* input;
+  const void* input;
   int rows;
   PackedMatrix weight;
   LinearOutput output;
@@ -58,16 +59,7 @@ struct LinearParams {
 
 /// `input_norm`, unless null, makes the input first: in the same kernel where there are few enough rows. Its own input
 /// must not share memory with the output.
-void linear(const gpu::Queue& queue, Half format, SumOrder order, const LinearParams& params,
+void linear(const gpu::Queue& queue, Precision precision, SumOrder order, const LinearParams& params,
             const NormParams* input_norm = nullptr);
-
-// The kernels that linear() chooses between.
-
-inline constexpr int kMaxStreamedRows = 16;
-inline constexpr int kMaxFusedNormRows = 2;
-
-/// Always in the sliced order.
-void streamed_linear(const gpu::Queue& queue, Half format, const LinearParams& params, const NormParams* input_norm);
-void tiled_linear(const gpu::Queue& queue, Half format, SumOrder order, const LinearParams& params);
 
 }  // namespace unspool::cuda

@@ -12,14 +12,14 @@ __global__ void __launch_bounds__(RowNorm::kThreads) norm_kernel(NormParams p) {
   const auto row = static_cast<int>(blockIdx.x);
   const RowNorm row_norm(p, row);
   ptx::await_predecessor();
-  std::uint16_t* output = row_of(p.output, row, padded(p.width));
+  T* output = row_of(static_cast<T*>(p.output), row, padded(p.width));
   row_norm.run(row, *reinterpret_cast<RowNorm::Scratch*>(ptx::shared_memory()),
-               [&](int column, float4 values) { store4_as<T>(output + column, values); });
+               [&](int column, float4 values) { store4(output + column, values); });
 }
 
 }  // namespace
 
-void norm(const gpu::Queue& queue, Half format, const NormParams& params) {
+void norm(const gpu::Queue& queue, Format format, const NormParams& params) {
   const gpu::LaunchShape shape{dim3(params.rows), RowNorm::kThreads, sizeof(RowNorm::Scratch)};
   with_type(format, [&](auto type) { gpu::launch("norm", norm_kernel<decltype(type)>, shape, queue, params); });
 }

@@ -5,12 +5,12 @@
 
 namespace unspool::cuda {
 
-/// RMS or layer norm, from fp32 to 16 bits.
+/// RMS or layer norm, from fp32 to the format of activations.
 struct NormParams {
   const float* input;
   /// The row of the input for each row of the output, or null for the same row.
   const int* source_rows;
-  std::uint16_t* output;
+  void* output;
   int rows;
   int width;
   /// Padded with zeros. The bias may be null.
@@ -20,6 +20,6 @@ struct NormParams {
   bool subtract_mean;
 };
 
-void norm(const gpu::Queue& queue, Half format, const NormParams& params);
+void norm(const gpu::Queue& queue, Format format, const NormParams& params);
 
 }  // namespace unspool::cuda

@@ -25,13 +25,14 @@ __device__ float source_value(const PackParams& p, int row, int column) {
 }
 
 template <class T>
-__device__ std::uint32_t pack_pair(const PackParams& p, int row, int column) {
+__device__ void pack_pair(const PackParams& p, int row, int column, T* to) {
   const float low = source_value(p, row, column);
   const float high = source_value(p, row, column + 1);
-  const std::uint32_t pair = ptx::pack<T>(low, high);
-  const float2 rounded = ptx::unpack<T>(pair);
-  if ((isinf(rounded.x) && !isinf(low)) || (isinf(rounded.y) && !isinf(high))) *p.overflowed = 1;
-  return pair;
+  store2(to, low, high);
+  if constexpr (sizeof(T) == 2) {
+    const float2 rounded = ptx::unpack<T>(ptx::pack<T>(low, high));
+    if ((isinf(rounded.x) && !isinf(low)) || (isinf(rounded.y) && !isinf(high))) *p.overflowed = 1;
+  }
 }
 
 template <class T>
@@ -42,15 +43,14 @@ __global__ void __launch_bounds__(kThreads) pack_kernel(PackParams p) {
   const auto row = static_cast<int>(index / chunks);
   const auto chunk = static_cast<int>(index % chunks);
   if (row >= p.rows) return;
-  const int column = chunk * 8;
-  *packed_chunk(p.matrix, p.first_row + row, chunk) = {pack_pair<T>(p, row, column), pack_pair<T>(p, row, column + 2),
-                                                       pack_pair<T>(p, row, column + 4),
-                                                       pack_pair<T>(p, row, column + 6)};
+  T* to = packed_chunk<T>(p.matrix, p.first_row + row, chunk);
+#pragma unroll 1
+  for (int i = 0; i < 8; i += 2) pack_pair(p, row, chunk * 8 + i, to + i);
 }
 
 }  // namespace
 
-void pack(const gpu::Queue& queue, Half format, const PackParams& params) {
+void pack(const gpu::Queue& queue, Format format, const PackParams& params) {
   const std::int64_t chunks = std::int64_t{params.rows} * (params.matrix.columns / 8);
   const auto blocks = static_cast<unsigned>((chunks + kThreads - 1) / kThreads);
   with_type(format, [&](auto type) {

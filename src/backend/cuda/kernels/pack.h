@@ -28,6 +28,6 @@ struct PackParams {
   int* overflowed;
 };
 
-void pack(const gpu::Queue& queue, Half format, const PackParams& params);
+void pack(const gpu::Queue& queue, Format format, const PackParams& params);
 
 }  // namespace unspool::cuda

@@ -6,12 +6,15 @@
 namespace unspool::cuda {
 
 static_assert(kPadding == gpu::kTileDepth);
-static_assert(PackedMatrix::kTileBytes == PackedMatrix::kPanelRows * gpu::kTileRowBytes);
+
+/// Where, in values, a tile keeps eight consecutive values of a row.
+__device__ __forceinline__ int chunk_in_tile(int row, int chunk) { return gpu::tile_offset(row, chunk) / 2; }
 
 /// The eight values of a row from column 8 * chunk on.
-__device__ __forceinline__ uint4* packed_chunk(const PackedMatrix& matrix, int row, int chunk) {
-  char* tile = matrix.tile(row / PackedMatrix::kPanelRows, chunk / gpu::kChunksInRow);
-  return reinterpret_cast<uint4*>(tile + gpu::tile_offset(row % PackedMatrix::kPanelRows, chunk % gpu::kChunksInRow));
+template <class T>
+__device__ __forceinline__ T* packed_chunk(const PackedMatrix& matrix, int row, int chunk) {
+  return matrix.tile<T>(row / PackedMatrix::kPanelRows, chunk / gpu::kChunksInRow) +
+         chunk_in_tile(row % PackedMatrix::kPanelRows, chunk % gpu::kChunksInRow);
 }
 
 }  // namespace unspool::cuda

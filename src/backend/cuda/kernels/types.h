@@ -21,49 +21,66 @@ inline constexpr int kMaxHeadSize = 256;
 __host__ __device__ constexpr int divide_up(int value, int divisor) { return (value + divisor - 1) / divisor; }
 __host__ __device__ constexpr int padded(int width) { return divide_up(width, kPadding) * kPadding; }
 
-/// The format of weights, of the cache, and of the activations that enter a matrix product.
-enum class Half { kF16, kBF16 };
+enum class Format { kF16, kBF16, kF32 };
 
-/// Calls `function` with a value of the type that `format` names.
+constexpr int bytes_of(Format format) { return format == Format::kF32 ? 4 : 2; }
+
+struct Precision {
+  /// Of the weights and the cache.
+  Format stored;
+  bool tensor_cores;
+
+  /// Of what enters a matrix product or attention. Residuals and logits are always fp32.
+  Format activations() const { return tensor_cores ? stored : Format::kF32; }
+};
+
+/// Each calls `function` with a value of the type that `format` names.
 template <class Function>
-void with_type(Half format, Function function) {
-  if (format == Half::kF16) {
-    function(gpu::F16{});
-  } else {
-    function(gpu::BF16{});
-  }
+void with_half_type(Format format, Function function) {
+  if (format == Format::kF16) return function(gpu::F16{});
+  function(gpu::BF16{});
+}
+
+template <class Function>
+void with_type(Format format, Function function) {
+  if (format == Format::kF32) return function(float{});
+  with_half_type(format, function);
 }
 
 /// A weight as panels of 16 rows. A panel is a run of swizzled tiles (gpu/gemm/tile.cuh) along K, so a warp streams it
 /// as one contiguous range, and a plain copy makes it ready for the tensor cores. Padding is zero.
 struct PackedMatrix {
   static constexpr int kPanelRows = 16;
-  static constexpr int kTileBytes = 2048;
+  static constexpr int kTileValues = kPanelRows * kPadding;
 
-  char* data;
+  void* data;
   /// Both are multiples of kPadding.
   int rows;
   int columns;
 
   __host__ __device__ int panels() const { return rows / kPanelRows; }
   __host__ __device__ int steps() const { return columns / kPadding; }
-  __host__ __device__ std::int64_t bytes() const { return std::int64_t{rows} * columns * 2; }
-  __host__ __device__ char* tile(int panel, int step) const {
-    return data + (std::int64_t{panel} * steps() + step) * kTileBytes;
+  __host__ __device__ std::int64_t values() const { return std::int64_t{rows} * columns; }
+
+  template <class T>
+  __host__ __device__ T* tile(int panel, int step) const {
+    return static_cast<T*>(data) + (std::int64_t{panel} * steps() + step) * kTileValues;
   }
 };
 
 /// One layer's keys and values, as [page][KV head][keys, values][token][head_size].
 struct CacheLayer {
-  std::uint16_t* data;
+  void* data;
   int kv_heads;
   int head_size;
 
   __host__ __device__ std::int64_t page_values() const { return std::int64_t{kv_heads} * 2 * kPageTokens * head_size; }
+
   /// `part` is 0 for keys and 1 for values.
-  __host__ __device__ std::uint16_t* tokens(int page, int kv_head, int part) const {
+  template <class T>
+  __host__ __device__ T* tokens(int page, int kv_head, int part) const {
     const int inside = (kv_head * 2 + part) * kPageTokens * head_size;
-    return data + page * page_values() + inside;
+    return static_cast<T*>(data) + page * page_values() + inside;
   }
 };
 

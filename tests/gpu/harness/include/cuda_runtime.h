@@ -53,6 +53,7 @@ inline void __threadfence() {}
 inline float rsqrtf(float value) { return 1 / std::sqrt(value); }
 inline unsigned __float_as_uint(float value) { return __builtin_bit_cast(unsigned, value); }
 inline int __float_as_int(float value) { return __builtin_bit_cast(int, value); }
+inline float __uint_as_float(unsigned value) { return __builtin_bit_cast(float, value); }
 inline float __int_as_float(int value) { return __builtin_bit_cast(float, value); }
 
 /// Threads give way only at barriers and warp operations, so this is atomic as it stands.
@@ -89,11 +90,10 @@ struct cudaDeviceProp {
   int minor;
   int multiProcessorCount;
   std::size_t sharedMemPerBlockOptin;
+  std::size_t totalGlobalMem;
 };
 
-struct cudaFuncAttributes {
-  int ptxVersion;
-};
+struct cudaFuncAttributes {};
 
 struct cudaLaunchAttribute {
   cudaLaunchAttributeID id;

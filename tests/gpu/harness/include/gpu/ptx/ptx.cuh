@@ -5,10 +5,12 @@
 #include <cuda_runtime.h>
 
 #include <cstdint>
+#include <cstdlib>
 #include <type_traits>
 
 #include "base/dtype.h"
 #include "gpu/half.h"
+#include "gpu/harness/card.h"
 
 namespace unspool::gpu::ptx {
 
@@ -34,6 +36,14 @@ T load_coherent(const T* from) {
   return *from;
 }
 
+template <class T>
+T load_input(const T* from) {
+  return *from;
+}
+
+inline uint4 load_constant(const uint4* from) { return *from; }
+inline int code_capability() { return harness::card.code_capability.value_or(harness::card.capability); }
+
 void sync_warp();
 std::uint32_t shuffle_xor(std::uint32_t word, int mask);
 std::uint32_t shuffle_up(std::uint32_t word, int distance);
@@ -58,9 +68,19 @@ inline void copy_async(SharedAddress to, const void* from, bool real = true) {
 }
 inline void commit_copies() { harness::commit_copies(); }
 
+struct StagedCopy {
+  void start(SharedAddress to, const void* from) const { copy_async(to, from); }
+  void finish(SharedAddress /*to*/) const {}
+};
+
 template <int kPending>
 void await_copies() {
   harness::await_copies(kPending);
+}
+
+template <class T>
+void require_mma() {
+  if (code_capability() < (std::is_same_v<T, F16> ? 75 : 80)) std::abort();
 }
 
 uint4 load_matrices(SharedAddress row);

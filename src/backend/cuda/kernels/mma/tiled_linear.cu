@@ -3,26 +3,34 @@
 // tiles are bound by the tensor cores; small ones spread a few rows over the card.
 
 #include "backend/cuda/kernels/epilogue.cuh"
+#include "backend/cuda/kernels/mma/kernels.h"
 #include "backend/cuda/kernels/packed_matrix.cuh"
 #include "gpu/gemm/mma_main_loop.cuh"
 #include "gpu/runtime/launch.h"
 
-namespace unspool::cuda {
+namespace unspool::cuda::mma {
 namespace {
 
 using gpu::mma::BlockShape;
 using gpu::mma::WarpSums;
 
+constexpr int kTileBytes = PackedMatrix::kTileValues * 2;
+
 /// Loads a tile in pieces of 16 rows, with one chunk of each piece for each thread. Pieces past the edge are left as
 /// they are, since nothing stores the outputs that they reach.
 template <int kRows>
 struct TileLoader {
-  __device__ __forceinline__ void operator()(ptx::SharedAddress tile, int step) const {
+  __device__ __forceinline__ void start(ptx::SharedAddress tile, int step) {
     const char* from = row_of(first, step, step_bytes);
 #pragma unroll
     for (int i = 0; i < kRows / 16; ++i) {
-      if (i < pieces) ptx::copy_async(tile + offset + i * 16 * gpu::kTileRowBytes, row_of(from, i, piece_bytes));
+      if (i < pieces) copies[i].start(tile + offset + i * kTileBytes, row_of(from, i, piece_bytes));
     }
+  }
+
+  __device__ __forceinline__ void finish(ptx::SharedAddress tile) const {
+#pragma unroll
+    for (int i = 0; i < kRows / 16; ++i) copies[i].finish(tile + offset + i * kTileBytes);
   }
 
   const char* first;
@@ -30,6 +38,7 @@ struct TileLoader {
   int pieces;
   int piece_bytes;
   int step_bytes;
+  ptx::StagedCopy copies[kRows / 16] = {};
 };
 
 template <class Shape>
@@ -38,7 +47,7 @@ __device__ TileLoader<Shape::kRows> input_loader(const LinearParams& p, int firs
   const int row = gpu::thread_index() / gpu::kChunksInRow;
   const int chunk = gpu::thread_index() % gpu::kChunksInRow;
   const int row_bytes = p.weight.columns * 2;
-  const char* own_row = row_of(reinterpret_cast<const char*>(p.input), first_row + row, row_bytes);
+  const char* own_row = row_of(static_cast<const char*>(p.input), first_row + row, row_bytes);
   return {ptx::pinned(row_of(own_row, chunk, gpu::kChunkBytes)), gpu::tile_offset(row, chunk),
           divide_up(p.rows - first_row - row, 16), 16 * row_bytes, gpu::kTileRowBytes};
 }
@@ -46,8 +55,8 @@ __device__ TileLoader<Shape::kRows> input_loader(const LinearParams& p, int firs
 template <class Shape>
 __device__ TileLoader<Shape::kColumns> weight_loader(const PackedMatrix& weight, int first_panel) {
   const int offset = gpu::thread_index() * gpu::kChunkBytes;
-  return {ptx::pinned<char>(weight.tile(first_panel, 0) + offset), offset, weight.panels() - first_panel,
-          weight.steps() * PackedMatrix::kTileBytes, PackedMatrix::kTileBytes};
+  return {ptx::pinned(reinterpret_cast<const char*>(weight.tile<std::uint16_t>(first_panel, 0)) + offset), offset,
+          weight.panels() - first_panel, weight.steps() * kTileBytes, kTileBytes};
 }
 
 template <class T, class Shape>
@@ -91,6 +100,7 @@ __device__ __forceinline__ void finish(const LinearParams& p, const WarpSums<Sha
 
 template <class T, class Shape, SumOrder kOrder>
 __global__ void __launch_bounds__(Shape::kThreads, 2) tiled_linear_kernel(LinearParams p) {
+  ptx::require_mma<T>();
   ptx::release_successor();
   // Neighbouring blocks share their weights, which then come from memory once.
   const auto row_tiles = static_cast<unsigned>(divide_up(p.rows, Shape::kRows));
@@ -124,41 +134,43 @@ int count_tiles(const LinearParams& p) {
   return divide_up(p.rows, Shape::kRows) * divide_up(p.weight.rows, Shape::kColumns);
 }
 
-template <class Shape, SumOrder kOrder>
-void launch_tiles(const gpu::Queue& queue, Half format, const LinearParams& params) {
-  const gpu::LaunchShape shape{dim3(count_tiles<Shape>(params)), Shape::kThreads, Shape::kSharedBytes};
-  with_type(format, [&](auto type) {
-    gpu::launch("tiled_linear", tiled_linear_kernel<decltype(type), Shape, kOrder>, shape, queue, params);
-  });
+template <class T, class Shape, SumOrder kOrder>
+void launch_tiles(const gpu::Queue& queue, const LinearParams& params) {
+  gpu::launch("mma::tiled_linear", tiled_linear_kernel<T, Shape, kOrder>,
+              {dim3(count_tiles<Shape>(params)), Shape::kThreads, Shape::kSharedBytes}, queue, params);
 }
 
 /// Takes the largest tile that the rows fill and that gives most multiprocessors a block.
-template <SumOrder kOrder>
-void choose_tiles(const gpu::Queue& queue, Half format, const LinearParams& params) {
+template <class T, SumOrder kOrder>
+void choose_tiles(const gpu::Queue& queue, const LinearParams& params) {
   using Large = BlockShape<128, 128, 3>;
+  // Turing has 64 KB, and its copies pass through registers.
+  using TuringLarge = BlockShape<128, 64, 2>;
   using Medium = BlockShape<64, 64, 4>;
   using Small = BlockShape<32, 32, 8>;
   const int enough = queue.limits.multiprocessors * 2 / 3;
-  // The sliced order keeps two sets of sums, which leaves no registers for the large tile.
+  // The sliced order keeps two sets of sums, which leaves no registers for a large tile.
   if constexpr (kOrder == SumOrder::kWhole) {
     if (params.rows > Medium::kRows && count_tiles<Large>(params) >= enough) {
-      return launch_tiles<Large, kOrder>(queue, format, params);
+      if constexpr (std::is_same_v<T, gpu::F16>) {
+        if (queue.limits.code_capability < 80) return launch_tiles<T, TuringLarge, kOrder>(queue, params);
+      }
+      return launch_tiles<T, Large, kOrder>(queue, params);
     }
   }
   if (params.rows > Small::kRows && count_tiles<Medium>(params) >= enough) {
-    return launch_tiles<Medium, kOrder>(queue, format, params);
+    return launch_tiles<T, Medium, kOrder>(queue, params);
   }
-  launch_tiles<Small, kOrder>(queue, format, params);
+  launch_tiles<T, Small, kOrder>(queue, params);
 }
 
 }  // namespace
 
-void tiled_linear(const gpu::Queue& queue, Half format, SumOrder order, const LinearParams& params) {
-  if (order == SumOrder::kWhole) {
-    choose_tiles<SumOrder::kWhole>(queue, format, params);
-  } else {
-    choose_tiles<SumOrder::kSliced>(queue, format, params);
-  }
+void tiled_linear(const gpu::Queue& queue, Format format, SumOrder order, const LinearParams& params) {
+  with_half_type(format, [&](auto type) {
+    using T = decltype(type);
+    (order == SumOrder::kWhole ? choose_tiles<T, SumOrder::kWhole> : choose_tiles<T, SumOrder::kSliced>)(queue, params);
+  });
 }
 
-}  // namespace unspool::cuda
+}  // namespace unspool::cuda::mma

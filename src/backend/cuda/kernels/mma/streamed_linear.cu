@@ -9,16 +9,17 @@
 #include <algorithm>
 
 #include "backend/cuda/kernels/epilogue.cuh"
+#include "backend/cuda/kernels/mma/kernels.h"
 #include "backend/cuda/kernels/packed_matrix.cuh"
 #include "backend/cuda/kernels/row_norm.cuh"
 #include "gpu/runtime/launch.h"
 
-namespace unspool::cuda {
+namespace unspool::cuda::mma {
 namespace {
 
 constexpr int kThreads = kSlices * gpu::kWarpSize;
 constexpr int kPanel = PackedMatrix::kPanelRows;
-constexpr int kTileBytes = PackedMatrix::kTileBytes;
+constexpr int kTileBytes = PackedMatrix::kTileValues * 2;
 constexpr int kMaxStages = 6;
 static_assert(kThreads == RowNorm::kThreads);
 
@@ -115,16 +116,21 @@ class Source {
 class WeightStream {
  public:
   __device__ WeightStream(const PackedMatrix& weight, const Share& share, ptx::SharedAddress ring)
-      : source_(weight.tile(Share::panel(0), share.first_step) + own_offset(),
-                std::int64_t{weight.steps()} * kTileBytes * gridDim.x, share),
+      : source_(
+            reinterpret_cast<const char*>(weight.tile<std::uint16_t>(Share::panel(0), share.first_step)) + own_offset(),
+            std::int64_t{weight.steps()} * kTileBytes * gridDim.x, share),
         target_(ptx::pinned(ring + own_offset())) {}
 
   __device__ __forceinline__ void load_next(int stage_offset) {
     if (source_.done()) return;
     const char* from = source_.take();
     const ptx::SharedAddress to = target_ + stage_offset;
+    constexpr int kWarpBytes = gpu::kWarpSize * gpu::kChunkBytes;
+    ptx::StagedCopy copies[kTileBytes / kWarpBytes];
 #pragma unroll
-    for (int at = 0; at < kTileBytes; at += gpu::kWarpSize * gpu::kChunkBytes) ptx::copy_async(to + at, from + at);
+    for (int at = 0; at < kTileBytes; at += kWarpBytes) copies[at / kWarpBytes].start(to + at, from + at);
+#pragma unroll
+    for (int at = 0; at < kTileBytes; at += kWarpBytes) copies[at / kWarpBytes].finish(to + at);
   }
 
  private:
@@ -141,7 +147,7 @@ class InputStream {
   __device__ InputStream(const LinearParams& p, const Share& share, ptx::SharedAddress ring)
       : row_bytes_(p.weight.columns * 2),
         rows_left_(p.rows - own_row()),
-        source_(row_of(row_of(reinterpret_cast<const char*>(p.input), own_row(), row_bytes_), share.first_step,
+        source_(row_of(row_of(static_cast<const char*>(p.input), own_row(), row_bytes_), share.first_step,
                        gpu::kTileRowBytes) +
                     own_offset(),
                 0, share),
@@ -235,10 +241,10 @@ __device__ __forceinline__ void normalise_rows(const RowNorm& row_norm, const Pa
 #pragma unroll 1
   for (int row = 0; row < p.linear.rows; ++row) {
     char* shared_row = row_of(ptx::shared_memory() + p.layout.normed_rows, row, p.layout.input_stride);
-    std::uint16_t* global_row = row_of(p.norm.output, row, p.linear.weight.columns);
+    T* global_row = row_of(static_cast<T*>(p.norm.output), row, p.linear.weight.columns);
     row_norm.run(row, scratch[row], [&](int column, float4 values) {
-      store4_as<T>(reinterpret_cast<std::uint16_t*>(shared_row) + column, values);
-      if (blockIdx.x == 0) store4_as<T>(global_row + column, values);
+      store4(reinterpret_cast<T*>(shared_row) + column, values);
+      if (blockIdx.x == 0) store4(global_row + column, values);
     });
   }
   __syncthreads();
@@ -247,6 +253,7 @@ __device__ __forceinline__ void normalise_rows(const RowNorm& row_norm, const Pa
 template <class T, int kRows, bool kFusedNorm>
 __global__ void __launch_bounds__(kThreads, 2) streamed_linear_kernel(Params p) {
   constexpr int kGroups = divide_up(kRows, 8);
+  ptx::require_mma<T>();
   ptx::release_successor();
   const Layout& layout = p.layout;
   const int rows = p.linear.rows;
@@ -327,29 +334,29 @@ __global__ void __launch_bounds__(kThreads, 2) streamed_linear_kernel(Params p) 
 
 }  // namespace
 
-void streamed_linear(const gpu::Queue& queue, Half format, const LinearParams& params, const NormParams* input_norm) {
+void streamed_linear(const gpu::Queue& queue, Format format, const LinearParams& params, const NormParams* input_norm) {
   const bool fused_norm = input_norm != nullptr;
   // Two blocks on a multiprocessor read a large weight 7% faster. One with a deeper ring starts a small weight sooner.
-  constexpr std::int64_t kLargeWeightBytes = 60'000'000;
-  const int sharing = params.weight.bytes() >= kLargeWeightBytes || !queue.overlap ? 2 : 1;
+  constexpr std::int64_t kLargeWeight = 30'000'000;
+  const int sharing = params.weight.values() >= kLargeWeight || !queue.overlap ? 2 : 1;
   const int panels = divide_up(params.weight.panels(), queue.limits.multiprocessors * sharing);
   const int blocks = divide_up(params.weight.panels(), panels);
 
-  // Half of the shared memory is left for a neighbour: the next kernel's block, or this kernel's second.
+  // Format of the shared memory is left for a neighbour: the next kernel's block, or this kernel's second.
   const int budget = queue.limits.shared_bytes / 2 - 512;
   const int depth = kMaxStages / (blocks > queue.limits.multiprocessors ? sharing : 1);
   int stages = std::min(depth, panels * divide_up(params.weight.steps(), kSlices));
   while (stages > 1 && lay_out(params, fused_norm, panels, stages).bytes > budget) --stages;
 
   const Params all{params, fused_norm ? *input_norm : NormParams{}, lay_out(params, fused_norm, panels, stages)};
-  with_type(format, [&](auto type) {
+  with_half_type(format, [&](auto type) {
     using T = decltype(type);
     const auto kernel = fused_norm         ? streamed_linear_kernel<T, kMaxFusedNormRows, true>
                         : params.rows <= 4 ? streamed_linear_kernel<T, 4, false>
                         : params.rows <= 8 ? streamed_linear_kernel<T, 8, false>
                                            : streamed_linear_kernel<T, kMaxStreamedRows, false>;
-    gpu::launch("streamed_linear", kernel, {dim3(blocks), kThreads, all.layout.bytes}, queue, all);
+    gpu::launch("mma::streamed_linear", kernel, {dim3(blocks), kThreads, all.layout.bytes}, queue, all);
   });
 }
 
-}  // namespace unspool::cuda
+}  // namespace unspool::cuda::mma

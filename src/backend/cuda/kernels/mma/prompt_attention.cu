@@ -2,10 +2,11 @@
 // keys in steps that start at fixed positions, so a result does not depend on how the prompt was chunked. One barrier a
 // step hands over a double buffer. Reading keys and values from shared memory is the limit.
 
-#include "backend/cuda/kernels/warp_attention.cuh"
+#include "backend/cuda/kernels/mma/kernels.h"
+#include "backend/cuda/kernels/mma/warp_attention.cuh"
 #include "gpu/runtime/launch.h"
 
-namespace unspool::cuda {
+namespace unspool::cuda::mma {
 namespace {
 
 constexpr int kWarps = QueryTile::kMaxRows / 16;
@@ -15,34 +16,41 @@ template <int kHead>
 struct Buffers {
   static constexpr int kKeys = kHead <= 128 ? 64 : 32;
   static constexpr int kPartBytes = kKeys * kTokenBytes<kHead>;
-  static constexpr int kSharedBytes = 4 * kPartBytes;
 
   /// `part` is 0 for keys and 1 for values.
-  __device__ static ptx::SharedAddress at(int step, int part) {
-    return ptx::shared_base() + ((step & 1) * 2 + part) * kPartBytes;
+  __device__ static ptx::SharedAddress at(int stage, int part) {
+    return ptx::shared_base() + (stage * 2 + part) * kPartBytes;
   }
 };
 
-template <int kHead>
-__device__ __forceinline__ void load_step(const CacheLayer& cache, const int* pages, int kv_head, int step, int keys) {
+struct Params {
+  PromptAttentionParams prompt;
+  /// 2, or 1 where shared memory is short.
+  int stages;
+};
+
+template <class T, int kHead>
+__device__ __forceinline__ void load_step(const CacheLayer& cache, const int* pages, int kv_head, int step, int stage,
+                                          int keys) {
   constexpr int kPages = Buffers<kHead>::kKeys / kPageTokens;
 #pragma unroll
   for (int i = 0; i < 2 * kPages / kWarps; ++i) {
     const int job = i * kWarps + gpu::warp_index();
     const int index = step * kPages + job % kPages;
     const int real_tokens = keys - index * kPageTokens;
-    load_page<kHead>(Buffers<kHead>::at(step, job / kPages) + job % kPages * kPageTokens * kTokenBytes<kHead>,
-                     cache.tokens(pages[real_tokens > 0 ? index : 0], kv_head, job / kPages), cache.head_size,
+    load_page<kHead>(Buffers<kHead>::at(stage, job / kPages) + job % kPages * kPageTokens * kTokenBytes<kHead>,
+                     cache.tokens<T>(pages[real_tokens > 0 ? index : 0], kv_head, job / kPages), cache.head_size,
                      real_tokens);
   }
   ptx::commit_copies();
 }
 
 template <class T, int kHead>
-__global__ void __launch_bounds__(kThreads, kHead <= 128 ? 3 : 1)
-    prompt_attention_kernel(PromptAttentionParams params) {
+__global__ void __launch_bounds__(kThreads, kHead <= 128 ? 3 : 1) prompt_attention_kernel(Params all) {
+  ptx::require_mma<T>();
   ptx::release_successor();
   constexpr int kKeys = Buffers<kHead>::kKeys;
+  const PromptAttentionParams& params = all.prompt;
   const AttentionParams& p = params.attention;
   const int head_size = p.cache.head_size;
   const auto head = static_cast<int>(blockIdx.x % p.heads);
@@ -52,21 +60,27 @@ __global__ void __launch_bounds__(kThreads, kHead <= 128 ? 3 : 1)
   const int keys = tile.first_position + tile.rows;
   const int first = 16 * gpu::warp_index();
   const int rows = tile.rows - first;
-  const int head_column = head * head_size;
   ptx::await_predecessor();
 
-  load_step<kHead>(p.cache, pages, kv_head, 0, keys);
+  load_step<T, kHead>(p.cache, pages, kv_head, 0, 0, keys);
   WarpAttention<T, kHead> state;
-  state.load_queries(row_of(p.queries, tile.first_row + first, p.stride()) + head_column, p.stride(), rows, head_size);
+  state.load_queries(head_of(static_cast<const T*>(p.queries), p, tile.first_row + first, head), p.stride(), rows,
+                     head_size);
   const int upper = gpu::lane_index() / 4;
   for (int step = 0; step * kKeys < keys; ++step) {
     ptx::await_copies<0>();
     __syncthreads();
-    if ((step + 1) * kKeys < keys) load_step<kHead>(p.cache, pages, kv_head, step + 1, keys);
+    const int stage = step & (all.stages - 1);
+    const bool more = (step + 1) * kKeys < keys;
+    if (more && all.stages == 2) load_step<T, kHead>(p.cache, pages, kv_head, step + 1, stage ^ 1, keys);
     const int seen_by_first = tile.first_position + first + 1 - step * kKeys;
     if (rows > 0 && seen_by_first + 15 > 0) {
-      state.template absorb<kKeys>(Buffers<kHead>::at(step, 0), Buffers<kHead>::at(step, 1),
+      state.template absorb<kKeys>(Buffers<kHead>::at(stage, 0), Buffers<kHead>::at(stage, 1),
                                    {seen_by_first + upper, seen_by_first + upper + 8}, p.scale);
+    }
+    if (more && all.stages == 1) {
+      __syncthreads();
+      load_step<T, kHead>(p.cache, pages, kv_head, step + 1, 0, keys);
     }
   }
 
@@ -76,31 +90,30 @@ __global__ void __launch_bounds__(kThreads, kHead <= 128 ? 3 : 1)
     if (upper + 8 * lower >= rows) break;
     const int row = tile.first_row + first + upper + 8 * lower;
     const float share = ptx::fast_reciprocal(lower != 0 ? weight.y : weight.x);
-    std::uint16_t* output = row_of(p.output, row, p.stride()) + head_column;
+    T* output = head_of(static_cast<T*>(p.output), p, row, head);
 #pragma unroll
     for (int i = 0; i < kHead / 8; ++i) {
       const float4 piece = state.output[i] * share;
       const int column = 8 * i + gpu::lane_index() % 4 * 2;
-      if (column < head_size) {
-        *reinterpret_cast<std::uint32_t*>(output + column) =
-            lower != 0 ? ptx::pack<T>(piece.z, piece.w) : ptx::pack<T>(piece.x, piece.y);
-      }
+      if (column < head_size) store2(output + column, lower != 0 ? piece.z : piece.x, lower != 0 ? piece.w : piece.y);
     }
-    if (head == 0) clear_padding(p, row, gpu::lane_index() % 4, 4);
+    if (head == 0) clear_padding<T>(p, row, gpu::lane_index() % 4, 4);
   }
 }
 
 }  // namespace
 
-void prompt_attention(const gpu::Queue& queue, Half format, const PromptAttentionParams& params) {
-  with_type(format, [&](auto type) {
+void prompt_attention(const gpu::Queue& queue, Format format, const PromptAttentionParams& params) {
+  with_half_type(format, [&](auto type) {
     with_head_capacity(params.attention.cache.head_size, [&](auto capacity) {
       constexpr int kHead = decltype(capacity)::value;
-      gpu::launch("prompt_attention", prompt_attention_kernel<decltype(type), kHead>,
-                  {dim3(params.tile_count * params.attention.heads), kThreads, Buffers<kHead>::kSharedBytes}, queue,
-                  params);
+      constexpr int kStageBytes = 2 * Buffers<kHead>::kPartBytes;
+      const int stages = 2 * kStageBytes <= queue.limits.shared_bytes ? 2 : 1;
+      gpu::launch("mma::prompt_attention", prompt_attention_kernel<decltype(type), kHead>,
+                  {dim3(params.tile_count * params.attention.heads), kThreads, stages * kStageBytes}, queue,
+                  Params{params, stages});
     });
   });
 }
 
-}  // namespace unspool::cuda
+}  // namespace unspool::cuda::mma

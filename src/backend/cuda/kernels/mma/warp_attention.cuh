@@ -1,21 +1,8 @@
 #pragma once
 
-#include <cfloat>
-#include <type_traits>
+#include "backend/cuda/kernels/attention.cuh"
 
-#include "backend/cuda/kernels/attention.h"
-#include "backend/cuda/kernels/vector.cuh"
-#include "gpu/warp/collectives.cuh"
-
-namespace unspool::cuda {
-
-/// Calls `function` with the smallest compiled head size that holds `head_size`. The rest of a head reads as zero.
-template <class Function>
-void with_head_capacity(int head_size, Function function) {
-  if (head_size <= 64) return function(std::integral_constant<int, 64>{});
-  if (head_size <= 128) return function(std::integral_constant<int, 128>{});
-  function(std::integral_constant<int, kMaxHeadSize>{});
-}
+namespace unspool::cuda::mma {
 
 /// A key or a value in shared memory takes 16 bytes more than it needs, which spreads tokens over the banks.
 template <int kHead>
@@ -23,25 +10,17 @@ inline constexpr int kTokenBytes = kHead * 2 + 16;
 
 /// Starts one warp's copy of a page of keys or of values. Tokens from `real_tokens` on become zero: whatever the page
 /// held before might be NaN, which a weight of zero would not hide.
-template <int kHead>
-__device__ __forceinline__ void load_page(ptx::SharedAddress to, const std::uint16_t* from, int head_size,
-                                          int real_tokens) {
+template <int kHead, class T>
+__device__ __forceinline__ void load_page(ptx::SharedAddress to, const T* from, int head_size, int real_tokens) {
   constexpr int kChunks = kHead / 8;
   const int column = gpu::lane_index() % kChunks * 8;
   const int own_token = gpu::lane_index() / kChunks;
   const ptx::SharedAddress own_target = to + own_token * kTokenBytes<kHead> + column * 2;
-  const std::uint16_t* own_source = row_of(from, own_token, head_size) + min(column, head_size - 8);
+  const T* own_source = row_of(from, own_token, head_size) + min(column, head_size - 8);
 #pragma unroll
   for (int first = 0; first < kPageTokens; first += gpu::kWarpSize / kChunks) {
     const bool real = first + own_token < real_tokens && column < head_size;
     ptx::copy_async(own_target + first * kTokenBytes<kHead>, row_of(own_source, first, head_size), real);
-  }
-}
-
-/// Zeroes the padding of one output row. Called by `threads` threads, numbered by `thread`.
-__device__ __forceinline__ void clear_padding(const AttentionParams& p, int row, int thread, int threads) {
-  for (int column = p.heads * p.cache.head_size + thread; column < p.stride(); column += threads) {
-    row_of(p.output, row, p.stride())[column] = 0;
   }
 }
 
@@ -57,7 +36,7 @@ struct WarpAttention {
   float2 weight{0, 0};
   uint4 queries[kHead / 16];
 
-  __device__ __forceinline__ void load_queries(const std::uint16_t* first, int stride, int count, int head_size) {
+  __device__ __forceinline__ void load_queries(const T* first, int stride, int count, int head_size) {
     const auto pair = [&](int query, int column) {
       return query < count && column < head_size
                  ? *reinterpret_cast<const std::uint32_t*>(row_of(first, query, stride) + column)
@@ -154,4 +133,4 @@ struct WarpAttention {
   }
 };
 
-}  // namespace unspool::cuda
+}  // namespace unspool::cuda::mma

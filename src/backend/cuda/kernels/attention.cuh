@@ -1,0 +1,143 @@
+#pragma once
+
+// What the attention kernels of all tiers share.
+
+#include <cfloat>
+#include <type_traits>
+
+#include "backend/cuda/kernels/attention.h"
+#include "backend/cuda/kernels/vector.cuh"
+#include "gpu/block/collectives.cuh"
+
+namespace unspool::cuda {
+
+/// Calls `function` with the smallest compiled head size that holds `head_size`. The rest of a head reads as zero.
+template <class Function>
+void with_head_capacity(int head_size, Function function) {
+  if (head_size <= 64) return function(std::integral_constant<int, 64>{});
+  if (head_size <= 128) return function(std::integral_constant<int, 128>{});
+  function(std::integral_constant<int, kMaxHeadSize>{});
+}
+
+/// One head of one row of the queries or of the output.
+template <class A>
+__device__ __forceinline__ A* head_of(A* matrix, const AttentionParams& p, int row, int head) {
+  return row_of(row_of(matrix, row, p.stride()), head, p.cache.head_size);
+}
+
+/// Zeroes the padding of one output row. Called by `threads` threads, numbered by `thread`.
+template <class A>
+__device__ __forceinline__ void clear_padding(const AttentionParams& p, int row, int thread, int threads) {
+#pragma unroll 1
+  for (int column = p.heads * p.cache.head_size + thread; column < p.stride(); column += threads) {
+    row_of(static_cast<A*>(p.output), row, p.stride())[column] = A{};
+  }
+}
+
+/// Four columns of attention over some of the keys, not yet divided by the weight.
+struct Part {
+  float4 output;
+  /// The largest score, in powers of two.
+  float peak;
+  float weight;
+};
+
+/// Merges load(0) to load(count - 1), with kUnroll loads in flight.
+template <int kUnroll, class Load>
+__device__ __forceinline__ Part merge(int count, Load load) {
+  Part merged{{}, -FLT_MAX, 0};
+#pragma unroll 1
+  for (int first = 0; first < count; first += kUnroll) {
+    Part parts[kUnroll];
+    float peak = merged.peak;
+#pragma unroll
+    for (int i = 0; i < kUnroll; ++i) parts[i] = first + i < count ? load(first + i) : Part{{}, -FLT_MAX, 0};
+#pragma unroll
+    for (const Part& part : parts) peak = fmaxf(peak, part.peak);
+    const float keep = ptx::fast_exp2(merged.peak - peak);
+    merged = {merged.output * keep, peak, merged.weight * keep};
+#pragma unroll
+    for (const Part& part : parts) {
+      const float share = ptx::fast_exp2(part.peak - peak);
+      merged = {add_scaled(merged.output, part.output, share), peak, fmaf(part.weight, share, merged.weight)};
+    }
+  }
+  return merged;
+}
+
+/// A block's work on a generated token: one split of its keys, for up to kQueries query heads of one KV head.
+template <int kQueries>
+struct SplitJob {
+  static dim3 grid(const SplitAttentionParams& all) {
+    const int tiles = all.attention.cache.kv_heads * divide_up(all.attention.group(), kQueries);
+    return {static_cast<unsigned>(all.split_count), static_cast<unsigned>(tiles)};
+  }
+
+  /// Reads only the pass's input, so it can come before ptx::await_predecessor().
+  __device__ explicit SplitJob(const SplitAttentionParams& all) : split(all.splits + blockIdx.x) {
+    const int group = all.attention.group();
+    const int tiles = divide_up(group, kQueries);
+    const int in_group = static_cast<int>(blockIdx.y) % tiles * kQueries;
+    kv_head = static_cast<int>(blockIdx.y) / tiles;
+    first_head = kv_head * group + in_group;
+    queries = min(kQueries, group - in_group);
+    row = split->row;
+    keys = split->keys;
+    splits = split->count;
+    first_split = static_cast<int>(blockIdx.x) - split->index;
+  }
+
+  /// Merges `count` results from shared memory, and then the token's splits if this block is the last of them to end.
+  /// result_of(index, query) has kHead values, then the peak and the weight. The whole block calls this.
+  template <class A, int kHead, int kThreads, class ResultOf>
+  __device__ __forceinline__ void finish(const SplitAttentionParams& all, int count, ResultOf result_of) const {
+    const AttentionParams& p = all.attention;
+    const int head_size = p.cache.head_size;
+    const auto own_split = static_cast<int>(blockIdx.x);
+    const auto for_own_columns = [&](auto visit) {
+#pragma unroll 1
+      for (int i = gpu::thread_index(); i < queries * (kHead / 4); i += kThreads) {
+        if (i % (kHead / 4) * 4 < head_size) visit(i / (kHead / 4), i % (kHead / 4) * 4);
+      }
+    };
+    const auto store_output = [&](int query, int column, const Part& part) {
+      store4(head_of(static_cast<A*>(p.output), p, row, first_head + query) + column,
+             part.output * ptx::fast_reciprocal(part.weight));
+    };
+    const auto slot = [&](int split_index, int query) { return split_index * p.heads + first_head + query; };
+
+    if (first_head == 0 && own_split == first_split) clear_padding<A>(p, row, gpu::thread_index(), kThreads);
+    __syncthreads();
+    for_own_columns([&](int query, int column) {
+      const Part part = merge<8>(count, [&](int from) {
+        const float* result = result_of(from, query);
+        return Part{load4(result + column), result[kHead], result[kHead + 1]};
+      });
+      if (splits == 1) return store_output(query, column, part);
+      store4(row_of(all.partial_outputs, slot(own_split, query), head_size) + column, part.output);
+      if (column == 0) all.partial_weights[slot(own_split, query)] = {part.peak, part.weight};
+    });
+    if (splits == 1 || !gpu::arrive_last(all.arrivals + slot(first_split, 0), splits)) return;
+
+    for_own_columns([&](int query, int column) {
+      const Part part = merge<8>(splits, [&](int from) {
+        const int at = slot(first_split + from, query);
+        const float* output = row_of(all.partial_outputs, at, head_size) + column;
+        const float2 weight = ptx::load_coherent(all.partial_weights + at);
+        return Part{ptx::load_coherent(reinterpret_cast<const float4*>(output)), weight.x, weight.y};
+      });
+      store_output(query, column, part);
+    });
+  }
+
+  const KeySplit* split;
+  int kv_head;
+  int first_head;
+  int queries;
+  int row;
+  int keys;
+  int splits;
+  int first_split;
+};
+
+}  // namespace unspool::cuda

@@ -1,0 +1,24 @@
+#pragma once
+
+// The tier for tensor cores. Weights, cache and activations are all f16, or from capability 8.0 all bf16.
+
+#include "backend/cuda/kernels/attention.h"
+#include "backend/cuda/kernels/linear.h"
+
+namespace unspool::cuda::mma {
+
+inline constexpr int kMaxStreamedRows = 16;
+inline constexpr int kMaxFusedNormRows = 2;
+
+/// Fused, every block normalises every row, and keeps them all in shared memory.
+inline bool can_fuse_norm(const LinearParams& params) {
+  return params.rows <= kMaxFusedNormRows && params.rows * params.weight.columns <= 16384;
+}
+
+/// Always in the sliced order.
+void streamed_linear(const gpu::Queue& queue, Format format, const LinearParams& params, const NormParams* input_norm);
+void tiled_linear(const gpu::Queue& queue, Format format, SumOrder order, const LinearParams& params);
+void prompt_attention(const gpu::Queue& queue, Format format, const PromptAttentionParams& params);
+void split_attention(const gpu::Queue& queue, Format format, const SplitAttentionParams& params);
+
+}  // namespace unspool::cuda::mma

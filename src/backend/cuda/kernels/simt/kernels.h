@@ -1,0 +1,17 @@
+#pragma once
+
+// The tier for every card: weights and cache in any format, fp32 activations and arithmetic, 48 KB of shared memory.
+
+#include "backend/cuda/kernels/attention.h"
+#include "backend/cuda/kernels/linear.h"
+
+namespace unspool::cuda::simt {
+
+/// In the sliced order, for any number of rows.
+void streamed_linear(const gpu::Queue& queue, Format format, const LinearParams& params);
+/// In the whole order.
+void tiled_linear(const gpu::Queue& queue, Format format, const LinearParams& params);
+void prompt_attention(const gpu::Queue& queue, Format format, const PromptAttentionParams& params);
+void split_attention(const gpu::Queue& queue, Format format, const SplitAttentionParams& params);
+
+}  // namespace unspool::cuda::simt

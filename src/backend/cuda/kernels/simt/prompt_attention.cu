@@ -1,0 +1,109 @@
+// Flash-style attention for prompts without tensor cores. Each team of a block takes two queries of one head. The block
+// widens a step of keys and values into shared memory, between two barriers, and every team then reads them all. Steps
+// start at fixed positions, so a result does not depend on how the prompt was chunked. Bound by shared memory.
+
+#include "backend/cuda/kernels/simt/kernels.h"
+#include "backend/cuda/kernels/simt/team_attention.cuh"
+#include "gpu/runtime/launch.h"
+
+namespace unspool::cuda::simt {
+namespace {
+
+template <int kHead>
+struct SharedStep {
+  static constexpr int kKeys = kHead <= 128 ? 32 : 16;
+
+  /// Keys and then values. A team's lanes read neighbouring addresses.
+  float4 quarters[2][kKeys][4][Team<kHead>::kLanes];
+};
+
+template <int kHead>
+constexpr int kBlockRows = Team<kHead>::kInBlock* TeamAttention<kHead>::kQueries;
+
+template <class T, int kHead>
+__device__ __forceinline__ void load_step(const CacheLayer& cache, const int* pages, int kv_head, int first_key,
+                                          int keys, SharedStep<kHead>& shared) {
+  static_assert(SharedStep<kHead>::kKeys == Team<kHead>::kInBlock);
+  const int key = first_key + Team<kHead>::index();
+  const int page = pages[min(key, keys - 1) / kPageTokens];
+#pragma unroll
+  for (int part = 0; part < 2; ++part) {
+    const T* token = row_of(cache.tokens<T>(page, kv_head, part), key % kPageTokens, cache.head_size);
+    const Slice slice = load_slice<kHead>(token, cache.head_size, key < keys);
+#pragma unroll
+    for (int j = 0; j < 4; ++j) shared.quarters[part][Team<kHead>::index()][j][Team<kHead>::lane()] = slice.quarters[j];
+  }
+}
+
+template <class T, int kHead>
+__global__ void __launch_bounds__(Team<kHead>::kThreads, 512 / Team<kHead>::kThreads)
+    prompt_attention_kernel(PromptAttentionParams params) {
+  using Own = Team<kHead>;
+  using State = TeamAttention<kHead>;
+  constexpr int kStepKeys = SharedStep<kHead>::kKeys;
+  ptx::release_successor();
+  const AttentionParams& p = params.attention;
+  const auto head = static_cast<int>(blockIdx.x % p.heads);
+  const QueryTile tile = params.tiles[blockIdx.x / p.heads];
+  const int first = static_cast<int>(blockIdx.y) * kBlockRows<kHead>;
+  const int end = min(tile.rows, first + kBlockRows<kHead>);
+  const int own = first + Own::index() * State::kQueries;
+  const int warp_first = first + gpu::warp_index() * Own::kInWarp * State::kQueries;
+  const int warp_keys = warp_first < end ? tile.first_position + warp_first + Own::kInWarp * State::kQueries : 0;
+  const int keys = tile.first_position + end;
+  ptx::await_predecessor();
+  if (first >= end) return;
+
+  State state;
+#pragma unroll
+  for (int query = 0; query < State::kQueries; ++query) {
+    const float* values = head_of(static_cast<const float*>(p.queries), p, tile.first_row + own + query, head);
+    state.queries[query] = load_slice<kHead>(values, p.cache.head_size, own + query < end);
+  }
+
+  auto& shared = *reinterpret_cast<SharedStep<kHead>*>(ptx::shared_memory());
+#pragma unroll 1
+  for (int first_key = 0; first_key < keys; first_key += kStepKeys) {
+    __syncthreads();
+    load_step<T>(p.cache, params.pages + tile.page_list, head / p.group(), first_key, keys, shared);
+    __syncthreads();
+#pragma unroll 1
+    for (int key = 0; key < kStepKeys && first_key + key < warp_keys; key += State::kKeys) {
+      const auto slice_of = [&](int part, int i) {
+        const auto& token = shared.quarters[part][key + i];
+        return Slice{{token[0][Own::lane()], token[1][Own::lane()], token[2][Own::lane()], token[3][Own::lane()]}};
+      };
+      const int seen = tile.first_position + own + 1 - first_key - key;
+      state.absorb([&](int i) { return slice_of(0, i); }, [&](int i) { return slice_of(1, i); }, {seen, seen + 1},
+                   p.scale);
+    }
+  }
+
+#pragma unroll
+  for (int query = 0; query < State::kQueries; ++query) {
+    if (own + query >= end) break;
+    const int row = tile.first_row + own + query;
+    const float share = ptx::fast_reciprocal(state.weight[query]);
+    float* output = head_of(static_cast<float*>(p.output), p, row, head);
+#pragma unroll
+    for (int j = 0; j < 4; ++j) {
+      if (Own::column(j) < p.cache.head_size) store4(output + Own::column(j), state.output[query].quarters[j] * share);
+    }
+    if (head == 0) clear_padding<float>(p, row, Own::lane(), Own::kLanes);
+  }
+}
+
+}  // namespace
+
+void prompt_attention(const gpu::Queue& queue, Format format, const PromptAttentionParams& params) {
+  with_type(format, [&](auto type) {
+    with_head_capacity(params.attention.cache.head_size, [&](auto capacity) {
+      constexpr int kHead = decltype(capacity)::value;
+      const dim3 blocks(params.tile_count * params.attention.heads, QueryTile::kMaxRows / kBlockRows<kHead>);
+      gpu::launch("simt::prompt_attention", prompt_attention_kernel<decltype(type), kHead>,
+                  {blocks, Team<kHead>::kThreads, sizeof(SharedStep<kHead>)}, queue, params);
+    });
+  });
+}
+
+}  // namespace unspool::cuda::simt

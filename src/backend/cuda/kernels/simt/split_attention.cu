@@ -1,0 +1,72 @@
+// Attention for generated tokens without tensor cores. A block takes one split of a token's keys for two query heads of
+// one KV head. Its teams take eight keys at a time in turn, straight from the cache to registers. The teams' parts are
+// merged in order, and then the splits' parts, by the last block to finish. Latency is the limit for a few tokens, and
+// memory for many.
+
+#include "backend/cuda/kernels/simt/kernels.h"
+#include "backend/cuda/kernels/simt/team_attention.cuh"
+#include "gpu/runtime/launch.h"
+
+namespace unspool::cuda::simt {
+namespace {
+
+/// A head's values, its peak and weight, and padding to 16 bytes.
+template <int kHead>
+using Results = float[Team<kHead>::kInBlock][TeamAttention<kHead>::kQueries][kHead + 4];
+
+template <class T, int kHead>
+__global__ void __launch_bounds__(Team<kHead>::kThreads, 1) split_attention_kernel(SplitAttentionParams params) {
+  using Own = Team<kHead>;
+  using State = TeamAttention<kHead>;
+  ptx::release_successor();
+  const AttentionParams& p = params.attention;
+  const int head_size = p.cache.head_size;
+  const SplitJob<State::kQueries> job(params);
+  ptx::await_predecessor();
+  if (job.keys == 0) return;
+
+  State state;
+#pragma unroll
+  for (int query = 0; query < State::kQueries; ++query) {
+    const float* values = head_of(static_cast<const float*>(p.queries), p, job.row, job.first_head + query);
+    state.queries[query] = load_slice<kHead>(values, head_size, query < job.queries);
+  }
+  const int warp_first = gpu::warp_index() * Own::kInWarp * State::kKeys;
+#pragma unroll 1
+  for (int round = 0; round + warp_first < job.keys; round += Own::kInBlock * State::kKeys) {
+    const int first = round + Own::index() * State::kKeys;
+    const int seen = job.keys - first;
+    const T* keys = row_of(p.cache.tokens<T>(job.split->pages[first / kPageTokens], job.kv_head, 0),
+                           first % kPageTokens, head_size);
+    const auto slice_of = [&](int part, int i) {
+      return load_slice<kHead>(row_of(keys, part * kPageTokens + i, head_size), head_size, i < seen);
+    };
+    state.absorb([&](int i) { return slice_of(0, i); }, [&](int i) { return slice_of(1, i); }, {seen, seen}, p.scale);
+  }
+
+  auto& results = *reinterpret_cast<Results<kHead>*>(ptx::shared_memory());
+#pragma unroll
+  for (int query = 0; query < State::kQueries; ++query) {
+    float* result = results[Own::index()][query];
+#pragma unroll
+    for (int j = 0; j < 4; ++j) store4(result + Own::column(j), state.output[query].quarters[j]);
+    if (Own::lane() == 0) store2(result + kHead, state.peak[query], state.weight[query]);
+  }
+  job.template finish<float, kHead, Own::kThreads>(params, min(Own::kInBlock, divide_up(job.keys, State::kKeys)),
+                                                   [&](int team, int query) { return results[team][query]; });
+}
+
+}  // namespace
+
+void split_attention(const gpu::Queue& queue, Format format, const SplitAttentionParams& params) {
+  with_type(format, [&](auto type) {
+    with_head_capacity(params.attention.cache.head_size, [&](auto capacity) {
+      constexpr int kHead = decltype(capacity)::value;
+      const dim3 blocks = SplitJob<TeamAttention<kHead>::kQueries>::grid(params);
+      gpu::launch("simt::split_attention", split_attention_kernel<decltype(type), kHead>,
+                  {blocks, Team<kHead>::kThreads, sizeof(Results<kHead>)}, queue, params);
+    });
+  });
+}
+
+}  // namespace unspool::cuda::simt

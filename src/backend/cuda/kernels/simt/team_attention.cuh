@@ -1,0 +1,107 @@
+#pragma once
+
+#include "backend/cuda/kernels/attention.cuh"
+
+namespace unspool::cuda::simt {
+
+/// A team is the kLanes neighbouring lanes that share a head, with 16 of its values each: chunk number `lane`, and the
+/// chunk kLanes further on.
+template <int kHead>
+struct Team {
+  static constexpr int kLanes = kHead / 16;
+  static constexpr int kThreads = kHead == 64 ? 128 : 256;
+  static constexpr int kInBlock = kThreads / kLanes;
+  static constexpr int kInWarp = gpu::kWarpSize / kLanes;
+
+  __device__ static int index() { return gpu::thread_index() / kLanes; }
+  __device__ static int lane() { return gpu::thread_index() % kLanes; }
+  /// The first of the four columns in one quarter of this lane's values.
+  __device__ static int column(int quarter) { return (quarter / 2 * kLanes + lane()) * 8 + quarter % 2 * 4; }
+};
+
+/// A lane's 16 values of a head.
+struct Slice {
+  float4 quarters[4];
+};
+
+/// Zero past the head's end, and throughout unless `real`: a page may hold NaN where no token has been written.
+template <int kHead, class T>
+__device__ __forceinline__ Slice load_slice(const T* head, int head_size, bool real) {
+  Slice slice;
+#pragma unroll
+  for (int quarter = 0; quarter < 4; quarter += 2) {
+    const int column = Team<kHead>::column(quarter);
+    const Chunk<T> chunk = real && column < head_size ? Chunk<T>::of_input(head + column) : Chunk<T>{};
+    slice.quarters[quarter] = chunk.half(0);
+    slice.quarters[quarter + 1] = chunk.half(1);
+  }
+  return slice;
+}
+
+/// A team's running softmax for two queries, which share each key and value that it loads. Keys that a query does not
+/// see leave its state exactly as it was. The teams of a warp call absorb() together.
+template <int kHead>
+struct TeamAttention {
+  static constexpr int kQueries = 2;
+  static constexpr int kKeys = 8;
+
+  Slice queries[kQueries];
+  /// Not yet divided by the weight.
+  Slice output[kQueries] = {};
+  /// The largest score so far, in powers of two.
+  float peak[kQueries] = {-FLT_MAX, -FLT_MAX};
+  float weight[kQueries] = {};
+
+  /// Takes in key_at(i) and value_at(i) for i below kKeys, of which the two queries see the first `seen`.
+  template <class KeyAt, class ValueAt>
+  __device__ __forceinline__ void absorb(KeyAt key_at, ValueAt value_at, int2 seen, float scale) {
+    float scores[kQueries][kKeys];
+#pragma unroll
+    for (int i = 0; i < kKeys; ++i) {
+      const Slice key = key_at(i);
+#pragma unroll
+      for (int query = 0; query < kQueries; ++query) {
+        float sum = 0;
+#pragma unroll
+        for (int j = 0; j < 4; ++j) sum = add_dot(sum, queries[query].quarters[j], key.quarters[j]);
+        scores[query][i] = gpu::warp_reduce<Team<kHead>::kLanes>(sum, gpu::Sum{});
+      }
+    }
+    soften(0, scores[0], seen.x, scale * kLog2E);
+    soften(1, scores[1], seen.y, scale * kLog2E);
+#pragma unroll
+    for (int i = 0; i < kKeys; ++i) {
+      const Slice value = value_at(i);
+#pragma unroll
+      for (int query = 0; query < kQueries; ++query) {
+#pragma unroll
+        for (int j = 0; j < 4; ++j) {
+          output[query].quarters[j] = add_scaled(output[query].quarters[j], value.quarters[j], scores[query][i]);
+        }
+      }
+    }
+  }
+
+ private:
+  /// Turns scores into weights, and rescales what came before to the new peak.
+  __device__ __forceinline__ void soften(int query, float (&scores)[kKeys], int seen, float scale) {
+    float top = peak[query];
+#pragma unroll
+    for (int i = 0; i < kKeys; ++i) {
+      scores[i] = i < seen ? scores[i] * scale : -INFINITY;
+      top = fmaxf(top, scores[i]);
+    }
+    const float keep = ptx::fast_exp2(peak[query] - top);
+    peak[query] = top;
+    weight[query] *= keep;
+#pragma unroll
+    for (float& score : scores) {
+      score = ptx::fast_exp2(score - top);
+      weight[query] += score;
+    }
+#pragma unroll
+    for (float4& quarter : output[query].quarters) quarter = quarter * keep;
+  }
+};
+
+}  // namespace unspool::cuda::simt

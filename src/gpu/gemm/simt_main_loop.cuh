@@ -1,0 +1,112 @@
+#pragma once
+
+#include "gpu/warp/collectives.cuh"
+
+namespace unspool::gpu::simt {
+
+/// One step along K.
+inline constexpr int kDepth = 16;
+
+/// kDown x 16 threads each make kGroups x kGroups squares of 4 x 4 outputs. A thread's squares lie a whole grid of
+/// squares apart, so that neighbouring threads read neighbouring shared memory.
+template <int kThreadsDown, int kGroupCount>
+struct BlockShape {
+  static constexpr int kGroups = kGroupCount;
+  static constexpr int kThreads = kThreadsDown * 16;
+  static constexpr int kRows = 4 * kThreadsDown * kGroups;
+  static constexpr int kColumns = 64 * kGroups;
+
+  __device__ static int row(int group) { return group * (kRows / kGroups) + thread_index() / 16 * 4; }
+  __device__ static int column(int group) { return group * 64 + thread_index() % 16 * 4; }
+};
+
+/// One step of kLines rows of an operand, transposed. A loading thread has half of a line's step, and the second
+/// halves start 16 banks further on, so neither loads nor stores conflict.
+template <int kLines>
+struct SharedTile {
+  __device__ static constexpr int index(int k, int line) { return k * kLines + k / 8 * 16 + line; }
+
+  __device__ __forceinline__ void store(float4 low, float4 high) {
+    float* to = values + index(thread_index() % 2 * 8, thread_index() / 2);
+    const float eight[] = {low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w};
+#pragma unroll
+    for (int k = 0; k < 8; ++k) to[index(k, 0)] = eight[k];
+  }
+
+  __device__ __forceinline__ float4 load(int k, int line) const {
+    return *reinterpret_cast<const float4*>(values + index(k, line));
+  }
+
+  alignas(16) float values[kDepth * kLines + 16];
+};
+
+template <class Shape>
+struct Stage {
+  SharedTile<Shape::kRows> a;
+  SharedTile<Shape::kColumns> b;
+};
+
+template <class Shape>
+inline constexpr int kSharedBytes = 2 * sizeof(Stage<Shape>);
+
+/// at[column group][4 * row group + row] holds four columns.
+template <class Shape>
+struct ThreadSums {
+  float4 at[Shape::kGroups][4 * Shape::kGroups] = {};
+};
+
+template <class Shape>
+__device__ __forceinline__ void multiply_step(const Stage<Shape>& stage, ThreadSums<Shape>& sums) {
+#pragma unroll
+  for (int k = 0; k < kDepth; ++k) {
+    float4 columns[Shape::kGroups];
+#pragma unroll
+    for (int j = 0; j < Shape::kGroups; ++j) columns[j] = stage.b.load(k, Shape::column(j));
+#pragma unroll
+    for (int i = 0; i < Shape::kGroups; ++i) {
+      const float4 loaded = stage.a.load(k, Shape::row(i));
+      const float rows[] = {loaded.x, loaded.y, loaded.z, loaded.w};
+#pragma unroll
+      for (int row = 0; row < 4; ++row) {
+#pragma unroll
+        for (int j = 0; j < Shape::kGroups; ++j) {
+          float4& sum = sums.at[j][4 * i + row];
+          sum = {fmaf(rows[row], columns[j].x, sum.x), fmaf(rows[row], columns[j].y, sum.y),
+                 fmaf(rows[row], columns[j].z, sum.z), fmaf(rows[row], columns[j].w, sum.w)};
+        }
+      }
+    }
+  }
+}
+
+/// sums += A * B^T in fp32 over `steps` steps along K, term by term in order, so a sum's bits do not depend on the
+/// block's shape.
+///
+/// Thread t calls load(step) for eight values of line t / 2, the second eight if t is odd. It returns them in any form
+/// with half(0) and half(1), which are called only after the previous step's arithmetic. Shared memory is free again on
+/// return.
+template <class Shape, class LoadA, class LoadB>
+__device__ __forceinline__ void main_loop(int steps, const LoadA& load_a, const LoadB& load_b,
+                                          ThreadSums<Shape>& sums) {
+  static_assert(2 * Shape::kColumns == Shape::kThreads && 2 * Shape::kRows <= Shape::kThreads);
+  auto* stages = reinterpret_cast<Stage<Shape>*>(ptx::shared_memory());
+  const bool loads_a = 2 * Shape::kRows == Shape::kThreads || thread_index() < 2 * Shape::kRows;
+  auto b = load_b(0);
+  ptx::await_predecessor();
+  auto a = loads_a ? load_a(0) : decltype(load_a(0)){};
+#pragma unroll 1
+  for (int step = 0; step < steps; ++step) {
+    Stage<Shape>& stage = stages[step & 1];
+    if (loads_a) stage.a.store(a.half(0), a.half(1));
+    stage.b.store(b.half(0), b.half(1));
+    __syncthreads();
+    if (step + 1 < steps) {
+      if (loads_a) a = load_a(step + 1);
+      b = load_b(step + 1);
+    }
+    multiply_step(stage, sums);
+  }
+  __syncthreads();
+}
+
+}  // namespace unspool::gpu::simt

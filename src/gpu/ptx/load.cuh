@@ -1,0 +1,37 @@
+#pragma once
+
+// Loads from global memory, by who wrote it and when.
+
+namespace unspool::gpu::ptx {
+
+/// For memory that no running kernel writes, and that this block reads once.
+__device__ __forceinline__ uint4 load_constant(const uint4* from) {
+#if __CUDA_ARCH__ >= 700
+  uint4 words;
+  asm volatile("ld.global.nc.L1::no_allocate.v4.u32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(words.x), "=r"(words.y), "=r"(words.z), "=r"(words.w)
+               : "l"(from));
+  return words;
+#else
+  return __ldg(from);
+#endif
+}
+
+/// For what an earlier kernel wrote. Maxwell and most Pascal cards cache only read-only loads, but where kernels
+/// overlap the compiler could lift one above await_predecessor().
+template <class T>
+__device__ __forceinline__ T load_input(const T* from) {
+#if __CUDA_ARCH__ >= 700
+  return *from;
+#else
+  return __ldg(from);
+#endif
+}
+
+/// For what another block of the same launch wrote: it passes by this multiprocessor's own cache.
+template <class T>
+__device__ __forceinline__ T load_coherent(const T* from) {
+  return __ldcg(from);
+}
+
+}  // namespace unspool::gpu::ptx

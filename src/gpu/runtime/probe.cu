@@ -1,0 +1,34 @@
+#include "gpu/ptx/ptx.cuh"
+#include "gpu/runtime/launch.h"
+#include "gpu/runtime/memory.h"
+#include "gpu/runtime/probe.h"
+
+namespace unspool::gpu {
+namespace {
+
+__global__ void probe(int* capability) {
+  ptx::await_predecessor();
+  *capability = ptx::code_capability();
+}
+
+}  // namespace
+
+std::optional<int> run_probe() {
+  cudaFuncAttributes attributes{};
+  const cudaError_t status = cudaFuncGetAttributes(&attributes, reinterpret_cast<const void*>(probe));
+  if (status == cudaErrorNoKernelImageForDevice || status == cudaErrorInvalidDeviceFunction) {
+    cudaGetLastError();
+    return std::nullopt;
+  }
+  check(status, "load this build's code");
+
+  const Buffer result = Buffer::on_host(sizeof(int));
+  *result.as<int>() = 0;
+  const Stream stream;
+  launch("probe", probe, {dim3(1), 32}, {stream.get(), {}}, result.as<int>());
+  stream.wait();
+  if (*result.as<int>() == 0) throw Error("the GPU reported success for a kernel that did not run");
+  return *result.as<int>();
+}
+
+}  // namespace unspool::gpu
