@@ -2,5 +2,6 @@
 
 #include "unspool/engine.h"
 #include "unspool/error.h"
+#include "unspool/self_test.h"
 #include "unspool/tokenizer.h"
 #include "unspool/version.h"

@@ -162,6 +162,14 @@ std::optional<Arguments> parse_arguments(int argc, const char* const* argv) {
   add_bench_count("--batch", arguments.bench.batch, "Requests at once", 4096);
   add_bench_count("--repeats", arguments.bench.repeats, "Timed runs after the warm-up", 10000);
 
+  CLI::App& doctor = *app.add_subcommand("doctor", "Check this machine's GPUs, or whether a CUDA program suits them");
+  doctor.add_option("FILE", arguments.doctor.files, "Programs, libraries, objects or archives, which are never run")
+      ->take_all();
+  doctor
+      .add_option("--gpu", arguments.doctor.gpu, "Judge the files for this card, such as sm_61, and not this machine")
+      ->type_name("CARD");
+  doctor.add_flag("--json", arguments.doctor.json, "Print the report as JSON");
+
   for (CLI::App* command : {&generate, &bench}) {
     command->add_flag("--json", arguments.json, "Print JSON, one line for each result");
     add_request_flags(*command);
@@ -187,8 +195,10 @@ std::optional<Arguments> parse_arguments(int argc, const char* const* argv) {
   } else if (bench.parsed()) {
     arguments.command = Command::kBench;
     read_request_flags(bench, arguments.request);
+  } else if (doctor.parsed()) {
+    arguments.command = Command::kDoctor;
   } else {
-    refuse("give a command: generate, tokenize or bench (see --help)");
+    refuse("give a command: generate, tokenize, bench or doctor (see --help)");
   }
   return arguments;
 }

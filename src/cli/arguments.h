@@ -3,13 +3,14 @@
 #include <optional>
 #include <string>
 
+#include "doctor/doctor.h"
 #include "unspool/engine.h"
 
 namespace unspool::cli {
 
 enum ExitStatus { kDone = 0, kFailure = 1, kBadInput = 2 };
 
-enum class Command { kGenerate, kTokenize, kBench };
+enum class Command { kGenerate, kTokenize, kBench, kDoctor };
 
 struct Arguments {
   Command command = Command::kGenerate;
@@ -27,6 +28,8 @@ struct Arguments {
     int batch = 1;
     int repeats = 5;
   } bench;
+
+  doctor::Options doctor;
 };
 
 /// Gives nothing after it has printed the help or the version. Throws InputError for bad usage.

@@ -8,5 +8,6 @@ ExitStatus generate_one(const Arguments& arguments);
 ExitStatus generate_file(const Arguments& arguments);
 ExitStatus tokenize(const Arguments& arguments);
 ExitStatus bench(const Arguments& arguments);
+ExitStatus run_doctor(const Arguments& arguments);
 
 }  // namespace unspool::cli

@@ -11,6 +11,7 @@ namespace {
 ExitStatus run(int argc, const char* const* argv) {
   std::optional<Arguments> arguments = parse_arguments(argc, argv);
   if (!arguments) return kDone;
+  if (arguments->command == Command::kDoctor) return run_doctor(*arguments);
   arguments->engine.callbacks = console_callbacks();
   if (arguments->command == Command::kTokenize) return tokenize(*arguments);
   if (arguments->command == Command::kBench) return bench(*arguments);

@@ -1,4 +1,4 @@
-// The one place that names back ends.
+// With self_test.cpp, the only place that names back ends.
 
 #include "engine/device.h"
 

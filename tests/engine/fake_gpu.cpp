@@ -54,6 +54,10 @@ testing::FakeGpu& testing::fake_gpu() {
 
 std::optional<std::string> cuda::obstacle(int /*device*/) { return fake_gpu().obstacle; }
 
+std::vector<Tier> cuda::tiers(int /*device*/) { return {Tier::kSimt, Tier::kMma}; }
+
+std::string cuda::built_targets() { return "90"; }
+
 std::unique_ptr<Backend> cuda::make_backend(const Program& program, const BackendOptions& options, int /*device*/) {
   if (options.dtype == DType::kF32) throw InputError("f32 is not supported", "dtype");
   if (options.context > fake_gpu().longest_context) throw Error("the model does not fit");

@@ -26,10 +26,11 @@ USES = {
     "decoding/": ["backend/"],
     "scheduler/": ["base/"],
     "engine/": ["models/", "text/", "decoding/", "scheduler/", "backend/reference/", "backend/cpu/", "backend/cuda/"],
+    "doctor/": ["base/"],
     "cli/": ["unspool/"],
 }
-# The command line is a client like any other, but for header-only helpers that format its messages.
-CLI_EXTRAS = {"base/fail.h", "base/arithmetic.h"}
+# The command line is a client like any other, but for the doctor and header-only helpers for its messages.
+CLI_EXTRAS = {"base/fail.h", "base/arithmetic.h", "doctor/doctor.h"}
 
 DEVICE_ONLY = re.compile(
     r"\b(asm|__asm|__asm__|__CUDA_ARCH\w*|__shfl\w*|__syncwarp|__activemask|__(ballot|any|all|match_\w+|reduce_\w+)_sync)\b"

@@ -1,0 +1,59 @@
+#include "unspool/self_test.h"
+
+#include <functional>
+
+#include "backend/cpu/cpu_backend.h"
+#include "backend/cuda/cuda_backend.h"
+#include "engine/trial.h"
+#include "unspool/error.h"
+
+namespace unspool {
+namespace {
+
+TierTest test_tier(const std::function<std::unique_ptr<Backend>(const Program&, BackendOptions)>& make_backend) {
+  TierTest test;
+  std::string refusal;
+  for (const DType type : {DType::kF32, DType::kF16, DType::kBF16}) {
+    const Program program = trial_program(type);
+    std::unique_ptr<Backend> backend;
+    try {
+      backend = make_backend(program, trial_options(type));
+    } catch (const InputError& error) {
+      refusal = error.what();  // Not every tier takes every format.
+      continue;
+    } catch (const Error& error) {
+      test.obstacle = error.what();
+      continue;
+    }
+    test.tier = backend->info().tier;
+    test.dtypes.emplace_back(name_of(type));
+    run_trial(*backend, program, test.checks);
+  }
+  if (test.checks.empty() && test.obstacle.empty()) test.obstacle = refusal;
+  return test;
+}
+
+}  // namespace
+
+SelfTest self_test_cpu() {
+  TierTest test = test_tier(cpu::make_backend);
+  if (test.checks.empty()) return {.obstacle = test.obstacle};
+  return {.tiers = {std::move(test)}};
+}
+
+SelfTest self_test_gpu(int index) {
+  if (const auto obstacle = cuda::obstacle(index)) return {.obstacle = *obstacle};
+  SelfTest test;
+  for (const Tier tier : cuda::tiers(index)) {
+    test.tiers.push_back(test_tier([&](const Program& program, BackendOptions options) {
+      options.tier = tier;
+      return cuda::make_backend(program, options, index);
+    }));
+    test.tiers.back().tier = name_of(tier);
+  }
+  return test;
+}
+
+std::string gpu_targets() { return cuda::built_targets(); }
+
+}  // namespace unspool
