@@ -64,6 +64,13 @@ std::string major_of(const CudaLibrary& library) { return library.version.substr
 
 fs::path folder_of(const CudaLibrary& library) { return real_path(library.loaded.path).parent_path(); }
 
+/// Whether `library` came with another file than `partner` under that name.
+bool has_other_sibling(const CudaLibrary& library, const CudaLibrary& partner) {
+  std::error_code missing, unreadable;
+  const auto size = fs::file_size(folder_of(library) / partner.loaded.path.filename(), missing);
+  return !missing && size != fs::file_size(partner.loaded.path, unreadable);
+}
+
 enum class Match { kSame, kUnknown, kDifferent };
 
 Match compare(const CudaLibrary& one, const CudaLibrary& other) {
@@ -71,13 +78,14 @@ Match compare(const CudaLibrary& one, const CudaLibrary& other) {
   const std::size_t common = std::min(first.size(), second.size());
   if (!std::equal(first.begin(), first.begin() + common, second.begin())) return Match::kDifferent;
   if (common >= 3 || folder_of(one) == folder_of(other)) return Match::kSame;
+  if (has_other_sibling(one, other) || has_other_sibling(other, one)) return Match::kDifferent;
   return one.toolkit.known() && other.toolkit.known() && one.toolkit != other.toolkit ? Match::kDifferent
                                                                                       : Match::kUnknown;
 }
 
 std::string describe(const CudaLibrary& library) {
   return fmt::format("{} {} ({}{}, by {})", library.stem, library.version,
-                     library.toolkit.known() ? "built with CUDA " + library.toolkit.text() + ", " : "",
+                     library.toolkit.known() ? "PTX of CUDA " + library.toolkit.text() + ", " : "",
                      folder_of(library).string(), library.loaded.found_by);
 }
 

@@ -72,7 +72,8 @@ def from_cuda(minor, **options):
 )
 def test_cublas_with_a_cublaslt_from_elsewhere(doctor, blas, lt, severities):
     install(doctor, "own", BLAS, *blas)
-    install(doctor, "own", LT, blas[0])
+    # Of the foreign one's size, so that only the sign under test tells them apart.
+    install(doctor, "own", LT, blas[0], elf().ljust(len(lt[1] or b""), b"\0"))
     install(doctor, "foreign", LT, *lt)
     app = doctor.file("app", elf(kind=PROGRAM, needed=[BLAS]))
     doctor.report(app, "--gpu", "sm_61", search=["own", "foreign"], problems=[])
@@ -83,6 +84,13 @@ def test_cublas_with_a_cublaslt_from_elsewhere(doctor, blas, lt, severities):
             assert problem["kind"] == "mixed_releases"
             assert f"{doctor.folder}/foreign" in problem["what"]
             assert f"put {doctor.folder}/own first" in problem["fix"]
+
+
+def test_a_cublaslt_that_displaces_a_different_one_is_foreign(doctor):
+    install(doctor, "own", BLAS)
+    install(doctor, "own", LT)
+    install(doctor, "foreign", LT, content=elf({".data": b"more"}))
+    doctor.report(f"own/{BLAS}", "--gpu", "sm_61", search=["foreign"], status=1, problems=["mixed_releases"])
 
 
 def test_two_whole_releases_side_by_side_are_only_a_warning(doctor):

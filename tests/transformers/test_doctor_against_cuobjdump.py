@@ -24,7 +24,9 @@ def real_libraries() -> list[Path]:
     packages = Path(sysconfig.get_path("purelib"))
     folders = [packages / "torch/lib", *packages.glob("nvidia/*/lib")]
     folders += [Path(NVCC).resolve().parents[1] / "lib64"] if NVCC else []
-    return sorted({path.resolve() for folder in folders for name in NAMES for path in folder.glob(name)})
+    # One copy of each, since cuobjdump takes many seconds over a large one.
+    copies = ([path for folder in folders for path in folder.glob(name)] for name in NAMES)
+    return [paths[0] for paths in copies if paths]
 
 
 def assert_agreement(unspool_bin, path):
