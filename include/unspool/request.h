@@ -38,6 +38,7 @@ struct Request {
   /// How many choices to return.
   std::optional<int> n;
   /// Settings of the model that unspool does not implement and may run without, such as "repetition_penalty".
+  /// A name that is accepted here stays so, and makes that setting neutral once it is implemented.
   std::set<std::string> switched_off;
 };
 

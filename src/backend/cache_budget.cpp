@@ -8,6 +8,14 @@
 #include "base/fail.h"
 
 namespace unspool {
+namespace {
+
+template <class Base>
+struct WithShortfall : Base, CacheShortfall {
+  WithShortfall(const Base& error, CacheShortfall shortfall) : Base(error), CacheShortfall(shortfall) {}
+};
+
+}  // namespace
 
 int cache_pages(const CacheBudget& budget, const BackendOptions& options) {
   const auto page_tokens = static_cast<std::size_t>(budget.page_tokens);
@@ -24,8 +32,13 @@ int cache_pages(const CacheBudget& budget, const BackendOptions& options) {
                     format_bytes(fixed + cache), format_bytes(budget.weight_bytes),
                     format_bytes(budget.workspace_bytes), format_bytes(cache), options.context);
     const std::string advice = fitting > 0 ? fmt::format("; a context of {} would fit", fitting * page_tokens) : "";
-    if (capped) refuse_param("memory", "{}, but memory is limited to {}{}", need, format_bytes(limit), advice);
-    fail("{}, but {} has {} free{}", need, budget.device, format_bytes(limit), advice);
+    const CacheShortfall shortfall{static_cast<int>(fitting * page_tokens)};
+    if (capped) {
+      const std::string message = fmt::format("{}, but memory is limited to {}{}", need, format_bytes(limit), advice);
+      throw WithShortfall<InputError>(InputError(message, "memory"), shortfall);
+    }
+    throw WithShortfall<Error>(
+        Error(fmt::format("{}, but {} has {} free{}", need, budget.device, format_bytes(limit), advice)), shortfall);
   }
 
   // Positions in the cache are counted in ints.

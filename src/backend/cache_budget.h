@@ -22,6 +22,12 @@ struct CacheBudget {
   std::size_t spare_bytes = 0;
 };
 
+/// Mixed into the errors of cache_pages(), for a caller that may shorten the context.
+struct CacheShortfall {
+  /// The longest context that would fit, which may be 0.
+  int fitting_context = 0;
+};
+
 /// How many pages the cache gets: enough for `max_batch` whole contexts, cut down to `cache_tokens`, to `memory` and to
 /// what is available. Where one context does not fit it throws, with the numbers and the largest context that would:
 /// InputError if `memory` is the limit, and Error if the device is.

@@ -7,6 +7,7 @@
 #include <functional>
 #include <utility>
 
+#include "backend/cache_budget.h"
 #include "backend/cpu/cpu_backend.h"
 #include "backend/cuda/cuda_backend.h"
 #include "backend/reference/reference_backend.h"
@@ -63,12 +64,7 @@ struct Maker {
   int default_batch = 0;
 };
 
-bool may_be_memory(const Error& error) {
-  const auto* input_error = dynamic_cast<const InputError*>(&error);
-  return input_error == nullptr || input_error->param() == "memory";
-}
-
-// Where the caller left the context open, it is halved until the cache fits.
+// Where the caller left the context open, it is lowered to what fits.
 Device open_with(const Maker& maker, const ModelFiles& files, const Demand& demand, BackendOptions wanted) {
   const bool may_lower = wanted.context == 0;
   if (wanted.max_batch == 0) wanted.max_batch = maker.default_batch;
@@ -79,8 +75,9 @@ Device open_with(const Maker& maker, const ModelFiles& files, const Demand& dema
       return {
           .backend = maker.make(files.model.program, options), .context = wanted.context, .longest = options.context};
     } catch (const Error& error) {
-      if (!may_lower || !may_be_memory(error) || options.context <= kLeastContext) throw;
-      wanted.context = std::max(kLeastContext, options.context / 2);
+      const auto* shortfall = dynamic_cast<const CacheShortfall*>(&error);
+      if (!may_lower || shortfall == nullptr || shortfall->fitting_context < kLeastContext) throw;
+      wanted.context = shortfall->fitting_context;
     }
   }
 }

@@ -141,6 +141,8 @@ class CudaBackend final : public Backend {
     }
 
     cache_ = gpu::Buffer::on_device(info_.cache_bytes);
+    // No result depends on it, but a fork copies the unwritten end of a page, which memory checkers would report.
+    stream_.clear(cache_.data(), cache_.size());
     model_.cache = cache_.data();
     results_ = gpu::Buffer::on_host(sizeof(PickResult) * capacity_.step_picks * kStepsInFlight);
     model_.results = results_.as<PickResult>();

@@ -15,6 +15,8 @@ struct BlockShape {
   static constexpr int kThreads = kThreadsDown * 16;
   static constexpr int kRows = 4 * kThreadsDown * kGroups;
   static constexpr int kColumns = 64 * kGroups;
+  /// How many steps ahead a thread loads. A small tile has too little arithmetic to hide the latency behind one.
+  static constexpr int kAhead = kGroups == 1 ? 4 : 1;
 
   __device__ static int row(int group) { return group * (kRows / kGroups) + thread_index() / 16 * 4; }
   __device__ static int column(int group) { return group * 64 + thread_index() % 16 * 4; }
@@ -79,8 +81,8 @@ __device__ __forceinline__ void multiply_step(const Stage<Shape>& stage, ThreadS
   }
 }
 
-/// sums += A * B^T in fp32 over `steps` steps along K, term by term in order, so a sum's bits do not depend on the
-/// block's shape.
+/// sums += A * B^T in fp32 over `steps` steps along K, a multiple of Shape::kAhead, term by term in order, so a sum's
+/// bits do not depend on the block's shape.
 ///
 /// Thread t calls load(step) for eight values of line t / 2, the second eight if t is odd. It returns them in any form
 /// with half(0) and half(1), which are called only after the previous step's arithmetic. Shared memory is free again on
@@ -91,20 +93,30 @@ __device__ __forceinline__ void main_loop(int steps, const LoadA& load_a, const 
   static_assert(2 * Shape::kColumns == Shape::kThreads && 2 * Shape::kRows <= Shape::kThreads);
   auto* stages = reinterpret_cast<Stage<Shape>*>(ptx::shared_memory());
   const bool loads_a = 2 * Shape::kRows == Shape::kThreads || thread_index() < 2 * Shape::kRows;
-  auto b = load_b(0);
+  constexpr int kAhead = Shape::kAhead;
+  decltype(load_a(0)) a[kAhead] = {};
+  decltype(load_b(0)) b[kAhead];
+#pragma unroll
+  for (int i = 0; i < kAhead; ++i) b[i] = load_b(i);
   ptx::await_predecessor();
-  auto a = loads_a ? load_a(0) : decltype(load_a(0)){};
+#pragma unroll
+  for (int i = 0; i < kAhead; ++i) {
+    if (loads_a) a[i] = load_a(i);
+  }
 #pragma unroll 1
-  for (int step = 0; step < steps; ++step) {
-    Stage<Shape>& stage = stages[step & 1];
-    if (loads_a) stage.a.store(a.half(0), a.half(1));
-    stage.b.store(b.half(0), b.half(1));
-    __syncthreads();
-    if (step + 1 < steps) {
-      if (loads_a) a = load_a(step + 1);
-      b = load_b(step + 1);
+  for (int first = 0; first < steps; first += kAhead) {
+#pragma unroll
+    for (int i = 0; i < kAhead; ++i) {
+      Stage<Shape>& stage = stages[(kAhead % 2 == 0 ? i : first + i) & 1];
+      if (loads_a) stage.a.store(a[i].half(0), a[i].half(1));
+      stage.b.store(b[i].half(0), b[i].half(1));
+      __syncthreads();
+      if (first + kAhead < steps) {
+        if (loads_a) a[i] = load_a(first + kAhead + i);
+        b[i] = load_b(first + kAhead + i);
+      }
+      multiply_step(stage, sums);
     }
-    multiply_step(stage, sums);
   }
   __syncthreads();
 }

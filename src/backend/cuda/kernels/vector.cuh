@@ -70,7 +70,7 @@ struct Chunk {
   /// The first four values for 0, and the last four for 1.
   __device__ __forceinline__ float4 half(int which) const {
     if constexpr (std::is_same_v<T, float>) {
-      const uint4 bits = words[which];
+      const uint4 bits = which == 0 ? words[0] : words[1];
       return {__uint_as_float(bits.x), __uint_as_float(bits.y), __uint_as_float(bits.z), __uint_as_float(bits.w)};
     } else {
       const float2 first = ptx::unpack<T>(which == 0 ? words[0].x : words[0].z);

@@ -21,7 +21,7 @@ constexpr int kTileBytes = PackedMatrix::kTileValues * 2;
 template <int kRows>
 struct TileLoader {
   __device__ __forceinline__ void start(ptx::SharedAddress tile, int step) {
-    const char* from = row_of(first, step, step_bytes);
+    const char* from = ptx::pinned(row_of(first, step, step_bytes));
 #pragma unroll
     for (int i = 0; i < kRows / 16; ++i) {
       if (i < pieces) copies[i].start(tile + offset + i * kTileBytes, row_of(from, i, piece_bytes));

@@ -39,7 +39,8 @@ template <class T, int kHead>
 __global__ void __launch_bounds__(Team<kHead>::kThreads, 512 / Team<kHead>::kThreads)
     prompt_attention_kernel(PromptAttentionParams params) {
   using Own = Team<kHead>;
-  using State = TeamAttention<kHead>;
+  // Eight keys at once would not fit in the registers.
+  using State = TeamAttention<kHead, 4>;
   constexpr int kStepKeys = SharedStep<kHead>::kKeys;
   ptx::release_successor();
   const AttentionParams& p = params.attention;

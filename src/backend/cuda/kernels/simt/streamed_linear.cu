@@ -38,20 +38,24 @@ struct Tiles {
   }
 
   template <int kRows>
-  __device__ __forceinline__ void multiply(const float* input, const int (&row_offsets)[kRows], int count,
+  __device__ __forceinline__ void multiply(const float* input, int stride, int rows, int count,
                                            float (&sums)[kRows][kColumnsEach]) const {
 #pragma unroll
     for (int step = 0; step < kSteps; ++step) {
       if (step >= count) break;
-#pragma unroll
+        // Unrolled, all the inputs of eight rows would load at once, and spill.
+#pragma unroll(kRows > 4 && sizeof(T) == 2 ? 1 : 2)
       for (int half = 0; half < 2; ++half) {
         float4 weights[kColumnsEach];
 #pragma unroll
         for (int i = 0; i < kColumnsEach; ++i) weights[i] = chunks[step][i].half(half);
+        const float* own = input;
 #pragma unroll
         for (int row = 0; row < kRows; ++row) {
-          const auto* own = reinterpret_cast<const float4*>(input + row_offsets[row]);
-          const float4 values = ptx::load_input(row_of(own, step, gpu::kTileDepth / 4) + half);
+          const float4 values =
+              ptx::load_input(reinterpret_cast<const float4*>(row_of(own, step, gpu::kTileDepth)) + half);
+          // Past the edge the last row is repeated.
+          if (row + 1 < rows) own += stride;
 #pragma unroll
           for (int i = 0; i < kColumnsEach; ++i) sums[row][i] = add_dot(sums[row][i], weights[i], values);
         }
@@ -67,7 +71,8 @@ using SliceSums = float[kSlices][kRows][kPanel];
 
 template <class T, int kRows>
 __global__ void __launch_bounds__(kThreads, kRows == 1 ? 3 : 2) streamed_linear_kernel(LinearParams p) {
-  constexpr int kSteps = sizeof(T) == 4 ? 1 : kRows == 1 ? 3 : 2;
+  // As many as the registers hold beside the sums.
+  constexpr int kSteps = sizeof(T) == 4 || kRows > 4 ? 1 : kRows == 1 ? 3 : 2;
   ptx::release_successor();
   const auto groups = static_cast<unsigned>(divide_up(p.rows, kRows));
   const int first_row = static_cast<int>(blockIdx.x % groups) * kRows;
@@ -81,15 +86,12 @@ __global__ void __launch_bounds__(kThreads, kRows == 1 ? 3 : 2) streamed_linear_
   tiles.load(tile, steps_left);
   const float* input = row_of(static_cast<const float*>(p.input), first_row, p.weight.columns);
   input = row_of(row_of(input, first_step, gpu::kTileDepth), own_chunk(), 8);
-  int row_offsets[kRows];
-#pragma unroll
-  for (int row = 0; row < kRows; ++row) row_offsets[row] = min(row, rows - 1) * p.weight.columns;
   ptx::await_predecessor();
 
   float sums[kRows][kColumnsEach] = {};
 #pragma unroll 1
   while (steps_left > 0) {
-    tiles.multiply(input, row_offsets, steps_left, sums);
+    tiles.multiply(input, p.weight.columns, rows, steps_left, sums);
     steps_left -= kSteps;
     tile = row_of(tile, kSteps, PackedMatrix::kTileValues);
     input = row_of(input, kSteps, gpu::kTileDepth);

@@ -40,10 +40,10 @@ __device__ __forceinline__ Slice load_slice(const T* head, int head_size, bool r
 
 /// A team's running softmax for two queries, which share each key and value that it loads. Keys that a query does not
 /// see leave its state exactly as it was. The teams of a warp call absorb() together.
-template <int kHead>
+template <int kHead, int kKeysAtOnce = 8>
 struct TeamAttention {
   static constexpr int kQueries = 2;
-  static constexpr int kKeys = 8;
+  static constexpr int kKeys = kKeysAtOnce;
 
   Slice queries[kQueries];
   /// Not yet divided by the weight.

@@ -38,7 +38,7 @@ __device__ __forceinline__ void finish(const LinearParams& p, const ThreadSums<S
 }
 
 template <class T, class Shape>
-__global__ void __launch_bounds__(Shape::kThreads, 512 / Shape::kThreads) tiled_linear_kernel(LinearParams p) {
+__global__ void __launch_bounds__(Shape::kThreads, Shape::kGroups == 1 ? 3 : 2) tiled_linear_kernel(LinearParams p) {
   ptx::release_successor();
   // Neighbouring blocks share their weights, which then come from memory once.
   const auto row_tiles = static_cast<unsigned>(divide_up(p.rows, Shape::kRows));
