@@ -34,7 +34,8 @@ class Unspool:
         self.folder = folder
 
     def start(self, command, *arguments, **options) -> subprocess.Popen:
-        device = ["--device", DEVICE, "--tier", TIER] if command in ("generate", "bench") else []
+        tier = "auto" if "--device" in arguments else TIER
+        device = ["--device", DEVICE, "--tier", tier] if command in ("generate", "bench") else []
         streams = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         words = [word if isinstance(word, bytes) else str(word) for word in (command, *device, *arguments)]
         return subprocess.Popen([self.program, *words], cwd=self.folder, **streams | options)
