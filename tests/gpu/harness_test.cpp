@@ -5,9 +5,9 @@
 #include <numeric>
 #include <vector>
 
-#include "gpu/block/collectives.cuh"
-#include "gpu/runtime/launch.h"
-#include "gpu/runtime/memory.h"
+#include "unspool/gpu/block/collectives.cuh"
+#include "unspool/gpu/runtime/launch.h"
+#include "unspool/gpu/runtime/memory.h"
 
 namespace unspool::gpu {
 namespace {
@@ -35,7 +35,7 @@ __global__ void reverse(ReverseParams p) {
   p.output[own + (p.fault == Fault::kGlobalOverrun ? 1 : 0)] = staged[from];
 }
 
-Queue queue_on(const Stream& stream) { return {stream.get(), open_device(0).limits}; }
+Queue queue_on(const Stream& stream) { return {stream.get(), open_device(0).limits, true}; }
 
 bool reverses(Fault fault) {
   // The output comes first in one workspace, so that only a guard band can show its overrun.

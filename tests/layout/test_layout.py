@@ -62,7 +62,7 @@ def faults(path: str, text: str) -> list[str]:
         return ["is in no layer"]
     found = [f"includes {name}" for bracket, name in INCLUDE.findall(text) if not may_include(path, bracket, name)]
     code = COMMENT_OR_STRING.sub(" ", text)
-    if not path.startswith("gpu/ptx/"):
+    if not path.startswith("unspool/gpu/ptx/"):
         found += [f"uses {match[0]}" for match in DEVICE_ONLY.finditer(code)]
     if "<<<" in code:
         found.append("launches with <<<")
@@ -87,15 +87,15 @@ def test_the_sources_keep_to_their_layers():
         ("base/a.h", '#include "../text/tokenizer.h"'),
         ("base/a.h", '#include "base/../text/tokenizer.h"'),
         ("decoding/a.h", "#include <backend/cpu/cpu_backend.h>"),
-        ("backend/cpu/a.h", '#include "gpu/runtime/launch.h"'),
+        ("backend/cpu/a.h", '#include "unspool/gpu/runtime/launch.h"'),
         ("gpu/a.cuh", '#include "base/fail.h"'),
         ("gpu/a.cuh", '#include "unspool/token.h"'),
         ("cli/a.cpp", '#include "base/json.h"'),
         ("unspool/a.h", "#include <fmt/core.h>"),
-        ("gpu/warp/a.cuh", "x = __shfl_xor_sync(mask, x, 1);"),
+        ("unspool/gpu/warp/a.cuh", "x = __shfl_xor_sync(mask, x, 1);"),
         ("backend/cuda/a.cu", "#if __CUDA_ARCH__ >= 800"),
         ("backend/cuda/a.cu", 'asm volatile("trap;");'),
-        ("gpu/ptx/a.cuh", "kernel<<<1, 1>>>();"),
+        ("unspool/gpu/ptx/a.cuh", "kernel<<<1, 1>>>();"),
         ("misc/a.cpp", ""),
     ],
 )

@@ -22,6 +22,7 @@ IN_OLDEST = """
     cudaFuncGetAttributes cudaFuncSetAttribute cudaSharedmemCarveoutMaxShared cudaLaunchKernel
     cudaOccupancyMaxActiveBlocksPerMultiprocessor
     cudaGraph_t cudaGraphDestroy cudaGraphExec_t cudaGraphExecDestroy cudaGraphInstantiate cudaGraphLaunch
+    cudaDevAttrMemoryPoolsSupported cudaFreeAsync cudaMallocAsync
     cudaFree cudaFreeHost cudaMalloc cudaMallocHost cudaMemGetInfo cudaMemcpyAsync cudaMemcpyDefault cudaMemsetAsync
     cudaStream_t cudaStreamBeginCapture cudaStreamCaptureModeRelaxed cudaStreamCreateWithFlags cudaStreamDestroy
     cudaStreamEndCapture cudaStreamNonBlocking cudaStreamSynchronize
@@ -87,7 +88,7 @@ def test_the_primitives_keep_to_the_oldest_toolkit():
         ("#if CUDART_VERSION >= 11080\n#else\ncudaLaunchKernelEx();\n#endif", 1),
         ("#if CUDART_VERSION >= 11080\n#endif\ncudaLaunchKernelEx();", 1),
         ("#if CUDART_VERSION >= 11080\n#ifdef A\n#else\ncudaLaunchKernelEx();\n#endif\n#endif", 0),
-        ('#include "gpu/half.h"\nfail("cudaLaunchKernelEx");  // cudaLaunchKernelEx', 0),
+        ('#include "unspool/gpu/half.h"\nfail("cudaLaunchKernelEx");  // cudaLaunchKernelEx', 0),
     ],
 )
 def test_the_rule_itself(text, count):

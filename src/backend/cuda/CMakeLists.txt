@@ -5,7 +5,7 @@ set_property(GLOBAL PROPERTY UNSPOOL_CUDA_BACKEND_SOURCES ${sources})
 
 if(UNSPOOL_HAS_CUDA)
   add_library(unspool_backend_cuda STATIC ${sources})
-  target_link_libraries(unspool_backend_cuda PUBLIC unspool_gpu)
+  target_link_libraries(unspool_backend_cuda PUBLIC unspool_gpu_runtime)
 else()
   add_library(unspool_backend_cuda STATIC absent.cpp)
 endif()

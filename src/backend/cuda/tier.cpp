@@ -15,7 +15,7 @@ std::optional<Objection> objection_to_card(const gpu::Device& device) {
     return {{"tier", fmt::format("the mma tier needs capability 7.5, and the {} has {:.1f}", device.name,
                                  device.capability / 10.0)}};
   }
-  if (!device.tensor_cores)
+  if (!device.limits.tensor_cores)
     return {{"tier", fmt::format("the mma tier needs tensor cores, and the {} has none", device.name)}};
   if (device.limits.code_capability < 75) {
     return {{"tier",

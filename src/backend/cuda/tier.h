@@ -3,8 +3,8 @@
 #include <vector>
 
 #include "backend/backend.h"
-#include "gpu/runtime/device.h"
 #include "program/program.h"
+#include "unspool/gpu/runtime/device.h"
 
 namespace unspool::cuda {
 

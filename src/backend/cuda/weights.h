@@ -5,9 +5,9 @@
 #include <vector>
 
 #include "backend/cuda/kernels/types.h"
-#include "gpu/runtime/memory.h"
-#include "gpu/runtime/stream.h"
 #include "program/plan.h"
+#include "unspool/gpu/runtime/memory.h"
+#include "unspool/gpu/runtime/stream.h"
 
 namespace unspool::cuda {
 

@@ -4,7 +4,7 @@
 
 #include "backend/cuda/pass.h"
 #include "backend/cuda/plan_facts.h"
-#include "gpu/runtime/memory.h"
+#include "unspool/gpu/runtime/memory.h"
 
 namespace unspool::cuda {
 

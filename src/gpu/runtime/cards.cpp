@@ -48,7 +48,7 @@ void impose_card(Device& device, std::string_view card) {
   }
   device.name.append(" limited to a ").append(found->name);
   device.capability = std::min(device.capability, found->capability);
-  device.tensor_cores = device.tensor_cores && has_tensor_cores(found->capability, found->name);
+  device.limits.tensor_cores = device.limits.tensor_cores && has_tensor_cores(found->capability, found->name);
   device.memory_bytes = std::min(device.memory_bytes, found->memory_gib << 30);
   DeviceLimits& limits = device.limits;
   limits.code_capability = std::min(limits.code_capability, found->capability);

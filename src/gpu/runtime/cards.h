@@ -2,7 +2,7 @@
 
 #include <string_view>
 
-#include "gpu/runtime/device.h"
+#include "unspool/gpu/runtime/device.h"
 
 namespace unspool::gpu {
 

@@ -1,11 +1,13 @@
-#include "gpu/runtime/device.h"
+#include "unspool/gpu/runtime/device.h"
 
 #include <algorithm>
 #include <cstdlib>
+#include <map>
+#include <mutex>
 
 #include "gpu/runtime/cards.h"
-#include "gpu/runtime/check.h"
 #include "gpu/runtime/probe.h"
+#include "unspool/gpu/runtime/check.h"
 
 namespace unspool::gpu {
 namespace {
@@ -45,6 +47,25 @@ std::string no_code_message(const Device& device) {
          " && cmake --build --preset release";
 }
 
+Device describe_current(int index) {
+  cudaDeviceProp properties{};
+  check(cudaGetDeviceProperties(&properties, index), "be queried");
+  int memory_pools = 0;
+  check(cudaDeviceGetAttribute(&memory_pools, cudaDevAttrMemoryPoolsSupported, index), "be queried");
+  Device device{index, properties.name, properties.major * 10 + properties.minor, properties.totalGlobalMem, {}};
+  const std::optional<int> code_capability = loaded_code();
+  if (!code_capability) throw Error(no_code_message(device));
+  device.limits = {*code_capability, properties.multiProcessorCount,
+                   std::max(kPlainSharedBytes, static_cast<int>(properties.sharedMemPerBlockOptin)),
+                   has_tensor_cores(device.capability, device.name), memory_pools != 0};
+  return device;
+}
+
+void impose_test_limits(Device& device) {
+  const char* card = std::getenv("UNSPOOL_CARD_LIMITS");
+  if (card != nullptr && *card != '\0') impose_card(device, card);
+}
+
 }  // namespace
 
 std::string built_targets() {
@@ -58,20 +79,24 @@ Device open_device(int index) {
   if (index < 0 || index >= count) {
     throw Error("there is no GPU " + std::to_string(index) + " among the " + std::to_string(count) + " visible");
   }
-  cudaDeviceProp properties{};
-  check(cudaGetDeviceProperties(&properties, index), "be queried");
-  const int capability = properties.major * 10 + properties.minor;
-  Device device{
-      index, properties.name, capability, has_tensor_cores(capability, properties.name), properties.totalGlobalMem, {}};
-  make_current(device);
-
-  const std::optional<int> code_capability = run_probe();
-  if (!code_capability) throw Error(no_code_message(device));
-  device.limits = {*code_capability, properties.multiProcessorCount,
-                   std::max(kPlainSharedBytes, static_cast<int>(properties.sharedMemPerBlockOptin))};
-  if (const char* card = std::getenv("UNSPOOL_CARD_LIMITS"); card != nullptr && *card != '\0')
-    impose_card(device, card);
+  check(cudaSetDevice(index), "be opened");
+  Device device = describe_current(index);
+  run_probe();
+  impose_test_limits(device);
   return device;
+}
+
+DeviceLimits current_limits() {
+  static std::mutex mutex;
+  static std::map<int, Device> known;
+  int index = 0;
+  const std::scoped_lock lock(mutex);
+  if (known.empty()) count_devices();
+  check(cudaGetDevice(&index), "be queried");
+  if (known.count(index) == 0) known.emplace(index, describe_current(index));
+  Device device = known.at(index);
+  impose_test_limits(device);
+  return device.limits;
 }
 
 void make_current(const Device& device) { check(cudaSetDevice(device.index), "be opened"); }

@@ -1,4 +1,4 @@
-#include "gpu/runtime/launch.h"
+#include "unspool/gpu/runtime/launch.h"
 
 #include <map>
 #include <mutex>

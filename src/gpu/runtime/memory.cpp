@@ -1,9 +1,9 @@
-#include "gpu/runtime/memory.h"
+#include "unspool/gpu/runtime/memory.h"
 
 #include <string>
 
-#include "gpu/ptx/guard.h"
-#include "gpu/runtime/check.h"
+#include "unspool/gpu/ptx/guard.h"
+#include "unspool/gpu/runtime/check.h"
 
 namespace unspool::gpu {
 

@@ -1,7 +1,7 @@
-#include "gpu/ptx/ptx.cuh"
-#include "gpu/runtime/launch.h"
-#include "gpu/runtime/memory.h"
 #include "gpu/runtime/probe.h"
+#include "unspool/gpu/ptx/ptx.cuh"
+#include "unspool/gpu/runtime/launch.h"
+#include "unspool/gpu/runtime/memory.h"
 
 namespace unspool::gpu {
 namespace {
@@ -13,7 +13,7 @@ __global__ void probe(int* capability) {
 
 }  // namespace
 
-std::optional<int> run_probe() {
+std::optional<int> loaded_code() {
   cudaFuncAttributes attributes{};
   const cudaError_t status = cudaFuncGetAttributes(&attributes, reinterpret_cast<const void*>(probe));
   if (status == cudaErrorNoKernelImageForDevice || status == cudaErrorInvalidDeviceFunction) {
@@ -21,14 +21,16 @@ std::optional<int> run_probe() {
     return std::nullopt;
   }
   check(status, "load this build's code");
+  return attributes.ptxVersion;
+}
 
+void run_probe() {
   const Buffer result = Buffer::on_host(sizeof(int));
   *result.as<int>() = 0;
   const Stream stream;
   launch("probe", probe, {dim3(1), 32}, {stream.get(), {}}, result.as<int>());
   stream.wait();
-  if (*result.as<int>() == 0) throw Error("the GPU reported success for a kernel that did not run");
-  return *result.as<int>();
+  if (*result.as<int>() != loaded_code()) throw Error("the GPU reported success for a kernel that did not run");
 }
 
 }  // namespace unspool::gpu

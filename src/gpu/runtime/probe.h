@@ -4,8 +4,11 @@
 
 namespace unspool::gpu {
 
-/// Runs a kernel on the current GPU, and gives the capability that the code which ran was written for: nothing where
-/// this build has no code for the card. Throws Error for any other failure.
-std::optional<int> run_probe();
+/// The capability that the code which the driver loads for the current GPU was written for: nothing where this build
+/// has none for the card. Throws Error for any other failure.
+std::optional<int> loaded_code();
+
+/// Runs a kernel on the current GPU, and throws Error unless that code's answer comes back.
+void run_probe();
 
 }  // namespace unspool::gpu

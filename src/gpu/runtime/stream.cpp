@@ -1,6 +1,6 @@
-#include "gpu/runtime/stream.h"
+#include "unspool/gpu/runtime/stream.h"
 
-#include "gpu/runtime/check.h"
+#include "unspool/gpu/runtime/check.h"
 
 namespace unspool::gpu {
 

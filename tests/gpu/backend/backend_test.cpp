@@ -1,4 +1,4 @@
-#include "gpu/backend/kernel_fixture.h"
+#include "gpu/backend/tiers.h"
 #include "support/conformance.h"
 
 namespace unspool::test {

@@ -3,7 +3,7 @@
 #include <cstdlib>
 
 #include "backend/reference/reference_backend.h"
-#include "gpu/backend/kernel_fixture.h"
+#include "gpu/backend/tiers.h"
 #include "support/driver.h"
 #include "support/tiny_program.h"
 #include "unspool/error.h"

@@ -4,7 +4,7 @@
 #include <random>
 
 #include "backend/cuda/kernels/pack.h"
-#include "gpu/backend/kernel_fixture.h"
+#include "gpu/backend/tiers.h"
 
 namespace unspool::cuda {
 namespace {

@@ -6,7 +6,7 @@
 #include "backend/cuda/pass.h"
 #include "backend/noise.h"
 #include "backend/selection.h"
-#include "gpu/backend/kernel_fixture.h"
+#include "gpu/backend/tiers.h"
 
 namespace unspool::cuda {
 namespace {

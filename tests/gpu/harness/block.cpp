@@ -165,10 +165,12 @@ void run_grid(const Grid& grid, const std::function<void()>& thread) {
   std::iota(order.begin(), order.end(), 0);
   std::ranges::shuffle(order, random_engine);
   position.blocks = grid.blocks;
+  position.threads = grid.threads;
   for (const unsigned index : order) {
     position.block = {index % grid.blocks.x, index / grid.blocks.x};
     Block running(grid, thread);
     block = &running;
+    running.awaited_predecessor = !grid.overlaps;
     running.run();
     block = nullptr;
   }

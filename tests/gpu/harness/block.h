@@ -20,6 +20,7 @@ struct Position {
   Extent thread;
   Extent block;
   Extent blocks;
+  Extent threads;
 };
 
 /// Of the running thread.
@@ -29,6 +30,7 @@ struct Grid {
   Extent blocks;
   int threads = 0;
   std::size_t shared_bytes = 0;
+  bool overlaps = false;
 };
 
 /// Ends the process, with a message, on a deadlock or a broken rule of the device.
@@ -52,7 +54,8 @@ void copy_async(void* to, const void* from, bool real);
 void commit_copies();
 void await_copies(int pending);
 
-/// Every block must call this, or the overlap of kernels would lose the order between its neighbours.
+/// Every block of a launch that overlaps must call this, or the overlap of kernels would lose the order between its
+/// neighbours.
 void note_predecessor_awaited();
 
 }  // namespace harness

@@ -19,7 +19,7 @@ struct HarnessEvent {};
 namespace {
 
 cudaError_t enqueue(cudaStream_t stream, std::function<void()> work) {
-  if (stream->recording) {
+  if (stream != nullptr && stream->recording) {
     stream->recording->work.push_back(std::move(work));
   } else {
     work();
@@ -44,7 +44,7 @@ cudaError_t destroy(T* object) {
 harness::Card harness::card;
 
 cudaError_t harness::launch(const cudaLaunchConfig_t& config, std::function<void()> thread) {
-  const Grid grid{config.gridDim, static_cast<int>(config.blockDim.x), config.dynamicSmemBytes};
+  const Grid grid{config.gridDim, static_cast<int>(config.blockDim.x), config.dynamicSmemBytes, config.numAttrs > 0};
   const bool valid = grid.blocks.x > 0 && grid.blocks.y > 0 && grid.blocks.y <= 65535 && grid.threads > 0 &&
                      grid.threads <= 1024 && grid.threads % 32 == 0 &&
                      grid.shared_bytes <= static_cast<std::size_t>(card.shared_bytes);
@@ -65,6 +65,10 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int /*device*/) 
                              static_cast<std::size_t>(card.shared_bytes), card.free_bytes});
 }
 
+cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr /*attribute*/, int /*device*/) {
+  return answer(value, 1);
+}
+
 cudaError_t cudaMemGetInfo(std::size_t* free, std::size_t* total) {
   *total = harness::card.free_bytes;
   return answer(free, *total);
@@ -72,7 +76,7 @@ cudaError_t cudaMemGetInfo(std::size_t* free, std::size_t* total) {
 
 cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, const void* /*kernel*/) {
   if (harness::card.code_capability == 0) return cudaErrorNoKernelImageForDevice;
-  return answer(attributes, {});
+  return answer(attributes, {harness::card.code_capability.value_or(harness::card.capability)});
 }
 
 cudaError_t cudaFuncSetAttribute(const void* /*kernel*/, cudaFuncAttribute /*attribute*/, int /*value*/) {
@@ -89,6 +93,15 @@ cudaError_t cudaMalloc(void** memory, std::size_t bytes) {
 cudaError_t cudaFree(void* memory) {
   std::free(memory);
   return cudaSuccess;
+}
+
+cudaError_t cudaMallocAsync(void** memory, std::size_t bytes, cudaStream_t /*stream*/) {
+  return cudaMalloc(memory, bytes);
+}
+
+cudaError_t cudaFreeAsync(void* memory, cudaStream_t stream) {
+  const std::shared_ptr<void> until_the_work_is_dropped(memory, std::free);
+  return enqueue(stream, [until_the_work_is_dropped] {});
 }
 
 cudaError_t cudaMallocHost(void** memory, std::size_t bytes) { return cudaMalloc(memory, bytes); }
@@ -109,7 +122,7 @@ cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned /*flags*/) 
 
 cudaError_t cudaStreamDestroy(cudaStream_t stream) { return destroy(stream); }
 cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
-  return stream->recording ? cudaErrorInvalidValue : cudaSuccess;
+  return stream != nullptr && stream->recording ? cudaErrorInvalidValue : cudaSuccess;
 }
 cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned /*flags*/) { return answer(event, new HarnessEvent); }
 cudaError_t cudaEventDestroy(cudaEvent_t event) { return destroy(event); }

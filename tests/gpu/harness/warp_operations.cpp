@@ -1,6 +1,6 @@
 // Shuffles and matrix instructions, with the register layouts of the PTX ISA.
 
-#include "gpu/ptx/ptx.cuh"
+#include "unspool/gpu/ptx/ptx.cuh"
 
 namespace unspool::gpu::ptx {
 namespace {
@@ -17,19 +17,6 @@ struct Shuffle {
   int source;
   std::uint32_t result;
 };
-
-std::uint32_t shuffle(std::uint32_t word, int source) {
-  Shuffle own{word, source, 0};
-  harness::warp_operation(
-      [](void* const* all) {
-        for (int lane = 0; lane < kLanes; ++lane) {
-          auto& each = of_lane<Shuffle>(all, lane);
-          each.result = of_lane<Shuffle>(all, each.source).word;
-        }
-      },
-      &own);
-  return own.result;
-}
 
 int own_lane() { return static_cast<int>(threadIdx.x % kLanes); }
 
@@ -104,6 +91,31 @@ __attribute__((no_sanitize("address", "undefined"))) void multiply(void* const* 
 
 void sync_warp() {
   harness::warp_operation([](void* const* /*all*/) {}, nullptr);
+}
+
+std::uint32_t shuffle(std::uint32_t word, int source) {
+  Shuffle own{word, source, 0};
+  harness::warp_operation(
+      [](void* const* all) {
+        for (int lane = 0; lane < kLanes; ++lane) {
+          auto& each = of_lane<Shuffle>(all, lane);
+          each.result = of_lane<Shuffle>(all, each.source).word;
+        }
+      },
+      &own);
+  return own.result;
+}
+
+std::uint32_t ballot(bool vote) {
+  std::uint32_t own = vote ? 1 : 0;
+  harness::warp_operation(
+      [](void* const* all) {
+        std::uint32_t votes = 0;
+        for (int lane = 0; lane < kLanes; ++lane) votes |= of_lane<std::uint32_t>(all, lane) << lane;
+        for (int lane = 0; lane < kLanes; ++lane) of_lane<std::uint32_t>(all, lane) = votes;
+      },
+      &own);
+  return own;
 }
 
 std::uint32_t shuffle_xor(std::uint32_t word, int mask) { return shuffle(word, own_lane() ^ mask); }

@@ -7,7 +7,7 @@
 
 #include "backend/cuda/kernels/attention.h"
 #include "backend/cuda/kernels/vector.cuh"
-#include "gpu/block/collectives.cuh"
+#include "unspool/gpu/block/collectives.cuh"
 
 namespace unspool::cuda {
 

@@ -1,8 +1,8 @@
 // A block for each layer, and 16 bytes at a time for each thread.
 
 #include "backend/cuda/kernels/copy_page.h"
-#include "gpu/runtime/launch.h"
-#include "gpu/warp/collectives.cuh"
+#include "unspool/gpu/runtime/launch.h"
+#include "unspool/gpu/warp/collectives.cuh"
 
 namespace unspool::cuda {
 namespace {

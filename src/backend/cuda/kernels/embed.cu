@@ -3,7 +3,7 @@
 #include "backend/cuda/kernels/embed.h"
 #include "backend/cuda/kernels/packed_matrix.cuh"
 #include "backend/cuda/kernels/vector.cuh"
-#include "gpu/runtime/launch.h"
+#include "unspool/gpu/runtime/launch.h"
 
 namespace unspool::cuda {
 namespace {

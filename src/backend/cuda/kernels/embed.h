@@ -1,7 +1,7 @@
 #pragma once
 
 #include "backend/cuda/kernels/types.h"
-#include "gpu/runtime/stream.h"
+#include "unspool/gpu/runtime/stream.h"
 
 namespace unspool::cuda {
 

@@ -3,7 +3,7 @@
 // integers, so the order of the atomic additions does not matter. Bound by latency.
 
 #include "backend/cuda/kernels/logit_chunk.cuh"
-#include "gpu/runtime/launch.h"
+#include "unspool/gpu/runtime/launch.h"
 
 namespace unspool::cuda {
 namespace {

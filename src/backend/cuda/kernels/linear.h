@@ -2,7 +2,7 @@
 
 #include "backend/cuda/kernels/norm.h"
 #include "backend/cuda/kernels/types.h"
-#include "gpu/runtime/stream.h"
+#include "unspool/gpu/runtime/stream.h"
 
 namespace unspool::cuda {
 

@@ -1,7 +1,7 @@
 // A block for each row. Bound by memory for prompts, and by latency for a few rows.
 
 #include "backend/cuda/kernels/row_norm.cuh"
-#include "gpu/runtime/launch.h"
+#include "unspool/gpu/runtime/launch.h"
 
 namespace unspool::cuda {
 namespace {

@@ -5,7 +5,7 @@
 #include "backend/cuda/kernels/packed_matrix.cuh"
 #include "backend/cuda/kernels/vector.cuh"
 #include "backend/noise.h"
-#include "gpu/runtime/launch.h"
+#include "unspool/gpu/runtime/launch.h"
 
 namespace unspool::cuda {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "backend/cuda/kernels/types.h"
-#include "gpu/gemm/tile.cuh"
+#include "unspool/gpu/gemm/tile.cuh"
 
 namespace unspool::cuda {
 

@@ -5,7 +5,7 @@
 
 #include "backend/cuda/kernels/logit_chunk.cuh"
 #include "backend/noise.h"
-#include "gpu/runtime/launch.h"
+#include "unspool/gpu/runtime/launch.h"
 
 namespace unspool::cuda {
 namespace {

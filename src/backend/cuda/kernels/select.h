@@ -3,8 +3,8 @@
 // Token selection, by the rule of Sampling in backend/step.h.
 
 #include "backend/cuda/kernels/types.h"
-#include "gpu/runtime/memory.h"
-#include "gpu/runtime/stream.h"
+#include "unspool/gpu/runtime/memory.h"
+#include "unspool/gpu/runtime/stream.h"
 
 namespace unspool::cuda {
 

@@ -10,7 +10,7 @@
 
 #include <cstdint>
 
-#include "gpu/half.h"
+#include "unspool/gpu/half.h"
 
 namespace unspool::cuda {
 

@@ -4,7 +4,7 @@
 
 #include <type_traits>
 
-#include "gpu/ptx/ptx.cuh"
+#include "unspool/gpu/ptx/ptx.cuh"
 
 namespace unspool::cuda {
 

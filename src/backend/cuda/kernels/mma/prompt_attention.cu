@@ -4,7 +4,7 @@
 
 #include "backend/cuda/kernels/mma/kernels.h"
 #include "backend/cuda/kernels/mma/warp_attention.cuh"
-#include "gpu/runtime/launch.h"
+#include "unspool/gpu/runtime/launch.h"
 
 namespace unspool::cuda::mma {
 namespace {

@@ -12,7 +12,7 @@
 #include "backend/cuda/kernels/mma/kernels.h"
 #include "backend/cuda/kernels/packed_matrix.cuh"
 #include "backend/cuda/kernels/row_norm.cuh"
-#include "gpu/runtime/launch.h"
+#include "unspool/gpu/runtime/launch.h"
 
 namespace unspool::cuda::mma {
 namespace {

@@ -5,8 +5,8 @@
 #include "backend/cuda/kernels/epilogue.cuh"
 #include "backend/cuda/kernels/mma/kernels.h"
 #include "backend/cuda/kernels/packed_matrix.cuh"
-#include "gpu/gemm/mma_main_loop.cuh"
-#include "gpu/runtime/launch.h"
+#include "unspool/gpu/gemm/mma_main_loop.cuh"
+#include "unspool/gpu/runtime/launch.h"
 
 namespace unspool::cuda::mma {
 namespace {

@@ -5,7 +5,7 @@
 
 #include "backend/cuda/kernels/simt/kernels.h"
 #include "backend/cuda/kernels/simt/team_attention.cuh"
-#include "gpu/runtime/launch.h"
+#include "unspool/gpu/runtime/launch.h"
 
 namespace unspool::cuda::simt {
 namespace {

@@ -7,7 +7,7 @@
 #include "backend/cuda/kernels/epilogue.cuh"
 #include "backend/cuda/kernels/packed_matrix.cuh"
 #include "backend/cuda/kernels/simt/kernels.h"
-#include "gpu/runtime/launch.h"
+#include "unspool/gpu/runtime/launch.h"
 
 namespace unspool::cuda::simt {
 namespace {

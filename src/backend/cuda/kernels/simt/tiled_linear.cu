@@ -4,8 +4,8 @@
 #include "backend/cuda/kernels/epilogue.cuh"
 #include "backend/cuda/kernels/packed_matrix.cuh"
 #include "backend/cuda/kernels/simt/kernels.h"
-#include "gpu/gemm/simt_main_loop.cuh"
-#include "gpu/runtime/launch.h"
+#include "unspool/gpu/gemm/simt_main_loop.cuh"
+#include "unspool/gpu/runtime/launch.h"
 
 namespace unspool::cuda::simt {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "gpu/warp/collectives.cuh"
+#include "unspool/gpu/warp/collectives.cuh"
 
 namespace unspool::gpu::simt {
 

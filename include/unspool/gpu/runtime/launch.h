@@ -2,8 +2,8 @@
 
 #include <cuda_runtime.h>
 
-#include "gpu/runtime/check.h"
-#include "gpu/runtime/stream.h"
+#include "unspool/gpu/runtime/check.h"
+#include "unspool/gpu/runtime/stream.h"
 
 namespace unspool::gpu {
 

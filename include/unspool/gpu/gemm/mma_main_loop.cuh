@@ -1,6 +1,6 @@
 #pragma once
 
-#include "gpu/gemm/tile.cuh"
+#include "unspool/gpu/gemm/tile.cuh"
 
 namespace unspool::gpu::mma {
 

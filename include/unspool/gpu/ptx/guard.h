@@ -9,5 +9,6 @@ namespace unspool::gpu::ptx {
 inline constexpr std::size_t kGuardBytes = 0;
 
 inline void forbid(const void* /*from*/, std::size_t /*bytes*/) {}
+inline void allow(const void* /*from*/, std::size_t /*bytes*/) {}
 
 }  // namespace unspool::gpu::ptx

@@ -6,9 +6,9 @@
 #include <string>
 #include <vector>
 
-#include "backend/cuda/cuda_backend.h"
-#include "gpu/runtime/memory.h"
-#include "gpu/runtime/stream.h"
+#include "unspool/error.h"
+#include "unspool/gpu/runtime/memory.h"
+#include "unspool/gpu/runtime/stream.h"
 
 namespace unspool::test {
 
@@ -18,21 +18,15 @@ inline constexpr bool kOnHarness = true;
 inline constexpr bool kOnHarness = false;
 #endif
 
-/// Why GPU 0 cannot run a tier in a format, or empty if it can.
-inline std::string skip_reason(Tier tier, DType dtype) {
-  if (const auto reason = cuda::obstacle(0)) return "needs a GPU: " + *reason;
-  if (tier == Tier::kSimt) return "";
-  if (cuda::tiers(0).back() != Tier::kMma) return "needs a GPU and code for the mma tier";
-  const bool has_bf16 = gpu::open_device(0).limits.code_capability >= 80;
-  return dtype == DType::kBF16 && !has_bf16 ? "needs a GPU and code for bf16 on tensor cores" : "";
-}
-
 /// Opens GPU 0, or skips the test, and owns the device memory that the test asks for.
 class KernelTest : public testing::Test {
  protected:
   void SetUp() override {
-    if (const auto reason = cuda::obstacle(0)) GTEST_SKIP() << "needs a GPU: " << *reason;
-    queue.limits = gpu::open_device(0).limits;
+    try {
+      queue.limits = gpu::open_device(0).limits;
+    } catch (const Error& error) {
+      GTEST_SKIP() << "needs a GPU: " << error.what();
+    }
     stream_ = std::make_unique<gpu::Stream>();
     queue.stream = stream_->get();
   }

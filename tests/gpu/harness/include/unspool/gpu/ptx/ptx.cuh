@@ -1,6 +1,6 @@
 #pragma once
 
-// Host versions of src/gpu/ptx, which has their contracts.
+// Host versions of include/unspool/gpu/ptx, which has their contracts.
 
 #include <cuda_runtime.h>
 
@@ -9,8 +9,8 @@
 #include <type_traits>
 
 #include "base/dtype.h"
-#include "gpu/half.h"
 #include "gpu/harness/card.h"
+#include "unspool/gpu/half.h"
 
 namespace unspool::gpu::ptx {
 
@@ -44,7 +44,19 @@ T load_input(const T* from) {
 inline uint4 load_constant(const uint4* from) { return *from; }
 inline int code_capability() { return harness::card.code_capability.value_or(harness::card.capability); }
 
+template <class T>
+T load_signal(const T* from) {
+  return *from;
+}
+
+template <class T>
+void store_signal(T* to, T value) {
+  *to = value;
+}
+
 void sync_warp();
+std::uint32_t shuffle(std::uint32_t word, int source);
+std::uint32_t ballot(bool vote);
 std::uint32_t shuffle_xor(std::uint32_t word, int mask);
 std::uint32_t shuffle_up(std::uint32_t word, int distance);
 

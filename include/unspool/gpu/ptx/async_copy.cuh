@@ -5,7 +5,7 @@
 
 #include <cstdint>
 
-#include "gpu/ptx/grid.cuh"
+#include "unspool/gpu/ptx/grid.cuh"
 
 namespace unspool::gpu::ptx {
 

@@ -6,7 +6,7 @@
 #include <functional>
 #include <memory>
 
-#include "gpu/runtime/device.h"
+#include "unspool/gpu/runtime/device.h"
 
 namespace unspool::gpu {
 

@@ -34,4 +34,16 @@ __device__ __forceinline__ T load_coherent(const T* from) {
   return __ldcg(from);
 }
 
+/// A 32-bit or 64-bit word that blocks use to signal each other while they run. It is read and written whole, and
+/// orders nothing else: that takes __threadfence().
+template <class T>
+__device__ __forceinline__ T load_signal(const T* from) {
+  return *static_cast<const volatile T*>(from);
+}
+
+template <class T>
+__device__ __forceinline__ void store_signal(T* to, T value) {
+  *static_cast<volatile T*>(to) = value;
+}
+
 }  // namespace unspool::gpu::ptx

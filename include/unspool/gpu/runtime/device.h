@@ -15,13 +15,14 @@ struct DeviceLimits {
   int multiprocessors = 0;
   /// The most shared memory that one block can have.
   int shared_bytes = kPlainSharedBytes;
+  bool tensor_cores = false;
+  bool memory_pools = false;
 };
 
 struct Device {
   int index = 0;
   std::string name;
   int capability = 0;
-  bool tensor_cores = false;
   std::size_t memory_bytes = 0;
   DeviceLimits limits;
 };
@@ -32,6 +33,9 @@ Device open_device(int index);
 
 /// The CMake architectures that this build holds, such as "61-real;90".
 std::string built_targets();
+
+/// Of the current GPU, as open_device() gives them. This launches nothing, so a graph may be recording.
+DeviceLimits current_limits();
 
 void make_current(const Device& device);
 

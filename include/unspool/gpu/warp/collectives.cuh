@@ -6,7 +6,7 @@
 #include <cstdint>
 #include <cstring>
 
-#include "gpu/ptx/ptx.cuh"
+#include "unspool/gpu/ptx/ptx.cuh"
 
 namespace unspool::gpu {
 

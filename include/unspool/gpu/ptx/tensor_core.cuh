@@ -6,8 +6,8 @@
 #include <cstdint>
 #include <type_traits>
 
-#include "gpu/half.h"
-#include "gpu/ptx/grid.cuh"
+#include "unspool/gpu/half.h"
+#include "unspool/gpu/ptx/grid.cuh"
 
 namespace unspool::gpu::ptx {
 

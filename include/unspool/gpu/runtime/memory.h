@@ -35,6 +35,7 @@ class Carver {
  public:
   Carver() = default;
   explicit Carver(const Buffer& buffer) : base_(buffer.data()) {}
+  explicit Carver(void* memory) : base_(static_cast<char*>(memory)) {}
 
   template <class T>
   T* take(std::size_t count) {

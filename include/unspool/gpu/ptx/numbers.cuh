@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <type_traits>
 
-#include "gpu/half.h"
+#include "unspool/gpu/half.h"
 
 namespace unspool::gpu::ptx {
 

@@ -3,7 +3,7 @@
 // All threads of a one-dimensional block call each function together. Scratch is shared memory, and needs a barrier
 // before it is used again.
 
-#include "gpu/warp/collectives.cuh"
+#include "unspool/gpu/warp/collectives.cuh"
 
 namespace unspool::gpu {
 
