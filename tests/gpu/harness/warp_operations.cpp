@@ -118,6 +118,21 @@ std::uint32_t ballot(bool vote) {
   return own;
 }
 
+std::uint32_t match_byte(std::uint32_t word) {
+  std::uint32_t own = word & 0xff;
+  harness::warp_operation(
+      [](void* const* all) {
+        std::uint32_t lanes_with[256] = {};
+        for (int lane = 0; lane < kLanes; ++lane) lanes_with[of_lane<std::uint32_t>(all, lane)] |= 1U << lane;
+        for (int lane = 0; lane < kLanes; ++lane) {
+          auto& each = of_lane<std::uint32_t>(all, lane);
+          each = lanes_with[each];
+        }
+      },
+      &own);
+  return own;
+}
+
 std::uint32_t shuffle_xor(std::uint32_t word, int mask) { return shuffle(word, own_lane() ^ mask); }
 
 std::uint32_t shuffle_up(std::uint32_t word, int distance) {

@@ -57,6 +57,7 @@ void store_signal(T* to, T value) {
 void sync_warp();
 std::uint32_t shuffle(std::uint32_t word, int source);
 std::uint32_t ballot(bool vote);
+std::uint32_t match_byte(std::uint32_t word);
 std::uint32_t shuffle_xor(std::uint32_t word, int mask);
 std::uint32_t shuffle_up(std::uint32_t word, int distance);
 
