@@ -20,18 +20,30 @@ __device__ __forceinline__ std::uint32_t ballot(bool vote) { return __ballot_syn
 /// Bit i says that lane i's word has the same lowest byte. Eight votes take less time than one match instruction, whose
 /// time grows with the number of different words.
 __device__ __forceinline__ std::uint32_t match_byte(std::uint32_t word) {
-  std::uint32_t peers = ~0U;
+  // From Volta on the logic unit limits the speed, so the multiplier does the inverting: ~x is x * -1 + -1. The
+  // assembler must not see that this is -1.
+  std::uint32_t minus_one;
+  asm("{ .reg .b32 low, high; mov.u32 low, %%lanemask_le; mov.u32 high, %%lanemask_gt; or.b32 %0, low, high; }"
+      : "=r"(minus_one));
+  std::uint32_t agree[8];
 #pragma unroll
   for (int bit = 0; bit < 8; ++bit) {
-    std::uint32_t agree;
     asm volatile(
-        "{ .reg .pred set; and.b32 %0, %1, %2; setp.ne.u32 set, %0, 0;"
-        "  vote.sync.ballot.b32 %0, set, 0xffffffff; @!set not.b32 %0, %0; }"
-        : "=r"(agree)
-        : "r"(word), "r"(1U << bit));
-    peers &= agree;
+        "{ .reg .pred set; .reg .b32 own; and.b32 own, %1, %2; setp.ne.u32 set, own, 0;"
+        "  vote.sync.ballot.b32 %0, set, 0xffffffff;"
+#if __CUDA_ARCH__ >= 700
+        "  @!set mad.lo.u32 %0, %0, %3, %3; }"
+#else
+        "  @!set not.b32 %0, %0; }"
+#endif
+        : "=&r"(agree[bit])
+        : "r"(word), "r"(1U << bit), "r"(minus_one));
   }
-  return peers;
+  const auto all = [](std::uint32_t a, std::uint32_t b, std::uint32_t c) {
+    asm("lop3.b32 %0, %0, %1, %2, 0x80;" : "+r"(a) : "r"(b), "r"(c));
+    return a;
+  };
+  return all(all(agree[0], agree[1], agree[2]), all(agree[3], agree[4], agree[5]), agree[6]) & agree[7];
 }
 
 /// The lowest `distance` lanes get their own word back.
