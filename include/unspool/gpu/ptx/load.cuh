@@ -34,6 +34,9 @@ __device__ __forceinline__ T load_coherent(const T* from) {
   return __ldcg(from);
 }
 
+/// Starts to bring the bytes around `from` into the second-level cache.
+__device__ __forceinline__ void prefetch(const void* from) { asm volatile("prefetch.global.L2 [%0];" ::"l"(from)); }
+
 /// A 32-bit or 64-bit word that blocks use to signal each other while they run. It is read and written whole, and
 /// orders nothing else: that takes __threadfence().
 template <class T>

@@ -42,6 +42,7 @@ T load_input(const T* from) {
 }
 
 inline uint4 load_constant(const uint4* from) { return *from; }
+inline void prefetch(const void* from) { static_cast<void>(*static_cast<const volatile char*>(from)); }
 inline int code_capability() { return harness::card.code_capability.value_or(harness::card.capability); }
 
 template <class T>
@@ -82,7 +83,7 @@ inline void copy_async(SharedAddress to, const void* from, bool real = true) {
 inline void commit_copies() { harness::commit_copies(); }
 
 struct StagedCopy {
-  void start(SharedAddress to, const void* from) const { copy_async(to, from); }
+  void start(SharedAddress to, const void* from, bool real = true) const { copy_async(to, from, real); }
   void finish(SharedAddress /*to*/) const {}
 };
 
