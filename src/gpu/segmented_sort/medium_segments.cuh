@@ -1,0 +1,39 @@
+#pragma once
+
+// One block sorts each segment of up to a tile, with every pass of a radix sort in shared memory.
+
+#include "gpu/segmented_sort/tile.cuh"
+
+#pragma GCC visibility push(hidden)
+
+namespace unspool::gpu::segments {
+
+template <class Bits>
+struct MediumParams {
+  Trip<Bits> trip;
+  int passes;
+  Offsets offsets;
+  Lists lists;
+};
+
+template <class Bits>
+__global__ void __launch_bounds__(kThreads, 3) sort_medium_segments(const MediumParams<Bits> p) {
+  auto& memory = *reinterpret_cast<TileMemory<Bits>*>(ptx::shared_memory());
+  const std::int64_t listed = p.lists.medium_count();
+  for (std::int64_t slot = blockIdx.x; slot < listed; slot += gridDim.x) {
+    const std::int64_t segment = p.lists.medium[slot];
+    const std::int64_t begin = p.offsets[segment];
+    Tile<Bits> tile(p.trip, begin, static_cast<int>(p.offsets[segment + 1] - begin));
+    for (int pass = 0;;) {
+      tile.sort_into(memory, p.trip.shift + pass * kDigitBits);
+      __syncthreads();
+      if (++pass == p.passes) break;
+      tile.reload(memory);
+    }
+    tile.deliver(memory, [&](Bits /*key*/, int place) { return begin + place; });
+  }
+}
+
+}  // namespace unspool::gpu::segments
+
+#pragma GCC visibility pop
