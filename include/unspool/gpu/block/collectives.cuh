@@ -1,13 +1,13 @@
 #pragma once
 
 // All threads of a one-dimensional block call each function together. Scratch is shared memory, and needs a barrier
-// before it is used again.
+// before it is used again. T and `combine` are as for a warp.
 
 #include "unspool/gpu/warp/collectives.cuh"
 
 namespace unspool::gpu {
 
-/// Reduces in a fixed order, and gives every thread the result. `combine` is commutative.
+/// Reduces in a fixed order, and gives every thread the result.
 template <int kWarps, class T, class Combine>
 __device__ __forceinline__ T block_reduce(T value, Combine combine, T (&scratch)[kWarps]) {
   value = warp_reduce(value, combine);
@@ -38,6 +38,31 @@ __device__ __forceinline__ Scanned<T> block_scan(T value, Combine combine, T (&s
     total = combine(total, scratch[warp]);
   }
   return {value, total};
+}
+
+template <class T>
+struct ScannedBefore {
+  /// The initial value and the values before this thread's.
+  T exclusive;
+  /// The initial value and all values.
+  T total;
+};
+
+template <int kWarps, class T, class Combine>
+__device__ __forceinline__ ScannedBefore<T> block_exclusive_scan(T value, T initial, Combine combine,
+                                                                 T (&scratch)[kWarps]) {
+  value = warp_inclusive_scan(value, combine);
+  if (lane_index() == kWarpSize - 1) scratch[warp_index()] = value;
+  const T below = value_below(value);
+  __syncthreads();
+  T before = initial;
+  T total = initial;
+#pragma unroll
+  for (int warp = 0; warp < kWarps; ++warp) {
+    if (warp == warp_index()) before = total;
+    total = combine(total, scratch[warp]);
+  }
+  return {lane_index() == 0 ? before : combine(before, below), total};
 }
 
 /// True in the last of `blocks` blocks to get here, which may then read with ptx::load_coherent() what the others

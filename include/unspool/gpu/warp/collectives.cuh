@@ -1,11 +1,13 @@
 #pragma once
 
-// All 32 lanes of a one-dimensional block's warp call each function together. T is trivially copyable and a whole
-// number of 32-bit words.
+// All 32 lanes of a one-dimensional block's warp call each function together. T is trivially copyable. `combine`
+// is associative, and gets the lower lanes' value on the left.
 
 #include <cstdint>
 #include <cstring>
+#include <type_traits>
 
+#include "unspool/gpu/operators.h"
 #include "unspool/gpu/ptx/ptx.cuh"
 
 namespace unspool::gpu {
@@ -16,35 +18,37 @@ __device__ __forceinline__ int thread_index() { return static_cast<int>(threadId
 __device__ __forceinline__ int lane_index() { return static_cast<int>(threadIdx.x % kWarpSize); }
 __device__ __forceinline__ int warp_index() { return static_cast<int>(threadIdx.x / kWarpSize); }
 
-struct Sum {
-  template <class T>
-  __device__ T operator()(T left, T right) const {
-    return left + right;
-  }
-};
-
-struct Max {
-  __device__ float operator()(float left, float right) const { return fmaxf(left, right); }
-};
-
 template <class T, class Shuffle>
 __device__ __forceinline__ T shuffle_words(T value, Shuffle shuffle) {
-  static_assert(sizeof(T) % 4 == 0);
-  std::uint32_t words[sizeof(T) / 4];
+  static_assert(std::is_trivially_copyable_v<T>);
+  std::uint32_t words[(sizeof(T) + 3) / 4] = {};
   memcpy(words, &value, sizeof(T));
 #pragma unroll
   for (std::uint32_t& word : words) word = shuffle(word);
-  memcpy(&value, words, sizeof(T));
+  memcpy(static_cast<void*>(&value), words, sizeof(T));
   return value;
 }
 
-/// Reduces each aligned group of kLanes lanes, in a fixed order, and gives every lane its group's result. `combine` is
-/// commutative.
+template <class T>
+__device__ __forceinline__ T value_of_lane(T value, int lane) {
+  return shuffle_words(value, [lane](std::uint32_t word) { return ptx::shuffle(word, lane); });
+}
+
+/// The lowest `distance` lanes get their own value back.
+template <class T>
+__device__ __forceinline__ T value_below(T value, int distance = 1) {
+  return shuffle_words(value, [distance](std::uint32_t word) { return ptx::shuffle_up(word, distance); });
+}
+
+/// Reduces each aligned group of kLanes lanes, in a fixed order, and gives every lane its group's result.
 template <int kLanes = kWarpSize, class T, class Combine>
 __device__ __forceinline__ T warp_reduce(T value, Combine combine) {
+  constexpr bool kCommutes = std::is_arithmetic_v<T> && (std::is_same_v<Combine, Sum> || std::is_same_v<Combine, Max>);
 #pragma unroll
   for (int mask = 1; mask < kLanes; mask *= 2) {
-    value = combine(value, shuffle_words(value, [mask](std::uint32_t word) { return ptx::shuffle_xor(word, mask); }));
+    const T other = shuffle_words(value, [mask](std::uint32_t word) { return ptx::shuffle_xor(word, mask); });
+    const bool swap = !kCommutes && (lane_index() & mask) != 0;
+    value = combine(swap ? other : value, swap ? value : other);
   }
   return value;
 }
@@ -54,10 +58,17 @@ template <class T, class Combine>
 __device__ __forceinline__ T warp_inclusive_scan(T value, Combine combine) {
 #pragma unroll
   for (int distance = 1; distance < kWarpSize; distance *= 2) {
-    const T below = shuffle_words(value, [distance](std::uint32_t word) { return ptx::shuffle_up(word, distance); });
+    const T below = value_below(value, distance);
     if (lane_index() >= distance) value = combine(below, value);
   }
   return value;
+}
+
+/// Gives each lane the combination of `initial` and the values before its own.
+template <class T, class Combine>
+__device__ __forceinline__ T warp_exclusive_scan(T value, T initial, Combine combine) {
+  const T below = value_below(warp_inclusive_scan(value, combine));
+  return lane_index() == 0 ? initial : combine(initial, below);
 }
 
 }  // namespace unspool::gpu

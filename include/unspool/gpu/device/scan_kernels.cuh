@@ -1,0 +1,177 @@
+#pragma once
+
+// Each thread owns a row of neighbouring items in shared memory. It totals them, learns what came before, and goes over
+// them again. No operator needs an identity: threads past the end stand in with a real item, and nobody comes after.
+
+#include <cstdint>
+
+#include "unspool/gpu/device/scan_tile.cuh"
+#include "unspool/gpu/scan.h"
+
+#pragma GCC visibility push(hidden)
+
+namespace unspool::gpu::scanning {
+
+/// T needs no default constructor.
+template <class T>
+union Initial {
+  char none = 0;
+  T value;
+};
+
+template <class T, class Combine, class Carry>
+struct ScanParams {
+  const T* items;
+  T* out;
+  std::int64_t count;
+  Segments segments;
+  Result result;
+  Initial<T> initial;
+  Combine combine;
+  Board<Carry> board;
+
+  /// The running total after the item that begins the array or a segment.
+  __device__ __forceinline__ T begin_with(const T& item) const {
+    return result == Result::kInclusive ? item : combine(initial.value, item);
+  }
+};
+
+template <class T>
+struct ScanShared : Tiling<sizeof(T)> {
+  Room<T, Tiling<sizeof(T)>::kItems> room;
+  Meeting<T> meeting;
+};
+
+template <class T, class Combine>
+__global__ void __launch_bounds__(kThreads) scan_kernel(const ScanParams<T, Combine, T> p) {
+  using Shared = ScanShared<T>;
+  auto& shared = *reinterpret_cast<Shared*>(ptx::shared_memory());
+  const Tile tile = take_tile<Shared::kItems>(p.board, p.count, shared.meeting);
+  if (tile.size == 0) {
+    if (thread_index() == 0 && p.result == Result::kTotal) *p.out = p.initial.value;
+    return;
+  }
+  T* items = shared.room.load(p.items, tile);
+  await_loads();
+
+  const int first = thread_index() * Shared::kThreadItems;
+  const int owned = tile.share(first, Shared::kThreadItems);
+  T* own = items + (owned > 0 ? first : 0);
+  T total = is_first_thread(tile) ? p.begin_with(own[0]) : own[0];
+#pragma unroll 6
+  for (int i = 1; i < owned; ++i) total = p.combine(total, own[i]);
+
+  const bool reduces = p.result == Result::kTotal;
+  const T before = before_thread(total, p.combine, p.board, tile, shared.meeting, !reduces || tile.last);
+  if (reduces) {
+    if (tile.last && first + owned == tile.size && owned > 0) {
+      *p.out = is_first_thread(tile) ? total : p.combine(before, total);
+    }
+    return;
+  }
+
+  if (owned > 0) {
+    const bool exclusive = p.result == Result::kExclusive;
+    T running = is_first_thread(tile) ? p.begin_with(own[0]) : p.combine(before, own[0]);
+    own[0] = !exclusive ? running : is_first_thread(tile) ? p.initial.value : before;
+#pragma unroll 6
+    for (int i = 1; i < owned; ++i) {
+      const T next = p.combine(running, own[i]);
+      own[i] = exclusive ? running : next;
+      running = next;
+    }
+  }
+  __syncthreads();
+  store_tile(p.out, tile, items);
+}
+
+template <class T>
+struct SegmentedShared : Tiling<sizeof(T) + 1> {
+  using Carry = Stretch<T, bool>;
+  Room<T, Tiling<sizeof(T) + 1>::kItems> room;
+  alignas(kVectorBytes) bool heads[Tiling<sizeof(T) + 1>::kItems];
+  Meeting<Carry> meeting;
+};
+
+__device__ __forceinline__ std::int64_t offset_at(const Segments& segments, std::int64_t index) {
+  if (segments.offset_bytes == 4) return ptx::load_input(static_cast<const std::uint32_t*>(segments.offsets) + index);
+  return ptx::load_input(static_cast<const std::int64_t*>(segments.offsets) + index);
+}
+
+/// The index of the first offset that is `item` or more. A warp calls it, and tries 32 places at a time.
+__device__ __forceinline__ std::int64_t first_offset_from(const Segments& segments, std::int64_t item) {
+  std::int64_t low = 0;
+  std::int64_t high = segments.count + 1;
+  while (low < high) {
+    const std::int64_t step = (high - low + kWarpSize - 1) / kWarpSize;
+    const std::int64_t place = low + (lane_index() + 1) * step - 1;
+    low += step * __popc(ptx::ballot(place < high && offset_at(segments, place) < item));
+    high = min(high, low + step - 1);
+  }
+  return low;
+}
+
+/// Calls visit(index, place in the tile) across the block, for each offset from the tile's start to its end, inclusive.
+template <class Visit>
+__device__ __forceinline__ void for_each_offset(const Segments& segments, std::int64_t first, const Tile& tile,
+                                                Visit visit) {
+#pragma unroll 1
+  for (std::int64_t index = first + thread_index(); index <= segments.count; index += kThreads) {
+    const std::int64_t offset = offset_at(segments, index);
+    if (offset < tile.start || offset > tile.start + tile.size) break;
+    visit(index, static_cast<int>(offset - tile.start));
+  }
+}
+
+/// Tiles divide the items and not the segments, so any mix of lengths keeps all blocks busy.
+template <class T, class Combine>
+__global__ void __launch_bounds__(kThreads) segmented_kernel(const ScanParams<T, Combine, Stretch<T, bool>> p) {
+  using Shared = SegmentedShared<T>;
+  auto& shared = *reinterpret_cast<Shared*>(ptx::shared_memory());
+  const Tile tile = take_tile<Shared::kItems>(p.board, p.count, shared.meeting);
+  T* items = shared.room.load(p.items, tile);
+  for (int i = thread_index(); i < Shared::kItems / kVectorBytes; i += kThreads) {
+    reinterpret_cast<uint4*>(shared.heads)[i] = {};
+  }
+  const std::int64_t first_offset = first_offset_from(p.segments, tile.start);
+  __syncthreads();
+  for_each_offset(p.segments, first_offset, tile, [&](std::int64_t /*index*/, int place) {
+    if (place < tile.size) shared.heads[place] = true;
+  });
+  await_loads();
+
+  if (tile.size > 0) {
+    const int owned = tile.share(thread_index() * Shared::kThreadItems, Shared::kThreadItems);
+    const int first = owned > 0 ? thread_index() * Shared::kThreadItems : 0;
+    T* own = items + first;
+    const bool* heads = shared.heads + first;
+    typename Shared::Carry stretch{heads[0] ? p.begin_with(own[0]) : own[0], heads[0]};
+#pragma unroll 4
+    for (int i = 1; i < owned; ++i) {
+      stretch = {heads[i] ? p.begin_with(own[i]) : p.combine(stretch.total, own[i]), stretch.heads || heads[i]};
+    }
+    T running = before_thread(stretch, JoinStretches<Combine>{p.combine}, p.board, tile, shared.meeting).total;
+#pragma unroll 4
+    for (int i = 0; i < owned; ++i) {
+      const T next = heads[i] ? p.begin_with(own[i]) : p.combine(running, own[i]);
+      own[i] = p.result != Result::kExclusive ? next : heads[i] ? p.initial.value : running;
+      running = next;
+    }
+    __syncthreads();
+  }
+
+  if (p.result != Result::kTotal) {
+    store_tile(p.out, tile, items);
+    return;
+  }
+  // A segment that ends on the border of two tiles belongs to the earlier one.
+  for_each_offset(p.segments, first_offset, tile, [&](std::int64_t end, int place) {
+    if (end == 0 || (place == 0 && tile.index > 0)) return;
+    const bool empty = place == 0 || offset_at(p.segments, end - 1) == tile.start + place;
+    p.out[end - 1] = empty ? p.initial.value : items[place - 1];
+  });
+}
+
+}  // namespace unspool::gpu::scanning
+
+#pragma GCC visibility pop

@@ -1,0 +1,105 @@
+#pragma once
+
+// How a tile learns the combination of all tiles before it, in one pass and with the same bits on every run.
+//
+// Plain decoupled look-back brackets the tiles by whichever has finished. Here the brackets are fixed: 32 tiles make a
+// group, a warp scan combines the tiles of a group, and groups are combined from left to right. A tile may pick up that
+// fold from any earlier group that has published it, since it then makes the very steps that the others would.
+
+#include <cstdint>
+#include <cstring>
+
+#include "unspool/gpu/warp/collectives.cuh"
+
+namespace unspool::gpu::scanning {
+
+inline constexpr int kTilesInGroup = kWarpSize;
+
+enum class Posted : std::uint32_t { kNothing, kOwnTotal, kRunningTotal };
+
+/// A value that one block posts for others, in global memory that starts as zeros. Each 32 bits of it travel in one
+/// word with their state, so a value of any size needs no fence.
+template <class T>
+class Notice {
+ public:
+  __device__ __forceinline__ void post(Posted state, const T& value) {
+    std::uint32_t parts[kParts] = {};
+    memcpy(parts, &value, sizeof(T));
+#pragma unroll
+    for (int i = 0; i < kParts; ++i) ptx::store_signal(&words_[i], static_cast<std::uint64_t>(state) << 32 | parts[i]);
+  }
+
+  /// `value` means nothing after kNothing, which is also the answer while a post is half written.
+  __device__ __forceinline__ Posted read(T& value) const {
+    std::uint64_t words[kParts];
+#pragma unroll
+    for (int i = 0; i < kParts; ++i) words[i] = ptx::load_signal(&words_[i]);
+    std::uint32_t parts[kParts];
+    bool whole = true;
+#pragma unroll
+    for (int i = 0; i < kParts; ++i) {
+      parts[i] = static_cast<std::uint32_t>(words[i]);
+      whole = whole && words[i] >> 32 == words[0] >> 32;
+    }
+    memcpy(static_cast<void*>(&value), parts, sizeof(T));
+    return whole ? static_cast<Posted>(words[0] >> 32) : Posted::kNothing;
+  }
+
+ private:
+  static constexpr int kParts = (sizeof(T) + 3) / 4;
+  std::uint64_t words_[kParts];
+};
+
+/// All null where there is only one tile.
+template <class T>
+struct Board {
+  int* tickets = nullptr;
+  Notice<T>* tiles = nullptr;
+  Notice<T>* groups = nullptr;
+};
+
+__device__ __forceinline__ bool ends_group(int tile) { return tile % kTilesInGroup == kTilesInGroup - 1; }
+
+/// One warp calls this, once the tile's `total` is posted. It returns the combination of all earlier tiles, which means
+/// nothing in tile 0. Those tiles are running or done.
+template <class T, class Combine>
+__device__ __forceinline__ T look_back(const Board<T>& board, int tile, const T& total, Combine combine) {
+  const int lane = lane_index();
+  const int group = tile / kTilesInGroup;
+  const int place = tile % kTilesInGroup;
+
+  // Each lane watches one earlier tile of this group, and one of the 32 groups before it.
+  const int watched = group - kWarpSize + lane;
+  T of_group = total;
+  T of_tile = total;
+  Posted group_state = Posted::kNothing;
+  bool waiting = lane < place;
+  do {
+    if (watched >= 0 && group_state == Posted::kNothing) group_state = board.groups[watched].read(of_group);
+    if (waiting) waiting = board.tiles[tile - place + lane].read(of_tile) == Posted::kNothing;
+  } while (ptx::ballot(waiting) != 0);
+
+  const T within = warp_inclusive_scan(of_tile, combine);
+  const T before_in_group = value_of_lane(within, max(place - 1, 0));
+  const bool posts = ends_group(tile) && lane == place;
+  if (posts) board.groups[group].post(group == 0 ? Posted::kRunningTotal : Posted::kOwnTotal, within);
+  if (group == 0) return before_in_group;
+
+  // The masks share no bit, so the greater one holds the nearest group.
+  std::uint32_t running = ptx::ballot(group_state == Posted::kRunningTotal);
+  while (running <= ptx::ballot(group_state == Posted::kNothing)) {
+    const bool stale = group_state == Posted::kNothing || running == 0;
+    if (watched >= 0 && stale) group_state = board.groups[watched].read(of_group);
+    running = ptx::ballot(group_state == Posted::kRunningTotal);
+  }
+  const int nearest = kWarpSize - 1 - __clz(running);
+  T before_group = value_of_lane(of_group, nearest);
+#pragma unroll 1
+  for (int next = nearest + 1; next < kWarpSize; ++next) {
+    before_group = combine(before_group, value_of_lane(of_group, next));
+  }
+  if (posts) board.groups[group].post(Posted::kRunningTotal, combine(before_group, within));
+  return place == 0 ? before_group : combine(before_group, before_in_group);
+}
+
+}  // namespace unspool::gpu::scanning

@@ -1,0 +1,193 @@
+#pragma once
+
+// What all one-pass kernels share. A block takes a tile, holds it in shared memory, and waits there for the tiles
+// before it: a multiprocessor can keep far more loads under way in shared memory than in registers.
+
+#include <climits>
+#include <cstdint>
+#include <string>
+#include <type_traits>
+
+#include "unspool/gpu/device/scan_look_back.cuh"
+#include "unspool/gpu/runtime/call.h"
+
+#pragma GCC visibility push(hidden)
+
+namespace unspool::gpu::scanning {
+
+inline constexpr int kThreads = 256;
+inline constexpr int kWarps = kThreads / kWarpSize;
+inline constexpr int kThreadBytes = 172;
+inline constexpr int kVectorBytes = 16;
+
+/// For items that need kBytes of shared memory each.
+template <int kBytes>
+struct Tiling {
+  static_assert(kBytes <= kThreadBytes, "these items are too large for a tile in shared memory");
+  /// Neighbouring threads start an odd number of items, or of words, apart, and so in different banks.
+  static constexpr int kThreadItems = kBytes <= 2 ? kThreadBytes / kBytes : (kThreadBytes / kBytes - 1) | 1;
+  static constexpr int kWarpItems = kThreadItems * kWarpSize;
+  static constexpr int kItems = kThreadItems * kThreads;
+};
+
+struct Tile {
+  int index;
+  std::int64_t start;
+  int size;
+  bool last;
+
+  /// How many of the `most` items from `first` on exist.
+  __device__ int share(int first, int most) const { return max(0, min(most, size - first)); }
+};
+
+/// The shared memory in which a block's warps meet.
+template <class T>
+struct Meeting {
+  T warps[kWarps];
+  int ticket;
+};
+
+/// Tiles go out in the order in which blocks start, so no block waits for one that has no place to run.
+template <int kItems, class T>
+__device__ __forceinline__ Tile take_tile(const Board<T>& board, std::int64_t count, Meeting<T>& meeting) {
+  ptx::await_predecessor();
+  if (thread_index() == 0) meeting.ticket = board.tickets == nullptr ? 0 : atomicAdd(board.tickets, 1);
+  __syncthreads();
+  const std::int64_t start = std::int64_t{meeting.ticket} * kItems;
+  const bool last = count - start <= kItems;
+  return {meeting.ticket, start, last ? static_cast<int>(count - start) : kItems, last};
+}
+
+/// Calls vector(offset) for each aligned 16 bytes of an array, and byte(offset) for the rest, across the block.
+template <class Vector, class Byte>
+__device__ __forceinline__ void for_each_piece(const void* array, int bytes, Vector vector, Byte byte) {
+  const int begin = min(bytes, static_cast<int>((0 - reinterpret_cast<std::uintptr_t>(array)) % kVectorBytes));
+  const int end = bytes - (bytes - begin) % kVectorBytes;
+#pragma unroll 4
+  for (int at = begin + thread_index() * kVectorBytes; at < end; at += kThreads * kVectorBytes) vector(at);
+  if (thread_index() < begin) byte(thread_index());
+  if (thread_index() < bytes - end) byte(end + thread_index());
+}
+
+/// Shared memory for a tile. The items lie as far off a multiple of 16 as their source, so any array loads in vectors.
+template <class T, int kItems>
+struct Room {
+  /// The items are there after await_loads().
+  __device__ __forceinline__ T* load(const T* array, const Tile& tile) {
+    const char* from = reinterpret_cast<const char*>(array + tile.start);
+    char* to = bytes + reinterpret_cast<std::uintptr_t>(from) % kVectorBytes;
+    const ptx::SharedAddress address = ptx::shared_base() + static_cast<int>(to - ptx::shared_memory());
+    for_each_piece(
+        from, tile.size * static_cast<int>(sizeof(T)), [&](int at) { ptx::copy_async(address + at, from + at); },
+        [&](int at) { to[at] = from[at]; });
+    return reinterpret_cast<T*>(to);
+  }
+
+  alignas(alignof(T) > 128 ? alignof(T) : 128) char bytes[kItems * sizeof(T) + kVectorBytes];
+};
+
+__device__ __forceinline__ void await_loads() {
+  ptx::commit_copies();
+  ptx::await_copies<0>();
+  __syncthreads();
+}
+
+template <class T>
+__device__ __forceinline__ void store_tile(T* array, const Tile& tile, const T* items) {
+  T* out = array + tile.start;
+  char* to = reinterpret_cast<char*>(out);
+  const char* from = reinterpret_cast<const char*>(items);
+  if ((reinterpret_cast<std::uintptr_t>(to) - reinterpret_cast<std::uintptr_t>(from)) % kVectorBytes == 0) {
+    for_each_piece(
+        to, tile.size * static_cast<int>(sizeof(T)),
+        [&](int at) { *reinterpret_cast<uint4*>(to + at) = *reinterpret_cast<const uint4*>(from + at); },
+        [&](int at) { to[at] = from[at]; });
+  } else {
+#pragma unroll 4
+    for (int i = thread_index(); i < tile.size; i += kThreads) out[i] = items[i];
+  }
+}
+
+/// The combination of the totals of all earlier warps of all tiles. Only the last lane's `total` counts. The result
+/// means nothing in the first warp of tile 0, or in a tile that has not `wanted` it, which then seldom waits.
+template <class T, class Combine>
+__device__ __forceinline__ T before_warp(const T& total, Combine combine, const Board<T>& board, const Tile& tile,
+                                         Meeting<T>& meeting, bool wanted = true) {
+  const int lane = lane_index();
+  if (lane == kWarpSize - 1) meeting.warps[warp_index()] = total;
+  __syncthreads();
+  if (warp_index() == 0) {
+    const T through = warp_inclusive_scan(meeting.warps[lane % kWarps], combine);
+    const T of_tile = value_of_lane(through, kWarps - 1);
+    T before = value_below(through);
+    if (lane == 0 && !tile.last) board.tiles[tile.index].post(Posted::kOwnTotal, of_tile);
+    if (tile.index > 0 && (wanted || ends_group(tile.index))) {
+      const T before_tile = look_back(board, tile.index, of_tile, combine);
+      before = lane == 0 ? before_tile : combine(before_tile, before);
+    }
+    if (lane < kWarps) meeting.warps[lane] = before;
+  }
+  __syncthreads();
+  return meeting.warps[warp_index()];
+}
+
+__device__ __forceinline__ bool is_first_thread(const Tile& tile) { return tile.index == 0 && thread_index() == 0; }
+
+/// The same for threads. It means nothing where is_first_thread().
+template <class T, class Combine>
+__device__ __forceinline__ T before_thread(const T& total, Combine combine, const Board<T>& board, const Tile& tile,
+                                           Meeting<T>& meeting, bool wanted = true) {
+  const T through = warp_inclusive_scan(total, combine);
+  const T below = value_below(through);
+  const T before = before_warp(through, combine, board, tile, meeting, wanted);
+  if (tile.index == 0 && warp_index() == 0) return below;
+  return lane_index() == 0 ? before : combine(before, below);
+}
+
+/// A stretch of items in which segments may begin: how many do, and the total since the last beginning.
+template <class T, class Heads>
+struct Stretch {
+  T total;
+  Heads heads;
+};
+
+template <class Combine>
+struct JoinStretches {
+  template <class T, class Heads>
+  __device__ Stretch<T, Heads> operator()(const Stretch<T, Heads>& left, const Stretch<T, Heads>& right) const {
+    return {right.heads ? right.total : combine(left.total, right.total), static_cast<Heads>(left.heads + right.heads)};
+  }
+
+  Combine combine;
+};
+
+/// Also keeps every size in bytes far from overflow.
+inline void require_items(const Call& call, const char* argument, std::int64_t count) {
+  constexpr std::int64_t kMost = std::int64_t{INT_MAX} * kThreads;
+  call.require_count(argument, count);
+  if (count > kMost)
+    call.refuse(argument, "must be at most " + std::to_string(kMost) + ", not " + std::to_string(count));
+}
+
+/// Takes and clears the board, and launches a block for each tile, or one where there are no items.
+template <class Shared, class Params>
+void launch_tiles(Call& call, const char* name, void (*kernel)(Params), Params params) {
+  using Entry = std::remove_pointer_t<decltype(params.board.tiles)>;
+  static_assert(sizeof(Shared) <= kPlainSharedBytes);
+  const std::size_t tiles = params.count == 0 ? 1 : (params.count - 1) / Shared::kItems + 1;
+  const std::size_t notices = 1 + tiles + tiles / kTilesInGroup;
+  Entry* memory = nullptr;
+  const auto carve = [&](Carver& carver) {
+    if (tiles > 1) memory = carver.take<Entry>(notices);
+  };
+  if (!call.take_scratch(carve)) return;
+  if (memory != nullptr) {
+    call.clear(memory, notices * sizeof(Entry));
+    params.board = {reinterpret_cast<int*>(memory + notices - 1), memory, memory + tiles};
+  }
+  launch(name, kernel, {dim3(static_cast<unsigned>(tiles)), kThreads, sizeof(Shared)}, call.queue(), params);
+}
+
+}  // namespace unspool::gpu::scanning
+
+#pragma GCC visibility pop
