@@ -1,6 +1,7 @@
 cmake_minimum_required(VERSION 3.22)
 project(unspool VERSION 0.1.0 LANGUAGES CXX)
 
+option(UNSPOOL_ENGINE "Build the engine and the command line, and not only unspool::gpu" ON)
 option(UNSPOOL_TESTS "Build the tests" OFF)
 option(UNSPOOL_BENCHMARKS "Build the benchmark programs" OFF)
 option(UNSPOOL_WERROR "Treat compiler warnings in the source as errors" OFF)
@@ -9,9 +10,17 @@ option(UNSPOOL_SANITIZE "Build host code with ASan and UBSan" OFF)
 
 include(cmake/Toolchain.cmake)
 include(cmake/Cuda.cmake)
-include(cmake/Dependencies.cmake)
 include(cmake/Targets.cmake)
 
+if(NOT UNSPOOL_ENGINE)
+  if(NOT UNSPOOL_HAS_CUDA OR UNSPOOL_TESTS OR UNSPOOL_BENCHMARKS)
+    message(FATAL_ERROR "UNSPOOL_ENGINE=OFF builds unspool::gpu alone: it needs CUDA, and has no tests or benchmarks")
+  endif()
+  add_subdirectory(src/gpu)
+  return()
+endif()
+
+include(cmake/Dependencies.cmake)
 add_subdirectory(src)
 if(UNSPOOL_TESTS)
   enable_testing()

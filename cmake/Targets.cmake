@@ -10,7 +10,8 @@ function(unspool_library name)
 endfunction()
 
 function(unspool_source_settings target)
-  target_include_directories(${target} PUBLIC ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
+  target_include_directories(${target} PUBLIC
+    $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/src>)
   target_compile_options(${target} PRIVATE
     "$<$<COMPILE_LANGUAGE:CXX>:${UNSPOOL_WARNINGS}>" "$<$<COMPILE_LANGUAGE:CUDA>:${UNSPOOL_CUDA_FLAGS}>")
 endfunction()
@@ -22,5 +23,26 @@ function(unspool_allow_unity target)
     set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
     # g++ takes a batched file for a header, where this warning would be right.
     target_compile_options(${target} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
+  endif()
+endfunction()
+
+# Adds C++ and CUDA files to a library. Those named wgmma*.cu are compiled for sm_90a alone, and only in a build that has
+# machine code for 9.0 and a toolkit that knows that target.
+function(unspool_add_cuda_sources target)
+  set(sources ${ARGN})
+  set(hopper ${ARGN})
+  list(FILTER sources EXCLUDE REGEX "/wgmma[^/]*\\.cu$")
+  list(FILTER hopper INCLUDE REGEX "/wgmma[^/]*\\.cu$")
+  target_sources(${target} PRIVATE ${sources})
+  if(NOT UNSPOOL_CUDA_TARGETS MATCHES "(^|;)90(-real)?(;|$)" OR CMAKE_CUDA_COMPILER_VERSION VERSION_LESS 12.0)
+    return()
+  endif()
+  target_compile_definitions(${target} PRIVATE UNSPOOL_WGMMA)
+  if(hopper)
+    add_library(${target}_hopper OBJECT ${hopper})
+    unspool_source_settings(${target}_hopper)
+    set_target_properties(${target}_hopper PROPERTIES CUDA_ARCHITECTURES OFF CUDA_VISIBILITY_PRESET hidden)
+    target_compile_options(${target}_hopper PRIVATE -gencode=arch=compute_90a,code=sm_90a -Xcompiler=-Wno-psabi)
+    target_sources(${target} PRIVATE $<TARGET_OBJECTS:${target}_hopper>)
   endif()
 endfunction()

@@ -19,7 +19,7 @@ namespace unspool {
 struct EngineOptions {
   /// "auto", "cpu", "cuda", "cuda:N", or "reference": the slow oracle that the others are tested against.
   std::string device = "auto";
-  /// The GPU kernels: "auto", "simt" (every card) or "mma" (tensor cores). Naming one asks for a GPU.
+  /// The GPU kernels: "auto", "simt" (every card), "mma" (tensor cores) or "wgmma" (Hopper). Naming one asks for a GPU.
   std::string tier = "auto";
   /// The weights' format: "auto", "f32", "f16" or "bf16".
   std::string dtype = "auto";

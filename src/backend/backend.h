@@ -12,9 +12,11 @@
 namespace unspool {
 
 /// A family of GPU kernels, from the one that every card runs upwards.
-enum class Tier { kSimt, kMma };
+enum class Tier { kSimt, kMma, kWgmma };
 
-constexpr std::string_view name_of(Tier tier) { return tier == Tier::kSimt ? "simt" : "mma"; }
+constexpr std::string_view name_of(Tier tier) {
+  return tier == Tier::kSimt ? "simt" : tier == Tier::kMma ? "mma" : "wgmma";
+}
 
 struct BackendOptions {
   /// The weights' format. Unset lets the back end choose; a format that it cannot use is an InputError.

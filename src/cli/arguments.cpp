@@ -75,7 +75,7 @@ void add_engine_flags(CLI::App& command, EngineOptions& options) {
     add(flag, value, description)->type_name("N")->check(positive().description(""));
   };
   add("--device", options.device, "auto, cpu, cuda, cuda:N, or reference (a slow oracle)");
-  add("--tier", options.tier, "The GPU kernels: auto, simt (every card) or mma (tensor cores)");
+  add("--tier", options.tier, "The GPU kernels: auto, simt (every card), mma (tensor cores) or wgmma (Hopper)");
   add("--dtype", options.dtype, "The weights' format: auto, f32, f16 or bf16");
   add_count("--threads", options.threads, "CPU threads (default: the cores that this process may use)");
   add_count("--context", options.context, "The most tokens in a sequence (default: the model's)");

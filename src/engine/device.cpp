@@ -47,11 +47,10 @@ std::optional<DType> parse_dtype(std::string_view name) {
 }
 
 std::optional<Tier> parse_tier(std::string_view name) {
-  for (const Tier tier : {Tier::kSimt, Tier::kMma}) {
+  for (const Tier tier : {Tier::kSimt, Tier::kMma, Tier::kWgmma}) {
     if (name == name_of(tier)) return tier;
   }
-  if (name == "wgmma") refuse_param("tier", "tier wgmma is not in this build, which has simt and mma");
-  if (name != "auto") refuse_param("tier", "tier must be auto, simt or mma, not \"{}\"", name);
+  if (name != "auto") refuse_param("tier", "tier must be auto, simt, mma or wgmma, not \"{}\"", name);
   return std::nullopt;
 }
 

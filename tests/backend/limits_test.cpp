@@ -26,6 +26,15 @@ TEST(CacheBudget, TakesTheSmallestLimit) {
   EXPECT_EQ(cache_pages(kBudget, {.context = 640}), 40);
 }
 
+TEST(CacheBudget, TellsACallerTheContextThatWouldFit) {
+  try {
+    cache_pages(kBudget, {.context = 4096});
+    FAIL() << "a context that does not fit went through";
+  } catch (const CacheShortfall& shortfall) {
+    EXPECT_EQ(shortfall.fitting_context, 640);
+  }
+}
+
 TEST(CacheBudget, SaysWhatDoesNotFit) {
   EXPECT_TRUE(fails_with<Error>([] { cache_pages(kBudget, {.context = 641}); },
                                 {"needs 101 MB", "50 MB of weights", "cuda:0 has 100 MB", "context of 640 would fit"}));

@@ -9,16 +9,18 @@ function(unspool_harness_library name)
   target_include_directories(${name} BEFORE PUBLIC ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/harness/include)
   target_include_directories(${name} PUBLIC ${PROJECT_SOURCE_DIR}/tests)
   # Kernels reinterpret memory as the device allows, and carry its unrolling pragmas.
-  target_compile_options(${name} PUBLIC -fno-strict-aliasing -Wno-unknown-pragmas)
+  target_compile_options(${name} PUBLIC -fno-strict-aliasing -Wno-unknown-pragmas -Wno-psabi)
   set_property(SOURCE ${ARGN} APPEND PROPERTY COMPILE_OPTIONS -include cuda_runtime.h)
 endfunction()
 
 get_property(runtime GLOBAL PROPERTY UNSPOOL_GPU_runtime_SOURCES)
-unspool_harness_library(unspool_harness ${runtime} harness/block.cpp harness/runtime.cpp harness/warp_operations.cpp)
+list(FILTER runtime EXCLUDE REGEX "/tensor_map\\.cpp$")
+unspool_harness_library(unspool_harness ${runtime} harness/block.cpp harness/hopper.cpp harness/runtime.cpp harness/warp_operations.cpp)
 target_compile_definitions(unspool_harness PRIVATE UNSPOOL_CUDA_TARGETS="75-real,90")
+target_compile_definitions(unspool_harness PUBLIC UNSPOOL_WGMMA)
 target_link_libraries(unspool_harness PUBLIC unspool_base Boost::context)
 # Nearly all of the emulation's time goes to these two.
-set_property(SOURCE harness/block.cpp harness/warp_operations.cpp APPEND PROPERTY COMPILE_OPTIONS -O2)
+set_property(SOURCE harness/block.cpp harness/hopper.cpp harness/warp_operations.cpp APPEND PROPERTY COMPILE_OPTIONS -O2)
 
 unspool_test(harness SOURCES harness_test.cpp LINK unspool_harness)
 

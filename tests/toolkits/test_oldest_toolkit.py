@@ -38,8 +38,12 @@ SINCE = {
     "cudaGraphInstantiateWithFlags": 11040,
     "cudaLaunchAttribute": 11080,
     "cudaLaunchAttributeProgrammaticStreamSerialization": 11080,
+    "cudaLaunchAttributeClusterDimension": 11080,
     "cudaLaunchConfig_t": 11080,
     "cudaLaunchKernelEx": 11080,
+    **dict.fromkeys(("cuda.h", "CUtensorMap", "cuTensorMapEncodeTiled"), 12000),
+    **dict.fromkeys(("cudaEnableDefault", "cudaGetDriverEntryPoint"), 12000),
+    "cudaGetDriverEntryPointByVersion": 12050,
 }
 
 COMMENT_OR_STRING = re.compile(r'//[^\n]*|/\*.*?\*/|"(?:\\.|[^"\\\n])*"', re.DOTALL)

@@ -55,7 +55,8 @@ class CudaBackend final : public Backend {
     queue_ = {stream_.get(), device_.limits, overlap};
     const TierChoice choice = choose_tier(device_, program, options);
     info_ = {fmt::format("cuda:{}", index), device_.name, std::string(name_of(choice.tier)), choice.dtype};
-    model_.precision = {format_of(choice.dtype), choice.tier == Tier::kMma};
+    model_.precision = {format_of(choice.dtype), choice.tier != Tier::kSimt};
+    queue_.limits.wgmma = choice.tier == Tier::kWgmma;
     if (choice.tier == Tier::kSimt) queue_.limits.shared_bytes = gpu::kPlainSharedBytes;
     model_.choosable_tokens =
         options.choosable_tokens > 0 ? std::min(options.choosable_tokens, limits_.vocabulary) : limits_.vocabulary;

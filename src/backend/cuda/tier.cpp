@@ -36,7 +36,7 @@ DType mma_dtype(const gpu::Device& device, const Program& program) {
 
 std::optional<Objection> objection_to_mma(const gpu::Device& device, DType dtype) {
   if (auto objection = objection_to_card(device)) return objection;
-  if (dtype == DType::kF32) return {{"dtype", "the mma tier takes f16 or bf16, not f32: use tier simt"}};
+  if (dtype == DType::kF32) return {{"dtype", "tensor cores take f16 or bf16, not f32: use tier simt"}};
   if (dtype == DType::kBF16 && !has_bf16(device)) {
     return {{"dtype",
              fmt::format(
@@ -50,15 +50,22 @@ std::optional<Objection> objection_to_mma(const gpu::Device& device, DType dtype
 
 std::vector<Tier> tiers_of(const gpu::Device& device) {
   if (objection_to_card(device)) return {Tier::kSimt};
-  return {Tier::kSimt, Tier::kMma};
+  if (!device.limits.wgmma) return {Tier::kSimt, Tier::kMma};
+  return {Tier::kSimt, Tier::kMma, Tier::kWgmma};
 }
 
 TierChoice choose_tier(const gpu::Device& device, const Program& program, const BackendOptions& options) {
+  if (options.tier == Tier::kWgmma && !device.limits.wgmma) {
+    if (device.capability != 90)
+      refuse_param("tier", "the wgmma tier needs capability 9.0, and the {} has {:.1f}", device.name,
+                   device.capability / 10.0);
+    refuse_param("tier", "the wgmma tier needs a build with the target 90, by CUDA 12.0 or later");
+  }
   const DType dtype = options.dtype.value_or(mma_dtype(device, program));
   const std::optional<Objection> objection = objection_to_mma(device, dtype);
-  if (objection && options.tier == Tier::kMma) throw InputError(objection->reason, objection->param);
+  if (objection && options.tier > Tier::kSimt) throw InputError(objection->reason, objection->param);
   if (objection || options.tier == Tier::kSimt) return {Tier::kSimt, options.dtype.value_or(program.stored_type)};
-  return {Tier::kMma, dtype};
+  return {options.tier.value_or(tiers_of(device).back()), dtype};
 }
 
 }  // namespace unspool::cuda

@@ -51,6 +51,7 @@ void impose_card(Device& device, std::string_view card) {
   device.limits.tensor_cores = device.limits.tensor_cores && has_tensor_cores(found->capability, found->name);
   device.memory_bytes = std::min(device.memory_bytes, found->memory_gib << 30);
   DeviceLimits& limits = device.limits;
+  limits.wgmma = false;
   limits.code_capability = std::min(limits.code_capability, found->capability);
   limits.multiprocessors = std::min(limits.multiprocessors, found->multiprocessors);
   limits.shared_bytes = std::min(limits.shared_bytes, found->shared_kib << 10);

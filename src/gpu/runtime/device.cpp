@@ -58,6 +58,9 @@ Device describe_current(int index) {
   device.limits = {*code_capability, properties.multiProcessorCount,
                    std::max(kPlainSharedBytes, static_cast<int>(properties.sharedMemPerBlockOptin)),
                    has_tensor_cores(device.capability, device.name), memory_pools != 0};
+#ifdef UNSPOOL_WGMMA
+  device.limits.wgmma = device.capability == 90 && *code_capability == 90;
+#endif
   return device;
 }
 

@@ -23,7 +23,7 @@ class Limits : public testing::TestWithParam<Tier> {
   }
 };
 
-INSTANTIATE_TEST_SUITE_P(Tiers, Limits, testing::Values(Tier::kSimt, Tier::kMma),
+INSTANTIATE_TEST_SUITE_P(Tiers, Limits, testing::Values(Tier::kSimt, Tier::kMma, Tier::kWgmma),
                          [](const auto& tier) { return std::string(name_of(tier.param)); });
 
 /// Scores the prompt's last token and every generated one.
@@ -140,9 +140,9 @@ TEST_F(OnCard, ChoosesATierAndAFormatInWhichTheModelIsSafe) {
   const TinyModel bf16{.dtype = DType::kBF16};
   const TinyModel f16{.dtype = DType::kF16};
   const TinyModel gpt2{.family = "gpt2"};
-  EXPECT_EQ(chosen(bf16), "mma bf16");
-  EXPECT_EQ(chosen({}), "mma bf16");
-  EXPECT_EQ(chosen(gpt2), "mma f16");
+  EXPECT_EQ(chosen(bf16), "wgmma bf16");
+  EXPECT_EQ(chosen({}, {.tier = Tier::kMma}), "mma bf16");
+  EXPECT_EQ(chosen(gpt2), "wgmma f16");
   EXPECT_EQ(chosen(bf16, {.dtype = DType::kF32}), "simt f32");
   EXPECT_EQ(chosen(gpt2, {.tier = Tier::kSimt}), "simt f32");
   impose("t4");
@@ -165,6 +165,7 @@ TEST_F(OnCard, NeverFallsBackFromATierThatWasAskedFor) {
   EXPECT_PRED2(mentions, refusal(program, {.dtype = DType::kF32, .context = 16, .tier = Tier::kMma}), "not f32");
   impose("t4");
   EXPECT_PRED2(mentions, refusal(program, mma), "may overflow");
+  EXPECT_PRED2(mentions, refusal(program, {.context = 16, .tier = Tier::kWgmma}), "needs capability 9.0");
   impose("gtx1070");
   EXPECT_PRED2(mentions, refusal(program, mma), "has 6.1");
   impose("voodoo");

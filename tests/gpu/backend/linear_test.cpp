@@ -100,6 +100,9 @@ TEST_P(LinearTest, IsRightAndGivesARowTheSameBitsAtEveryRowCount) {
   for (const SumOrder order : {SumOrder::kWhole, SumOrder::kSliced}) {
     const std::vector<float> all = multiply(order, GetParam().rows);
     expect_exact_product(all);
+    // The rest runs without Hopper's kernel, which must have given the same bits.
+    queue.limits.wgmma = false;
+    EXPECT_EQ(multiply(order, GetParam().rows), all);
     for (const int rows : {1, 2, 4, 7, 8, 9, 16, 17, 33, 64, 65, 200}) {
       if (rows >= GetParam().rows) break;
       const std::vector<float> some = multiply(order, rows);

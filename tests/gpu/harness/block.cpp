@@ -85,7 +85,7 @@ class Block {
   }
 
   void run() {
-    while (!ready_.empty()) {
+    while (!ready_.empty() || wake_waiting()) {
       // Mostly among the newest, so that one warp gets far ahead; otherwise any thread.
       const std::size_t among =
           random_engine() % 256 == 0 ? ready_.size() : std::min<std::size_t>(ready_.size(), kWarpSize);
@@ -126,6 +126,11 @@ class Block {
     give_way();
   }
 
+  void wait_until(std::function<bool()> ready) {
+    waiting_.emplace_back(current_, std::move(ready));
+    give_way();
+  }
+
   Thread& thread() { return threads_[current_]; }
   char* shared_memory() const { return shared_.get(); }
 
@@ -134,6 +139,15 @@ class Block {
  private:
   void wake(int warp) {
     for (int lane = 0; lane < kWarpSize; ++lane) ready_.push_back(warp * kWarpSize + lane);
+  }
+
+  bool wake_waiting() {
+    std::erase_if(waiting_, [&](const auto& waiter) {
+      if (!waiter.second()) return false;
+      ready_.push_back(waiter.first);
+      return true;
+    });
+    return !ready_.empty();
   }
 
   void give_way() {
@@ -146,6 +160,7 @@ class Block {
   std::unique_ptr<char, decltype(&std::free)> shared_{nullptr, std::free};
   int running_;
   std::vector<int> ready_;
+  std::vector<std::pair<int, std::function<bool()>>> waiting_;
   int current_ = 0;
   int at_barrier_ = 0;
   bool votes_ = false;
@@ -179,6 +194,7 @@ void run_grid(const Grid& grid, const std::function<void()>& thread) {
 char* shared_memory() { return block->shared_memory(); }
 bool block_barrier(bool vote) { return block->barrier(vote); }
 void warp_operation(WarpOperation operation, void* operands) { block->warp_operation(operation, operands); }
+void wait_until(std::function<bool()> ready) { block->wait_until(std::move(ready)); }
 void note_predecessor_awaited() { block->awaited_predecessor = true; }
 
 void copy_async(void* to, const void* from, bool real) {

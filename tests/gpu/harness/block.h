@@ -49,6 +49,9 @@ bool block_barrier(bool vote);
 using WarpOperation = void (*)(void* const* operands);
 void warp_operation(WarpOperation operation, void* operands);
 
+/// Lets other threads run, and comes back when `ready` holds.
+void wait_until(std::function<bool()> ready);
+
 /// A copy spoils its target at once and fills it only when awaited, the worst that the device may do.
 void copy_async(void* to, const void* from, bool real);
 void commit_copies();

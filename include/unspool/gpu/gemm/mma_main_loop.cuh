@@ -1,5 +1,8 @@
 #pragma once
 
+#include <climits>
+
+#include "unspool/gpu/gemm/slab.cuh"
 #include "unspool/gpu/gemm/tile.cuh"
 
 namespace unspool::gpu::mma {
@@ -20,12 +23,61 @@ struct BlockShape {
   __device__ static int warp_column() { return warp_index() % 2 * kWarpColumns; }
 };
 
+using Large = BlockShape<128, 128, 3>;
+/// Turing has 64 KB, and its copies pass through registers.
+using TuringLarge = BlockShape<128, 64, 2>;
+using Medium = BlockShape<64, 64, 4>;
+using Small = BlockShape<32, 32, 8>;
+
+/// Loads a tile in pieces of 16 rows, with one chunk of each piece for each thread. Pieces past the edge are left as
+/// they are, since nothing stores the outputs that they reach.
+template <int kRows>
+struct TileLoader {
+  static constexpr int kPieceBytes = 16 * kTileRowBytes;
+
+  /// From a row-major matrix of 16-bit values, whose rows are aligned to 16 bytes. `depth` is a multiple of 8.
+  __device__ static TileLoader of_rows(const void* first_row, int rows, std::int64_t stride, int depth) {
+    const int row = thread_index() / kChunksInRow;
+    const int chunk = thread_index() % kChunksInRow;
+    return {ptx::pinned(static_cast<const char*>(first_row) + (row * stride + std::int64_t{8} * chunk) * 2),
+            32 * stride,
+            kTileRowBytes,
+            tile_offset(row, chunk),
+            (rows - row + 15) / 16,
+            (depth - chunk * 8 + kTileDepth - 1) / kTileDepth};
+  }
+
+  __device__ __forceinline__ void start(ptx::SharedAddress tile, int step) {
+    const char* from = ptx::pinned(first + std::int64_t{step} * step_bytes);
+#pragma unroll
+    for (int i = 0; i < kRows / 16; ++i) {
+      if (i < pieces) copies[i].start(tile + offset + i * kPieceBytes, from + i * piece_stride, step < real_steps);
+    }
+  }
+
+  __device__ __forceinline__ void finish(ptx::SharedAddress tile) const {
+#pragma unroll
+    for (int i = 0; i < kRows / 16; ++i) copies[i].finish(tile + offset + i * kPieceBytes);
+  }
+
+  /// This thread's first chunk, and the bytes from there to the next piece's and to the next step's.
+  const char* first;
+  std::int64_t piece_stride;
+  int step_bytes;
+  /// Of that chunk in the tile.
+  int offset;
+  int pieces;
+  /// From this step on the chunk is zero.
+  int real_steps = INT_MAX;
+  ptx::StagedCopy copies[kRows / 16] = {};
+};
+
 /// A warp's outputs, in the 16x8 pieces of ptx::mma().
 template <class Shape>
 struct WarpSums {
   static constexpr int kDown = Shape::kWarpRows / 16;
   static constexpr int kAcross = Shape::kWarpColumns / 8;
-  float4 at[kDown][kAcross] = {};
+  float4 at[kDown * kAcross] = {};
 };
 
 /// A warp's operands for 16 values along K.
@@ -46,8 +98,8 @@ struct Operands {
     for (int j = 0; j < Sums::kAcross / 2; ++j) {
 #pragma unroll
       for (int i = 0; i < Sums::kDown; ++i) {
-        ptx::mma<T>(sums.at[i][2 * j], rows[i], {columns[j].x, columns[j].y});
-        ptx::mma<T>(sums.at[i][2 * j + 1], rows[i], {columns[j].z, columns[j].w});
+        ptx::mma<T>(sums.at[i * Sums::kAcross + 2 * j], rows[i], {columns[j].x, columns[j].y});
+        ptx::mma<T>(sums.at[i * Sums::kAcross + 2 * j + 1], rows[i], {columns[j].z, columns[j].w});
       }
     }
   }
@@ -117,6 +169,19 @@ __device__ __forceinline__ void main_loop(int steps, LoadA load_a, LoadB load_b,
     if (step + 1 < steps) even.load(a_reader, b_reader, reading, 0);
     odd.template multiply<T>(sums);
     after_step(step);
+  }
+}
+
+/// Calls visit(row, column, slab) for each 16 rows of a warp's sums, with their place in the block's tile.
+template <class Shape, class Visit>
+__device__ __forceinline__ void for_each_slab(const WarpSums<Shape>& sums, Visit visit) {
+  using WarpSlab = Slab<Shape::kWarpColumns>;
+  const int offset = warp_index() * WarpSlab::kBytes;
+  const WarpSlab slab(ptx::shared_memory() + offset);
+#pragma unroll 1
+  for (int index = 0; index < WarpSums<Shape>::kDown; ++index) {
+    slab.fill(sums.at, index);
+    visit(Shape::warp_row() + 16 * index, Shape::warp_column(), slab);
   }
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "unspool/gpu/runtime/device.h"
 #include "unspool/gpu/warp/collectives.cuh"
 
 namespace unspool::gpu::simt {
@@ -17,6 +18,9 @@ struct BlockShape {
   static constexpr int kColumns = 64 * kGroups;
   /// How many steps ahead a thread loads. A small tile has too little arithmetic to hide the latency behind one.
   static constexpr int kAhead = kGroups == 1 ? 4 : 1;
+
+  /// How many blocks a multiprocessor has registers for.
+  static constexpr int kBlocks = kGroups == 1 ? 3 : 2;
 
   __device__ static int row(int group) { return group * (kRows / kGroups) + thread_index() / 16 * 4; }
   __device__ static int column(int group) { return group * 64 + thread_index() % 16 * 4; }
@@ -119,6 +123,41 @@ __device__ __forceinline__ void main_loop(int steps, const LoadA& load_a, const 
     }
   }
   __syncthreads();
+}
+
+/// Calls visit(column, for_each_row) for each of a thread's groups of four columns, and for_each_row(store) calls
+/// store(row, four sums). The sums pass through the thread's own part of shared memory, so that a loop can visit them.
+template <class Shape, class Visit>
+__device__ __forceinline__ void for_each_column(const ThreadSums<Shape>& sums, Visit visit) {
+  constexpr int kRows = 4 * Shape::kGroups;
+  auto& staged = *reinterpret_cast<float4(*)[kRows][Shape::kThreads]>(ptx::shared_memory());
+  static_assert(sizeof staged <= kSharedBytes<Shape>);
+#pragma unroll
+  for (int group = 0; group < Shape::kGroups; ++group) {
+#pragma unroll
+    for (int i = 0; i < kRows; ++i) staged[i][thread_index()] = sums.at[group][i];
+    visit(Shape::column(group), [&](auto store) {
+#pragma unroll 1
+      for (int i = 0; i < kRows; ++i) store(Shape::row(i / 4) + i % 4, staged[i][thread_index()]);
+    });
+  }
+}
+
+/// Calls launch(shape, tiles) with the block shape that finishes first.
+template <class Launch>
+void with_best_shape(int rows, int columns, int batches, const DeviceLimits& limits, Launch launch) {
+  const auto tiles = [&](auto shape) {
+    return std::int64_t{(rows + shape.kRows - 1) / shape.kRows} * ((columns + shape.kColumns - 1) / shape.kColumns) *
+           batches;
+  };
+  const auto busiest_load = [&](auto shape) {
+    return (tiles(shape) + limits.multiprocessors - 1) / limits.multiprocessors * shape.kRows * shape.kColumns;
+  };
+  const BlockShape<16, 2> large{};
+  const BlockShape<8, 1> small{};
+  // A small tile reads shared memory twice as often for each product, and runs at about two thirds of the speed.
+  if (2 * busiest_load(large) <= 3 * busiest_load(small)) return launch(large, static_cast<unsigned>(tiles(large)));
+  launch(small, static_cast<unsigned>(tiles(small)));
 }
 
 }  // namespace unspool::gpu::simt

@@ -24,11 +24,13 @@ __device__ __forceinline__ void copy_async(SharedAddress to, const void* from, b
 class StagedCopy {
  public:
 #if __CUDA_ARCH__ >= 800
-  __device__ __forceinline__ void start(SharedAddress to, const void* from) { copy_async(to, from); }
+  __device__ __forceinline__ void start(SharedAddress to, const void* from, bool real = true) {
+    copy_async(to, from, real);
+  }
   __device__ __forceinline__ void finish(SharedAddress /*to*/) const {}
 #else
-  __device__ __forceinline__ void start(SharedAddress /*to*/, const void* from) {
-    bytes_ = __ldcg(static_cast<const uint4*>(from));
+  __device__ __forceinline__ void start(SharedAddress /*to*/, const void* from, bool real = true) {
+    bytes_ = real ? __ldcg(static_cast<const uint4*>(from)) : uint4{};
   }
   __device__ __forceinline__ void finish(SharedAddress to) const {
     *reinterpret_cast<uint4*>(shared_memory() + (to - shared_base())) = bytes_;

@@ -17,6 +17,8 @@ struct DeviceLimits {
   int shared_bytes = kPlainSharedBytes;
   bool tensor_cores = false;
   bool memory_pools = false;
+  /// Whether this is a Hopper card, and the build has the code that only Hopper runs.
+  bool wgmma = false;
 };
 
 struct Device {

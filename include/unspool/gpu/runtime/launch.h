@@ -11,6 +11,8 @@ struct LaunchShape {
   dim3 blocks;
   int threads = 0;
   int shared_bytes = 0;
+  /// Blocks in a cluster. More than 1 needs capability 9.0.
+  int cluster = 1;
 };
 
 /// Checks a launch's shared memory against the device's limit, and sets what the kernel needs in order to have it.
@@ -22,16 +24,23 @@ void launch(const char* name, void (*kernel)(Params), const LaunchShape& shape, 
             const Params& params) {
   prepare_kernel(name, reinterpret_cast<const void*>(kernel), shape.shared_bytes, queue);
 #if CUDART_VERSION >= 11080
-  cudaLaunchAttribute overlap{};
-  overlap.id = cudaLaunchAttributeProgrammaticStreamSerialization;
-  overlap.val.programmaticStreamSerializationAllowed = 1;
+  cudaLaunchAttribute attributes[2] = {};
+  unsigned count = 0;
+  if (queue.overlap) {
+    attributes[count].id = cudaLaunchAttributeProgrammaticStreamSerialization;
+    attributes[count++].val.programmaticStreamSerializationAllowed = 1;
+  }
+  if (shape.cluster > 1) {
+    attributes[count].id = cudaLaunchAttributeClusterDimension;
+    attributes[count++].val.clusterDim = {static_cast<unsigned>(shape.cluster), 1, 1};
+  }
   cudaLaunchConfig_t config{};
   config.gridDim = shape.blocks;
   config.blockDim = dim3(shape.threads);
   config.dynamicSmemBytes = shape.shared_bytes;
   config.stream = queue.stream;
-  config.attrs = &overlap;
-  config.numAttrs = queue.overlap ? 1 : 0;
+  config.attrs = attributes;
+  config.numAttrs = count;
   check(cudaLaunchKernelEx(&config, kernel, params), "launch the kernel ", name);
 #else
   void* arguments[] = {const_cast<Params*>(&params)};

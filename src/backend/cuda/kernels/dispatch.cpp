@@ -2,6 +2,7 @@
 
 #include "backend/cuda/kernels/mma/kernels.h"
 #include "backend/cuda/kernels/simt/kernels.h"
+#include "backend/cuda/kernels/wgmma/kernels.h"
 
 namespace unspool::cuda {
 
@@ -11,6 +12,11 @@ void linear(const gpu::Queue& queue, Precision precision, SumOrder order, const 
   const bool fused = precision.tensor_cores && streamed && mma::can_fuse_norm(params);
   if (input_norm != nullptr && !fused) norm(queue, precision.activations(), *input_norm);
 
+#ifdef UNSPOOL_WGMMA
+  if (precision.tensor_cores && queue.limits.wgmma && order == SumOrder::kWhole && wgmma::pays(queue, params)) {
+    return wgmma::tiled_linear(queue, precision.stored, params);
+  }
+#endif
   if (precision.tensor_cores && streamed) {
     mma::streamed_linear(queue, precision.stored, params, fused ? input_norm : nullptr);
   } else if (precision.tensor_cores) {

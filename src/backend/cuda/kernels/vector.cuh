@@ -1,14 +1,15 @@
 #pragma once
 
-// Several consecutive values at a time, in fp32 or in 16 bits.
+// Arithmetic on four values at a time.
 
-#include <type_traits>
-
-#include "unspool/gpu/ptx/ptx.cuh"
+#include "unspool/gpu/gemm/chunk.cuh"
 
 namespace unspool::cuda {
 
 namespace ptx = gpu::ptx;
+using gpu::Chunk;
+using gpu::store2;
+using gpu::store4;
 
 inline constexpr float kLog2E = 1.44269504F;
 
@@ -27,60 +28,6 @@ __device__ __forceinline__ float4 add_scaled(float4 sum, float4 values, float sc
 }
 
 __device__ __forceinline__ float4 load4(const float* from) { return *reinterpret_cast<const float4*>(from); }
-
-template <class T>
-__device__ __forceinline__ void store2(T* to, float first, float second) {
-  if constexpr (std::is_same_v<T, float>) {
-    *reinterpret_cast<float2*>(to) = {first, second};
-  } else {
-    *reinterpret_cast<std::uint32_t*>(to) = ptx::pack<T>(first, second);
-  }
-}
-
-template <class T>
-__device__ __forceinline__ void store4(T* to, float4 values) {
-  if constexpr (std::is_same_v<T, float>) {
-    *reinterpret_cast<float4*>(to) = values;
-  } else {
-    *reinterpret_cast<uint2*>(to) = {ptx::pack<T>(values.x, values.y), ptx::pack<T>(values.z, values.w)};
-  }
-}
-
-/// Eight values as they lie in memory. They are widened only when used, so a load can be in flight meanwhile.
-template <class T>
-struct Chunk {
-  static constexpr int kWords = sizeof(T) / 2;
-
-  /// For what no kernel writes after the model is loaded.
-  __device__ __forceinline__ static Chunk of_weight(const T* from) {
-    Chunk chunk;
-#pragma unroll
-    for (int i = 0; i < kWords; ++i) chunk.words[i] = ptx::load_constant(reinterpret_cast<const uint4*>(from) + i);
-    return chunk;
-  }
-
-  /// For what an earlier kernel wrote.
-  __device__ __forceinline__ static Chunk of_input(const T* from) {
-    Chunk chunk;
-#pragma unroll
-    for (int i = 0; i < kWords; ++i) chunk.words[i] = ptx::load_input(reinterpret_cast<const uint4*>(from) + i);
-    return chunk;
-  }
-
-  /// The first four values for 0, and the last four for 1.
-  __device__ __forceinline__ float4 half(int which) const {
-    if constexpr (std::is_same_v<T, float>) {
-      const uint4 bits = which == 0 ? words[0] : words[1];
-      return {__uint_as_float(bits.x), __uint_as_float(bits.y), __uint_as_float(bits.z), __uint_as_float(bits.w)};
-    } else {
-      const float2 first = ptx::unpack<T>(which == 0 ? words[0].x : words[0].z);
-      const float2 second = ptx::unpack<T>(which == 0 ? words[0].y : words[0].w);
-      return {first.x, first.y, second.x, second.y};
-    }
-  }
-
-  uint4 words[kWords];
-};
 
 /// Where a row of a row-major matrix starts.
 template <class T>

@@ -12,7 +12,9 @@ namespace {
 
 /// A head's values, its peak and weight, and padding to 16 bytes.
 template <int kHead>
-using Results = float[Team<kHead>::kInBlock][TeamAttention<kHead>::kQueries][kHead + 4];
+struct Results {
+  float of[Team<kHead>::kInBlock][TeamAttention<kHead>::kQueries][kHead + 4];
+};
 
 template <class T, int kHead>
 __global__ void __launch_bounds__(Team<kHead>::kThreads, 1) split_attention_kernel(SplitAttentionParams params) {
@@ -44,7 +46,7 @@ __global__ void __launch_bounds__(Team<kHead>::kThreads, 1) split_attention_kern
     state.absorb([&](int i) { return slice_of(0, i); }, [&](int i) { return slice_of(1, i); }, {seen, seen}, p.scale);
   }
 
-  auto& results = *reinterpret_cast<Results<kHead>*>(ptx::shared_memory());
+  auto& results = reinterpret_cast<Results<kHead>*>(ptx::shared_memory())->of;
 #pragma unroll
   for (int query = 0; query < State::kQueries; ++query) {
     float* result = results[Own::index()][query];

@@ -10,35 +10,12 @@
 namespace unspool::cuda::simt {
 namespace {
 
-using gpu::simt::BlockShape;
 using gpu::simt::kDepth;
 using gpu::simt::kSharedBytes;
 using gpu::simt::ThreadSums;
 
-/// A thread passes its sums through its own part of shared memory, so that one copy of the epilogue serves them all.
 template <class T, class Shape>
-__device__ __forceinline__ void finish(const LinearParams& p, const ThreadSums<Shape>& sums, int first_row,
-                                       int first_column) {
-  constexpr int kRows = 4 * Shape::kGroups;
-  static_assert(kRows * Shape::kThreads * sizeof(float4) <= kSharedBytes<Shape>);
-  float4* own = reinterpret_cast<float4*>(ptx::shared_memory()) + gpu::thread_index();
-#pragma unroll
-  for (int group = 0; group < Shape::kGroups; ++group) {
-    const int column = first_column + Shape::column(group);
-    if (column >= p.weight.rows) return;
-#pragma unroll
-    for (int i = 0; i < kRows; ++i) *row_of(own, i, Shape::kThreads) = sums.at[group][i];
-    const Epilogue<T, float> epilogue(p.output, column);
-#pragma unroll 1
-    for (int i = 0; i < kRows; ++i) {
-      const int row = first_row + Shape::row(i / 4) + i % 4;
-      if (row < p.rows) epilogue.store(row, *row_of(own, i, Shape::kThreads), epilogue.load(row));
-    }
-  }
-}
-
-template <class T, class Shape>
-__global__ void __launch_bounds__(Shape::kThreads, Shape::kGroups == 1 ? 3 : 2) tiled_linear_kernel(LinearParams p) {
+__global__ void __launch_bounds__(Shape::kThreads, Shape::kBlocks) tiled_linear_kernel(LinearParams p) {
   ptx::release_successor();
   // Neighbouring blocks share their weights, which then come from memory once.
   const auto row_tiles = static_cast<unsigned>(divide_up(p.rows, Shape::kRows));
@@ -65,40 +42,25 @@ __global__ void __launch_bounds__(Shape::kThreads, Shape::kGroups == 1 ? 3 : 2) 
         return Chunk<T>::of_weight(own_panel + offset);
       },
       sums);
-  finish<T>(p, sums, first_row, first_column);
-}
-
-template <class Shape>
-int count_tiles(const LinearParams& p) {
-  return divide_up(p.rows, Shape::kRows) * divide_up(p.weight.rows, Shape::kColumns);
-}
-
-template <class Shape>
-void launch_tiles(const gpu::Queue& queue, Format format, const LinearParams& params) {
-  const gpu::LaunchShape shape{dim3(count_tiles<Shape>(params)), Shape::kThreads, kSharedBytes<Shape>};
-  with_type(format, [&](auto type) {
-    gpu::launch("simt::tiled_linear", tiled_linear_kernel<decltype(type), Shape>, shape, queue, params);
+  gpu::simt::for_each_column(sums, [&](int own_column, auto for_each_row) {
+    if (first_column + own_column >= p.weight.rows) return;
+    const Epilogue<T, float> epilogue(p.output, first_column + own_column);
+    for_each_row([&](int row, float4 values) {
+      if (first_row + row < p.rows) epilogue.store(first_row + row, values, epilogue.load(first_row + row));
+    });
   });
-}
-
-/// The outputs that the busiest multiprocessor makes, counting those past the edge.
-template <class Shape>
-std::int64_t busiest_load(const gpu::Queue& queue, const LinearParams& params) {
-  return std::int64_t{divide_up(count_tiles<Shape>(params), queue.limits.multiprocessors)} * Shape::kRows *
-         Shape::kColumns;
 }
 
 }  // namespace
 
 void tiled_linear(const gpu::Queue& queue, Format format, const LinearParams& params) {
-  using Large = BlockShape<16, 2>;
-  using Small = BlockShape<8, 1>;
-  // A small tile reads shared memory twice as often for each product, and runs at about two thirds of the speed.
-  if (2 * busiest_load<Large>(queue, params) <= 3 * busiest_load<Small>(queue, params)) {
-    launch_tiles<Large>(queue, format, params);
-  } else {
-    launch_tiles<Small>(queue, format, params);
-  }
+  gpu::simt::with_best_shape(params.rows, params.weight.rows, 1, queue.limits, [&](auto shape, unsigned tiles) {
+    using Shape = decltype(shape);
+    const gpu::LaunchShape blocks{dim3(tiles), Shape::kThreads, kSharedBytes<Shape>};
+    with_type(format, [&](auto type) {
+      gpu::launch("simt::tiled_linear", tiled_linear_kernel<decltype(type), Shape>, blocks, queue, params);
+    });
+  });
 }
 
 }  // namespace unspool::cuda::simt

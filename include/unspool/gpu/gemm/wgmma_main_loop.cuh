@@ -1,0 +1,215 @@
+#pragma once
+
+// Hopper's matrix product. A block stays on its multiprocessor and makes one output tile after another. One thread
+// feeds a ring of stages with bulk copies, and runs ahead into the next tile; two warpgroups each multiply 64 rows.
+// The two blocks of a cluster take neighbouring rows, and each fetches half of the columns for both. A stage has a
+// barrier for "full" and one for "free". The tensor cores are the limit.
+
+#include <algorithm>
+
+#include "unspool/gpu/gemm/slab.cuh"
+#include "unspool/gpu/gemm/tile.cuh"
+#include "unspool/gpu/ptx/hopper.cuh"
+#include "unspool/gpu/runtime/launch.h"
+
+namespace unspool::gpu::wgmma {
+
+inline constexpr int kGroupThreads = 4 * kWarpSize;
+inline constexpr int kConsumerWarps = 8;
+inline constexpr int kThreads = 3 * kGroupThreads;
+inline constexpr int kRows = 128;
+/// 64 lines of one step along K.
+inline constexpr int kBoxBytes = 64 * kTileRowBytes;
+
+/// Each multiplying warp has kStagingBytes of its own for the epilogue.
+template <int kColumnCount, int kStageCount, int kWarpStagingBytes>
+struct BlockShape {
+  static constexpr int kColumns = kColumnCount;
+  static constexpr int kStages = kStageCount;
+  static constexpr int kStagingBytes = kWarpStagingBytes;
+  static constexpr int kStageBytes = (kRows + kColumns) * kTileRowBytes;
+  static constexpr int kStaging = kStages * kStageBytes;
+  static constexpr int kBarriers = kStaging + kConsumerWarps * kStagingBytes;
+  /// The swizzle needs a start at a multiple of 1,024.
+  static constexpr int kSharedBytes = kBarriers + 16 * kStages + 1024;
+
+  using Sums = float4[kColumns / 8];
+};
+
+struct Tile {
+  int row;
+  int column;
+  int batch;
+};
+
+/// The tiles of a launch, in units of a cluster's.
+struct Schedule {
+  template <class Shape>
+  static Schedule of(int rows, int columns, int depth, int batches, const DeviceLimits& limits) {
+    const int row_tiles = (rows + kRows - 1) / kRows;
+    // With an odd number of row tiles, half of the last cluster would idle.
+    const int cluster = limits.multiprocessors >= 8 && (row_tiles % 2 == 0 || row_tiles > 16) ? 2 : 1;
+    return {cluster, (row_tiles + cluster - 1) / cluster, (columns + Shape::kColumns - 1) / Shape::kColumns, batches,
+            (depth + kTileDepth - 1) / kTileDepth};
+  }
+
+  __host__ __device__ int count() const { return down * across * batches; }
+
+  template <class Shape>
+  LaunchShape launch_shape(const DeviceLimits& limits) const {
+    return {dim3(std::min(count(), limits.multiprocessors / cluster) * cluster), kThreads, Shape::kSharedBytes,
+            cluster};
+  }
+
+  __device__ int rank() const { return static_cast<int>(blockIdx.x) & (cluster - 1); }
+
+  /// Calls visit(tile) for this block's tiles. They go in bands of rows, so that those running at once cover a squarish
+  /// area and share their operands in the L2 cache.
+  template <class Shape, class Visit>
+  __device__ __forceinline__ void for_each_tile(Visit visit) const {
+    const int band = 16 / cluster;
+    for (auto index = static_cast<int>(blockIdx.x) / cluster; index < count();
+         index += static_cast<int>(gridDim.x) / cluster) {
+      const int in_batch = index % (down * across);
+      const int top = in_batch / (band * across) * band;
+      const int height = min(band, down - top);
+      const int in_band = in_batch - top * across;
+      visit(Tile{((top + in_band % height) * cluster + rank()) * kRows, in_band / height * Shape::kColumns,
+                 index / (down * across)});
+    }
+  }
+
+  int cluster;
+  int down;
+  int across;
+  int batches;
+  int steps;
+};
+
+/// Where one step's operands go.
+struct Delivery {
+  /// Loads a box of this block's rows, at `offset` bytes into them.
+  __device__ __forceinline__ void rows(int offset, const TensorMap& map, int3 at) const {
+    ptx::load_box(stage + offset, map, at, full);
+  }
+
+  /// Call it for both halves of the columns; a cluster loads each once.
+  __device__ __forceinline__ void columns(int half, int offset, const TensorMap& map, int3 at) const {
+    const ptx::SharedAddress to = stage + kRows * kTileRowBytes + offset;
+    if (cluster == 1) {
+      ptx::load_box(to, map, at, full);
+    } else if (half == rank) {
+      ptx::load_box_to_pair(to, map, at, full);
+    }
+  }
+
+  ptx::SharedAddress stage;
+  ptx::SharedAddress full;
+  int cluster;
+  int rank;
+};
+
+template <class Shape>
+class Ring {
+ public:
+  __device__ explicit Ring(ptx::SharedAddress base) : base_(base) {}
+
+  __device__ ptx::SharedAddress stage() const { return base_ + index_ * Shape::kStageBytes; }
+  __device__ ptx::SharedAddress full() const { return base_ + Shape::kBarriers + index_ * 16; }
+  __device__ ptx::SharedAddress free() const { return full() + 8; }
+  __device__ void await_full() const { ptx::await_phase(full(), parity_); }
+  __device__ void await_free() const { ptx::await_phase(free(), parity_ ^ 1); }
+
+  __device__ void advance() {
+    if (++index_ < Shape::kStages) return;
+    index_ = 0;
+    parity_ ^= 1;
+  }
+
+ private:
+  ptx::SharedAddress base_;
+  int index_ = 0;
+  int parity_ = 0;
+};
+
+/// A warp's memory for its epilogue, which starts at a multiple of 1,024.
+struct Staging {
+  char* pointer;
+  ptx::SharedAddress address;
+};
+
+template <class T, class Shape, bool kAcrossA, bool kAcrossB>
+__device__ __forceinline__ void multiply_tile(const Schedule& schedule, Ring<Shape>& ring, typename Shape::Sums& sums) {
+  const auto release = [&](ptx::SharedAddress barrier) {
+    if (lane_index() < schedule.cluster) ptx::arrive_at(barrier, lane_index());
+  };
+  const int group = warp_index() / 4 - 1;
+  ptx::SharedAddress previous = 0;
+#pragma unroll 1
+  for (int step = 0; step < schedule.steps; ++step, ring.advance()) {
+    const std::uint64_t a = ptx::describe_operand(ring.stage() + group * kBoxBytes);
+    const std::uint64_t b = ptx::describe_operand(ring.stage() + kRows * kTileRowBytes);
+    ring.await_full();
+    ptx::begin_products();
+#pragma unroll
+    for (std::uint64_t quarter = 0; quarter < 4; ++quarter) {
+      // A descriptor counts in 16 bytes. 16 values along K are 32 bytes of a row, or 16 whole rows.
+      ptx::wgmma<T, kAcrossA, kAcrossB>(sums, a + quarter * (kAcrossA ? 128 : 2), b + quarter * (kAcrossB ? 128 : 2),
+                                        step > 0 || quarter > 0);
+    }
+    ptx::commit_products();
+    ptx::await_products<1>(sums);
+    if (step > 0) release(previous);
+    previous = ring.free();
+  }
+  ptx::await_products<0>(sums);
+  release(previous);
+}
+
+/// The whole kernel. Sums run along K in order, and have the bits of mma::main_loop()'s.
+///
+/// One thread calls load(tile, step, delivery). Each multiplying warp calls finish(tile, sums, staging), where the
+/// tile's row is that of the warp's own 16.
+template <class T, class Shape, bool kAcrossA = false, bool kAcrossB = false, class Load, class Finish>
+__device__ __forceinline__ void main_loop(const Schedule& schedule, Load load, Finish finish) {
+  const int slack = -static_cast<int>(ptx::shared_base()) & 1023;
+  Ring<Shape> ring(ptx::shared_base() + slack);
+  if (thread_index() == 0) {
+    Ring<Shape> each = ring;
+    for (int stage = 0; stage < Shape::kStages; ++stage, each.advance()) {
+      ptx::init_barrier(each.full(), 1);
+      ptx::init_barrier(each.free(), kConsumerWarps * schedule.cluster);
+    }
+  }
+  ptx::publish_barriers();
+  ptx::await_predecessor();
+
+  if (thread_index() < kGroupThreads) {
+    ptx::shrink_registers<40>();
+    if (thread_index() == 0) {
+      schedule.for_each_tile<Shape>([&](const Tile& tile) {
+#pragma unroll 1
+        for (int step = 0; step < schedule.steps; ++step, ring.advance()) {
+          ring.await_free();
+          ptx::arrive_and_expect(ring.full(), Shape::kStageBytes);
+          load(tile, step, Delivery{ring.stage(), ring.full(), schedule.cluster, schedule.rank()});
+        }
+      });
+      // The block must outlive the other block's last arrivals at its barriers.
+      for (int stage = 0; stage < Shape::kStages; ++stage, ring.advance()) ring.await_free();
+    }
+  } else {
+    ptx::grow_registers<232>();
+    const int warp = warp_index() - 4;
+    const int offset = slack + Shape::kStaging + warp * Shape::kStagingBytes;
+    typename Shape::Sums sums = {};
+    schedule.for_each_tile<Shape>([&](const Tile& tile) {
+      multiply_tile<T, Shape, kAcrossA, kAcrossB>(schedule, ring, sums);
+      finish(Tile{tile.row + 16 * warp, tile.column, tile.batch}, sums,
+             Staging{ptx::shared_memory() + offset, ptx::shared_base() + offset});
+    });
+    ptx::await_stores<0>();
+  }
+}
+
+}  // namespace unspool::gpu::wgmma

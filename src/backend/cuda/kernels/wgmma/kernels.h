@@ -1,0 +1,18 @@
+#pragma once
+
+// Hopper's tier is the mma tier with another kernel for the products of long prompts. It gives the same bits.
+
+#include "backend/cuda/kernels/linear.h"
+
+namespace unspool::cuda::wgmma {
+
+/// Whether there are tiles of 128 x 192 for a third of the multiprocessors. Below that, smaller tiles are faster.
+inline bool pays(const gpu::Queue& queue, const LinearParams& params) {
+  return params.rows > 64 &&
+         3 * divide_up(params.rows, 128) * divide_up(params.weight.rows, 192) >= queue.limits.multiprocessors;
+}
+
+/// In the whole order.
+void tiled_linear(const gpu::Queue& queue, Format format, const LinearParams& params);
+
+}  // namespace unspool::cuda::wgmma

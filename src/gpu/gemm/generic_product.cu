@@ -1,0 +1,143 @@
+// One kernel for the integer, double and complex pairs, at any strides and on every card. A block makes 64 x 64
+// outputs, 4 x 4 for each thread, and converts each input to the sums' type on its way into shared memory. Bound by
+// arithmetic and shared memory; it uses no tensor cores.
+
+#include "gpu/gemm/product.h"
+#include "unspool/gpu/warp/collectives.cuh"
+
+namespace unspool::gpu::gemm_kernels {
+namespace {
+
+constexpr int kSide = 64;
+constexpr int kDepth = 8;
+constexpr int kThreads = 256;
+constexpr int kEach = 4;
+constexpr int kLoads = kSide * kDepth / kThreads;
+
+/// Integers wrap.
+__device__ int add_product(int sum, int a, int b) {
+  return static_cast<int>(static_cast<unsigned>(sum) + static_cast<unsigned>(a) * static_cast<unsigned>(b));
+}
+__device__ float add_product(float sum, float a, float b) { return fmaf(a, b, sum); }
+__device__ double add_product(double sum, double a, double b) { return fma(a, b, sum); }
+
+template <class T>
+__device__ Complex<T> add_product(Complex<T> sum, Complex<T> a, Complex<T> b) {
+  return {add_product(add_product(sum.real, a.real, b.real), -a.imaginary, b.imaginary),
+          add_product(add_product(sum.imaginary, a.real, b.imaginary), a.imaginary, b.real)};
+}
+
+template <class T, class In>
+__device__ void widen(In value, bool /*conjugate*/, T& to) {
+  to = value;  // NOLINT(bugprone-signed-char-misuse): the bytes are numbers
+}
+
+template <class T, class In>
+__device__ void widen(Complex<In> value, bool conjugate, Complex<T>& to) {
+  to = {static_cast<T>(value.real), static_cast<T>(value.imaginary) * (conjugate ? -1 : 1)};
+}
+
+template <class T>
+__device__ bool is_zero(T value) {
+  return value == 0;
+}
+
+template <class T>
+__device__ bool is_zero(Complex<T> value) {
+  return value.real == 0 && value.imaginary == 0;
+}
+
+template <class Out>
+using SharedLines = Out[kDepth][kSide + 4];
+
+/// A thread's share of one step of an operand. Neighbouring threads follow the unit stride.
+template <class In>
+class Loader {
+ public:
+  __device__ Loader(const Lines& lines, int batch, int first_line)
+      : lines_(lines), first_(lines.line<In>(batch, first_line)), real_lines_(lines.lines - first_line) {}
+
+  __device__ __forceinline__ void load(int first_k, int depth) {
+#pragma unroll
+    for (int i = 0; i < kLoads; ++i) {
+      const bool real = line(i) < real_lines_ && first_k + k(i) < depth;
+      values_[i] = real ? first_[line(i) * lines_.line_stride + (first_k + k(i)) * lines_.depth_stride] : In{};
+    }
+  }
+
+  template <class Out>
+  __device__ __forceinline__ void share(SharedLines<Out>& to) const {
+#pragma unroll
+    for (int i = 0; i < kLoads; ++i) widen(values_[i], lines_.conjugate, to[k(i)][line(i)]);
+  }
+
+ private:
+  __device__ static int index(int i) { return i * kThreads + thread_index(); }
+  __device__ int line(int i) const { return lines_.depth_stride == 1 ? index(i) / kDepth : index(i) % kSide; }
+  __device__ int k(int i) const { return lines_.depth_stride == 1 ? index(i) % kDepth : index(i) / kSide; }
+
+  const Lines& lines_;
+  const In* first_;
+  int real_lines_;
+  In values_[kLoads];
+};
+
+template <class In, class Out>
+__global__ void __launch_bounds__(kThreads, 1) generic_product_kernel(Product<Out> p) {
+  auto& stages = *reinterpret_cast<SharedLines<Out>(*)[2][2]>(ptx::shared_memory());
+  const Tiling<kSide, kSide> tile(p, blockIdx.x);
+  const auto own_row = [](int i) { return thread_index() / 16 * kEach + i; };
+  const auto own_column = [](int j) { return j * 16 + thread_index() % 16; };
+  Loader<In> rows(p.rows, tile.batch, tile.row);
+  Loader<In> columns(p.columns, tile.batch, tile.column);
+  rows.load(0, p.depth);
+  columns.load(0, p.depth);
+
+  Out sums[kEach][kEach] = {};
+#pragma unroll 1
+  for (int first_k = 0; first_k < p.depth; first_k += kDepth) {
+    auto& stage = stages[first_k / kDepth % 2];
+    rows.share(stage[0]);
+    columns.share(stage[1]);
+    __syncthreads();
+    rows.load(first_k + kDepth, p.depth);
+    columns.load(first_k + kDepth, p.depth);
+#pragma unroll 4
+    for (int k = 0; k < kDepth; ++k) {
+#pragma unroll
+      for (int i = 0; i < kEach * kEach; ++i) {
+        Out& sum = sums[i / kEach][i % kEach];
+        sum = add_product(sum, stage[0][k][own_row(i / kEach)], stage[1][k][own_column(i % kEach)]);
+      }
+    }
+  }
+
+  Out* outputs = static_cast<Out*>(p.output) + tile.batch * p.batch_stride;
+#pragma unroll
+  for (int i = 0; i < kEach * kEach; ++i) {
+    const int row = tile.row + own_row(i / kEach);
+    const int column = tile.column + own_column(i % kEach);
+    if (row >= p.rows.lines || column >= p.columns.lines) continue;
+    Out& output = outputs[row * p.row_stride + column];
+    output =
+        add_product(is_zero(p.beta) ? Out{} : add_product(Out{}, p.beta, output), p.alpha, sums[i / kEach][i % kEach]);
+  }
+}
+
+}  // namespace
+
+template <class In, class Out>
+void generic_product(const Queue& queue, const Product<Out>& product) {
+  const auto tiles = static_cast<unsigned>(Tiling<kSide, kSide>::count(product));
+  launch("gemm::generic", generic_product_kernel<In, Out>, {dim3(tiles), kThreads, 4 * sizeof(SharedLines<Out>)}, queue,
+         product);
+}
+
+template void generic_product<std::int8_t>(const Queue&, const Product<std::int32_t>&);
+template void generic_product<std::int8_t>(const Queue&, const Product<float>&);
+template void generic_product<Complex<std::int8_t>>(const Queue&, const Product<Complex<float>>&);
+template void generic_product<double>(const Queue&, const Product<double>&);
+template void generic_product<Complex<float>>(const Queue&, const Product<Complex<float>>&);
+template void generic_product<Complex<double>>(const Queue&, const Product<Complex<double>>&);
+
+}  // namespace unspool::gpu::gemm_kernels

@@ -1,0 +1,119 @@
+#include "unspool/gpu/ptx/hopper.cuh"
+
+#include "unspool/error.h"
+
+namespace unspool::gpu {
+
+TensorMap map_tensor(const TensorShape& shape) {
+  static_assert(sizeof shape <= sizeof(TensorMap));
+  if ((reinterpret_cast<std::uintptr_t>(shape.data) | shape.strides[0] | shape.strides[1]) % 16 != 0) {
+    throw Error("a tensor map is not aligned");
+  }
+  TensorMap map{};
+  std::memcpy(&map, &shape, sizeof shape);
+  return map;
+}
+
+namespace ptx {
+namespace {
+
+struct Barrier {
+  std::int32_t bytes;
+  std::uint8_t arrivals;
+  std::uint8_t pending;
+  std::uint8_t parity;
+};
+
+Barrier& barrier_at(SharedAddress address) { return *reinterpret_cast<Barrier*>(resolve(address)); }
+
+void update(SharedAddress address, int arrivals, int bytes) {
+  Barrier& barrier = barrier_at(address);
+  barrier.pending -= arrivals;
+  barrier.bytes += bytes;
+  if (barrier.pending > 0 || barrier.bytes != 0) return;
+  barrier.pending = barrier.arrivals;
+  barrier.parity ^= 1;
+}
+
+SharedAddress swizzle(SharedAddress address) { return address ^ (address >> 7 & 7) << 4; }
+
+/// Calls visit(shared, global, bytes) for each value of a box, with null for one beyond the tensor. Gives the box's
+/// bytes.
+template <class Visit>
+int for_each_value(const TensorMap& map, int3 at, SharedAddress start, Visit visit) {
+  TensorShape shape;
+  std::memcpy(static_cast<void*>(&shape), &map, sizeof shape);
+  SharedAddress address = start;
+  for (std::int64_t y = at.y; y < at.y + shape.box[1]; ++y) {
+    for (std::int64_t x = at.x; x < at.x + shape.box[0]; ++x, address += shape.value_bytes) {
+      const bool real = x < shape.extents[0] && y < shape.extents[1] && at.z < shape.extents[2];
+      char* data = static_cast<char*>(const_cast<void*>(shape.data));
+      visit(resolve(shape.swizzled ? swizzle(address) : address),
+            real ? data + x * shape.value_bytes + y * shape.strides[0] + at.z * shape.strides[1] : nullptr,
+            shape.value_bytes);
+    }
+  }
+  return static_cast<int>(address - start);
+}
+
+void read_line(const HostProduct& product, int operand, int line, float (&values)[16]) {
+  for (int k = 0; k < 16; ++k) {
+    const int offset = product.across[operand] ? line / 64 * 8192 + k * 128 + line % 64 * 2 : line * 128 + k * 2;
+    const auto bits =
+        *reinterpret_cast<const std::uint16_t*>(resolve(swizzle((product.operands[operand] << 4) + offset)));
+    values[k] = product.is_f16 ? f16_to_float(bits) : bf16_to_float(bits);
+  }
+}
+
+// Touches only its own arrays and the lanes' sums, and checking them would take most of the tests' time.
+__attribute__((no_sanitize("address", "undefined"))) void multiply(void* const* all) {
+  const HostProduct& product = *static_cast<const HostProduct*>(all[0]);
+  float rows[16][16];
+  for (int row = 0; row < 16; ++row)
+    read_line(product, 0, static_cast<int>(threadIdx.x / 32 % 4) * 16 + row, rows[row]);
+  for (int column = 0; column < 8 * product.pieces; ++column) {
+    float values[16];
+    read_line(product, 1, column, values);
+    for (int row = 0; row < 16; ++row) {
+      float dot = 0;
+      for (int k = 0; k < 16; ++k) dot += rows[row][k] * values[k];
+      float4& piece = static_cast<HostProduct*>(all[row % 8 * 4 + column % 8 / 2])->sums[column / 8];
+      float& sum = row < 8 ? (column % 2 == 0 ? piece.x : piece.y) : (column % 2 == 0 ? piece.z : piece.w);
+      sum = (product.accumulate ? sum : 0) + dot;
+    }
+  }
+}
+
+}  // namespace
+
+void init_barrier(SharedAddress barrier, int arrivals) {
+  barrier_at(barrier) = {0, static_cast<std::uint8_t>(arrivals), static_cast<std::uint8_t>(arrivals), 0};
+}
+
+void arrive_and_expect(SharedAddress barrier, int bytes) { update(barrier, 1, bytes); }
+
+void arrive_at(SharedAddress barrier, int rank) {
+  if (rank != 0) std::abort();
+  update(barrier, 1, 0);
+}
+
+void await_phase(SharedAddress barrier, int parity) {
+  if (barrier_at(barrier).parity == parity) harness::wait_until([=] { return barrier_at(barrier).parity != parity; });
+}
+
+void load_box(SharedAddress to, const TensorMap& map, int3 at, SharedAddress barrier) {
+  update(barrier, 0, -for_each_value(map, at, to, [](char* shared, const char* global, int bytes) {
+           global != nullptr ? std::memcpy(shared, global, bytes) : std::memset(shared, 0, bytes);
+         }));
+}
+
+void store_box(const TensorMap& map, int3 at, SharedAddress from) {
+  for_each_value(map, at, from, [](const char* shared, char* global, int bytes) {
+    if (global != nullptr) std::memcpy(global, shared, bytes);
+  });
+}
+
+void run_product(HostProduct product) { harness::warp_operation(multiply, &product); }
+
+}  // namespace ptx
+}  // namespace unspool::gpu
