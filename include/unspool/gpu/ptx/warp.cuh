@@ -36,7 +36,7 @@ __device__ __forceinline__ std::uint32_t match_byte(std::uint32_t word) {
 #else
         "  @!set not.b32 %0, %0; }"
 #endif
-        : "=&r"(agree[bit])
+        : "=r"(agree[bit])
         : "r"(word), "r"(1U << bit), "r"(minus_one));
   }
   const auto all = [](std::uint32_t a, std::uint32_t b, std::uint32_t c) {

@@ -6,10 +6,10 @@
 
 namespace unspool::cuda::wgmma {
 
-/// Whether there are tiles of 128 x 192 for a third of the multiprocessors. Below that, smaller tiles are faster.
+/// Whether there are tiles of 128 x 192 for half of the multiprocessors. Below that, smaller tiles are faster.
 inline bool pays(const gpu::Queue& queue, const LinearParams& params) {
   return params.rows > 64 &&
-         3 * divide_up(params.rows, 128) * divide_up(params.weight.rows, 192) >= queue.limits.multiprocessors;
+         2 * divide_up(params.rows, 128) * divide_up(params.weight.rows, 192) >= queue.limits.multiprocessors;
 }
 
 /// In the whole order.
