@@ -96,7 +96,7 @@ struct MoveMemory {
 };
 
 template <class Bits>
-__global__ void __launch_bounds__(kThreads, 3) move_long_segments(const LongParams<Bits> p) {
+__global__ void __launch_bounds__(kThreads, kResidentBlocks<Bits>) move_long_segments(const LongParams<Bits> p) {
   auto& memory = *reinterpret_cast<MoveMemory<Bits>*>(ptx::shared_memory());
   const int listed = p.lists.chunk_count();
   for (auto slot = static_cast<int>(blockIdx.x); slot < listed; slot += static_cast<int>(gridDim.x)) {

@@ -17,7 +17,7 @@ struct MediumParams {
 };
 
 template <class Bits>
-__global__ void __launch_bounds__(kThreads, 3) sort_medium_segments(const MediumParams<Bits> p) {
+__global__ void __launch_bounds__(kThreads, kResidentBlocks<Bits>) sort_medium_segments(const MediumParams<Bits> p) {
   auto& memory = *reinterpret_cast<TileMemory<Bits>*>(ptx::shared_memory());
   const std::int64_t listed = p.lists.medium_count();
   for (std::int64_t slot = blockIdx.x; slot < listed; slot += gridDim.x) {

@@ -26,7 +26,7 @@ Plan plan_for(std::int64_t count, std::int64_t segments, std::int64_t tile, std:
   const std::int64_t most_long = std::min(segments, count / (tile + 1));
   plan.most_chunks = std::min(count / tile + most_long, most_long * kMostChunks);
   // Longer chunks are slower, but keep the table of counts a small part of the scratch.
-  if (plan.most_chunks * kCountSharedBytes * 12 > count * item_bytes) {
+  if (plan.most_chunks * kCountSharedBytes * 15 > count * item_bytes) {
     plan.least_chunk_tiles = 2;
     plan.most_chunks = std::min(plan.most_chunks, count / tile);
   }

@@ -78,7 +78,7 @@ __device__ __forceinline__ int count_before(const Quad<Bits>* quads, int length,
 }
 
 template <class Bits>
-__global__ void __launch_bounds__(kThreads) sort_short_segments(const ShortParams<Bits> p) {
+__global__ void __launch_bounds__(kThreads, 6) sort_short_segments(const ShortParams<Bits> p) {
   using Word = typename Quad<Bits>::Word;
   const Trip<Bits>& trip = p.trip;
   const int lanes = 1 << p.lanes_log2;

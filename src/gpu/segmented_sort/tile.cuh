@@ -6,6 +6,10 @@
 
 namespace unspool::gpu::segments {
 
+/// Narrow keys take more registers, and would spill at three blocks to a multiprocessor.
+template <class Bits>
+inline constexpr int kResidentBlocks = sizeof(Bits) < 4 ? 2 : 3;
+
 template <class Bits>
 struct TileMemory {
   DigitRanker<kWarps> ranker;

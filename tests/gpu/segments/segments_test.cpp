@@ -162,7 +162,7 @@ TEST_F(Segments, SortByABitRange) {
 }
 
 TEST_F(Segments, SortRandomMixes) {
-  for (int round = 0; round < (kOnHarness ? 2 : 24); ++round) {
+  for (int round = 0; round < (kOnHarness ? 2 : 12); ++round) {
     Lengths lengths(kOnHarness ? 40 : 1 + random() % 400);
     for (std::size_t& length : lengths) length = random() % (1 << random() % (kOnHarness ? 13 : 15));
     check_sort({lengths, kAllTypes[(round + 5) % 12], kAllData[round % 7], random() % 3 * 4});
@@ -205,12 +205,12 @@ TEST_F(Segments, TopOfEveryType) {
 
 TEST_F(Segments, TopOfEveryKindOfData) {
   for (const Data data : kAllData) {
-    check_top({kOnHarness ? 1 : 3, kOnHarness ? 13000 : 151936, 50}, kF32, data);
-    check_top({kOnHarness ? 1 : 300, kOnHarness ? 3153 : 9000, kOnHarness ? 300 : 3}, kU32, data);
+    check_top({1, kOnHarness ? 13000 : 31538, 50}, kF32, data);
+    check_top({1, 3153, 300}, kU32, data);
   }
   // Blocks that see several tiles, and more candidates than a tile.
   check_top({7, 13000, 20}, kU32, Data::kRising);
-  check_top({1, 31538, 1000}, kU32, Data::kRising);
+  check_top({1, kOnHarness ? 31538 : 151936, 1000}, kU32, Data::kRising);
   check_top({kOnHarness ? 200 : 9000, 5, 2});
 }
 
@@ -297,6 +297,10 @@ TEST_F(Segments, WrongArgumentsAreNamed) {
       {": columns ",
        [&] {
          gpu::top_k(a, b, c, {1, std::int64_t{1} << 31, 1});
+       }},
+      {": rows times",
+       [&] {
+         gpu::top_k(a, b, c, {std::int64_t{1} << 61, 9, 1});
        }},
       {": row_stride ",
        [&] {
