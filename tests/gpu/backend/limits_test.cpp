@@ -209,16 +209,17 @@ TEST_P(Limits, OverlapOfKernelsChangesNoBit) {
                                         .heads = 14,
                                         .head_size = 64,
                                         .ffn = 2000,
-                                        .context = 700,
+                                        .context = 2100,
                                         .dtype = DType::kF16});
-  const auto overlapped = cuda::make_backend(program, {.context = 700, .tier = GetParam()}, 0);
+  const auto overlapped = cuda::make_backend(program, {.context = 2100, .tier = GetParam()}, 0);
   setenv("UNSPOOL_NO_OVERLAP", "1", 1);
-  const auto in_order = cuda::make_backend(program, {.context = 700, .tier = GetParam()}, 0);
+  // wgmma promises mma's bits, and the prompt is long enough for its kernel.
+  const auto in_order = cuda::make_backend(program, {.context = 2100, .tier = std::min(GetParam(), Tier::kMma)}, 0);
   unsetenv("UNSPOOL_NO_OVERLAP");
-  const std::vector<Choice> expected = score(*in_order, 100, 700);
-  EXPECT_EQ(score(*overlapped, 100, 700), expected);
+  const std::vector<Choice> expected = score(*in_order, 1500, 2100);
+  EXPECT_EQ(score(*overlapped, 1500, 2100), expected);
   // Replayed at once, these tokens have more splits than one pass holds.
-  EXPECT_EQ(score(*overlapped, 100, 700, {.generated = 600}), expected);
+  EXPECT_EQ(score(*overlapped, 1500, 2100, {.generated = 600}), expected);
 }
 
 #endif
