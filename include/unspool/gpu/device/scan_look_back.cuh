@@ -68,14 +68,10 @@ __device__ __forceinline__ T look_back(const Board<T>& board, int tile, const T&
   const int group = tile / kTilesInGroup;
   const int place = tile % kTilesInGroup;
 
-  // Each lane watches one earlier tile of this group, and one of the 32 groups before it.
-  const int watched = group - kWarpSize + lane;
-  T of_group = total;
+  // Each lane watches one earlier tile of this group.
   T of_tile = total;
-  Posted group_state = Posted::kNothing;
   bool waiting = lane < place;
   do {
-    if (watched >= 0 && group_state == Posted::kNothing) group_state = board.groups[watched].read(of_group);
     if (waiting) waiting = board.tiles[tile - place + lane].read(of_tile) == Posted::kNothing;
   } while (ptx::ballot(waiting) != 0);
 
@@ -85,13 +81,16 @@ __device__ __forceinline__ T look_back(const Board<T>& board, int tile, const T&
   if (posts) board.groups[group].post(group == 0 ? Posted::kRunningTotal : Posted::kOwnTotal, within);
   if (group == 0) return before_in_group;
 
-  // The masks share no bit, so the greater one holds the nearest group.
-  std::uint32_t running = ptx::ballot(group_state == Posted::kRunningTotal);
-  while (running <= ptx::ballot(group_state == Posted::kNothing)) {
-    const bool stale = group_state == Posted::kNothing || running == 0;
-    if (watched >= 0 && stale) group_state = board.groups[watched].read(of_group);
-    running = ptx::ballot(group_state == Posted::kRunningTotal);
-  }
+  // Then one of the 32 groups before it. All running tiles read these few lines, so to ask early only slows the posts.
+  const int watched = group - kWarpSize + lane;
+  T of_group = total;
+  Posted state = Posted::kNothing;
+  std::uint32_t running = 0;
+  do {
+    if (watched >= 0 && (state == Posted::kNothing || running == 0)) state = board.groups[watched].read(of_group);
+    running = ptx::ballot(state == Posted::kRunningTotal);
+    // The masks share no bit, so the greater one holds the nearest group.
+  } while (running <= ptx::ballot(state == Posted::kNothing));
   const int nearest = kWarpSize - 1 - __clz(running);
   T before_group = value_of_lane(of_group, nearest);
 #pragma unroll 1

@@ -21,10 +21,12 @@ __device__ __forceinline__ int warp_index() { return static_cast<int>(threadIdx.
 template <class T, class Shuffle>
 __device__ __forceinline__ T shuffle_words(T value, Shuffle shuffle) {
   static_assert(std::is_trivially_copyable_v<T>);
-  std::uint32_t words[(sizeof(T) + 3) / 4] = {};
+  // By index: nvcc unrolls a range loop too late to keep the words in registers.
+  constexpr int kWords = (sizeof(T) + 3) / 4;
+  std::uint32_t words[kWords] = {};
   memcpy(words, &value, sizeof(T));
 #pragma unroll
-  for (std::uint32_t& word : words) word = shuffle(word);
+  for (int i = 0; i < kWords; ++i) words[i] = shuffle(words[i]);  // NOLINT(modernize-loop-convert)
   memcpy(static_cast<void*>(&value), words, sizeof(T));
   return value;
 }
