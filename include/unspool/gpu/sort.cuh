@@ -14,6 +14,14 @@
 namespace unspool::gpu {
 namespace merge {
 
+/// Asks the kernel itself, since the user's targets need not be the library's.
+template <class Params>
+bool can_overlap(void (*kernel)(Params)) {
+  cudaFuncAttributes attributes{};
+  check(cudaFuncGetAttributes(&attributes, reinterpret_cast<const void*>(kernel)), "load the merge sort's kernels");
+  return attributes.ptxVersion >= 90;
+}
+
 template <class Key, class Value, class Less>
 void run(const char* name, Params<Key, Value, Less> p, const On& on) {
   static_assert(std::is_trivially_copyable_v<Key> && std::is_default_constructible_v<Key>,
@@ -41,6 +49,8 @@ void run(const char* name, Params<Key, Value, Less> p, const On& on) {
 
   const LaunchShape tiles{static_cast<unsigned>(p.tiles), Own::kThreads, sizeof(Own)};
   const LaunchShape splits{static_cast<unsigned>((p.tiles + kSplitThreads - 1) / kSplitThreads), kSplitThreads};
+  Queue merges = call.queue();
+  merges.overlap = can_overlap(split_merges<Key, Value, Less>) && can_overlap(merge_tiles<Key, Value, Less>);
   for (int round = 0; round <= rounds; ++round) {
     p.sorted_keys = keys[(rounds - round) % 2];
     p.sorted_values = values[(rounds - round) % 2];
@@ -48,8 +58,8 @@ void run(const char* name, Params<Key, Value, Less> p, const On& on) {
       launch("sort_tiles", sort_tiles<Key, Value, Less>, tiles, call.queue(), p);
     } else {
       p.run_tiles = std::int64_t{1} << (round - 1);
-      launch("split_merges", split_merges<Key, Value, Less>, splits, call.queue(), p);
-      launch("merge_tiles", merge_tiles<Key, Value, Less>, tiles, call.queue(), p);
+      launch("split_merges", split_merges<Key, Value, Less>, splits, merges, p);
+      launch("merge_tiles", merge_tiles<Key, Value, Less>, tiles, merges, p);
     }
     p.keys = p.sorted_keys;
     p.values = p.sorted_values;

@@ -37,7 +37,7 @@ struct PassParams {
   /// Where each digit of this portion starts in the output, and for the last tile to say the same of the next portion.
   const Offset* starts;
   Offset* next_starts;
-  /// Zero at first.
+  /// Zero at first. Where one tile holds all keys, neither this nor `starts` is read.
   Offset* tiles_taken;
   DigitLookBack look_back;
 
@@ -126,12 +126,13 @@ __global__ __launch_bounds__(Shape::kThreads, Shape::kBlocks) void digit_pass(Pa
   constexpr bool kWordValue = std::is_integral_v<Value>;
   auto& memory = *reinterpret_cast<Memory*>(ptx::shared_memory());
   const int thread = thread_index();
+  const bool alone = p.count <= Memory::kTile;
 
   // Leaves the kernel out of the build for cards that never run it.
   if (ptx::code_capability() < Shape::kCapability) return;
   ptx::release_successor();
   // This launch has the counter to itself, and it was cleared before the first of the overlapping kernels began.
-  if (thread == 0) memory.tile = static_cast<int>(atomicAdd(p.tiles_taken, Offset{1}));
+  if (thread == 0) memory.tile = alone ? 0 : static_cast<int>(atomicAdd(p.tiles_taken, Offset{1}));
   memory.ranker.clear();
   __syncthreads();
   const int tile = memory.tile;
@@ -141,7 +142,7 @@ __global__ __launch_bounds__(Shape::kThreads, Shape::kBlocks) void digit_pass(Pa
 
   Bits keys[kItems] = {};
   load_striped<Shape>(p.keys + first, size, keys);
-  const Offset start = thread < kDigits ? p.starts[thread] : 0;
+  const Offset start = thread < kDigits && !alone ? p.starts[thread] : 0;
   Packed<kItems, kDigitBits> digits;
   const auto count_digits = [&](bool whole) {
 #pragma unroll
@@ -175,7 +176,7 @@ __global__ __launch_bounds__(Shape::kThreads, Shape::kBlocks) void digit_pass(Pa
   if (thread < kDigits) {
     const std::uint32_t before = p.look_back.template count_before<Shape::kWindow>(tile);
     p.look_back.publish(tile, DigitLookBack::kTotal, before + run.count);
-    const Offset move = start + before - run.start;
+    const Offset move = alone ? 0 : start + before - run.start;
     memory.key_moves[thread] = move * sizeof(Bits);
     if constexpr (kAnyValue || kWordValue) memory.value_moves[thread] = move * (p.value_words * p.word_bytes);
     if (tile == static_cast<int>(gridDim.x) - 1 && p.next_starts != nullptr) {

@@ -13,7 +13,6 @@ enum class Tiles : std::uint8_t { kSmall, kMedium, kLarge };
 
 inline constexpr int kLargeTileCapability = 90;
 
-/// Where a card has no large tiles, or their kernels were not worth building, medium ones stand in.
 inline bool has_large_tiles(const DeviceLimits& limits) {
   return limits.code_capability >= kLargeTileCapability && limits.shared_bytes >= 200 << 10;
 }

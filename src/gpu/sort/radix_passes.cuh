@@ -76,12 +76,16 @@ void run_passes(Call& call, const Job& job, const PassKernel<Bits>& pass_kernel)
   // An empty range has no digit to shift to, and its one pass is a copy.
   const BitRange bits = job.bits.begin < job.bits.end ? job.bits : BitRange{};
 
-  call.clear(starts, start_words * sizeof(Offset));
-  launch_histogram<Bits>({p.keys, p.count, p.key, bits, passes, starts, reinterpret_cast<uint4*>(statuses),
-                          static_cast<int>(tiles * kDigits / 4), 0},
-                         call.queue());
   Queue queue = call.queue();
-  queue.overlap = queue.limits.code_capability >= 90;
+  // The first kernel waits for all that the caller put on the stream.
+  const auto overlap_from_now = [&] { queue.overlap = queue.limits.code_capability >= 90; };
+  if (all_tiles > 1) {
+    call.clear(starts, start_words * sizeof(Offset));
+    launch_histogram<Bits>({p.keys, p.count, p.key, bits, passes, starts, reinterpret_cast<uint4*>(statuses),
+                            static_cast<int>(tiles * kDigits / 4), 0},
+                           queue);
+    overlap_from_now();
+  }
   for (int pass = 0; pass < passes; ++pass) {
     const bool to_output = (passes - pass) % 2 == 1;
     p.sorted_keys = to_output ? static_cast<Bits*>(arrays.sorted_keys) : spare_keys;
@@ -95,6 +99,7 @@ void run_passes(Call& call, const Job& job, const PassKernel<Bits>& pass_kernel)
       p.next_starts = portion + 1 < portions ? starts_of(portion + 1) : nullptr;
       launch("digit_pass", pass_kernel.kernel,
              {static_cast<unsigned>(tiles), pass_kernel.threads, pass_kernel.shared_bytes}, queue, p);
+      overlap_from_now();
       ++p.tiles_taken;
       p.look_back.nothing_yet += DigitLookBack::kTotal;
     }

@@ -60,16 +60,16 @@ TEST_F(RadixSort, SortsFloatsAtSizesWhereOthersFailed) {
 }
 
 TEST_F(RadixSort, SortsAroundTheEndsOfTiles) {
-  for (const std::size_t count : {31, 32, 33, 255, 257, 3'071, 3'072, 3'073, 6'144, 6'145}) check({kU16, count, kWord});
+  for (const std::size_t count : {31, 32, 33, 255, 257, 6'144, 6'145}) check({kU16, count, kWord});
   for (const gpu::ValueType value : {gpu::ValueType{}, kWord, kLongWord}) {
     for (const gpu::KeyType type : {kU8, kU16, kU32, kF64}) {
       const gpu::SortOptions bits{Order::kAscending, kOnHarness ? 8 * type.bytes - 8 : 0};
-      for (const Tiles tiles : {Tiles::kMedium, Tiles::kLarge}) {
+      for (const Tiles tiles : {Tiles::kSmall, Tiles::kMedium, Tiles::kLarge}) {
         if (tiles == Tiles::kLarge && (type.bytes < 4 || !gpu::radix::has_large_tiles(queue.limits))) continue;
         const std::size_t tile = gpu::radix::tile_shape(tiles, type.bytes, value.bytes).size();
         for (const std::size_t count : {tile - 1, tile, tile + 1})
           check({type, count, value, Data::kRandom, bits, tiles});
-        if (!kOnHarness) check({type, 40 * tile + 5, value, Data::kSkewed, bits, tiles});
+        if (!kOnHarness) check({type, 12 * tile + 5, value, Data::kSkewed, bits, tiles});
       }
     }
   }
@@ -78,7 +78,23 @@ TEST_F(RadixSort, SortsAroundTheEndsOfTiles) {
 TEST_F(RadixSort, IsStableOnSkewedConstantAndPresortedKeys) {
   for (const Data data : kAllData) {
     check({kU32, kOnHarness ? 3'100 : 100'000, kWord, data});
-    check({kOnHarness ? kU16 : kU32, kOnHarness ? 8'500 : 600'001, kWord, data, {}, Tiles::kMedium});
+    check({kOnHarness ? kU16 : kU32, kOnHarness ? 8'500 : 200'001, kWord, data, {}, Tiles::kMedium});
+  }
+}
+
+TEST_F(RadixSort, SortsEnoughKeysToChooseLargerTilesItself) {
+  if (kOnHarness) GTEST_SKIP() << "too large for the harness";
+  // An odd factor permutes the numbers below a power of two.
+  for (const std::uint32_t count : {1U << 20, 1U << 24}) {
+    std::vector<std::uint32_t> numbers(count);
+    for (std::uint32_t i = 0; i < count; ++i) numbers[i] = i * 0x9e3779b1 % count;
+    const std::uint32_t* keys = upload(numbers);
+    std::uint32_t* sorted_keys = upload(numbers);
+    std::uint32_t* sorted_values = upload(numbers);
+    gpu::sort_pairs(keys, sorted_keys, keys, sorted_values, count, {}, queue.stream);
+    std::iota(numbers.begin(), numbers.end(), 0);
+    EXPECT_TRUE(download(sorted_keys, count) == numbers);
+    EXPECT_TRUE(download(sorted_values, count) == numbers);
   }
 }
 

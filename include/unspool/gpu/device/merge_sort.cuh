@@ -149,6 +149,7 @@ __global__ __launch_bounds__(Tile<Key, Value>::kThreads) void sort_tiles(Params<
   const int size = static_cast<int>(min(p.count - first, std::int64_t{Own::kSize}));
   const auto source = [&](int place) { return first + place; };
   Less less = p.less;
+  ptx::release_successor();
   ptx::await_predecessor();
   tile.load(p.keys, size, source);
 
@@ -208,6 +209,7 @@ inline constexpr int kSplitThreads = 64;
 
 template <class Key, class Value, class Less>
 __global__ __launch_bounds__(kSplitThreads) void split_merges(Params<Key, Value, Less> p) {
+  ptx::release_successor();
   ptx::await_predecessor();
   const std::int64_t tile = std::int64_t{blockIdx.x} * kSplitThreads + thread_index();
   if (tile >= p.tiles) return;
@@ -225,6 +227,7 @@ __global__ __launch_bounds__(Tile<Key, Value>::kThreads) void merge_tiles(Params
   const std::int64_t first = runs.begin + runs.taken;
   const int size = static_cast<int>(min(p.count - first, std::int64_t{Own::kSize}));
   Less less = p.less;
+  ptx::release_successor();
   ptx::await_predecessor();
 
   const std::int64_t split = p.splits[blockIdx.x];
