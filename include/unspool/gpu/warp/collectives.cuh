@@ -49,8 +49,13 @@ __device__ __forceinline__ T warp_reduce(T value, Combine combine) {
 #pragma unroll
   for (int mask = 1; mask < kLanes; mask *= 2) {
     const T other = shuffle_words(value, [mask](std::uint32_t word) { return ptx::shuffle_xor(word, mask); });
-    const bool swap = !kCommutes && (lane_index() & mask) != 0;
-    value = combine(swap ? other : value, swap ? value : other);
+    // Copies, since choosing between references would put both values in local memory.
+    T right = other;
+    if (!kCommutes && (lane_index() & mask) != 0) {
+      right = value;
+      value = other;
+    }
+    value = combine(value, right);
   }
   return value;
 }
