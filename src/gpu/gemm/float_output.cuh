@@ -16,7 +16,8 @@ class FloatOutput {
     if (row >= p_.rows.lines) return;
     if (p_.beta == 0 && in_fours() && column + 4 <= p_.columns.lines) {
       const float4 values{sums.x * p_.alpha, sums.y * p_.alpha, sums.z * p_.alpha, sums.w * p_.alpha};
-      return wide() ? store4(at<float>(row, column), values) : store4(at<T>(row, column), values);
+      if (wide()) return store4(at<float>(row, column), values);
+      return store4(at<T>(row, column), values);
     }
 #pragma unroll 1
     for (int i = 0; i < 4; ++i) store(row, column + i, i == 0 ? sums.x : i == 1 ? sums.y : i == 2 ? sums.z : sums.w);

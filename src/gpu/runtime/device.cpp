@@ -96,7 +96,7 @@ DeviceLimits current_limits() {
   const std::scoped_lock lock(mutex);
   if (known.empty()) count_devices();
   check(cudaGetDevice(&index), "be queried");
-  if (known.count(index) == 0) known.emplace(index, describe_current(index));
+  if (!known.contains(index)) known.emplace(index, describe_current(index));
   Device device = known.at(index);
   impose_test_limits(device);
   return device.limits;

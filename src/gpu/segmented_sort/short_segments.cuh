@@ -6,6 +6,7 @@
 #include "gpu/segmented_sort/items.cuh"
 
 #pragma GCC visibility push(hidden)
+#include "unspool/gpu/ptx/occupancy.h"
 
 namespace unspool::gpu::segments {
 
@@ -78,7 +79,8 @@ __device__ __forceinline__ int count_before(const Quad<Bits>* quads, int length,
 }
 
 template <class Bits>
-__global__ void __launch_bounds__(kThreads, 6) sort_short_segments(const ShortParams<Bits> p) {
+__global__ void __launch_bounds__(kThreads, (ptx::kBlocksUpTo<kThreads, 6>))
+    sort_short_segments(const ShortParams<Bits> p) {
   using Word = typename Quad<Bits>::Word;
   const Trip<Bits>& trip = p.trip;
   const int lanes = 1 << p.lanes_log2;

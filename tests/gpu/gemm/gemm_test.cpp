@@ -135,7 +135,7 @@ class GemmTest : public test::KernelTest, public testing::WithParamInterface<con
         magnitude += std::abs(term.real()) + std::abs(term.imag());
       }
       const double allowed =
-          magnitude * Number<Scalar>::kRounding * (c.k / 8 + 4) + (std::abs(sum) + 1e-4) * Number<Out>::kRounding;
+          magnitude * Number<Scalar>::kRounding * (c.k / 8.0 + 4) + (std::abs(sum) + 1e-4) * Number<Out>::kRounding;
       ASSERT_LE(std::abs(after.get(batch, row, column, Op::kNone) - sum), allowed)
           << row << ", " << column << ", " << batch;
     }
