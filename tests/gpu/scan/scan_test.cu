@@ -444,7 +444,7 @@ TEST_F(Primitive, NamesAWrongArgumentAndLaunchesNothing) {
 }
 
 TEST_F(Primitive, LeavesTheCallersPendingErrorAlone) {
-  if (kOnHarness) GTEST_SKIP() << "the harness keeps no last error";
+  if (kOnHarness) GTEST_SKIP() << "needs a GPU: the harness keeps no last error";
   int* items = place(vector<int>(23330, 1));
   const cudaError_t pending = cudaSetDevice(-1);
   ASSERT_NE(pending, cudaSuccess);

@@ -83,7 +83,7 @@ TEST_F(RadixSort, IsStableOnSkewedConstantAndPresortedKeys) {
 }
 
 TEST_F(RadixSort, SortsEnoughKeysToChooseLargerTilesItself) {
-  if (kOnHarness) GTEST_SKIP() << "too large for the harness";
+  if (kOnHarness) GTEST_SKIP() << "needs a GPU: too large for the harness";
   // An odd factor permutes the numbers below a power of two.
   for (const std::uint32_t count : {1U << 20, 1U << 24}) {
     std::vector<std::uint32_t> numbers(count);
