@@ -21,7 +21,8 @@ constexpr std::string_view name_of(Tier tier) {
 struct BackendOptions {
   /// The weights' format. Unset lets the back end choose; a format that it cannot use is an InputError.
   std::optional<DType> dtype;
-  /// The longest sequence. The cache must hold one, or the back end fails with what it needs and what is free.
+  /// The longest sequence, and the longest source. The cache must hold one of each, or the back end fails with what it
+  /// needs and what is free.
   int context = 0;
   /// The most sequences that run at once.
   int max_batch = 1;
@@ -42,6 +43,7 @@ struct BackendOptions {
 struct Capacity {
   int page_tokens = 0;
   int pages = 0;
+  /// With an encoder, at least BackendOptions::context and BackendOptions::max_batch.
   int step_tokens = 0;
   /// At least BackendOptions::max_batch.
   int step_picks = 0;

@@ -20,6 +20,8 @@ struct CacheBudget {
   std::size_t page_bytes = 0;
   /// What the cache leaves of `available_bytes` for other programs, unless one context needs it or `memory` is set.
   std::size_t spare_bytes = 0;
+  /// Each sequence then has a source too, which may be as long as the context.
+  bool has_encoder = false;
 };
 
 /// Mixed into the errors of cache_pages(), for a caller that may shorten the context.

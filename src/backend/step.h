@@ -1,24 +1,28 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <vector>
 
+#include "backend/rules.h"
 #include "unspool/token.h"
 
 namespace unspool {
 
 inline constexpr int kMaxAlternatives = 20;
+inline constexpr int kMaxBeams = 64;
 
 /// A token's role picks the order of its sums on a GPU, so a token keeps its role when it is computed again.
 enum class Role { kPrompt, kGenerated };
 
-/// The rule for choosing a token from one row of logits.
+/// How to choose a token from one row of logits, once its Rules have changed it.
 ///
 /// With temperature 0 it is the largest logit. Otherwise the candidates are those at or above the top_k-th largest
 /// logit, and of these, those at or above the logit at which their probability, summed from the top, first reaches
-/// top_p. The choice is the candidate with the largest (logit - largest logit) / temperature + gumbel_noise(), which
-/// draws it in proportion to its probability. Ties go to the lower id.
+/// top_p, and of these, those whose probability is at least min_p times the largest. The choice is the candidate with
+/// the largest (logit - largest logit) / temperature + gumbel_noise(), which draws it in proportion to its probability.
+/// Ties go to the lower id.
 struct Sampling {
   float temperature = 0;
   /// 0 is off.
@@ -26,6 +30,7 @@ struct Sampling {
   float top_p = 1;
   /// From draw_key() in noise.h.
   std::uint64_t key = 0;
+  float min_p = 0;
 };
 
 /// Asks for one Choice from the logits that follow one token. Several picks may name the same token.
@@ -33,12 +38,16 @@ struct Pick {
   /// Which of the span's tokens.
   int offset = 0;
   Sampling sampling;
-  /// Scores this token instead of choosing one.
+  /// Scores this token instead of choosing one, whatever the rules say. In a beam it is the only candidate, and adds 0.
   std::optional<TokenId> forced;
   /// How many of the likeliest tokens to report, up to kMaxAlternatives.
   int alternatives = 0;
   /// Where the back end keeps the token for a later Span::first_token_slot. Below Capacity::slots.
   std::optional<int> slot;
+  /// Null is none.
+  std::shared_ptr<const Rules> rules;
+  /// Unless null, only tokens whose bit is set may be chosen: bit id % 32 of word id / 32. It covers the vocabulary.
+  std::shared_ptr<const std::vector<std::uint32_t>> allowed;
 };
 
 /// Consecutive tokens of one sequence, all in one role. A step holds at most one span of a sequence.
@@ -53,6 +62,58 @@ struct Span {
   /// The sequence's cache pages in order, as far as the span's last token at least.
   std::vector<int> pages;
   std::vector<Pick> picks;
+  /// With an encoder: the Source that this step or an earlier one encodes for the sequence.
+  int source_length = 0;
+  std::vector<int> source_pages;
+};
+
+/// The whole input of an encoder. Its pages are like any others, and hold what the decoder's cross-attention reads.
+struct Source {
+  std::vector<TokenId> tokens;
+  std::vector<int> pages;
+};
+
+/// A token after one of a search's beams.
+struct BeamCandidate {
+  /// The beam's lane.
+  int parent = 0;
+  TokenId token = 0;
+  /// The parent's score plus the token's log-probability under the rules, in fp32.
+  float score = 0;
+  /// The model's own.
+  float logprob = 0;
+
+  bool operator==(const BeamCandidate&) const = default;
+};
+
+/// One step of a beam search. Each beam runs in a lane, which keeps its slot and its pages for the whole search.
+///
+/// The first step has one span, which ends the prompt, and whose last pick is the search's. Its pages are lane 0's.
+/// Later steps have a span for each lane, of one generated token and one pick. Such a span lists the prompt's full
+/// pages and then the lane's own, and its token is not read. The back end makes the lane continue its parent: it copies
+/// the parent's unfinished page, and remembers under the lane's slot in whose pages the earlier tokens lie.
+///
+/// The rules act on log-probabilities here, and a pick's sampling and slot are unused. Candidates rank by score minus
+/// diversity_rate times their rank among their siblings, from 0. Ties go to the lower lane, and then to the earlier
+/// sibling; among siblings, to the lower id. A score of -infinity is no candidate.
+struct BeamStep {
+  /// The search's spans are consecutive.
+  int first_span = 0;
+  bool is_first = false;
+  /// One for each lane.
+  std::vector<int> slots;
+  /// How many pages the prompt fills.
+  int shared_pages = 0;
+  /// What each lane continues, as seat_beams() in beams.h gives it. Where this is empty in a later step, the back end
+  /// seats the first candidates of the search's last step that are not end tokens, which the host may not have seen.
+  std::vector<BeamCandidate> lanes;
+  std::vector<TokenId> end_tokens;
+  float diversity_rate = 0;
+  /// Takes the log-softmax again after the rules.
+  bool renormalize = false;
+
+  int width() const { return static_cast<int>(slots.size()); }
+  int spans() const { return is_first ? 1 : width(); }
 };
 
 struct PageCopy {
@@ -64,16 +125,25 @@ struct Step {
   /// Made first, in order.
   std::vector<PageCopy> copies;
   std::vector<Span> spans;
+  /// Encoded after the copies and before the spans. Together they hold no more than Capacity::step_tokens.
+  std::vector<Source> sources;
+  std::vector<BeamStep> searches;
 };
 
 struct Choice {
-  /// False where the row held a NaN or +infinity, or no token that could be chosen. The token is then 0.
+  /// False where the model's row held a NaN or +infinity, or no finite choosable logit. The token is then 0.
   bool finite = true;
   TokenId token = 0;
   /// The model's own, over its whole vocabulary, before temperature and filters.
   float logprob = 0;
   /// Likeliest first, ties to the lower id. No more than there are choosable tokens.
   std::vector<TokenLogprob> alternatives;
+  /// Whether the row was finite, but the rules left no token. The token is then 0. Never set for a beam.
+  bool blocked = false;
+  /// In the choice of a search's first span: its best candidates in order, twice as many as its width where there are
+  /// enough. End tokens that do not rank within the width are left out. The token and logprob of a search's choices are
+  /// 0, and the choice of a lane without a beam is finite.
+  std::vector<BeamCandidate> candidates;
 
   bool operator==(const Choice&) const = default;
 };

@@ -9,10 +9,11 @@
 namespace unspool {
 namespace fused {
 
-/// A token's row, plus its position's row where there is a table for that.
+/// A token's row times `scale`, plus its position's row where there is a table for that.
 struct Embed {
   Weight tokens;
   std::optional<Weight> positions;
+  float scale = 1;
 };
 
 using Norm = op::Norm;
@@ -29,6 +30,13 @@ struct Linear {
   std::optional<ValueId> addend;
 };
 
+/// An RMS norm of each query head and each key head, before the rotation. The gains are reordered as the rows are.
+struct HeadNorms {
+  Weight query_gain;
+  Weight key_gain;
+  float epsilon;
+};
+
 /// Projection, rotation and attention. The weight's rows are all query heads, then key heads, then value heads. Rows of
 /// a query or key head are reordered so that rotary pairs are always adjacent, which leaves every score as it was.
 struct SelfAttention {
@@ -38,9 +46,34 @@ struct SelfAttention {
   AttentionShape shape;
   /// Has no frequencies in a model without rotary embedding.
   Rotation rotation;
+  Locality locality;
+  std::optional<HeadNorms> head_norms;
+  /// Which layer of a page holds the keys and values. An encoder's, which sees its whole source and keeps nothing, has
+  /// 0: a source's pages are free until the CacheSource stages, and one layer of them is large enough.
+  int layer = 0;
 };
 
-using Stage = std::variant<Embed, Norm, Linear, SelfAttention, PickRows>;
+/// Projects an encoder's output to all key heads and then all value heads, and writes them to a layer of the source's
+/// pages. Its own value has no width.
+struct CacheSource {
+  ValueId input;
+  Weight weight;
+  std::optional<Weight> bias;
+  AttentionShape shape;
+  int layer = 0;
+};
+
+/// Projects queries, and attends over what the CacheSource of the same layer wrote. The heads are those of the
+/// decoder's SelfAttention, so one kind of page serves both.
+struct CrossAttention {
+  ValueId input;
+  Weight weight;
+  std::optional<Weight> bias;
+  AttentionShape shape;
+  int layer = 0;
+};
+
+using Stage = std::variant<Embed, Norm, Linear, SelfAttention, PickRows, CacheSource, CrossAttention>;
 
 /// The values that a stage reads.
 std::vector<ValueId> inputs_of(const Stage& stage);
@@ -48,6 +81,7 @@ std::vector<ValueId> inputs_of(const Stage& stage);
 }  // namespace fused
 
 /// A program after fusion, as the tuned back ends run it. Stage i makes value i, and the last value is the logits.
+/// All stages with the source's rows come first, and no later stage reads their values.
 struct Plan {
   std::vector<fused::Stage> stages;
   std::vector<ValueShape> values;

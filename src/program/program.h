@@ -11,8 +11,9 @@ namespace unspool {
 /// An index into a program's or a plan's `values`.
 using ValueId = int;
 
-/// A step has one row for each of its tokens, and fewer once those that need logits have been picked.
-enum class Rows { kTokens, kPicked };
+/// A step has one row for each of its tokens, and fewer once those that need logits have been picked. An encoder's
+/// values have one row for each token of the step's sources.
+enum class Rows { kTokens, kPicked, kSource };
 
 /// A matrix [rows, width]. Only the row count varies at run time.
 struct ValueShape {
@@ -30,6 +31,15 @@ struct AttentionShape {
   float scale = 0;
 };
 
+/// How a self-attention treats the distance between a query and a key.
+struct Locality {
+  /// A query sees this many positions, its own included. 0 is all.
+  int window = 0;
+  /// [2 * reach + 1, heads], added to the scaled scores. Row reach + d serves a key d positions after its query, with d
+  /// clamped to -reach and reach.
+  std::optional<Weight> distance_bias;
+};
+
 /// Turns pair i of each head by the angle float(position) * frequencies[i], a product rounded to fp32 as transformers
 /// rounds it. Values past the last pair stay as they are.
 struct Rotation {
@@ -42,13 +52,15 @@ struct Rotation {
 
 namespace op {
 
-/// Looks up one row of the table for each token.
+/// Looks up one row of the table for each token, or each token of a source, and multiplies it by `scale`.
 struct Embed {
   enum class Index { kToken, kPosition };
   Weight table;
   Index index = Index::kToken;
+  float scale = 1;
 };
 
+/// A gain that is shorter than the input normalises each run of that length, which is a head.
 struct Norm {
   enum class Kind { kRms, kLayer };
   ValueId input;
@@ -89,12 +101,16 @@ struct Rotary {
   Rotation rotation;
 };
 
-/// Adds each token's key and value to this operation's own cache, and attends causally over the token's sequence.
+/// The rows of its operands say what a query sees:
+/// - All tokens: its sequence up to itself. Keys and values go to this operation's own cache.
+/// - All source: its whole source.
+/// - Queries from tokens, keys and values from the source: its sequence's whole source. They are cached too.
 struct Attention {
   ValueId query;
   ValueId key;
   ValueId value;
   AttentionShape shape;
+  Locality locality;
 };
 
 /// One row for each of the step's picks.
@@ -111,14 +127,20 @@ using Operation = std::variant<op::Embed, op::Norm, op::Linear, op::Activate, op
 struct Program {
   std::vector<Operation> operations;
   std::vector<ValueShape> values;
-  /// The most positions that the model can take.
+  /// The most positions that the model can take, in a sequence and in a source.
   int max_context = 0;
+  /// For a model whose positions have no natural limit: the context unless the user asks for another. Otherwise 0.
+  int usual_context = 0;
   /// The format in which most of the weights are stored.
   DType stored_type = DType::kF32;
   /// Whether the family's activations stay in f16's range, so that f32 weights may be narrowed to it instead of bf16.
   bool fits_f16 = false;
 
   int vocabulary() const { return values.back().width; }
+  /// An encoder's operations come first.
+  bool has_encoder() const { return values.front().rows == Rows::kSource; }
+  /// How many token ids a prompt may use: those of the first table, which is the encoder's if there is one.
+  int prompt_vocabulary() const { return static_cast<int>(std::get<op::Embed>(operations.front()).table.rows()); }
 };
 
 }  // namespace unspool

@@ -1,0 +1,15 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "backend/step.h"
+
+namespace unspool {
+
+/// Puts the beams that go on, best first and at most `width` of them, into `width` lanes. A parent's best child stays
+/// in the parent's lane, so no lane is both read and overwritten, and the other children take the remaining lanes in
+/// order. A lane without a beam is its own parent, with token 0, logprob 0 and a score of -infinity.
+std::vector<BeamCandidate> seat_beams(std::span<const BeamCandidate> beams, int width);
+
+}  // namespace unspool
