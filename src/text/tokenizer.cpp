@@ -33,7 +33,8 @@ std::int32_t most_ids_of(std::optional<Field> truncation) {
 
 }  // namespace
 
-struct Pipeline {
+class Pipeline {
+ public:
   explicit Pipeline(Field root)
       : model(WordModel::load(root["model"])),
         normalizer(root.find("normalizer")),
@@ -81,6 +82,13 @@ struct Pipeline {
 };
 
 Tokenizer::Tokenizer(std::shared_ptr<const Pipeline> pipeline) : pipeline_(std::move(pipeline)) {}
+
+std::optional<Tokenizer> Tokenizer::from_folder(const std::filesystem::path& folder) {
+  const std::filesystem::path file = folder / "tokenizer.json";
+  std::error_code error;
+  if (!exists(symlink_status(file, error))) return std::nullopt;
+  return from_file(file);
+}
 
 Tokenizer Tokenizer::from_file(const std::filesystem::path& path) {
   const MappedFile file(path);

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <filesystem>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -12,20 +13,26 @@
 
 namespace unspool::text {
 
-struct Pipeline;
+class Pipeline;
 struct DecoderState;
 
 struct EncodeOptions {
   /// Adds the post-processor's tokens, such as Llama's leading `<s>`. Added tokens that the text itself spells are
   /// recognised either way.
   bool add_special_tokens = true;
+  /// The text is in the language that the model writes, not the one that it reads. Only Marian tells them apart.
+  bool target = false;
 };
 
-/// A `tokenizer.json`. It never changes once loaded: copies share one set of tables, and any number of threads may use
+/// A model's tokenizer. It never changes once loaded: copies share one set of tables, and any number of threads may use
 /// it at once.
 class Tokenizer {
  public:
-  /// Throws InputError, naming the file and the field, for what is malformed or not implemented.
+  /// Reads the first that the folder has of: tokenizer.json; source.spm, target.spm and vocab.json; spiece.model;
+  /// vocab.json and merges.txt. Nothing where it has none of them. Throws InputError as from_file does.
+  static std::optional<Tokenizer> from_folder(const std::filesystem::path& folder);
+  /// Reads a `tokenizer.json`. Throws InputError, naming the file and the field, for what is malformed or not
+  /// implemented.
   static Tokenizer from_file(const std::filesystem::path& path);
   /// As from_file, with `origin` as the name in messages.
   static Tokenizer from_json(std::string_view json, std::string_view origin);
@@ -34,7 +41,7 @@ class Tokenizer {
   /// cut it.
   std::vector<TokenId> encode(std::string_view text, EncodeOptions options = {}) const;
 
-  /// What a StreamDecoder without a prompt gives for these ids, joined and flushed.
+  /// What a StreamDecoder without a prompt gives for these ids, joined and flushed. They are the target language's.
   std::string decode(std::span<const TokenId> ids) const;
 
   /// One more than the highest id, added tokens included.
