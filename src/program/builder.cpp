@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <limits>
 #include <utility>
+#include <vector>
 
 #include "base/fail.h"
 
@@ -16,20 +17,86 @@ void check_vector(std::string_view operation, const std::optional<Weight>& vecto
   }
 }
 
+std::string_view name_of(Rows rows) {
+  constexpr std::array kNames = {"token", "picked", "source"};
+  return kNames.at(static_cast<std::size_t>(rows));
+}
+
+void check_locality(const Locality& locality, int heads, Rows query_rows, Rows key_rows) {
+  const auto& [window, bias] = locality;
+  if (window < 0) fail("attention: a window cannot hold {} positions", window);
+  if (window > 0 && key_rows == Rows::kSource) fail("attention: a source is seen whole, not in a window of {}", window);
+  if (!bias) return;
+  if (query_rows != key_rows) fail("attention: a cross-attention has no distances for {}", bias->name());
+  if (bias->rows() % 2 == 0 || bias->columns() != heads) {
+    fail("attention: {} is {} by {}, but needs an odd number of rows and {} columns", bias->name(), bias->rows(),
+         bias->columns(), heads);
+  }
+}
+
+void check_tables(const Program& program) {
+  const auto& first = std::get<op::Embed>(program.operations.front());
+  const bool has_source = std::ranges::count(program.values, Rows::kSource, &ValueShape::rows) > 0;
+  if (first.index != op::Embed::Index::kToken || has_source != program.has_encoder()) {
+    fail("finish: the first value must embed the prompt's tokens");
+  }
+  for (std::size_t i = 0; i < program.operations.size(); ++i) {
+    const auto* embed = std::get_if<op::Embed>(&program.operations[i]);
+    if (embed == nullptr) continue;
+    const int tokens = program.values[i].rows == Rows::kSource ? program.prompt_vocabulary() : program.vocabulary();
+    const int needed = embed->index == op::Embed::Index::kToken ? tokens : program.max_context;
+    if (embed->table.rows() < needed) {
+      fail("embed: {} has {} rows, but needs {}", embed->table.name(), embed->table.rows(), needed);
+    }
+  }
+}
+
+/// A source is kept in pages that are laid out for the decoder's self-attention.
+void check_source_fits_pages(const Program& program) {
+  std::vector<AttentionShape> decoder;
+  std::vector<AttentionShape> encoder;
+  std::vector<AttentionShape> cross;
+  for (const Operation& operation : program.operations) {
+    const auto* attention = std::get_if<op::Attention>(&operation);
+    if (attention == nullptr) continue;
+    const auto from_source = [&](ValueId value) { return program.values[value].rows == Rows::kSource; };
+    (from_source(attention->query) ? encoder
+     : from_source(attention->key) ? cross
+                                   : decoder)
+        .push_back(attention->shape);
+  }
+  if (cross.empty() || cross.size() > decoder.size()) {
+    fail("finish: an encoder needs from 1 cross-attention to as many as the {} self-attentions, not {}", decoder.size(),
+         cross.size());
+  }
+  const AttentionShape& page = decoder.front();
+  for (const AttentionShape& shape : cross) {
+    if (shape.heads != page.heads || shape.kv_heads != page.kv_heads || shape.head_size != page.head_size) {
+      fail("finish: a cross-attention has {} heads and {} key heads of {}, but the self-attention {} and {} of {}",
+           shape.heads, shape.kv_heads, shape.head_size, page.heads, page.kv_heads, page.head_size);
+    }
+  }
+  for (const AttentionShape& shape : encoder) {
+    if (shape.kv_heads * shape.head_size > page.kv_heads * page.head_size) {
+      fail("finish: the encoder's keys have width {}, more than the decoder's {}", shape.kv_heads * shape.head_size,
+           page.kv_heads * page.head_size);
+    }
+  }
+}
+
 }  // namespace
 
 Projection Projection::slice_outputs(std::int64_t first, std::int64_t count) const {
   return {weight.slice_rows(first, count), bias ? std::optional(bias->slice_rows(first, count)) : std::nullopt};
 }
 
-ValueId ProgramBuilder::embed_tokens(const Weight& table) {
+ValueId ProgramBuilder::embed_tokens(const Weight& table, Rows rows, float scale) {
   count(table);
-  return append(op::Embed{table, op::Embed::Index::kToken}, Rows::kTokens, table.columns());
+  return embed({table, op::Embed::Index::kToken, scale}, rows);
 }
 
-ValueId ProgramBuilder::embed_positions(const Weight& table) {
-  count(table);
-  return append(op::Embed{table, op::Embed::Index::kPosition}, Rows::kTokens, table.columns());
+ValueId ProgramBuilder::embed_positions(const Weight& table, Rows rows) {
+  return embed({table, op::Embed::Index::kPosition}, rows);
 }
 
 ValueId ProgramBuilder::norm(ValueId input, const Normalization& normalization) {
@@ -37,6 +104,17 @@ ValueId ProgramBuilder::norm(ValueId input, const Normalization& normalization) 
   const ValueShape shape = shape_of("norm", input);
   check_vector("norm", gain, shape.width);
   check_vector("norm", bias, shape.width);
+  return append(op::Norm{input, kind, gain, bias, epsilon}, shape.rows, shape.width);
+}
+
+ValueId ProgramBuilder::norm_heads(ValueId input, const Normalization& normalization) {
+  const auto& [kind, gain, bias, epsilon] = normalization;
+  const ValueShape shape = shape_of("norm_heads", input);
+  if (shape.width % gain.rows() != 0) {
+    fail("norm_heads: a width of {} is not whole heads of {}", shape.width, gain.rows());
+  }
+  check_vector("norm_heads", gain, gain.rows());
+  check_vector("norm_heads", bias, gain.rows());
   return append(op::Norm{input, kind, gain, bias, epsilon}, shape.rows, shape.width);
 }
 
@@ -76,20 +154,28 @@ ValueId ProgramBuilder::rotary(ValueId input, const RotaryEmbedding& embedding) 
   return append(op::Rotary{input, head_size, pairing, rotation}, Rows::kTokens, width);
 }
 
-ValueId ProgramBuilder::attention(ValueId query, ValueId key, ValueId value, const AttentionShape& shape) {
+ValueId ProgramBuilder::attention(ValueId query, ValueId key, ValueId value, const AttentionShape& shape,
+                                  const Locality& locality) {
   if (shape.kv_heads < 1 || shape.heads % shape.kv_heads != 0) {
     fail("attention: {} heads cannot share {} key heads evenly", shape.heads, shape.kv_heads);
   }
   const auto check = [&](std::string_view operand, ValueId id, std::int64_t heads) {
-    const int width = token_width("attention", id);
+    const auto [rows, width] = shape_of("attention", id);
     if (width != heads * shape.head_size) {
       fail("attention: the {} has width {}, not {} heads of {}", operand, width, heads, shape.head_size);
     }
+    if (rows == Rows::kPicked) fail("attention: the {} has picked rows", operand);
+    return rows;
   };
-  check("query", query, shape.heads);
-  check("key", key, shape.kv_heads);
-  check("value", value, shape.kv_heads);
-  return append(op::Attention{query, key, value, shape}, Rows::kTokens, program_.values[query].width);
+  const Rows query_rows = check("query", query, shape.heads);
+  const Rows key_rows = check("key", key, shape.kv_heads);
+  const Rows value_rows = check("value", value, shape.kv_heads);
+  if (key_rows != value_rows || (query_rows == Rows::kSource && key_rows != Rows::kSource)) {
+    fail("attention: a query of {} rows cannot see keys of {} rows and values of {} rows", name_of(query_rows),
+         name_of(key_rows), name_of(value_rows));
+  }
+  check_locality(locality, shape.heads, query_rows, key_rows);
+  return append(op::Attention{query, key, value, shape, locality}, query_rows, program_.values[query].width);
 }
 
 ValueId ProgramBuilder::pick_rows(ValueId input) {
@@ -100,19 +186,19 @@ Program ProgramBuilder::finish(ValueId logits, const ProgramTraits& traits) cons
   if (shape_of("finish", logits).rows != Rows::kPicked || logits != std::ssize(program_.values) - 1) {
     fail("finish: the logits must be the last value, and have picked rows");
   }
-  for (const Operation& operation : program_.operations) {
-    const auto* embed = std::get_if<op::Embed>(&operation);
-    if (embed == nullptr) continue;
-    const int needed = embed->index == op::Embed::Index::kToken ? program_.vocabulary() : traits.max_context;
-    if (embed->table.rows() < needed) {
-      fail("embed: {} has {} rows, but needs {}", embed->table.name(), embed->table.rows(), needed);
-    }
-  }
   Program program = program_;
   program.max_context = traits.max_context;
+  program.usual_context = traits.usual_context;
   program.fits_f16 = traits.fits_f16;
   program.stored_type = static_cast<DType>(std::ranges::max_element(numbers_by_type_) - numbers_by_type_.begin());
+  check_tables(program);
+  if (program.has_encoder()) check_source_fits_pages(program);
   return program;
+}
+
+ValueId ProgramBuilder::embed(const op::Embed& embed, Rows rows) {
+  if (rows == Rows::kPicked) fail("embed: {} cannot give picked rows", embed.table.name());
+  return append(embed, rows, embed.table.columns());
 }
 
 ValueId ProgramBuilder::append(Operation operation, Rows rows, std::int64_t width) {
@@ -129,7 +215,9 @@ ValueShape ProgramBuilder::shape_of(std::string_view operation, ValueId value) c
 
 int ProgramBuilder::token_width(std::string_view operation, ValueId value) const {
   const ValueShape shape = shape_of(operation, value);
-  if (shape.rows != Rows::kTokens) fail("{}: value {} has picked rows, not one for each token", operation, value);
+  if (shape.rows != Rows::kTokens) {
+    fail("{}: value {} has {} rows, not one for each token", operation, value, name_of(shape.rows));
+  }
   return shape.width;
 }
 
@@ -137,7 +225,7 @@ ValueShape ProgramBuilder::common_shape(std::string_view operation, ValueId left
   const ValueShape a = shape_of(operation, left);
   const ValueShape b = shape_of(operation, right);
   if (a.width != b.width) fail("{}: the widths {} and {} differ", operation, a.width, b.width);
-  if (a.rows != b.rows) fail("{}: only one operand has picked rows", operation);
+  if (a.rows != b.rows) fail("{}: the operands have {} rows and {} rows", operation, name_of(a.rows), name_of(b.rows));
   return a;
 }
 

@@ -34,27 +34,35 @@ struct RotaryEmbedding {
 struct ProgramTraits {
   int max_context = 0;
   bool fits_f16 = false;
+  int usual_context = 0;
 };
 
 /// Appends one operation for each call and returns its value. Operands that do not fit throw Error, naming the
 /// operation and the sizes. The operations are described in program.h.
 class ProgramBuilder {
  public:
-  ValueId embed_tokens(const Weight& table);
-  ValueId embed_positions(const Weight& table);
+  /// `rows` is kSource for an encoder, whose tokens must then be the program's first value.
+  ValueId embed_tokens(const Weight& table, Rows rows = Rows::kTokens, float scale = 1);
+  ValueId embed_positions(const Weight& table, Rows rows = Rows::kTokens);
   ValueId norm(ValueId input, const Normalization& normalization);
+  /// Normalises each head by itself. A head is as long as the gain.
+  ValueId norm_heads(ValueId input, const Normalization& normalization);
   ValueId linear(ValueId input, const Projection& projection);
   ValueId activate(ValueId input, Activation function);
   ValueId add(ValueId left, ValueId right);
   ValueId multiply(ValueId left, ValueId right);
   ValueId rotary(ValueId input, const RotaryEmbedding& embedding);
-  ValueId attention(ValueId query, ValueId key, ValueId value, const AttentionShape& shape);
+  /// The operands' rows make it a decoder's self-attention, an encoder's, or a cross-attention. Only the first takes a
+  /// window, and the last takes no locality.
+  ValueId attention(ValueId query, ValueId key, ValueId value, const AttentionShape& shape,
+                    const Locality& locality = {});
   ValueId pick_rows(ValueId input);
 
   /// `logits` must be the last value made, and have picked rows.
   Program finish(ValueId logits, const ProgramTraits& traits) const;
 
  private:
+  ValueId embed(const op::Embed& embed, Rows rows);
   ValueId append(Operation operation, Rows rows, std::int64_t width);
   ValueShape shape_of(std::string_view operation, ValueId value) const;
   /// The width of a value that must have one row for each token.

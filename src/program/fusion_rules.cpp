@@ -46,16 +46,28 @@ void interleave(RowOrder& order, std::int64_t first, std::int64_t pairs) {
   }
 }
 
-RowOrder attention_row_order(const AttentionShape& shape, const op::Rotary* rotary) {
-  const std::int64_t rotated_heads = shape.heads + shape.kv_heads;
-  RowOrder order((rotated_heads + shape.kv_heads) * shape.head_size);
+RowOrder rows_in_order(std::int64_t rows) {
+  RowOrder order(rows);
   std::iota(order.begin(), order.end(), 0);
+  return order;
+}
+
+/// Makes the rotary pairs adjacent in the first `heads` heads of `order`.
+RowOrder with_adjacent_pairs(RowOrder order, std::int64_t heads, const op::Rotary* rotary) {
   if (rotary != nullptr && rotary->pairing == op::Rotary::Pairing::kHalves) {
-    for (std::int64_t head = 0; head < rotated_heads; ++head) {
-      interleave(order, head * shape.head_size, std::ssize(rotary->rotation.frequencies));
+    for (std::int64_t head = 0; head < heads; ++head) {
+      interleave(order, head * rotary->head_size, std::ssize(rotary->rotation.frequencies));
     }
   }
   return order;
+}
+
+bool normalise_alike(const op::Norm* query, const op::Norm* key, int head_size) {
+  if (query == nullptr || key == nullptr) return query == key;
+  const auto is_rms_of_a_head = [&](const op::Norm& norm) {
+    return norm.kind == op::Norm::Kind::kRms && !norm.bias && norm.gain.rows() == head_size;
+  };
+  return is_rms_of_a_head(*query) && is_rms_of_a_head(*key) && query->epsilon == key->epsilon;
 }
 
 bool rotate_alike(const op::Rotary* query, const op::Rotary* key, int head_size) {
@@ -79,6 +91,14 @@ fused::Stage FusionRules::stage_for(ValueId value) const {
   return *std::move(stage);
 }
 
+fused::CacheSource FusionRules::source_cache_for(ValueId value) const {
+  const auto& attention = std::get<op::Attention>(program_.operations[value]);
+  const auto& keys = std::get<op::Linear>(program_.operations[attention.key]);
+  const auto& values = std::get<op::Linear>(program_.operations[attention.value]);
+  const Projection merged = merge({&keys, &values}, rows_in_order(2 * keys.weight.rows()));
+  return {keys.input, merged.weight, merged.bias, attention.shape};
+}
+
 template <class Op>
 const Op* FusionRules::sole(ValueId value) const {
   return readers_[value] == 1 ? std::get_if<Op>(&program_.operations[value]) : nullptr;
@@ -86,12 +106,21 @@ const Op* FusionRules::sole(ValueId value) const {
 
 FusionRules::Heads FusionRules::heads_of(ValueId value) const {
   const auto* rotary = sole<op::Rotary>(value);
-  return {sole<op::Linear>(rotary != nullptr ? rotary->input : value), rotary};
+  if (rotary != nullptr) value = rotary->input;
+  const auto* norm = sole<op::Norm>(value);
+  if (norm != nullptr) value = norm->input;
+  return {sole<op::Linear>(value), norm, rotary};
 }
 
 std::optional<fused::Stage> FusionRules::match(const op::Embed& embed) {
   if (embed.index != op::Embed::Index::kToken) return std::nullopt;
-  return fused::Embed{embed.table};
+  return fused::Embed{.tokens = embed.table, .scale = embed.scale};
+}
+
+/// A norm of each head exists only inside a self-attention.
+std::optional<fused::Stage> FusionRules::match(const op::Norm& norm) const {
+  if (norm.gain.rows() != program_.values[norm.input].width) return std::nullopt;
+  return norm;
 }
 
 std::optional<fused::Stage> FusionRules::match(const op::Linear& linear) {
@@ -114,8 +143,8 @@ std::optional<fused::Stage> FusionRules::match(const op::Add& add) const {
     const auto* tokens = sole<op::Embed>(first);
     const auto* positions = sole<op::Embed>(second);
     if (tokens != nullptr && tokens->index == op::Embed::Index::kToken && positions != nullptr &&
-        positions->index == op::Embed::Index::kPosition) {
-      return fused::Embed{tokens->table, positions->table};
+        positions->index == op::Embed::Index::kPosition && positions->scale == 1) {
+      return fused::Embed{tokens->table, positions->table, tokens->scale};
     }
   }
   return std::nullopt;
@@ -138,18 +167,45 @@ std::optional<fused::Stage> FusionRules::match(const op::Multiply& multiply) con
   return std::nullopt;
 }
 
-/// attention(rotary(linear(x)), rotary(linear(x)), linear(x)), with both rotations or neither
 std::optional<fused::Stage> FusionRules::match(const op::Attention& attention) const {
+  const bool is_cross = program_.values[attention.query].rows != program_.values[attention.key].rows;
+  return is_cross ? match_cross_attention(attention) : match_self_attention(attention);
+}
+
+/// attention(rotary(norm(linear(x))), rotary(norm(linear(x))), linear(x)), with both rotations or neither, and both
+/// norms or neither
+std::optional<fused::Stage> FusionRules::match_self_attention(const op::Attention& attention) const {
+  const AttentionShape& shape = attention.shape;
   const Heads query = heads_of(attention.query);
   const Heads key = heads_of(attention.key);
   const auto* value = sole<op::Linear>(attention.value);
   if (query.linear == nullptr || key.linear == nullptr || value == nullptr || query.linear->input != value->input ||
-      key.linear->input != value->input || !rotate_alike(query.rotary, key.rotary, attention.shape.head_size)) {
+      key.linear->input != value->input || !rotate_alike(query.rotary, key.rotary, shape.head_size) ||
+      !normalise_alike(query.norm, key.norm, shape.head_size)) {
     return std::nullopt;
   }
-  const Projection merged = merge({query.linear, key.linear, value}, attention_row_order(attention.shape, key.rotary));
-  return fused::SelfAttention{value->input, merged.weight, merged.bias, attention.shape,
-                              key.rotary != nullptr ? key.rotary->rotation : Rotation{}};
+  const std::int64_t rotated_heads = shape.heads + shape.kv_heads;
+  const RowOrder rows = rows_in_order((rotated_heads + shape.kv_heads) * shape.head_size);
+  const Projection merged =
+      merge({query.linear, key.linear, value}, with_adjacent_pairs(rows, rotated_heads, key.rotary));
+
+  fused::SelfAttention stage{value->input, merged.weight, merged.bias, shape};
+  stage.locality = attention.locality;
+  if (key.rotary != nullptr) stage.rotation = key.rotary->rotation;
+  if (query.norm != nullptr && key.norm != nullptr) {
+    const RowOrder head = with_adjacent_pairs(rows_in_order(shape.head_size), 1, key.rotary);
+    stage.head_norms = {query.norm->gain.gather_rows(head), key.norm->gain.gather_rows(head), key.norm->epsilon};
+  }
+  return stage;
+}
+
+/// attention(linear(x), linear(source), linear(source))
+std::optional<fused::Stage> FusionRules::match_cross_attention(const op::Attention& attention) const {
+  const auto* query = sole<op::Linear>(attention.query);
+  const auto* key = sole<op::Linear>(attention.key);
+  const auto* value = sole<op::Linear>(attention.value);
+  if (query == nullptr || key == nullptr || value == nullptr || key->input != value->input) return std::nullopt;
+  return fused::CrossAttention{query->input, query->weight, query->bias, attention.shape};
 }
 
 }  // namespace unspool
