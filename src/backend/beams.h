@@ -12,4 +12,13 @@ namespace unspool {
 /// order. A lane without a beam is its own parent, with token 0, logprob 0 and a score of -infinity.
 std::vector<BeamCandidate> seat_beams(std::span<const BeamCandidate> beams, int width);
 
+/// Seats the first of a search's ranked candidates that are not end tokens.
+std::vector<BeamCandidate> seat_next_beams(std::span<const BeamCandidate> ranked, const BeamStep& search);
+
+/// How many of one lane's best tokens can reach Choice::candidates.
+int children_to_rank(const BeamStep& search);
+
+/// Makes Choice::candidates from the lanes' best tokens, which come lane by lane and best first.
+std::vector<BeamCandidate> rank_candidates(std::span<const BeamCandidate> children, const BeamStep& search);
+
 }  // namespace unspool

@@ -19,7 +19,8 @@ struct WithShortfall : Base, CacheShortfall {
 
 int cache_pages(const CacheBudget& budget, const BackendOptions& options) {
   const auto page_tokens = static_cast<std::size_t>(budget.page_tokens);
-  const std::size_t context_pages = ceil_div<std::size_t>(options.context, page_tokens);
+  const std::size_t parts = budget.has_encoder ? 2 : 1;
+  const std::size_t context_pages = parts * ceil_div<std::size_t>(options.context, page_tokens);
   const bool capped = options.memory > 0 && options.memory < budget.available_bytes;
   const std::size_t limit = capped ? options.memory : budget.available_bytes;
   const std::size_t fixed = budget.weight_bytes + budget.workspace_bytes;
@@ -31,8 +32,9 @@ int cache_pages(const CacheBudget& budget, const BackendOptions& options) {
         fmt::format("the model needs {} ({} of weights, {} of workspace, and {} of cache for a context of {} tokens)",
                     format_bytes(fixed + cache), format_bytes(budget.weight_bytes),
                     format_bytes(budget.workspace_bytes), format_bytes(cache), options.context);
-    const std::string advice = fitting > 0 ? fmt::format("; a context of {} would fit", fitting * page_tokens) : "";
-    const CacheShortfall shortfall{static_cast<int>(fitting * page_tokens)};
+    const CacheShortfall shortfall{static_cast<int>(fitting / parts * page_tokens)};
+    const std::string advice =
+        shortfall.fitting_context > 0 ? fmt::format("; a context of {} would fit", shortfall.fitting_context) : "";
     if (capped) {
       const std::string message = fmt::format("{}, but memory is limited to {}{}", need, format_bytes(limit), advice);
       throw WithShortfall<InputError>(InputError(message, "memory"), shortfall);

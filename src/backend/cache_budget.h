@@ -32,7 +32,7 @@ struct CacheShortfall {
 
 /// How many pages the cache gets: enough for `max_batch` whole contexts, cut down to `cache_tokens`, to `memory` and to
 /// what is available. Where one context does not fit it throws, with the numbers and the largest context that would:
-/// InputError if `memory` is the limit, and Error if the device is.
+/// InputError if `memory` is the limit, and Error if the device is. With an encoder a context counts twice.
 int cache_pages(const CacheBudget& budget, const BackendOptions& options);
 
 }  // namespace unspool

@@ -3,7 +3,9 @@
 #include <cmath>
 #include <cstdint>
 #include <limits>
+#include <span>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "base/arithmetic.h"
@@ -11,6 +13,9 @@
 
 namespace unspool {
 namespace {
+
+constexpr int kLargestInt = std::numeric_limits<int>::max();
+constexpr float kLargestFloat = std::numeric_limits<float>::max();
 
 void check_range(std::string_view what, std::int64_t value, std::int64_t lowest, std::int64_t highest) {
   if (value < lowest || value > highest) fail("bad step: {} is {}, outside {} to {}", what, value, lowest, highest);
@@ -20,43 +25,158 @@ void check_index(std::string_view what, std::int64_t index, std::int64_t count) 
   check_range(what, index, 0, count - 1);
 }
 
+void check_indices(std::string_view what, std::span<const int> indices, int count) {
+  for (const int index : indices) check_index(what, index, count);
+}
+
+void check_number(std::string_view what, float value, float lowest = -kLargestFloat, float highest = kLargestFloat) {
+  if (std::isnan(value) || value < lowest || value > highest) fail("bad step: {} is {}", what, value);
+}
+
+/// May be -infinity.
+void check_log_weight(std::string_view what, float value) {
+  check_number(what, value, -std::numeric_limits<float>::infinity());
+}
+
+void check_end_tokens(std::span<const TokenId> tokens, int vocabulary) {
+  check_range("the count of end tokens", std::ssize(tokens), 0, kMaxEndTokens);
+  check_indices("an end token", tokens, vocabulary);
+}
+
+void check_rules(const Rules& rules, int vocabulary) {
+  check_range("the count of biases", std::ssize(rules.biases), 0, kMaxBiases);
+  for (const auto& [token, bias] : rules.biases) {
+    check_index("a biased token", token, vocabulary);
+    check_log_weight("a bias", bias);
+  }
+  check_number("repetition_penalty", rules.repetition_penalty, std::numeric_limits<float>::denorm_min());
+  check_number("presence_penalty", rules.presence_penalty);
+  check_number("frequency_penalty", rules.frequency_penalty);
+  check_range("no_repeat_ngram_size", rules.no_repeat_ngram_size, 0, kLargestInt);
+  std::int64_t bad_tokens = 0;
+  for (const std::vector<TokenId>& word : rules.bad_words) {
+    check_range("a bad word's length", std::ssize(word), 1, kMaxBadWordTokens);
+    check_indices("a bad word's token", word, vocabulary);
+    bad_tokens += std::ssize(word);
+  }
+  check_range("the count of bad words' tokens", bad_tokens, 0, kMaxBadWordTokens);
+  check_end_tokens(rules.end_tokens, vocabulary);
+  check_number("top_p_decay", rules.top_p_decay, 0, 1);
+  check_number("top_p_min", rules.top_p_min, 0, 1);
+  if (rules.top_p_reset) check_index("top_p_reset", *rules.top_p_reset, vocabulary);
+  check_range("the rules' prompt length", rules.prompt_length, 0, kLargestInt);
+}
+
 void check_pick(const Pick& pick, const Span& span, const Capacity& capacity, const StepLimits& limits) {
   check_index("a pick's offset", pick.offset, std::ssize(span.tokens));
   check_range("a pick's count of alternatives", pick.alternatives, 0, kMaxAlternatives);
   if (pick.forced) check_index("a forced token", *pick.forced, limits.vocabulary);
   if (pick.slot) check_index("a pick's slot", *pick.slot, capacity.slots);
-
-  const Sampling& sampling = pick.sampling;
-  check_range("top_k", sampling.top_k, 0, std::numeric_limits<int>::max());
-  if (!std::isfinite(sampling.temperature) || sampling.temperature < 0) {
-    fail("bad step: temperature is {}", sampling.temperature);
+  if (pick.allowed) {
+    check_range("a mask's count of words", std::ssize(*pick.allowed), ceil_div(limits.vocabulary, 32), kLargestInt);
   }
-  if (!std::isfinite(sampling.top_p) || sampling.top_p < 0 || sampling.top_p > 1) {
-    fail("bad step: top_p is {}", sampling.top_p);
-  }
+  check_range("top_k", pick.sampling.top_k, 0, kLargestInt);
+  check_number("temperature", pick.sampling.temperature, 0);
+  check_number("top_p", pick.sampling.top_p, 0, 1);
+  check_number("min_p", pick.sampling.min_p, 0, 1);
 }
 
-void check_span(const Span& span, const Capacity& capacity, const StepLimits& limits) {
+void check_pages(std::string_view what, std::span<const int> pages, std::int64_t tokens, const Capacity& capacity) {
+  check_range(what, std::ssize(pages), ceil_div<std::int64_t>(tokens, capacity.page_tokens), capacity.pages);
+  check_indices("a page", pages, capacity.pages);
+}
+
+void check_span(const Span& span, bool is_lane, const Capacity& capacity, const StepLimits& limits) {
   const std::int64_t length = std::ssize(span.tokens);
   check_range("a span's length", length, 1, limits.context);
   check_range("a span's position", span.position, 0, limits.context - length);
   if (span.first_token_slot) check_index("a span's slot", *span.first_token_slot, capacity.slots);
-  for (std::int64_t i = span.first_token_slot ? 1 : 0; i < length; ++i) {
-    check_index("a token", span.tokens[i], limits.vocabulary);
-  }
-  check_range("a span's count of pages", std::ssize(span.pages),
-              ceil_div<std::int64_t>(span.position + length, capacity.page_tokens), capacity.pages);
-  for (const int page : span.pages) check_index("a page", page, capacity.pages);
+  check_indices("a token", std::span(span.tokens).subspan(is_lane || span.first_token_slot ? 1 : 0), limits.vocabulary);
+  check_pages("a span's count of pages", span.pages, span.position + length, capacity);
+  const bool has_encoder = limits.source_vocabulary > 0;
+  check_range("a span's source length", span.source_length, has_encoder ? 1 : 0, has_encoder ? limits.context : 0);
+  check_pages("a span's count of source pages", span.source_pages, span.source_length, capacity);
   for (const Pick& pick : span.picks) check_pick(pick, span, capacity, limits);
 }
 
-void check_slot_ownership(const Step& step, int slots) {
+void check_sources(std::span<const Source> sources, const Capacity& capacity, const StepLimits& limits) {
+  check_range("the count of sources", std::ssize(sources), 0, limits.source_vocabulary > 0 ? capacity.slots : 0);
+  std::int64_t tokens = 0;
+  for (const Source& source : sources) {
+    check_range("a source's length", std::ssize(source.tokens), 1, limits.context);
+    check_indices("a source's token", source.tokens, limits.source_vocabulary);
+    check_pages("a source's count of pages", source.pages, std::ssize(source.tokens), capacity);
+    tokens += std::ssize(source.tokens);
+  }
+  check_range("the count of source tokens", tokens, 0, capacity.step_tokens);
+}
+
+void check_seats(const BeamStep& search, int vocabulary) {
+  if (search.lanes.empty()) return;
+  const int seats = search.is_first ? 0 : search.width();
+  check_range("a search's count of seated lanes", std::ssize(search.lanes), seats, seats);
+  for (const BeamCandidate& lane : search.lanes) {
+    check_index("a lane's parent", lane.parent, search.width());
+    check_index("a lane's token", lane.token, vocabulary);
+    check_log_weight("a lane's score", lane.score);
+    if (search.lanes[lane.parent].parent != lane.parent) {
+      fail("bad step: lane {} is both continued and overwritten", lane.parent);
+    }
+  }
+}
+
+void check_search_spans(const BeamStep& search, std::span<const Span> spans, int page_tokens) {
+  const Span& first = spans.front();
+  if (search.is_first) {
+    if (first.picks.empty() || first.picks.back().offset != std::ssize(first.tokens) - 1) {
+      fail("bad step: a search's first span must end with a pick of its last token");
+    }
+    const std::int64_t full_pages = (first.position + std::ssize(first.tokens)) / page_tokens;
+    check_range("a search's count of shared pages", search.shared_pages, full_pages, full_pages);
+    return;
+  }
+  check_range("a search's count of shared pages", search.shared_pages, 0, first.position / page_tokens);
+  check_range("a lane's position", first.position, 1, kLargestInt);
+  for (const Span& span : spans) {
+    if (span.role != Role::kGenerated || span.tokens.size() != 1 || span.picks.size() != 1) {
+      fail("bad step: a lane's span must have one generated token and one pick");
+    }
+    check_range("a lane's position", span.position, first.position, first.position);
+  }
+}
+
+/// Gives each span's search, or null.
+std::vector<const BeamStep*> check_searches(const Step& step, const Capacity& capacity, int vocabulary) {
+  std::vector<const BeamStep*> searches(step.spans.size());
+  for (const BeamStep& search : step.searches) {
+    check_range("a search's width", std::ssize(search.slots), 1, kMaxBeams);
+    check_indices("a lane's slot", search.slots, capacity.slots);
+    check_range("a search's first span", search.first_span, 0, std::ssize(step.spans) - search.spans());
+    check_search_spans(search, std::span(step.spans).subspan(search.first_span, search.spans()), capacity.page_tokens);
+    check_seats(search, vocabulary);
+    check_end_tokens(search.end_tokens, vocabulary);
+    check_number("diversity_rate", search.diversity_rate, 0);
+    for (int i = search.first_span; i < search.first_span + search.spans(); ++i) {
+      if (std::exchange(searches[i], &search) != nullptr) fail("bad step: two searches hold span {}", i);
+    }
+  }
+  return searches;
+}
+
+void check_slot_ownership(const Step& step, std::span<const BeamStep* const> searches, int slots) {
   std::vector<const Span*> writers(slots);
-  for (const Span& span : step.spans) {
-    for (const Pick& pick : span.picks) {
-      if (!pick.slot) continue;
-      if (writers[*pick.slot] != nullptr) fail("bad step: two picks write slot {}", *pick.slot);
-      writers[*pick.slot] = &span;
+  const auto claim = [&](int slot, const Span& span) {
+    if (std::exchange(writers[slot], &span) != nullptr) fail("bad step: two picks write slot {}", slot);
+  };
+  for (std::size_t i = 0; i < step.spans.size(); ++i) {
+    const Span& span = step.spans[i];
+    for (const Pick& pick : std::span(span.picks).first(span.picks.size() - (searches[i] != nullptr ? 1 : 0))) {
+      if (pick.slot) claim(*pick.slot, span);
+    }
+  }
+  for (const BeamStep& search : step.searches) {
+    for (int lane = 0; lane < search.width(); ++lane) {
+      claim(search.slots[lane], step.spans[search.first_span + (search.is_first ? 0 : lane)]);
     }
   }
   for (const Span& span : step.spans) {
@@ -84,22 +204,36 @@ void check_options(const BackendOptions& options, const Program& program) {
   at_least("step_tokens", options.step_tokens, 0);
 }
 
+StepLimits step_limits(const Program& program, const BackendOptions& options) {
+  return {program.vocabulary(), options.context, program.has_encoder() ? program.prompt_vocabulary() : 0};
+}
+
 void check_step(const Step& step, const Capacity& capacity, const StepLimits& limits) {
   for (const PageCopy& copy : step.copies) {
     check_index("a copy's source page", copy.from, capacity.pages);
     check_index("a copy's target page", copy.to, capacity.pages);
   }
+  check_sources(step.sources, capacity, limits);
   check_range("the count of spans", std::ssize(step.spans), 0, capacity.slots);
+  const std::vector<const BeamStep*> searches = check_searches(step, capacity, limits.vocabulary);
   std::int64_t tokens = 0;
   std::int64_t picks = 0;
-  for (const Span& span : step.spans) {
-    check_span(span, capacity, limits);
+  // A request's picks are neighbours, and share rules that may be long.
+  const Rules* checked = nullptr;
+  for (std::size_t i = 0; i < step.spans.size(); ++i) {
+    const Span& span = step.spans[i];
+    check_span(span, searches[i] != nullptr && !searches[i]->is_first, capacity, limits);
     tokens += std::ssize(span.tokens);
     picks += std::ssize(span.picks);
+    for (const Pick& pick : span.picks) {
+      if (!pick.rules || pick.rules.get() == checked) continue;
+      checked = pick.rules.get();
+      check_rules(*checked, limits.vocabulary);
+    }
   }
   check_range("the count of tokens", tokens, 0, capacity.step_tokens);
   check_range("the count of picks", picks, 0, capacity.step_picks);
-  check_slot_ownership(step, capacity.slots);
+  check_slot_ownership(step, searches, capacity.slots);
 }
 
 }  // namespace unspool

@@ -12,7 +12,11 @@ struct StepLimits {
   int vocabulary = 0;
   /// BackendOptions::context.
   int context = 0;
+  /// 0 without an encoder.
+  int source_vocabulary = 0;
 };
+
+StepLimits step_limits(const Program& program, const BackendOptions& options);
 
 /// Throws Error for a step that breaks the contract in step.h, so that no id, page, slot or count in a step that passes
 /// can lead a back end outside its memory. A step may have no spans, and a span no picks.

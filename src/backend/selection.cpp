@@ -5,21 +5,15 @@
 #include <functional>
 #include <limits>
 #include <numeric>
-#include <vector>
 
+#include "backend/beams.h"
 #include "backend/noise.h"
+#include "backend/row_rules.h"
 
 namespace unspool {
 namespace {
 
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
-
-double log_sum_exp(std::span<const float> logits) {
-  const double largest = std::ranges::max(logits);
-  double sum = 0;
-  for (const float logit : logits) sum += std::exp(logit - largest);
-  return largest + std::log(sum);
-}
 
 /// The smallest logit that passes top-k and then top-p.
 float threshold(std::span<const float> logits, const Sampling& sampling) {
@@ -45,54 +39,122 @@ float threshold(std::span<const float> logits, const Sampling& sampling) {
   return kept[std::ranges::lower_bound(running_mass, sampling.top_p * mass) - running_mass.begin()];
 }
 
-TokenId select(std::span<const float> logits, const Sampling& sampling) {
-  const auto likeliest = static_cast<TokenId>(std::ranges::max_element(logits) - logits.begin());
-  if (sampling.temperature == 0) return likeliest;
+class PlainChooser final : public RowChooser {
+ public:
+  using RowChooser::RowChooser;
 
-  const float smallest = threshold(logits, sampling);
-  TokenId best = likeliest;
-  float best_score = -kInfinity;
-  for (TokenId token = 0; token < std::ssize(logits); ++token) {
-    if (logits[token] < smallest) continue;
-    const float score = (logits[token] - logits[likeliest]) / sampling.temperature + gumbel_noise(sampling.key, token);
-    if (score > best_score) {
-      best = token;
-      best_score = score;
+ private:
+  double log_sum_exp(Values row) const override {
+    const double largest = std::ranges::max(row);
+    double sum = 0;
+    for (const float value : row) sum += std::exp(value - largest);
+    return largest + std::log(sum);
+  }
+
+  std::vector<TokenId> likeliest(Values row, int count) const override {
+    std::vector<TokenId> tokens(row.size());
+    std::iota(tokens.begin(), tokens.end(), 0);
+    const auto end = tokens.begin() + std::min<std::ptrdiff_t>(count, std::ssize(tokens));
+    std::ranges::partial_sort(tokens, end,
+                              [&](TokenId a, TokenId b) { return row[a] != row[b] ? row[a] > row[b] : a < b; });
+    tokens.erase(end, tokens.end());
+    return tokens;
+  }
+
+  TokenId select(Values row, const Sampling& sampling) const override {
+    auto best = static_cast<TokenId>(std::ranges::max_element(row) - row.begin());
+    if (sampling.temperature == 0) return best;
+
+    const float top = row[best];
+    const float smallest = std::max(threshold(row, sampling), min_p_floor(top, sampling));
+    float best_score = -kInfinity;
+    for (TokenId token = 0; token < std::ssize(row); ++token) {
+      if (row[token] < smallest) continue;
+      const float score = (row[token] - top) / sampling.temperature + gumbel_noise(sampling.key, token);
+      if (score > best_score) {
+        best = token;
+        best_score = score;
+      }
     }
+    return best;
+  }
+};
+
+/// Nearly always stops at the first value.
+bool has_candidate(std::span<const float> row) {
+  return std::ranges::any_of(row, [](float value) { return value > -kInfinity; });
+}
+
+float logprob_of(float logit, double normaliser) { return static_cast<float>(logit - normaliser); }
+
+}  // namespace
+
+RowChooser::Values RowChooser::choosable(Values row) const {
+  return choosable_tokens_ > 0 && choosable_tokens_ < std::ssize(row) ? row.first(choosable_tokens_) : row;
+}
+
+Choice RowChooser::choose(Values logits, const Question& question, std::span<float> spare) const {
+  if (question.search != nullptr && question.score == -kInfinity) return {};
+  const double normaliser = log_sum_exp(logits);
+  if (std::isnan(normaliser) || !has_candidate(choosable(logits))) return {.finite = false};
+
+  const Pick& pick = *question.pick;
+  Choice choice;
+  if (pick.alternatives > 0) {
+    for (const TokenId token : likeliest(choosable(logits), pick.alternatives)) {
+      choice.alternatives.push_back({token, logprob_of(logits[token], normaliser)});
+    }
+  }
+  if (question.search != nullptr) {
+    choice.candidates = children(logits, normaliser, question, spare.first(logits.size()));
+    return choice;
+  }
+  const std::optional<TokenId> token = pick.forced ? pick.forced : ruled_token(logits, question, spare);
+  choice.blocked = !token;
+  if (token) {
+    choice.token = *token;
+    choice.logprob = logprob_of(logits[*token], normaliser);
+  }
+  return choice;
+}
+
+std::optional<TokenId> RowChooser::ruled_token(Values logits, const Question& question, std::span<float> spare) const {
+  const Pick& pick = *question.pick;
+  if (!has_rules(pick)) return select(choosable(logits), pick.sampling);
+  const std::span<float> row = spare.first(logits.size());
+  std::ranges::copy(logits, row.begin());
+  apply_rules(row, pick, question.history);
+  if (!has_candidate(choosable(row))) return std::nullopt;
+  return select(choosable(row), sampling_after(pick, question.history));
+}
+
+std::vector<BeamCandidate> RowChooser::children(Values logits, double normaliser, const Question& question,
+                                                std::span<float> row) const {
+  const auto child = [&](TokenId token, float gain) {
+    return BeamCandidate{question.lane, token, question.score + gain, logprob_of(logits[token], normaliser)};
+  };
+  const Pick& pick = *question.pick;
+  if (pick.forced) return {child(*pick.forced, 0)};
+
+  std::ranges::transform(logits, row.begin(), [=](float logit) { return logprob_of(logit, normaliser); });
+  apply_rules(row, pick, question.history);
+  if (!has_candidate(choosable(row))) return {};
+  const double ruled_normaliser = question.search->renormalize ? log_sum_exp(row) : 0;
+  std::vector<BeamCandidate> best;
+  for (const TokenId token : likeliest(choosable(row), children_to_rank(*question.search))) {
+    const BeamCandidate candidate = child(token, logprob_of(row[token], ruled_normaliser));
+    if (candidate.score > -kInfinity) best.push_back(candidate);
   }
   return best;
 }
 
-std::vector<TokenId> likeliest_tokens(std::span<const float> logits, int count) {
-  if (count == 0) return {};
-  std::vector<TokenId> tokens(logits.size());
-  std::iota(tokens.begin(), tokens.end(), 0);
-  const auto end = tokens.begin() + std::min<std::ptrdiff_t>(count, std::ssize(tokens));
-  std::ranges::partial_sort(
-      tokens, end, [&](TokenId a, TokenId b) { return logits[a] != logits[b] ? logits[a] > logits[b] : a < b; });
-  tokens.erase(end, tokens.end());
-  return tokens;
+Choice answer(std::span<const float> logits, const Question& question, int choosable_tokens) {
+  std::vector<float> spare(logits.size());
+  return PlainChooser(choosable_tokens).choose(logits, question, spare);
 }
 
-}  // namespace
-
-Choice choose(std::span<const float> logits, const Pick& pick, int choosable_tokens) {
-  const bool limited = choosable_tokens > 0 && choosable_tokens < std::ssize(logits);
-  const auto choosable = limited ? logits.first(choosable_tokens) : logits;
-
-  Choice choice;
-  choice.finite = std::ranges::all_of(logits, [](float logit) { return logit < kInfinity; }) &&
-                  std::ranges::max(choosable) > -kInfinity;
-  if (!choice.finite) return choice;
-
-  const double normaliser = log_sum_exp(logits);
-  const auto logprob = [&](TokenId token) { return static_cast<float>(logits[token] - normaliser); };
-  choice.token = pick.forced ? *pick.forced : select(choosable, pick.sampling);
-  choice.logprob = logprob(choice.token);
-  for (const TokenId token : likeliest_tokens(choosable, pick.alternatives)) {
-    choice.alternatives.push_back({token, logprob(token)});
-  }
-  return choice;
+Choice choose(std::span<const float> logits, const Pick& pick, int choosable_tokens, std::span<const TokenId> history) {
+  return answer(logits, {&pick, history}, choosable_tokens);
 }
 
 }  // namespace unspool

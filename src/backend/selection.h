@@ -1,12 +1,58 @@
 #pragma once
 
+#include <optional>
 #include <span>
+#include <vector>
 
 #include "backend/step.h"
 
 namespace unspool {
 
-/// Answers a pick from one row of logits, by the rules in step.h. `choosable_tokens` is as in BackendOptions.
-Choice choose(std::span<const float> logits, const Pick& pick, int choosable_tokens);
+/// A pick, with all else that its answer depends on.
+struct Question {
+  const Pick* pick = nullptr;
+  /// Read only where the pick has rules.
+  std::span<const TokenId> history;
+  /// Set for a lane's pick. Its Choice::candidates are then that lane's own best tokens, for rank_candidates().
+  const BeamStep* search = nullptr;
+  int lane = 0;
+  /// The score of the lane's beam.
+  float score = 0;
+};
+
+/// Answers questions by the rules in step.h. A back end supplies the three passes over a row.
+class RowChooser {
+ public:
+  using Values = std::span<const float>;
+
+  /// `choosable_tokens` is as in BackendOptions.
+  explicit RowChooser(int choosable_tokens) : choosable_tokens_(choosable_tokens) {}
+  virtual ~RowChooser() = default;
+
+  /// `spare` is room for a row, which only rules and beams touch. The passes read `logits` or `spare`, from the start.
+  Choice choose(Values logits, const Question& question, std::span<float> spare) const;
+
+ private:
+  /// NaN where the row holds a NaN or +infinity, or nothing finite.
+  virtual double log_sum_exp(Values row) const = 0;
+  /// The tokens of the `count` > 0 largest values, or all where there are fewer: largest first, ties to the lower id.
+  virtual std::vector<TokenId> likeliest(Values row, int count) const = 0;
+  /// As Sampling says, from a row whose largest value is finite.
+  virtual TokenId select(Values row, const Sampling& sampling) const = 0;
+
+  Values choosable(Values row) const;
+  std::optional<TokenId> ruled_token(Values logits, const Question& question, std::span<float> spare) const;
+  std::vector<BeamCandidate> children(Values logits, double normaliser, const Question& question,
+                                      std::span<float> row) const;
+
+  int choosable_tokens_;
+};
+
+/// RowChooser::choose() with plain passes, which sort and sum in double.
+Choice answer(std::span<const float> logits, const Question& question, int choosable_tokens);
+
+/// The same for a pick outside a search.
+Choice choose(std::span<const float> logits, const Pick& pick, int choosable_tokens,
+              std::span<const TokenId> history = {});
 
 }  // namespace unspool

@@ -13,6 +13,7 @@ namespace {
 struct Room {
   int tokens = 0;
   int picks = 0;
+  int source_tokens = 0;
 };
 
 /// The longest span from `position` that has one role and fits the room, which it then takes up. It may be empty.
@@ -21,7 +22,11 @@ Span next_span(const Script& script, int position, Chunking chunking, Room& room
   const int end = in_prompt ? script.prompt_length : static_cast<int>(script.tokens.size());
   const int length = std::min({end - position, in_prompt ? chunking.prompt : chunking.generated, room.tokens});
 
-  Span span{.role = in_prompt ? Role::kPrompt : Role::kGenerated, .position = position, .pages = script.pages};
+  Span span{.role = in_prompt ? Role::kPrompt : Role::kGenerated,
+            .position = position,
+            .pages = script.pages,
+            .source_length = static_cast<int>(script.source.size()),
+            .source_pages = script.source_pages};
   for (int offset = 0; offset < length; ++offset) {
     const std::span picks(std::ranges::lower_bound(script.picks, position + offset, {}, &Pick::offset),
                           std::ranges::upper_bound(script.picks, position + offset, {}, &Pick::offset));
@@ -50,16 +55,20 @@ std::vector<std::vector<Choice>> run_together(Backend& backend, std::span<const 
   while (tokens_left > 0) {
     Step step;
     std::vector<std::size_t> owners;
-    Room room{backend.capacity().step_tokens, backend.capacity().step_picks};
+    Room room{backend.capacity().step_tokens, backend.capacity().step_picks, backend.capacity().step_tokens};
     for (std::size_t i = 0; i < scripts.size(); ++i) {
+      const int to_encode = positions[i] == 0 ? static_cast<int>(scripts[i].source.size()) : 0;
+      if (to_encode > room.source_tokens) continue;
       Span span = next_span(scripts[i], positions[i], chunking, room);
       if (span.tokens.empty()) continue;
+      if (to_encode > 0) step.sources.push_back({scripts[i].source, scripts[i].source_pages});
+      room.source_tokens -= to_encode;
       positions[i] += static_cast<int>(span.tokens.size());
       tokens_left -= std::ssize(span.tokens);
       owners.insert(owners.end(), span.picks.size(), i);
       step.spans.push_back(std::move(span));
     }
-    if (step.spans.empty()) fail("one token has more picks than a step can hold");
+    if (step.spans.empty()) fail("a source, or the picks of one token, do not fit in a step");
     backend.submit(step);
     const std::vector<Choice> answers = backend.collect();
     if (answers.size() != owners.size()) fail("{} picks were answered with {} choices", owners.size(), answers.size());

@@ -18,6 +18,9 @@ struct Script {
   std::vector<int> pages;
   /// The positions before this one are already in the cache.
   int start = 0;
+  /// For a model with an encoder. It is encoded with the first span, unless `start` says that this has been done.
+  std::vector<TokenId> source;
+  std::vector<int> source_pages;
 };
 
 /// The longest span of each role. A back end's capacity may cut a span shorter.

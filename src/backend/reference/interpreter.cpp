@@ -45,9 +45,11 @@ Row combine(Row left, const Row& right, Function function) {
 
 }  // namespace
 
-Interpreter::Interpreter(Program program, std::optional<DType> matrix_type)
-    : program_(std::move(program)), values_(program_.values.size()) {
+Interpreter::Interpreter(Program program, std::optional<DType> matrix_type) : program_(std::move(program)) {
   const DType type = matrix_type.value_or(DType::kF32);
+  // A sequence's pages and a source's have the same width, and each holds only its own kind of attention.
+  std::size_t sequence_width = 0;
+  std::size_t source_width = 0;
   for (const Operation& operation : program_.operations) {
     if (const auto* embed = std::get_if<op::Embed>(&operation)) {
       load(embed->table, type);
@@ -58,10 +60,14 @@ Interpreter::Interpreter(Program program, std::optional<DType> matrix_type)
       load(linear->weight, type);
       if (linear->bias) load(*linear->bias, DType::kF32);
     } else if (const auto* attention = std::get_if<op::Attention>(&operation)) {
-      cache_offsets_[attention] = cache_width_;
-      cache_width_ += std::size_t{2} * attention->shape.kv_heads * attention->shape.head_size;
+      if (attention->locality.distance_bias) load(*attention->locality.distance_bias, DType::kF32);
+      if (is_source(attention->query)) continue;
+      std::size_t& width = is_source(attention->key) ? source_width : sequence_width;
+      cache_offsets_[attention] = width;
+      width += std::size_t{2} * attention->shape.kv_heads * attention->shape.head_size;
     }
   }
+  cache_width_ = std::max(sequence_width, source_width);
 }
 
 void Interpreter::load(const Weight& weight, DType type) {
@@ -83,37 +89,64 @@ double Interpreter::element(const std::optional<Weight>& vector, std::size_t ind
   return vector ? values_of(*vector)[index] : 0;
 }
 
-Row Interpreter::run(const Token& token) {
-  for (std::size_t i = 0; i < values_.size(); ++i) {
-    const bool skipped = program_.values[i].rows == Rows::kPicked && !token.picked;
-    values_[i] =
-        skipped ? Row() : std::visit([&](const auto& op) { return evaluate(op, token); }, program_.operations[i]);
+void Interpreter::compute(ValueId value, Token& token) const {
+  token.values[value] = std::visit([&](const auto& op) { return evaluate(op, token); }, program_.operations[value]);
+}
+
+void Interpreter::encode(const Source& source, PagedCache& cache) const {
+  std::vector<Token> tokens(source.tokens.size());
+  for (int i = 0; i < std::ssize(tokens); ++i) {
+    tokens[i] = {source.tokens[i], i, std::vector<Row>(program_.values.size()), nullptr, nullptr, tokens};
   }
-  return values_.back();
+  for (ValueId value = 0; value < std::ssize(program_.values); ++value) {
+    const auto* attention = std::get_if<op::Attention>(&program_.operations[value]);
+    for (Token& token : tokens) {
+      if (is_source(value)) {
+        compute(value, token);
+      } else if (attention != nullptr && is_source(attention->key)) {
+        store(*attention, token, cache.row(source.pages, token.position));
+      }
+    }
+  }
+}
+
+Row Interpreter::run(const Span& span, int offset, PagedCache& cache) const {
+  const bool picked = std::ranges::count(span.picks, offset, &Pick::offset) > 0;
+  Token token{span.tokens[offset], span.position + offset, std::vector<Row>(program_.values.size()), &span, &cache};
+  for (ValueId value = 0; value < std::ssize(program_.values); ++value) {
+    const Rows rows = program_.values[value].rows;
+    if (rows == Rows::kTokens || (rows == Rows::kPicked && picked)) compute(value, token);
+  }
+  return std::move(token.values.back());
 }
 
 Row Interpreter::evaluate(const op::Embed& op, const Token& token) const {
   const std::size_t index = op.index == op::Embed::Index::kToken ? token.id : token.position;
   const auto row = values_of(op.table).subspan(index * op.table.columns(), op.table.columns());
-  return {row.begin(), row.end()};
-}
-
-Row Interpreter::evaluate(const op::Norm& op, const Token& /*token*/) const {
-  Row x = values_[op.input];
-  const auto width = static_cast<double>(x.size());
-  const double mean = op.kind == op::Norm::Kind::kLayer ? std::accumulate(x.begin(), x.end(), 0.0) / width : 0;
-  double squares = 0;
-  for (const float value : x) squares += (value - mean) * (value - mean);
-  const double deviation = std::sqrt(squares / width + op.epsilon);
-  const auto gain = values_of(op.gain);
-  for (std::size_t i = 0; i < x.size(); ++i) {
-    x[i] = static_cast<float>((x[i] - mean) / deviation * gain[i] + element(op.bias, i));
-  }
+  Row x(row.begin(), row.end());
+  for (float& value : x) value *= op.scale;
   return x;
 }
 
-Row Interpreter::evaluate(const op::Linear& op, const Token& /*token*/) const {
-  const Row& x = values_[op.input];
+Row Interpreter::evaluate(const op::Norm& op, const Token& token) const {
+  Row row = token.values[op.input];
+  const auto gain = values_of(op.gain);
+  const auto width = static_cast<double>(gain.size());
+  for (std::size_t first = 0; first < row.size(); first += gain.size()) {
+    const std::span<float> x = std::span(row).subspan(first, gain.size());
+    const double mean = op.kind == op::Norm::Kind::kLayer ? std::accumulate(x.begin(), x.end(), 0.0) / width : 0;
+    double squares = 0;
+    for (const float value : x) squares += (value - mean) * (value - mean);
+    const double deviation = std::sqrt(squares / width + op.epsilon);
+    for (std::size_t i = 0; i < x.size(); ++i) {
+      x[i] = static_cast<float>((x[i] - mean) / deviation * gain[i] + element(op.bias, i));
+    }
+  }
+  return row;
+}
+
+Row Interpreter::evaluate(const op::Linear& op, const Token& token) const {
+  const Row& x = token.values[op.input];
   const auto weight = values_of(op.weight);
   Row y(op.weight.rows());
   for (std::size_t i = 0; i < y.size(); ++i) {
@@ -122,22 +155,22 @@ Row Interpreter::evaluate(const op::Linear& op, const Token& /*token*/) const {
   return y;
 }
 
-Row Interpreter::evaluate(const op::Activate& op, const Token& /*token*/) const {
-  Row x = values_[op.input];
+Row Interpreter::evaluate(const op::Activate& op, const Token& token) const {
+  Row x = token.values[op.input];
   for (float& value : x) value = static_cast<float>(activate(op.function, value));
   return x;
 }
 
-Row Interpreter::evaluate(const op::Add& op, const Token& /*token*/) const {
-  return combine(values_[op.left], values_[op.right], std::plus{});
+Row Interpreter::evaluate(const op::Add& op, const Token& token) const {
+  return combine(token.values[op.left], token.values[op.right], std::plus{});
 }
 
-Row Interpreter::evaluate(const op::Multiply& op, const Token& /*token*/) const {
-  return combine(values_[op.left], values_[op.right], std::multiplies{});
+Row Interpreter::evaluate(const op::Multiply& op, const Token& token) const {
+  return combine(token.values[op.left], token.values[op.right], std::multiplies{});
 }
 
 Row Interpreter::evaluate(const op::Rotary& op, const Token& token) const {
-  Row x = values_[op.input];
+  Row x = token.values[op.input];
   const std::size_t pairs = op.rotation.frequencies.size();
   const bool adjacent = op.pairing == op::Rotary::Pairing::kAdjacent;
   for (std::size_t i = 0; i < pairs; ++i) {
@@ -155,33 +188,60 @@ Row Interpreter::evaluate(const op::Rotary& op, const Token& token) const {
   return x;
 }
 
+void Interpreter::store(const op::Attention& op, const Token& token, std::span<float> cache_row) const {
+  const auto after_key = std::ranges::copy(token.values[op.key], cache_row.subspan(cache_offsets_.at(&op)).begin()).out;
+  std::ranges::copy(token.values[op.value], after_key);
+}
+
+std::vector<Interpreter::Entry> Interpreter::visible_entries(const op::Attention& op, const Token& token) const {
+  std::vector<Entry> entries;
+  if (is_source(op.query)) {
+    for (const Token& other : token.source)
+      entries.push_back({other.position, other.values[op.key], other.values[op.value]});
+    return entries;
+  }
+  const bool cross = is_source(op.key);
+  const int end = cross ? token.span->source_length : token.position + 1;
+  const int begin = !cross && op.locality.window > 0 ? std::max(0, end - op.locality.window) : 0;
+  const std::size_t offset = cache_offsets_.at(&op);
+  const std::size_t width = program_.values[op.key].width;
+  for (int position = begin; position < end; ++position) {
+    const auto row = token.cache->row(cross ? token.span->source_pages : token.span->pages, position);
+    entries.push_back({position, row.subspan(offset, width), row.subspan(offset + width, width)});
+  }
+  return entries;
+}
+
+double Interpreter::distance_bias(const op::Attention& op, int head, int distance) const {
+  if (!op.locality.distance_bias) return 0;
+  const auto reach = static_cast<int>(op.locality.distance_bias->rows() / 2);
+  return values_of(*op.locality.distance_bias)[(reach + std::clamp(distance, -reach, reach)) * op.shape.heads + head];
+}
+
 Row Interpreter::evaluate(const op::Attention& op, const Token& token) const {
+  if (!is_source(op.key)) store(op, token, token.cache->row(token.span->pages, token.position));
+  const std::vector<Entry> entries = visible_entries(op, token);
   const std::size_t head_size = op.shape.head_size;
-  const std::size_t keys = cache_offsets_.at(&op);
-  const std::size_t values = keys + op.shape.kv_heads * head_size;
-  const auto cached = [&](int position, std::size_t at) { return token.cache.row(token.span, position).subspan(at); };
-  std::ranges::copy(values_[op.key], cached(token.position, keys).begin());
-  std::ranges::copy(values_[op.value], cached(token.position, values).begin());
 
   Row output;
+  std::vector<double> weights(entries.size());
   for (int head = 0; head < op.shape.heads; ++head) {
-    const auto query = std::span(values_[op.query]).subspan(head * head_size, head_size);
+    const auto query = std::span(token.values[op.query]).subspan(head * head_size, head_size);
     const std::size_t kv_head = head / (op.shape.heads / op.shape.kv_heads) * head_size;
-    std::vector<double> weights(token.position + 1);
-    for (int past = 0; past <= token.position; ++past) {
-      weights[past] = dot(query, cached(past, keys + kv_head)) * op.shape.scale;
+    for (std::size_t j = 0; j < entries.size(); ++j) {
+      weights[j] = dot(query, entries[j].key.subspan(kv_head)) * op.shape.scale +
+                   distance_bias(op, head, entries[j].position - token.position);
     }
     softmax(weights);
     std::vector<double> mixed(head_size);
-    for (int past = 0; past <= token.position; ++past) {
-      const auto value = cached(past, values + kv_head);
-      for (std::size_t i = 0; i < head_size; ++i) mixed[i] += weights[past] * value[i];
+    for (std::size_t j = 0; j < entries.size(); ++j) {
+      for (std::size_t i = 0; i < head_size; ++i) mixed[i] += weights[j] * entries[j].value[kv_head + i];
     }
     for (const double sum : mixed) output.push_back(static_cast<float>(sum));
   }
   return output;
 }
 
-Row Interpreter::evaluate(const op::PickRows& op, const Token& /*token*/) const { return values_[op.input]; }
+Row Interpreter::evaluate(const op::PickRows& op, const Token& token) const { return token.values[op.input]; }
 
 }  // namespace unspool::reference

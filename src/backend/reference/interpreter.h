@@ -24,18 +24,35 @@ class Interpreter {
   /// How many floats the cache holds for each position.
   std::size_t cache_width() const { return cache_width_; }
 
+  /// Writes to the source's pages what cross-attention reads.
+  void encode(const Source& source, PagedCache& cache) const;
+  /// Adds one of a span's tokens to the cache. Returns its logits if it is picked.
+  Row run(const Span& span, int offset, PagedCache& cache) const;
+
+ private:
   struct Token {
     TokenId id = 0;
     int position = 0;
-    const Span& span;
-    PagedCache& cache;
-    bool picked = false;
+    /// Its row of each value so far.
+    std::vector<Row> values;
+    /// A decoder's token has these two, and an encoder's has all the tokens of its source.
+    const Span* span = nullptr;
+    PagedCache* cache = nullptr;
+    std::span<const Token> source;
   };
 
-  /// Adds the token to the cache. Returns its logits if it is picked.
-  Row run(const Token& token);
+  /// What one position offers to an attention, for all heads.
+  struct Entry {
+    int position = 0;
+    std::span<const float> key;
+    std::span<const float> value;
+  };
 
- private:
+  bool is_source(ValueId value) const { return program_.values[value].rows == Rows::kSource; }
+  void compute(ValueId value, Token& token) const;
+  void store(const op::Attention& op, const Token& token, std::span<float> cache_row) const;
+  std::vector<Entry> visible_entries(const op::Attention& op, const Token& token) const;
+  double distance_bias(const op::Attention& op, int head, int distance) const;
   void load(const Weight& weight, DType type);
   std::span<const float> values_of(const Weight& weight) const { return weights_.at(weight.identity()); }
   double element(const std::optional<Weight>& vector, std::size_t index) const;
@@ -55,8 +72,6 @@ class Interpreter {
   /// Where each attention's key, and then its value, lies in a row of the cache.
   std::map<const op::Attention*, std::size_t> cache_offsets_;
   std::size_t cache_width_ = 0;
-  /// The current token's row of each value.
-  std::vector<Row> values_;
 };
 
 }  // namespace unspool::reference

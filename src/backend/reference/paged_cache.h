@@ -17,8 +17,8 @@ class PagedCache {
 
   PagedCache(int pages, std::size_t width) : width_(width), pages_(pages) {}
 
-  std::span<float> row(const Span& span, int position) {
-    std::vector<float>& page = pages_[span.pages[position / kPageTokens]];
+  std::span<float> row(std::span<const int> pages, int position) {
+    std::vector<float>& page = pages_[pages[position / kPageTokens]];
     page.resize(kPageTokens * width_, std::numeric_limits<float>::quiet_NaN());
     return std::span(page).subspan(position % kPageTokens * width_, width_);
   }

@@ -9,6 +9,7 @@
 #include "backend/checks.h"
 #include "backend/reference/interpreter.h"
 #include "backend/selection.h"
+#include "backend/step_memory.h"
 #include "base/fail.h"
 
 namespace unspool::reference {
@@ -23,28 +24,30 @@ std::size_t page_bytes(const Interpreter& interpreter) {
   return PagedCache::kPageTokens * interpreter.cache_width() * sizeof(float);
 }
 
-Capacity capacity_for(const Interpreter& interpreter, const BackendOptions& options) {
+Capacity capacity_for(const Interpreter& interpreter, const BackendOptions& options, bool has_encoder) {
   const CacheBudget budget{.device = "cpu",
                            .available_bytes = std::numeric_limits<std::size_t>::max(),
                            .weight_bytes = interpreter.weight_bytes(),
                            .page_tokens = PagedCache::kPageTokens,
-                           .page_bytes = page_bytes(interpreter)};
-  return {
-      .page_tokens = PagedCache::kPageTokens,
-      .pages = cache_pages(budget, options),
-      .step_tokens = options.step_tokens > 0 ? options.step_tokens : std::max(kDefaultStepTokens, options.max_batch),
-      .step_picks = std::max(kStepPicks, options.max_batch),
-      .slots = options.max_batch,
-      .steps_in_flight = kStepsInFlight};
+                           .page_bytes = page_bytes(interpreter),
+                           .has_encoder = has_encoder};
+  const int step_tokens =
+      options.step_tokens > 0 ? options.step_tokens : std::max(kDefaultStepTokens, options.max_batch);
+  return {.page_tokens = PagedCache::kPageTokens,
+          .pages = cache_pages(budget, options),
+          .step_tokens = has_encoder ? std::max({step_tokens, options.context, options.max_batch}) : step_tokens,
+          .step_picks = std::max(kStepPicks, options.max_batch),
+          .slots = options.max_batch,
+          .steps_in_flight = kStepsInFlight};
 }
 
 class ReferenceBackend final : public Backend {
  public:
   ReferenceBackend(const Program& program, const BackendOptions& options)
       : interpreter_(program, options.dtype),
-        limits_{program.vocabulary(), options.context},
+        limits_(step_limits(program, options)),
         choosable_tokens_(options.choosable_tokens),
-        capacity_(capacity_for(interpreter_, options)),
+        capacity_(capacity_for(interpreter_, options, program.has_encoder())),
         info_{.device = "cpu",
               .detail = "1 thread",
               .tier = "reference",
@@ -52,7 +55,7 @@ class ReferenceBackend final : public Backend {
               .weight_bytes = interpreter_.weight_bytes(),
               .cache_bytes = capacity_.pages * page_bytes(interpreter_)},
         cache_(capacity_.pages, interpreter_.cache_width()),
-        slots_(capacity_.slots) {}
+        memory_(capacity_) {}
 
   const Capacity& capacity() const override { return capacity_; }
   const BackendInfo& info() const override { return info_; }
@@ -60,9 +63,12 @@ class ReferenceBackend final : public Backend {
   void submit(const Step& step) override {
     if (std::ssize(finished_) == kStepsInFlight) fail("submit: {} steps are already in flight", kStepsInFlight);
     check_step(step, capacity_, limits_);
-    for (const PageCopy& copy : step.copies) cache_.copy(copy);
+    const Step& plain = memory_.begin(step);
+    for (const PageCopy& copy : plain.copies) cache_.copy(copy);
+    for (const Source& source : plain.sources) interpreter_.encode(source, cache_);
     std::vector<Choice> choices;
-    for (const Span& span : step.spans) std::ranges::move(run(span), std::back_inserter(choices));
+    for (const Span& span : plain.spans) run(span, choices);
+    memory_.finish(choices);
     finished_.push_back(std::move(choices));
   }
 
@@ -74,20 +80,17 @@ class ReferenceBackend final : public Backend {
   }
 
  private:
-  std::vector<Choice> run(const Span& span) {
-    std::vector<Choice> choices(span.picks.size());
+  /// Appends a choice for each of the span's picks.
+  void run(const Span& span, std::vector<Choice>& choices) {
+    const std::size_t first = choices.size();
+    choices.resize(first + span.picks.size());
     for (int offset = 0; offset < std::ssize(span.tokens); ++offset) {
-      const TokenId id = offset == 0 && span.first_token_slot ? slots_[*span.first_token_slot] : span.tokens[offset];
-      const bool picked = std::ranges::count(span.picks, offset, &Pick::offset) > 0;
-      const Row logits = interpreter_.run({id, span.position + offset, span, cache_, picked});
-      for (std::size_t i = 0; i < choices.size(); ++i) {
-        const Pick& pick = span.picks[i];
-        if (pick.offset != offset) continue;
-        choices[i] = choose(logits, pick, choosable_tokens_);
-        if (pick.slot) slots_[*pick.slot] = choices[i].token;
+      const Row logits = interpreter_.run(span, offset, cache_);
+      for (std::size_t i = first; i < choices.size(); ++i) {
+        const Question& question = memory_.questions()[i];
+        if (question.pick->offset == offset) choices[i] = answer(logits, question, choosable_tokens_);
       }
     }
-    return choices;
   }
 
   Interpreter interpreter_;
@@ -96,7 +99,7 @@ class ReferenceBackend final : public Backend {
   Capacity capacity_;
   BackendInfo info_;
   PagedCache cache_;
-  std::vector<TokenId> slots_;
+  StepMemory memory_;
   std::deque<std::vector<Choice>> finished_;
 };
 

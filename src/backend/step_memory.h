@@ -1,0 +1,54 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "backend/backend.h"
+#include "backend/selection.h"
+
+namespace unspool {
+
+/// What a back end that runs on the host remembers between steps, besides keys and values. With it, slots, histories
+/// and searches need no code in the back end:
+///
+///     const Step& plain = memory.begin(step);  // Then make its copies, and run its sources and spans.
+///     choices[i] = chooser.choose(logits[i], memory.questions()[i], spare);
+///     memory.finish(choices);
+class StepMemory {
+ public:
+  explicit StepMemory(const Capacity& capacity) : page_tokens_(capacity.page_tokens), slots_(capacity.slots) {}
+
+  /// Takes a step that passed check_step() and outlives finish(). Gives the same step with each span's true tokens and
+  /// pages, and with the page copies that its searches need. Its slots and searches are then to be ignored.
+  const Step& begin(const Step& step);
+  /// One for each pick of the step, in the order of the choices.
+  std::span<const Question> questions() const { return questions_; }
+  /// Takes the answers to the questions, and makes them the step's choices.
+  void finish(std::span<Choice> choices);
+
+ private:
+  struct Slot {
+    /// What the slot's next span continues. Outside a search only the token counts.
+    BeamCandidate next;
+    /// Where the tokens of the beam in this slot's lane lie.
+    std::vector<int> pages;
+  };
+
+  void continue_lanes(const BeamStep& search);
+  void record_tokens(const Step& step);
+  void pose_questions(const Step& step);
+  void finish_search(const BeamStep& search, std::span<Choice> choices);
+  std::span<TokenId> tokens_in(int page);
+
+  int page_tokens_;
+  std::vector<Slot> slots_;
+  /// The id at each position of each page. It grows to the highest page in use.
+  std::vector<TokenId> cached_tokens_;
+
+  /// These serve the current step, and keep their room for the next.
+  Step plain_;
+  std::vector<Question> questions_;
+  std::vector<std::vector<TokenId>> histories_;
+};
+
+}  // namespace unspool
