@@ -216,6 +216,14 @@ DType Weight::type() const { return view_->layout.type; }
 std::int64_t Weight::rows() const { return view_->layout.rows; }
 std::int64_t Weight::columns() const { return view_->layout.columns; }
 
+bool Weight::is_alias_of(const Weight& other) const {
+  const Storage& mine = view_->storages.front();
+  const Storage& theirs = other.view_->storages.front();
+  return view_->sources.empty() && other.view_->sources.empty() && mine.data != nullptr && mine.data == theirs.data &&
+         mine.type == theirs.type && mine.column_stride == theirs.column_stride && rows() == other.rows() &&
+         columns() == other.columns();
+}
+
 std::optional<RandomFill> Weight::random_fill() const {
   const bool all_random = std::ranges::all_of(view_->storages, [](const Storage& s) { return s.random.has_value(); });
   return all_random ? view_->storages.front().random : std::nullopt;

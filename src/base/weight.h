@@ -51,6 +51,8 @@ class Weight {
   std::int64_t columns() const;
   /// Equal for copies of one view: a back end stores tied weights once by this key.
   const void* identity() const { return view_.get(); }
+  /// Whether both are whole views of the same stored numbers, as the tied tensors of a PyTorch file are.
+  bool is_alias_of(const Weight& other) const;
   /// Set where every row is random. A back end may then make such values itself instead of reading them.
   std::optional<RandomFill> random_fill() const;
 

@@ -16,10 +16,19 @@ struct Family {
 };
 
 constexpr std::array kFamilies = {
+    Family{"bart", build_bart},
     Family{"codegen", build_codegen},
     Family{"gpt2", build_gpt2},
+    Family{"gpt_bigcode", build_gpt_bigcode},
+    Family{"gpt_neox", build_gpt_neox},
+    Family{"gptj", build_gptj},
     Family{"llama", build_llama},
+    Family{"marian", build_marian},
+    Family{"mistral", build_mistral},
     Family{"qwen2", build_qwen2},
+    Family{"qwen3", build_qwen3},
+    Family{"starcoder2", build_starcoder2},
+    Family{"t5", build_t5},
 };
 
 /// Settings of any family with which transformers would compute something else.
@@ -28,7 +37,7 @@ void check_common_settings(const Config& config) {
     config.reject("quantization_config", "quantised checkpoints are not supported: use the 16-bit original");
   }
   if (config.has("transformers_weights")) {
-    config.reject("transformers_weights", "weights are read only from model.safetensors or its index");
+    config.reject("transformers_weights", "weights are read only from the files of the usual names");
   }
   if (!config.flag("is_causal", true)) config.reject("is_causal", "only causal attention is implemented");
   for (const char* key : {"pruned_heads", "per_layer_config"}) {

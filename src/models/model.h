@@ -17,7 +17,7 @@ struct Model {
   Program program;
 };
 
-/// Opens a folder that holds config.json and safetensors files. Throws InputError, naming the file and the field, for
+/// Opens a folder that holds config.json and weight files. Throws InputError, naming the file and the field, for
 /// anything broken, missing or not implemented.
 Model load_model(const std::filesystem::path& folder);
 

@@ -20,6 +20,12 @@ Projection Module::conv1d(const LinearShape& shape) const {
 
 Weight Module::bias(int width) const { return tensors_->get({path_ + "bias", {width}, Use::kBias}); }
 
+std::optional<Weight> Module::optional_row(std::string_view name, int width) const {
+  const std::string path = path_ + std::string(name);
+  if (!tensors_->contains(path)) return std::nullopt;
+  return tensors_->get({path, {1, width}, Use::kBias}).transposed();
+}
+
 Weight Module::gain(int width) const { return tensors_->get({path_ + "weight", {width}, Use::kGain}); }
 
 Normalization Module::rms_norm(int width, float epsilon) const {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -31,6 +32,8 @@ class Module {
   /// GPT-2's linear layer, whose weight is stored as [inputs, outputs].
   Projection conv1d(const LinearShape& shape) const;
   Weight bias(int width) const;
+  /// A bias that is stored under its own name as one row, and that a checkpoint may leave out.
+  std::optional<Weight> optional_row(std::string_view name, int width) const;
   Normalization rms_norm(int width, float epsilon) const;
   Normalization layer_norm(int width, float epsilon) const;
 

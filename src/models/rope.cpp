@@ -4,7 +4,9 @@
 #include <cmath>
 #include <numbers>
 #include <string>
+#include <utility>
 
+#include "base/fail.h"
 #include "models/settings.h"
 
 namespace unspool {
@@ -70,37 +72,30 @@ void scale_yarn(Rotation& rotation, const Config& scaling, const Yarn& yarn) {
   rotation.magnitude = static_cast<float>(yarn_magnitude(scaling, yarn.factor));
 }
 
-}  // namespace
-
-Rotation plain_rotation(double theta, int width) {
-  Rotation rotation;
-  for (int i = 0; i < width; i += 2) {
-    // In fp32 at each step, as in transformers: far positions magnify the last bit of a frequency.
-    const float exponent = static_cast<float>(i) / static_cast<float>(width);
-    rotation.frequencies.push_back(1 / std::pow(static_cast<float>(theta), exponent));
-  }
-  return rotation;
+Config scaling_of(const Config& config) {
+  const Config old_form = config.section("rope_scaling");
+  return old_form.keys().empty() ? config.section("rope_parameters") : old_form;
 }
 
-Rope read_rope(const Config& config, int head_size, int max_positions) {
-  const Config old_form = config.section("rope_scaling");
-  const Config scaling = old_form.keys().empty() ? config.section("rope_parameters") : old_form;
-  for (const Config* place : {&config, &scaling}) {
-    if (place->number("partial_rotary_factor", 1) != 1) {
-      place->reject("partial_rotary_factor", "this family rotates whole heads");
-    }
-  }
-  if (scaling.has("full_attention")) scaling.reject("full_attention", "rotation by layer type is not implemented");
+/// The object and the key that hold a setting: among the RoPE settings, or else at the top under its older name.
+std::pair<Config, std::string_view> find_rope_setting(const Config& config, std::string_view key,
+                                                      std::string_view older_key) {
+  const Config scaling = scaling_of(config);
+  return scaling.has(key) ? std::pair(scaling, key) : std::pair(config, older_key);
+}
 
-  const Config& theta_place = scaling.has("rope_theta") ? scaling : config;
-  const double theta = theta_place.number("rope_theta", 10000);
-  if (theta <= 1) theta_place.reject("rope_theta", "it must be above 1");
+Rope read_scaled_rope(const Config& config, std::string_view older_theta_key, int width, int max_positions) {
+  const Config scaling = scaling_of(config);
+  if (scaling.has("full_attention")) scaling.reject("full_attention", "rotation by layer type is not implemented");
+  const auto [theta_place, theta_key] = find_rope_setting(config, "rope_theta", older_theta_key);
+  const double theta = theta_place.number(theta_key, 10000);
+  if (theta <= 1) theta_place.reject(theta_key, "it must be above 1");
   const auto trained_context = [&] {
     constexpr std::string_view kKey = "original_max_position_embeddings";
     return (config.has(kKey) ? config : scaling).size(kKey, max_positions, kMaxContext);
   };
 
-  Rope rope{plain_rotation(theta, head_size), max_positions};
+  Rope rope{plain_rotation(theta, width), max_positions};
   const std::string_view type_key = scaling.has("rope_type") ? "rope_type" : "type";
   const std::string type = scaling.text(type_key, "default");
   if (type == "linear") {
@@ -116,6 +111,37 @@ Rope read_rope(const Config& config, int head_size, int max_positions) {
     scaling.reject(type_key, "only default, linear, llama3 and yarn are implemented");
   }
   return rope;
+}
+
+}  // namespace
+
+Rotation plain_rotation(double theta, int width) {
+  Rotation rotation;
+  for (int i = 0; i < width; i += 2) {
+    // In fp32 at each step, as in transformers: far positions magnify the last bit of a frequency.
+    const float exponent = static_cast<float>(i) / static_cast<float>(width);
+    rotation.frequencies.push_back(1 / std::pow(static_cast<float>(theta), exponent));
+  }
+  return rotation;
+}
+
+Rope read_rope(const Config& config, int head_size, int max_positions) {
+  for (const Config& place : {config, scaling_of(config)}) {
+    if (place.number("partial_rotary_factor", 1) != 1) {
+      place.reject("partial_rotary_factor", "this family rotates whole heads");
+    }
+  }
+  return read_scaled_rope(config, "rope_theta", head_size, max_positions);
+}
+
+Rope read_partial_rope(const Config& config, int head_size, int max_positions) {
+  const auto [place, key] = find_rope_setting(config, "partial_rotary_factor", "rotary_pct");
+  const double share = place.number(key, 0.25);
+  const int width = share <= 1 ? static_cast<int>(head_size * share) : 0;
+  if (width == 0 || width % 2 != 0) {
+    place.reject(key, fmt::format("it must select an even number of a head's {} values", head_size));
+  }
+  return read_scaled_rope(config, "rotary_emb_base", width, max_positions);
 }
 
 }  // namespace unspool

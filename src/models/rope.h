@@ -16,5 +16,7 @@ struct Rope {
 
 /// Reads rope_parameters, or the older rope_theta and rope_scaling, for a rotation of whole heads.
 Rope read_rope(const Config& config, int head_size, int max_positions);
+/// The same for GPT-NeoX, which rotates a share of each head and has older keys of its own.
+Rope read_partial_rope(const Config& config, int head_size, int max_positions);
 
 }  // namespace unspool

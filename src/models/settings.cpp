@@ -26,7 +26,10 @@ constexpr auto kActivations = std::to_array<std::pair<std::string_view, Activati
 }  // namespace
 
 Activation read_activation(const Config& config, std::string_view key, std::string_view fallback) {
-  const std::string name = config.text(key, fallback);
+  return activation_named(config.text(key, fallback), config, key);
+}
+
+Activation activation_named(std::string_view name, const Config& config, std::string_view key) {
   for (const auto& [known, activation] : kActivations) {
     if (known == name) return activation;
   }
@@ -35,23 +38,44 @@ Activation read_activation(const Config& config, std::string_view key, std::stri
 
 float usual_attention_scale(int head_size) { return static_cast<float>(1 / std::sqrt(head_size)); }
 
-GptSettings read_gpt_settings(const Config& config, const GptSettings& defaults) {
-  // transformers also takes each of these under its name in the newer families, which then wins.
-  const auto key = [&](std::string_view own, std::string_view alias) { return config.has(alias) ? alias : own; };
-  const std::string_view heads_key = key("n_head", "num_attention_heads");
+int read_head_size(const Config& config, std::string_view key, int fallback, int heads) {
+  const int head_size = config.size(key, fallback);
+  if (head_size > kMaxDimension / heads)
+    config.reject(key, fmt::format("with {} heads the limit is {}", heads, kMaxDimension / heads));
+  return head_size;
+}
 
+AttentionShape read_plain_heads(const Config& config, std::string_view key, int fallback, int hidden) {
+  const int heads = config.size(key, fallback);
+  if (hidden % heads != 0) config.reject(key, fmt::format("it must divide the hidden size of {}", hidden));
+  return {heads, heads, hidden / heads, usual_attention_scale(hidden / heads)};
+}
+
+std::string_view key_or_alias(const Config& config, std::string_view key, std::string_view alias) {
+  return config.has(alias) ? alias : key;
+}
+
+void require_both_halves(const Config& config) {
+  constexpr std::string_view kReason = "this family runs only as an encoder with a decoder";
+  if (!config.flag("is_encoder_decoder", true)) config.reject("is_encoder_decoder", kReason);
+  if (config.flag("is_decoder", false)) config.reject("is_decoder", kReason);
+}
+
+GptSettings read_gpt_settings(const Config& config, const GptSettings& defaults) {
+  if (config.flag("add_cross_attention", false)) {
+    config.reject("add_cross_attention", "this family cannot attend to an encoder");
+  }
+  const auto key = [&](std::string_view own, std::string_view alias) { return key_or_alias(config, own, alias); };
   GptSettings settings;
   settings.vocabulary = config.size("vocab_size", defaults.vocabulary);
   settings.context = config.size(key("n_positions", "max_position_embeddings"), defaults.context, kMaxContext);
   settings.layers = config.size(key("n_layer", "num_hidden_layers"), defaults.layers, kMaxLayers);
   settings.hidden = config.size(key("n_embd", "hidden_size"), defaults.hidden);
-  settings.heads = config.size(heads_key, defaults.heads);
+  settings.heads =
+      read_plain_heads(config, key("n_head", "num_attention_heads"), defaults.heads, settings.hidden).heads;
   settings.ffn = config.size("n_inner", 4 * settings.hidden);
   settings.epsilon = static_cast<float>(config.number("layer_norm_epsilon", 1e-5));
   settings.activation = read_activation(config, "activation_function", "gelu_new");
-  if (settings.hidden % settings.heads != 0) {
-    config.reject(heads_key, fmt::format("it must divide the hidden size of {}", settings.hidden));
-  }
   return settings;
 }
 

@@ -11,9 +11,23 @@ inline constexpr int kMaxLayers = 1024;
 inline constexpr int kMaxContext = 1 << 30;
 
 Activation read_activation(const Config& config, std::string_view key, std::string_view fallback);
+/// For a name that is only part of the key's value, which an error names.
+Activation activation_named(std::string_view name, const Config& config, std::string_view key);
 
 /// 1 / sqrt(head_size).
 float usual_attention_scale(int head_size);
+
+/// Keeps heads * head size within kMaxDimension.
+int read_head_size(const Config& config, std::string_view key, int fallback, int heads);
+
+/// Heads that divide the hidden size between them, each with keys of its own.
+AttentionShape read_plain_heads(const Config& config, std::string_view key, int fallback, int hidden);
+
+/// transformers also takes some sizes under the name that they have in other families, which then wins.
+std::string_view key_or_alias(const Config& config, std::string_view key, std::string_view alias);
+
+/// Refuses a config that describes one half of an encoder-decoder family.
+void require_both_halves(const Config& config);
 
 /// The sizes of GPT-2 and its descendants, which name them alike.
 struct GptSettings {

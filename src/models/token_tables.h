@@ -1,30 +1,49 @@
 #pragma once
 
 #include <string_view>
+#include <utility>
 
 #include "models/module.h"
 
 namespace unspool {
 
-struct TokenTableLayout {
-  /// The module that holds everything but lm_head, such as "transformer". A checkpoint may leave this name out.
+// Tables are tied as transformers ties them: one that is stored stands in for those that are not, and stored ones that
+// differ stay apart. Tied tables are one Weight.
+
+struct TableShape {
+  int vocabulary = 0;
+  int hidden = 0;
+  /// Whether the output layer is tied to the embedding: the config's tie_word_embeddings.
+  bool tied = false;
+};
+
+/// The weights of an embedding and of an output layer.
+std::pair<Weight, Weight> read_table_pair(const Module& embedding, const Module& output, const TableShape& shape);
+
+struct TokenTableNames {
+  /// The module that holds everything but the output layer, such as "transformer". A checkpoint may leave it out.
   std::string_view body;
   /// The body's embedding, such as "wte".
   std::string_view embedding;
-  int vocabulary = 0;
-  int hidden = 0;
-  /// The config's tie_word_embeddings.
-  bool tied = false;
+  std::string_view output = "lm_head";
 };
 
 struct TokenTables {
   Module body;
   Weight embedding;
-  /// lm_head's weight. Where the two are tied it has the embedding's identity.
   Weight output;
 };
 
-/// Ties as transformers does: either table stands in for the other, and two that are stored and differ stay apart.
-TokenTables read_token_tables(const Module& root, const TokenTableLayout& layout);
+/// For a model without an encoder.
+TokenTables read_token_tables(const Module& root, const TokenTableNames& names, const TableShape& shape);
+
+struct EncoderDecoderTables {
+  Weight encoder;
+  Weight decoder;
+  Weight output;
+};
+
+/// For a body whose `encoder` and `decoder` use one table, `shared`.
+EncoderDecoderTables read_shared_tables(const Module& body, const Module& output, const TableShape& shape);
 
 }  // namespace unspool

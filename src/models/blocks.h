@@ -1,0 +1,47 @@
+#pragma once
+
+#include <optional>
+
+#include "program/builder.h"
+
+namespace unspool {
+
+// The two halves of a transformer layer. A family fills in the weights, and adds the norms and residuals around them.
+
+struct Qkv {
+  Projection query;
+  Projection key;
+  Projection value;
+};
+
+/// Cuts a projection whose outputs are all queries, then all keys, then all values.
+Qkv split_in_order(const Projection& fused, const AttentionShape& shape);
+/// Cuts a projection whose outputs are equal groups, each a third queries, a third keys and a third values.
+Qkv split_by_group(const Projection& fused, int groups);
+
+struct AttentionBlock {
+  Qkv qkv;
+  Projection output;
+  AttentionShape shape;
+  std::optional<RotaryEmbedding> rotary;
+  Locality locality;
+  /// Of each head, before the rotation.
+  std::optional<Normalization> query_norm;
+  std::optional<Normalization> key_norm;
+};
+
+ValueId attend(ProgramBuilder& b, ValueId x, const AttentionBlock& block);
+/// Takes the keys and values from `source`, an encoder's output.
+ValueId attend_to(ProgramBuilder& b, ValueId x, ValueId source, const AttentionBlock& block);
+
+/// down(activation(up(x))), or with a gate, down(activation(gate(x)) * up(x)).
+struct FeedForwardBlock {
+  Projection up;
+  Projection down;
+  Activation activation;
+  std::optional<Projection> gate;
+};
+
+ValueId feed_forward(ProgramBuilder& b, ValueId x, const FeedForwardBlock& block);
+
+}  // namespace unspool
