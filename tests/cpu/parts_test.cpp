@@ -164,8 +164,9 @@ TEST(Kernels, EveryF16WeightKeepsItsValue) {
 void expect_as_by_sorting(const std::vector<float>& logits, const Pick& pick, int choosable) {
   const Choice expected = choose(logits, pick, choosable);
   std::vector<float> scratch(logits.size() + kRowPadding);
+  std::vector<float> spare(logits.size());
   for (const Kernels& kernels : supported_kernels()) {
-    const Choice choice = Chooser{kernels, choosable, scratch.data()}.choose(logits, pick);
+    const Choice choice = Chooser(kernels, choosable, scratch.data()).choose(logits, {&pick}, spare);
     ASSERT_EQ(choice.finite, expected.finite) << kernels.tier;
     ASSERT_EQ(choice.token, expected.token) << kernels.tier;
     ASSERT_NEAR(choice.logprob, expected.logprob, 2e-6 * std::max(1.F, -expected.logprob)) << kernels.tier;
@@ -189,7 +190,7 @@ TEST(Chooser, AgreesWithSorting) {
       logit = banned && random() % 2 == 0 ? -kInfinity : tied ? std::round(normal(random)) : normal(random);
     }
     const Sampling sampling{one_of({0.F, 1e-38F, 0.3F, 1.F, 1.F, 100.F}), one_of({0, 0, 1, 2, 40, 700, 1 << 30}),
-                            one_of({1.F, 1.F, 0.F, 0.31F, 0.9F, 0.9973F}), random()};
+                            one_of({1.F, 1.F, 0.F, 0.31F, 0.9F, 0.9973F}), random(), one_of({0.F, 0.F, 0.05F, 1.F})};
     expect_as_by_sorting(logits, {.sampling = sampling, .alternatives = one_of({0, 1, 20})}, one_of({0, 0, 2, 60}));
   }
 }

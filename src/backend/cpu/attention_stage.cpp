@@ -1,137 +1,140 @@
 #include "backend/cpu/attention_stage.h"
 
-#include <algorithm>
-#include <array>
-#include <vector>
-
+#include "backend/cpu/attender.h"
 #include "backend/cpu/dense_stages.h"
 
 namespace unspool::cpu {
 namespace {
 
-class SelfAttention final : public Stage {
+/// A stage that starts by projecting its input to heads, at the start of the scratch.
+class HeadsStage : public Stage {
  public:
-  SelfAttention(const fused::SelfAttention& attention, WeightStore& weights, Machine& machine)
-      : projection_(make_stage(fused::Linear{attention.input, attention.weight, attention.bias}, weights)),
-        shape_(attention.shape),
-        group_(shape_.heads / shape_.kv_heads),
-        width_(static_cast<int>(attention.weight.rows())),
-        rotation_(attention.rotation),
-        page_offset_(machine.page_floats) {
-    machine.page_floats += shape_.kv_heads * layout(machine).floats();
+  std::size_t scratch_floats(int rows, int /*threads*/) const override { return rows * stride_; }
+
+ protected:
+  template <class Fused>
+  HeadsStage(const Fused& fused, WeightStore& weights)
+      : shape_(fused.shape),
+        layer_(fused.layer),
+        stride_(stride_for(static_cast<int>(fused.weight.rows()))),
+        projection_(make_stage(fused::Linear{fused.input, fused.weight, fused.bias}, weights)) {}
+
+  const AttentionShape& shape() const { return shape_; }
+
+  MatrixView project(Machine& machine, int rows) const {
+    const MatrixView projected{machine.scratch, stride_};
+    projection_->run(machine, {0, rows, projected});
+    return projected;
   }
 
-  /// The projections, and then each thread's queries and results.
-  std::size_t scratch_floats(int rows, int threads) const override {
-    return rows * stride_for(width_) + threads * thread_floats();
-  }
-
-  void run(Machine& machine, const RowRange& rows) override {
-    const MatrixView projected{machine.scratch, stride_for(width_)};
-    projection_->run(machine, {0, rows.count, projected});
-
-    machine.rotary.prepare(rotation_, machine.batch.positions);
+  /// Caches the keys and then the values to which keys_of(row) points.
+  template <class KeysOf>
+  void cache_rows(Machine& machine, int rows, const KeysOf& keys_of) const {
     // Neighbouring tokens' keys share cache lines, so a thread takes a run of them.
-    machine.pool.run(rows.count, kPageTokens / 2, [&](Share share) {
-      for (int row = share.begin; row < share.end; ++row) rotate_and_store(machine, row, projected.row(row));
-    });
-
-    list_bundles(machine);
-    machine.pool.run(static_cast<int>(bundles_.size()), 1, [&](Share share) {
-      float* scratch = projected.row(rows.count) + share.thread * thread_floats();
-      for (int i = share.begin; i < share.end; ++i) attend(machine, bundles_[i], projected, rows.output, scratch);
+    machine.pool.run(rows, kPageTokens / 2, [&](Share share) {
+      for (int row = share.begin; row < share.end; ++row) {
+        float* keys = keys_of(row);
+        const int position = machine.batch.positions[row];
+        const int page = machine.batch.own_keys[row].pages[position / kPageTokens];
+        for (int head = 0; head < shape_.kv_heads; ++head) {
+          const float* value = head_in(keys, shape_, shape_.kv_heads + head);
+          machine.cache.head(layer_, shape_, head)
+              .store(page, position % kPageTokens, head_in(keys, shape_, head), value);
+        }
+      }
     });
   }
 
  private:
-  /// Queries of one span and one key-value head. Query q is member q % group_ of the head's group, in row q / group_.
-  struct Bundle {
-    int kv_head;
-    int first_query;
-    int queries;
-  };
-
-  std::ptrdiff_t thread_floats() const { return 2 * stride_for(shape_.head_size) * kAttentionRows; }
-  float* head_in(float* row, int head) const { return row + std::ptrdiff_t{head} * shape_.head_size; }
-
-  HeadCache layout(const Machine& machine) const {
-    return {nullptr, machine.page_floats, shape_.head_size, machine.kernels.panel_width};
-  }
-
-  HeadCache cache_of(const Machine& machine, int kv_head) const {
-    HeadCache cache = layout(machine);
-    cache.in_first_page = machine.cache + page_offset_ + kv_head * cache.floats();
-    return cache;
-  }
-
-  void rotate_and_store(const Machine& machine, int row, float* projected) const {
-    for (int head = 0; head < shape_.heads + shape_.kv_heads; ++head) {
-      machine.rotary.rotate(row, head_in(projected, head));
-    }
-    const int position = machine.batch.positions[row];
-    const int page = machine.batch.spans[row]->pages[position / kPageTokens];
-    for (int head = 0; head < shape_.kv_heads; ++head) {
-      const float* key = head_in(projected, shape_.heads + head);
-      const float* value = head_in(projected, shape_.heads + shape_.kv_heads + head);
-      cache_of(machine, head).store(page, position % kPageTokens, key, value);
-    }
-  }
-
-  /// Bundles are as large as leaves one for each thread. A head's latest queries, which cost the most, come first.
-  void list_bundles(const Machine& machine) {
-    const int rows = machine.batch.count(Rows::kTokens);
-    const int size = std::min(kAttentionRows, ceil_div(rows * shape_.heads, machine.pool.size()));
-    bundles_.clear();
-    for (int row = 0; row < rows;) {
-      const int first = row * group_;
-      row += static_cast<int>(machine.batch.spans[row]->tokens.size());
-      for (int head = 0; head < shape_.kv_heads; ++head) {
-        for (int end = row * group_; end > first; end -= size) {
-          const int queries = std::min(size, end - first);
-          bundles_.push_back({head, end - queries, queries});
-        }
-      }
-    }
-  }
-
-  void attend(const Machine& machine, const Bundle& bundle, MatrixView projected, MatrixView output,
-              float* scratch) const {
-    const MatrixView queries{scratch, stride_for(shape_.head_size)};
-    const MatrixView results = queries.from_row(kAttentionRows);
-    const auto row_of = [&](int i) { return (bundle.first_query + i) / group_; };
-    const auto place_in = [&](MatrixView value, int i) {
-      return head_in(value.row(row_of(i)), bundle.kv_head * group_ + (bundle.first_query + i) % group_);
-    };
-
-    std::array<int, kAttentionRows> lengths{};
-    for (int i = 0; i < bundle.queries; ++i) {
-      lengths[i] = machine.batch.positions[row_of(i)] + 1;
-      std::copy_n(place_in(projected, i), shape_.head_size, queries.row(i));
-    }
-    machine.kernels.attend({.cache = cache_of(machine, bundle.kv_head),
-                            .pages = machine.batch.spans[row_of(0)]->pages.data(),
-                            .scale = shape_.scale,
-                            .lengths = std::span(lengths).first(bundle.queries),
-                            .queries = queries,
-                            .output = results});
-    for (int i = 0; i < bundle.queries; ++i) std::copy_n(results.row(i), shape_.head_size, place_in(output, i));
-  }
-
-  std::unique_ptr<Stage> projection_;
   AttentionShape shape_;
-  /// Query heads for each key-value head.
-  int group_;
-  /// Of the projection.
-  int width_;
+  int layer_;
+  std::ptrdiff_t stride_;
+  std::unique_ptr<Stage> projection_;
+};
+
+class SelfAttention final : public HeadsStage {
+ public:
+  SelfAttention(const fused::SelfAttention& attention, WeightStore& weights)
+      : HeadsStage(attention, weights),
+        rotation_(attention.rotation),
+        attender_(attention.shape, attention.layer, attention.locality) {
+    if (const auto& norms = attention.head_norms) {
+      query_norm_ = {.width = shape().head_size, .epsilon = norms->epsilon, .gain = weights.vector(norms->query_gain)};
+      key_norm_ = {.width = shape().head_size, .epsilon = norms->epsilon, .gain = weights.vector(norms->key_gain)};
+    }
+  }
+
+  std::size_t scratch_floats(int rows, int threads) const override {
+    return HeadsStage::scratch_floats(rows, threads) + threads * attender_.thread_floats();
+  }
+
+  void run(Machine& machine, const RowRange& rows) override {
+    const MatrixView projected = project(machine, rows.count);
+    machine.rotary.prepare(rotation_, machine.batch.positions);
+    cache_rows(machine, rows.count, [&](int row) {
+      normalise_and_rotate(machine, row, projected.row(row));
+      return head_in(projected.row(row), shape(), shape().heads);
+    });
+    attender_.run(machine, {machine.batch.own_keys, projected, rows.output, projected.row(rows.count)});
+  }
+
+ private:
+  void normalise_and_rotate(const Machine& machine, int row, float* projected) const {
+    for (int head = 0; head < shape().heads + shape().kv_heads; ++head) {
+      NormTask norm = head < shape().heads ? query_norm_ : key_norm_;
+      norm.input = norm.output = head_in(projected, shape(), head);
+      if (norm.gain != nullptr) machine.kernels.norm(norm);
+      machine.rotary.rotate(row, norm.output);
+    }
+  }
+
+  /// These have no gain in a model without head norms.
+  NormTask query_norm_;
+  NormTask key_norm_;
   Rotation rotation_;
-  std::size_t page_offset_;
-  std::vector<Bundle> bundles_;
+  Attender attender_;
+};
+
+class CacheSource final : public HeadsStage {
+ public:
+  CacheSource(const fused::CacheSource& source, WeightStore& weights) : HeadsStage(source, weights) {}
+
+  void run(Machine& machine, const RowRange& rows) override {
+    const MatrixView projected = project(machine, rows.count);
+    cache_rows(machine, rows.count, [&](int row) { return projected.row(row); });
+  }
+};
+
+class CrossAttention final : public HeadsStage {
+ public:
+  CrossAttention(const fused::CrossAttention& attention, WeightStore& weights)
+      : HeadsStage(attention, weights), attender_(attention.shape, attention.layer) {}
+
+  std::size_t scratch_floats(int rows, int threads) const override {
+    return HeadsStage::scratch_floats(rows, threads) + threads * attender_.thread_floats();
+  }
+
+  void run(Machine& machine, const RowRange& rows) override {
+    const MatrixView projected = project(machine, rows.count);
+    attender_.run(machine, {machine.batch.source_keys, projected, rows.output, projected.row(rows.count)});
+  }
+
+ private:
+  Attender attender_;
 };
 
 }  // namespace
 
-std::unique_ptr<Stage> make_stage(const fused::SelfAttention& attention, WeightStore& weights, Machine& machine) {
-  return std::make_unique<SelfAttention>(attention, weights, machine);
+std::unique_ptr<Stage> make_stage(const fused::SelfAttention& attention, WeightStore& weights) {
+  return std::make_unique<SelfAttention>(attention, weights);
+}
+
+std::unique_ptr<Stage> make_stage(const fused::CacheSource& source, WeightStore& weights) {
+  return std::make_unique<CacheSource>(source, weights);
+}
+
+std::unique_ptr<Stage> make_stage(const fused::CrossAttention& attention, WeightStore& weights) {
+  return std::make_unique<CrossAttention>(attention, weights);
 }
 
 }  // namespace unspool::cpu

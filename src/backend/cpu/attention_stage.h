@@ -7,7 +7,10 @@
 
 namespace unspool::cpu {
 
-/// Makes all of a step's rows at once. Adds its own part of a cache page to Machine::page_floats.
-std::unique_ptr<Stage> make_stage(const fused::SelfAttention& attention, WeightStore& weights, Machine& machine);
+// The stages that use the cache. Each makes all of a pass's rows at once.
+
+std::unique_ptr<Stage> make_stage(const fused::SelfAttention& attention, WeightStore& weights);
+std::unique_ptr<Stage> make_stage(const fused::CacheSource& source, WeightStore& weights);
+std::unique_ptr<Stage> make_stage(const fused::CrossAttention& attention, WeightStore& weights);
 
 }  // namespace unspool::cpu

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "backend/noise.h"
+#include "backend/row_rules.h"
 
 namespace unspool::cpu {
 namespace {
@@ -78,20 +79,41 @@ float threshold(const Kernels& kernels, Logits logits, const float* weights, con
   return floor;
 }
 
-TokenId draw(const Chooser& chooser, Logits logits, TokenId likeliest, const Sampling& sampling) {
-  const float top = logits[likeliest];
-  const float* weights = chooser.scratch;
-  chooser.kernels.weigh(logits, top, sampling.temperature, chooser.scratch);
+}  // namespace
 
-  TokenId best = likeliest;
-  float best_score = gumbel_noise(sampling.key, likeliest);
+double Chooser::log_sum_exp(Values row) const {
+  const float top = kernels_->largest(row);
+  // A NaN or +infinity anywhere makes this NaN, and so does a top of -infinity.
+  return top + std::log(kernels_->sum_exp(row, top));
+}
+
+std::vector<TokenId> Chooser::likeliest(Values row, int count) const {
+  std::vector<TokenId> tokens;
+  float floor = -kInfinity;
+  for_each_at_least(*kernels_, row, floor, [&](TokenId token) {
+    tokens.insert(std::ranges::find_if(tokens, [&](TokenId kept) { return row[kept] < row[token]; }), token);
+    if (std::ssize(tokens) < count) return;
+    tokens.resize(count);
+    floor = std::nextafter(row[tokens.back()], kInfinity);
+  });
+  return tokens;
+}
+
+TokenId Chooser::select(Values row, const Sampling& sampling) const {
+  const float top = kernels_->largest(row);
+  TokenId best = kernels_->find_at_least(row, top);
+  if (sampling.temperature == 0) return best;
+
+  const float* weights = scratch_;
+  kernels_->weigh(row, top, sampling.temperature, scratch_);
+  float best_score = gumbel_noise(sampling.key, best);
   // exp(score) is at most weight / uniform_noise(), which rules out nearly every token without a logarithm.
   constexpr float kRoundingMargin = 0.999F;
   float bar = std::exp(best_score) * kRoundingMargin;
-  const float floor = threshold(chooser.kernels, logits, weights, sampling);
-  for_each_at_least(chooser.kernels, logits, floor, [&](TokenId token) {
+  const float floor = std::max(threshold(*kernels_, row, weights, sampling), min_p_floor(top, sampling));
+  for_each_at_least(*kernels_, row, floor, [&](TokenId token) {
     if (weights[token] < bar * uniform_noise(sampling.key, token)) return;
-    const float score = (logits[token] - top) / sampling.temperature + gumbel_noise(sampling.key, token);
+    const float score = (row[token] - top) / sampling.temperature + gumbel_noise(sampling.key, token);
     if (score > best_score || (score == best_score && token < best)) {
       best = token;
       best_score = score;
@@ -99,45 +121,6 @@ TokenId draw(const Chooser& chooser, Logits logits, TokenId likeliest, const Sam
     }
   });
   return best;
-}
-
-std::vector<TokenId> likeliest_tokens(const Kernels& kernels, Logits logits, std::size_t count) {
-  std::vector<TokenId> tokens;
-  if (count == 0) return tokens;
-  float floor = -kInfinity;
-  for_each_at_least(kernels, logits, floor, [&](TokenId token) {
-    tokens.insert(std::ranges::find_if(tokens, [&](TokenId kept) { return logits[kept] < logits[token]; }), token);
-    if (tokens.size() < count) return;
-    tokens.resize(count);
-    floor = std::nextafter(logits[tokens.back()], kInfinity);
-  });
-  return tokens;
-}
-
-}  // namespace
-
-Choice Chooser::choose(Logits logits, const Pick& pick) const {
-  const bool limited = choosable_tokens > 0 && choosable_tokens < std::ssize(logits);
-  const Logits choosable = limited ? logits.first(choosable_tokens) : logits;
-  const float top_choosable = kernels.largest(choosable);
-  const float top = std::max(top_choosable, kernels.largest(logits.subspan(choosable.size())));
-  // A NaN or +infinity anywhere makes this NaN.
-  const double normaliser = top + std::log(kernels.sum_exp(logits, top));
-  if (std::isnan(normaliser) || top_choosable == -kInfinity) return {.finite = false};
-
-  Choice choice;
-  if (pick.forced) {
-    choice.token = *pick.forced;
-  } else {
-    choice.token = kernels.find_at_least(choosable, top_choosable);
-    if (pick.sampling.temperature > 0) choice.token = draw(*this, choosable, choice.token, pick.sampling);
-  }
-  const auto logprob = [&](TokenId token) { return static_cast<float>(logits[token] - normaliser); };
-  choice.logprob = logprob(choice.token);
-  for (const TokenId token : likeliest_tokens(kernels, choosable, pick.alternatives)) {
-    choice.alternatives.push_back({token, logprob(token)});
-  }
-  return choice;
 }
 
 }  // namespace unspool::cpu

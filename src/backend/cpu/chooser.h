@@ -1,21 +1,26 @@
 #pragma once
 
-#include <span>
+#include <vector>
 
 #include "backend/cpu/kernels.h"
-#include "backend/step.h"
+#include "backend/selection.h"
 
 namespace unspool::cpu {
 
-/// Answers picks by the rules in step.h, in a few passes over the logits and without sorting them.
-struct Chooser {
-  const Kernels& kernels;
-  /// As in BackendOptions.
-  int choosable_tokens = 0;
-  /// Room for a padded row of logits.
-  float* scratch = nullptr;
+/// Makes a few vectorised passes over a row, and never sorts it.
+class Chooser final : public RowChooser {
+ public:
+  /// `scratch` is room for a padded row of logits.
+  Chooser(const Kernels& kernels, int choosable_tokens, float* scratch)
+      : RowChooser(choosable_tokens), kernels_(&kernels), scratch_(scratch) {}
 
-  Choice choose(std::span<const float> logits, const Pick& pick) const;
+ private:
+  double log_sum_exp(Values row) const override;
+  std::vector<TokenId> likeliest(Values row, int count) const override;
+  TokenId select(Values row, const Sampling& sampling) const override;
+
+  const Kernels* kernels_;
+  float* scratch_;
 };
 
 }  // namespace unspool::cpu

@@ -6,6 +6,7 @@
 #include <optional>
 #include <string>
 #include <type_traits>
+#include <unordered_map>
 #include <utility>
 
 #include "backend/cache_budget.h"
@@ -15,6 +16,7 @@
 #include "backend/cpu/dense_stages.h"
 #include "backend/cpu/host_limits.h"
 #include "backend/cpu/region.h"
+#include "backend/step_memory.h"
 #include "base/fail.h"
 #include "program/memory_plan.h"
 
@@ -24,6 +26,8 @@ namespace {
 constexpr int kMaxThreads = 1024;
 /// Logits are made and used up this many rows at a time.
 constexpr int kLogitRows = 8 * kTileRows;
+/// A Chooser's scratch, and the spare row of its rules.
+constexpr int kChooserRows = 2;
 
 Kernels kernels_for(std::string_view tier) {
   std::string names;
@@ -43,13 +47,12 @@ int default_step_tokens(std::size_t parameters, int threads) {
 
 class CpuBackend final : public Backend {
  public:
-  CpuBackend(const Kernels& kernels, const Program& program, const BackendOptions& options)
-      : machine_(kernels, options.threads > 0 ? options.threads : usable_cores()),
+  CpuBackend(const Kernels& kernels, const Program& program, const Plan& plan, const BackendOptions& options)
+      : machine_(kernels, options.threads > 0 ? options.threads : usable_cores(), plan),
         weights_(options.dtype, kernels.panel_width),
-        limits_{program.vocabulary(), options.context},
+        limits_(step_limits(program, options)),
         choosable_tokens_(options.choosable_tokens),
-        slots_(options.max_batch) {
-    const Plan plan = fuse(program);
+        memory_({.page_tokens = kPageTokens, .slots = options.max_batch}) {
     bind_stages(plan);
 
     const int threads = machine_.pool.size();
@@ -57,11 +60,13 @@ class CpuBackend final : public Backend {
     const int usual_tokens = default_step_tokens(weights_.bytes() / size_of(dtype), threads);
     capacity_.page_tokens = kPageTokens;
     capacity_.step_tokens = options.step_tokens > 0 ? options.step_tokens : std::max(usual_tokens, options.max_batch);
+    if (program.has_encoder())
+      capacity_.step_tokens = std::max({capacity_.step_tokens, options.context, options.max_batch});
     capacity_.step_picks = std::max(capacity_.step_tokens, options.max_batch);
     capacity_.slots = options.max_batch;
 
     const MemoryPlan memory = plan_memory(plan, value_bytes());
-    const std::size_t page_bytes = machine_.page_floats * sizeof(float);
+    const std::size_t page_bytes = machine_.cache.page_bytes();
     info_ = {.device = "cpu",
              .detail = fmt::format("{} thread{}", threads, threads == 1 ? "" : "s"),
              .tier = std::string(kernels.tier),
@@ -73,11 +78,12 @@ class CpuBackend final : public Backend {
                                    .weight_bytes = info_.weight_bytes,
                                    .workspace_bytes = info_.workspace_bytes,
                                    .page_tokens = kPageTokens,
-                                   .page_bytes = page_bytes},
+                                   .page_bytes = page_bytes,
+                                   .has_encoder = program.has_encoder()},
                                   options);
     info_.cache_bytes = capacity_.pages * page_bytes;
 
-    machine_.cache = cache_.emplace(info_.cache_bytes, "cache").floats();
+    machine_.cache.reserve(capacity_.pages);
     std::byte* workspace = workspace_.emplace(info_.workspace_bytes, "workspace").data();
     for (std::size_t i = 0; i < shapes_.size(); ++i) {
       machine_.values.push_back(
@@ -93,15 +99,15 @@ class CpuBackend final : public Backend {
   void submit(const Step& step) override {
     if (choices_) fail("a step was submitted before the last one was collected");
     check_step(step, capacity_, limits_);
-    for (const PageCopy& copy : step.copies) {
-      if (copy.from != copy.to) std::copy_n(page(copy.from), machine_.page_floats, page(copy.to));
-    }
-    lay_out(step);
-    for (std::size_t i = 0; i + 1 < stages_.size(); ++i) {
-      const int rows = machine_.batch.count(shapes_[i].rows);
-      if (rows > 0) stages_[i]->run(machine_, {0, rows, machine_.values[i]});
-    }
-    choices_ = answer_picks();
+    const Step& plain = memory_.begin(step);
+    copy_pages(plain, step.copies.size());
+    machine_.batch = Batch::of(plain.sources);
+    run_stages(0, encoder_stages_);
+    machine_.batch = Batch::of(plain.spans);
+    run_stages(encoder_stages_, stages_.size() - 1);
+    std::vector<Choice> choices = answer_questions();
+    memory_.finish(choices);
+    choices_ = std::move(choices);
   }
 
   std::vector<Choice> collect() override {
@@ -120,11 +126,10 @@ class CpuBackend final : public Backend {
 
   void bind_stages(const Plan& plan) {
     shapes_ = plan.values;
+    encoder_stages_ = std::ranges::count(shapes_, Rows::kSource, &ValueShape::rows);
     for (const fused::Stage& stage : plan.stages) {
       const auto bind = [&]<class Fused>(const Fused& fused) {
-        if constexpr (std::is_same_v<Fused, fused::SelfAttention>) {
-          return make_stage(fused, weights_, machine_);
-        } else if constexpr (std::is_same_v<Fused, fused::PickRows>) {
+        if constexpr (std::is_same_v<Fused, fused::PickRows>) {
           return make_stage(fused, shapes_[fused.input].width);
         } else {
           return make_stage(fused, weights_);
@@ -139,55 +144,66 @@ class CpuBackend final : public Backend {
   std::vector<std::size_t> value_bytes() const {
     std::vector<std::size_t> bytes;
     for (const ValueShape& shape : shapes_) {
-      const int rows = shape.rows == Rows::kTokens ? capacity_.step_tokens : capacity_.step_picks;
+      const int rows = shape.rows == Rows::kPicked ? capacity_.step_picks : capacity_.step_tokens;
       bytes.push_back(sizeof(float) * stride_for(shape.width) * (&shape == &shapes_.back() ? logit_rows() : rows));
     }
     return bytes;
   }
 
   std::size_t scratch_floats() const {
-    std::size_t floats = stride_for(limits_.vocabulary) * std::min(logit_rows(), machine_.pool.size());
+    std::size_t floats = kChooserRows * stride_for(limits_.vocabulary) * std::min(logit_rows(), machine_.pool.size());
     for (const auto& stage : stages_) {
       floats = std::max(floats, stage->scratch_floats(capacity_.step_tokens, machine_.pool.size()));
     }
     return floats;
   }
 
-  float* page(int index) const { return machine_.cache + machine_.page_floats * index; }
+  /// The first copies are of whole pages. The rest make a search's lanes continue their parents, and need only the
+  /// tokens before the lane's next.
+  void copy_pages(const Step& step, std::size_t whole_pages) {
+    const PageCache& cache = machine_.cache;
+    std::unordered_map<int, int> tokens_in;
+    if (step.copies.size() > whole_pages) {
+      for (const Span& span : step.spans)
+        tokens_in[span.pages[span.position / kPageTokens]] = span.position % kPageTokens;
+    }
+    machine_.pool.run(step.copies.empty() ? 0 : cache.layers(), 1, [&](Share share) {
+      for (int layer = share.begin; layer < share.end; ++layer) {
+        for (std::size_t i = 0; i < step.copies.size(); ++i) {
+          const auto [from, to] = step.copies[i];
+          if (from != to) cache.copy(from, to, layer, i < whole_pages ? kPageTokens : tokens_in.at(to));
+        }
+      }
+    });
+  }
 
-  void lay_out(const Step& step) {
-    Batch& batch = machine_.batch = {};
-    for (const Span& span : step.spans) {
-      const int first_row = batch.count(Rows::kTokens);
-      for (int i = 0; i < std::ssize(span.tokens); ++i) {
-        batch.tokens.push_back(i == 0 && span.first_token_slot ? slots_[*span.first_token_slot] : span.tokens[i]);
-        batch.positions.push_back(span.position + i);
-        batch.spans.push_back(&span);
-      }
-      for (const Pick& pick : span.picks) {
-        batch.picks.push_back(&pick);
-        batch.picked_rows.push_back(first_row + pick.offset);
-      }
+  void run_stages(std::size_t first, std::size_t end) {
+    for (std::size_t i = first; i < end; ++i) {
+      const int rows = machine_.batch.count(shapes_[i].rows);
+      if (rows > 0) stages_[i]->run(machine_, {0, rows, machine_.values[i]});
     }
   }
 
   /// Runs the last stage, and chooses from its logits.
-  std::vector<Choice> answer_picks() {
-    const int picks = machine_.batch.count(Rows::kPicked);
+  std::vector<Choice> answer_questions() {
+    const std::span<const Question> questions = memory_.questions();
+    const auto picks = static_cast<int>(questions.size());
     const MatrixView logits = machine_.values.back();
     const MatrixView scratch{machine_.scratch, logits.stride};
+    const auto whole = [&](float* row) { return std::span(row, limits_.vocabulary); };
     std::vector<Choice> choices(picks);
-    for (int first = 0; first < picks; first += logit_rows()) {
-      const int count = std::min(logit_rows(), picks - first);
+    for (int first = 0, count = 0; first < picks; first += count) {
+      // Each round reads all of the layer's weights, so none should be left with only a few rows.
+      const int left = picks - first;
+      count = std::min({left, logit_rows(), round_up(ceil_div(left, ceil_div(left, logit_rows())), kTileRows)});
       stages_.back()->run(machine_, {first, count, logits});
       machine_.pool.run(count, 1, [&](Share share) {
         // There is scratch for each thread or for each row, whichever are fewer.
         const int owner = machine_.pool.size() < logit_rows() ? share.thread : share.begin;
-        const Chooser chooser{machine_.kernels, choosable_tokens_, scratch.row(owner)};
+        const MatrixView own = scratch.from_row(kChooserRows * owner);
+        const Chooser chooser(machine_.kernels, choosable_tokens_, own.row(0));
         for (int i = share.begin; i < share.end; ++i) {
-          const Pick& pick = *machine_.batch.picks[first + i];
-          choices[first + i] = chooser.choose(std::span(logits.row(i), limits_.vocabulary), pick);
-          if (pick.slot) slots_[*pick.slot] = choices[first + i].token;
+          choices[first + i] = chooser.choose(whole(logits.row(i)), questions[first + i], whole(own.row(1)));
         }
       });
     }
@@ -198,12 +214,13 @@ class CpuBackend final : public Backend {
   WeightStore weights_;
   StepLimits limits_;
   int choosable_tokens_;
-  std::vector<TokenId> slots_;
+  StepMemory memory_;
   std::vector<ValueShape> shapes_;
   std::vector<std::unique_ptr<Stage>> stages_;
+  /// They come first.
+  std::size_t encoder_stages_ = 0;
   Capacity capacity_;
   BackendInfo info_;
-  std::optional<Region> cache_;
   std::optional<Region> workspace_;
   std::optional<std::vector<Choice>> choices_;
 };
@@ -215,7 +232,7 @@ std::unique_ptr<Backend> make_backend_on(std::string_view tier, const Program& p
   if (options.threads > kMaxThreads) {
     refuse_param("threads", "threads must be at most {}, not {}", kMaxThreads, options.threads);
   }
-  return std::make_unique<CpuBackend>(kernels_for(tier), program, options);
+  return std::make_unique<CpuBackend>(kernels_for(tier), program, fuse(program), options);
 }
 
 std::unique_ptr<Backend> make_backend(const Program& program, const BackendOptions& options) {

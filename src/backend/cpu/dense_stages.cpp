@@ -16,12 +16,14 @@ class Embed final : public Stage {
  public:
   Embed(const fused::Embed& embed, WeightStore& weights)
       : tokens_(&weights.matrix(embed.tokens)),
-        positions_(embed.positions ? &weights.matrix(*embed.positions) : nullptr) {}
+        positions_(embed.positions ? &weights.matrix(*embed.positions) : nullptr),
+        scale_(embed.scale) {}
 
   void run(Machine& machine, const RowRange& rows) override {
     for_each_row(machine, rows, tokens_->depth, [&](int row, float* output) {
       std::fill_n(output, tokens_->depth, 0.F);
       tokens_->add_row(machine.batch.tokens[row], output);
+      for (float& value : std::span(output, tokens_->depth)) value *= scale_;
       if (positions_ != nullptr) positions_->add_row(machine.batch.positions[row], output);
     });
   }
@@ -29,6 +31,7 @@ class Embed final : public Stage {
  private:
   const PackedMatrix* tokens_;
   const PackedMatrix* positions_;
+  float scale_;
 };
 
 class Norm final : public Stage {

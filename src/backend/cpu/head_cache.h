@@ -33,6 +33,14 @@ struct HeadCache {
                 values(page) + first * kPageTokens + token * width);
     }
   }
+
+  /// Copies at least the first `tokens` tokens.
+  void copy(int from, int to, int tokens) const {
+    std::copy_n(keys(from), round_up(tokens, panel_width) * head_size, keys(to));
+    for (std::ptrdiff_t first = 0; first < head_size; first += panel_width) {
+      std::copy_n(values(from) + first * kPageTokens, tokens * panel_width, values(to) + first * kPageTokens);
+    }
+  }
 };
 
 }  // namespace unspool::cpu

@@ -9,6 +9,7 @@
 #include <cstdint>
 #include <limits>
 #include <numbers>
+#include <utility>
 
 // Besides AVX-512 and AVX2, only the compiler's baseline is built.
 #ifndef HWY_DISABLED_TARGETS

@@ -47,6 +47,7 @@ struct LinearTask {
   int end_panel = 0;
 };
 
+/// The input and the output need no padding, and may be the same.
 struct NormTask {
   const float* input = nullptr;
   float* output = nullptr;
@@ -58,13 +59,28 @@ struct NormTask {
   const float* bias = nullptr;
 };
 
-/// Queries of one sequence that share a key-value head.
+/// Attention takes keys in blocks of this many, at fixed positions.
+inline constexpr int kKeyBlock = 4 * kPageTokens;
+
+/// The keys that one query sees.
+struct Sight {
+  int begin;
+  int end;
+  /// The query's own.
+  int position;
+  /// Null, or bias[d] serves a key d positions after the query. It goes on for kKeyBlock past the reach on each side.
+  const float* bias;
+};
+
+/// Queries that share their pages and a key-value head.
 struct AttentionTask {
   HeadCache cache;
   const int* pages = nullptr;
   float scale = 0;
-  /// How many keys each query sees, in rising order.
-  std::span<const int> lengths;
+  /// As in Locality::distance_bias.
+  int reach = 0;
+  /// One for each query. Neither the beginnings nor the ends fall.
+  std::span<const Sight> sights;
   MatrixView queries;
   MatrixView output;
 };

@@ -3,40 +3,28 @@
 #include <cstddef>
 #include <vector>
 
+#include "backend/cpu/batch.h"
 #include "backend/cpu/kernels.h"
+#include "backend/cpu/page_cache.h"
 #include "backend/cpu/rotary_table.h"
 #include "backend/cpu/thread_pool.h"
-#include "backend/step.h"
 #include "program/plan.h"
 
 namespace unspool::cpu {
 
-/// A step's spans, laid out as rows.
-struct Batch {
-  // One of each for every token.
-  std::vector<TokenId> tokens;
-  std::vector<int> positions;
-  std::vector<const Span*> spans;
-  // One of each for every pick.
-  std::vector<const Pick*> picks;
-  std::vector<int> picked_rows;
-
-  int count(Rows rows) const { return static_cast<int>(rows == Rows::kTokens ? tokens.size() : picks.size()); }
-};
-
 /// What the stages of one model share.
 struct Machine {
-  Machine(const Kernels& chosen, int threads) : kernels(chosen), pool(threads) {}
+  Machine(const Kernels& chosen, int threads, const Plan& plan)
+      : kernels(chosen), pool(threads), cache(plan, chosen.panel_width) {}
 
   Kernels kernels;
   ThreadPool pool;
+  /// The rows of the pass that is running: the encoder's, or the decoder's.
   Batch batch;
   RotaryTable rotary;
   /// Where each of the plan's values lies.
   std::vector<MatrixView> values;
-  /// A page holds the parts of all layers together, so that memory is touched only as pages come into use.
-  float* cache = nullptr;
-  std::size_t page_floats = 0;
+  PageCache cache;
   /// For the stage that is running.
   float* scratch = nullptr;
 };
@@ -63,6 +51,10 @@ inline std::ptrdiff_t stride_for(int width) {
   const int padded = round_up(width, kRowPadding);
   // Rows that lie a multiple of 4 KB apart compete for one set of the cache.
   return padded % 512 == 0 ? padded + kRowPadding : padded;
+}
+
+inline float* head_in(float* row, const AttentionShape& shape, int head) {
+  return row + std::ptrdiff_t{head} * shape.head_size;
 }
 
 /// The grain for a pass over rows of this width, below which handing work to another thread costs more than it saves.

@@ -1,31 +1,39 @@
-// Causal attention with a running softmax. Keys are taken in blocks at fixed positions and values page by page, so a
-// query's sums are the same whichever queries it is computed with.
+// Attention with a running softmax. Keys are taken in blocks at fixed positions and values page by page, so a query's
+// sums are the same whichever queries it is computed with. Pages that no query sees are never read.
 
 namespace unspool::cpu::HWY_NAMESPACE {
 
-constexpr int kKeyBlock = 4 * kPageTokens;
+/// One query's scores for a block of keys. Outside [begin, end) lie those of keys that it may not see, or nothing.
+struct BlockScores {
+  float* scores;
+  int begin;
+  int end;
+  /// By key, or null.
+  const float* bias;
+};
 
 struct RunningSoftmax {
   float top = -kInfinity;
   float total = 0;
 
-  /// Turns `count` more scores into weights, and gives the factor by which all earlier weights shrink.
-  float absorb(float* scores, int count, float scale) {
-    // Past the end lie scores of later tokens, or of whatever the page held before.
-    const int padded = round_up(count, kLanes);
+  /// Turns more scores into weights, and gives the factor by which all earlier weights shrink.
+  float absorb(const BlockScores& block, float scale) {
+    const int first = block.begin / kLanes * kLanes;
     Vector tops = splat(top);
-    for (int i = 0; i < padded; i += kLanes) {
-      Vector scaled = hn::Mul(load(scores + i), splat(scale));
-      if (i + kLanes > count) scaled = hn::IfThenElse(hn::FirstN(Tag(), count - i), scaled, splat(-kInfinity));
+    for (int i = first; i < block.end; i += kLanes) {
+      Vector scaled = hn::Mul(load(block.scores + i), splat(scale));
+      if (block.bias != nullptr) scaled = hn::Add(scaled, load(block.bias + i));
+      if (i < block.begin) scaled = hn::IfThenElse(hn::FirstN(Tag(), block.begin - i), splat(-kInfinity), scaled);
+      if (i + kLanes > block.end) scaled = hn::IfThenElse(hn::FirstN(Tag(), block.end - i), scaled, splat(-kInfinity));
       tops = hn::Max(tops, scaled);
-      store(scaled, scores + i);
+      store(scaled, block.scores + i);
     }
     tops = hn::MaxOfLanes(Tag(), tops);
     Vector sum = splat(0);
-    for (int i = 0; i < padded; i += kLanes) {
-      const Vector weights = exp_nonpositive(hn::Sub(load(scores + i), tops));
+    for (int i = first; i < block.end; i += kLanes) {
+      const Vector weights = exp_nonpositive(hn::Sub(load(block.scores + i), tops));
       sum = hn::Add(sum, weights);
-      store(weights, scores + i);
+      store(weights, block.scores + i);
     }
     const float shrink = hn::GetLane(exp_nonpositive(hn::Sub(splat(top), tops)));
     top = hn::GetLane(tops);
@@ -38,25 +46,33 @@ HWY_INLINE void scale_row(float* row, int width, float factor) {
   for (int i = 0; i < width; i += kLanes) store(hn::Mul(load(row + i), splat(factor)), row + i);
 }
 
-/// The first query that sees the key at `position`.
-HWY_INLINE int first_to_see(const AttentionTask& task, int position) {
-  return static_cast<int>(std::ranges::upper_bound(task.lengths, position) - task.lengths.begin());
+struct QueryRange {
+  int first;
+  int end;
+};
+
+/// The queries that see any of the `count` keys from `position` on.
+HWY_INLINE QueryRange queries_that_see(const AttentionTask& task, int position, int count) {
+  const auto index = [&](auto sight) { return static_cast<int>(sight - task.sights.begin()); };
+  return {index(std::ranges::upper_bound(task.sights, position, {}, &Sight::end)),
+          index(std::ranges::lower_bound(task.sights, position + count, {}, &Sight::begin))};
 }
 
 /// The page that holds `position`, or else the last one.
 HWY_INLINE int page_at(const AttentionTask& task, int position) {
-  return task.pages[std::min(position, task.lengths.back() - 1) / kPageTokens];
+  return task.pages[std::min(position, task.sights.back().end - 1) / kPageTokens];
 }
 
 /// Scores the page that starts at `position`.
 void score_page(const AttentionTask& task, int position, MatrixView scores) {
-  const int first = first_to_see(task, position);
+  const auto [first, end] = queries_that_see(task, position, kPageTokens);
+  if (first >= end) return;
   multiply<F32Panel>({.input = task.queries.from_row(first),
-                      .rows = static_cast<int>(task.lengths.size()) - first,
+                      .rows = end - first,
                       .depth = task.cache.head_size,
                       .weights = task.cache.keys(page_at(task, position)),
                       .panel_stride = std::ptrdiff_t{task.cache.head_size} * kPanelWidth,
-                      .panels = kPageTokens / kPanelWidth,
+                      .panels = ceil_div(std::min(kPageTokens, task.sights[end - 1].end - position), kPanelWidth),
                       .sums = scores.from_row(first),
                       .add = false,
                       .upcoming = task.cache.values(page_at(task, position))});
@@ -65,41 +81,56 @@ void score_page(const AttentionTask& task, int position, MatrixView scores) {
 /// Adds the weighted values of the page that starts at `position`. A query never touches a value that it may not see,
 /// since a weight of zero would not cancel a NaN.
 void add_page_values(const AttentionTask& task, int position, MatrixView weights) {
-  const auto rows = static_cast<int>(task.lengths.size());
-  for (int first = first_to_see(task, position); first < rows;) {
-    const int depth = std::min(kPageTokens, task.lengths[first] - position);
-    const int end = depth == kPageTokens ? rows : first_to_see(task, position + depth);
-    multiply<F32Panel>({.input = weights.from_row(first),
+  // A beginning of -1 stands for an earlier page.
+  const auto seen_by = [&](int query) {
+    const Sight& sight = task.sights[query];
+    return std::pair(std::max(sight.begin - position, -1), std::min(sight.end - position, kPageTokens));
+  };
+  const QueryRange queries = queries_that_see(task, position, kPageTokens);
+  for (int first = queries.first; first < queries.end;) {
+    const auto seen = seen_by(first);
+    int end = first + 1;
+    while (end < queries.end && seen_by(end) == seen) ++end;
+    const int skipped = std::max(seen.first, 0);
+    multiply<F32Panel>({.input = {weights.row(first) + skipped, weights.stride},
                         .rows = end - first,
-                        .depth = depth,
-                        .weights = task.cache.values(page_at(task, position)),
+                        .depth = seen.second - skipped,
+                        .weights = task.cache.values(page_at(task, position)) + std::ptrdiff_t{skipped} * kPanelWidth,
                         .panel_stride = std::ptrdiff_t{kPageTokens} * kPanelWidth,
                         .panels = task.cache.padded_head_size() / kPanelWidth,
                         .sums = task.output.from_row(first),
-                        .add = position > 0,
+                        .add = seen.first < 0,
                         .upcoming = task.cache.keys(page_at(task, position + kKeyBlock))});
     first = end;
   }
 }
 
 void attend(const AttentionTask& task) {
-  const auto rows = static_cast<int>(task.lengths.size());
   const int head_size = task.cache.head_size;
   HWY_ALIGN_MAX std::array<float, std::size_t{kAttentionRows} * kKeyBlock> scores;
   const auto scores_from = [&](int key) { return MatrixView{scores.data() + key, kKeyBlock}; };
   std::array<RunningSoftmax, kAttentionRows> softmax;
 
-  for (int start = 0; start < task.lengths.back(); start += kKeyBlock) {
-    const int keys = std::min(kKeyBlock, task.lengths.back() - start);
+  const int last_end = task.sights.back().end;
+  for (int start = task.sights.front().begin / kKeyBlock * kKeyBlock; start < last_end; start += kKeyBlock) {
+    const int keys = std::min(kKeyBlock, last_end - start);
     for (int key = 0; key < keys; key += kPageTokens) score_page(task, start + key, scores_from(key));
-    for (int row = first_to_see(task, start); row < rows; ++row) {
-      const int count = std::min(kKeyBlock, task.lengths[row] - start);
-      const float shrink = softmax[row].absorb(scores_from(0).row(row), count, task.scale);
-      if (start > 0 && shrink != 1) scale_row(task.output.row(row), head_size, shrink);
+    const QueryRange queries = queries_that_see(task, start, kKeyBlock);
+    for (int row = queries.first; row < queries.end; ++row) {
+      const Sight& sight = task.sights[row];
+      const int distance = std::clamp(start - sight.position, -task.reach - kKeyBlock, task.reach);
+      const BlockScores block{.scores = scores_from(0).row(row),
+                              .begin = std::max(sight.begin - start, 0),
+                              .end = std::min(sight.end - start, kKeyBlock),
+                              .bias = sight.bias == nullptr ? nullptr : sight.bias + distance};
+      const float shrink = softmax[row].absorb(block, task.scale);
+      if (sight.begin < start && shrink != 1) scale_row(task.output.row(row), head_size, shrink);
     }
     for (int key = 0; key < keys; key += kPageTokens) add_page_values(task, start + key, scores_from(key));
   }
-  for (int row = 0; row < rows; ++row) scale_row(task.output.row(row), head_size, 1 / softmax[row].total);
+  for (int row = 0; row < std::ssize(task.sights); ++row) {
+    scale_row(task.output.row(row), head_size, 1 / softmax[row].total);
+  }
 }
 
 }  // namespace unspool::cpu::HWY_NAMESPACE

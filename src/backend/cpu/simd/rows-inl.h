@@ -18,8 +18,8 @@ void norm(const NormTask& task) {
   }
   const Vector scale = splat(1 / std::sqrt(sum_of(squares) / width + task.epsilon));
   for (int i = 0; i < task.width; i += kLanes) {
-    const Vector value = hn::Mul(hn::Mul(hn::Sub(load(task.input + i), splat(mean)), scale), load(task.gain + i));
-    store(task.bias == nullptr ? value : hn::Add(value, load(task.bias + i)), task.output + i);
+    const Vector value = hn::Mul(hn::Mul(hn::Sub(load_or(input, i, 0), splat(mean)), scale), load(task.gain + i));
+    store_within(task.bias == nullptr ? value : hn::Add(value, load(task.bias + i)), {task.output, input.size()}, i);
   }
 }
 

@@ -27,6 +27,14 @@ HWY_INLINE Vector load_or(std::span<const float> values, std::size_t first, floa
   return load(lanes.data());
 }
 
+/// Stores at to[first], without the lanes past the end.
+HWY_INLINE void store_within(Vector values, std::span<float> to, std::size_t first) {
+  if (HWY_LIKELY(first + kLanes <= to.size())) return store(values, to.data() + first);
+  std::array<float, kLanes> lanes{};
+  store(values, lanes.data());
+  for (std::size_t i = 0; i < kLanes && first + i < to.size(); ++i) to[first + i] = lanes[i];
+}
+
 /// Coefficients go from the highest power down.
 template <class... Rest>
 HWY_INLINE Vector polynomial(Vector x, float highest, Rest... rest) {

@@ -1,0 +1,71 @@
+#include "backend/cpu/attender.h"
+
+#include <algorithm>
+#include <array>
+
+namespace unspool::cpu {
+
+Attender::Attender(const AttentionShape& shape, int layer, const Locality& locality)
+    : shape_(shape), group_(shape.heads / shape.kv_heads), layer_(layer), window_(locality.window) {
+  if (!locality.distance_bias) return;
+  reach_ = static_cast<int>(locality.distance_bias->rows() / 2);
+  const std::vector<float> table = locality.distance_bias->to_floats();
+  for (int head = 0; head < shape.heads; ++head) {
+    for (std::ptrdiff_t distance = -padded_reach(); distance <= padded_reach(); ++distance) {
+      biases_.push_back(table[(reach_ + std::clamp<std::ptrdiff_t>(distance, -reach_, reach_)) * shape.heads + head]);
+    }
+  }
+}
+
+void Attender::run(Machine& machine, const Operands& operands) {
+  list_bundles(operands.keys, machine.pool.size());
+  machine.pool.run(static_cast<int>(bundles_.size()), 1, [&](Share share) {
+    for (int i = share.begin; i < share.end; ++i) attend(machine, operands, bundles_[i], share.thread);
+  });
+}
+
+/// Bundles are as large as leaves one for each thread. A head's latest queries, which cost the most, come first.
+void Attender::list_bundles(std::span<const KeyRange> keys, int threads) {
+  const auto rows = static_cast<int>(keys.size());
+  const int size = std::min(kAttentionRows, ceil_div(rows * shape_.heads, threads));
+  bundles_.clear();
+  for (int row = 0; row < rows;) {
+    const int first = row * group_;
+    const int* pages = keys[row].pages;
+    while (row < rows && keys[row].pages == pages) ++row;
+    for (int head = 0; head < shape_.kv_heads; ++head) {
+      for (int end = row * group_; end > first; end -= size) {
+        const int queries = std::min(size, end - first);
+        bundles_.push_back({head, end - queries, queries});
+      }
+    }
+  }
+}
+
+void Attender::attend(const Machine& machine, const Operands& operands, const Bundle& bundle, int thread) const {
+  const MatrixView queries{operands.scratch + thread * thread_floats(), stride_for(shape_.head_size)};
+  const MatrixView results = queries.from_row(kAttentionRows);
+  const auto row_of = [&](int i) { return (bundle.first_query + i) / group_; };
+  const auto head_of = [&](int i) { return bundle.kv_head * group_ + (bundle.first_query + i) % group_; };
+  const auto place_in = [&](MatrixView value, int i) { return head_in(value.row(row_of(i)), shape_, head_of(i)); };
+
+  std::array<Sight, kAttentionRows> sights;
+  for (int i = 0; i < bundle.queries; ++i) {
+    const int position = machine.batch.positions[row_of(i)];
+    sights[i] = {.begin = window_ > 0 ? std::max(position + 1 - window_, 0) : 0,
+                 .end = operands.keys[row_of(i)].end,
+                 .position = position,
+                 .bias = biases_.empty() ? nullptr : &biases_[head_of(i) * (2 * padded_reach() + 1) + padded_reach()]};
+    std::copy_n(place_in(operands.queries, i), shape_.head_size, queries.row(i));
+  }
+  machine.kernels.attend({.cache = machine.cache.head(layer_, shape_, bundle.kv_head),
+                          .pages = operands.keys[row_of(0)].pages,
+                          .scale = shape_.scale,
+                          .reach = reach_,
+                          .sights = std::span(sights).first(bundle.queries),
+                          .queries = queries,
+                          .output = results});
+  for (int i = 0; i < bundle.queries; ++i) std::copy_n(results.row(i), shape_.head_size, place_in(operands.output, i));
+}
+
+}  // namespace unspool::cpu

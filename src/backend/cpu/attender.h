@@ -1,0 +1,54 @@
+#pragma once
+
+#include <cstddef>
+#include <span>
+#include <vector>
+
+#include "backend/cpu/stage.h"
+
+namespace unspool::cpu {
+
+/// Attention over one layer of the cache, shared out among the threads.
+class Attender {
+ public:
+  struct Operands {
+    /// One for each row.
+    std::span<const KeyRange> keys;
+    /// A row starts with its query heads.
+    MatrixView queries;
+    MatrixView output;
+    /// thread_floats() for each thread.
+    float* scratch;
+  };
+
+  Attender(const AttentionShape& shape, int layer, const Locality& locality = {});
+
+  std::ptrdiff_t thread_floats() const { return 2 * stride_for(shape_.head_size) * kAttentionRows; }
+  void run(Machine& machine, const Operands& operands);
+
+ private:
+  /// Queries of one key-value head, in rows that read the same pages. Query q is member q % group_ of the head's group,
+  /// in row q / group_.
+  struct Bundle {
+    int kv_head;
+    int first_query;
+    int queries;
+  };
+
+  void list_bundles(std::span<const KeyRange> keys, int threads);
+  void attend(const Machine& machine, const Operands& operands, const Bundle& bundle, int thread) const;
+  /// How far each head's biases go on either side of distance 0.
+  std::ptrdiff_t padded_reach() const { return reach_ + kKeyBlock; }
+
+  AttentionShape shape_;
+  /// Query heads for each key-value head.
+  int group_;
+  int layer_;
+  int window_;
+  int reach_ = 0;
+  /// [heads, 2 * padded_reach() + 1], or empty.
+  std::vector<float> biases_;
+  std::vector<Bundle> bundles_;
+};
+
+}  // namespace unspool::cpu

@@ -1,0 +1,35 @@
+#include "backend/cpu/batch.h"
+
+namespace unspool::cpu {
+
+Batch Batch::of(std::span<const Source> sources) {
+  Batch batch;
+  for (const Source& source : sources) {
+    const auto length = static_cast<int>(source.tokens.size());
+    for (int i = 0; i < length; ++i) {
+      batch.tokens.push_back(source.tokens[i]);
+      batch.positions.push_back(i);
+      batch.own_keys.push_back({source.pages.data(), length});
+    }
+  }
+  return batch;
+}
+
+Batch Batch::of(std::span<const Span> spans) {
+  Batch batch;
+  // The first of the latest spans that have one source, as the beams of a search do.
+  const Span* reader = spans.data();
+  for (const Span& span : spans) {
+    if (span.source_length != reader->source_length || span.source_pages != reader->source_pages) reader = &span;
+    for (const Pick& pick : span.picks) batch.picked_rows.push_back(batch.count(Rows::kTokens) + pick.offset);
+    for (int i = 0; i < std::ssize(span.tokens); ++i) {
+      batch.tokens.push_back(span.tokens[i]);
+      batch.positions.push_back(span.position + i);
+      batch.own_keys.push_back({span.pages.data(), span.position + i + 1});
+      batch.source_keys.push_back({reader->source_pages.data(), span.source_length});
+    }
+  }
+  return batch;
+}
+
+}  // namespace unspool::cpu

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "backend/step.h"
+#include "program/program.h"
+
+namespace unspool::cpu {
+
+/// The keys that a row may attend to. Neighbouring rows that read the same pages have the same pointer.
+struct KeyRange {
+  const int* pages = nullptr;
+  int end = 0;
+};
+
+/// A step's sources or its spans, laid out as rows. It points into them.
+struct Batch {
+  static Batch of(std::span<const Source> sources);
+  /// No span may read its first token from a slot.
+  static Batch of(std::span<const Span> spans);
+
+  // One of each for every token.
+  std::vector<TokenId> tokens;
+  std::vector<int> positions;
+  std::vector<KeyRange> own_keys;
+  /// Empty for the sources themselves.
+  std::vector<KeyRange> source_keys;
+  /// One for every pick.
+  std::vector<int> picked_rows;
+
+  int count(Rows rows) const { return static_cast<int>(rows == Rows::kPicked ? picked_rows.size() : tokens.size()); }
+};
+
+}  // namespace unspool::cpu
