@@ -22,11 +22,8 @@ Span next_span(const Script& script, int position, Chunking chunking, Room& room
   const int end = in_prompt ? script.prompt_length : static_cast<int>(script.tokens.size());
   const int length = std::min({end - position, in_prompt ? chunking.prompt : chunking.generated, room.tokens});
 
-  Span span{.role = in_prompt ? Role::kPrompt : Role::kGenerated,
-            .position = position,
-            .pages = script.pages,
-            .source_length = static_cast<int>(script.source.size()),
-            .source_pages = script.source_pages};
+  Span span = span_at(script, position, 0);
+  span.tokens.clear();
   for (int offset = 0; offset < length; ++offset) {
     const std::span picks(std::ranges::lower_bound(script.picks, position + offset, {}, &Pick::offset),
                           std::ranges::upper_bound(script.picks, position + offset, {}, &Pick::offset));
@@ -79,6 +76,62 @@ std::vector<std::vector<Choice>> run_together(Backend& backend, std::span<const 
 
 std::vector<Choice> run_alone(Backend& backend, const Script& script, Chunking chunking) {
   return run_together(backend, {&script, 1}, chunking).front();
+}
+
+Span span_at(const Script& script, int position, TokenId token) {
+  return {.role = position < script.prompt_length ? Role::kPrompt : Role::kGenerated,
+          .position = position,
+          .tokens = {token},
+          .pages = script.pages,
+          .source_length = static_cast<int>(script.source.size()),
+          .source_pages = script.source_pages};
+}
+
+void encode(Backend& backend, const Script& script) {
+  if (script.source.empty()) return;
+  backend.submit({.sources = {{script.source, script.source_pages}}});
+  backend.collect();
+}
+
+void prefill(Backend& backend, Script script, int length) {
+  script.tokens.resize(length);
+  script.prompt_length = std::min(script.prompt_length, length);
+  script.picks.clear();
+  if (length == 0) encode(backend, script);
+  run_alone(backend, script);
+}
+
+void run_steps(Backend& backend, int count, int depth, const std::function<Step(int)>& make,
+               const std::function<void(int, const std::vector<Choice>&)>& take) {
+  for (int submitted = 0, collected = 0; collected < count; ++collected) {
+    for (; submitted < std::min(count, collected + depth); ++submitted) backend.submit(make(submitted));
+    take(collected, backend.collect());
+  }
+}
+
+std::vector<std::vector<Choice>> generate(Backend& backend, std::span<const Script> scripts,
+                                          const Generation& generation) {
+  const int count = static_cast<int>(scripts.size());
+  std::vector<std::vector<Choice>> choices(count);
+  const auto make = [&](int number) {
+    Step step;
+    for (int i = 0; i < count; ++i) {
+      const int position = scripts[i].prompt_length - 1 + number;
+      const TokenId token = number == 0            ? scripts[i].tokens[position]
+                            : generation.use_slots ? 0
+                                                   : choices[i].back().token;
+      Span& span = step.spans.emplace_back(span_at(scripts[i], position, token));
+      Pick& pick = span.picks.emplace_back(generation.pick(i, position));
+      if (generation.use_slots) pick.slot = count - 1 - i;
+      if (number > 0) span.first_token_slot = pick.slot;
+    }
+    return step;
+  };
+  const auto take = [&](int /*number*/, const std::vector<Choice>& answers) {
+    for (int i = 0; i < count; ++i) choices[i].push_back(answers.at(i));
+  };
+  run_steps(backend, generation.steps, generation.use_slots ? backend.capacity().steps_in_flight : 1, make, take);
+  return choices;
 }
 
 std::vector<int> page_range(int first, int count) {

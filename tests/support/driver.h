@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <span>
 #include <vector>
 
@@ -33,6 +34,28 @@ struct Chunking {
 std::vector<std::vector<Choice>> run_together(Backend& backend, std::span<const Script> scripts,
                                               Chunking chunking = {});
 std::vector<Choice> run_alone(Backend& backend, const Script& script, Chunking chunking = {});
+
+/// A script's span of one token, without picks.
+Span span_at(const Script& script, int position, TokenId token);
+/// Encodes the script's source, if it has one, in a step without spans.
+void encode(Backend& backend, const Script& script);
+/// Caches the script's source and its first `length` tokens.
+void prefill(Backend& backend, Script script, int length);
+
+/// Submits `count` steps with up to `depth` in flight, and hands on each one's choices.
+void run_steps(Backend& backend, int count, int depth, const std::function<Step(int step)>& make,
+               const std::function<void(int step, const std::vector<Choice>&)>& take);
+
+struct Generation {
+  int steps = 0;
+  std::function<Pick(int script, int position)> pick;
+  /// Keeps as many steps in flight as the back end takes, and never tells it a generated token.
+  bool use_slots = false;
+};
+
+/// Generates from each script's prompt, which is already cached but for its last token.
+std::vector<std::vector<Choice>> generate(Backend& backend, std::span<const Script> scripts,
+                                          const Generation& generation);
 
 /// `count` pages from `first` up.
 std::vector<int> page_range(int first, int count);

@@ -13,9 +13,10 @@ namespace unspool::test {
 inline constexpr std::array kFamilies = {"gpt2", "llama", "qwen2", "codegen"};
 
 struct TinyModel {
+  /// One of kFamilies, or mistral, qwen3, t5, bart or marian. An encoder has the same sizes as its decoder.
   std::string family = "llama";
   int layers = 2;
-  /// Only llama and qwen2 take these two. In gpt2 and codegen, hidden is heads * head_size and kv_heads is heads.
+  /// Only llama and its kin take both of these, and t5 the first. Else hidden is heads * head_size, and kv_heads heads.
   int hidden = 44;
   int kv_heads = 2;
   /// codegen rounds this up to a multiple of 4, and rotates half of each head.
@@ -25,7 +26,7 @@ struct TinyModel {
   int vocabulary = 101;
   int context = 96;
   DType dtype = DType::kF32;
-  /// Whether the output layer is the embedding table. Unset, it is in gpt2 and qwen2.
+  /// Whether the output layer is the embedding table. Unset, it is in gpt2, qwen2, bart and marian.
   std::optional<bool> tied;
   /// More members for the config, such as R"("attention_bias": true)".
   std::string extra_config;
