@@ -1,13 +1,23 @@
 """Writes tests/data/tiny: small random checkpoints, each with transformers' fp32 greedy result in expected.json.
 
-Usage: python tests/transformers/make_tiny_checkpoints.py
+Usage: python tests/transformers/make_tiny_checkpoints.py [NAME...]
+
+expected.json holds:
+  source           Only with an encoder: its input, which is a request's prompt.
+  prompt           The tokens that the decoder starts from. With an encoder, the start token alone.
+  prompt_logprobs  The log-probability of each of these, and null for the first.
+  token_ids        The greedy tokens that follow, with no rule applied. None is the end token.
+  logprobs         The log-probability of each of these.
+  narrowest_lead   The least by which a greedy token's log-probability beat the next best.
 """
 
 import copy
+import functools
 import itertools
 import json
 import random
 import shutil
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -38,6 +48,8 @@ class Recipe:
     shard_size: str = "1GB"
     tokenizer: bool = False
     edit: Callable[[Tensors], Tensors] | None = None
+    # For T5: enlarge the residual stream until the largest feed-forward output is near this.
+    peak: float | None = None
 
 
 def as_first_published(tensors: Tensors) -> Tensors:
@@ -55,6 +67,35 @@ def with_mixed_types(tensors: Tensors) -> Tensors:
     return {name: t.float() if t.dim() == 1 or "k_proj" in name else t for name, t in tensors.items()}
 
 
+def with_unused_cross_bias(tensors: Tensors) -> Tensors:
+    """The first T5 checkpoints hold a table that no layer reads."""
+    table = tensors["decoder.block.0.layer.0.SelfAttention.relative_attention_bias.weight"]
+    return tensors | {"decoder.block.0.layer.1.EncDecAttention.relative_attention_bias.weight": table.flip(0)}
+
+
+def with_flan_head(tensors: Tensors) -> Tensors:
+    return tensors | {"lm_head.weight": tensors["shared.weight"].flip(0)}
+
+
+def with_table_in_decoder(tensors: Tensors) -> Tensors:
+    """As bart-large-cnn stores its one table."""
+    return {name.replace("model.shared", "model.decoder.embed_tokens"): tensor for name, tensor in tensors.items()}
+
+
+def as_bare_body(tensors: Tensors) -> Tensors:
+    """No `model.` in the names, no bias on the logits, and the tied table three times."""
+    body = {name.removeprefix("model."): tensor for name, tensor in tensors.items() if name.startswith("model.")}
+    return body | {f"{stack}.embed_tokens.weight": body["shared.weight"].clone() for stack in ("encoder", "decoder")}
+
+
+def with_stored_positions(tensors: Tensors) -> Tensors:
+    """Tables unlike the sinusoids, so that using them shows."""
+    like = tensors["model.encoder.embed_tokens.weight"]
+    shape, generator = (MARIAN["max_position_embeddings"], like.shape[1]), torch.Generator().manual_seed(0)
+    names = (f"model.{stack}.embed_positions.weight" for stack in ("encoder", "decoder"))
+    return tensors | {name: torch.randn(shape, generator=generator).to(like.dtype) for name in names}
+
+
 COMMON = {"vocab_size": 67, "bos_token_id": END_TOKEN, "eos_token_id": END_TOKEN}
 GPT2 = COMMON | {"model_type": "gpt2", "n_layer": 2, "n_embd": 24, "n_head": 3, "n_positions": 128}
 CODEGEN = GPT2 | {"model_type": "codegen", "n_embd": 32, "n_head": 4, "rotary_dim": 4, "n_inner": 37}
@@ -69,6 +110,47 @@ LLAMA = COMMON | {
     "max_position_embeddings": 128,
 }
 QWEN2 = LLAMA | {"model_type": "qwen2", "hidden_size": 21, "num_attention_heads": 7, "head_dim": 8}
+MISTRAL = LLAMA | {"model_type": "mistral", "sliding_window": 20}
+QWEN3 = LLAMA | {"model_type": "qwen3", "num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 8}
+STARCODER2 = LLAMA | {"model_type": "starcoder2", "hidden_size": 24, "num_attention_heads": 3, "head_dim": 8}
+BIGCODE = GPT2 | {"model_type": "gpt_bigcode", "n_inner": 37}
+NEOX = COMMON | {
+    "model_type": "gpt_neox",
+    "num_hidden_layers": 2,
+    "hidden_size": 32,
+    "intermediate_size": 37,
+    "num_attention_heads": 2,
+    "max_position_embeddings": 128,
+}
+T5 = COMMON | {
+    "model_type": "t5",
+    "num_layers": 2,
+    "d_model": 20,
+    "d_ff": 37,
+    "num_heads": 3,
+    "d_kv": 8,
+    "relative_attention_num_buckets": 8,
+    "relative_attention_max_distance": 12,
+    "pad_token_id": 1,
+    "decoder_start_token_id": 1,
+}
+FLAN = T5 | {"feed_forward_proj": "gated-gelu", "tie_word_embeddings": False}
+BART = COMMON | {
+    "model_type": "bart",
+    "d_model": 16,
+    "encoder_layers": 2,
+    "decoder_layers": 2,
+    "encoder_attention_heads": 2,
+    "decoder_attention_heads": 2,
+    "encoder_ffn_dim": 29,
+    "decoder_ffn_dim": 37,
+    "max_position_embeddings": 128,
+    "pad_token_id": 1,
+    "decoder_start_token_id": END_TOKEN,
+    "forced_eos_token_id": None,
+}
+MARIAN = BART | {"model_type": "marian", "d_model": 24, "encoder_attention_heads": 3, "decoder_attention_heads": 3}
+MARIAN |= {"activation_function": "swish", "scale_embedding": True, "decoder_start_token_id": 1}
 LLAMA3_ROPE = {
     "rope_type": "llama3",
     "rope_theta": 200.0,
@@ -122,6 +204,43 @@ RECIPES = {
     ),
     "codegen": Recipe(CODEGEN, "f16", old_config=True),
     "codegen-eight-heads": Recipe(CODEGEN | {"n_layer": 1, "n_embd": 64, "n_head": 8, "rotary_dim": 8}, "bf16"),
+    "gptj": Recipe(CODEGEN | {"model_type": "gptj", "n_embd": 24, "n_head": 3}, "f16", old_config=True),
+    "gpt_neox": Recipe(NEOX | {"rotary_pct": 0.5, "rotary_emb_base": 100}, "f16", old_config=True),
+    "gpt_neox-sequential": Recipe(
+        NEOX
+        | {"use_parallel_residual": False, "attention_bias": False, "tie_word_embeddings": True}
+        | {"rope_parameters": YARN | {"rope_type": "yarn", "rope_theta": 100.0, "partial_rotary_factor": 0.75}},
+        "bf16",
+    ),
+    "gpt_bigcode": Recipe(BIGCODE, "bf16", old_config=True),
+    "gpt_bigcode-multi-head": Recipe(BIGCODE | {"multi_query": False, "scale_attn_weights": False}, "f16"),
+    "starcoder2": Recipe(STARCODER2 | {"sliding_window": 9, "norm_epsilon": 0.01}, "bf16", old_config=True),
+    "mistral": Recipe(MISTRAL, "bf16"),
+    "mistral-layer-types": Recipe(
+        MISTRAL | {"sliding_window": 5, "layer_types": ["sliding_attention", "full_attention"]}, "f16", old_config=True
+    ),
+    "qwen2-window": Recipe(
+        QWEN2 | {"sliding_window": 16, "use_sliding_window": True, "max_window_layers": 1}, "bf16", old_config=True
+    ),
+    "qwen3": Recipe(QWEN3 | {"tie_word_embeddings": True, "rms_norm_eps": 0.01}, "bf16", old_config=True),
+    "qwen3-biases-window": Recipe(
+        QWEN3 | {"attention_bias": True, "sliding_window": 7, "use_sliding_window": True, "max_window_layers": 1}, "f16"
+    ),
+    "t5": Recipe(
+        T5 | {"vocab_size": TOKENIZER_SIZE}, "bf16", old_config=True, tokenizer=True, edit=with_unused_cross_bias
+    ),
+    "t5-flan": Recipe(FLAN | {"num_decoder_layers": 1}, "f32", old_config=True, edit=with_flan_head),
+    "t5-large-activations": Recipe(FLAN | {"feed_forward_proj": "gated-silu"}, "f16", edit=with_flan_head, peak=66000),
+    "bart": Recipe(
+        BART | {"vocab_size": TOKENIZER_SIZE}, "f16", old_config=True, tokenizer=True, edit=with_table_in_decoder
+    ),
+    "bart-bare": Recipe(BART | {"encoder_attention_heads": 1, "scale_embedding": True}, "bf16", edit=as_bare_body),
+    "marian": Recipe(MARIAN, "f16", old_config=True),
+    "marian-two-vocabularies": Recipe(
+        MARIAN | {"share_encoder_decoder_embeddings": False, "decoder_vocab_size": 45, "encoder_layers": 1},
+        "bf16",
+        edit=with_stored_positions,
+    ),
 }
 
 
@@ -130,7 +249,7 @@ def write_json(path: Path, content: dict[str, Any]) -> None:
     path.write_text("{\n" + ",\n".join(members) + "\n}\n")
 
 
-def write_tokenizer(folder: Path) -> None:
+def write_tokenizer(folder: Path, settings: dict[str, Any]) -> None:
     tokenizer = Tokenizer(models.BPE())
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     tokenizer.decoder = decoders.ByteLevel()
@@ -142,7 +261,14 @@ def write_tokenizer(folder: Path) -> None:
     )
     tokenizer.train_from_iterator([" ".join((ROOT / "LICENSE").read_text().split())], trainer)
     tokenizer.save(str(folder / "tokenizer.json"), pretty=False)
-    write_json(folder / "generation_config.json", {"bos_token_id": END_TOKEN, "eos_token_id": END_TOKEN})
+    keys = ("bos_token_id", "eos_token_id", "decoder_start_token_id")
+    write_json(folder / "generation_config.json", {key: settings[key] for key in keys if key in settings})
+
+
+def edit_weights(folder: Path, edit: Callable[[Tensors], Tensors]) -> None:
+    weights = folder / "model.safetensors"
+    tensors = {name: tensor.clone() for name, tensor in load_file(weights).items()}
+    save_file(edit(tensors), weights, metadata={"format": "pt"})
 
 
 def write_checkpoint(folder: Path, recipe: Recipe, seed: int) -> None:
@@ -154,11 +280,26 @@ def write_checkpoint(folder: Path, recipe: Recipe, seed: int) -> None:
     if recipe.old_config:
         write_json(folder / "config.json", recipe.settings | {"torch_dtype": str(dtype).removeprefix("torch.")})
     if recipe.edit:
-        weights = folder / "model.safetensors"
-        tensors = {name: tensor.clone() for name, tensor in load_file(weights).items()}
-        save_file(recipe.edit(tensors), weights, metadata={"format": "pt"})
+        edit_weights(folder, recipe.edit)
     if recipe.tokenizer:
-        write_tokenizer(folder)
+        write_tokenizer(folder, recipe.settings)
+
+
+def enlarge_residuals(folder: Path, prompt: list[int], peak: float) -> None:
+    """Scales all that T5 adds to its residual stream, which its norms undo, until both halves reach the peak."""
+    model = reference_models.load(folder)
+    peaks = {"encoder": 0.0, "decoder": 0.0}
+
+    def record(stack: str, _module: Any, _inputs: Any, output: Any) -> None:
+        peaks[stack] = max(peaks[stack], float(output.abs().max()))
+
+    for name, module in model.named_modules():
+        if name.endswith("DenseReluDense"):
+            module.register_forward_hook(functools.partial(record, name.split(".")[0]))
+    reference_models.greedy(model, prompt, GENERATED_TOKENS)
+    factor = peak / min(peaks.values())
+    addends = ("shared.weight", ".o.weight", ".wo.weight")
+    edit_weights(folder, lambda tensors: {n: t * factor if n.endswith(addends) else t for n, t in tensors.items()})
 
 
 def is_usable(result: dict[str, Any]) -> bool:
@@ -168,12 +309,15 @@ def is_usable(result: dict[str, Any]) -> bool:
 
 
 def main() -> None:
-    for name, recipe in RECIPES.items():
+    for name in sys.argv[1:] or RECIPES:
+        recipe = RECIPES[name]
         folder = ROOT / "tests/data/tiny" / name
         for seed in itertools.count():
             write_checkpoint(folder, recipe, seed)
             ids = range(1, min(recipe.settings["vocab_size"], TOKENIZER_SIZE))
             prompt = random.Random(seed).choices(ids, k=PROMPT_TOKENS)
+            if recipe.peak:
+                enlarge_residuals(folder, prompt, recipe.peak)
             result = reference_models.greedy(reference_models.load(folder), prompt, GENERATED_TOKENS)
             if is_usable(result):
                 break

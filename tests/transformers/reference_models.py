@@ -12,9 +12,23 @@ transformers.logging.disable_progress_bar()
 DTYPES = {"f32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16}
 
 
+def auto_class(config: Any) -> Any:
+    return transformers.AutoModelForSeq2SeqLM if config.is_encoder_decoder else transformers.AutoModelForCausalLM
+
+
 def empty_model(settings: dict[str, Any]) -> Any:
     """A model whose weights are to be overwritten. `settings` is the content of a config.json."""
-    return transformers.AutoModelForCausalLM.from_config(transformers.AutoConfig.for_model(**settings))
+    config = transformers.AutoConfig.for_model(**settings)
+    return auto_class(config).from_config(config)
+
+
+def offset_t5_scales(model: Any) -> None:
+    """T5 leaves its scores unscaled and may scale its output down. Its weights make up for both."""
+    for name, parameter in model.named_parameters():
+        if name.endswith(".q.weight"):
+            parameter.data /= model.config.d_kv**0.5
+    if model.config.scale_decoder_outputs:
+        model.decoder.final_layer_norm.weight.data *= model.config.d_model**0.5
 
 
 def random_model(settings: dict[str, Any], seed: int) -> Any:
@@ -25,37 +39,53 @@ def random_model(settings: dict[str, Any], seed: int) -> Any:
     model = empty_model(settings)
     generator = torch.Generator().manual_seed(seed)
     for name, parameter in model.named_parameters():
+        if not parameter.requires_grad:
+            continue
         if parameter.dim() == 1:
             mean, deviation = (0.0 if name.endswith("bias") else 1.0), 0.25
-        elif any(table in name for table in ("wte", "wpe", "embed_tokens", "lm_head")):
+        elif any(table in name for table in ("wte", "wpe", "embed_", "shared", "lm_head")):
             mean, deviation = 0.0, 2 / parameter.shape[1] ** 0.5
         else:
             inputs = parameter.shape[0 if settings["model_type"] == "gpt2" else 1]
             mean, deviation = 0.0, 1.25 / inputs**0.5
         parameter.data.normal_(mean, deviation, generator=generator)
+    if hasattr(model, "final_logits_bias"):
+        model.final_logits_bias.normal_(0.0, 0.25, generator=generator)
+    if settings["model_type"] == "t5":
+        offset_t5_scales(model)
     return model
 
 
 def load(folder: Path | str, dtype: str = "f32", device: str = "cpu") -> Any:
     """Loads in the given type. Casting a loaded model would also round its rotary frequencies."""
-    return transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=DTYPES[dtype]).to(device).eval()
+    config = transformers.AutoConfig.from_pretrained(folder)
+    return auto_class(config).from_pretrained(folder, dtype=DTYPES[dtype]).to(device).eval()
 
 
-def log_softmax(model: Any, tokens: list[int]) -> Any:
-    """Row i holds the log-probabilities of what follows tokens[i]."""
+def log_softmax(model: Any, tokens: list[int], source: list[int] | None = None) -> Any:
+    """Row i holds the log-probabilities of what follows tokens[i]. `source` is an encoder's input."""
+    inputs = {"input_ids": source, "decoder_input_ids": tokens} if source else {"input_ids": tokens}
+    batch = {name: torch.tensor([ids], device=model.device) for name, ids in inputs.items()}
     with torch.inference_mode():
-        logits = model(torch.tensor([tokens], device=model.device), use_cache=False).logits[0]
+        logits = model(**batch, use_cache=False).logits[0]
         return logits.double().log_softmax(-1).cpu()
 
 
 def greedy(model: Any, prompt: list[int], count: int) -> dict[str, Any]:
-    """The fields of a choice under `echo`, `logprobs` and `ignore_eos`, and the narrowest lead that a token won by."""
-    model.generation_config = transformers.GenerationConfig()
+    """The fields of a choice under `echo`, `logprobs` and `ignore_eos`, and the narrowest lead that a token won by.
+
+    With an encoder, the given prompt is returned as "source", and "prompt" is the decoder's start token.
+    """
+    source = prompt if model.config.is_encoder_decoder else None
+    start = model.config.decoder_start_token_id if source else None
+    model.generation_config = transformers.GenerationConfig(decoder_start_token_id=start)
     tokens = model.generate(torch.tensor([prompt]), do_sample=False, max_new_tokens=count)[0].tolist()
-    rows = log_softmax(model, tokens[:-1])
+    if source:
+        prompt = tokens[:1]
+    rows = log_softmax(model, tokens[:-1], source)
     logprobs = [round(float(row[token]), 7) for row, token in zip(rows, tokens[1:], strict=True)]
     best = rows[len(prompt) - 1 :].topk(2).values
-    return {
+    return ({"source": source} if source else {}) | {
         "prompt": prompt,
         "prompt_logprobs": [None, *logprobs[: len(prompt) - 1]],
         "token_ids": tokens[len(prompt) :],
