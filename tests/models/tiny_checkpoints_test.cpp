@@ -5,6 +5,7 @@
 
 #include "backend/cpu/cpu_backend.h"
 #include "backend/reference/reference_backend.h"
+#include "base/arithmetic.h"
 #include "base/json.h"
 #include "models/model.h"
 #include "support/driver.h"
@@ -38,8 +39,13 @@ class TinyCheckpoint : public testing::TestWithParam<std::string> {
       if (next < script.prompt_length) script.picks.back().forced = script.tokens[next];
     }
 
-    const auto backend = make_backend(load_model(folder).program, {.context = length});
-    script.pages = page_range(0, backend->capacity().pages);
+    script.source = expected.value("source", std::vector<TokenId>{});
+    const int context = std::max(length, static_cast<int>(script.source.size()));
+
+    const auto backend = make_backend(load_model(folder).program, {.context = context});
+    const int pages = ceil_div(context, backend->capacity().page_tokens);
+    script.pages = page_range(0, pages);
+    if (!script.source.empty()) script.source_pages = page_range(pages, pages);
     const std::vector<Choice> choices = run_alone(*backend, script);
     for (int next = 1; next < length; ++next) {
       const Json& logprob = next < script.prompt_length ? expected.at("prompt_logprobs").at(next)

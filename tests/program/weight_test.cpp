@@ -45,6 +45,20 @@ TEST(Weight, ViewsCompose) {
   EXPECT_NE(gathered.identity(), joined.identity());
 }
 
+TEST(Weight, KnowsAnotherViewOfTheSameStoredNumbers) {
+  const ScratchFolder folder;
+  const auto file = std::make_shared<const MappedFile>(folder.write("w", "0123456789"));
+  const auto view = [&](DType type, std::size_t offset) { return Weight::mapped({"w", type, 2, 2}, file, offset); };
+  const Weight weight = view(DType::kF16, 0);
+  EXPECT_TRUE(weight.is_alias_of(view(DType::kF16, 0)));
+  EXPECT_FALSE(weight.is_alias_of(view(DType::kF16, 2)));
+  EXPECT_FALSE(weight.is_alias_of(view(DType::kBF16, 0)));
+  EXPECT_FALSE(weight.is_alias_of(weight.transposed()));
+  EXPECT_FALSE(weight.is_alias_of(weight.gather_rows(std::vector<std::int64_t>{1, 0})));
+  EXPECT_FALSE(
+      Weight::random({"a", DType::kF16, 2, 2}, {1}).is_alias_of(Weight::random({"b", DType::kF16, 2, 2}, {2})));
+}
+
 TEST(Weight, ReadsAnUnalignedFileAgainAfterItsPagesAreDropped) {
   const ScratchFolder folder;
   const auto file = std::make_shared<const MappedFile>(folder.write("w", "?\x80\x3f\x40\x40\xa0\x40\xe0\x40"));
