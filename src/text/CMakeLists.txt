@@ -1,1 +1,2 @@
-unspool_library(text PUBLIC unspool_base PRIVATE PkgConfig::pcre2 PkgConfig::utf8proc)
+unspool_library(text PUBLIC unspool_base
+  PRIVATE OpenSSL::Crypto PkgConfig::pcre2 PkgConfig::sentencepiece PkgConfig::utf8proc)

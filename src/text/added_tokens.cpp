@@ -1,28 +1,45 @@
 #include "text/added_tokens.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 
 namespace unspool::text {
 
-AddedTokens::AddedTokens(std::optional<Field> list, const Vocabulary& vocabulary, const Normalizer& normalizer)
+AddedToken AddedToken::load(Field entry) {
+  const bool special = entry.flag("special", false);
+  return {.content = entry["content"].string(),
+          .rule = {.single_word = entry.flag("single_word", false),
+                   .lstrip = entry.flag("lstrip", false),
+                   .rstrip = entry.flag("rstrip", false)},
+          .special = special,
+          .normalized = entry.flag("normalized", !special)};
+}
+
+std::vector<AddedToken> AddedToken::load_all(std::optional<Field> list) {
+  std::vector<AddedToken> tokens;
+  if (!list) return tokens;
+  for (const Field entry : list->elements()) tokens.push_back(load(entry));
+  return tokens;
+}
+
+AddedTokens::AddedTokens(std::span<const AddedToken> list, const Vocabulary& vocabulary, const Normalizer& normalizer)
     : id_count_(vocabulary.id_count()) {
-  if (!list) return;
   // `tokenizers` does not read the "id" fields: it numbers the new tokens in order, from the size of the vocabulary.
   std::unordered_map<std::string_view, TokenId> new_ids;
-  for (const Field entry : list->elements()) {
-    const std::string_view content = entry["content"].string();
-    if (content.empty()) continue;
-    const std::optional<TokenId> known = vocabulary.find(content);
+  for (const AddedToken& token : list) {
+    if (token.content.empty()) continue;
+    const std::optional<TokenId> known = vocabulary.find(token.content);
     const auto next_id = static_cast<TokenId>(vocabulary.size() + new_ids.size());
-    const MatchRule rule = {.id = known ? *known : new_ids.try_emplace(content, next_id).first->second,
-                            .single_word = entry.flag("single_word", false),
-                            .lstrip = entry.flag("lstrip", false),
-                            .rstrip = entry.flag("rstrip", false)};
-    const bool special = entry.flag("special", false);
-    const bool is_normalized = entry.flag("normalized", !special);
-    std::string text = is_normalized ? normalizer.apply(content) : std::string(content);
-    (is_normalized ? normalized_ : raw_).add(text, rule);
-    tokens_[rule.id] = {std::move(text), special};
+    MatchRule rule = token.rule;
+    rule.id = known ? *known : new_ids.try_emplace(token.content, next_id).first->second;
+    if (token.stated && token.stated->id != rule.id) {
+      token.stated->source.refuse(fmt::format("has id {}, but {} is {}", token.stated->id,
+                                              known ? "its id in the vocabulary" : "the next free id", rule.id));
+    }
+    std::string text = token.normalized ? normalizer.apply(token.content) : std::string(token.content);
+    (token.normalized ? normalized_ : raw_).add(text, rule);
+    tokens_[rule.id] = {std::move(text), token.special};
     id_count_ = std::max<std::size_t>(id_count_, rule.id + 1);
   }
 }

@@ -1,8 +1,11 @@
 #pragma once
 
 #include <optional>
+#include <span>
 #include <string>
+#include <string_view>
 #include <unordered_map>
+#include <vector>
 
 #include "text/document.h"
 #include "text/normalizer.h"
@@ -10,6 +13,25 @@
 #include "text/vocabulary.h"
 
 namespace unspool::text {
+
+/// One token as a file describes it. It points into that file's Document.
+struct AddedToken {
+  struct StatedId {
+    TokenId id;
+    Field source;
+  };
+
+  static AddedToken load(Field entry);
+  static std::vector<AddedToken> load_all(std::optional<Field> list);
+
+  std::string_view content;
+  /// Without its id.
+  MatchRule rule;
+  bool special = false;
+  bool normalized = false;
+  /// The source is refused unless the token comes to have this id.
+  std::optional<StatedId> stated;
+};
 
 /// The file's "added_tokens": texts that are cut out whole before the model sees the rest.
 class AddedTokens {
@@ -21,7 +43,8 @@ class AddedTokens {
     bool special = false;
   };
 
-  AddedTokens(std::optional<Field> list, const Vocabulary& vocabulary, const Normalizer& normalizer);
+  AddedTokens() = default;
+  AddedTokens(std::span<const AddedToken> list, const Vocabulary& vocabulary, const Normalizer& normalizer);
 
   /// For the text as it was given.
   const TokenMatcher& raw() const { return raw_; }
@@ -37,7 +60,7 @@ class AddedTokens {
   TokenMatcher raw_;
   TokenMatcher normalized_;
   std::unordered_map<TokenId, Token> tokens_;
-  std::size_t id_count_;
+  std::size_t id_count_ = 0;
 };
 
 }  // namespace unspool::text

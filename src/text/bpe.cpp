@@ -10,21 +10,15 @@
 namespace unspool::text {
 namespace {
 
-void refuse_unsupported_settings(Field model) {
+/// Returns `model`.
+Field refuse_unsupported_settings(Field model) {
   const std::optional<Field> dropout = model.find("dropout");
   if (dropout && dropout->number() != 0) dropout->refuse("is not supported");
   for (const std::string_view key : {"continuing_subword_prefix", "end_of_word_suffix"}) {
     const std::optional<Field> affix = model.find(key);
     if (affix && !affix->string().empty()) affix->refuse("is not supported");
   }
-}
-
-Vocabulary load_vocabulary(Field model) {
-  refuse_unsupported_settings(model);
-  const Field::Children tokens = model["vocab"].members();
-  Vocabulary vocabulary(tokens.size());
-  for (const Field token : tokens) vocabulary.add(token.key(), token.integer(kMaxTokenId), token);
-  return vocabulary;
+  return model;
 }
 
 }  // namespace
@@ -59,16 +53,17 @@ class Bpe::Merger {
   char32_t last_ = 0;
 };
 
-Bpe::Bpe(Field model)
-    : vocabulary_(load_vocabulary(model)),
-      merges_(model["merges"], vocabulary_),
-      fuse_unknown_(model.flag("fuse_unk", false)),
-      ignore_merges_(model.flag("ignore_merges", false)) {
+Bpe::Bpe(Field tokens, Field merges) : vocabulary_(Vocabulary::load(tokens)), merges_(merges, vocabulary_) {
   for (std::size_t code = 0; code < character_ids_.size(); ++code) {
     std::string character;
     append_character(character, code);
     character_ids_[code] = vocabulary_.find(character);
   }
+}
+
+Bpe::Bpe(Field model) : Bpe{refuse_unsupported_settings(model)["vocab"], model["merges"]} {
+  fuse_unknown_ = model.flag("fuse_unk", false);
+  ignore_merges_ = model.flag("ignore_merges", false);
   if (model.flag("byte_fallback", false)) {
     for (std::size_t byte = 0; byte < byte_ids_.size(); ++byte) {
       byte_ids_[byte] = vocabulary_.find(byte_fallback_token(byte));

@@ -14,6 +14,8 @@ namespace unspool::text {
 class Bpe final : public WordModel {
  public:
   explicit Bpe(Field model);
+  /// With none of the settings that a tokenizer.json may have.
+  Bpe(Field tokens, Field merges);
 
   const Vocabulary& vocabulary() const override { return vocabulary_; }
   void encode(const Words& words, std::vector<TokenId>& ids) const override;
@@ -32,9 +34,9 @@ class Bpe final : public WordModel {
   std::array<std::optional<TokenId>, 256> byte_ids_;
   /// Without it, a character that has no token is dropped.
   std::optional<TokenId> unknown_id_;
-  bool fuse_unknown_;
+  bool fuse_unknown_ = false;
   /// A word that is in the vocabulary is taken whole, whatever the merges would make of it.
-  bool ignore_merges_;
+  bool ignore_merges_ = false;
 };
 
 }  // namespace unspool::text

@@ -14,20 +14,24 @@ namespace {
 
 using Kind = Utf8Sequence::Kind;
 
-/// Byte-level text gives one U+FFFD for each ill-formed sequence.
-std::string push_byte_level(std::string_view token, DecoderState& state) {
-  const std::optional<std::string> bytes = parse_byte_level(token);
-  state.held += bytes ? *bytes : token;
+/// Takes what is settled from the held bytes. An ill-formed sequence gives one U+FFFD, or one for `each_byte`.
+std::string settle_held_bytes(DecoderState& state, bool each_byte) {
   std::string text;
   std::string_view rest = state.held;
   while (!rest.empty()) {
     const Utf8Sequence next = first_sequence(rest);
     if (next.kind == Kind::kUnfinished) break;
     text += next.kind == Kind::kCharacter ? rest.substr(0, next.size) : kReplacementCharacter;
-    rest.remove_prefix(next.size);
+    rest.remove_prefix(next.kind == Kind::kInvalid && each_byte ? 1 : next.size);
   }
   state.held.erase(0, state.held.size() - rest.size());
   return text;
+}
+
+std::string push_byte_level(std::string_view token, DecoderState& state) {
+  const std::optional<std::string> bytes = parse_byte_level(token);
+  state.held += bytes ? *bytes : token;
+  return settle_held_bytes(state, false);
 }
 
 /// Byte fallback gives one U+FFFD for each byte, from the first bad one to the end of the run of byte tokens.
@@ -50,7 +54,38 @@ std::string push_fallback(std::string_view token, DecoderState& state) {
   return kind == Kind::kCharacter ? std::exchange(state.held, {}) : std::string();
 }
 
+std::string push_sentencepiece(std::string_view token, DecoderState& state) {
+  const std::optional<char> byte = parse_byte_fallback(token);
+  if (!byte) return replace_held_bytes(state).append(token);
+  state.held += *byte;
+  return settle_held_bytes(state, true);
+}
+
+/// Turns markers into spaces, and holds white space back until more text follows it. White space is Python's.
+std::string trim_marked(std::string_view text, DecoderState& state) {
+  std::string result;
+  while (!text.empty()) {
+    const auto [code, size] = first_character(text);
+    const std::string_view character = code == U'▁' ? " " : text.substr(0, size);
+    text.remove_prefix(size);
+    if (code != U'▁' && !CharacterSet::space().contains(code) && (code < 0x1C || code > 0x1F)) {
+      result.append(std::exchange(state.spaces, {})).append(character);
+      state.past_strip = true;
+    } else if (state.past_strip) {
+      state.spaces += character;
+    }
+  }
+  return result;
+}
+
 }  // namespace
+
+Decoder Decoder::marian(bool has_byte_pieces) {
+  Decoder decoder;
+  decoder.bytes_ = has_byte_pieces ? Bytes::kSentencePiece : Bytes::kNone;
+  decoder.trims_ = true;
+  return decoder;
+}
 
 Decoder::Decoder(std::optional<Field> stage) {
   if (!stage) {
@@ -108,6 +143,7 @@ std::string Decoder::push(std::string_view token, DecoderState& state) const {
   state.started = true;
   if (bytes_ == Bytes::kByteLevel) text = push_byte_level(text, state);
   if (bytes_ == Bytes::kFallback) text = push_fallback(text, state);
+  if (bytes_ == Bytes::kSentencePiece) text = push_sentencepiece(text, state);
   return strip(std::move(text), state);
 }
 
@@ -118,6 +154,7 @@ std::string Decoder::flush(DecoderState& state) const {
 }
 
 std::string Decoder::strip(std::string text, DecoderState& state) const {
+  if (trims_) return trim_marked(text, state);
   while (!state.past_strip && state.stripped < strip_count_ && text.starts_with(strip_character_)) {
     text.erase(0, strip_character_.size());
     ++state.stripped;

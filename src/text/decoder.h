@@ -21,13 +21,18 @@ struct DecoderState {
   /// How many leading characters were stripped, and whether one has been kept since.
   std::int32_t stripped = 0;
   bool past_strip = false;
+  /// White space that is dropped if the text ends with it.
+  std::string spaces;
 };
 
 /// The file's "decoder", made to work one token at a time. Its steps come in the order that can be streamed: rewrites
 /// of single tokens, then the joining of bytes into characters, then stripping the start of the whole text.
 class Decoder {
  public:
+  Decoder() = default;
   explicit Decoder(std::optional<Field> stage);
+  /// Joins SentencePiece's pieces, and drops the white space at both ends of the text.
+  static Decoder marian(bool has_byte_pieces);
 
   /// The text that this token completes.
   std::string push(std::string_view token, DecoderState& state) const;
@@ -35,7 +40,7 @@ class Decoder {
   std::string flush(DecoderState& state) const;
 
  private:
-  enum class Bytes { kNone, kByteLevel, kFallback };
+  enum class Bytes { kNone, kByteLevel, kFallback, kSentencePiece };
 
   void add_metaspace(Field step);
   std::string strip(std::string text, DecoderState& state) const;
@@ -44,6 +49,7 @@ class Decoder {
   Bytes bytes_ = Bytes::kNone;
   std::string strip_character_;
   std::int32_t strip_count_ = 0;
+  bool trims_ = false;
 };
 
 }  // namespace unspool::text

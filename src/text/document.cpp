@@ -1,10 +1,13 @@
 #include "text/document.h"
 
+#include <algorithm>
 #include <cmath>
 #include <nlohmann/json.hpp>
 
 #include "base/fail.h"
 #include "base/json.h"
+#include "base/mapped_file.h"
+#include "text/decimal.h"
 #include "text/utf8.h"
 
 namespace unspool::text {
@@ -18,8 +21,10 @@ class Document::Builder {
   bool boolean(bool value) { return add(Kind::kBoolean, value ? 1 : 0); }
   bool number_integer(std::int64_t value) { return add(Kind::kNumber, static_cast<double>(value)); }
   bool number_unsigned(std::uint64_t value) { return add(Kind::kNumber, static_cast<double>(value)); }
-  bool number_float(double value, const std::string& /*spelling*/) { return add(Kind::kNumber, value); }
-  bool string(const std::string& value) { return add(Kind::kString, 0, value); }
+  bool number_float(double value, const std::string& spelling) {
+    return add(Kind::kNumber, scale_digits(spelling).value_or(value));
+  }
+  bool string(std::string_view value) { return add(Kind::kString, 0, value); }
   bool key(const std::string& value) {
     text_ += value;
     return true;
@@ -66,6 +71,33 @@ Document::Document(std::string_view json, std::string_view origin) : origin_(ori
   builder.null();  // Marks the end of the last string.
 }
 
+Document Document::read(const std::filesystem::path& path) { return {MappedFile(path).text(), path.string()}; }
+
+Document Document::read_lines(const std::filesystem::path& path) {
+  const MappedFile file(path);
+  std::string_view rest = file.text();
+  if (rest.size() > kMaxJsonBytes) refuse("{}: larger than {} bytes", path.string(), kMaxJsonBytes);
+  if (const std::size_t valid = valid_prefix_size(rest); valid < rest.size()) {
+    refuse("{}: not valid UTF-8 at byte {}", path.string(), valid);
+  }
+  if (rest.starts_with("\xEF\xBB\xBF")) rest.remove_prefix(3);
+  rest = rest.substr(0, rest.find_last_not_of("\r\n") + 1);
+
+  Document document;
+  document.origin_ = path.string();
+  document.is_lines_ = true;
+  Builder builder(document);
+  builder.start_array(0);
+  while (!rest.empty()) {
+    const std::string_view line = rest.substr(0, rest.find('\n'));
+    builder.string(line.substr(0, line.size() - (line.ends_with('\r') ? 1 : 0)));
+    rest.remove_prefix(std::min(line.size() + 1, rest.size()));
+  }
+  builder.end_array();
+  builder.null();
+  return document;
+}
+
 Field Document::root() const { return {this, 0}; }
 
 std::string_view Field::key() const { return Span{node().key_begin, node().string_begin}.of(document_->text_); }
@@ -109,6 +141,12 @@ Field::Children Field::members() const {
   return children();
 }
 
+std::pair<Field, Field> Field::pair(std::string_view what) const {
+  if (!is_array() || children().size() != 2) refuse(fmt::format("must be {}", what));
+  const Field first = *children().begin();
+  return {first, {document_, first.node().end}};
+}
+
 Field Field::operator[](std::string_view key) const {
   const std::optional<Field> member = find(key);
   if (!member) refuse(fmt::format("\"{}\" is missing", key));
@@ -143,6 +181,7 @@ Field::Children Field::children() const {
 
 std::string Field::path() const {
   if (index_ == 0) return "top level";
+  if (document_->is_lines_) return fmt::format("line {}", index_);
   std::string path;
   for (Field parent = document_->root(); parent.index_ != index_;) {
     Iterator child = parent.children().begin();

@@ -1,9 +1,11 @@
 #pragma once
 
 #include <cstdint>
+#include <filesystem>
 #include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 namespace unspool::text {
@@ -16,12 +18,16 @@ class Document {
  public:
   /// Throws InputError as parse_json does.
   Document(std::string_view json, std::string_view origin);
+  static Document read(const std::filesystem::path& path);
+  /// A text file, as an array of its lines. Blank lines at the end are left out.
+  static Document read_lines(const std::filesystem::path& path);
 
   Field root() const;
 
  private:
   friend class Field;
   class Builder;
+  Document() = default;
 
   enum class Kind : std::uint8_t { kNull, kBoolean, kNumber, kString, kArray, kObject };
   /// Values lie in the order of the text. Each one's key, then its string, follow those of the one before in `text_`.
@@ -37,6 +43,7 @@ class Document {
   std::string origin_;
   std::string text_;
   std::vector<Node> nodes_;
+  bool is_lines_ = false;
 };
 
 /// One value of a Document. Asking for what it is not throws InputError with the file's name and the value's path.
@@ -46,6 +53,7 @@ class Field {
   struct Children;
 
   bool is_string() const { return node().kind == Document::Kind::kString; }
+  bool is_array() const { return node().kind == Document::Kind::kArray; }
   std::string_view key() const;
 
   std::string_view string() const;
@@ -57,6 +65,8 @@ class Field {
   std::int32_t integer(std::int32_t max) const;
   Children elements() const;
   Children members() const;
+  /// An array of two. The message for anything else says that it "must be `what`".
+  std::pair<Field, Field> pair(std::string_view what) const;
 
   /// A member that must be there.
   Field operator[](std::string_view key) const;

@@ -23,11 +23,8 @@ std::pair<std::string_view, std::string_view> sides_of(Field rule) {
     if (space == std::string_view::npos || space != text.rfind(' ')) rule.refuse("must be two tokens and one space");
     return {text.substr(0, space), text.substr(space + 1)};
   }
-  if (rule.elements().size() != 2) rule.refuse("must be two tokens");
-  Field::Iterator side = rule.elements().begin();
-  const std::string_view left = (*side).string();
-  ++side;
-  return {left, (*side).string()};
+  const auto [left, right] = rule.pair("two tokens");
+  return {left.string(), right.string()};
 }
 
 }  // namespace

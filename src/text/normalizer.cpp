@@ -4,9 +4,11 @@
 
 #include <algorithm>
 #include <array>
+#include <utility>
 
 #include "text/character_set.h"
 #include "text/pattern.h"
+#include "text/spaces.h"
 
 namespace unspool::text {
 namespace {
@@ -95,11 +97,21 @@ Normalizer::Normalizer(std::optional<Field> stage) {
     } else if (type == "Replace") {
       steps_.emplace_back([pattern = Pattern::load(step["pattern"]), content = std::string(step["content"].string())](
                               std::string& text) { text = pattern.replace(text, content); });
+    } else if (type == "Precompiled") {
+      steps_.emplace_back(CharacterMap::load(step));
+    } else if (type == "Strip") {
+      steps_.emplace_back(
+          [left = step["strip_left"].boolean(), right = step["strip_right"].boolean()](std::string& text) {
+            if (right) text.erase(skip_space_back(text, text.size(), 0));
+            if (left) text.erase(0, skip_space(text, 0));
+          });
     } else {
-      step["type"].refuse_choice("NFC, NFD, NFKC, NFKD, Prepend, Replace, Sequence");
+      step["type"].refuse_choice("NFC, NFD, NFKC, NFKD, Precompiled, Prepend, Replace, Strip, Sequence");
     }
   }
 }
+
+Normalizer::Normalizer(CharacterMap map) { steps_.emplace_back(std::move(map)); }
 
 std::string Normalizer::apply(std::string_view text) const {
   std::string result(text);

@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "text/character_map.h"
 #include "text/document.h"
 
 namespace unspool::text {
@@ -13,7 +14,9 @@ namespace unspool::text {
 /// The file's "normalizer": rewrites text before it is split.
 class Normalizer {
  public:
+  Normalizer() = default;
   explicit Normalizer(std::optional<Field> stage);
+  explicit Normalizer(CharacterMap map);
 
   std::string apply(std::string_view text) const;
 

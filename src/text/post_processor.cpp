@@ -21,6 +21,13 @@ PostProcessor load_template(Field step, std::size_t id_count) {
   return result;
 }
 
+PostProcessor load_roberta(Field step, std::size_t id_count) {
+  const auto id_of = [&](std::string_view key) {
+    return step[key].pair("a token and its id").second.integer(static_cast<TokenId>(id_count) - 1);
+  };
+  return {{id_of("cls")}, {id_of("sep")}};
+}
+
 }  // namespace
 
 PostProcessor PostProcessor::load(std::optional<Field> stage, std::size_t id_count) {
@@ -28,9 +35,11 @@ PostProcessor PostProcessor::load(std::optional<Field> stage, std::size_t id_cou
   for (const Field step : steps_of(stage, "processors")) {
     const std::string_view type = step["type"].string();
     if (type == "ByteLevel") continue;  // It moves offsets only.
-    if (type != "TemplateProcessing") step["type"].refuse_choice("ByteLevel, TemplateProcessing, Sequence");
-    if (result) step.refuse("a second TemplateProcessing is not supported");
-    result = load_template(step, id_count);
+    if (type != "TemplateProcessing" && type != "RobertaProcessing") {
+      step["type"].refuse_choice("ByteLevel, RobertaProcessing, TemplateProcessing, Sequence");
+    }
+    if (result) step.refuse("a second step that adds tokens is not supported");
+    result = type == "RobertaProcessing" ? load_roberta(step, id_count) : load_template(step, id_count);
   }
   return result.value_or(PostProcessor{});
 }

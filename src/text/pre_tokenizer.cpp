@@ -108,8 +108,10 @@ PreTokenizer::PreTokenizer(std::optional<Field> stage) {
     } else if (type == "Digits") {
       const Behavior behavior = step["individual_digits"].boolean() ? Behavior::kIsolated : Behavior::kContiguous;
       steps_.emplace_back(Split{Pattern::any_of(CharacterSet::numeric()), behavior});
+    } else if (type == "WhitespaceSplit") {
+      steps_.emplace_back(Split{Pattern::any_of(CharacterSet::space()), Behavior::kRemoved});
     } else {
-      step["type"].refuse_choice("ByteLevel, Digits, Metaspace, Split, Sequence");
+      step["type"].refuse_choice("ByteLevel, Digits, Metaspace, Split, WhitespaceSplit, Sequence");
     }
   }
 }

@@ -12,6 +12,7 @@ namespace unspool::text {
 /// The file's "pre_tokenizer": cuts text into words, and spells them as the vocabulary does.
 class PreTokenizer {
  public:
+  PreTokenizer() = default;
   explicit PreTokenizer(std::optional<Field> stage);
 
   void apply(Words& words) const;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "text/character_set.h"
+#include "text/spaces.h"
 
 namespace unspool::text {
 namespace {
@@ -11,24 +12,6 @@ bool touches_word(std::string_view text, Span span) {
   const CharacterSet& word = CharacterSet::word();
   return (span.begin > 0 && word.contains(last_character(text.substr(0, span.begin)).code)) ||
          (span.end < text.size() && word.contains(first_character(text.substr(span.end)).code));
-}
-
-std::size_t skip_space_back(std::string_view text, std::size_t place, std::size_t limit) {
-  while (place > limit) {
-    const Character before = last_character(text.substr(0, place));
-    if (!CharacterSet::space().contains(before.code)) break;
-    place -= before.size;
-  }
-  return place;
-}
-
-std::size_t skip_space(std::string_view text, std::size_t place) {
-  while (place < text.size()) {
-    const Character after = first_character(text.substr(place));
-    if (!CharacterSet::space().contains(after.code)) break;
-    place += after.size;
-  }
-  return place;
 }
 
 }  // namespace

@@ -1,93 +1,23 @@
 #include "text/tokenizer.h"
 
-#include <limits>
+#include <algorithm>
 #include <utility>
 
 #include "base/fail.h"
 #include "base/mapped_file.h"
-#include "text/added_tokens.h"
-#include "text/decoder.h"
-#include "text/document.h"
-#include "text/normalizer.h"
-#include "text/post_processor.h"
-#include "text/pre_tokenizer.h"
-#include "text/word_model.h"
+#include "text/pipeline.h"
+#include "text/tokenizer_config.h"
+#include "text/vocabulary_files.h"
 
 namespace unspool::text {
-namespace {
-
-// Training leaves these two settings in many published files. They are harmless until they would change a text's ids.
-
-void check_padding(std::optional<Field> padding) {
-  if (!padding) return;
-  const Field strategy = (*padding)["strategy"];
-  if (!strategy.is_string() || strategy.string() != "BatchLongest" || padding->find("pad_to_multiple_of")) {
-    padding->refuse("is not supported, because it would change prompts: set it to null");
-  }
-}
-
-std::int32_t most_ids_of(std::optional<Field> truncation) {
-  constexpr std::int32_t kNoLimit = std::numeric_limits<std::int32_t>::max();
-  return truncation ? (*truncation)["max_length"].integer(kNoLimit) : kNoLimit;
-}
-
-}  // namespace
-
-class Pipeline {
- public:
-  explicit Pipeline(Field root)
-      : model(WordModel::load(root["model"])),
-        normalizer(root.find("normalizer")),
-        added(root.find("added_tokens"), model->vocabulary(), normalizer),
-        pre_tokenizer(root.find("pre_tokenizer")),
-        post_processor(PostProcessor::load(root.find("post_processor"), added.id_count())),
-        decoder(root.find("decoder")),
-        most_ids(most_ids_of(root.find("truncation"))) {}
-
-  void encode(std::string_view text, std::vector<TokenId>& ids) const {
-    Words words;
-    for (const auto& [raw_span, raw_id] : added.raw().split(text)) {
-      if (raw_id) {
-        ids.push_back(*raw_id);
-        continue;
-      }
-      const std::string normalized = normalizer.apply(raw_span.of(text));
-      for (const auto& [span, id] : added.normalized().split(normalized)) {
-        if (id) {
-          ids.push_back(*id);
-          continue;
-        }
-        words.assign(span.of(normalized), raw_span.begin == 0 && span.begin == 0);
-        pre_tokenizer.apply(words);
-        model->encode(words, ids);
-      }
-    }
-  }
-
-  /// Nothing for a special token, or for an id that no token has.
-  std::optional<std::string_view> visible_token(TokenId id) const {
-    const AddedTokens::Token* token = added.find(id);
-    if (token == nullptr) return model->vocabulary().text(id);
-    if (token->special) return std::nullopt;
-    return token->text;
-  }
-
-  std::unique_ptr<const WordModel> model;
-  Normalizer normalizer;
-  AddedTokens added;
-  PreTokenizer pre_tokenizer;
-  PostProcessor post_processor;
-  Decoder decoder;
-  std::int32_t most_ids;
-};
 
 Tokenizer::Tokenizer(std::shared_ptr<const Pipeline> pipeline) : pipeline_(std::move(pipeline)) {}
 
 std::optional<Tokenizer> Tokenizer::from_folder(const std::filesystem::path& folder) {
-  const std::filesystem::path file = folder / "tokenizer.json";
-  std::error_code error;
-  if (!exists(symlink_status(file, error))) return std::nullopt;
-  return from_file(file);
+  if (has_file(folder, "tokenizer.json")) return from_file(folder / "tokenizer.json");
+  std::optional<Pipeline> pipeline = load_vocabulary_files(folder);
+  if (!pipeline) return std::nullopt;
+  return Tokenizer(std::make_shared<const Pipeline>(std::move(*pipeline)));
 }
 
 Tokenizer Tokenizer::from_file(const std::filesystem::path& path) {
@@ -97,8 +27,7 @@ Tokenizer Tokenizer::from_file(const std::filesystem::path& path) {
 
 Tokenizer Tokenizer::from_json(std::string_view json, std::string_view origin) {
   const Document document(json, origin);
-  check_padding(document.root().find("padding"));
-  return Tokenizer(std::make_shared<const Pipeline>(document.root()));
+  return Tokenizer(std::make_shared<const Pipeline>(Pipeline::load(document.root())));
 }
 
 std::vector<TokenId> Tokenizer::encode(std::string_view text, EncodeOptions options) const {
@@ -110,7 +39,7 @@ std::vector<TokenId> Tokenizer::encode(std::string_view text, EncodeOptions opti
   const PostProcessor none;
   const PostProcessor& frame = options.add_special_tokens ? pipeline_->post_processor : none;
   std::vector<TokenId> ids = frame.prefix;
-  pipeline_->encode(text, ids);
+  pipeline_->encode(text, options.target ? pipeline_->target() : *pipeline_->model, ids);
   ids.insert(ids.end(), frame.suffix.begin(), frame.suffix.end());
   if (std::ssize(ids) > pipeline_->most_ids) {
     refuse("the text has {} tokens, which truncation in tokenizer.json would cut to {}: set that field to null",
@@ -126,7 +55,11 @@ std::string Tokenizer::decode(std::span<const TokenId> ids) const {
   return text + stream.flush();
 }
 
-std::size_t Tokenizer::id_count() const { return pipeline_->added.id_count(); }
+std::size_t Tokenizer::id_count() const {
+  const std::size_t target_count = pipeline_->target().vocabulary().id_count();
+  const bool adds_ids = pipeline_->added.id_count() > pipeline_->model->vocabulary().id_count();
+  return adds_ids ? std::max(pipeline_->added.id_count(), target_count) : target_count;
+}
 
 StreamDecoder::StreamDecoder(const Tokenizer& tokenizer, std::span<const TokenId> prompt)
     : pipeline_(tokenizer.pipeline_), state_(std::make_unique<DecoderState>()) {

@@ -13,7 +13,7 @@
 
 namespace unspool::text {
 
-class Pipeline;
+struct Pipeline;
 struct DecoderState;
 
 struct EncodeOptions {
@@ -29,7 +29,8 @@ struct EncodeOptions {
 class Tokenizer {
  public:
   /// Reads the first that the folder has of: tokenizer.json; source.spm, target.spm and vocab.json; spiece.model;
-  /// vocab.json and merges.txt. Nothing where it has none of them. Throws InputError as from_file does.
+  /// vocab.json and merges.txt. Nothing where it has none of them, or the last two kinds only for a class of tokenizer
+  /// that is not implemented. Throws InputError as from_file does.
   static std::optional<Tokenizer> from_folder(const std::filesystem::path& folder);
   /// Reads a `tokenizer.json`. Throws InputError, naming the file and the field, for what is malformed or not
   /// implemented.
@@ -44,7 +45,7 @@ class Tokenizer {
   /// What a StreamDecoder without a prompt gives for these ids, joined and flushed. They are the target language's.
   std::string decode(std::span<const TokenId> ids) const;
 
-  /// One more than the highest id, added tokens included.
+  /// One more than the highest id that can be decoded, added tokens included.
   std::size_t id_count() const;
 
  private:

@@ -13,12 +13,28 @@ std::uint32_t hash_of(std::string_view text) { return static_cast<std::uint32_t>
 
 Vocabulary::Vocabulary(std::size_t capacity) : slots_(std::bit_ceil(capacity + capacity / 2 + 1)) {}
 
-void Vocabulary::add(std::string_view text, TokenId id, Field source) {
+Vocabulary Vocabulary::load(Field tokens) {
+  Vocabulary result(tokens.members().size());
+  for (const Field token : tokens.members()) {
+    const std::string_view text = token.key();
+    const TokenId id = token.integer(kMaxTokenId);
+    const std::uint32_t hash = hash_of(text);
+    Slot& slot = result.slots_[result.slot_of(text, hash)];
+    if (slot.id >= 0) token.refuse("this token is listed twice");
+    if (const auto other = result.text(id)) token.refuse(fmt::format("id {} already belongs to \"{}\"", id, *other));
+    result.put(text, {hash, id}, slot);
+  }
+  return result;
+}
+
+void Vocabulary::append(std::string_view text) {
   const std::uint32_t hash = hash_of(text);
-  Slot& slot = slots_[slot_of(text, hash)];
-  if (slot.id >= 0) source.refuse("this token is listed twice");
-  if (const auto other = this->text(id)) source.refuse(fmt::format("id {} already belongs to \"{}\"", id, *other));
-  slot = {hash, id};
+  put(text, {hash, static_cast<TokenId>(id_count())}, slots_[slot_of(text, hash)]);
+}
+
+void Vocabulary::put(std::string_view text, Slot token, Slot& slot) {
+  slot = token;
+  const TokenId id = token.id;
   if (id >= std::ssize(places_)) places_.resize(id + 1);
   places_[id] = {static_cast<std::uint32_t>(texts_.size()), static_cast<std::uint32_t>(text.size())};
   texts_ += text;

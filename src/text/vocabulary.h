@@ -21,8 +21,11 @@ class Vocabulary {
   /// `capacity` is the most tokens that will be added.
   explicit Vocabulary(std::size_t capacity);
 
-  /// Refuses `source` where the text or the id is taken. An id is at most kMaxTokenId.
-  void add(std::string_view text, TokenId id, Field source);
+  /// Reads an object that maps texts to ids. Refuses a text or an id that is there twice.
+  static Vocabulary load(Field tokens);
+
+  /// Gives `text` the next id. An earlier token with that text keeps its id, but is no longer found.
+  void append(std::string_view text);
 
   std::optional<TokenId> find(std::string_view text) const;
   /// Nothing for an id that no token has.
@@ -43,6 +46,7 @@ class Vocabulary {
     TokenId id = -1;
   };
 
+  void put(std::string_view text, Slot token, Slot& slot);
   /// The slot that holds `text`, or the free one where it belongs.
   std::size_t slot_of(std::string_view text, std::uint32_t hash) const;
 

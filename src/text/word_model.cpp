@@ -1,15 +1,19 @@
 #include "text/word_model.h"
 
 #include "text/bpe.h"
+#include "text/unigram.h"
 
 namespace unspool::text {
 
 std::unique_ptr<const WordModel> WordModel::load(Field model) {
-  // Older files, GPT-2's among them, give no type.
+  // Older files, GPT-2's and T5's among them, give no type.
   const std::optional<Field> type = model.find("type");
-  if (type && type->string() != "BPE") type->refuse_choice("BPE");
-  if (!type && !model.find("merges")) model.refuse("has neither a type nor merges, and only BPE is supported");
-  return std::make_unique<Bpe>(model);
+  if (type ? type->string() == "BPE" : model.find("merges").has_value()) return std::make_unique<Bpe>(model);
+  if (type ? type->string() == "Unigram" : model["vocab"].is_array()) {
+    return std::make_unique<Unigram>(Unigram::Settings::load(model));
+  }
+  if (type) type->refuse_choice("BPE, Unigram");
+  model.refuse("has no type, and is neither BPE nor Unigram");
 }
 
 }  // namespace unspool::text

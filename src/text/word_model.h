@@ -1,6 +1,8 @@
 #pragma once
 
 #include <memory>
+#include <optional>
+#include <string_view>
 #include <vector>
 
 #include "text/document.h"
@@ -18,6 +20,8 @@ class WordModel {
   virtual const Vocabulary& vocabulary() const = 0;
   /// Appends to `ids`.
   virtual void encode(const Words& words, std::vector<TokenId>& ids) const = 0;
+  /// What the decoder is given for an id, if anything.
+  virtual std::optional<std::string_view> visible_text(TokenId id) const { return vocabulary().text(id); }
 };
 
 }  // namespace unspool::text

@@ -1,13 +1,16 @@
-"""Write tests/data/tokenizers: two small trained tokenizers, and what `tokenizers` gives for each style made of them.
+"""Write tests/data/tokenizers: three small trained tokenizers, and what `tokenizers` gives for each style of them.
 
-A style is one of the two files with a JSON merge patch applied.
+A style is one of the three files with a JSON merge patch applied.
 """
 
+import base64
 import json
 import random
 from pathlib import Path
 from typing import Any
 
+from sentencepiece import sentencepiece_model_pb2
+from sentencepiece_models import pieces_of, train_pieces
 from text_samples import CODE, SAMPLES, SCRIPTS
 from tokenizers import Tokenizer, models, pre_tokenizers, trainers
 
@@ -75,6 +78,26 @@ def train(pre_tokenizer: object, trainer: object) -> Json:
     return result | {"pre_tokenizer": None, "added_tokens": []}
 
 
+def train_t5_pieces() -> bytes:
+    runs = ["a" * size for size in range(2, 9)] + ["=" * size for size in range(2, 9)]
+    return train_pieces(2 * CODE + SCRIPTS[:3] + 3 * runs, vocab_size=200, pad_id=0, eos_id=1, unk_id=2, bos_id=-1)
+
+
+def unigram_base() -> Json:
+    """Laid out as T5's file is."""
+    model = train_t5_pieces()
+    table = sentencepiece_model_pb2.ModelProto.FromString(model).normalizer_spec.precompiled_charsmap
+    spaces = metaspace(add_prefix_space=True)
+    return {
+        "added_tokens": [added(control, "special") for control in ["<pad>", "</s>", "<unk>"]],
+        "normalizer": {"type": "Precompiled", "precompiled_charsmap": base64.b64encode(table).decode()},
+        "pre_tokenizer": sequence("pretokenizers", {"type": "WhitespaceSplit"}, spaces),
+        "post_processor": template("A", "</s>", ids={"</s>": 1}),
+        "decoder": spaces,
+        "model": {"type": "Unigram", "unk_id": 2, "vocab": pieces_of(model)},
+    }
+
+
 def train_bases() -> dict[str, Json]:
     """Trained on whole texts, so that merges cross words and a wrong cut changes the ids."""
     alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
@@ -99,7 +122,7 @@ def train_bases() -> dict[str, Json]:
         "post_processor": template("<s>", "A", ids={"<s>": 1}),
         "decoder": sequence("decoders", replace("▁", " "), {"type": "ByteFallback"}, {"type": "Fuse"}, strip),
     }
-    return {"byte_level": bytes_, "sentencepiece": pieces}
+    return {"byte_level": bytes_, "sentencepiece": pieces, "unigram": unigram_base()}
 
 
 def byte_level_styles() -> dict[str, Json]:
@@ -117,6 +140,12 @@ def byte_level_styles() -> dict[str, Json]:
     styles = {
         "gpt2": gpt2 | {"model": {"type": None}},
         "codegen": gpt2 | {"added_tokens": [added("<|end|>", "special"), *indents]},
+        "bart": gpt2
+        | {
+            "added_tokens": [added("<|end|>", "special", "normalized"), added("<left>", "special", "lstrip")],
+            "post_processor": {"type": "RobertaProcessing", "cls": ["<|end|>", 0], "sep": ["!", 1]}
+            | {"trim_offsets": True, "add_prefix_space": False},
+        },
         "smollm2": {"pre_tokenizer": sequence("pretokenizers", digits(individual=True), byte_level())},
         "qwen2": cut_by(split(chat_pattern(r"\p{N}"))) | {"normalizer": {"type": "NFC"}},
         "llama3": cut_by(split(chat_pattern(r"\p{N}{1,3}")))
@@ -161,6 +190,35 @@ def sentencepiece_styles() -> dict[str, Json]:
         step = metaspace(prepend_scheme=scheme, split=True)
         styles[f"metaspace_{scheme}_split"] = {"pre_tokenizer": step, "decoder": step}
     return styles
+
+
+def unigram_styles(base: Json) -> dict[str, Json]:
+    def normalized_by(*steps: Json) -> Json:
+        normalizer = sequence("normalizers", base["normalizer"], *steps) | {"precompiled_charsmap": None}
+        return {"normalizer": normalizer, "pre_tokenizer": metaspace(add_prefix_space=True, pretokenizers=None)}
+
+    def strip(*, left: bool, right: bool) -> Json:
+        return {"type": "Strip", "strip_left": left, "strip_right": right}
+
+    pieces = base["model"]["vocab"]
+    some_bytes = [(f"<0x{byte:02X}>", 0.0) for byte in range(0xF0)]  # An emoji stays unknown.
+    # With one score for each character all cuts tie. In the other file they would, but for how scores are rounded.
+    tied = [(piece, -1.0 * len(piece)) for piece, _ in pieces] + [("e", -1.0)]
+    nearly_tied = [(piece, -1.2345678901234567 * len(piece)) for piece, _ in pieces]
+    return {
+        "t5": {"model": {"type": None}},
+        "flan_t5": normalized_by(replace(" {2,}", " ", "Regex")),
+        "strip_right": normalized_by(strip(left=False, right=True), replace(" {2,}", "▁", "Regex")),
+        "strip_left": normalized_by(strip(left=True, right=False)),
+        "unigram_ties": {"model": {"vocab": tied}},
+        "unigram_near_ties": {"model": {"vocab": nearly_tied}},
+        "unigram_bytes": {
+            "model": {"byte_fallback": True, "vocab": pieces + some_bytes},
+            "added_tokens": [],
+            "decoder": sequence("decoders", replace("▁", " "), {"type": "ByteFallback"}, {"type": "Fuse"})
+            | {"replacement": None, "add_prefix_space": None},
+        },
+    }
 
 
 def patched(base: Json, patch: Json) -> Json:
@@ -210,9 +268,14 @@ def write(name: str, document: Json) -> None:
 
 def main() -> None:
     bases = train_bases()
-    with_long = ["gpt2", "codegen", "qwen2", "llama3", "deepseek_coder", "repeated_group", "llama2"]
+    with_long = ["gpt2", "codegen", "qwen2", "llama3", "deepseek_coder", "repeated_group", "llama2", "t5"]
     styles = {}
-    for base, patches in {"byte_level": byte_level_styles(), "sentencepiece": sentencepiece_styles()}.items():
+    families = {
+        "byte_level": byte_level_styles(),
+        "sentencepiece": sentencepiece_styles(),
+        "unigram": unigram_styles(bases["unigram"]),
+    }
+    for base, patches in families.items():
         for name, patch in patches.items():
             tokenizer = Tokenizer.from_str(json.dumps(patched(bases[base], patch)))
             styles[name] = {"base": base, "patch": patch} | expectations(tokenizer, with_long=name in with_long)

@@ -49,6 +49,16 @@ BLOCKS = [
     (0x20000, 0x10FFFF),
 ]
 SAMPLES = CODE + SCRIPTS + EDGES
+# Language codes, and the special tokens of the encoder-decoder families.
+FOLDER_SAMPLES = [
+    ">>fr<< hi there",
+    ">>fr<<",
+    ">>xx<<hi >>fr<<",
+    " >>fr<< hi",
+    ">>fr hi",
+    "hi </s>>>fr<< there <pad><unk> a <mask> <extra_id_0>b <extra_id_3><|endoftext|>",
+    "look ❤ ❤❤ \x1f",
+]
 
 
 def fuzz(generator: random.Random, tokens: Sequence[str] = ()) -> str:

@@ -4,17 +4,20 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <filesystem>
 #include <future>
 #include <nlohmann/json.hpp>
 #include <random>
 
 #include "base/json.h"
+#include "text/decimal.h"
 #include "text/utf8.h"
 #include "unspool/error.h"
 
 namespace unspool::text {
 namespace {
 
+namespace fs = std::filesystem;
 using Ids = std::vector<TokenId>;
 
 // make_expected.py writes these files.
@@ -39,6 +42,15 @@ Json file_of(const std::string& style, const std::string& patch = "{}") {
 
 Tokenizer load(const Json& file) { return Tokenizer::from_json(file.dump(), "t.json"); }
 
+// make_folders.py writes these.
+fs::path stored_folder(const std::string& name) { return "tests/data/tokenizers/" + name; }
+
+Tokenizer load_folder(const fs::path& folder) {
+  std::optional<Tokenizer> tokenizer = Tokenizer::from_folder(folder);
+  if (!tokenizer) throw InputError("no tokenizer");
+  return *tokenizer;
+}
+
 std::string refusal(const std::function<void()>& action) {
   try {
     action();
@@ -52,6 +64,12 @@ std::string replacements(int count) {
   std::string text;
   for (int i = 0; i < count; ++i) text += kReplacementCharacter;
   return text;
+}
+
+std::uint64_t digest_of(const Ids& ids) {
+  std::uint64_t digest = 0;
+  for (const TokenId id : ids) digest = digest * 1'000'003 + id + 1;
+  return digest;
 }
 
 TEST(Tokenizer, EveryStyleEncodesAndDecodesAsTheReference) {
@@ -78,9 +96,7 @@ TEST(Tokenizer, LongRunsGiveTheReferenceIds) {
     for (const auto& [unit, expected] : style.at("long").items()) {
       std::string text;
       for (int i = 0; i < repeats; ++i) text += unit;
-      std::uint64_t digest = 0;
-      for (const TokenId id : load(file_of(name)).encode(text)) digest = digest * 1'000'003 + id + 1;
-      EXPECT_EQ(digest, expected.get<std::uint64_t>()) << name << " on " << unit;
+      EXPECT_EQ(digest_of(load(file_of(name)).encode(text)), expected.get<std::uint64_t>()) << name << " on " << unit;
       ++checked;
     }
   }
@@ -126,10 +142,18 @@ TEST(Tokenizer, RefusesTextThatIsNotUtf8) {
   }
 }
 
+/// Each case is a patch for the style, and the start of the message that it earns.
+void expect_refusals(const std::string& style, const std::vector<std::pair<std::string, std::string>>& cases) {
+  for (const auto& entry : cases) {
+    const std::string expected = "t.json: " + entry.second;
+    EXPECT_EQ(refusal([&] { load(file_of(style, entry.first)); }).substr(0, expected.size()), expected);
+  }
+}
+
 TEST(Tokenizer, RefusesWhatItCannotHonourByName) {
   const std::vector<std::pair<std::string, std::string>> cases = {
       {R"({"model": null})", R"(top level: "model" is missing)"},
-      {R"({"model": {"type": "Unigram"}})", R"(model.type: "Unigram" is not supported)"},
+      {R"({"model": {"type": "WordPiece"}})", R"(model.type: "WordPiece" is not supported)"},
       {R"({"model": {"dropout": 0.1}})", "model.dropout: is not supported"},
       {R"({"model": {"end_of_word_suffix": "</w>"}})", "model.end_of_word_suffix: is not supported"},
       {R"({"model": {"unk_token": "??"}})", R"(model.unk_token: "??" is not in the vocabulary)"},
@@ -154,10 +178,57 @@ TEST(Tokenizer, RefusesWhatItCannotHonourByName) {
       {R"({"decoder": {"decoders": [{"type": "Fuse"}, {"type": "ByteFallback"}]}})",
        "decoder.decoders[1]: ByteFallback is supported only before"},
   };
-  for (const auto& entry : cases) {
-    const std::string expected = "t.json: " + entry.second;
-    EXPECT_EQ(refusal([&] { load(file_of("llama2", entry.first)); }).substr(0, expected.size()), expected);
+  expect_refusals("llama2", cases);
+}
+
+TEST(Unigram, RefusesWhatIsMalformedByName) {
+  expect_refusals(
+      "t5",
+      {
+          {R"({"model": {"vocab": []}})", "model.vocab: must hold 1 to 4194303 tokens"},
+          {R"({"model": {"vocab": {}}})", "model: has no type, and is neither BPE nor Unigram"},
+          {R"({"model": {"vocab": [["a"]]}})", "model.vocab[0]: must be a token and its score"},
+          {R"({"model": {"vocab": [["a", "1"]]}})", "model.vocab[0][1]: must be a number"},
+          {R"({"model": {"vocab": [["a", 1]]}})", "model.unk_id: must be a whole number from 0 to 0, not 2"},
+          {R"({"normalizer": {"precompiled_charsmap": "AA*A"}})", "normalizer.precompiled_charsmap: must be base64"},
+          {R"({"normalizer": {"precompiled_charsmap": "AAQAAAAA"}})", "normalizer.precompiled_charsmap: is damaged"},
+      });
+}
+
+TEST(Unigram, WithoutAnUnknownTokenRefusesOnlyTextThatNeedsOne) {
+  const Tokenizer tokenizer = load(file_of("t5", R"({"model": {"unk_id": null}})"));
+  EXPECT_EQ(tokenizer.encode("hi there"), load(file_of("t5")).encode("hi there"));
+  EXPECT_EQ(refusal([&] { tokenizer.encode("hi 🧵"); }), "the tokenizer has no token for U+1F9F5, and no unk_id");
+}
+
+TEST(Unigram, ScoresAreRoundedAsTheReferenceRoundsThem) {
+  EXPECT_EQ(scale_digits("-2.5"), -2.5);
+  EXPECT_EQ(scale_digits("25E+2"), 2500);
+  EXPECT_EQ(scale_digits("0.025e-0"), 0.025);
+  EXPECT_EQ(scale_digits("100000000000000000000000.75"), 1e19 * 1e4);
+  EXPECT_EQ(scale_digits("1e-400"), std::nullopt);
+  EXPECT_EQ(scale_digits("-2.0122928619384766"), -2.012292861938477);  // From T5's file. The nearest double is another.
+}
+
+TEST(Unigram, ADamagedCharacterMapIsRefusedOrGivesText) {
+  std::mt19937 random(3);
+  Json file = file_of("t5", R"({"model": {"vocab": [["a", 0], ["b", 0], ["c", 0]]}})");
+  Json& field = file["normalizer"]["precompiled_charsmap"];
+  const std::string table = field;
+  const std::string text = inputs().at("texts").dump();
+  int refused = 0;
+  constexpr int kRounds = 200;
+  for (int round = 0; round < kRounds; ++round) {
+    std::string damaged = table;
+    damaged[random() % table.size()] = "Az09+/"[random() % 6];
+    field = damaged;
+    const std::string outcome = refusal([&] { load(file).encode(text); });
+    if (outcome == "no refusal") continue;
+    EXPECT_TRUE(outcome.starts_with("t.json: normalizer.precompiled_charsmap: ")) << outcome;
+    ++refused;
   }
+  EXPECT_GT(refused, 0);
+  EXPECT_LT(refused, kRounds);
 }
 
 TEST(Tokenizer, TakesTruncationAndPaddingThatChangeNothing) {
@@ -196,6 +267,29 @@ TEST(Tokenizer, RefusesPatternsThatTheEnginesReadDifferently) {
 TEST(Tokenizer, GivesUpOnAPatternThatBacktracksWithoutBound) {
   EXPECT_EQ(refusal([] { with_pattern("(?:a|aa)+$").encode(std::string(80, 'a') + "b"); }),
             "the tokenizer's pattern failed on 81 bytes of text: match limit exceeded");
+}
+
+TEST(Folder, EveryKindEncodesAndDecodesAsTransformers) {
+  const Json expected = stored("folders");
+  ASSERT_FALSE(expected.at("folders").empty());
+  for (const auto& [name, folder] : expected.at("folders").items()) {
+    SCOPED_TRACE(name);
+    const Tokenizer tokenizer = load_folder(stored_folder(name));
+    EXPECT_EQ(tokenizer.id_count(), folder.at("id_count").get<std::size_t>());
+    for (std::size_t i = 0; i < expected.at("texts").size(); ++i) {
+      const std::string text = expected.at("texts").at(i);
+      EXPECT_EQ(tokenizer.encode(text), folder.at("ids").at(i).get<Ids>()) << text;
+    }
+    for (const Json& sample : folder.at("targets")) {
+      const std::string text = sample.at(0);
+      EXPECT_EQ(tokenizer.encode(text, {.add_special_tokens = false, .target = true}), sample.at(1).get<Ids>()) << text;
+    }
+    for (const Json& sample : folder.at("decoded")) {
+      EXPECT_EQ(tokenizer.decode(sample.at(0).get<Ids>()), sample.at(1).get<std::string>());
+    }
+    const std::string run(inputs().at("long_repeats").get<std::size_t>(), 'a');
+    EXPECT_EQ(digest_of(tokenizer.encode(run)), folder.at("long").get<std::uint64_t>());
+  }
 }
 
 TEST(StreamDecoder, ReplacesBrokenBytesAsTheReference) {
@@ -241,8 +335,12 @@ TEST(StreamDecoder, IdsWithoutTextGiveNothingEvenInsideACharacter) {
 
 TEST(StreamDecoder, AnyIdsGiveValidPiecesThatContinueAnyPrompt) {
   std::mt19937 random(1);
-  for (const char* style : {"gpt2", "codegen", "llama2", "metaspace_first_split"}) {
-    const Tokenizer tokenizer = load(file_of(style));
+  std::vector<Tokenizer> tokenizers = {load_folder(stored_folder("marian")),
+                                       load_folder(stored_folder("marian_separate"))};
+  for (const char* style : {"gpt2", "codegen", "llama2", "metaspace_first_split", "t5"}) {
+    tokenizers.push_back(load(file_of(style)));
+  }
+  for (const Tokenizer& tokenizer : tokenizers) {
     for (int round = 0; round < 500; ++round) {
       Ids ids(random() % 12);
       for (TokenId& id : ids) id = static_cast<TokenId>(random() % (tokenizer.id_count() + 4)) - 2;

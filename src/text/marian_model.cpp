@@ -1,0 +1,45 @@
+#include "text/marian_model.h"
+
+#include <string>
+
+#include "base/fail.h"
+#include "text/byte_tokens.h"
+
+namespace unspool::text {
+
+MarianModel::MarianModel(const std::filesystem::path& pieces, Field tokens, std::string_view unknown)
+    : file_(pieces), vocabulary_(Vocabulary::load(tokens)) {
+  const std::optional<TokenId> id = vocabulary_.find(unknown);
+  if (!id) tokens.refuse(fmt::format("the unknown token \"{}\" is missing", unknown));
+  unknown_id_ = *id;
+}
+
+void MarianModel::encode(const Words& words, std::vector<TokenId>& ids) const {
+  const auto append = [&](std::string_view piece) { ids.push_back(vocabulary_.find(piece).value_or(unknown_id_)); };
+  std::vector<std::string> pieces;
+  for (const Span span : words.spans()) {
+    std::string_view text = span.of(words.text());
+    // A model with several target languages is told which to write by a leading code, such as ">>fr<<".
+    if (const std::size_t close = text.starts_with(">>") ? text.find("<<") : std::string_view::npos;
+        close != std::string_view::npos) {
+      append(text.substr(0, close + 2));
+      text.remove_prefix(close + 2);
+    }
+    if (const auto status = file_.processor.Encode(text, &pieces); !status.ok()) {
+      refuse("sentencepiece cannot encode the text: {}", status.message());
+    }
+    for (const std::string& piece : pieces) append(piece);
+  }
+}
+
+std::optional<std::string_view> MarianModel::visible_text(TokenId id) const {
+  const std::optional<std::string_view> text = vocabulary_.text(id);
+  if (id == unknown_id_ || (text && file_.processor.IsControl(file_.processor.PieceToId(*text)))) return std::nullopt;
+  return text;
+}
+
+bool MarianModel::has_byte_pieces() const {
+  return file_.processor.IsByte(file_.processor.PieceToId(byte_fallback_token(0)));
+}
+
+}  // namespace unspool::text

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <cstdint>
+#include <limits>
+#include <memory>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "text/added_tokens.h"
+#include "text/decoder.h"
+#include "text/normalizer.h"
+#include "text/post_processor.h"
+#include "text/pre_tokenizer.h"
+#include "text/word_model.h"
+
+namespace unspool::text {
+
+/// The stages of a tokenizer, whatever files it came from.
+struct Pipeline {
+  /// Reads a tokenizer.json.
+  static Pipeline load(Field root);
+
+  /// Appends the ids of valid UTF-8, without the post-processor's.
+  void encode(std::string_view text, const WordModel& side, std::vector<TokenId>& ids) const;
+  /// Nothing for a special token, or for an id that no token has.
+  std::optional<std::string_view> visible_token(TokenId id) const;
+  const WordModel& target() const { return target_model ? *target_model : *model; }
+
+  std::unique_ptr<const WordModel> model;
+  /// For the text that is generated, where `model` serves prompts only.
+  std::unique_ptr<const WordModel> target_model;
+  Normalizer normalizer;
+  AddedTokens added;
+  PreTokenizer pre_tokenizer;
+  PostProcessor post_processor;
+  Decoder decoder;
+  std::int32_t most_ids = std::numeric_limits<std::int32_t>::max();
+};
+
+}  // namespace unspool::text

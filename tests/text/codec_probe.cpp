@@ -1,0 +1,41 @@
+// codec_probe FOLDER gives the Python tests what the command line does not show. Each line of its input is
+// "decode ID..." or "target HEX", and the answer is a line with the text in hexadecimal, or with the ids.
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <iostream>
+#include <iterator>
+#include <sstream>
+
+#include "base/fail.h"
+#include "text/tokenizer.h"
+
+namespace {
+
+using unspool::TokenId;
+using unspool::text::Tokenizer;
+
+std::string answer(const Tokenizer& tokenizer, const std::string& line) {
+  std::istringstream words(line);
+  std::string command;
+  words >> command;
+  if (command == "decode") {
+    const std::string text = tokenizer.decode(std::vector<TokenId>(std::istream_iterator<TokenId>(words), {}));
+    return fmt::format("{:02x}", fmt::join(std::vector<unsigned char>(text.begin(), text.end()), " "));
+  }
+  std::string text;
+  for (int byte = 0; words >> std::hex >> byte;) text += static_cast<char>(byte);
+  return fmt::format("{}", fmt::join(tokenizer.encode(text, {.add_special_tokens = false, .target = true}), " "));
+}
+
+}  // namespace
+
+int main(int count, char** arguments) try {
+  const std::optional<Tokenizer> tokenizer = count == 2 ? Tokenizer::from_folder(arguments[1]) : std::nullopt;
+  if (!tokenizer) unspool::fail("give a folder with a tokenizer");
+  for (std::string line; std::getline(std::cin, line);) std::cout << answer(*tokenizer, line) << '\n';
+} catch (const std::exception& error) {
+  std::cerr << error.what() << '\n';
+  return 2;
+}
