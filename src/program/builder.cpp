@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <limits>
 #include <utility>
-#include <vector>
 
 #include "base/fail.h"
+#include "program/program_checks.h"
 
 namespace unspool {
 namespace {
@@ -31,56 +31,6 @@ void check_locality(const Locality& locality, int heads, Rows query_rows, Rows k
   if (bias->rows() % 2 == 0 || bias->columns() != heads) {
     fail("attention: {} is {} by {}, but needs an odd number of rows and {} columns", bias->name(), bias->rows(),
          bias->columns(), heads);
-  }
-}
-
-void check_tables(const Program& program) {
-  const auto& first = std::get<op::Embed>(program.operations.front());
-  const bool has_source = std::ranges::count(program.values, Rows::kSource, &ValueShape::rows) > 0;
-  if (first.index != op::Embed::Index::kToken || has_source != program.has_encoder()) {
-    fail("finish: the first value must embed the prompt's tokens");
-  }
-  for (std::size_t i = 0; i < program.operations.size(); ++i) {
-    const auto* embed = std::get_if<op::Embed>(&program.operations[i]);
-    if (embed == nullptr) continue;
-    const int tokens = program.values[i].rows == Rows::kSource ? program.prompt_vocabulary() : program.vocabulary();
-    const int needed = embed->index == op::Embed::Index::kToken ? tokens : program.max_context;
-    if (embed->table.rows() < needed) {
-      fail("embed: {} has {} rows, but needs {}", embed->table.name(), embed->table.rows(), needed);
-    }
-  }
-}
-
-/// A source is kept in pages that are laid out for the decoder's self-attention.
-void check_source_fits_pages(const Program& program) {
-  std::vector<AttentionShape> decoder;
-  std::vector<AttentionShape> encoder;
-  std::vector<AttentionShape> cross;
-  for (const Operation& operation : program.operations) {
-    const auto* attention = std::get_if<op::Attention>(&operation);
-    if (attention == nullptr) continue;
-    const auto from_source = [&](ValueId value) { return program.values[value].rows == Rows::kSource; };
-    (from_source(attention->query) ? encoder
-     : from_source(attention->key) ? cross
-                                   : decoder)
-        .push_back(attention->shape);
-  }
-  if (cross.empty() || cross.size() > decoder.size()) {
-    fail("finish: an encoder needs from 1 cross-attention to as many as the {} self-attentions, not {}", decoder.size(),
-         cross.size());
-  }
-  const AttentionShape& page = decoder.front();
-  for (const AttentionShape& shape : cross) {
-    if (shape.heads != page.heads || shape.kv_heads != page.kv_heads || shape.head_size != page.head_size) {
-      fail("finish: a cross-attention has {} heads and {} key heads of {}, but the self-attention {} and {} of {}",
-           shape.heads, shape.kv_heads, shape.head_size, page.heads, page.kv_heads, page.head_size);
-    }
-  }
-  for (const AttentionShape& shape : encoder) {
-    if (shape.kv_heads * shape.head_size > page.kv_heads * page.head_size) {
-      fail("finish: the encoder's keys have width {}, more than the decoder's {}", shape.kv_heads * shape.head_size,
-           page.kv_heads * page.head_size);
-    }
   }
 }
 
@@ -191,8 +141,7 @@ Program ProgramBuilder::finish(ValueId logits, const ProgramTraits& traits) cons
   program.usual_context = traits.usual_context;
   program.fits_f16 = traits.fits_f16;
   program.stored_type = static_cast<DType>(std::ranges::max_element(numbers_by_type_) - numbers_by_type_.begin());
-  check_tables(program);
-  if (program.has_encoder()) check_source_fits_pages(program);
+  check_whole_program(program);
   return program;
 }
 
