@@ -26,7 +26,7 @@ if(UNSPOOL_HAS_CUDA)
   add_library(unspool::gpu ALIAS unspool_gpu)
   add_custom_target(unspool_gpu_parts)
 endif()
-foreach(part runtime scan select sort segmented_sort top_k gemm)
+foreach(part runtime scan select sort segmented_sort top_k gemm sampling)
   unspool_gpu_part(${part})
 endforeach()
 

@@ -11,7 +11,8 @@ ROOT = Path(__file__).resolve().parents[2]
 # Each layer may include itself, what it names, and whatever those may include. Names are prefixes of include paths.
 USES = {
     "unspool/error.h": [],
-    "unspool/gpu/": ["unspool/error.h"],
+    "unspool/gpu/noise.h": [],
+    "unspool/gpu/": ["unspool/error.h", "unspool/gpu/noise.h"],
     "unspool/": ["unspool/error.h"],
     "base/": ["unspool/"],
     "gpu/": ["unspool/error.h", "unspool/gpu/"],
@@ -19,7 +20,7 @@ USES = {
     "text/": ["base/"],
     "program/": ["base/"],
     "models/": ["program/", "checkpoint/"],
-    "backend/": ["program/"],
+    "backend/": ["program/", "unspool/gpu/noise.h"],
     "backend/reference/": ["backend/"],
     "backend/cpu/": ["backend/"],
     "backend/cuda/": ["backend/", "gpu/"],

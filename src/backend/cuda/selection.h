@@ -5,11 +5,11 @@
 
 #include <compare>
 #include <cstddef>
-#include <span>
+#include <unordered_map>
+#include <vector>
 
 #include "backend/step.h"
-#include "unspool/gpu/runtime/memory.h"
-#include "unspool/gpu/runtime/stream.h"
+#include "gpu/sampling/job.h"
 
 namespace unspool::cuda {
 
@@ -23,6 +23,13 @@ struct SelectionShape {
 
   /// Rows of logits.
   int picks = 0;
+  /// Of rules, masks and searches.
+  int words = 0;
+  bool summary = false;
+  bool histogram = false;
+  bool draw = false;
+  bool alternatives = false;
+  bool beams = false;
 
   auto operator<=>(const SelectionShape&) const = default;
 };
@@ -38,6 +45,7 @@ class SelectionInput {
     int result = 0;
     /// Where the sequence's pages start in the pass's page list, if the pick reads its history.
     int page_list = 0;
+    /// Needed whenever the pick has rules.
     int history_length = 0;
   };
 
@@ -53,6 +61,17 @@ class SelectionInput {
   SelectionShape shape() const;
   /// Writes shape().bytes() bytes.
   void write(char* to) const;
+
+ private:
+  /// Where the words for this object start. append() adds them, unless an earlier pick has the same object.
+  template <class Append>
+  int shared_words(const void* object, Append append);
+  int append_rules(const Rules& rules);
+
+  int choosable_;
+  std::vector<gpu::sampling::Row> rows_;
+  std::vector<int> words_;
+  std::unordered_map<const void*, int> first_words_;
 };
 
 /// What one step leaves on the device for the next, each with an entry for every slot. Selection writes the token of a
@@ -86,6 +105,13 @@ class Selection {
 
   /// Once the step is done. `search_width` is 0 unless this is the choice of a search's first span.
   Choice choice(int result, int alternatives, int search_width) const;
+
+ private:
+  int vocabulary_ = 0;
+  int choosable_ = 0;
+  gpu::sampling::Scratch scratch_;
+  gpu::Buffer result_memory_;
+  gpu::sampling::Results results_;
 };
 
 }  // namespace unspool::cuda

@@ -118,6 +118,17 @@ std::uint32_t ballot(bool vote) {
   return own;
 }
 
+std::uint32_t warp_max(std::uint32_t word) {
+  harness::warp_operation(
+      [](void* const* all) {
+        std::uint32_t most = 0;
+        for (int lane = 0; lane < kLanes; ++lane) most = std::max(most, of_lane<std::uint32_t>(all, lane));
+        for (int lane = 0; lane < kLanes; ++lane) of_lane<std::uint32_t>(all, lane) = most;
+      },
+      &word);
+  return word;
+}
+
 std::uint32_t match_byte(std::uint32_t word) {
   std::uint32_t own = word & 0xff;
   harness::warp_operation(

@@ -53,6 +53,13 @@ __device__ __forceinline__ float fast_exp2(float power) {
   return result;
 }
 
+/// Off by less than 2^-22, or that share of the result where it is larger than 1.
+__device__ __forceinline__ float fast_log2(float value) {
+  float result;
+  asm("lg2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(value));
+  return result;
+}
+
 /// Good to one unit in the last place.
 __device__ __forceinline__ float fast_reciprocal(float value) {
   float result;

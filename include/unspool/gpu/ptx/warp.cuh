@@ -17,6 +17,16 @@ __device__ __forceinline__ std::uint32_t shuffle(std::uint32_t word, int lane) {
 /// Bit i is lane i's vote.
 __device__ __forceinline__ std::uint32_t ballot(bool vote) { return __ballot_sync(~0U, vote); }
 
+__device__ __forceinline__ std::uint32_t warp_max(std::uint32_t word) {
+#if __CUDA_ARCH__ >= 800
+  return __reduce_max_sync(~0U, word);
+#else
+#pragma unroll
+  for (int mask = 1; mask < 32; mask *= 2) word = max(word, shuffle_xor(word, mask));
+  return word;
+#endif
+}
+
 /// Bit i says that lane i's word has the same lowest byte. Eight votes take less time than one match instruction, whose
 /// time grows with the number of different words.
 __device__ __forceinline__ std::uint32_t match_byte(std::uint32_t word) {

@@ -56,6 +56,7 @@ inline void __syncthreads() { harness::block_barrier(false); }
 inline int __syncthreads_or(int vote) { return harness::block_barrier(vote != 0) ? 1 : 0; }
 inline void __threadfence() {}
 inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
+inline int __popcll(unsigned long long bits) { return __builtin_popcountll(bits); }
 inline int __ffs(unsigned bits) { return __builtin_ffs(static_cast<int>(bits)); }
 inline int __clz(unsigned bits) { return bits == 0 ? 32 : __builtin_clz(bits); }
 inline unsigned __byte_perm(unsigned low, unsigned high, unsigned selectors) {
@@ -74,6 +75,11 @@ inline float __int_as_float(int value) { return __builtin_bit_cast(float, value)
 template <class T>
 T atomicAdd(T* to, T amount) {
   return std::exchange(*to, *to + amount);
+}
+
+template <class T>
+T atomicOr(T* to, T bits) {
+  return std::exchange(*to, *to | bits);
 }
 
 enum cudaError_t {

@@ -58,6 +58,7 @@ void store_signal(T* to, T value) {
 void sync_warp();
 std::uint32_t shuffle(std::uint32_t word, int source);
 std::uint32_t ballot(bool vote);
+std::uint32_t warp_max(std::uint32_t word);
 std::uint32_t match_byte(std::uint32_t word);
 std::uint32_t shuffle_xor(std::uint32_t word, int mask);
 std::uint32_t shuffle_up(std::uint32_t word, int distance);
@@ -75,6 +76,7 @@ float2 unpack(std::uint32_t pair) {
 }
 
 inline float fast_exp2(float power) { return std::exp2(power); }
+inline float fast_log2(float value) { return std::log2(value); }
 inline float fast_reciprocal(float value) { return 1 / value; }
 
 inline void copy_async(SharedAddress to, const void* from, bool real = true) {

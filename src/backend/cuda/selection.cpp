@@ -1,0 +1,214 @@
+#include "backend/cuda/selection.h"
+
+#include <algorithm>
+#include <bit>
+#include <cstring>
+
+#include "backend/cuda/kernels/types.h"
+#include "base/arithmetic.h"
+
+namespace unspool::cuda {
+namespace {
+
+namespace sampling = gpu::sampling;
+
+static_assert(sampling::kPageTokens == kPageTokens && sampling::kMaxAlternatives == kMaxAlternatives);
+static_assert(gpu::kMaxBeamWidth == kMaxBeams && gpu::kMaxBeamEndTokens == kMaxEndTokens);
+
+template <class T>
+constexpr int kWordsIn = sizeof(T) / sizeof(int);
+
+template <class T>
+sampling::WordRange append_words(std::vector<int>& words, const T* items, std::size_t count) {
+  const sampling::WordRange range{static_cast<int>(words.size()), static_cast<int>(count) * kWordsIn<T>};
+  words.resize(words.size() + range.count);
+  if (count > 0) std::memcpy(words.data() + range.first, items, count * sizeof(T));
+  return range;
+}
+
+template <class T>
+sampling::WordRange append_words(std::vector<int>& words, const std::vector<T>& items) {
+  return append_words(words, items.data(), items.size());
+}
+
+int word_bucket(int words) {
+  if (words == 0) return 0;
+  const auto power = static_cast<int>(std::bit_ceil(static_cast<unsigned>(std::max(words, 1024))));
+  return power <= 1 << 16 ? power : round_up(words, power / 8);
+}
+
+bool penalises(const Rules& rules) {
+  return rules.repetition_penalty != 1 || rules.presence_penalty != 0 || rules.frequency_penalty != 0;
+}
+
+}  // namespace
+
+SelectionShape SelectionShape::largest(int picks, int vocabulary) {
+  const int rules = kWordsIn<sampling::RowRules> + kMaxBiases * kWordsIn<TokenBias> + kMaxBadWordTokens + kMaxEndTokens;
+  const int search = kWordsIn<sampling::Search> + kMaxBeams + kMaxEndTokens;
+  return {picks, word_bucket(picks * (rules + search + ceil_div(vocabulary, 32))), true, true, true, true, true};
+}
+
+std::size_t SelectionShape::bytes() const {
+  return picks * sizeof(sampling::Row) + round_up<std::size_t>(words * sizeof(int), 16);
+}
+
+bool reads_history(const Pick& pick) {
+  if (!pick.rules) return false;
+  const Rules& rules = *pick.rules;
+  return penalises(rules) || rules.no_repeat_ngram_size > 0 || (rules.top_p_decay != 1 && rules.top_p_reset) ||
+         std::ranges::any_of(rules.bad_words, [](const auto& word) { return word.size() > 1; });
+}
+
+SelectionInput::SelectionInput(int choosable) : choosable_(choosable) {}
+
+template <class Append>
+int SelectionInput::shared_words(const void* object, Append append) {
+  const auto [entry, is_new] = first_words_.try_emplace(object);
+  if (is_new) entry->second = append();
+  return entry->second;
+}
+
+int SelectionInput::append_rules(const Rules& rules) {
+  sampling::RowRules packed{.repetition_penalty = rules.repetition_penalty,
+                            .presence_penalty = rules.presence_penalty,
+                            .frequency_penalty = rules.frequency_penalty,
+                            .no_repeat_ngram_size = rules.no_repeat_ngram_size,
+                            .prompt_length = rules.prompt_length,
+                            .biases = append_words(words_, rules.biases),
+                            .end_tokens = append_words(words_, rules.end_tokens),
+                            .min_length = rules.min_length,
+                            .top_p_decay = rules.top_p_decay,
+                            .top_p_min = rules.top_p_min,
+                            .top_p_reset = rules.top_p_reset.value_or(sampling::kNone)};
+  packed.bad_words.first = static_cast<int>(words_.size());
+  for (const std::vector<TokenId>& word : rules.bad_words) {
+    packed.bad_words.count += append_words(words_, word).count;
+    words_.back() = ~words_.back();
+  }
+  return append_words(words_, &packed, 1).first;
+}
+
+void SelectionInput::add_pick(const Pick& pick, const Place& place) {
+  sampling::Row row{.task = sampling::Task::kGreedy,
+                    .alternatives = std::min(pick.alternatives, choosable_),
+                    .forced = pick.forced.value_or(sampling::kNone),
+                    .slot = pick.slot.value_or(sampling::kNone),
+                    .result = place.result,
+                    .pages = place.page_list,
+                    .history_length = place.history_length};
+  if (pick.forced) return rows_.push_back(row);
+
+  if (pick.rules) {
+    row.rules = shared_words(pick.rules.get(), [&] { return append_rules(*pick.rules); });
+    row.changes_values = !pick.rules->biases.empty() || penalises(*pick.rules);
+  }
+  if (pick.allowed)
+    row.mask = shared_words(pick.allowed.get(), [&] { return append_words(words_, *pick.allowed).first; });
+  if (pick.sampling.temperature > 0) {
+    row.task = sampling::Task::kDraw;
+    row.key = pick.sampling.key;
+    row.temperature = pick.sampling.temperature;
+    row.top_k = pick.sampling.top_k < choosable_ ? pick.sampling.top_k : 0;
+    row.top_p = pick.sampling.top_p;
+    row.has_top_p = row.top_p < 1 || (pick.rules && pick.rules->top_p_decay != 1);
+    row.min_p = pick.sampling.min_p;
+  }
+  rows_.push_back(row);
+}
+
+void SelectionInput::add_search(const BeamStep& search) {
+  const sampling::Search packed{.first_row = static_cast<int>(rows_.size()) - search.spans(),
+                                .width = search.width(),
+                                .is_first = search.is_first ? 1 : 0,
+                                .renormalize = search.renormalize ? 1 : 0,
+                                .diversity_rate = search.diversity_rate,
+                                .slots = append_words(words_, search.slots).first,
+                                .end_tokens = append_words(words_, search.end_tokens)};
+  const int first_word = append_words(words_, &packed, 1).first;
+  for (auto row = rows_.begin() + packed.first_row; row != rows_.end(); ++row) {
+    row->task = sampling::Task::kBeam;
+    row->search = first_word;
+  }
+}
+
+void SelectionInput::fill_buckets(int picks) {
+  rows_.resize(picks);
+  words_.resize(word_bucket(static_cast<int>(words_.size())));
+}
+
+SelectionShape SelectionInput::shape() const {
+  SelectionShape shape{static_cast<int>(rows_.size()), static_cast<int>(words_.size())};
+  for (const sampling::Row& row : rows_) {
+    shape.summary |= row.needs_summary();
+    shape.histogram |= row.filters();
+    shape.draw |= row.task == sampling::Task::kDraw;
+    shape.alternatives |= row.alternatives > 0;
+    shape.beams |= row.task == sampling::Task::kBeam;
+  }
+  return shape;
+}
+
+void SelectionInput::write(char* to) const {
+  const std::size_t row_bytes = rows_.size() * sizeof(sampling::Row);
+  if (!rows_.empty()) std::memcpy(to, rows_.data(), row_bytes);
+  if (!words_.empty()) std::memcpy(to + row_bytes, words_.data(), words_.size() * sizeof(int));
+}
+
+void Selection::carve(gpu::Carver& carver, int picks, int vocabulary, int choosable) {
+  vocabulary_ = vocabulary;
+  choosable_ = choosable;
+  scratch_ =
+      sampling::Scratch::carve(carver, picks, vocabulary, {true, true, true, true, true}, sampling::kMaxChildren);
+}
+
+void Selection::allocate_results(int results) {
+  const auto place = [&](gpu::Carver carver) {
+    const auto count = static_cast<std::size_t>(results);
+    results_ = {.tokens = carver.take<int>(count),
+                .logprobs = carver.take<float>(count),
+                .alternatives = carver.take<sampling::Alternative>(count * kMaxAlternatives),
+                .candidates = carver.take<gpu::BeamCandidate>(count * 2 * kMaxBeams),
+                .candidate_stride = 2 * kMaxBeams};
+    return carver.bytes();
+  };
+  result_memory_ = gpu::Buffer::on_host(place({}));
+  place(gpu::Carver(result_memory_));
+}
+
+void Selection::enqueue(const gpu::Queue& queue, const SelectionShape& shape, const Operands& operands) const {
+  const auto* words = reinterpret_cast<const int*>(operands.input + shape.picks * sizeof(sampling::Row));
+  const SlotState& slots = operands.slots;
+  sampling::enqueue(queue, {shape.summary, shape.histogram, shape.draw, shape.alternatives, shape.beams},
+                    {.logits = {operands.logits, {shape.picks, vocabulary_, padded(vocabulary_)}},
+                     .choosable = choosable_,
+                     .rows = reinterpret_cast<const sampling::Row*>(operands.input),
+                     .words = words,
+                     .masks = reinterpret_cast<const std::uint32_t*>(words),
+                     .history = {operands.cached_tokens, operands.pages},
+                     .slots = {slots.tokens, slots.parents, slots.scores, slots.scores},
+                     .results = results_,
+                     .scratch = scratch_});
+}
+
+Choice Selection::choice(int result, int alternatives, int search_width) const {
+  const int token = results_.tokens[result];
+  Choice choice{.finite = token != gpu::kNotFinite,
+                .token = std::max(token, 0),
+                .logprob = results_.logprobs[result],
+                .blocked = token == gpu::kNoTokenLeft};
+  if (choice.finite && token != gpu::kNoBeam) {
+    const sampling::Alternative* listed = results_.alternatives + result * kMaxAlternatives;
+    for (int i = 0; i < std::min(alternatives, choosable_); ++i) {
+      choice.alternatives.push_back({listed[i].token, listed[i].logprob});
+    }
+  }
+  const gpu::BeamCandidate* ranked = results_.candidates + result * results_.candidate_stride;
+  choice.candidates.reserve(2 * search_width);
+  for (int i = 0; i < 2 * search_width && ranked[i].token >= 0; ++i) {
+    choice.candidates.push_back({ranked[i].parent, ranked[i].token, ranked[i].score, ranked[i].logprob});
+  }
+  return choice;
+}
+
+}  // namespace unspool::cuda

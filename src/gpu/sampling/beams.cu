@@ -1,0 +1,184 @@
+// A step of beam search in one read of the logits. Each chunk gives its best tokens, a row's last block turns them into
+// that beam's children, and a search's last block ranks the children and seats the next beams. Bans keep the order of
+// the other tokens, so only rules that change values need the log-softmax beforehand.
+
+#include "gpu/sampling/shortlist.cuh"
+
+namespace unspool::gpu::sampling {
+namespace {
+
+struct alignas(16) BeamSums {
+  Mass model;
+  /// After the rules, where the search renormalises.
+  Mass ruled;
+  /// Whether the model gave a choosable token a chance.
+  bool has_candidate = false;
+
+  __device__ BeamSums with(const BeamSums& other) const {
+    return {model.with(other.model), ruled.with(other.ruled), has_candidate || other.has_candidate};
+  }
+  __device__ BeamSums across_warp() const {
+    return {model.across_warp(), ruled.across_warp(), ptx::ballot(has_candidate) != 0};
+  }
+};
+
+struct BeamMemory {
+  Shortlist list;
+  BeamSums of_warps[kWarps];
+  BeamCandidate ranked[2 * kMaxBeamWidth];
+};
+
+/// In the scratch a child's place tells its parent, so that field says instead whether it ends its beam.
+__device__ BeamCandidate* children_of(const Job& job, int row) {
+  return job.scratch.children + std::int64_t{row} * job.scratch.child_stride;
+}
+
+__device__ BeamCandidate no_candidate(int parent, int token) { return {parent, token, -INFINITY, 0}; }
+
+/// The index in a child's key. It ranks ties by lane, and then by the order of siblings.
+struct Lineage {
+  __device__ static int pack(int lane, int sibling, int ends) { return lane << 9 | sibling << 1 | ends; }
+  __device__ explicit Lineage(Key key)
+      : lane(index_of(key) >> 9), sibling(index_of(key) >> 1 & 0xff), ends((key & 1) == 0) {}
+
+  int lane;
+  int sibling;
+  bool ends;
+};
+
+__device__ __forceinline__ void scan_chunk(const Job& job, const Row& row, const Search& search, BeamMemory& shared) {
+  Chunk chunk(job.logits, chunk_index());
+  BeamSums sums{chunk.warp_mass(), {}, ptx::ballot(chunk.has_candidate_below(job.choosable)) != 0};
+  if (row.changes_values) {
+    const float peak = row_state(job).peak;
+    const float log_sum = row_state(job).log_sum;
+#pragma unroll
+    for (float& value : chunk.values) value = value - peak - log_sum;
+  }
+  apply_rules(job, row, chunk, shared.list.marks);
+  if (search.renormalize != 0) sums.ruled = chunk.warp_mass();
+  if (lane_index() == 0) shared.of_warps[warp_index()] = sums;
+    // A row with a NaN fails anyway, but its keys must be in order.
+#pragma unroll
+  for (float& value : chunk.values) value = fmaxf(value, -INFINITY);
+  chunk.ban_from(job.choosable);
+  const Key lowest = key_of(-INFINITY, 0) + 1;
+  shared.list.pick(chunk, search.children(), lowest, row_keys(job) + chunk_index(), chunk_count());
+  if (warp_index() == kWarps - 1) publish_partial(job, shared.of_warps);
+}
+
+__device__ __forceinline__ void make_children(const Job& job, const Row& row, const Search& search, Shortlist& list) {
+  const int lane = row_index() - search.first_row;
+  const float score = search.is_first != 0 ? 0 : job.slots.old_scores[job.words[search.slots + lane]];
+  const BeamSums sums = lane_partials<BeamSums>(job).across_warp();
+  list.merge_chunks(row_keys(job), search.children());
+  if (thread_index() >= search.children()) return;
+
+  const bool finite = !isnan(sums.model.sum) && sums.has_candidate;
+  if (thread_index() == 0) row_state(job).best = score == -INFINITY ? kNoBeam : finite ? 0 : kNotFinite;
+  const Key key = list.leaders[thread_index()];
+  const bool forced = row.forced != kNone;
+  BeamCandidate child = no_candidate(0, kNone);
+  if (finite && (forced ? thread_index() == 0 : key != 0)) {
+    child.token = forced ? row.forced : index_of(key);
+    const float logit = forced || row.changes_values ? logit_at(job.logits, child.token) : value_of(key);
+    child.logprob = logit - sums.model.peak - logf(sums.model.sum);
+    float gain = row.changes_values ? value_of(key) : child.logprob;
+    if (search.renormalize != 0) gain = value_of(key) - sums.ruled.peak - logf(sums.ruled.sum);
+    child.score = forced ? score : score + gain;
+    for (int i = 0; i < search.end_tokens.count; ++i) {
+      if (job.words[search.end_tokens.first + i] == child.token) child.parent = 1;
+    }
+  }
+  children_of(job, row_index())[thread_index()] = child;
+}
+
+/// Leaves the keys of the search's candidates in list.leaders.
+__device__ __forceinline__ void rank_children(const Job& job, const Search& search, Shortlist& list) {
+  const auto key_at = [&](int lane, int sibling) -> Key {
+    const BeamCandidate child = load_whole(children_of(job, search.first_row + lane)[sibling]);
+    if (!(child.score > -INFINITY)) return 0;
+    return key_of(child.score - search.diversity_rate * static_cast<float>(sibling),
+                  Lineage::pack(lane, sibling, child.parent));
+  };
+  // Where an end token ranks beyond the width, a second round leaves all such out.
+#pragma unroll 1
+  for (Key lowest_end = 0;;) {
+    list.merge(search.rows(), search.children(), 2 * search.width, key_at,
+               [=](Key key) { return key >= lowest_end || !Lineage(key).ends; });
+    const Key key = list.leaders[thread_index()];
+    lowest_end = list.leaders[search.width - 1];
+    if (__syncthreads_or(key != 0 && key < lowest_end && Lineage(key).ends ? 1 : 0) == 0) return;
+  }
+}
+
+/// The rank of the candidate that takes this lane, or kNone.
+__device__ __forceinline__ int seated_in(int lane, int width, const Key* keys) {
+  unsigned long long parents = 0;
+  // Bit i is for the i-th beam that goes on, and is set unless it is its parent's best child.
+  unsigned long long movers = 0;
+  int beams = 0;
+  for (int rank = 0; rank < 2 * width && beams < width && keys[rank] != 0; ++rank) {
+    const Lineage beam(keys[rank]);
+    if (beam.ends) continue;
+    if (beam.lane == lane) return rank;
+    movers |= (parents >> beam.lane & 1) << beams++;
+    parents |= 1ULL << beam.lane;
+  }
+  int free_lanes_before = __popcll(~parents & ((1ULL << lane) - 1));
+  for (int rank = 0; movers != 0; ++rank) {
+    if (Lineage(keys[rank]).ends) continue;
+    if ((movers & 1) != 0 && free_lanes_before-- == 0) return rank;
+    movers >>= 1;
+  }
+  return kNone;
+}
+
+__device__ __forceinline__ void finish_search(const Job& job, const Row& row, const Search& search,
+                                              BeamMemory& shared) {
+  const int own = thread_index();
+  const int verdict = own < search.rows() ? ptx::load_coherent(&job.scratch.states[search.first_row + own].best) : 0;
+  const int slot = own < search.width ? job.words[search.slots + own] : 0;
+  rank_children(job, search, shared.list);
+  const int result = row.result - (row_index() - search.first_row);
+  if (own < 2 * search.width) {
+    BeamCandidate candidate = no_candidate(0, kNone);
+    if (shared.list.leaders[own] != 0) {
+      const Lineage lineage(shared.list.leaders[own]);
+      candidate = load_whole(children_of(job, search.first_row + lineage.lane)[lineage.sibling]);
+      candidate.parent = lineage.lane;
+    }
+    shared.ranked[own] = candidate;
+    job.results.candidates[std::int64_t{result} * job.results.candidate_stride + own] = candidate;
+  }
+  if (own < search.rows() && job.results.tokens != nullptr) job.results.tokens[result + own] = verdict;
+  if (own < search.rows() && job.results.logprobs != nullptr) job.results.logprobs[result + own] = 0;
+  const int rank = own < search.width ? seated_in(own, search.width, shared.list.leaders) : kNone;
+  __syncthreads();
+  if (own >= search.width) return;
+  BeamCandidate beam = no_candidate(own, 0);
+  if (rank != kNone) beam = shared.ranked[rank];
+  job.slots.tokens[slot] = beam.token;
+  job.slots.parents[slot] = beam.parent;
+  job.slots.scores[slot] = beam.score;
+}
+
+__global__ void __launch_bounds__(kThreads, ptx::kBlocksUpTo<kThreads, 4>) beam_kernel(Job job) {
+  const Row row = enter(job);
+  if (row.task != Task::kBeam) return;
+  auto& shared = shared_as<BeamMemory>();
+  const auto& search = in_words<Search>(job, row.search);
+  scan_chunk(job, row, search, shared);
+  if (!block_finishes_row(job)) return;
+  make_children(job, row, search, shared.list);
+  if (!arrive_last(job.scratch.arrivals + 2 * search.first_row + 1, search.rows())) return;
+  finish_search(job, row, search, shared);
+}
+
+}  // namespace
+
+void step_beams(const Queue& queue, const Job& job) {
+  launch_on_chunks<BeamMemory>("step_beams", beam_kernel, queue, job);
+}
+
+}  // namespace unspool::gpu::sampling

@@ -1,0 +1,139 @@
+// Narrows the thresholds of top-k and top-p to a few bins, from one histogram of counts and of probability.
+
+#include "gpu/sampling/odds.cuh"
+#include "gpu/sampling/rules.cuh"
+
+namespace unspool::gpu::sampling {
+namespace {
+
+constexpr int kBinsEach = kBins / kThreads;
+
+struct Totals {
+  Amount mass = 0;
+  unsigned count = 0;
+
+  __device__ Totals operator+(Totals other) const { return {mass + other.mass, count + other.count}; }
+};
+
+struct HistogramMemory {
+  Marks marks;
+  SharedSums<kBins> masses;
+  unsigned counts[kBins];
+  Totals scan[kWarps];
+  int resets[kWarps];
+  /// Between these lies the mass that passes top-k.
+  Amount least_mass;
+  Amount most_mass;
+};
+
+__device__ __forceinline__ void count_chunk(const Job& job, const Row& row, const Odds& odds, const Chunk& chunk,
+                                            HistogramMemory& shared) {
+#pragma unroll
+  for (const float value : chunk.values) {
+    if (!odds.in_reach(value)) continue;
+    const int bin = odds.bin(value);
+    if (row.top_k > 0) atomicAdd(shared.counts + bin, 1U);
+    if (row.has_top_p) shared.masses.add(bin, odds.weight(value));
+  }
+  __syncthreads();
+  Histogram& histogram = job.scratch.histograms[row_index()];
+#pragma unroll
+  for (int i = 0; i < kBinsEach; ++i) {
+    const int bin = i * kThreads + thread_index();
+    if (shared.masses[bin] != 0) atomicAdd(histogram.masses + bin, shared.masses[bin]);
+    if (shared.counts[bin] != 0) atomicAdd(histogram.counts + bin, shared.counts[bin]);
+  }
+}
+
+__device__ __forceinline__ float decayed_top_p(const Job& job, const Row& row, HistogramMemory& shared) {
+  if (row.rules == kNone) return row.top_p;
+  const auto& rules = in_words<RowRules>(job, row.rules);
+  if (rules.top_p_decay == 1) return row.top_p;
+  const RowHistory history(job, row);
+  int start = min(rules.prompt_length, history.length());
+  if (rules.top_p_reset != kNone) {
+    for (int position = start + thread_index(); position < history.length(); position += kThreads) {
+      if (history[position] == rules.top_p_reset) start = position + 1;
+    }
+    start = block_reduce(start, Max{}, shared.resets);
+  }
+  double top_p = row.top_p;
+  double factor = rules.top_p_decay;
+  for (int count = history.length() - start; count > 0; count /= 2, factor *= factor) {
+    if (count % 2 != 0) top_p *= factor;
+  }
+  return fmaxf(static_cast<float>(top_p), fminf(rules.top_p_min, row.top_p));
+}
+
+__device__ __forceinline__ void find_cut(const Job& job, const Row& row, HistogramMemory& shared) {
+  const Histogram& histogram = job.scratch.histograms[row_index()];
+  const int first_bin = thread_index() * kBinsEach;
+  // Entry i is the sum of the bins before this thread's i-th.
+  Totals before[kBinsEach + 1];
+#pragma unroll
+  for (int i = 0; i < kBinsEach; ++i) {
+    before[i + 1] = before[i] + Totals{ptx::load_coherent(histogram.masses + first_bin + i),
+                                       ptx::load_coherent(histogram.counts + first_bin + i)};
+  }
+  const float top_p = decayed_top_p(job, row, shared);
+  const ScannedBefore<Totals> scanned = block_exclusive_scan(before[kBinsEach], Totals{}, Sum{}, shared.scan);
+#pragma unroll
+  for (Totals& totals : before) totals = totals + scanned.exclusive;
+
+  Cut& cut = row_state(job).cut;
+  const unsigned top_k = row.top_k;
+  Amount least_mass = scanned.total.mass;
+  Amount most_mass = scanned.total.mass;
+  if (top_k > 0 && top_k < scanned.total.count) {
+#pragma unroll
+    for (int i = 0; i < kBinsEach; ++i) {
+      if (top_k <= before[i].count || top_k > before[i + 1].count) continue;
+      cut.k_bin = first_bin + i;
+      cut.k_left = static_cast<int>(top_k - before[i].count);
+      if (top_p >= 1) cut.first_doubtful = cut.last_doubtful = first_bin + i;
+      shared.least_mass = before[i].mass;
+      shared.most_mass = before[i + 1].mass;
+    }
+    __syncthreads();
+    least_mass = shared.least_mass;
+    most_mass = shared.most_mass;
+  }
+  if (top_p >= 1) return;
+
+  const Amount least_goal = share_of(least_mass, top_p);
+  const Amount most_goal = share_of(most_mass, top_p);
+#pragma unroll
+  for (int i = 0; i < kBinsEach; ++i) {
+    if (before[i].mass < most_goal && most_goal <= before[i + 1].mass) cut.last_doubtful = first_bin + i;
+    if (before[i].mass < least_goal && least_goal <= before[i + 1].mass) {
+      cut.first_doubtful = first_bin + i;
+      cut.mass_before_doubt = before[i].mass;
+      cut.mass_before_k = least_mass;
+      cut.top_p = top_p;
+    }
+  }
+}
+
+__global__ void __launch_bounds__(kThreads, ptx::kBlocksUpTo<kThreads, 4>) histogram_kernel(Job job) {
+  auto& shared = shared_as<HistogramMemory>();
+  for (int bin = thread_index(); bin < kBins; bin += kThreads) {
+    shared.masses.clear(bin);
+    shared.counts[bin] = 0;
+  }
+  __syncthreads();
+  const Row row = enter(job);
+  if (!row.filters()) return;
+  const RowState state = row_state(job);
+  const Chunk chunk = ruled_chunk(job, row, chunk_index(), shared.marks);
+  if (state.best < 0) return;
+  count_chunk(job, row, Odds(row, state), chunk, shared);
+  if (block_finishes_row(job)) find_cut(job, row, shared);
+}
+
+}  // namespace
+
+void cut_histograms(const Queue& queue, const Job& job) {
+  launch_on_chunks<HistogramMemory>("cut_histograms", histogram_kernel, queue, job);
+}
+
+}  // namespace unspool::gpu::sampling

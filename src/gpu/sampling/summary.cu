@@ -1,0 +1,91 @@
+// The log-softmax and the greedy choice: one read of the logits.
+
+#include "gpu/sampling/odds.cuh"
+#include "gpu/sampling/rules.cuh"
+
+namespace unspool::gpu::sampling {
+namespace {
+
+struct alignas(16) Summary {
+  Mass mass;
+  /// Under the rules. It is 0 where the model gave no choosable token a chance.
+  Key best = 0;
+  /// The smallest finite value, negated.
+  float lowest = -INFINITY;
+
+  __device__ Summary with(const Summary& other) const {
+    return {mass.with(other.mass), max(best, other.best), fmaxf(lowest, other.lowest)};
+  }
+  __device__ Summary across_warp() const { return {mass.across_warp(), warp_best(best), warp_largest(lowest)}; }
+};
+
+struct SummaryMemory {
+  Marks marks;
+  Summary of_warps[kWarps];
+};
+
+__device__ __forceinline__ Summary summarise_warp(const Job& job, const Row& row, Marks& marks) {
+  Chunk chunk(job.logits, chunk_index());
+  Summary summary{chunk.warp_mass()};
+  chunk.ban_from(job.choosable);
+  const bool has_candidate = chunk.largest() > -INFINITY;
+  if (row.task != Task::kBeam) apply_rules(job, row, chunk, marks);
+  summary.best = warp_best(has_candidate ? chunk.best() : 0);
+  if (row.task == Task::kDraw) {
+#pragma unroll
+    for (const float value : chunk.values) summary.lowest = fmaxf(summary.lowest, value > -INFINITY ? -value : value);
+    summary.lowest = warp_largest(summary.lowest);
+  }
+  return summary;
+}
+
+__device__ void clear_histogram(Histogram& histogram) {
+  for (int bin = thread_index(); bin < kBins; bin += kThreads) {
+    histogram.masses[bin] = 0;
+    histogram.counts[bin] = 0;
+  }
+}
+
+__device__ __forceinline__ void conclude(const Job& job, const Row& row, const Summary& summary) {
+  const float top = value_of(summary.best);
+  const bool finite = !isnan(summary.mass.sum) && summary.best != 0;
+  const int best = !finite ? kNotFinite : top == -INFINITY ? kNoTokenLeft : index_of(summary.best);
+  const float reach = capped(fminf(top + summary.lowest, kFurthestDraw * row.temperature));
+  const RowState state{summary.mass.peak, logf(summary.mass.sum), top, reach, best, 0, {}};
+  row_state(job) = state;
+  if (row.task == Task::kBeam) return;
+
+  const int token = finite && row.forced != kNone ? row.forced : best;
+  if (token < 0) {
+    report(job, row, token, 0);
+  } else if (row.task == Task::kGreedy) {
+    const float logit = token == best && !row.changes_values ? top : logit_at(job.logits, token);
+    report(job, row, token, logit - state.peak - state.log_sum);
+  }
+}
+
+__global__ void __launch_bounds__(kThreads, ptx::kBlocksUpTo<kThreads, 4>) summary_kernel(Job job) {
+  const Row row = enter(job);
+  if (!row.needs_summary()) return;
+  auto& shared = shared_as<SummaryMemory>();
+  const Summary of_warp = summarise_warp(job, row, shared.marks);
+  if (lane_index() == 0) shared.of_warps[warp_index()] = of_warp;
+  __syncthreads();
+  if (row.filters() && chunk_index() == 0) clear_histogram(job.scratch.histograms[row_index()]);
+  if (warp_index() != 0) return;
+
+  publish_partial(job, shared.of_warps);
+  const bool last = lane_index() == 0 && arrive_last_alone(job.scratch.arrivals + 2 * row_index(), chunk_count());
+  ptx::sync_warp();
+  if (ptx::ballot(last) == 0) return;
+  const Summary summary = lane_partials<Summary>(job).across_warp();
+  if (lane_index() == 0) conclude(job, row, summary);
+}
+
+}  // namespace
+
+void summarise(const Queue& queue, const Job& job) {
+  launch_on_chunks<SummaryMemory>("summarise", summary_kernel, queue, job);
+}
+
+}  // namespace unspool::gpu::sampling
