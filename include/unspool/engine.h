@@ -24,9 +24,11 @@ struct EngineOptions {
   /// The weights' format: "auto", "f32", "f16" or "bf16".
   std::string dtype = "auto";
   int threads = 0;
-  /// The most tokens in a sequence, with its prompt. By default the model's own, or less where that does not fit.
+  /// The most tokens in a sequence, with its prompt, and in an encoder's source. By default the model's own, or less
+  /// where that does not fit.
   int context = 0;
-  /// The most sequences that run at once. By default 64 on a GPU and 16 on the CPU.
+  /// The most sequences that run at once. Each beam is one. By default 64 on a GPU and 16 on the CPU, with room for 64
+  /// beams; 512 and 128 where the model has an encoder, or where the model or the workload asks for beams.
   int max_batch = 0;
   /// A cap on weights, workspace and cache together, in bytes.
   std::size_t memory = 0;
@@ -60,6 +62,10 @@ struct EngineInfo {
   std::size_t weight_bytes = 0;
   std::size_t workspace_bytes = 0;
   std::size_t cache_bytes = 0;
+  /// The prompt is then a source, and it and the generated sequence may each fill the context.
+  bool has_encoder = false;
+  /// How many ids a prompt may use. It differs from `vocabulary` where an encoder has its own.
+  int prompt_vocabulary = 0;
 };
 
 /// Counts since the engine started.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <set>
 #include <span>
@@ -16,13 +17,24 @@ namespace unspool {
 /// UTF-8 text, or token ids, which are fed as they are.
 using Prompt = std::variant<std::string, std::vector<TokenId>>;
 
+/// Text, which is banned with and without a space before it, or a sequence of token ids.
+using BadWord = std::variant<std::string, std::vector<TokenId>>;
+
+/// When a beam search with num_beams finished sequences ends: transformers' false, true and "never".
+enum class EarlyStopping {
+  kHeuristic,  ///< Once no running beam, at its present length, beats the worst of them.
+  kAtOnce,
+  kNever,  ///< Once no running beam could beat the worst of them at any length.
+};
+
 /// What to generate. An unset field takes its value from the model's generation_config.json, and is otherwise neutral.
 struct Request {
+  /// For an encoder-decoder model, the source.
   Prompt prompt;
   /// Counts generated tokens only, and may be 0. It is 128 where the model does not say.
   std::optional<int> max_tokens;
   bool ignore_eos = false;
-  /// 0 is greedy, whatever else is set. A positive value asks for sampling, and so does setting top_k or top_p.
+  /// 0 never samples, whatever else is set. A positive value asks for sampling, and so do top_k, top_p and min_p.
   std::optional<double> temperature;
   /// 0 is off.
   std::optional<int> top_k;
@@ -35,25 +47,58 @@ struct Request {
   std::optional<int> logprobs;
   /// Scores the prompt too.
   bool echo = false;
-  /// How many choices to return.
+  /// How many choices to return: samples, or the best beams.
   std::optional<int> n;
-  /// Settings of the model that unspool does not implement and may run without, such as "repetition_penalty".
-  /// A name that is accepted here stays so, and makes that setting neutral once it is implemented.
+  /// Settings of the model to run without, such as "typical_p" or "forced_eos_token_id". A name that is accepted here
+  /// stays so.
   std::set<std::string> switched_off;
+
+  /// No end token comes before this many generated tokens.
+  std::optional<int> min_tokens;
+  /// Drops tokens that are less than this times as likely as the likeliest. 0 is off, and does not ask for sampling.
+  std::optional<double> min_p;
+  /// After each token top_p becomes max(top_p * top_p_decay, top_p_min), and the token top_p_reset_id restores it.
+  std::optional<double> top_p_decay;
+  std::optional<double> top_p_min;
+  std::optional<TokenId> top_p_reset_id;
+  /// As in transformers. These two see the prompt, but never a source.
+  std::optional<double> repetition_penalty;
+  std::optional<int> no_repeat_ngram_size;
+  /// As in OpenAI's API: from -2 to 2, for generated tokens only.
+  std::optional<double> presence_penalty;
+  std::optional<double> frequency_penalty;
+  /// From -100 to 100, added to a token's logit.
+  std::optional<std::map<TokenId, double>> logit_bias;
+  /// Replaces the model's list.
+  std::optional<std::vector<BadWord>> bad_words;
+  /// Up to 64. More than 1 asks for beam search, which excludes sampling.
+  std::optional<int> num_beams;
+  /// A finished beam's score is divided by its count of generated tokens to this power.
+  std::optional<double> length_penalty;
+  std::optional<EarlyStopping> early_stopping;
+  /// A beam's k-th best continuation ranks as if its score were k times this lower.
+  std::optional<double> diversity_rate;
+  /// Cuts a prompt that is too long, instead of refusing it: the start of a decoder's prompt, or the end of a source.
+  bool truncate = false;
 };
 
 /// Describes a field to a front end, which can then offer it without knowing it.
 struct RequestField {
-  enum class Kind { kPrompt, kInteger, kNumber, kBoolean, kStrings, kNeutralOnly };
+  enum class Kind { kPrompt, kInteger, kNumber, kBoolean, kStrings, kNeutralOnly, kWords, kBiases, kKeyword };
 
   std::string_view name;
   Kind kind;
   std::string_view description;
+
+  /// Whether set_request_field() takes any number of words, so that a flag may be given several times.
+  constexpr bool repeats() const { return kind == Kind::kStrings || kind == Kind::kWords || kind == Kind::kBiases; }
+  /// Stands for the value in a line of help, such as "N" or "ID=BIAS".
+  std::string_view placeholder() const;
 };
 
 std::span<const RequestField> request_fields();
 
-/// Sets a field from the words of a command line: any number of them for Kind::kStrings, and otherwise one.
+/// Sets a field from the words of a command line: any number of them where it repeats(), and otherwise one.
 /// Throws InputError for an unknown field or a wrong value.
 void set_request_field(Request& request, std::string_view name, std::span<const std::string> words);
 

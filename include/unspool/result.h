@@ -17,7 +17,8 @@ enum class FinishReason {
   kCancelled,
 };
 
-/// One of a request's `n` choices. Log-probabilities are the model's own, before temperature and filters.
+/// One of a request's `n` choices. Log-probabilities are the model's own, before temperature, penalties and
+/// filters.
 struct Completion {
   /// Valid UTF-8, without special tokens or a stop string. Empty for a model without a tokenizer.
   std::string text;
@@ -28,20 +29,23 @@ struct Completion {
   /// The likeliest tokens at each position, where Request::logprobs is above 0.
   std::vector<std::vector<TokenLogprob>> top_logprobs;
   FinishReason finish_reason = FinishReason::kUnfinished;
+  /// Set for a finished beam: transformers' sequence score, with the penalties and length_penalty in it.
+  std::optional<float> beam_score;
 
-  /// The sum of `logprobs`.
+  /// `beam_score`, or else the sum of `logprobs`.
   double score() const;
   bool operator==(const Completion&) const = default;
 };
 
 /// By the host's clock, from the call that submitted the request.
 struct Timings {
-  /// 0 where no token was generated.
+  /// 0 where no token was generated. A beam search has made its first tokens then, but may not have settled any.
   double first_token_ms = 0;
   double total_ms = 0;
 };
 
 struct Result {
+  /// For an encoder-decoder model, the source.
   std::vector<TokenId> prompt_token_ids;
   /// Under Request::echo, one for each token of the prompt after the first.
   std::vector<float> prompt_logprobs;
@@ -50,6 +54,8 @@ struct Result {
   /// Set where the request sampled.
   std::optional<std::uint64_t> seed;
   Timings timings;
+  /// How many tokens Request::truncate cut from the prompt.
+  int truncated_tokens = 0;
 };
 
 struct Request;

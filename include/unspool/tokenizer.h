@@ -14,7 +14,7 @@ namespace unspool {
 /// A model's tokenizer, without its weights. Copies are cheap, and all calls are thread-safe.
 class Tokenizer {
  public:
-  /// `model` is a folder or a hub name. Throws InputError where it has no usable tokenizer.json.
+  /// `model` is a folder or a hub name. Throws InputError where it has no usable tokenizer.
   explicit Tokenizer(std::string_view model, const Callbacks& callbacks = {});
 
   /// The ids that an engine feeds for this prompt. Throws InputError where the text is not UTF-8.

@@ -7,7 +7,7 @@
 
 #include "backend/step.h"
 #include "base/fail.h"
-#include "decoding/unimplemented.h"
+#include "decoding/model_settings.h"
 
 namespace unspool {
 namespace {
@@ -23,6 +23,10 @@ template <class T>
 void check_not_negative(const char* field, const std::optional<T>& value) {
   if (value && !(*value >= 0 && std::isfinite(*value)))
     refuse_param(field, "{} must be 0 or more, not {}", field, *value);
+}
+
+void check_positive(const char* field, const std::optional<double>& value) {
+  if (value && !(*value > 0 && std::isfinite(*value))) refuse_param(field, "{} must be above 0, not {}", field, *value);
 }
 
 bool is_utf8(std::string_view text) {
@@ -49,18 +53,69 @@ void check_stops(const std::vector<std::string>& stops) {
   }
 }
 
+void check_biases(const std::map<TokenId, double>& biases) {
+  if (biases.size() > kMaxBiases) {
+    refuse_param("logit_bias", "logit_bias may hold {} tokens, not {}", kMaxBiases, biases.size());
+  }
+  for (const auto& [token, bias] : biases) check_between("logit_bias", std::optional(bias), -100.0, 100.0);
+}
+
+void check_bad_words(const std::vector<BadWord>& words) {
+  if (words.size() > kMaxBadWordTokens) {
+    refuse_param("bad_words", "bad_words may hold {} tokens, but has {} words", kMaxBadWordTokens, words.size());
+  }
+  for (const BadWord& word : words) {
+    if (std::visit([](const auto& each) { return each.empty(); }, word)) {
+      refuse_param("bad_words", "bad_words holds an empty word");
+    }
+    if (const auto* text = std::get_if<std::string>(&word); text != nullptr && !is_utf8(*text)) {
+      refuse_param("bad_words", "bad_words holds a word that is not valid UTF-8");
+    }
+  }
+}
+
+void check_filters(const Request& request) {
+  check_not_negative("temperature", request.temperature);
+  check_not_negative("top_k", request.top_k);
+  check_between("top_p", request.top_p, 0.0, 1.0);
+  check_between("min_p", request.min_p, 0.0, 1.0);
+  check_positive("top_p_decay", request.top_p_decay);
+  check_between("top_p_decay", request.top_p_decay, 0.0, 1.0);
+  check_between("top_p_min", request.top_p_min, 0.0, 1.0);
+  check_not_negative("top_p_reset_id", request.top_p_reset_id);
+}
+
+void check_penalties(const Request& request) {
+  check_positive("repetition_penalty", request.repetition_penalty);
+  check_not_negative("no_repeat_ngram_size", request.no_repeat_ngram_size);
+  check_between("presence_penalty", request.presence_penalty, -2.0, 2.0);
+  check_between("frequency_penalty", request.frequency_penalty, -2.0, 2.0);
+  if (request.logit_bias) check_biases(*request.logit_bias);
+  if (request.bad_words) check_bad_words(*request.bad_words);
+}
+
+void check_beams(const Request& request) {
+  check_between("num_beams", request.num_beams, 1, kMaxBeams);
+  check_not_negative("diversity_rate", request.diversity_rate);
+  if (request.length_penalty && !std::isfinite(*request.length_penalty)) {
+    refuse_param("length_penalty", "length_penalty must be finite, not {}", *request.length_penalty);
+  }
+}
+
 }  // namespace
 
 void check_request(const Request& request) {
   check_not_negative("max_tokens", request.max_tokens);
-  check_not_negative("temperature", request.temperature);
-  check_not_negative("top_k", request.top_k);
-  check_between("top_p", request.top_p, 0.0, 1.0);
+  check_not_negative("min_tokens", request.min_tokens);
+  check_filters(request);
+  check_penalties(request);
+  check_beams(request);
   check_between("logprobs", request.logprobs, 0, kMaxAlternatives);
   check_between("n", request.n, 1, kMaxChoices);
   if (request.stop) check_stops(*request.stop);
   for (const std::string& name : request.switched_off) {
-    if (std::ranges::count(kUnimplementedSettings, name, &UnimplementedSetting::field) == 0) {
+    if (std::ranges::count(kModelSettings, name, &ModelSetting::key) + std::ranges::count(kSwitchableFields, name) ==
+        0) {
       refuse_param("switched_off", "{} is not a setting that can be switched off", name);
     }
   }

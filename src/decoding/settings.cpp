@@ -5,20 +5,17 @@
 
 #include "backend/noise.h"
 #include "base/fail.h"
+#include "decoding/fields.h"
+#include "decoding/precedence.h"
 #include "decoding/request_checks.h"
 
 namespace unspool {
 namespace {
 
-constexpr int kDefaultMaxTokens = 128;
 // In this range fp32 holds a temperature and its inverse, and beyond it nothing changes.
 constexpr double kLowestTemperature = 1e-30;
 constexpr double kHighestTemperature = 1e30;
-
-template <class T>
-T first_set(const std::optional<T>& request, const std::optional<T>& model, T neutral) {
-  return request ? *request : model.value_or(std::move(neutral));
-}
+constexpr double kHighestDiversity = 1e30;
 
 // Below 2^53, so that it survives a JSON reader whose numbers are doubles.
 std::uint64_t random_seed() {
@@ -26,89 +23,121 @@ std::uint64_t random_seed() {
   return std::uniform_int_distribution<std::uint64_t>(0, (std::uint64_t{1} << 53) - 1)(entropy);
 }
 
-void check_prompt(const std::vector<TokenId>& prompt, const ModelLimits& limits) {
-  if (prompt.empty()) refuse_param("prompt", "the prompt is empty");
-  if (std::ssize(prompt) > limits.context) {
-    refuse_param("prompt", "the prompt has {} tokens, but the context holds {}", prompt.size(), limits.context);
-  }
-  for (const TokenId id : prompt) {
-    if (id < 0 || id >= limits.vocabulary) {
-      refuse_param("prompt", "the prompt has token id {}, but the model's ids are 0 to {}", id, limits.vocabulary - 1);
-    }
-  }
+/// The field by which the request asks for sampling, or null.
+const char* sampling_field(const Request& request) {
+  if (request.temperature) return *request.temperature > 0 ? "temperature" : nullptr;
+  return request.top_k ? "top_k" : request.top_p ? "top_p" : request.min_p > 0 ? "min_p" : nullptr;
 }
 
-int max_tokens_of(const Request& request, const ModelDefaults& defaults, int prompt_length) {
-  if (request.max_tokens || defaults.fields.max_tokens || !defaults.max_length) {
-    return first_set(request.max_tokens, defaults.fields.max_tokens, kDefaultMaxTokens);
-  }
-  if (*defaults.max_length <= prompt_length) {
-    refuse_param("max_tokens", "the prompt has {} tokens, but {} sets max_length to {}; set max_tokens to override it",
-                 prompt_length, defaults.origin, *defaults.max_length);
-  }
-  return *defaults.max_length - prompt_length;
+bool samples(const Precedence& given) {
+  const Request& request = given.request;
+  if (sampling_field(request) != nullptr) return true;
+  return !request.temperature && request.num_beams.value_or(1) == 1 && given.defaults.do_sample &&
+         given.defaults.fields.temperature.value_or(1) > 0;
 }
 
-bool asks_for_sampling(const Request& request) {
-  return request.temperature ? *request.temperature > 0 : request.top_k || request.top_p;
+Sampling sampling_of(const Precedence& given) {
+  // The model's temperature of 0 must not silence a request that asks for sampling by a filter.
+  const double asked = given.value(&Request::temperature, 1.0);
+  const double temperature = std::clamp(asked > 0 ? asked : 1, kLowestTemperature, kHighestTemperature);
+  const int top_k = given.value(&Request::top_k, 0);
+  return {.temperature = static_cast<float>(temperature),
+          .top_k = top_k < given.limits.vocabulary ? top_k : 0,
+          .top_p = static_cast<float>(given.value(&Request::top_p, 1.0)),
+          .min_p = static_cast<float>(given.value(&Request::min_p, 0.0, "min_p"))};
 }
 
-Sampling sampling_of(const Request& request, const ModelDefaults& defaults, int vocabulary) {
-  const Request& model = defaults.fields;
-  // The model's temperature of 0 must not silence a request that asks for sampling by top_k or top_p.
-  const double model_temperature = model.temperature.value_or(1);
-  const bool samples =
-      asks_for_sampling(request) || (!request.temperature && defaults.do_sample && model_temperature > 0);
-  if (!samples) return {};
-  const double temperature = request.temperature.value_or(model_temperature > 0 ? model_temperature : 1);
-  const int top_k = first_set(request.top_k, model.top_k, 0);
-  return {.temperature = static_cast<float>(std::clamp(temperature, kLowestTemperature, kHighestTemperature)),
-          .top_k = top_k < vocabulary ? top_k : 0,
-          .top_p = static_cast<float>(first_set(request.top_p, model.top_p, 1.0))};
-}
-
-void refuse_unimplemented(const Request& request, const ModelDefaults& defaults, bool samples) {
-  using enum UnimplementedSetting::Acts;
-  for (const auto& [setting, value] : defaults.unimplemented) {
-    const std::string field(setting.field());
-    const bool acts =
-        setting.acts == kAlways || (setting.acts == kWhenSampling ? samples : !asks_for_sampling(request));
-    if (!acts || request.switched_off.contains(field)) continue;
-    std::string flag = field;
-    std::ranges::replace(flag, '_', '-');
-    refuse_param(field, "{} sets {} to {}, which is not implemented; to run without it, set {} to {} (--{} {})",
-                 defaults.origin, setting.key, value, field, setting.neutral, flag, setting.neutral);
+std::optional<BeamSettings> beams_of(const Precedence& given, const Settings& settings) {
+  const Request& request = given.request;
+  const int width = given.value(&Request::num_beams, 1, "num_beams");
+  if (width == 1) return std::nullopt;
+  if (const char* field = sampling_field(request)) {
+    if (!request.num_beams) return std::nullopt;
+    refuse_param("num_beams", "num_beams is {}, but {} asks for sampling; a request can have only one of the two",
+                 width, field);
   }
+  if (!settings.generates()) return std::nullopt;
+  if (samples(given)) {
+    refuse_param("num_beams",
+                 "{} sets do_sample and num_beams {}, but sampling among beams is not implemented; set num_beams to 1 "
+                 "to sample, or temperature to 0 to search",
+                 given.defaults.origin, width);
+  }
+  if (settings.choices > width) {
+    refuse_param("n", "n is {}, but num_beams is {}, and a search returns no more choices than it has beams",
+                 settings.choices, width);
+  }
+  return BeamSettings{
+      .width = width,
+      .length_penalty = given.value(&Request::length_penalty, 1.0),
+      .early_stopping = given.value(&Request::early_stopping, EarlyStopping::kHeuristic),
+      .diversity_rate = static_cast<float>(std::min(request.diversity_rate.value_or(0), kHighestDiversity)),
+      .renormalize = given.defaults.renormalize && !given.switched_off("renormalize_logits")};
+}
+
+std::vector<TokenId> end_tokens_of(const Precedence& given) {
+  if (given.request.ignore_eos) return {};
+  std::vector<TokenId> tokens = given.defaults.end_tokens;
+  std::erase_if(tokens, [&](TokenId id) { return id < 0 || id >= given.limits.vocabulary; });
+  return tokens;
+}
+
+bool would_act(Acts acts, const Request& request, const Settings& settings) {
+  switch (acts) {
+    case Acts::kWhenSampling: return settings.seed.has_value();
+    case Acts::kWithBeams: return settings.beams.has_value();
+    case Acts::kUnlessRequestSamples: return sampling_field(request) == nullptr;
+    case Acts::kAlways: break;
+  }
+  return true;
 }
 
 }  // namespace
 
+void Precedence::check_token(const char* field, TokenId token) const {
+  if (token >= 0 && token < limits.vocabulary) return;
+  const std::string origin = overrides(request, field) ? "" : defaults.origin + ": ";
+  refuse_param(field, "{}{} has token id {}, but the model's ids are 0 to {}", origin, field, token,
+               limits.vocabulary - 1);
+}
+
 Pick Settings::choose(int choice, int position) const {
-  Pick pick{.sampling = sampling, .alternatives = alternatives};
+  Pick pick{.sampling = sampling, .alternatives = alternatives, .rules = rules};
   if (seed) pick.sampling.key = draw_key(*seed, choice, position);
+  for (const Forced& each : forced) {
+    if (each.position == position) pick.forced = each.token;
+  }
   return pick;
 }
 
 Pick Settings::score(int position) const { return {.forced = prompt[position], .alternatives = alternatives}; }
 
-Settings resolve_settings(const Request& request, std::vector<TokenId> prompt, const ModelDefaults& defaults,
-                          const ModelLimits& limits) {
+Settings resolve_settings(EncodedRequest encoded, const ModelDefaults& defaults, const ModelLimits& limits) {
+  const Request& request = encoded.request;
   check_request(request);
-  check_prompt(prompt, limits);
-  const int length = static_cast<int>(prompt.size());
-  Settings settings{
-      .prompt = std::move(prompt),
-      .max_length = length + std::min(max_tokens_of(request, defaults, length), limits.context - length),
-      .choices = first_set(request.n, defaults.fields.n, 1),
-      .sampling = sampling_of(request, defaults, limits.vocabulary),
-      .end_tokens = request.ignore_eos ? std::vector<TokenId>{} : defaults.end_tokens,
-      .stop = first_set(request.stop, defaults.fields.stop, {}),
-      .alternatives = request.logprobs.value_or(0),
-      .echo = request.echo,
-  };
-  const bool samples = settings.sampling.temperature > 0;
-  if (samples) settings.seed = request.seed ? *request.seed : random_seed();
-  if (settings.generates()) refuse_unimplemented(request, defaults, samples);
+  if (request.echo && limits.has_encoder) {
+    refuse_param("echo", "echo scores the prompt, but an encoder-decoder model gives its source no probabilities");
+  }
+  const Precedence given{request, defaults, limits};
+  Settings settings{.choices = given.value(&Request::n, 1),
+                    .end_tokens = end_tokens_of(given),
+                    .stop = given.value(&Request::stop, {}),
+                    .alternatives = request.logprobs.value_or(0),
+                    .echo = request.echo};
+  resolve_lengths(given, std::move(encoded.prompt), settings);
+  settings.beams = beams_of(given, settings);
+  if (samples(given)) {
+    settings.sampling = sampling_of(given);
+    settings.seed = request.seed ? *request.seed : random_seed();
+  }
+  if (!settings.generates()) return settings;
+
+  for (const ModelDefaults::Obstacle& obstacle : defaults.obstacles) {
+    if (would_act(obstacle.acts, request, settings) && !overrides(request, obstacle.field)) {
+      throw InputError(obstacle.message, std::string(obstacle.field));
+    }
+  }
+  resolve_rules(given, encoded, settings);
   return settings;
 }
 

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -11,9 +13,27 @@
 
 namespace unspool {
 
+struct BeamSettings {
+  int width = 0;
+  double length_penalty = 1;
+  EarlyStopping early_stopping = EarlyStopping::kHeuristic;
+  float diversity_rate = 0;
+  bool renormalize = false;
+};
+
 /// A request with every default filled in.
 struct Settings {
+  struct Forced {
+    int position = 0;
+    TokenId token = 0;
+  };
+
+  /// Empty without an encoder.
+  std::vector<TokenId> source;
+  /// With an encoder, the decoder's start token.
   std::vector<TokenId> prompt;
+  /// How many tokens were cut from the request's prompt.
+  int truncated = 0;
   /// The most tokens, with the prompt.
   int max_length = 0;
   int choices = 1;
@@ -21,12 +41,19 @@ struct Settings {
   Sampling sampling;
   /// Set where the request samples.
   std::optional<std::uint64_t> seed;
+  /// Set where the request generates with more than one beam.
+  std::optional<BeamSettings> beams;
+  /// Null where they would change nothing.
+  std::shared_ptr<const Rules> rules;
+  /// Of two at one position, the later wins.
+  std::vector<Forced> forced;
   std::vector<TokenId> end_tokens;
   std::vector<std::string> stop;
   int alternatives = 0;
   bool echo = false;
 
   int prompt_length() const { return static_cast<int>(prompt.size()); }
+  int source_length() const { return static_cast<int>(source.size()); }
   bool generates() const { return max_length > prompt_length(); }
 
   /// Chooses the token at `position` of choice number `choice`. The caller sets the offset and the slot.
@@ -38,10 +65,20 @@ struct Settings {
 struct ModelLimits {
   int vocabulary = 0;
   int context = 0;
+  bool has_encoder = false;
+  /// The encoder's, if there is one.
+  int prompt_vocabulary = vocabulary;
 };
 
-/// Applies the model's defaults to a request whose prompt is `prompt`. Throws InputError, naming the field.
-Settings resolve_settings(const Request& request, std::vector<TokenId> prompt, const ModelDefaults& defaults,
-                          const ModelLimits& limits);
+/// A request with what the tokenizer makes of it.
+struct EncodedRequest {
+  const Request& request;
+  std::vector<TokenId> prompt;
+  /// The ids of text that the model might generate, without special tokens.
+  std::function<std::vector<TokenId>(std::string_view)> encode_word;
+};
+
+/// Applies the model's defaults to a request. Throws InputError, naming the field.
+Settings resolve_settings(EncodedRequest encoded, const ModelDefaults& defaults, const ModelLimits& limits);
 
 }  // namespace unspool

@@ -44,6 +44,16 @@ void Channel::add_token(int choice, const Choice& token, std::string_view text, 
   changed_.notify_all();
 }
 
+void Channel::time_first_token() {
+  const std::lock_guard lock(mutex_);
+  if (!ended_) result_.timings.first_token_ms = elapsed_ms();
+}
+
+void Channel::set_beam_score(int choice, float score) {
+  const std::lock_guard lock(mutex_);
+  if (!ended_) result_.choices[choice].beam_score = score;
+}
+
 void Channel::finish(FinishReason reason) {
   std::unique_lock lock(mutex_);
   if (ended_) return;
@@ -83,7 +93,8 @@ std::optional<Event> Channel::next() {
                          .token_ids = tail(whole.token_ids, from.tokens),
                          .logprobs = tail(whole.logprobs, from.tokens),
                          .top_logprobs = tail(whole.top_logprobs, from.tokens),
-                         .finish_reason = whole.finish_reason}};
+                         .finish_reason = whole.finish_reason,
+                         .beam_score = cursors_[*choice].finished ? whole.beam_score : std::nullopt}};
 }
 
 bool Channel::wait_for_event(std::chrono::milliseconds timeout) {

@@ -33,6 +33,10 @@ class Channel {
   // The loop's side. All of these do nothing once the request has ended.
   void add_prompt_scores(std::span<const Choice> scores);
   void add_token(int choice, const Choice& token, std::string_view text, FinishReason reason);
+  /// For a search, whose tokens are added only once they are settled.
+  void time_first_token();
+  /// Comes before the choice's last token.
+  void set_beam_score(int choice, float score);
   /// Ends the request, and gives `reason` to the choices that have none.
   void finish(FinishReason reason);
   void fail(std::exception_ptr error);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <functional>
+#include <numeric>
 
 #include "base/arithmetic.h"
 
@@ -9,31 +10,53 @@ namespace unspool {
 namespace {
 
 /// A back end picks its page size later. Counting in a multiple of any that it would pick leaves no sequence short.
-constexpr std::size_t kPageBound = 256;
+constexpr int kPageBound = 256;
 
 }  // namespace
 
-Demand::Demand(std::span<const Request> workload, const Interpreter& interpreter) {
+Demand::Demand(std::span<const Request> workload, const Interpreter& interpreter)
+    : has_encoder_(interpreter.limits.has_encoder),
+      expects_beams_(has_encoder_ || (workload.empty() && interpreter.defaults.fields.num_beams > 1)) {
   for (const Request& request : workload) {
     try {
-      const Settings settings = interpreter.settings_for(request);
-      lengths_.insert(lengths_.end(), settings.choices, settings.max_length);
+      add(interpreter.settings_for(request));
     } catch (const InputError&) {
-      lengths_.push_back(1);  // It will be refused again when it is submitted.
+      lanes_.push_back({.own = 1});  // It will be refused again when it is submitted.
     }
   }
-  std::ranges::sort(lengths_, std::greater{});
 }
 
-BackendOptions Demand::trim(BackendOptions options) const {
-  if (!lengths_.empty()) {
-    options.context = std::min(options.context, lengths_.front());
-    options.max_batch = static_cast<int>(std::min<std::size_t>(options.max_batch, lengths_.size()));
-  }
+void Demand::add(const Settings& settings) {
+  longest_ = std::max({longest_, settings.max_length, settings.source_length()});
+  lanes_.insert(lanes_.end(), settings.beams ? 1 : settings.choices, {settings.max_length, settings.source_length()});
+  if (!settings.beams) return;
+  expects_beams_ = true;
+  const int shared = settings.prompt_length() / kPageBound * kPageBound;
+  lanes_.insert(lanes_.end(), settings.beams->width - 1, {.own = settings.max_length - shared});
+}
+
+Batching Demand::batching(const UsualBatch& usual) const {
+  if (expects_beams_) return {.sequences = usual.beams, .lanes = usual.beams};
+  // Any request may still ask for beams. Lanes cost next to nothing: it is the sequences that the cache is sized for.
+  return {.sequences = usual.sequences,
+          .lanes = lanes_.empty() ? std::max(usual.sequences, kMaxBeams) : usual.sequences};
+}
+
+BackendOptions Demand::trim(BackendOptions options, const Batching& batching) const {
+  const auto room = [&](int tokens) { return round_up<std::size_t>(std::min(tokens, options.context), kPageBound); };
   std::size_t usable = 0;
-  for (int i = 0; i < options.max_batch; ++i) {
-    const int length = lengths_.empty() ? options.context : std::min(options.context, lengths_[i]);
-    usable += round_up<std::size_t>(length, kPageBound);
+  options.max_batch = batching.lanes;
+  if (lanes_.empty()) {
+    const std::size_t sequence = room(options.context) * (has_encoder_ ? 2 : 1);
+    usable = std::max(sequence * batching.sequences, static_cast<std::size_t>(batching.lanes) * kPageBound);
+  } else {
+    options.context = std::min(options.context, longest_);
+    options.max_batch = static_cast<int>(std::min<std::size_t>(batching.lanes, lanes_.size()));
+    std::vector<std::size_t> sizes;
+    sizes.reserve(lanes_.size());
+    for (const Lane& lane : lanes_) sizes.push_back(room(lane.own) + room(lane.source));
+    std::ranges::sort(sizes, std::greater{});
+    usable = std::accumulate(sizes.begin(), sizes.begin() + options.max_batch, usable);
   }
   options.cache_tokens = options.cache_tokens > 0 ? std::min(options.cache_tokens, usable) : usable;
   return options;

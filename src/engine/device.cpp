@@ -19,8 +19,8 @@ namespace {
 
 using Kind = DeviceChoice::Kind;
 
-constexpr int kGpuBatch = 64;
-constexpr int kCpuBatch = 16;
+constexpr UsualBatch kGpuBatch{.sequences = 64, .beams = 512};
+constexpr UsualBatch kCpuBatch{.sequences = 16, .beams = 128};
 /// A context is not lowered below this unasked.
 constexpr int kLeastContext = 256;
 
@@ -60,19 +60,22 @@ void check_count(const char* option, int value, int limit) {
 
 struct Maker {
   std::function<std::unique_ptr<Backend>(const Program&, const BackendOptions&)> make;
-  int default_batch = 0;
+  UsualBatch usual;
 };
 
 // Where the caller left the context open, it is lowered to what fits.
 Device open_with(const Maker& maker, const ModelFiles& files, const Demand& demand, BackendOptions wanted) {
   const bool may_lower = wanted.context == 0;
-  if (wanted.max_batch == 0) wanted.max_batch = maker.default_batch;
+  const Batching batching =
+      wanted.max_batch > 0 ? Batching{wanted.max_batch, wanted.max_batch} : demand.batching(maker.usual);
   wanted.context = files.interpreter.limits.context;
   while (true) {
-    const BackendOptions options = demand.trim(wanted);
+    const BackendOptions options = demand.trim(wanted, batching);
     try {
-      return {
-          .backend = maker.make(files.model.program, options), .context = wanted.context, .longest = options.context};
+      return {.backend = maker.make(files.model.program, options),
+              .context = wanted.context,
+              .longest = options.context,
+              .sequences = std::min(batching.sequences, options.max_batch)};
     } catch (const Error& error) {
       const auto* shortfall = dynamic_cast<const CacheShortfall*>(&error);
       if (!may_lower || shortfall == nullptr || shortfall->fitting_context < kLeastContext) throw;

@@ -27,8 +27,10 @@ struct Device {
   std::unique_ptr<Backend> backend;
   /// The context that requests see, which is lower than the model's where that did not fit.
   int context = 0;
-  /// The longest sequence that the back end takes: less than `context` where the workload needs less.
+  /// The longest sequence or source that the back end takes: less than `context` where the workload needs less.
   int longest = 0;
+  /// The most sequences that run at once, where a search counts as one.
+  int sequences = 0;
   /// Why the GPU was passed over, if it was.
   std::string passed_over;
 };

@@ -23,7 +23,37 @@ EngineInfo describe(const ModelFiles& files, const Device& device) {
           .has_tokenizer = files.interpreter.tokenizer.has_value(),
           .weight_bytes = backend.weight_bytes,
           .workspace_bytes = backend.workspace_bytes,
-          .cache_bytes = backend.cache_bytes};
+          .cache_bytes = backend.cache_bytes,
+          .has_encoder = files.interpreter.limits.has_encoder,
+          .prompt_vocabulary = files.interpreter.limits.prompt_vocabulary};
+}
+
+Scheduler::Limits limits_of(const Device& device) {
+  const Capacity& capacity = device.backend->capacity();
+  return {.page_tokens = capacity.page_tokens,
+          .pages = capacity.pages,
+          .step_tokens = capacity.step_tokens,
+          .step_picks = capacity.step_picks,
+          .slots = capacity.slots,
+          .sequences = device.sequences};
+}
+
+/// A search runs whole or not at all.
+void check_room_for_beams(const Scheduler::Admission& search, const Scheduler::Limits& limits) {
+  if (search.lanes > limits.slots) {
+    refuse_param("num_beams", "num_beams is {}, but max_batch is {}, and each beam is a sequence", search.lanes,
+                 limits.slots);
+  }
+  if (search.lanes > limits.step_tokens) {
+    refuse_param("num_beams", "num_beams is {}, but step_tokens is {}, and each beam takes one", search.lanes,
+                 limits.step_tokens);
+  }
+  if (const std::int64_t pages = Scheduler::most_pages(search, limits.page_tokens); pages > limits.pages) {
+    refuse_param("num_beams",
+                 "num_beams {} needs a cache of {} tokens, but it holds {}; lower num_beams or max_tokens, or raise "
+                 "max_batch or memory",
+                 search.lanes, pages * limits.page_tokens, limits.pages * limits.page_tokens);
+  }
 }
 
 std::string announce(const Device& device, int full_context) {
@@ -45,7 +75,8 @@ struct Engine::Impl {
       : info(describe(files, device)),
         interpreter(std::move(files.interpreter)),
         longest(device.longest),
-        loop(std::move(device.backend)) {
+        limits(limits_of(device)),
+        loop(std::move(device.backend), limits) {
     interpreter.limits.context = device.context;
   }
 
@@ -56,12 +87,18 @@ struct Engine::Impl {
       refuse_param("max_tokens", "the request may reach {} tokens, but the engine's workload was sized for {}",
                    settings.max_length, longest);
     }
+    if (settings.source_length() > longest) {
+      refuse_param("prompt", "the prompt has {} tokens, but the engine's workload was sized for {}",
+                   settings.source_length(), longest);
+    }
+    if (settings.beams) check_room_for_beams(admission_of(settings), limits);
     return settings;
   }
 
   EngineInfo info;
   Interpreter interpreter;
   int longest;
+  Scheduler::Limits limits;
   StepLoop loop;
 };
 
@@ -95,9 +132,10 @@ std::vector<Stream> Engine::submit(std::span<const Request> requests) {
   for (const Request& request : requests) {
     try {
       Settings settings = impl_->settings_for(request);
-      Result start{.prompt_token_ids = settings.prompt,
+      Result start{.prompt_token_ids = settings.source.empty() ? settings.prompt : settings.source,
                    .choices = std::vector<Completion>(settings.choices),
-                   .seed = settings.seed};
+                   .seed = settings.seed,
+                   .truncated_tokens = settings.truncated};
       const auto channel = std::make_shared<Channel>(std::move(start), now, impl_->loop.cancel_flag());
       if (settings.generates() || (settings.echo && settings.prompt_length() > 1)) {
         jobs.push_back(std::make_shared<Job>(std::move(settings), impl_->interpreter.tokenizer, channel));

@@ -3,18 +3,45 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/fail.h"
+
 namespace unspool {
+namespace {
+
+Choice choice_of(const BeamToken& token) {
+  return {.token = token.id, .logprob = token.logprob, .alternatives = token.alternatives};
+}
+
+}  // namespace
 
 Job::Job(Settings settings, const std::optional<text::Tokenizer>& tokenizer, std::shared_ptr<Channel> channel)
     : settings_(std::move(settings)),
       channel_(std::move(channel)),
       unscored_(settings_.prompt_length() - 1),
       unfinished_(settings_.choices) {
+  // A decoder's output is a text of its own.
+  const auto context =
+      settings_.source.empty() ? std::span<const TokenId>(settings_.prompt) : std::span<const TokenId>();
   for (int i = 0; i < settings_.choices; ++i) {
     Writer& writer =
         writers_.emplace_back(Writer{.stops = StopMatcher(settings_.stop), .length = settings_.prompt_length()});
-    if (tokenizer) writer.decoder.emplace(*tokenizer, settings_.prompt);
+    if (tokenizer) writer.decoder.emplace(*tokenizer, context);
   }
+  if (!settings_.beams) return;
+  search_ = std::make_unique<BeamSearch>(*settings_.beams, settings_.max_length - settings_.prompt_length(),
+                                         settings_.end_tokens);
+  if (tokenizer && !settings_.stop.empty()) beam_stops_.emplace(*tokenizer, context, settings_.stop);
+}
+
+bool Job::check(std::span<const Choice> results) {
+  if (!std::ranges::all_of(results, &Choice::finite)) {
+    channel_->fail(std::make_exception_ptr(
+        Error("the model's output is not finite: its weights are damaged, or its values overflow this dtype")));
+    return false;
+  }
+  const bool blocked = std::ranges::any_of(results, &Choice::blocked);
+  if (blocked) fail_without_tokens();
+  return !blocked;
 }
 
 bool Job::accept_scores(std::span<const Choice> scores) {
@@ -25,10 +52,54 @@ bool Job::accept_scores(std::span<const Choice> scores) {
   return false;
 }
 
-bool Job::accept_token(int choice, const Choice& token) {
+bool Job::accept_candidates(std::span<const Choice> choices) {
+  BeamSearch::StopTest stops;
+  if (beam_stops_) stops = [&stops = *beam_stops_](const BeamCandidate& each) { return stops.ends(each); };
+  if (search_->length() == 0) channel_->time_first_token();
+  if (!search_->advance(choices, stops)) {
+    write_finished_beams();
+    return false;
+  }
+  if (beam_stops_) beam_stops_->follow(search_->lanes());
+  while (const BeamToken* token = search_->settle()) {
+    for (int choice = 0; choice < settings_.choices; ++choice) write(choice, choice_of(*token), false);
+  }
+  return true;
+}
+
+void Job::write_finished_beams() {
+  const std::vector<BeamSearch::Finished>& finished = search_->finished();
+  if (finished.empty()) {
+    fail_without_tokens();
+  } else if (std::ssize(finished) < settings_.choices) {
+    const std::string message = fmt::format("n is {}, but the vocabulary and the rules leave only {} to return",
+                                            settings_.choices, finished.size());
+    channel_->fail(std::make_exception_ptr(InputError(message, "n")));
+  } else {
+    for (int choice = 0; choice < settings_.choices; ++choice) {
+      channel_->set_beam_score(choice, finished[choice].score);
+      const std::vector<BeamToken> tokens = search_->tokens_of(finished[choice]);
+      for (const BeamToken& token : tokens) {
+        if (!write(choice, choice_of(token), &token == &tokens.back())) break;
+      }
+    }
+  }
+}
+
+void Job::fail_without_tokens() {
+  const Rules none;
+  const Rules& rules = settings_.rules ? *settings_.rules : none;
+  const char* field = rules.no_repeat_ngram_size > 0 ? "no_repeat_ngram_size"
+                      : !rules.bad_words.empty()     ? "bad_words"
+                                                     : "min_tokens";
+  const std::string message = fmt::format("{} and the other rules leave no token that may come next", field);
+  channel_->fail(std::make_exception_ptr(InputError(message, field)));
+}
+
+bool Job::write(int choice, const Choice& token, bool ends_beam) {
   Writer& writer = writers_[choice];
   const bool is_end = std::ranges::count(settings_.end_tokens, token.token) > 0;
-  const bool is_last = ++writer.length == settings_.max_length || is_end;
+  const bool is_last = ++writer.length == settings_.max_length || is_end || ends_beam;
 
   std::string text;
   if (writer.decoder) {

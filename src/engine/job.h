@@ -4,8 +4,10 @@
 #include <optional>
 #include <vector>
 
+#include "decoding/beam_search.h"
 #include "decoding/settings.h"
 #include "decoding/stop_matcher.h"
+#include "engine/beam_stops.h"
 #include "engine/channel.h"
 #include "text/tokenizer.h"
 
@@ -20,11 +22,17 @@ class Job {
 
   const Settings& settings() const { return settings_; }
   Channel& channel() const { return *channel_; }
+  /// Only for a request with beams.
+  const BeamSearch& search() const { return *search_; }
 
+  /// Returns whether a step's results can be used, and otherwise fails the request.
+  bool check(std::span<const Choice> results);
   /// Takes the next scores of an echoed prompt. Returns whether the request goes on.
   bool accept_scores(std::span<const Choice> scores);
   /// Takes a choice's next token. Returns whether that choice goes on.
-  bool accept_token(int choice, const Choice& token);
+  bool accept_token(int choice, const Choice& token) { return write(choice, token, false); }
+  /// Takes a step of the search, one choice for each span. Returns whether the search goes on.
+  bool accept_candidates(std::span<const Choice> choices);
 
  private:
   struct Writer {
@@ -33,9 +41,15 @@ class Job {
     int length = 0;
   };
 
+  bool write(int choice, const Choice& token, bool ends_beam);
+  void write_finished_beams();
+  void fail_without_tokens();
+
   Settings settings_;
   std::shared_ptr<Channel> channel_;
   std::vector<Writer> writers_;
+  std::unique_ptr<BeamSearch> search_;
+  std::optional<BeamStops> beam_stops_;
   int unscored_;
   int unfinished_;
 };

@@ -36,7 +36,11 @@ fs::path locate_model(std::string_view model, hub::Files files, const Callbacks&
 }
 
 Settings Interpreter::settings_for(const Request& request) const {
-  Settings settings = resolve_settings(request, encode(request.prompt, tokenizer), defaults, limits);
+  const auto encode_word = [&](std::string_view word) {
+    if (!tokenizer) refuse_param("bad_words", "the model has no tokenizer, so bad_words must hold token ids");
+    return tokenizer->encode(word, {.add_special_tokens = false, .target = true});
+  };
+  Settings settings = resolve_settings({request, encode(request.prompt, tokenizer), encode_word}, defaults, limits);
   if (!tokenizer && !settings.stop.empty())
     refuse_param("stop", "stop needs text, but the model has no tokenizer.json");
   return settings;
@@ -57,13 +61,20 @@ ModelFiles open_model(std::string_view name, const EngineOptions& options) {
   }
 
   Interpreter& interpreter = files.interpreter;
-  interpreter.limits = {.vocabulary = program.vocabulary(),
-                        .context = options.context > 0 ? options.context : program.max_context};
+  const int usual_context = program.usual_context > 0 ? program.usual_context : program.max_context;
+  interpreter.limits = {
+      .vocabulary = program.vocabulary(),
+      .context = options.context > 0 ? options.context : usual_context,
+      .has_encoder = program.has_encoder(),
+      .prompt_vocabulary = program.has_encoder() ? program.prompt_vocabulary() : program.vocabulary()};
   const fs::path generation_file = path / "generation_config.json";
   const Config generation = is_there(generation_file) ? Config::read(generation_file) : files.model.config;
-  interpreter.defaults = read_model_defaults(generation.json(), generation.origin());
-  if (const fs::path file = path / "tokenizer.json"; is_there(file)) {
-    interpreter.tokenizer = text::Tokenizer::from_file(file);
+  interpreter.defaults = read_model_defaults(generation.json(), generation.origin(), files.model.config.json());
+  if (is_folder) interpreter.tokenizer = text::Tokenizer::from_folder(path);
+  if (interpreter.tokenizer) {
+    // What the tokenizer puts before every text is the begin token, whatever the config calls so.
+    const std::vector<TokenId> frame = interpreter.tokenizer->encode("");
+    if (!frame.empty()) interpreter.defaults.begin_token = frame.front();
   }
   return files;
 }

@@ -67,10 +67,13 @@ std::string choice_json(const Completion& choice, const Result& result, const Re
 
 }  // namespace
 
-double Completion::score() const { return std::accumulate(logprobs.begin(), logprobs.end(), 0.0); }
+double Completion::score() const {
+  return beam_score ? *beam_score : std::accumulate(logprobs.begin(), logprobs.end(), 0.0);
+}
 
 std::string to_json(const Result& result, const Request& request, std::int64_t index) {
   std::string json = fmt::format(R"({{"index":{},"prompt_tokens":{})", index, result.prompt_token_ids.size());
+  if (result.truncated_tokens > 0) json += fmt::format(R"(,"truncated_tokens":{})", result.truncated_tokens);
   if (request.echo) json += R"(,"prompt_token_ids":)" + ids_json(result.prompt_token_ids);
   if (result.seed) json += fmt::format(R"(,"seed":{})", *result.seed);
   const auto format_choice = [&](const Completion& choice) { return choice_json(choice, result, request); };

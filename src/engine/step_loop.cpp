@@ -7,7 +7,8 @@
 
 namespace unspool {
 
-StepLoop::StepLoop(std::unique_ptr<Backend> backend) : stepper_(std::move(backend)), thread_([this] { run(); }) {}
+StepLoop::StepLoop(std::unique_ptr<Backend> backend, const Scheduler::Limits& limits)
+    : stepper_(std::move(backend), limits), thread_([this] { run(); }) {}
 
 StepLoop::~StepLoop() {
   {

@@ -14,7 +14,7 @@ namespace unspool {
 /// The one thread that owns a Stepper, and the mailbox through which other threads reach it.
 class StepLoop {
  public:
-  explicit StepLoop(std::unique_ptr<Backend> backend);
+  StepLoop(std::unique_ptr<Backend> backend, const Scheduler::Limits& limits);
   /// Cancels every job.
   ~StepLoop();
   StepLoop(const StepLoop&) = delete;

@@ -14,14 +14,17 @@
 
 namespace unspool {
 
+/// What the scheduler needs to know of one of a request's sequences.
+Scheduler::Admission admission_of(const Settings& settings);
+
 /// Runs jobs on a back end, step by step. It submits as many steps as the back end takes before it reads the first, so
 /// the device never waits for the host, and discards what they compute for a sequence that has ended meanwhile.
 class Stepper {
  public:
-  explicit Stepper(std::unique_ptr<Backend> backend);
+  Stepper(std::unique_ptr<Backend> backend, const Scheduler::Limits& limits);
 
   void add(const std::shared_ptr<Job>& job);
-  bool idle() const { return lanes_.empty() && in_flight_.empty(); }
+  bool idle() const { return tasks_.empty() && in_flight_.empty(); }
   const EngineStats& stats() const { return stats_; }
 
   /// Submits a step, collects one, or both. Throws what the back end throws.
@@ -34,7 +37,7 @@ class Stepper {
 
  private:
   /// What a sequence generates. Until its first tokens fork it, it stands for the choices from this one up.
-  struct Lane {
+  struct Task {
     std::shared_ptr<Job> job;
     int choice = 0;
   };
@@ -47,13 +50,17 @@ class Stepper {
   };
 
   bool submit();
-  void describe(const Scheduler::Chunk& chunk, Span& span) const;
+  void describe(const Scheduler::Chunk& chunk, const Task& task, int lane, Span& span) const;
+  void describe(const Scheduler::Chunk& chunk, const Job& job, int first_span, BeamStep& search) const;
   void collect();
-  void deliver(const Claim& claim, std::span<const Choice> results);
+  void deliver(const Claim& claim, Task task, std::span<const Choice> results);
+  void deliver_tokens(SequenceId sequence, const Task& task, std::span<const Choice> tokens);
+  void release(SequenceId sequence);
 
   std::unique_ptr<Backend> backend_;
+  Scheduler::Limits limits_;
   Scheduler scheduler_;
-  std::unordered_map<SequenceId, Lane> lanes_;
+  std::unordered_map<SequenceId, Task> tasks_;
   std::deque<std::vector<Claim>> in_flight_;
   /// Kept between steps for its allocations.
   Step step_;

@@ -1,5 +1,8 @@
 #include "unspool/tokenizer.h"
 
+#include <utility>
+
+#include "base/fail.h"
 #include "engine/model_files.h"
 
 namespace unspool {
@@ -8,9 +11,12 @@ struct Tokenizer::Impl {
   text::Tokenizer tokenizer;
 };
 
-Tokenizer::Tokenizer(std::string_view model, const Callbacks& callbacks)
-    : impl_(std::make_shared<const Impl>(Impl{
-          text::Tokenizer::from_file(locate_model(model, hub::Files::kTokenizer, callbacks) / "tokenizer.json")})) {}
+Tokenizer::Tokenizer(std::string_view model, const Callbacks& callbacks) {
+  const std::filesystem::path folder = locate_model(model, hub::Files::kTokenizer, callbacks);
+  std::optional<text::Tokenizer> tokenizer = text::Tokenizer::from_folder(folder);
+  if (!tokenizer) refuse("{} has no tokenizer.json, and no other tokenizer that unspool reads", folder.string());
+  impl_ = std::make_shared<const Impl>(Impl{std::move(*tokenizer)});
+}
 
 std::vector<TokenId> Tokenizer::encode(std::string_view text) const { return impl_->tokenizer.encode(text); }
 

@@ -13,14 +13,26 @@ Scheduler::Scheduler(const Limits& limits) : limits_(limits), pool_(limits.pages
   std::iota(free_slots_.rbegin(), free_slots_.rend(), 0);
 }
 
+std::int64_t Scheduler::most_pages(const Admission& admission, int page_tokens) {
+  const std::int64_t shared =
+      std::min<std::int64_t>(std::ssize(admission.prompt), admission.max_length - 1) / page_tokens;
+  const std::int64_t own = ceil_div(admission.max_length - 1, page_tokens) - shared;
+  return ceil_div(admission.source_length, page_tokens) + shared + own * admission.lanes;
+}
+
 SequenceId Scheduler::add(Admission admission) {
   const int length = static_cast<int>(admission.prompt.size());
+  const int promised = admission.lanes > 1 ? static_cast<int>(most_pages(admission, limits_.page_tokens)) : 0;
   const Sequence& sequence = waiting_.emplace_back(Sequence{.id = next_id_++,
                                                             .tokens = std::move(admission.prompt),
                                                             .prompt_length = length,
                                                             .max_length = admission.max_length,
                                                             .width = admission.width,
-                                                            .next_pick = admission.score_prompt ? 1 : length});
+                                                            .source_length = admission.source_length,
+                                                            .runs_ahead = admission.runs_ahead,
+                                                            .next_pick = admission.score_prompt ? 1 : length,
+                                                            .lanes = std::vector<Lane>(admission.lanes),
+                                                            .promised_pages = promised});
   assert(sequence.next_pick < sequence.max_length);
   by_id_.emplace(sequence.id, std::prev(waiting_.end()));
   return sequence.id;
@@ -29,10 +41,11 @@ SequenceId Scheduler::add(Admission admission) {
 const Scheduler::Batch& Scheduler::plan() {
   batch_.copies.clear();
   batch_.chunks.clear();
+  batch_.sources.clear();
   retire_spent();
-  Budget budget{.tokens = limits_.step_tokens, .picks = limits_.step_picks};
+  Budget budget{.tokens = limits_.step_tokens, .picks = limits_.step_picks, .source_tokens = limits_.step_tokens};
   for (Sequence& sequence : running_) schedule(sequence, budget);
-  while (budget.tokens > 0 && budget.picks > 0 && admit_next()) schedule(running_.back(), budget);
+  while (budget.tokens > 0 && budget.picks > 0 && admit_next(budget)) schedule(running_.back(), budget);
   return batch_;
 }
 
@@ -44,7 +57,10 @@ std::vector<SequenceId> Scheduler::advance(std::span<const SequenceId> parents, 
     }
     Sequence& parent = *by_id_.at(id);
     --parent.awaited;
-    if (parent.state == State::kRunning) promised_slots_ -= parent.width - 1;
+    if (parent.state == State::kRunning) {
+      promised_slots_ -= parent.width - 1;
+      promised_sequences_ -= parent.width - 1;
+    }
     parent.width = 1;
   }
   // Backwards, so that a parent is extended after its forks were taken, and they line up behind it in order.
@@ -77,23 +93,47 @@ void Scheduler::move_to(Queue::iterator sequence, State state, Queue::iterator b
   if (state == State::kRunning) seat(*sequence);
 }
 
-bool Scheduler::admit_next() {
+bool Scheduler::may_grow(const Sequence& sequence) const {
+  return !sequence.is_group() &&
+         std::ssize(sequence.lanes.front().pages) * limits_.page_tokens < sequence.max_length - 1;
+}
+
+bool Scheduler::admit_next(Budget& budget) {
   if (waiting_.empty()) return false;
   Sequence& sequence = waiting_.front();
   // One that was pre-empted with a step in flight lost its slot, and with it the token that the step chose.
-  if (sequence.awaited > 0 || promised_slots_ + sequence.width > limits_.slots) return false;
+  if (sequence.awaited > 0 || sequence.source_length > budget.source_tokens ||
+      promised_slots_ + sequence.width * sequence.lane_count() > limits_.slots ||
+      promised_sequences_ + sequence.width > limits_.sequences) {
+    return false;
+  }
   // A spare page for each sequence that may still need one keeps the newcomer from being pre-empted at once.
-  const auto spare = std::ranges::count_if(running_, [&](const Sequence& other) {
-    return std::ssize(other.pages) * limits_.page_tokens < other.max_length - 1;
-  });
+  const auto grows = [&](const Sequence& other) { return may_grow(other); };
+  if (!budget.spare_pages) budget.spare_pages = static_cast<int>(std::ranges::count_if(running_, grows));
   const int pages = ceil_div(sequence.known(), limits_.page_tokens);
-  if (pool_.free_pages() < pages + spare) return false;
+  const int source_pages = ceil_div(sequence.source_length, limits_.page_tokens);
+  const int needed = sequence.is_group() ? sequence.promised_pages : pages + source_pages;
+  if (unpromised_pages() < needed + *budget.spare_pages) return false;
+
   move_to(waiting_.begin(), State::kRunning, running_.end());
-  for (int i = 0; i < pages; ++i) sequence.pages.push_back(pool_.allocate());
+  for (int i = 0; i < source_pages; ++i) sequence.source_pages.push_back(take_page(sequence));
+  std::vector<int>& first = sequence.lanes.front().pages;
+  for (int i = 0; i < pages; ++i) first.push_back(take_page(sequence));
+  for (Lane& lane : std::span(sequence.lanes).subspan(1)) {
+    lane.pages.assign(first.begin(), first.begin() + sequence.prompt_length / limits_.page_tokens);
+    for (const int page : lane.pages) pool_.share(page);
+  }
+  if (source_pages > 0) batch_.sources.push_back({.sequence = sequence.id, .pages = sequence.source_pages});
+  budget.source_tokens -= sequence.source_length;
+  if (grows(sequence)) ++*budget.spare_pages;
   return true;
 }
 
 void Scheduler::schedule(Sequence& sequence, Budget& budget) {
+  if (sequence.is_group() && sequence.computed >= sequence.prompt_length) {
+    schedule_lanes(sequence, budget);
+    return;
+  }
   // Only the host can fork, so a sequence that is about to fork waits for it.
   if (sequence.awaited > 0 && sequence.width > 1) return;
   const int start = sequence.computed;
@@ -110,8 +150,8 @@ void Scheduler::schedule(Sequence& sequence, Budget& budget) {
   Chunk& chunk = batch_.chunks.emplace_back(Chunk{.sequence = sequence.id,
                                                   .position = start,
                                                   .generated = generated,
-                                                  .pages = sequence.pages,
-                                                  .slot = sequence.slot,
+                                                  .lanes = sequence.lanes,
+                                                  .source_pages = sequence.source_pages,
                                                   .first_scored = sequence.next_pick,
                                                   .scored = scored(),
                                                   .choices = end == length ? sequence.width : 0});
@@ -123,38 +163,88 @@ void Scheduler::schedule(Sequence& sequence, Budget& budget) {
   if (chunk.choices > 0) ++sequence.awaited;
 }
 
-// Makes the page of the next position the sequence's own. Later pages of a chunk are so since admission.
+void Scheduler::schedule_lanes(Sequence& group, Budget& budget) {
+  const int lanes = group.lane_count();
+  if ((group.awaited > 0 && !group.runs_ahead) || lanes > std::min(budget.tokens, budget.picks)) return;
+  const std::size_t index = group.computed / limits_.page_tokens;
+  for (Lane& lane : group.lanes) {
+    if (lane.pages.size() == index) lane.pages.push_back(take_page(group));
+  }
+  batch_.chunks.push_back({.sequence = group.id,
+                           .position = group.computed,
+                           .generated = true,
+                           .lanes = group.lanes,
+                           .source_pages = group.source_pages,
+                           .choices = lanes});
+  budget.tokens -= lanes;
+  budget.picks -= lanes;
+  group.next_pick = ++group.computed + 1;
+  ++group.awaited;
+}
+
+int Scheduler::take_page(Sequence& sequence) {
+  if (sequence.is_group()) {
+    assert(sequence.promised_pages > 0);
+    --sequence.promised_pages;
+    --promised_pages_;
+  }
+  return pool_.allocate();
+}
+
+// Makes the page of the next position the sequence's own. Later pages of a chunk are so since admission, and so is
+// all of a group's prompt.
 bool Scheduler::claim_page(Sequence& sequence) {
+  if (sequence.is_group()) return true;
+  std::vector<int>& pages = sequence.lanes.front().pages;
   const std::size_t index = sequence.computed / limits_.page_tokens;
-  const auto owned = [&] { return index < sequence.pages.size() && !pool_.shared(sequence.pages[index]); };
-  while (!owned() && pool_.free_pages() == 0) {
-    // Younger sequences come later in the step, so none of them is in it yet.
-    if (&running_.back() == &sequence) return false;
-    move_to(std::prev(running_.end()), State::kWaiting, waiting_.begin());
-    ++preemptions_;
+  const auto owned = [&] { return index < pages.size() && !pool_.shared(pages[index]); };
+  while (!owned() && unpromised_pages() == 0) {
+    if (!preempt_after(sequence)) return false;
   }
   if (owned()) return true;
   const int page = pool_.allocate();
-  if (index == sequence.pages.size()) {
-    sequence.pages.push_back(page);
+  if (index == pages.size()) {
+    pages.push_back(page);
   } else {
-    batch_.copies.push_back({.from = sequence.pages[index], .to = page});
-    pool_.release(std::exchange(sequence.pages[index], page));
+    batch_.copies.push_back({.from = pages[index], .to = page});
+    pool_.release(std::exchange(pages[index], page));
   }
   return true;
 }
 
+// Younger sequences come later in the step, so none of them is in it yet.
+bool Scheduler::preempt_after(const Sequence& sequence) {
+  auto victim = std::prev(running_.end());
+  while (victim->is_group()) --victim;
+  if (&*victim == &sequence) return false;
+  move_to(victim, State::kWaiting, waiting_.begin());
+  ++preemptions_;
+  return true;
+}
+
 void Scheduler::seat(Sequence& sequence) {
-  promised_slots_ += sequence.width;
-  sequence.slot = free_slots_.back();
-  free_slots_.pop_back();
+  promised_slots_ += sequence.width * sequence.lane_count();
+  promised_sequences_ += sequence.width;
+  promised_pages_ += sequence.promised_pages;
+  for (Lane& lane : sequence.lanes) {
+    lane.slot = free_slots_.back();
+    free_slots_.pop_back();
+  }
 }
 
 void Scheduler::unseat(Sequence& sequence) {
-  promised_slots_ -= sequence.width;
-  free_slots_.push_back(sequence.slot);
-  for (const int page : sequence.pages) pool_.release(page);
-  sequence.pages.clear();
+  promised_slots_ -= sequence.width * sequence.lane_count();
+  promised_sequences_ -= sequence.width;
+  promised_pages_ -= sequence.promised_pages;
+  const auto give_up = [&](std::vector<int>& pages) {
+    for (const int page : pages) pool_.release(page);
+    pages.clear();
+  };
+  for (Lane& lane : sequence.lanes) {
+    free_slots_.push_back(lane.slot);
+    give_up(lane.pages);
+  }
+  give_up(sequence.source_pages);
   sequence.computed = 0;
 }
 
@@ -174,7 +264,8 @@ Scheduler::Queue::iterator Scheduler::fork(Queue::iterator parent) {
   if (child->state == State::kRunning) {
     assert(promised_slots_ < limits_.slots);
     seat(*child);
-    for (const int page : child->pages) pool_.share(page);
+    for (const int page : child->lanes.front().pages) pool_.share(page);
+    for (const int page : child->source_pages) pool_.share(page);
   }
   return child;
 }

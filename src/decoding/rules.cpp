@@ -1,0 +1,106 @@
+// The biases, penalties and bans that a request and its model ask for, as a back end takes them.
+
+#include <algorithm>
+
+#include "base/fail.h"
+#include "decoding/precedence.h"
+
+namespace unspool {
+namespace {
+
+using TokenWords = std::vector<std::vector<TokenId>>;
+
+// A logit that is divided or multiplied by a penalty in this range stays finite, and so does a sum of them.
+constexpr double kLowestPenalty = 1e-20;
+constexpr double kHighestPenalty = 1e20;
+
+// Most tokenizers spell a word otherwise after a space.
+TokenWords spellings_of(const BadWord& word, const EncodedRequest& encoded) {
+  if (const auto* ids = std::get_if<std::vector<TokenId>>(&word)) return {*ids};
+  const auto& text = std::get<std::string>(word);
+  TokenWords spellings{encoded.encode_word(text)};
+  if (spellings.front().empty()) refuse_param("bad_words", "the bad word \"{}\" has no tokens", text);
+  if (!text.starts_with(' ')) spellings.push_back(encoded.encode_word(' ' + text));
+  return spellings;
+}
+
+TokenWords bad_words_of(const Precedence& given, const EncodedRequest& encoded) {
+  TokenWords words;
+  for (const BadWord& word : given.value(&Request::bad_words, {}, "bad_words")) {
+    for (std::vector<TokenId>& ids : spellings_of(word, encoded)) {
+      for (const TokenId id : ids) given.check_token("bad_words", id);
+      // As in transformers, an end token alone is no bad word.
+      const bool is_end = ids.size() == 1 && std::ranges::count(given.defaults.end_tokens, ids.front()) > 0;
+      if (!is_end && !ids.empty()) words.push_back(std::move(ids));
+    }
+  }
+  if (!given.switched_off("suppress_tokens")) {
+    for (const TokenId id : given.defaults.suppress_tokens) {
+      if (id >= 0 && id < given.limits.vocabulary) words.push_back({id});
+    }
+  }
+  std::ranges::sort(words);
+  words.erase(std::unique(words.begin(), words.end()), words.end());
+
+  std::size_t tokens = 0;
+  for (const std::vector<TokenId>& word : words) tokens += word.size();
+  if (tokens > kMaxBadWordTokens) {
+    refuse_param("bad_words", "bad_words and the model's suppress_tokens may hold {} tokens together, not {}",
+                 kMaxBadWordTokens, tokens);
+  }
+  return words;
+}
+
+std::vector<TokenBias> biases_of(const Precedence& given) {
+  std::vector<TokenBias> biases;
+  for (const auto& [token, bias] : given.value(&Request::logit_bias, {})) {
+    given.check_token("logit_bias", token);
+    if (bias != 0) biases.push_back({.token = token, .bias = static_cast<float>(bias)});
+  }
+  return biases;
+}
+
+/// With the prompt, or 0 where it bans nothing.
+int min_length_of(const Precedence& given, const Settings& settings) {
+  const int prompt = settings.prompt_length();
+  const int inherited = given.defaults.min_length > prompt ? given.defaults.min_length.value_or(0) - prompt : 0;
+  const int tokens = given.value(&Request::min_tokens, given.switched_off("min_tokens") ? 0 : inherited, "min_tokens");
+  return tokens == 0 || settings.end_tokens.empty() ? 0 : prompt + std::min(tokens, settings.max_length - prompt);
+}
+
+bool changes_nothing(const Rules& rules) {
+  return rules.biases.empty() && rules.repetition_penalty == 1 && rules.presence_penalty == 0 &&
+         rules.frequency_penalty == 0 && rules.no_repeat_ngram_size == 0 && rules.bad_words.empty() &&
+         rules.min_length == 0 && rules.top_p_decay == 1;
+}
+
+}  // namespace
+
+void resolve_rules(const Precedence& given, const EncodedRequest& encoded, Settings& settings) {
+  const Request& request = given.request;
+  const double repetition = given.value(&Request::repetition_penalty, 1.0, "repetition_penalty");
+  const int ngram = given.value(&Request::no_repeat_ngram_size, 0, "no_repeat_ngram_size");
+  Rules rules{.biases = biases_of(given),
+              .repetition_penalty = static_cast<float>(std::clamp(repetition, kLowestPenalty, kHighestPenalty)),
+              .presence_penalty = static_cast<float>(request.presence_penalty.value_or(0)),
+              .frequency_penalty = static_cast<float>(request.frequency_penalty.value_or(0)),
+              .no_repeat_ngram_size = ngram < settings.max_length ? ngram : 0,
+              .bad_words = bad_words_of(given, encoded),
+              .min_length = min_length_of(given, settings),
+              .prompt_length = settings.prompt_length()};
+  if (rules.min_length > 0) rules.end_tokens = settings.end_tokens;
+  if (request.top_p_reset_id) given.check_token("top_p_reset_id", *request.top_p_reset_id);
+  if (settings.seed) {
+    rules.top_p_decay = static_cast<float>(std::max(request.top_p_decay.value_or(1), kLowestPenalty));
+    rules.top_p_min = static_cast<float>(request.top_p_min.value_or(0));
+    rules.top_p_reset = request.top_p_reset_id;
+  }
+  if ((settings.beams || rules.min_length > 0) && settings.end_tokens.size() > kMaxEndTokens) {
+    const char* field = settings.beams ? "num_beams" : "min_tokens";
+    refuse_param(field, "{} works with up to {} end tokens, but {} has {}", field, kMaxEndTokens, given.defaults.origin,
+                 settings.end_tokens.size());
+  }
+  if (!changes_nothing(rules)) settings.rules = std::make_shared<const Rules>(std::move(rules));
+}
+
+}  // namespace unspool
