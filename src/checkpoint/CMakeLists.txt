@@ -1,2 +1,2 @@
-unspool_library(checkpoint PUBLIC unspool_base)
+unspool_library(checkpoint PUBLIC unspool_base PRIVATE PkgConfig::zip)
 add_subdirectory(hub)

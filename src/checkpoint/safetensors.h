@@ -1,13 +1,14 @@
 #pragma once
 
-#include <filesystem>
+#include <string>
+#include <string_view>
 
 #include "checkpoint/stored_tensor.h"
 
 namespace unspool {
 
-/// Maps one file and reads its header. Throws InputError unless the tensors' sizes agree with their shapes, and the
-/// tensors cover the rest of the file with no gap or overlap.
-TensorTable read_safetensors(const std::filesystem::path& path);
+/// Reads a file's header. Throws InputError, naming `origin`, unless the tensors' sizes agree with their shapes, and
+/// the tensors cover the rest of the file with no gap or overlap.
+TensorTable read_safetensors(std::string_view file, const std::string& origin);
 
 }  // namespace unspool

@@ -7,6 +7,8 @@
 #include <optional>
 #include <set>
 
+#include "base/printable.h"
+
 namespace unspool::doctor {
 namespace {
 
@@ -24,12 +26,16 @@ void read_run(Bytes bytes, std::vector<Fatbin>& fatbins) {
 }
 
 void search_data(Bytes bytes, std::vector<Fatbin>& fatbins) {
+  // A false start may be read to the end of the data before it fails, so their number bounds the time.
+  constexpr int kMaxFalseStarts = 256;
+  int false_starts = 0;
   while ((bytes = bytes.from(bytes.find(kFatbinStart))).size() > 0) {
     try {
       Fatbin fatbin = take_fatbin(bytes);
       fatbin.in_data = true;
       if (!fatbin.codes.empty()) fatbins.push_back(std::move(fatbin));
     } catch (const InputError&) {
+      if (++false_starts > kMaxFalseStarts) refuse("damaged: over {} fatbins cannot be read", kMaxFalseStarts);
       bytes = bytes.from(kFatbinStart.size());  // Any data may hold these eight bytes, as this program's does.
     }
   }
@@ -70,7 +76,7 @@ DeviceCode read_archive(Bytes file, Search search) {
       }
     } catch (const InputError& error) {
       const std::string_view name = header.substr(0, std::min(header.find_first_of("/ ", 1), kNameSize));
-      refuse("member {} at offset {}: {}", name, at, error.what());
+      refuse("member {} at offset {}: {}", printable(name), at, error.what());
     }
     at += kHeaderSize + size + size % 2;
   }

@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "doctor/bytes.h"
+#include "base/bytes.h"
 #include "doctor/fatbin.h"
 
 namespace unspool::doctor {

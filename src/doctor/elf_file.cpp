@@ -6,6 +6,15 @@
 namespace unspool::doctor {
 namespace {
 
+/// Any number of sections may share one huge name, so the search for its end is cut short.
+constexpr std::size_t kMaxSectionName = 256;
+
+std::string_view section_name(Bytes names, std::size_t offset) {
+  if (offset >= names.size()) refuse("truncated or damaged: a section's name lies outside its table");
+  const std::string_view start = names.text().substr(offset, kMaxSectionName);
+  return start.substr(0, start.find('\0'));
+}
+
 template <class Entry>
 std::vector<Entry> read_table(Bytes file, std::uint64_t offset, std::uint64_t count, std::size_t entry_size,
                               std::string_view what) {
@@ -49,7 +58,7 @@ void ElfFile::read_sections() {
     // Some of a cubin's own types, such as that of shared memory, have a size but no bytes.
     if (section.sh_type >= SHT_LOPROC && section.sh_size > bytes_.size() - std::min(section.sh_offset, bytes_.size()))
       continue;
-    const std::string_view name = names.string_at(section.sh_name, "a section's name");
+    const std::string_view name = section_name(names, section.sh_name);
     sections_.push_back({name, section, bytes_.slice(section.sh_offset, section.sh_size, "a section")});
   }
   std::ranges::stable_sort(sections_, {}, [](const Section& section) { return section.header.sh_offset; });
@@ -89,7 +98,11 @@ DynamicInfo ElfFile::dynamic() const {
   const Bytes strings = at_address(values[DT_STRTAB], values[DT_STRSZ]);
   const auto text_at = [&](Elf64_Xword offset) { return std::string(strings.string_at(offset, "a library's name")); };
   DynamicInfo info{.skips_default_folders = (values[DT_FLAGS_1] & DF_1_NODEFLIB) != 0};
-  for (const Elf64_Xword offset : needed) info.needed.push_back(text_at(offset));
+  std::size_t name_bytes = 0;
+  for (const Elf64_Xword offset : needed) {
+    name_bytes += info.needed.emplace_back(text_at(offset)).size();
+    if (name_bytes > bytes_.size()) refuse("damaged: the names of the libraries are longer than the whole file");
+  }
   if (values.contains(DT_SONAME)) info.soname = text_at(values[DT_SONAME]);
   if (values.contains(DT_RUNPATH)) {
     info.runpath = text_at(values[DT_RUNPATH]);

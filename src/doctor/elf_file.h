@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "doctor/bytes.h"
+#include "base/bytes.h"
 
 namespace unspool::doctor {
 
@@ -25,6 +25,7 @@ struct DynamicInfo {
 class ElfFile {
  public:
   struct Section {
+    /// At most its first 256 bytes.
     std::string_view name;
     Elf64_Shdr header;
     Bytes bytes;

@@ -3,7 +3,7 @@
 #include <string_view>
 #include <vector>
 
-#include "doctor/bytes.h"
+#include "base/bytes.h"
 #include "doctor/elf_file.h"
 #include "doctor/versions.h"
 

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "doctor/bytes.h"
+#include "base/bytes.h"
 
 namespace unspool::doctor {
 

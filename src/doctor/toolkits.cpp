@@ -5,8 +5,8 @@
 #include <charconv>
 #include <set>
 
+#include "base/bytes.h"
 #include "base/mapped_file.h"
-#include "doctor/bytes.h"
 #include "doctor/environment.h"
 
 namespace unspool::doctor {

@@ -1,1 +1,6 @@
 unspool_test(checkpoint SOURCES checkpoint_test.cpp LINK unspool_checkpoint)
+
+add_executable(weight_probe weight_probe.cpp)
+unspool_source_settings(weight_probe)
+unspool_test_settings(weight_probe)
+target_link_libraries(weight_probe PRIVATE unspool_checkpoint)

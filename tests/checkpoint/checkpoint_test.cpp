@@ -158,9 +158,7 @@ TEST_F(Files, RefusesABadIndex) {
 }
 
 TEST_F(Files, SaysWhatAFolderLacks) {
-  EXPECT_TRUE(fails_with([&] { read(); }, {folder_.path().string(), "model.safetensors"}));
-  folder_.write("pytorch_model.bin", "");
-  EXPECT_TRUE(fails_with([&] { read(); }, {"only pytorch_model.bin", "safetensors"}));
+  EXPECT_TRUE(fails_with([&] { read(); }, {folder_.path().string(), "model.safetensors", "pytorch_model.bin"}));
 }
 
 }  // namespace

@@ -10,11 +10,23 @@ import pytest
 from mock_hub import INDEX, MODEL, REPO, SHARDED, SMALL, WEIGHTS, Reply, contents, sharded
 
 NEWER = {**MODEL, "tokenizer.json": b"[]", "model.safetensors": b"newer"}
+BIN_INDEX = "pytorch_model.bin.index.json"
+PICKLED = {**SMALL, "pytorch_model.bin": WEIGHTS}
+PICKLED_SHARDS = {**SMALL, BIN_INDEX: sharded("a.bin", "b.bin")[INDEX], "a.bin": b"a", "b.bin": b"b"}
+BARE = {"config.json": b"{}", "model.safetensors": b""}
+OLDER_TOKENIZERS = {
+    "marian": ["source.spm", "target.spm", "vocab.json", "target_vocab.json", "tokenizer_config.json"],
+    "t5": ["spiece.model", "special_tokens_map.json"],
+    "gpt2": ["vocab.json", "merges.txt", "added_tokens.json"],
+}
 
 
-@pytest.mark.parametrize("files", [MODEL, SHARDED, {"config.json": b"{}", "model.safetensors": b""}])
+@pytest.mark.parametrize("files", [MODEL, SHARDED, BARE, PICKLED, PICKLED_SHARDS])
 def test_fetches_what_is_needed_and_no_more(hub, client, files):
-    commit = hub.publish({**files, "pytorch_model.bin": b"pickle", "vocab.json": b"{}"})
+    spare = {"tf_model.h5": b"x", BIN_INDEX: b"{}"}
+    spare |= {} if BIN_INDEX in files else {"pytorch_model.bin": b"pickle"}
+    spare |= {"vocab.json": b"{}", "spiece.model": b"x"} if "tokenizer.json" in files else {}
+    commit = hub.publish(spare | files)
     folder = client.resolve()
     assert folder == client.repository / "snapshots" / commit
     assert contents(folder) == files
@@ -31,6 +43,43 @@ def test_tokenizer_only(client):
     assert list(contents(client.resolve(REPO, "tokenizer"))) == ["tokenizer.json"]
     assert "HF_HUB_OFFLINE" in client.error(1, HF_HUB_OFFLINE="1")
     assert contents(client.resolve()) == MODEL
+
+
+@pytest.mark.parametrize("kind", OLDER_TOKENIZERS)
+@pytest.mark.parametrize("mirror", [False, True], ids=["hub", "mirror with bare 404s"])
+def test_a_tokenizer_without_tokenizer_json(hub, client, kind, mirror):
+    tokenizer = {"config.json": b"{}"} | {name: name.encode() for name in OLDER_TOKENIZERS[kind]}
+    hub.publish(BARE | tokenizer)
+    hub.tamper = lambda call, reply: Reply(404) if mirror and reply.status == 404 else None
+    assert contents(client.resolve(REPO, "tokenizer")) == tokenizer
+    assert contents(client.resolve(REPO, "tokenizer", HF_HUB_OFFLINE="1")) == tokenizer
+    assert contents(client.resolve()) == BARE | tokenizer
+
+
+def test_a_repository_without_a_tokenizer(hub, client):
+    hub.publish(BARE)
+    assert "has no tokenizer.json, and none of source.spm" in client.error(2, REPO, "tokenizer")
+
+
+def test_a_cache_without_the_older_tokenizer_files_runs_and_gains_them(hub, client):
+    commit = hub.publish(BARE)
+    client.resolve()
+    for marker in (client.repository / ".no_exist" / commit).iterdir():
+        if marker.name not in ("tokenizer.json", "generation_config.json"):
+            marker.unlink()
+    hub.commits[commit] = BARE | {"spiece.model": b"pieces"}
+    assert contents(client.resolve(HF_HUB_OFFLINE="1")) == BARE
+    hub.change("HEAD", "spiece.model", times=1, status=503)
+    assert contents(client.resolve()) == BARE
+    assert contents(client.resolve()) == hub.commits[commit]
+
+
+def test_a_cached_bin_file_is_not_replaced_by_safetensors(hub, client):
+    commit = hub.publish(PICKLED)
+    client.resolve()
+    shutil.rmtree(client.repository / ".no_exist")
+    hub.commits[commit] = PICKLED | MODEL
+    assert contents(client.resolve()) == PICKLED
 
 
 def test_revisions_and_renamed_repositories(hub, client):
@@ -170,8 +219,7 @@ def test_unknown_models_leave_nothing_behind(client, model, words):
 @pytest.mark.parametrize(
     ("files", "words"),
     [
-        ({**SMALL, "pytorch_model.bin": b"x"}, "only as pytorch_model.bin"),
-        ({**SMALL, "pytorch_model.bin.index.json": b"{}"}, "only as pytorch_model.bin"),
+        ({**SMALL, BIN_INDEX: SHARDED[INDEX]}, "'a.safetensors', which is not a .bin file"),
         (SMALL, "neither model.safetensors nor"),
         ({"model.gguf": b"x"}, "has no config.json"),
         ({**SMALL, INDEX: b"[]"}, "weight_map must be an object"),

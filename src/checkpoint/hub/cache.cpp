@@ -37,6 +37,9 @@ bool RepositoryCache::has(const std::string& commit, const std::string& file) co
   return fs::is_regular_file(snapshot(commit) / file, ignored);
 }
 
+// Python's tools call a repository without this folder corrupt.
+void RepositoryCache::create() const { fs::create_directories(folder_ / "snapshots"); }
+
 bool RepositoryCache::writable() const { return ::access(folder_.c_str(), W_OK) == 0; }
 
 std::optional<std::string> RepositoryCache::commit_of(const std::string& revision) const {
@@ -62,13 +65,13 @@ bool RepositoryCache::known_absent(const std::string& commit, const std::string&
 }
 
 void RepositoryCache::mark_absent(const std::string& commit, const std::string& file) const {
+  create();
   const CacheFile marker(folder_ / ".no_exist" / commit / file);
 }
 
 void RepositoryCache::add(const std::string& commit, const std::string& file, const BlobId& id, Watcher& watcher,
                           const std::function<void(PartialBlob&)>& download) const {
-  // Python's tools call a repository without this folder corrupt.
-  fs::create_directories(folder_ / "snapshots");
+  create();
   const CacheFile lock(locks_ / (id.hash + ".lock"));
   lock.lock(watcher);
   if (has(commit, file)) return;

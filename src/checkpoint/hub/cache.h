@@ -36,6 +36,8 @@ class RepositoryCache {
            const std::function<void(PartialBlob&)>& download) const;
 
  private:
+  void create() const;
+
   std::filesystem::path folder_;
   std::filesystem::path locks_;
 };

@@ -8,7 +8,7 @@
 #include <exception>
 
 #include "base/fail.h"
-#include "checkpoint/hub/names.h"
+#include "base/printable.h"
 
 namespace unspool::hub {
 namespace {

@@ -1,6 +1,9 @@
 #include "checkpoint/hub/hub.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
+#include <array>
 #include <optional>
 #include <string>
 #include <system_error>
@@ -12,6 +15,7 @@
 #include "checkpoint/hub/remote.h"
 #include "checkpoint/hub/settings.h"
 #include "checkpoint/hub/watcher.h"
+#include "checkpoint/weight_listing.h"
 
 namespace unspool::hub {
 namespace {
@@ -22,8 +26,15 @@ using Patience = RemoteRepository::Patience;
 constexpr const char* kConfig = "config.json";
 constexpr const char* kGenerationConfig = "generation_config.json";
 constexpr const char* kTokenizer = "tokenizer.json";
-constexpr const char* kWeights = "model.safetensors";
-constexpr const char* kShardIndex = "model.safetensors.index.json";
+/// What stands in for tokenizer.json. Only one of the second list makes a tokenizer, so those are fetched last.
+constexpr std::array kTokenizerParts{kConfig,
+                                     "tokenizer_config.json",
+                                     "special_tokens_map.json",
+                                     "added_tokens.json",
+                                     "vocab.json",
+                                     "target_vocab.json",
+                                     "target.spm"};
+constexpr std::array kTokenizerModels{"source.spm", "spiece.model", "merges.txt"};
 
 /// Brings one revision of one repository into the cache.
 class Resolver {
@@ -52,15 +63,30 @@ class Resolver {
   const char* first_file() const { return files_ == Files::kModel ? kConfig : kTokenizer; }
 
   bool is_usable(const std::string& commit, Files files) const {
+    return files == Files::kTokenizer ? has_tokenizer(commit) : cache_.has(commit, kConfig) && has_weights(commit);
+  }
+
+  bool has_tokenizer(const std::string& commit) const {
+    const auto has = [&](const char* file) { return cache_.has(commit, file); };
+    return has(kTokenizer) || std::ranges::any_of(kTokenizerModels, has);
+  }
+
+  /// Whether the weights that a reader of the snapshot would choose are all there.
+  bool has_weights(const std::string& commit) const {
     const auto has = [&](const std::string& file) { return cache_.has(commit, file); };
-    if (files == Files::kTokenizer) return has(kTokenizer);
-    if (!has(kConfig)) return false;
-    if (has(kWeights)) return true;
     try {
-      return has(kShardIndex) && std::ranges::all_of(read_shard_names(cache_.snapshot(commit) / kShardIndex), has);
+      for (const WeightListing& listing : kWeightListings) {
+        if (has(std::string(listing.file))) return std::ranges::all_of(files_of(commit, listing), has);
+      }
+      return false;
     } catch (const InputError&) {
       return false;  // A later commit may have mended the index.
     }
+  }
+
+  std::vector<std::string> files_of(const std::string& commit, const WeightListing& listing) const {
+    if (!listing.is_index()) return {std::string(listing.file)};
+    return read_shard_names(cache_.snapshot(commit) / listing.file, listing.format);
   }
 
   // With a usable copy at hand, the hub gets one short chance to name a newer commit.
@@ -83,22 +109,27 @@ class Resolver {
   }
 
   std::string find_commit() {
-    const Listing listing = look_up(name_.revision, first_file());
-    if (listing.blob) return listing.commit;
-    if (listing.commit.empty() && (files_ == Files::kModel || !look_up(name_.revision, kConfig).blob)) {
-      remote_.refuse_as_unknown();
-    }
-    refuse("the repository has no {}", first_file());
+    Listing listing = look_up(name_.revision, first_file());
+    // A bare 404 names no commit.
+    if (listing.commit.empty() && files_ == Files::kTokenizer) listing = look_up(name_.revision, kConfig);
+    if (listing.commit.empty()) remote_.refuse_as_unknown();
+    if (!listing.blob && files_ == Files::kModel) refuse("the repository has no {}", kConfig);
+    return listing.commit;
   }
 
   std::string download(const std::string& commit) {
-    require(commit, first_file());
     if (files_ == Files::kModel) {
+      require(commit, kConfig);
       // The weights come last, so that a snapshot that has them has everything.
-      const std::vector<std::string> weights = weight_files(commit);
+      const std::vector<std::string> weights = missing_weights(commit);
       fetch(commit, kGenerationConfig);
-      fetch(commit, kTokenizer);
+      fetch_tokenizer(commit);
       for (const std::string& file : weights) require(commit, file);
+    } else {
+      fetch_tokenizer(commit);
+      if (!has_tokenizer(commit)) {
+        refuse("the repository has no {}, and none of {}", kTokenizer, fmt::join(kTokenizerModels, ", "));
+      }
     }
     // The revision moves only now, and never from a whole model to a mere tokenizer: what ran offline still does.
     const std::optional<std::string> previous = cache_.commit_of(name_.revision);
@@ -108,17 +139,19 @@ class Resolver {
     return commit;
   }
 
-  std::vector<std::string> weight_files(const std::string& commit) {
-    if (cache_.has(commit, kWeights) || (!cache_.has(commit, kShardIndex) && locate(commit, kWeights))) {
-      return {kWeights};
+  void fetch_tokenizer(const std::string& commit) {
+    if (fetch(commit, kTokenizer)) return;
+    for (const char* file : kTokenizerParts) fetch(commit, file);
+    for (const char* file : kTokenizerModels) fetch(commit, file);
+  }
+
+  std::vector<std::string> missing_weights(const std::string& commit) {
+    if (has_weights(commit)) return {};
+    for (const WeightListing& listing : kWeightListings) {
+      const std::string file(listing.file);
+      if (listing.is_index() ? fetch(commit, file) : locate(commit, file).has_value()) return files_of(commit, listing);
     }
-    if (fetch(commit, kShardIndex)) return read_shard_names(cache_.snapshot(commit) / kShardIndex);
-    if (locate(commit, "pytorch_model.bin") || locate(commit, "pytorch_model.bin.index.json")) {
-      refuse(
-          "the weights are published only as pytorch_model.bin, and unspool reads safetensors: choose a revision "
-          "that has them, or save the model to a folder with transformers' save_pretrained()");
-    }
-    refuse("the repository has neither {} nor {}", kWeights, kShardIndex);
+    refuse("the repository {}", kNoWeights);
   }
 
   void require(const std::string& commit, const std::string& file) {

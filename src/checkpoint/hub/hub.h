@@ -8,8 +8,8 @@
 namespace unspool::hub {
 
 enum class Files {
-  kModel,      ///< config.json and the safetensors weights, with tokenizer.json and generation_config.json if present.
-  kTokenizer,  ///< tokenizer.json alone.
+  kModel,      ///< config.json and the weights, with the tokenizer and generation_config.json if present.
+  kTokenizer,  ///< tokenizer.json or, where there is none, the files of an older kind of tokenizer.
 };
 
 /// The state of one file's download.

@@ -6,6 +6,7 @@
 
 #include "base/fail.h"
 #include "base/json.h"
+#include "base/printable.h"
 
 namespace unspool::hub {
 namespace {
@@ -52,7 +53,7 @@ ModelName ModelName::parse(std::string_view text) {
 bool is_sha1(std::string_view text) { return text.size() == 40 && is_hex(text); }
 bool is_sha256(std::string_view text) { return text.size() == 64 && is_hex(text); }
 
-std::vector<std::string> read_shard_names(const std::filesystem::path& index) {
+std::vector<std::string> read_shard_names(const std::filesystem::path& index, std::string_view extension) {
   const Json document = read_json_file(index);
   const auto map = document.find("weight_map");
   if (map == document.end() || !map->is_object() || map->empty()) {
@@ -62,20 +63,13 @@ std::vector<std::string> read_shard_names(const std::filesystem::path& index) {
   for (const Json& value : *map) {
     const auto* name = value.get_ptr<const std::string*>();
     if (name == nullptr) refuse("{}: weight_map holds a {} in place of a file name", index.string(), value.type_name());
-    if (!is_plain_name(*name) || !name->ends_with(".safetensors")) {
-      refuse("{}: weight_map names '{}', which is not a .safetensors file beside it", index.string(), printable(*name));
+    if (!is_plain_name(*name) || !name->ends_with(extension)) {
+      refuse("{}: weight_map names '{}', which is not a {} file beside it", index.string(), printable(*name),
+             extension);
     }
     names.insert(*name);
   }
   return {names.begin(), names.end()};
-}
-
-std::string printable(std::string_view text) {
-  std::string result(text.substr(0, kMaxNameLength));
-  for (char& c : result) {
-    if (c < ' ' || c > '~') c = '?';
-  }
-  return result;
 }
 
 }  // namespace unspool::hub

@@ -20,10 +20,7 @@ struct ModelName {
 bool is_sha1(std::string_view text);
 bool is_sha256(std::string_view text);
 
-/// The distinct files that a safetensors index names. Throws InputError unless each is a plain file name.
-std::vector<std::string> read_shard_names(const std::filesystem::path& index);
-
-/// Text from a server, made short and safe for a terminal.
-std::string printable(std::string_view text);
+/// The distinct files that an index names. Throws InputError unless each is a plain file name with this extension.
+std::vector<std::string> read_shard_names(const std::filesystem::path& index, std::string_view extension);
 
 }  // namespace unspool::hub

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/fail.h"
+#include "base/printable.h"
 #include "checkpoint/hub/names.h"
 
 namespace unspool::hub {

@@ -6,7 +6,7 @@
 
 #include "base/fail.h"
 
-namespace unspool::doctor {
+namespace unspool {
 
 /// Part of an untrusted little-endian file. A read that leaves it throws InputError, naming `what` was read.
 class Bytes {
@@ -52,4 +52,4 @@ class Bytes {
   std::string_view data_;
 };
 
-}  // namespace unspool::doctor
+}  // namespace unspool
