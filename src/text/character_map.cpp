@@ -37,11 +37,16 @@ std::optional<std::string> decode_base64(std::string_view text) {
   return bytes;
 }
 
+/// The segmenter of `tokenizers` knows these marks of Unicode 17, which its general categories predate.
+bool is_newest_mark(char32_t code) { return (code >= 0x1ACF && code <= 0x1ADD) || (code >= 0x1AE0 && code <= 0x1AEB); }
+
 /// A mark that is newer than the system's utf8proc is given to it as an older one.
 utf8proc_int32_t as_known_to_utf8proc(char32_t code) {
-  static const CharacterSet marks = CharacterSet::category("M").value_or(CharacterSet());
+  constexpr utf8proc_int32_t kGraveAccent = 0x300;
   const auto same = static_cast<utf8proc_int32_t>(code);
-  return code > 0x7F && utf8proc_category(same) == UTF8PROC_CATEGORY_CN && marks.contains(code) ? 0x300 : same;
+  if (utf8proc_category(same) != UTF8PROC_CATEGORY_CN) return same;
+  static const CharacterSet marks = CharacterSet::category("M").value_or(CharacterSet());
+  return marks.contains(code) || is_newest_mark(code) ? kGraveAccent : same;
 }
 
 /// `text` is not empty.

@@ -1,14 +1,36 @@
 #include "text/marian_model.h"
 
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
 #include <string>
 
 #include "base/fail.h"
 #include "text/byte_tokens.h"
 
 namespace unspool::text {
+namespace {
+
+std::optional<Unigram> plain_unigram_of(const SentencePieceFile& file) {
+  const sentencepiece::SentencePieceProcessor& model = file.processor;
+  if (!file.is_unigram || model.GetPieceSize() > kMaxTokenId) return std::nullopt;
+  Unigram::Settings settings = {.unknown_id = model.unk_id(), .single_precision = true};
+  for (int id = 0; id < model.GetPieceSize(); ++id) {
+    if (model.IsControl(id) || model.IsUnknown(id)) {
+      settings.pieces.emplace_back();  // No text spells these.
+    } else if (model.GetScore(id) < 0 && !model.IsUnused(id)) {
+      settings.pieces.push_back({model.IdToPiece(id), model.GetScore(id)});
+    } else {
+      return std::nullopt;  // Bytes and user-defined pieces have rules of their own.
+    }
+  }
+  return Unigram(settings);
+}
+
+}  // namespace
 
 MarianModel::MarianModel(const std::filesystem::path& pieces, Field tokens, std::string_view unknown)
-    : file_(pieces), vocabulary_(Vocabulary::load(tokens)) {
+    : file_(pieces), recutter_(plain_unigram_of(file_)), vocabulary_(Vocabulary::load(tokens)) {
   const std::optional<TokenId> id = vocabulary_.find(unknown);
   if (!id) tokens.refuse(fmt::format("the unknown token \"{}\" is missing", unknown));
   unknown_id_ = *id;
@@ -28,7 +50,12 @@ void MarianModel::encode(const Words& words, std::vector<TokenId>& ids) const {
     if (const auto status = file_.processor.Encode(text, &pieces); !status.ok()) {
       refuse("sentencepiece cannot encode the text: {}", status.message());
     }
-    for (const std::string& piece : pieces) append(piece);
+    if (recutter_) {
+      const std::string normalized = fmt::to_string(fmt::join(pieces, ""));
+      for (const std::string_view piece : recutter_->split(normalized)) append(piece);
+    } else {
+      for (const std::string& piece : pieces) append(piece);
+    }
   }
 }
 

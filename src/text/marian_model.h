@@ -1,9 +1,10 @@
 #pragma once
 
 #include <filesystem>
+#include <optional>
 
 #include "text/sentencepiece_file.h"
-#include "text/word_model.h"
+#include "text/unigram.h"
 
 namespace unspool::text {
 
@@ -21,6 +22,9 @@ class MarianModel final : public WordModel {
 
  private:
   SentencePieceFile file_;
+  /// Cuts the library's normalised text again, where the model is a plain unigram one. The library's releases round
+  /// differently, and so settle ties differently, as in a row of dots. This gives the same ids with all of them.
+  std::optional<Unigram> recutter_;
   Vocabulary vocabulary_;
   TokenId unknown_id_ = 0;
 };

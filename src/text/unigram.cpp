@@ -10,6 +10,8 @@ namespace {
 
 /// How far an unknown character scores below the rarest piece.
 constexpr double kUnknownPenalty = 10;
+/// Sums in single precision start again from zero once they are below this.
+constexpr double kLowestSingleSum = -100'000;
 
 Vocabulary vocabulary_of(const std::vector<Unigram::Piece>& pieces) {
   Vocabulary vocabulary(pieces.size());
@@ -37,10 +39,11 @@ Unigram::Unigram(const Settings& settings)
     : vocabulary_(vocabulary_of(settings.pieces)),
       trie_(vocabulary_),
       unknown_id_(settings.unknown_id),
-      byte_fallback_(settings.byte_fallback) {
+      byte_fallback_(settings.byte_fallback),
+      single_precision_(settings.single_precision) {
   scores_.reserve(settings.pieces.size());
   for (const Piece& piece : settings.pieces) scores_.push_back(piece.score);
-  unknown_score_ = *std::min_element(scores_.begin(), scores_.end()) - kUnknownPenalty;
+  unknown_score_ = rounded(*std::min_element(scores_.begin(), scores_.end()) - kUnknownPenalty);
 }
 
 void Unigram::encode(const Words& words, std::vector<TokenId>& ids) const {
@@ -50,39 +53,62 @@ void Unigram::encode(const Words& words, std::vector<TokenId>& ids) const {
     find_cuts(word, cuts);
     const auto first = std::ssize(ids);
     for (std::size_t end = word.size(); end > 0;) {
-      std::size_t begin = cuts[end].begin;
+      const Span token = last_token(cuts, end);
       if (cuts[end].id == unknown_id_) {
-        while (begin > 0 && cuts[begin].id == unknown_id_) begin = cuts[begin].begin;
-        append_unknown_reversed(Span{begin, end}.of(word), ids);
+        append_unknown_reversed(token.of(word), ids);
       } else {
         ids.push_back(cuts[end].id);
       }
-      end = begin;
+      end = token.begin;
     }
     std::reverse(ids.begin() + first, ids.end());
   }
 }
 
+std::vector<std::string_view> Unigram::split(std::string_view word) const {
+  std::vector<Cut> cuts;
+  find_cuts(word, cuts);
+  std::vector<std::string_view> tokens;
+  for (std::size_t end = word.size(); end > 0; end -= tokens.back().size()) {
+    tokens.push_back(last_token(cuts, end).of(word));
+  }
+  std::reverse(tokens.begin(), tokens.end());
+  return tokens;
+}
+
 void Unigram::find_cuts(std::string_view word, std::vector<Cut>& cuts) const {
   cuts.assign(word.size() + 1, {});
+  std::size_t reach = 0;
   for (std::size_t begin = 0; begin < word.size();) {
-    const double before = cuts[begin].score;
+    if (const double sum = cuts[begin].score; single_precision_ && sum < kLowestSingleSum) {
+      for (std::size_t end = begin; end <= reach; ++end) cuts[end].score = rounded(cuts[end].score - sum);
+    }
     // Of two cuts that tie, the one with the longer last token comes first, and stays.
-    const auto improves = [&](std::size_t size, double score) {
-      return cuts[begin + size].id < 0 || before + score > cuts[begin + size].score;
+    const auto offer = [&, before = cuts[begin].score](std::size_t size, TokenId id, double score) {
+      Cut& cut = cuts[begin + size];
+      const double sum = rounded(before + score);
+      if (cut.id >= 0 && sum <= cut.score) return false;
+      cut = {sum, begin, id};
+      reach = std::max(reach, begin + size);
+      return true;
     };
     const Character character = first_character(word.substr(begin));
     bool known = false;
     trie_.for_each_prefix(word.substr(begin), [&](std::size_t size, TokenId id) {
       known = known || size == character.size;
-      if (improves(size, scores_[id])) cuts[begin + size] = {before + scores_[id], begin, id};
+      offer(size, id, scores_[id]);
     });
-    if (!known && improves(character.size, unknown_score_)) {
-      if (!unknown_id_) refuse("the tokenizer has no token for U+{:04X}, and no unk_id", std::uint32_t{character.code});
-      cuts[begin + character.size] = {before + unknown_score_, begin, *unknown_id_};
+    if (!known && offer(character.size, unknown_id_.value_or(0), unknown_score_) && !unknown_id_) {
+      refuse("the tokenizer has no token for U+{:04X}, and no unk_id", std::uint32_t{character.code});
     }
     begin += character.size;
   }
+}
+
+Span Unigram::last_token(const std::vector<Cut>& cuts, std::size_t end) const {
+  std::size_t begin = cuts[end].begin;
+  while (cuts[end].id == unknown_id_ && begin > 0 && cuts[begin].id == unknown_id_) begin = cuts[begin].begin;
+  return {begin, end};
 }
 
 void Unigram::append_unknown_reversed(std::string_view text, std::vector<TokenId>& ids) const {

@@ -11,7 +11,7 @@ from typing import Any
 
 from sentencepiece import sentencepiece_model_pb2
 from sentencepiece_models import pieces_of, train_pieces
-from text_samples import CODE, SAMPLES, SCRIPTS
+from text_samples import CODE, RUNS, SAMPLES, SCRIPTS
 from tokenizers import Tokenizer, models, pre_tokenizers, trainers
 
 Json = dict[str, Any]
@@ -79,8 +79,7 @@ def train(pre_tokenizer: object, trainer: object) -> Json:
 
 
 def train_t5_pieces() -> bytes:
-    runs = ["a" * size for size in range(2, 9)] + ["=" * size for size in range(2, 9)]
-    return train_pieces(2 * CODE + SCRIPTS[:3] + 3 * runs, vocab_size=200, pad_id=0, eos_id=1, unk_id=2, bos_id=-1)
+    return train_pieces(2 * CODE + SCRIPTS[:3] + RUNS, vocab_size=200, pad_id=0, eos_id=1, unk_id=2, bos_id=-1)
 
 
 def unigram_base() -> Json:

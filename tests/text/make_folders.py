@@ -9,7 +9,7 @@ from typing import Any
 
 from make_expected import FOLDER, LONG_REPEATS, Json, added, digest, train_t5_pieces, write
 from sentencepiece_models import pieces_of, train_pieces
-from text_samples import CODE, FOLDER_SAMPLES, SAMPLES, SCRIPTS
+from text_samples import CODE, FOLDER_SAMPLES, RUNS, SAMPLES, SCRIPTS
 from transformers import AutoTokenizer
 
 Files = dict[str, Any]
@@ -23,7 +23,7 @@ def marian_folders() -> dict[str, Files]:
     def tokens(model: bytes) -> list[str]:
         return sorted(piece for piece, _ in pieces_of(model))
 
-    source = train_pieces(CODE + SCRIPTS[:1], vocab_size=120)
+    source = train_pieces(CODE + SCRIPTS[:1] + RUNS, vocab_size=120)
     target = train_pieces(SCRIPTS, vocab_size=120)
     with_bytes = train_pieces(SCRIPTS[:2], vocab_size=320, byte_fallback=True, model_type="bpe")
     # As in published folders, the vocabulary lacks some pieces, and has some characters that are no piece.

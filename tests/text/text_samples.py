@@ -15,6 +15,8 @@ SCRIPTS = [
     "你好，世界。こんにちは世界 안녕하세요",
     "مرحبا بالعالم שלום עולם नमस्ते दुनिया สวัสดี",
 ]
+# Training on these gives pieces that cut a longer run in several ways with one score.
+RUNS = 3 * [unit * size for unit in "a=" for size in range(2, 9)]
 EDGES = [
     "",
     " ",
@@ -57,7 +59,8 @@ FOLDER_SAMPLES = [
     " >>fr<< hi",
     ">>fr hi",
     "hi </s>>>fr<< there <pad><unk> a <mask> <extra_id_0>b <extra_id_3><|endoftext|>",
-    "look ❤ ❤❤ \x1f",
+    "look ❤ ❤❤ \x1f there",
+    " ".join("=" * size + " " + "a" * size for size in range(9, 24)),  # Cuts that tie.
 ]
 
 
