@@ -5,10 +5,8 @@
 #include <random>
 #include <vector>
 
-#include "benchmark.h"
+#include "calls.h"
 #include "segmented_sort_cub.h"
-#include "unspool/gpu/runtime/check.h"
-#include "unspool/gpu/runtime/memory.h"
 #include "unspool/gpu/segmented_sort.h"
 #include "unspool/gpu/top_k.h"
 
@@ -16,21 +14,6 @@ namespace unspool::benchmark {
 namespace {
 
 using gpu::Buffer;
-
-template <class T>
-Buffer upload(const std::vector<T>& values) {
-  Buffer buffer = Buffer::on_device(values.size() * sizeof(T));
-  gpu::check(cudaMemcpy(buffer.data(), values.data(), buffer.size(), cudaMemcpyDefault), "take a copy");
-  return buffer;
-}
-
-template <class Calls>
-Row time_ours(const std::string& work, Calls calls) {
-  Row row{.work = work, .ours_scratch = gpu::scratch_bytes(calls)};
-  const Buffer scratch = Buffer::on_device(row.ours_scratch);
-  row.ours_us = time_us([&](cudaStream_t stream) { calls({stream, scratch.data(), scratch.size()}); });
-  return row;
-}
 
 /// For work that cannot be captured: the best of five, by the host's clock.
 template <class Calls>

@@ -1,7 +1,7 @@
 # Each test of the CUDA back end is built twice: for the host harness, and for a real GPU, without which it skips.
 get_property(backend GLOBAL PROPERTY UNSPOOL_CUDA_BACKEND_SOURCES)
 unspool_harness_library(unspool_backend_harness ${backend})
-target_link_libraries(unspool_backend_harness PUBLIC unspool_harness unspool_backend)
+target_link_libraries(unspool_backend_harness PUBLIC unspool_harness_sampling unspool_backend)
 
 set(tests backend_test.cpp limits_test.cpp linear_test.cpp select_test.cpp)
 unspool_test(cuda_on_harness SOURCES ${tests}
