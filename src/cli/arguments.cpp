@@ -5,10 +5,12 @@
 #include <CLI/CLI.hpp>
 #include <algorithm>
 #include <cmath>
+#include <filesystem>
 #include <limits>
 
 #include "base/fail.h"
 #include "cli/output.h"
+#include "cli/prompt_file.h"
 #include "unspool/version.h"
 
 namespace unspool::cli {
@@ -51,7 +53,7 @@ void add_request_flags(CLI::App& command) {
       option = command.add_flag(flag_of(field), description);
     } else {
       option = command.add_option(flag_of(field), description)->expected(1)->take_all();
-      option->type_name(field.kind == Kind::kStrings ? "TEXT" : field.kind == Kind::kInteger ? "N" : "NUMBER");
+      option->type_name(std::string(field.placeholder()));
     }
     option->group(field.kind == Kind::kNeutralOnly ? "" : kRequestGroup);
   }
@@ -62,7 +64,7 @@ void read_request_flags(const CLI::App& command, Request& request) {
     const CLI::Option* option = command.get_option_no_throw(flag_of(field));
     if (option == nullptr || option->empty()) continue;
     std::vector<std::string> words = option->results();
-    if (field.kind != Kind::kStrings) words.erase(words.begin(), words.end() - 1);
+    if (!field.repeats()) words.erase(words.begin(), words.end() - 1);
     set_request_field(request, field.name, words);
   }
 }
@@ -79,7 +81,8 @@ void add_engine_flags(CLI::App& command, EngineOptions& options) {
   add("--dtype", options.dtype, "The weights' format: auto, f32, f16 or bf16");
   add_count("--threads", options.threads, "CPU threads (default: the cores that this process may use)");
   add_count("--context", options.context, "The most tokens in a sequence (default: the model's)");
-  add_count("--max-batch", options.max_batch, "The most sequences at once (default: 64 on a GPU, 16 on the CPU)");
+  add_count("--max-batch", options.max_batch,
+            "The most sequences at once; each beam is one (default: by device and model)");
   const auto set_memory = [&options](const std::string& text) { options.memory = parse_size(text); };
   command.add_option_function<std::string>("--memory", set_memory, "A cap on weights and cache together, such as 6GB")
       ->type_name("SIZE")
@@ -104,6 +107,7 @@ class PromptSource {
     command.add_option("--input-format", format_, "Overrides the file's extension")
         ->check(CLI::IsMember({"auto", "text", "jsonl"}));
     command.add_option("--output", arguments.output, "Write results here, not to standard output")->type_name("FILE");
+    command.add_option("--prompt-prefix", arguments.prompt_prefix, "Text to put before each prompt")->type_name("TEXT");
   }
 
   void read(const CLI::App& command, const char* positional, Arguments& arguments) const {
@@ -125,7 +129,11 @@ class PromptSource {
         refuse_param("prompt", "--prompt-ids must be token ids such as 15,496,11, not \"{}\"", list);
       }
     }
-    if (has_input) arguments.input = path_;
+    if (has_input) {
+      arguments.input = path_;
+    } else {
+      prepend(arguments.prompt_prefix, arguments.request.prompt);
+    }
     arguments.input_is_jsonl =
         format_ == "auto" ? CLI::detail::to_lower(path_).ends_with(".jsonl") : format_ == "jsonl";
   }
@@ -133,6 +141,17 @@ class PromptSource {
  private:
   std::string text_, path_, format_ = "auto";
 };
+
+void read_resume_flags(const CLI::App& command, Arguments& arguments) {
+  if (command.count("--resume") > 0) arguments.resume = Resume::kChecked;
+  if (command.count("--resume-unchecked") > 0) arguments.resume = Resume::kUnchecked;
+  if (arguments.resume == Resume::kNo) return;
+  if (!arguments.input || arguments.output == "-") refuse_param("resume", "--resume needs --input and --output FILE");
+  std::error_code ignored;
+  if (std::filesystem::is_other(arguments.output, ignored)) {
+    refuse_param("resume", "--resume has to read the output back, but {} is not a regular file", arguments.output);
+  }
+}
 
 }  // namespace
 
@@ -147,6 +166,9 @@ std::optional<Arguments> parse_arguments(int argc, const char* const* argv) {
   CLI::App& generate = add_command(app, "generate", "Continue a prompt, or each line of a file", arguments);
   source.add_to(generate, "PROMPT", arguments);
   generate.add_option("--prompt-ids", "A prompt of token ids, such as 15,496,11")->expected(1)->type_name("IDS");
+  generate.add_flag("--resume")
+      ->description("Go on from an interrupted --output, after checking that it belongs to this job");
+  generate.add_flag("--resume-unchecked")->description("As --resume, but keep results that this job would not give");
 
   CLI::App& tokenize = add_command(app, "tokenize", "Print the token ids that generate would feed", arguments);
   source.add_to(tokenize, "TEXT", arguments);
@@ -189,6 +211,7 @@ std::optional<Arguments> parse_arguments(int argc, const char* const* argv) {
   if (generate.parsed()) {
     source.read(generate, "PROMPT", arguments);
     read_request_flags(generate, arguments.request);
+    read_resume_flags(generate, arguments);
   } else if (tokenize.parsed()) {
     arguments.command = Command::kTokenize;
     source.read(tokenize, "TEXT", arguments);

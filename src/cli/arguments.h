@@ -12,6 +12,8 @@ enum ExitStatus { kDone = 0, kFailure = 1, kBadInput = 2 };
 
 enum class Command { kGenerate, kTokenize, kBench, kDoctor };
 
+enum class Resume { kNo, kChecked, kUnchecked };
+
 struct Arguments {
   Command command = Command::kGenerate;
   std::string model;
@@ -22,6 +24,9 @@ struct Arguments {
   bool input_is_jsonl = false;
   std::string output = "-";
   bool json = false;
+  /// Goes before each prompt of `input`. That of `request` has it already.
+  std::string prompt_prefix;
+  Resume resume = Resume::kNo;
 
   struct Bench {
     int prompt_tokens = 32;

@@ -10,13 +10,14 @@
 namespace unspool::cli {
 namespace {
 
-std::string timing_line(const Result& result, int context) {
+std::string timing_line(const Result& result, const EngineInfo& info) {
+  const std::ptrdiff_t first_position = info.has_encoder ? 1 : std::ssize(result.prompt_token_ids);
   std::size_t tokens = 0;
   bool context_full = false;
   for (const Completion& choice : result.choices) {
     tokens += choice.token_ids.size();
-    context_full |= choice.finish_reason == FinishReason::kLength &&
-                    std::ssize(result.prompt_token_ids) + std::ssize(choice.token_ids) == context;
+    context_full |=
+        choice.finish_reason == FinishReason::kLength && first_position + std::ssize(choice.token_ids) == info.context;
   }
   const Timings& timings = result.timings;
   std::string line = fmt::format("{} prompt tokens, {} generated in {:.0f} ms", result.prompt_token_ids.size(), tokens,
@@ -26,8 +27,9 @@ std::string timing_line(const Result& result, int context) {
     const double seconds = (timings.total_ms - timings.first_token_ms) / 1000;
     line += fmt::format(", then {:.1f} tokens/s", static_cast<double>(tokens - result.choices.size()) / seconds);
   }
+  if (result.truncated_tokens > 0) line += fmt::format("; {} prompt tokens cut", result.truncated_tokens);
   if (result.seed) line += fmt::format("; seed {}", *result.seed);
-  if (context_full) line += fmt::format("; the context of {} tokens is full", context);
+  if (context_full) line += fmt::format("; the context of {} tokens is full", info.context);
   return line;
 }
 
@@ -74,7 +76,7 @@ ExitStatus generate_one(const Arguments& arguments) {
                            : streams      ? std::string()
                                           : format_choices(result, info.has_tokenizer, '\n');
   output.write(rest + '\n');
-  log_line(timing_line(result, info.context));
+  log_line(timing_line(result, info));
   return kDone;
 }
 

@@ -29,6 +29,7 @@ class LineReader {
 
   /// Whether next() would return at once. A pipe may keep it waiting.
   bool ready();
+  bool has_line() { return ready() && !lines_.empty(); }
   bool at_end() const { return ended_ && lines_.empty(); }
   std::optional<Line> next();
 

@@ -2,11 +2,13 @@
 
 #include <fmt/core.h>
 #include <poll.h>
+#include <sys/file.h>
 #include <unistd.h>
 
 #include <cerrno>
 #include <csignal>
 #include <cstring>
+#include <thread>
 #include <utility>
 
 #include "base/fail.h"
@@ -14,17 +16,30 @@
 #include "cli/signals.h"
 
 namespace unspool::cli {
+namespace {
+
+/// Waits a moment, since a run that was just killed may not be gone yet. A file system without locks is not refused.
+bool lock_for_writing(const File& file) {
+  for (int attempt = 0; attempt < 20; ++attempt) {
+    if (flock(file.descriptor(), LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK) return true;
+    std::this_thread::sleep_for(std::chrono::milliseconds(100));
+  }
+  return false;
+}
+
+}  // namespace
 
 Output::Output(const std::string& path, const File* input)
     : file_(path, File::Mode::kWrite), is_terminal_(isatty(file_.descriptor()) == 1) {
   if (input != nullptr && file_.is_same_file(*input)) {
     refuse_param("output", "the output ({}) is the same file as the input ({})", file_.name(), input->name());
   }
+  if (is_own_file() && !lock_for_writing(file_)) refuse_param("output", "another run is writing {}", file_.name());
 }
 
 void Output::start() {
-  if (std::exchange(started_, true) || file_.is_standard() || !file_.is_regular()) return;
-  if (ftruncate(file_.descriptor(), 0) != 0) fail_write(0);
+  if (std::exchange(started_, true) || !is_own_file()) return;
+  if (ftruncate(file_.descriptor(), kept_bytes_) != 0 || lseek(file_.descriptor(), 0, SEEK_END) < 0) fail_write(0);
 }
 
 void Output::write(std::string_view text) {

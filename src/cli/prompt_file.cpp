@@ -2,39 +2,48 @@
 
 #include <fmt/core.h>
 
-#include <utility>
-
 #include "base/fail.h"
 #include "cli/console.h"
 
 namespace unspool::cli {
 
+void prepend(const std::string& prefix, Prompt& prompt) {
+  if (prefix.empty()) return;
+  auto* text = std::get_if<std::string>(&prompt);
+  if (text == nullptr) refuse_param("prompt", "--prompt-prefix is text, and cannot go before a prompt of token ids");
+  text->insert(0, prefix);
+}
+
 PromptFile::PromptFile(const Arguments& arguments)
     : lines_(arguments.input.value_or("-")),
       defaults_(arguments.request),
+      prefix_(arguments.prompt_prefix),
       is_jsonl_(arguments.input_is_jsonl),
       keeps_white_space_(arguments.command == Command::kTokenize && !is_jsonl_) {}
 
 std::optional<Entry> PromptFile::next() {
-  std::optional<Line> line = lines_.next();
+  const std::optional<Line> line = lines_.next();
   if (!line) return std::nullopt;
-  Entry entry{.index = next_index_++, .bytes = line->text.size()};
+  Entry entry{.index = next_index_++, .bytes = prefix_.size() + line->text.size()};
   try {
-    entry.request = request_of(std::move(*line));
+    entry.request = request_of(*line);
   } catch (const InputError& error) {
     entry.error = error;
   }
   return entry;
 }
 
-InputError PromptFile::report(const Error& error, std::int64_t index) const {
+InputError PromptFile::locate(const Error& error, std::int64_t index) {
   const auto* input_error = dynamic_cast<const InputError*>(&error);
-  const std::string message = fmt::format("line {}: {}", index + 1, error.what());
-  log_error(fmt::format("{}: {}", lines_.file().name(), message));
-  return InputError(message, input_error != nullptr ? input_error->param() : "");
+  return InputError(fmt::format("line {}: {}", index + 1, error.what()),
+                    input_error != nullptr ? input_error->param() : "");
 }
 
-std::optional<Request> PromptFile::request_of(Line line) const {
+void PromptFile::report(std::string_view message) const {
+  log_error(fmt::format("{}: {}", lines_.file().name(), message));
+}
+
+std::optional<Request> PromptFile::request_of(const Line& line) const {
   if (line.overlong) refuse("the line is longer than {} MiB", kMaxLineBytes >> 20);
   if (line.text.find_first_not_of(keeps_white_space_ ? "" : " \t") == std::string::npos) return std::nullopt;
   if (line.text.find('\0') != std::string::npos) {
@@ -45,10 +54,12 @@ std::optional<Request> PromptFile::request_of(Line line) const {
     if (line.text[line.text.find_first_not_of(" \t")] != '{') {
       refuse(R"(each line must be one JSON object, such as {{"prompt":"Hello"}})");
     }
-    return parse_request(line.text, defaults_);
+    Request request = parse_request(line.text, defaults_);
+    prepend(prefix_, request.prompt);
+    return request;
   }
   Request request = defaults_;
-  request.prompt = std::move(line.text);
+  request.prompt = prefix_ + line.text;
   return request;
 }
 

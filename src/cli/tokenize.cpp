@@ -27,7 +27,7 @@ ExitStatus tokenize_file(const Arguments& arguments) {
       entry->error = error;
     }
     if (entry->error) {
-      file.report(*entry->error, entry->index);
+      file.report(PromptFile::locate(*entry->error, entry->index).what());
       status = kBadInput;
     }
     output.write(format_ids(ids) + '\n');

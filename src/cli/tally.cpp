@@ -1,0 +1,51 @@
+#include "cli/tally.h"
+
+#include <fmt/format.h>
+
+#include "cli/line_reader.h"
+
+namespace unspool::cli {
+namespace {
+
+/// 0 where there is no bar to draw, or the input cannot be read twice.
+std::int64_t count_lines(const File& file) {
+  if (!shows_progress() || file.is_standard() || !file.is_regular()) return 0;
+  std::int64_t count = 0;
+  for (LineReader lines(file.name()); lines.next();) ++count;
+  return count;
+}
+
+}  // namespace
+
+Tally::Tally(const File& input) : total_lines_(count_lines(input)) {}
+
+void Tally::add_result(const Result& result) {
+  ++completed_;
+  prompt_tokens_ += result.prompt_token_ids.size();
+  for (const Completion& choice : result.choices) generated_tokens_ += choice.token_ids.size();
+}
+
+double Tally::tokens_per_second() const { return static_cast<double>(generated_tokens_) / seconds_since(started_); }
+
+void Tally::show_progress() const {
+  if (!shows_progress()) return;
+  const std::int64_t done = kept_lines_ + new_lines_;
+  std::string caption = fmt::to_string(done);
+  if (total_lines_ > 0) caption += fmt::format("/{}", total_lines_);
+  caption += fmt::format(" lines, {:.0f} tokens/s", tokens_per_second());
+  if (total_lines_ > 0 && new_lines_ > 0) {
+    const double seconds_per_line = seconds_since(started_) / static_cast<double>(new_lines_);
+    caption += fmt::format(", {:.0f} s left", seconds_per_line * static_cast<double>(total_lines_ - done));
+  }
+  draw_progress(total_lines_ > 0 ? static_cast<double>(done) / static_cast<double>(total_lines_) : -1, caption);
+}
+
+void Tally::log_summary() const {
+  std::string line =
+      fmt::format("{} done, {} failed; {} prompt tokens, {} generated in {:.2f} s, {:.1f} tokens/s", completed_,
+                  failed_, prompt_tokens_, generated_tokens_, seconds_since(started_), tokens_per_second());
+  if (kept_lines_ > 0) line += fmt::format("; {} earlier lines kept", kept_lines_);
+  log_line(line);
+}
+
+}  // namespace unspool::cli

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "cli/console.h"
+#include "cli/file.h"
+#include "unspool/result.h"
+
+namespace unspool::cli {
+
+/// The counts of a run over a file, for its progress bar and its last line.
+class Tally {
+ public:
+  explicit Tally(const File& input);
+
+  void add_result(const Result& result);
+  void add_failure() { ++failed_; }
+  void add_new_line() { ++new_lines_; }
+  /// One that an earlier run answered.
+  void add_kept_line() { ++kept_lines_; }
+
+  void show_progress() const;
+  void log_summary() const;
+
+ private:
+  double tokens_per_second() const;
+
+  /// 0 where it is unknown.
+  std::int64_t total_lines_;
+  std::int64_t new_lines_ = 0, kept_lines_ = 0, completed_ = 0, failed_ = 0;
+  std::size_t prompt_tokens_ = 0, generated_tokens_ = 0;
+  Clock::time_point started_ = Clock::now();
+};
+
+}  // namespace unspool::cli
