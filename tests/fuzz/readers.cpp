@@ -1,0 +1,52 @@
+#include "fuzz/readers.h"
+
+#include "checkpoint/safetensors.h"
+#include "checkpoint/torch_file.h"
+#include "doctor/device_code.h"
+
+namespace unspool::fuzz {
+namespace {
+
+void read_values(const TensorTable& tensors) {
+  for (const auto& [name, tensor] : tensors) {
+    if (!tensor.type.weight_type) continue;
+    const std::size_t bytes = tensor.to_floats().size() * tensor.type.bytes;
+    // A dense tensor is used where it lies, with no further check against its storage.
+    if (bytes > 0 && (tensor.is_row_major() || tensor.is_column_major()) &&
+        tensor.offset * tensor.type.bytes + bytes > tensor.storage.read().size()) {
+      fail("tensor {} leaves its storage", name);
+    }
+  }
+}
+
+void read_torch(std::string_view file) { read_values(read_torch_file(file, "file")); }
+void read_safe(std::string_view file) { read_values(read_safetensors(file, "file")); }
+
+void read_elf(std::string_view file) {
+  const Bytes bytes(file);
+  const doctor::DeviceCode code = doctor::read_device_code(bytes);
+  doctor::list_targets(code.fatbins);
+  doctor::fit_of(code.fatbins, 90);
+  if (doctor::ElfFile::has_magic(bytes)) doctor::ElfFile(bytes).dynamic();
+}
+
+template <void (*Read)(std::string_view)>
+bool accepts(std::string_view file) {
+  try {
+    Read(file);
+    return true;
+  } catch (const InputError&) {
+    return false;
+  }
+}
+
+}  // namespace
+
+Reader find_reader(std::string_view name) {
+  if (name == "torch-zip" || name == "torch-legacy") return accepts<read_torch>;
+  if (name == "safetensors") return accepts<read_safe>;
+  if (name == "elf") return accepts<read_elf>;
+  refuse("there is no reader '{}'", name);
+}
+
+}  // namespace unspool::fuzz

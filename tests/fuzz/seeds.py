@@ -1,0 +1,58 @@
+"""Sound files for each reader to start from. `seeds.py READER FOLDER` writes them."""
+
+import json
+import struct
+import sys
+import zipfile
+from pathlib import Path
+
+from cuda_files import CUDA, OBJECT, archive, elf, fatbin, library
+from torch_pickles import legacy, state, tensor, zipped
+from weight_probe import SAMPLES
+
+
+def safetensors(**tensors: tuple[str, list[int], int]) -> bytes:
+    """Each tensor is a type, a shape and a count of bytes."""
+    header, end = {"__metadata__": {"format": "pt"}}, 0
+    for name, (dtype, shape, size) in tensors.items():
+        header[name] = {"dtype": dtype, "shape": shape, "data_offsets": [end, end + size]}
+        end += size
+    text = json.dumps(header).encode()
+    return struct.pack("<Q", len(text)) + text + bytes(end)
+
+
+def from_pytorch(container: str) -> list[bytes]:
+    return [(SAMPLES / f"{container}-{protocol}.bin").read_bytes() for protocol in (2, 5)]
+
+
+STRIDED = state(tensor(shape=(2, 2), strides=(0, 1)))
+CODE = fatbin("sm_61", "sm_90a", "compute_75", "lto_80")
+SEEDS = {
+    "torch-zip": [zipped(), zipped(STRIDED, method=zipfile.ZIP_DEFLATED, byteorder=b"little"), *from_pytorch("zip")],
+    "torch-legacy": [legacy(), legacy(STRIDED), *from_pytorch("legacy")],
+    "safetensors": [
+        safetensors(a=("F32", [2, 3], 24)),
+        safetensors(
+            a=("BF16", [2], 4), b=("BOOL", [1, 3], 3), c=("F16", [0, 5], 0), d=("F64", [], 8), e=("F4", [2], 1)
+        ),
+    ],
+    "elf": [
+        library(CODE, CODE, needed=["libcudart.so.12", "libc.so.6"], soname="a", runpath="$ORIGIN"),
+        elf({".rodata": CODE, "__nv_relfatbin": CODE}, rpath="."),
+        archive(a=library(CODE, kind=OBJECT), b=b"odd"),
+        elf({".nv.compat": bytes.fromhex("040b0400 00090000"), ".note.nv.cuinfo": bytes(32)}, machine=CUDA, abi=8),
+        elf(machine=CUDA, abi=7, flags=61, version=118),
+        CODE,
+    ],
+}
+
+
+def write_seeds(reader: str, folder: Path) -> list[Path]:
+    paths = [folder / f"seed-{i}" for i in range(len(SEEDS[reader]))]
+    for path, content in zip(paths, SEEDS[reader], strict=True):
+        path.write_bytes(content)
+    return paths
+
+
+if __name__ == "__main__":
+    write_seeds(sys.argv[1], Path(sys.argv[2]))
