@@ -41,6 +41,15 @@ TEST(CacheBudget, SaysWhatDoesNotFit) {
   EXPECT_TRUE(fails_with([] { cache_pages(kBudget, {.context = 16, .memory = 1000}); }, {"61 MB", "limited to 1 kB"}));
 }
 
+TEST(CacheBudget, HoldsASourceBesideEachSequence) {
+  CacheBudget budget = kBudget;
+  budget.has_encoder = true;
+  EXPECT_EQ(cache_pages(budget, {.context = 33, .max_batch = 4}), 24);
+  EXPECT_EQ(cache_pages(budget, {.context = 33, .max_batch = 4, .cache_tokens = 1}), 6);
+  EXPECT_EQ(cache_pages(budget, {.context = 320}), 40);
+  EXPECT_TRUE(fails_with<Error>([&] { cache_pages(budget, {.context = 321}); }, {"context of 320 would fit"}));
+}
+
 TEST(CheckOptions, NamesTheOption) {
   const Program program{.max_context = 64};
   EXPECT_NO_THROW(check_options({.context = 64}, program));
@@ -84,6 +93,86 @@ TEST(CheckStep, RefusesEachBreach) {
   expect_refused("top_k is -1", [](Step&, Span& span) { span.picks[0].sampling.top_k = -1; });
   expect_refused("two picks write slot 1", [](Step& step, Span&) { step.spans[1].picks[0].slot = 1; });
   expect_refused("reads slot 0", [](Step&, Span& span) { span.picks[0].slot = 0; });
+}
+
+TEST(CheckStep, RefusesASourceWithoutAnEncoder) {
+  expect_refused("count of sources is 1", [](Step& step, Span&) { step.sources = {{{0}, {0}}}; });
+  expect_refused("source length is 1", [](Step&, Span& span) { span.source_length = 1; });
+}
+
+/// An encoder-decoder's step at its limits: a first step of one search, and a later step of another.
+struct SearchStep {
+  std::shared_ptr<Rules> rules = std::make_shared<Rules>(
+      Rules{.biases = {{32, -INFINITY}}, .bad_words = {{32, 0}}, .end_tokens = {32}, .top_p_reset = 32});
+  Pick pick{.rules = rules, .allowed = std::make_shared<std::vector<std::uint32_t>>(2)};
+  Span lane{Role::kGenerated, 4, {-1}, {}, {0, 1}, {pick}, 5, {2, 3}};
+  Step step{.spans = {{Role::kPrompt, 3, {1}, {}, {0}, {Pick{}}, 1, {2}}, lane, lane},
+            .sources = {{{39, 0, 0, 0, 0}, {2, 3}}, {{0, 0, 0}, {1}}},
+            .searches = {{0, true, {3, 2}, 1}, {1, false, {0, 1}, 1, {{1, 32, -INFINITY}, {1, 0, 0}}, {32}}}};
+  BeamStep& first = step.searches[0];
+  BeamStep& later = step.searches[1];
+
+  void check() const {
+    check_step(step, {.page_tokens = 4, .pages = 4, .step_tokens = 8, .step_picks = 4, .slots = 4},
+               {.vocabulary = 33, .context = 8, .source_vocabulary = 40});
+  }
+};
+
+void expect_refused(const std::string& message, void (*change)(SearchStep&)) {
+  SearchStep s;
+  s.check();
+  change(s);
+  EXPECT_TRUE(fails_with<Error>([&] { s.check(); }, {message}));
+}
+
+TEST(CheckStep, RefusesEachBreachInASource) {
+  expect_refused("source's token is 40", [](SearchStep& s) { s.step.sources[0].tokens[0] = 40; });
+  expect_refused("source's length is 0", [](SearchStep& s) { s.step.sources[0].tokens.clear(); });
+  expect_refused("source's count of pages is 1", [](SearchStep& s) { s.step.sources[0].pages.pop_back(); });
+  expect_refused("count of source tokens is 9", [](SearchStep& s) { s.step.sources[1].tokens.push_back(0); });
+  expect_refused("source length is 0", [](SearchStep& s) { s.step.spans[0].source_length = 0; });
+  expect_refused("count of source pages is 1", [](SearchStep& s) { s.step.spans[0].source_length = 5; });
+  expect_refused("page is 4", [](SearchStep& s) { s.step.spans[0].source_pages = {4}; });
+}
+
+TEST(CheckStep, RefusesEachBreachInTheRules) {
+  expect_refused("biased token is 33", [](SearchStep& s) { s.rules->biases[0].token = 33; });
+  expect_refused("bias is inf", [](SearchStep& s) { s.rules->biases[0].bias = INFINITY; });
+  expect_refused("count of biases is 1025", [](SearchStep& s) { s.rules->biases.resize(kMaxBiases + 1); });
+  expect_refused("repetition_penalty is 0", [](SearchStep& s) { s.rules->repetition_penalty = 0; });
+  expect_refused("frequency_penalty is nan", [](SearchStep& s) { s.rules->frequency_penalty = NAN; });
+  expect_refused("no_repeat_ngram_size is -1", [](SearchStep& s) { s.rules->no_repeat_ngram_size = -1; });
+  expect_refused("bad word's length is 0", [](SearchStep& s) { s.rules->bad_words.emplace_back(); });
+  expect_refused("bad word's token is 33", [](SearchStep& s) { s.rules->bad_words[0][0] = 33; });
+  expect_refused("tokens is 4097", [](SearchStep& s) { s.rules->bad_words.emplace_back(kMaxBadWordTokens - 1); });
+  expect_refused("end token is 33", [](SearchStep& s) { s.rules->end_tokens = {33}; });
+  expect_refused("top_p_decay is 2", [](SearchStep& s) { s.rules->top_p_decay = 2; });
+  expect_refused("prompt length is -1", [](SearchStep& s) { s.rules->prompt_length = -1; });
+  expect_refused("min_p is 2", [](SearchStep& s) { s.step.spans[0].picks[0].sampling.min_p = 2; });
+  expect_refused("count of words is 1", [](SearchStep& s) {
+    s.step.spans[0].picks[0].allowed = std::make_shared<std::vector<std::uint32_t>>(1);
+  });
+}
+
+TEST(CheckStep, RefusesEachBreachInASearch) {
+  expect_refused("width is 0", [](SearchStep& s) { s.first.slots.clear(); });
+  expect_refused("width is 65", [](SearchStep& s) { s.first.slots.resize(kMaxBeams + 1); });
+  expect_refused("lane's slot is 4", [](SearchStep& s) { s.first.slots[1] = 4; });
+  expect_refused("two picks write slot 1", [](SearchStep& s) { s.first.slots[1] = 1; });
+  expect_refused("first span is 2", [](SearchStep& s) { s.later.first_span = 2; });
+  expect_refused("two searches hold span 2", [](SearchStep& s) { s.first.first_span = 2; });
+  expect_refused("pick of its last token", [](SearchStep& s) { s.step.spans[0].picks.clear(); });
+  expect_refused("shared pages is 0", [](SearchStep& s) { s.first.shared_pages = 0; });
+  expect_refused("shared pages is 2", [](SearchStep& s) { s.later.shared_pages = 2; });
+  expect_refused("one generated token", [](SearchStep& s) { s.step.spans[2].role = Role::kPrompt; });
+  expect_refused("lane's position is 5", [](SearchStep& s) { s.step.spans[2].position = 5; });
+  expect_refused("seated lanes is 1", [](SearchStep& s) { s.later.lanes.pop_back(); });
+  expect_refused("seated lanes is 2", [](SearchStep& s) { s.first.lanes = s.later.lanes; });
+  expect_refused("parent is 2", [](SearchStep& s) { s.later.lanes[0].parent = 2; });
+  expect_refused("lane's token is 33", [](SearchStep& s) { s.later.lanes[0].token = 33; });
+  expect_refused("both continued and overwritten", [](SearchStep& s) { s.later.lanes[1].parent = 0; });
+  expect_refused("count of end tokens is 65", [](SearchStep& s) { s.later.end_tokens.resize(kMaxEndTokens + 1); });
+  expect_refused("diversity_rate is -1", [](SearchStep& s) { s.later.diversity_rate = -1; });
 }
 
 }  // namespace

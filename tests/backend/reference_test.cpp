@@ -6,8 +6,7 @@ namespace {
 
 std::vector<ConformanceCase> cases() {
   std::vector<ConformanceCase> cases;
-  cases.reserve(kFamilies.size());
-  for (const char* family : kFamilies) {
+  for (const char* family : {"gpt2", "llama", "qwen2", "codegen", "t5", "bart"}) {
     cases.push_back({.name = family,
                      .make_backend = reference::make_backend,
                      .model = {.family = family, .heads = 4},
@@ -18,6 +17,11 @@ std::vector<ConformanceCase> cases() {
 }
 
 INSTANTIATE_TEST_SUITE_P(Reference, Conformance, testing::ValuesIn(cases()), testing::PrintToStringParamName());
+
+INSTANTIATE_TEST_SUITE_P(Reference, Features,
+                         testing::Values(ConformanceCase{
+                             .name = "f32", .make_backend = reference::make_backend, .tolerance = 0}),
+                         testing::PrintToStringParamName());
 
 }  // namespace
 }  // namespace unspool::test

@@ -2,11 +2,15 @@
 
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <cmath>
 #include <limits>
+#include <random>
 #include <vector>
 
+#include "backend/beams.h"
 #include "backend/noise.h"
+#include "backend/row_rules.h"
 
 namespace unspool {
 namespace {
@@ -79,6 +83,108 @@ TEST(Selection, ARowThatIsNotFiniteFails) {
   for (const Floats& row : {Floats{1, 2, std::nanf("")}, Floats{1, kInfinity, 2}, Floats{-kInfinity, -kInfinity, 1}}) {
     EXPECT_EQ(choose(row, {.alternatives = 2}, 2), Choice{.finite = false});
   }
+}
+
+using Tokens = std::vector<TokenId>;
+
+Pick ruled_by(const Rules& rules) { return {.rules = std::make_shared<Rules>(rules)}; }
+
+Floats after_rules(Floats row, const Rules& rules, const Tokens& history) {
+  apply_rules(row, ruled_by(rules), history);
+  return row;
+}
+
+TEST(Rules, PenaltiesFollowTheBiasAndCountATokenOnce) {
+  EXPECT_EQ(after_rules({4, -4, 1, 8}, {.biases = {{2, -3}}, .repetition_penalty = 2}, {0, 1, 0, 2, 1}),
+            (Floats{2, -8, -4, 8}));
+  EXPECT_EQ(
+      after_rules({0, 0, 0}, {.presence_penalty = 1, .frequency_penalty = 0.25F, .prompt_length = 2}, {0, 1, 1, 2, 2}),
+      (Floats{0, -1.25F, -1.5F}));
+}
+
+TEST(Rules, ATinyPenaltyStillLeavesADraw) {
+  Pick pick = ruled_by({.repetition_penalty = 1e-44F});
+  pick.sampling = {.temperature = 1, .top_p = 0.5F};
+  EXPECT_EQ(choose(Floats{9, 1, 9}, pick, 0, Tokens{1}).token, 1);
+}
+
+/// Whether `token` would complete a bad word or a repeated n-gram, by looking at the sequence with it.
+bool completes_a_ban(Tokens sequence, TokenId token, const Rules& rules) {
+  sequence.push_back(token);
+  const auto ends_with = [&](const Tokens& word) {
+    return std::mismatch(word.rbegin(), word.rend(), sequence.rbegin(), sequence.rend()).first == word.rend();
+  };
+  if (std::ranges::any_of(rules.bad_words, ends_with)) return true;
+  const int size = rules.no_repeat_ngram_size;
+  if (size == 0 || size > std::ssize(sequence)) return false;
+  return std::search(sequence.begin(), sequence.end(), sequence.end() - size, sequence.end()) != sequence.end() - size;
+}
+
+TEST(Rules, BansAreTheTokensThatWouldCompleteAWordOrRepeatAnNgram) {
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed)
+  const auto tokens = [&](std::size_t longest) {
+    Tokens drawn(1 + random() % longest);
+    for (TokenId& token : drawn) token = static_cast<TokenId>(random() % 3);
+    return drawn;
+  };
+  for (int trial = 0; trial < 2000; ++trial) {
+    const Tokens history = tokens(trial % 2 == 0 ? 4 : 20);
+    const Rules rules{.no_repeat_ngram_size = trial % 5, .bad_words = {tokens(5)}};
+    const Floats row = after_rules({0, 0, 0}, rules, history);
+    for (const TokenId token : {0, 1, 2}) {
+      ASSERT_EQ(row[token], completes_a_ban(history, token, rules) ? -kInfinity : 0) << "trial " << trial;
+    }
+  }
+}
+
+TEST(Rules, EndTokensReturnAtTheMinimumLength) {
+  const Rules rules{.min_length = 3, .end_tokens = {0, 2}};
+  EXPECT_EQ(after_rules({1, 2, 3}, rules, {1, 1}), (Floats{-kInfinity, 2, -kInfinity}));
+  EXPECT_EQ(after_rules({1, 2, 3}, rules, {1, 1, 1}), (Floats{1, 2, 3}));
+}
+
+TEST(Rules, TopPDecaysToItsFloorAndIsResetByAGeneratedToken) {
+  Pick pick = ruled_by({.top_p_decay = 0.5F, .top_p_min = 0.125F, .top_p_reset = 7, .prompt_length = 2});
+  pick.sampling.top_p = 0.75F;
+  const auto top_p = [&](const Tokens& history) { return sampling_after(pick, history).top_p; };
+  EXPECT_EQ(top_p({7, 1}), 0.75F);
+  EXPECT_EQ(top_p({7, 1, 1, 1}), 0.1875F);
+  EXPECT_EQ(top_p({7, 1, 1, 1, 1}), 0.125F);
+  EXPECT_EQ(top_p({7, 1, 1, 1, 7}), 0.75F);
+  EXPECT_EQ(top_p({7, 1, 7, 1, 7, 1}), 0.375F);
+  pick.sampling.top_p = 0.0625F;
+  EXPECT_EQ(top_p({7, 1, 1}), 0.0625F);
+}
+
+TEST(Rules, LeaveTheReportedProbabilitiesAlone) {
+  Pick pick = ruled_by({.biases = {{0, 9}}, .bad_words = {{2}}});
+  pick.alternatives = 1;
+  const Choice choice = choose(logs_of({0.1F, 0.2F, 0.7F}), pick, 0, Tokens{1});
+  EXPECT_EQ(choice.token, 0);
+  EXPECT_NEAR(choice.logprob, std::log(0.1), 1e-6);
+  EXPECT_EQ(choice.alternatives.at(0).id, 2);
+}
+
+using Beams = std::vector<BeamCandidate>;
+
+TEST(Beams, ABestChildStaysAndTheOthersTakeTheFreeLanes) {
+  EXPECT_EQ(seat_beams(Beams{{2, 10, -1}, {2, 11, -2}, {0, 12, -3}, {2, 13, -4}}, 5),
+            (Beams{{0, 12, -3}, {2, 11, -2}, {2, 10, -1}, {2, 13, -4}, {4, 0, -kInfinity}}));
+}
+
+TEST(Beams, OnlyTheBestThatDoNotEndGoOn) {
+  EXPECT_EQ(
+      seat_next_beams(Beams{{0, 9, -1}, {1, 3, -2}, {1, 4, -3}, {0, 5, -4}}, {.slots = {0, 1}, .end_tokens = {9}}),
+      (Beams{{1, 4, -3}, {1, 3, -2}}));
+}
+
+TEST(Beams, DiversityChangesTheOrderButNoScore) {
+  const Beams children = {{0, 1, -1}, {0, 9, -2}, {0, 2, -3}, {1, 3, -2.5F}, {1, 4, -6}};
+  BeamStep search{.slots = {0, 1}, .end_tokens = {9}};
+  EXPECT_EQ(rank_candidates(children, search), (Beams{{0, 1, -1}, {0, 9, -2}, {1, 3, -2.5F}, {0, 2, -3}}));
+  // The end token no longer ranks within the width, but still costs its later sibling a rank.
+  search.diversity_rate = 4;
+  EXPECT_EQ(rank_candidates(children, search), (Beams{{0, 1, -1}, {1, 3, -2.5F}, {1, 4, -6}, {0, 2, -3}}));
 }
 
 }  // namespace

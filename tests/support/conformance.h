@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 
+#include <array>
 #include <functional>
 #include <memory>
 #include <ostream>
@@ -12,6 +13,11 @@
 #include "support/tiny_program.h"
 
 namespace unspool::test {
+
+/// Sizes on both sides of those at which another engine's beam search overran its scratch memory.
+inline constexpr std::array kAwkwardVocabularies = {1, 3, 64, 768, 769, 3153, 7936, 31538};
+/// What a slow back end still runs.
+inline constexpr int kLargestSlowVocabulary = 3153;
 
 using BackendFactory = std::function<std::unique_ptr<Backend>(const Program&, const BackendOptions&)>;
 
@@ -34,6 +40,10 @@ struct ConformanceCase {
   std::vector<int> chunk_sizes;
   /// Where set, a test is skipped with what this returns, unless that is empty.
   std::function<std::string()> skip_reason;
+  /// The longest source, for a model with an encoder.
+  int source_tokens = 19;
+  /// Set for a back end that is emulated. Features then draws less often, and leaves out the largest sizes.
+  bool slow = false;
 };
 
 /// The contract of backend.h, as tests. Link unspool_test_conformance, and write:
@@ -42,6 +52,19 @@ struct ConformanceCase {
 class Conformance : public testing::TestWithParam<ConformanceCase> {
  protected:
   void SetUp() override;
+};
+
+/// The parts of the contract whose tests bring their own models: kinds of attention, rules, sampling and beams.
+/// Instantiate it like Conformance, with one case for each tier. Of a case's model only the format counts.
+class Features : public Conformance {
+ protected:
+  /// For models whose logits every back end computes exactly.
+  static constexpr float kRoundingTolerance = 5e-5F;
+
+  /// The case's back end, with its own options but for the three given.
+  static std::unique_ptr<Backend> backend_for(const Program& program, int context, int max_batch, int choosable = 0);
+  static DType dtype() { return GetParam().model.dtype; }
+  static bool slow() { return GetParam().slow; }
 };
 
 inline std::ostream& operator<<(std::ostream& out, const ConformanceCase& test_case) { return out << test_case.name; }

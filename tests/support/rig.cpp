@@ -1,0 +1,193 @@
+#include "support/rig.h"
+
+#include <algorithm>
+#include <cmath>
+#include <set>
+
+#include "backend/noise.h"
+#include "backend/reference/reference_backend.h"
+#include "base/arithmetic.h"
+#include "base/fail.h"
+
+namespace unspool::test {
+namespace {
+
+std::string describe(const Choice& choice) {
+  std::string text = fmt::format("{}token {} at {}", choice.finite ? "" : "not finite, ", choice.token, choice.logprob);
+  for (const auto& [id, logprob] : choice.alternatives) text += fmt::format(", {} at {}", id, logprob);
+  for (const BeamCandidate& beam : choice.candidates) {
+    text += fmt::format(", {} after lane {} at {}", beam.token, beam.parent, beam.score);
+  }
+  return text;
+}
+
+/// The same script, asking the reference about the tokens that `choices` hold: each chosen one, then its alternatives.
+Script score_choices(Script script, const Choices& choices) {
+  std::vector<Pick> picks;
+  for (std::size_t i = 0; i < choices.size(); ++i) {
+    const int offset = script.picks[i].offset;
+    picks.push_back({.offset = offset, .forced = choices[i].token, .alternatives = kMaxAlternatives});
+    for (const TokenLogprob& other : choices[i].alternatives) picks.push_back({.offset = offset, .forced = other.id});
+  }
+  script.picks = picks;
+  return script;
+}
+
+/// Near ties may fall either way, so a rank is checked by its log-probability and not by its id.
+void expect_agreement(const Pick& pick, const Choice& choice, const Choice* scores, const ConformanceCase& test_case) {
+  const float tolerance = test_case.tolerance;
+  const std::vector<TokenLogprob>& ranking = scores->alternatives;
+  ASSERT_TRUE(choice.finite);
+  EXPECT_NEAR(choice.logprob, scores->logprob, tolerance);
+  if (pick.forced) {
+    EXPECT_EQ(choice.token, *pick.forced);
+  } else if (pick.sampling.temperature == 0) {
+    EXPECT_NEAR(choice.logprob, ranking.front().logprob, tolerance);
+  } else if (pick.sampling.top_k > 0 && pick.sampling.top_k <= std::ssize(ranking)) {
+    EXPECT_GE(choice.logprob, ranking[pick.sampling.top_k - 1].logprob - tolerance);
+  }
+  ASSERT_EQ(choice.alternatives.size(), std::min<std::size_t>(pick.alternatives, ranking.size()));
+  std::set<TokenId> ids;
+  for (std::size_t rank = 0; rank < choice.alternatives.size(); ++rank) {
+    EXPECT_NEAR(choice.alternatives[rank].logprob, ranking[rank].logprob, tolerance) << "rank " << rank;
+    EXPECT_NEAR(choice.alternatives[rank].logprob, scores[1 + rank].logprob, tolerance) << "rank " << rank;
+    EXPECT_TRUE(ids.insert(choice.alternatives[rank].id).second) << "rank " << rank;
+  }
+}
+
+}  // namespace
+
+testing::AssertionResult same_bits(const Choices& actual, const Choices& expected) {
+  if (expected.empty() || actual.size() != expected.size()) {
+    return testing::AssertionFailure() << actual.size() << " choices, against " << expected.size();
+  }
+  for (std::size_t i = 0; i < actual.size(); ++i) {
+    if (actual[i] != expected[i] || !actual[i].finite) {
+      return testing::AssertionFailure() << "pick " << i << " gave " << describe(actual[i]) << "\n  against "
+                                         << describe(expected[i]);
+    }
+  }
+  return testing::AssertionSuccess();
+}
+
+Rig::Rig(const ConformanceCase& test_case, bool poisoned) : case_(test_case), options_(test_case.options) {
+  TinyModel model = case_.model;
+  options_.context = case_.prompt_tokens + case_.generated_tokens;
+  model.context = std::max({model.context, options_.context, case_.source_tokens});
+  if (poisoned) model.poisoned_token = last_token();
+  program_ = tiny_program(model);
+  if (program_.has_encoder()) options_.context = std::max(options_.context, case_.source_tokens);
+  options_.max_batch = std::max(case_.sequences, 2);
+  // The last ids stand for those that a tokenizer has no text for.
+  options_.choosable_tokens = std::max(1, model.vocabulary * 3 / 4);
+  backend_ = case_.make_backend(program_, options_);
+}
+
+std::unique_ptr<Backend> Rig::make_reference() const {
+  return reference::make_backend(program_, {.dtype = backend_->info().dtype,
+                                            .context = options_.context,
+                                            .max_batch = options_.max_batch,
+                                            .choosable_tokens = options_.choosable_tokens});
+}
+
+std::vector<int> Rig::pages(int index, const Backend& backend) const {
+  const int count = ceil_div(options_.context, backend.capacity().page_tokens);
+  return page_range(index * count, count);
+}
+
+int Rig::page_count() const { return pages(sequences() * (program_.has_encoder() ? 2 : 1), backend()).front(); }
+
+void Rig::place(Script& script, int index, const Backend& backend) const {
+  script.pages = pages(index, backend);
+  if (program_.has_encoder()) script.source_pages = pages(sequences() + index, backend);
+}
+
+Script Rig::script(int index) const {
+  const auto shrunk = [&](int longest, int rank) { return longest - (longest - 1) * rank / (sequences() - 1); };
+  const int prompt = shrunk(case_.prompt_tokens, index);
+  const int length = prompt + case_.generated_tokens;
+  const int vocabulary = std::max(1, last_token());
+  Script script{random_tokens(length, vocabulary, index), prompt};
+  if (program_.has_encoder()) {
+    script.source = random_tokens(shrunk(case_.source_tokens, (index + 1) % sequences()), vocabulary, 200 + index);
+  }
+  place(script, index, backend());
+  const std::vector<TokenId> forced = random_tokens(length, case_.model.vocabulary, 100 + index);
+  for (int position = 0; position < length; ++position) {
+    if (position < prompt - 1 && position % 4 != 0) continue;
+    Pick pick{.offset = position, .alternatives = position % 2 == 0 ? 3 : 0};
+    if (position % 3 == 0) pick.forced = forced[position];
+    if (position % 3 == 1) pick.sampling = sampling(index, position);
+    script.picks.push_back(pick);
+  }
+  return script;
+}
+
+std::vector<Script> Rig::all_scripts() const {
+  std::vector<Script> scripts(sequences());
+  for (int i = 0; i < sequences(); ++i) scripts[i] = script(i);
+  return scripts;
+}
+
+Sampling Rig::sampling(int index, int position) {
+  const int filters = (index + position / 3) % 4;
+  return {1.25F, filters % 2 == 1 ? 7 : 0, filters >= 2 ? 0.8F : 1, draw_key(5, index, position)};
+}
+
+void Rig::dirty_pages() const {
+  std::vector<Script> dirt = all_scripts();
+  for (Script& script : dirt) {
+    script.tokens.assign(options_.context, last_token());
+    script.prompt_length = options_.context;
+    script.picks.clear();
+    if (program_.has_encoder()) script.source = script.tokens;
+  }
+  run_together(backend(), dirt);
+}
+
+void Rig::expect_agreement_with_reference() const {
+  const auto reference = make_reference();
+  std::vector<Script> scripts = all_scripts();
+  scripts.front().picks.back().alternatives = kMaxAlternatives;
+  const std::vector<Choices> results = run_together(backend(), scripts);
+
+  int draws = 0;
+  int other_draws = 0;
+  for (std::size_t i = 0; i < scripts.size(); ++i) {
+    Script& script = scripts[i];
+    place(script, 0, *reference);
+    const Choices expected = run_alone(*reference, script);
+    const Choices scores = run_alone(*reference, score_choices(script, results[i]));
+    const Choice* next_scores = scores.data();
+    for (std::size_t j = 0; j < script.picks.size(); ++j) {
+      const Pick& pick = script.picks[j];
+      const Choice& choice = results[i][j];
+      SCOPED_TRACE(fmt::format("sequence {}, prompt of {}, position {}", i, script.prompt_length, pick.offset));
+      expect_agreement(pick, choice, next_scores, case_);
+      next_scores += 1 + choice.alternatives.size();
+      EXPECT_TRUE(pick.forced || choice.token < choosable_tokens());
+      for (const TokenLogprob& other : choice.alternatives) EXPECT_LT(other.id, choosable_tokens());
+      if (pick.sampling.temperature == 0) continue;
+      ++draws;
+      other_draws += choice.token != expected[j].token ? 1 : 0;
+    }
+  }
+  // Both use the same noise, so a draw differs only after a near tie, whose chance is about the error in the logits.
+  EXPECT_LE(other_draws, std::ceil(2 * case_.tolerance * static_cast<float>(draws))) << "of " << draws << " draws";
+}
+
+void Rig::expect_same_bits_alone_and_batched() const {
+  std::vector<Script> scripts = all_scripts();
+  const std::vector<Choices> batched = run_together(backend(), scripts);
+  for (std::size_t i = 0; i < scripts.size(); ++i) {
+    EXPECT_TRUE(same_bits(batched[i], run_alone(backend(), scripts[i]))) << "sequence " << i;
+  }
+  // In small chunks the short prompts finish first, so that steps mix the roles, and in either order.
+  const Chunking mixed{.prompt = ceil_div(case_.prompt_tokens, 4)};
+  std::swap(scripts.front(), scripts[scripts.size() / 2]);
+  std::vector<Choices> swapped = run_together(backend(), scripts, mixed);
+  std::swap(swapped.front(), swapped[scripts.size() / 2]);
+  for (std::size_t i = 0; i < scripts.size(); ++i) EXPECT_TRUE(same_bits(swapped[i], batched[i])) << "sequence " << i;
+}
+
+}  // namespace unspool::test
