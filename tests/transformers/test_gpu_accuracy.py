@@ -10,6 +10,7 @@ All three runs read one 16-bit checkpoint and score the same tokens, so only the
 import copy
 import os
 import random
+from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -45,6 +46,18 @@ def llama(family, heads, kv_heads, head_size, **more):
     return {"model_type": family, "intermediate_size": 1001, **sizes, **more}
 
 
+def t5(heads, head_size, **more):
+    sizes = {"d_model": 301, "d_ff": 1001, "num_heads": heads, "d_kv": head_size, "num_decoder_layers": 3}
+    return {"model_type": "t5", "decoder_start_token_id": 1, **sizes, **more}
+
+
+def bart(family, encoder_heads, decoder_heads, width, **more):
+    heads = {"encoder_attention_heads": encoder_heads, "decoder_attention_heads": decoder_heads}
+    sizes = {"d_model": width, "encoder_ffn_dim": 1001, "decoder_ffn_dim": 777, "decoder_layers": 3}
+    tokens = {"pad_token_id": 1, "decoder_start_token_id": 1, "forced_eos_token_id": None}
+    return {"model_type": family, **heads, **sizes, **tokens, **more}
+
+
 SHARED = {"vocab_size": 3153, "num_hidden_layers": 3, "max_position_embeddings": CONTEXT, "eos_token_id": 0}
 YARN = {"rope_type": "yarn", "rope_theta": 10000.0, "factor": 4.0, "original_max_position_embeddings": CONTEXT // 4}
 RANDOM_MODELS = {
@@ -56,6 +69,16 @@ RANDOM_MODELS = {
     "qwen2-head256": llama("qwen2", 6, 2, 256, hidden_size=390),
     "codegen-head80": gpt("codegen", 8, 80, rotary_dim=64),
     "codegen-head256": gpt("codegen", 4, 256, rotary_dim=64),
+    "gptj-head256": gpt("gptj", 2, 256, rotary_dim=64),
+    "bigcode-head128": gpt("gpt_bigcode", 5, 128, multi_query=True),
+    "neox-head80": llama("gpt_neox", 4, 4, 80, hidden_size=320),
+    "starcoder2-head128": llama("starcoder2", 6, 2, 128, hidden_size=768, sliding_window=100),
+    "mistral-head64": llama("mistral", 8, 2, 64, hidden_size=1100, sliding_window=300),
+    "qwen3-head128": llama("qwen3", 4, 2, 128, hidden_size=333),
+    "t5-head64": t5(6, 64),
+    "flan-head128": t5(3, 128, feed_forward_proj="gated-gelu", tie_word_embeddings=False),
+    "bart-head64": bart("bart", 16, 16, 1024),
+    "marian-head80": bart("marian", 2, 4, 320, scale_embedding=True),
 }
 MODELS = [*RANDOM_MODELS, *(f"{family}-trained" for family in DONORS)]
 
@@ -73,13 +96,14 @@ def make_model(name):
 def runs(request, unspool_bin, tmp_path_factory):
     """Starts unspool on every selected case, a few at a time, since most of each run is the driver starting."""
     selected = [item.callspec.params for item in request.session.items if "runs" in getattr(item, "fixturenames", ())]
-    fields = {"max_tokens": NEW_TOKENS, "ignore_eos": True, "logprobs": ALTERNATIVES, "echo": True}
+    fields = {"max_tokens": NEW_TOKENS, "ignore_eos": True, "logprobs": ALTERNATIVES}
     runs = {}
     with ThreadPoolExecutor(1 if DEVICE == "cpu" else 4) as pool:
         for name in dict.fromkeys(case["name"] for case in selected):
             if (made := make_model(name)) is None:
                 continue
             model, prompts = made
+            fields["echo"] = not model.config.is_encoder_decoder
             # Sampled, because greedy text soon repeats itself with log-probabilities too near 0 to show an error.
             requests = [{"prompt": prompt, "temperature": 1.0, "seed": 1, **fields} for prompt in prompts]
             for dtype in (case["dtype"] for case in selected if case["name"] == name):
@@ -92,7 +116,7 @@ def runs(request, unspool_bin, tmp_path_factory):
 
 def reported(prompt, choice):
     """For each role, every (row of logits, token, log-probability) that unspool reported."""
-    echoed = zip(prompt[1:], choice["prompt_logprobs"][1:], strict=True)
+    echoed = zip(prompt[1:], choice.get("prompt_logprobs", [None])[1:], strict=True)
     generated = []
     positions = zip(choice["token_ids"], choice["logprobs"], choice["top_logprobs"], strict=True)
     for row, (token, logprob, alternatives) in enumerate(positions, start=len(prompt) - 1):
@@ -113,12 +137,16 @@ def test_error_is_near_that_of_transformers(name, dtype, runs, capsys):
     folder, prompts, run = runs[name, dtype]
     exact_model, narrow_model = (reference_models.load(folder, each, DEVICE) for each in ("f32", dtype))
 
-    ours, theirs = {"prompt": [], "generated": []}, {"prompt": [], "generated": []}
-    for prompt, choice in zip(prompts, run.result(), strict=True):
+    ours, theirs = defaultdict(list), defaultdict(list)
+    config = exact_model.config
+    for given, choice in zip(prompts, run.result(), strict=True):
         assert len(choice["token_ids"]) == NEW_TOKENS
+        prompt, source = ([config.decoder_start_token_id], given) if config.is_encoder_decoder else (given, None)
         tokens = prompt + choice["token_ids"]
-        exact, narrow = (reference_models.log_softmax(model, tokens) for model in (exact_model, narrow_model))
+        exact, narrow = (reference_models.log_softmax(model, tokens, source) for model in (exact_model, narrow_model))
         for role, scores in reported(prompt, choice).items():
+            if not scores:
+                continue
             rows, ids, logprobs = map(list, zip(*scores, strict=True))
             ours[role].append(torch.tensor(logprobs, dtype=torch.float64) - exact[rows, ids])
             theirs[role].append(narrow[rows, ids] - exact[rows, ids])

@@ -1,6 +1,10 @@
 #include "backend/cuda/forward.h"
 
+#include <algorithm>
+#include <utility>
+
 #include "backend/cuda/kernels/embed.h"
+#include "backend/cuda/kernels/head_norm.h"
 #include "backend/cuda/kernels/linear.h"
 
 namespace unspool::cuda {
@@ -16,36 +20,52 @@ Nonlinearity nonlinearity_of(Activation activation) {
   return Nonlinearity::kSilu;
 }
 
+enum class Keys { kOwn, kSource };
+
 class Forward {
  public:
   Forward(const gpu::Queue& queue, const DeviceModel& model, const PassShape& shape)
       : queue_(queue), model_(model), plan_(model.plan), memory_(model.workspace), shape_(shape), layout_(shape) {}
 
   void run() {
+    if (shape_.lanes > 0) follow();
     for (stage_ = 0; stage_ < stage_count(); ++stage_) {
       if (rows() > 0) std::visit([this](const auto& stage) { enqueue(stage); }, plan_.stages[stage_]);
     }
-    if (shape_.picks == 0) return;
-    select_tokens(queue_, {shape_.sampling, shape_.top_k, shape_.top_p, shape_.alternatives},
-                  {.logits = value<float>(stage_count() - 1),
-                   .vocabulary = model_.facts.vocabulary,
-                   .choosable = model_.choosable_tokens,
-                   .picks = input<PickInput>(layout_.picks),
-                   .pick_count = shape_.picks,
-                   .scratch = memory_.select,
-                   .token_slots = memory_.token_slots,
-                   .results = model_.results});
+    if (shape_.selection.picks == 0) return;
+    model_.selection.enqueue(queue_, shape_.selection,
+                             {.logits = memory_.values.back().wide,
+                              .input = input<char>(layout_.selection),
+                              .pages = input<int>(layout_.pages),
+                              .cached_tokens = model_.cache.tokens,
+                              .slots = memory_.slots});
   }
 
  private:
+  void follow() const {
+    follow_parents(queue_, {.cache = model_.cache,
+                            .lanes = input<LaneInput>(layout_.lanes),
+                            .lane_count = shape_.lanes,
+                            .slot_tokens = memory_.slots.tokens,
+                            .slot_parents = memory_.slots.parents,
+                            .slot_scores = memory_.slots.scores,
+                            .ancestry = memory_.ancestry,
+                            .ancestry_stride = memory_.ancestry_stride,
+                            .splits = input<KeySplit>(layout_.self.splits),
+                            .pages = input<int>(layout_.pages)});
+  }
+
   void enqueue(const fused::Embed& stage) const {
-    embed(queue_, model_.precision.stored,
+    embed(queue_, model_.precision,
           {.inputs = input<RowInput>(layout_.rows),
            .rows = rows(),
-           .token_slots = memory_.token_slots,
+           .token_slots = memory_.slots.tokens,
+           .cached_tokens = model_.cache.tokens,
            .tokens = model_.weights.matrix(stage.tokens),
+           .scale = stage.scale,
            .positions = stage.positions ? model_.weights.matrix(*stage.positions) : PackedMatrix{},
-           .output = value<float>(stage_),
+           .output = output().wide,
+           .narrow_output = output().narrow,
            .frequencies = memory_.frequencies,
            .rotary_pairs = rotary_pairs(),
            .rotary_magnitude = model_.facts.rotation.magnitude,
@@ -57,15 +77,16 @@ class Forward {
 
   void enqueue(const fused::Norm& stage) {
     const auto* pick = std::get_if<fused::PickRows>(&plan_.stages[stage.input]);
-    const NormParams params{.input = value<float>(pick != nullptr ? pick->input : stage.input),
+    const NormParams params{.input = memory_.values[pick != nullptr ? pick->input : stage.input].wide,
                             .source_rows = pick != nullptr ? input<int>(layout_.picked_rows) : nullptr,
-                            .output = value<void>(stage_),
+                            .output = output().narrow,
                             .rows = rows(),
                             .width = plan_.values[stage_].width,
                             .gain = model_.weights.vector(stage.gain),
                             .bias = model_.weights.vector(stage.bias),
                             .epsilon = stage.epsilon,
-                            .subtract_mean = stage.kind == fused::Norm::Kind::kLayer};
+                            .subtract_mean = stage.kind == fused::Norm::Kind::kLayer,
+                            .wide_output = output().wide};
     if (feeds_next_product()) {
       pending_norm_ = params;
     } else {
@@ -78,64 +99,122 @@ class Forward {
     const Kind kind = stage.gated ? Kind::kGated : stage.activation ? Kind::kActivated : Kind::kFloat;
     multiply(stage.input, stage.weight,
              {.kind = kind,
-              .values = value<void>(stage_),
+              .values = kind == Kind::kFloat ? output().wide : output().narrow,
               .stride = padded(plan_.values[stage_].width),
               .bias = model_.weights.vector(stage.bias),
-              .addend = stage.addend ? value<float>(*stage.addend) : nullptr,
+              .addend = stage.addend ? memory_.values[*stage.addend].wide : nullptr,
               .nonlinearity = nonlinearity_of(stage.activation.value_or(Activation::kRelu))});
   }
 
   void enqueue(const fused::SelfAttention& stage) {
-    const AttentionParams attention{memory_.queries, value<void>(stage_), stage.shape.heads,
-                                    model_.cache_layer(layer_++), stage.shape.scale};
-    multiply(stage.input, stage.weight,
-             {.kind = LinearOutput::Kind::kQueriesAndCache,
-              .values = memory_.queries,
-              .stride = attention.stride(),
-              .bias = model_.weights.vector(stage.bias),
-              .heads = attention.heads,
-              .cache = attention.cache,
-              .inputs = input<RowInput>(layout_.rows),
-              .turns = memory_.turns,
-              .rotary_pairs = rotary_pairs()});
-    if (shape_.role == Role::kPrompt) {
-      prompt_attention(queue_, model_.precision,
-                       {attention, input<QueryTile>(layout_.tiles), shape_.tiles, input<int>(layout_.pages)});
+    AttentionParams attention = attention_of(stage.shape, stage.layer);
+    if (stage.locality.window > 0) attention.window = std::min(stage.locality.window, attention.window);
+    if (const auto& bias = stage.locality.distance_bias) {
+      attention.bias = {model_.weights.vector(*bias), static_cast<int>(bias->rows() / 2)};
+    }
+    LinearOutput heads = heads_output(attention.heads, attention.cache, stage.bias);
+    heads.rotary_pairs = rotary_pairs();
+    if (stage.head_norms) {
+      project_normed_heads(stage, *stage.head_norms, heads);
     } else {
+      multiply(stage.input, stage.weight, heads);
+    }
+    attend(attention, Keys::kOwn);
+  }
+
+  void enqueue(const fused::CacheSource& stage) {
+    multiply(stage.input, stage.weight, heads_output(0, model_.cache_layer(stage.layer, stage.shape), stage.bias));
+  }
+
+  void enqueue(const fused::CrossAttention& stage) {
+    const CacheLayer no_keys{nullptr, 0, stage.shape.head_size};
+    multiply(stage.input, stage.weight, heads_output(stage.shape.heads, no_keys, stage.bias));
+    attend(attention_of(stage.shape, stage.layer), Keys::kSource);
+  }
+
+  AttentionParams attention_of(const AttentionShape& shape, int layer) const {
+    return {memory_.queries, output().narrow, shape.heads, model_.cache_layer(layer, shape), shape.scale};
+  }
+
+  LinearOutput heads_output(int query_heads, const CacheLayer& cache, const std::optional<Weight>& bias) const {
+    return {.kind = LinearOutput::Kind::kQueriesAndCache,
+            .values = memory_.queries,
+            .stride = padded(query_heads * cache.head_size),
+            .bias = model_.weights.vector(bias),
+            .heads = query_heads,
+            .cache = cache,
+            .inputs = input<RowInput>(layout_.rows),
+            .turns = memory_.turns};
+  }
+
+  void project_normed_heads(const fused::SelfAttention& stage, const fused::HeadNorms& norms, LinearOutput heads) {
+    const float* bias = std::exchange(heads.bias, nullptr);
+    const HeadNormParams params{.input = memory_.raw_heads,
+                                .rows = rows(),
+                                .query_gain = model_.weights.vector(norms.query_gain),
+                                .key_gain = model_.weights.vector(norms.key_gain),
+                                .epsilon = norms.epsilon,
+                                .output = heads};
+    multiply(
+        stage.input, stage.weight,
+        {.kind = LinearOutput::Kind::kFloat, .values = memory_.raw_heads, .stride = params.stride(), .bias = bias});
+    normalise_heads(queue_, model_.precision, params);
+  }
+
+  void attend(const AttentionParams& attention, Keys keys) const {
+    const AttentionCounts& counts = keys == Keys::kOwn ? shape_.self : shape_.cross;
+    const PassLayout::Attention& place = keys == Keys::kOwn ? layout_.self : layout_.cross;
+    if (shape_.kind != PassKind::kGenerated) {
+      const bool causal = keys == Keys::kOwn && shape_.kind == PassKind::kPrompt;
+      prompt_attention(queue_, model_.precision,
+                       {attention, input<QueryTile>(place.tiles), counts.tiles, input<int>(layout_.pages), causal});
+      return;
+    }
+    const PassLimits& limits = model_.passes;
+    for (int first = 0; first < counts.splits; first += limits.launch_splits) {
       split_attention(queue_, model_.precision,
-                      {attention, input<KeySplit>(layout_.splits), shape_.splits, memory_.partial_outputs,
-                       memory_.partial_weights, memory_.arrivals});
+                      {.attention = attention,
+                       .splits = input<KeySplit>(place.splits) + first,
+                       .split_count = std::min(limits.launch_splits, counts.splits - first),
+                       .most_rows = limits.rows_in_split,
+                       .most_pages = counts.most_pages,
+                       .partial_outputs = memory_.partial_outputs,
+                       .partial_weights = memory_.partial_weights,
+                       .arrivals = memory_.arrivals});
     }
   }
 
-  void multiply(ValueId from, const Weight& weight, const LinearOutput& output) {
+  void multiply(ValueId from, const Weight& weight, const LinearOutput& to) {
     // Picked rows are always few, whatever their role.
-    const bool whole = shape_.role == Role::kPrompt && plan_.values[stage_].rows == Rows::kTokens;
+    const bool whole = shape_.kind != PassKind::kGenerated && plan_.values[stage_].rows != Rows::kPicked;
     linear(queue_, model_.precision, whole ? SumOrder::kWhole : SumOrder::kSliced,
-           {value<void>(from), rows(), model_.weights.matrix(weight), output},
+           {memory_.values[from].narrow, rows(), model_.weights.matrix(weight), to},
            pending_norm_ ? &*pending_norm_ : nullptr);
     pending_norm_.reset();
   }
 
+  /// A product cannot make its own addend.
   bool feeds_next_product() const {
     if (stage_ + 1 == stage_count()) return false;
-    const auto* product = std::get_if<fused::Linear>(&plan_.stages[stage_ + 1]);
-    const auto* attention = std::get_if<fused::SelfAttention>(&plan_.stages[stage_ + 1]);
-    return (product != nullptr && product->input == stage_) || (attention != nullptr && attention->input == stage_);
+    const fused::Stage& next = plan_.stages[stage_ + 1];
+    const std::vector<ValueId> inputs = fused::inputs_of(next);
+    return !std::holds_alternative<fused::Norm>(next) && !std::holds_alternative<fused::PickRows>(next) &&
+           std::ranges::count(inputs, stage_) == 1 && inputs.front() == stage_;
+  }
+
+  int rows() const {
+    const Rows kind = plan_.values[stage_].rows;
+    if (kind == Rows::kPicked) return shape_.selection.picks;
+    return (kind == Rows::kSource) == (shape_.kind == PassKind::kSource) ? shape_.rows : 0;
   }
 
   int stage_count() const { return static_cast<int>(plan_.stages.size()); }
-  int rows() const { return plan_.values[stage_].rows == Rows::kTokens ? shape_.rows : shape_.picks; }
   int rotary_pairs() const { return static_cast<int>(model_.facts.rotation.frequencies.size()); }
+  const Workspace::Value& output() const { return memory_.values[stage_]; }
 
   template <class T>
-  T* value(ValueId id) const {
-    return static_cast<T*>(memory_.values[id]);
-  }
-
-  template <class T>
-  const T* input(std::size_t offset) const {
-    return reinterpret_cast<const T*>(memory_.input + offset);
+  T* input(std::size_t offset) const {
+    return reinterpret_cast<T*>(memory_.input + offset);
   }
 
   const gpu::Queue& queue_;
@@ -145,7 +224,6 @@ class Forward {
   PassShape shape_;
   PassLayout layout_;
   ValueId stage_ = 0;
-  int layer_ = 0;
   /// A norm that the next product makes for itself.
   std::optional<NormParams> pending_norm_;
 };

@@ -11,26 +11,18 @@ namespace unspool::cuda {
 struct DeviceModel {
   explicit DeviceModel(Plan fused_plan) : plan(std::move(fused_plan)), facts(plan), weights(plan) {}
 
-  /// Of one layer.
-  std::int64_t page_bytes() const {
-    return CacheLayer{nullptr, facts.attention.kv_heads, facts.attention.head_size}.page_values() *
-           bytes_of(precision.stored);
-  }
-
-  CacheLayer cache_layer(int layer) const {
-    return {cache + page_bytes() * pages * layer, facts.attention.kv_heads, facts.attention.head_size};
+  CacheLayer cache_layer(int layer, const AttentionShape& shape) const {
+    return {cache.layer(layer), shape.kv_heads, shape.head_size};
   }
 
   Plan plan;
   PlanFacts facts;
   Weights weights;
   Precision precision{};
+  PassLimits passes;
   Workspace workspace;
-  char* cache = nullptr;
-  int pages = 0;
-  int choosable_tokens = 0;
-  /// Host memory.
-  PickResult* results = nullptr;
+  Selection selection;
+  PagedCache cache{};
 };
 
 /// Launches the kernels of a pass, from embedding to token selection. They find the pass in the workspace's `input`.

@@ -5,70 +5,84 @@
 #include <vector>
 
 #include "backend/cuda/kernels/attention.h"
-#include "backend/cuda/kernels/select.h"
+#include "backend/cuda/kernels/pages.h"
+#include "backend/cuda/selection.h"
 #include "backend/step.h"
 
 namespace unspool::cuda {
 
+/// Whose tokens a pass takes.
+enum class PassKind { kSource, kPrompt, kGenerated };
+
+/// The work of one kind of attention in a pass: splits for generated tokens, and tiles for the others.
+struct AttentionCounts {
+  int splits = 0;
+  /// As in SplitAttentionParams.
+  int most_pages = 0;
+  int tiles = 0;
+
+  auto operator<=>(const AttentionCounts&) const = default;
+};
+
 /// All that decides which kernels a pass launches, and with what arguments. Passes of one shape share a graph.
 struct PassShape {
-  Role role = Role::kPrompt;
+  PassKind kind = PassKind::kPrompt;
   int rows = 0;
-  int picks = 0;
-  /// For generated tokens.
-  int splits = 0;
-  /// For prompt tokens.
-  int tiles = 0;
-  int pages = 0;
-
-  bool sampling = false;
-  bool top_k = false;
-  bool top_p = false;
-  bool alternatives = false;
+  /// Of beam searches, after their first step.
+  int lanes = 0;
+  AttentionCounts self;
+  AttentionCounts cross;
+  SelectionShape selection;
 
   auto operator<=>(const PassShape&) const = default;
 };
 
 /// Where each array lies in the one block of bytes that a pass sends to the device.
 struct PassLayout {
+  struct Attention {
+    std::size_t splits = 0;
+    std::size_t tiles = 0;
+  };
+
   explicit PassLayout(const PassShape& shape);
 
+  std::size_t bytes(std::size_t page_count) const { return pages + (page_count + 3) / 4 * 16; }
+
   std::size_t rows;
-  std::size_t picks;
   std::size_t picked_rows;
-  std::size_t splits;
-  std::size_t tiles;
+  std::size_t lanes;
+  Attention self;
+  Attention cross;
+  std::size_t selection;
+  /// Last, so that their count is no part of the shape.
   std::size_t pages;
-  std::size_t bytes;
 };
 
-/// One run through the model, over tokens of one role.
+/// One run through the encoder or the decoder, over tokens of one kind.
 struct Pass {
-  Role role = Role::kPrompt;
-  std::vector<RowInput> rows;
-  std::vector<PickInput> picks;
-  std::vector<int> picked_rows;
-  std::vector<KeySplit> splits;
-  std::vector<QueryTile> tiles;
-  std::vector<int> pages;
+  struct Attention {
+    std::vector<KeySplit> splits;
+    int most_pages = 0;
+    std::vector<QueryTile> tiles;
+  };
+
+  Pass(PassKind pass_kind, int choosable_tokens) : kind(pass_kind), selection(choosable_tokens) {}
 
   PassShape shape() const;
-  /// Writes PassLayout(shape()).bytes bytes.
+  std::size_t bytes() const { return PassLayout(shape()).bytes(pages.size()); }
   void write(char* to) const;
+
+  PassKind kind;
+  std::vector<RowInput> rows;
+  std::vector<int> picked_rows;
+  std::vector<LaneInput> lanes;
+  Attention self;
+  Attention cross;
+  SelectionInput selection;
+  std::vector<int> pages;
 };
 
 /// Generated passes round their counts up to this, so that a few graphs serve them all.
 int bucket(int count);
-
-struct PassOptions {
-  /// A pass ends before it would have more splits. It is a bucket, and enough for one token.
-  int max_splits = 0;
-  int choosable_tokens = 0;
-  /// The step's picks report to consecutive results from this one on.
-  int first_result = 0;
-};
-
-/// The passes that carry out a step, in order.
-std::vector<Pass> make_passes(const Step& step, const PassOptions& options);
 
 }  // namespace unspool::cuda

@@ -74,6 +74,10 @@ class Uploader {
 }  // namespace
 
 Weights::Weights(const Plan& plan) {
+  const auto add_projection = [this](const auto& stage, int multiple = kPadding) {
+    add_matrix(stage.weight, multiple);
+    add_vector(stage.bias, multiple);
+  };
   for (const fused::Stage& stage : plan.stages) {
     if (const auto* embed = std::get_if<fused::Embed>(&stage)) {
       add_matrix(embed->tokens);
@@ -83,12 +87,18 @@ Weights::Weights(const Plan& plan) {
       add_vector(norm->bias);
     } else if (const auto* linear = std::get_if<fused::Linear>(&stage)) {
       // Two rows make one gated output, and it is the output that must be padded.
-      const int multiple = linear->gated ? 2 * kPadding : kPadding;
-      add_matrix(linear->weight, multiple);
-      add_vector(linear->bias, multiple);
+      add_projection(*linear, linear->gated ? 2 * kPadding : kPadding);
     } else if (const auto* attention = std::get_if<fused::SelfAttention>(&stage)) {
-      add_matrix(attention->weight);
-      add_vector(attention->bias);
+      add_projection(*attention);
+      add_vector(attention->locality.distance_bias);
+      if (attention->head_norms) {
+        add_vector(attention->head_norms->query_gain);
+        add_vector(attention->head_norms->key_gain);
+      }
+    } else if (const auto* source = std::get_if<fused::CacheSource>(&stage)) {
+      add_projection(*source);
+    } else if (const auto* cross = std::get_if<fused::CrossAttention>(&stage)) {
+      add_projection(*cross);
     }
   }
 }
@@ -101,7 +111,7 @@ void Weights::add_matrix(const Weight& weight, int row_multiple) {
 
 void Weights::add_vector(const std::optional<Weight>& weight, int multiple) {
   if (!weight || !index_.try_emplace(weight->identity(), vectors_.size()).second) return;
-  vectors_.push_back({*weight, round_up<std::size_t>(weight->rows(), multiple), nullptr});
+  vectors_.push_back({*weight, round_up<std::size_t>(weight->rows() * weight->columns(), multiple), nullptr});
 }
 
 void Weights::carve(gpu::Carver& carver, Format format) {

@@ -11,8 +11,8 @@
 
 namespace unspool::cuda {
 
-/// A plan's weights on the device: matrices packed in one format, and vectors padded in fp32. Tied weights are kept
-/// once.
+/// A plan's weights on the device: matrices packed in one format, and vectors and small tables padded in fp32. Tied
+/// weights are kept once.
 class Weights {
  public:
   explicit Weights(const Plan& plan);

@@ -5,44 +5,51 @@
 namespace unspool::cuda {
 namespace {
 
-std::vector<void*> carve_values(gpu::Carver& carver, const Plan& plan, const PassShape& largest, Format activations) {
+std::vector<Workspace::Value> carve_values(gpu::Carver& carver, const Plan& plan, const std::vector<Forms>& forms,
+                                           const Workspace::Sizes& sizes) {
   const std::size_t count = plan.values.size();
-  const auto row_bytes = [&](std::size_t i) {
-    return static_cast<std::size_t>(padded(plan.values[i].width)) *
-           (makes_activations(plan.stages[i]) ? bytes_of(activations) : 4);
-  };
+  std::vector<std::size_t> wide_bytes(count);
   std::vector<std::size_t> bytes(count);
   for (std::size_t i = 0; i < count; ++i) {
-    // The norm that follows a pick reads the rows where they are.
-    if (std::holds_alternative<fused::PickRows>(plan.stages[i])) continue;
-    bytes[i] = row_bytes(i) * (plan.values[i].rows == Rows::kTokens ? largest.rows : largest.picks);
+    const PassShape& largest = sizes.passes.largest;
+    const std::size_t rows = plan.values[i].rows == Rows::kPicked ? largest.selection.picks : largest.rows;
+    const std::size_t numbers = rows * padded(plan.values[i].width);
+    wide_bytes[i] = forms[i].wide ? numbers * sizeof(float) : 0;
+    bytes[i] = wide_bytes[i] + (forms[i].narrow ? numbers * bytes_of(sizes.activations) : 0);
   }
   const MemoryPlan places = plan_memory(plan, bytes);
   char* shared = carver.take<char>(places.bytes);
-  std::vector<void*> values(count);
-  for (std::size_t i = 0; shared != nullptr && i < count; ++i) values[i] = shared + places.offsets[i];
+  std::vector<Workspace::Value> values(count);
+  for (std::size_t i = 0; shared != nullptr && i < count; ++i) {
+    if (forms[i].wide) values[i].wide = reinterpret_cast<float*>(shared + places.offsets[i]);
+    if (forms[i].narrow) values[i].narrow = shared + places.offsets[i] + wide_bytes[i];
+  }
   return values;
 }
 
 }  // namespace
 
-Workspace Workspace::carve(gpu::Carver& carver, const Plan& plan, const PassShape& largest, int slots,
-                           Format activations) {
-  const PlanFacts facts(plan);
-  const auto rows = static_cast<std::size_t>(largest.rows);
+Workspace Workspace::carve(gpu::Carver& carver, const Plan& plan, const PlanFacts& facts, const Sizes& sizes) {
+  const PassLimits& passes = sizes.passes;
+  const auto rows = static_cast<std::size_t>(passes.largest.rows);
+  const auto slots = static_cast<std::size_t>(sizes.slots);
+  const int context_pages = divide_up(sizes.context, kPageTokens);
   const std::size_t pairs = facts.rotation.frequencies.size();
-  const std::size_t partials = static_cast<std::size_t>(largest.splits) * facts.attention.heads;
-  return {.values = carve_values(carver, plan, largest, activations),
-          .input = carver.take<char>(PassLayout(largest).bytes),
-          .token_slots = carver.take<int>(slots),
+  const std::size_t partials =
+      static_cast<std::size_t>(passes.launch_splits) * passes.rows_in_split * facts.attention.heads;
+  const int all_heads = padded(facts.query_width + 2 * facts.attention.kv_heads * facts.attention.head_size);
+  return {.values = carve_values(carver, plan, facts.forms, sizes),
+          .input = carver.take<char>(PassLayout(passes.largest).bytes(passes.pages)),
+          .slots = {carver.take<int>(slots), carver.take<int>(slots), carver.take<float>(slots)},
+          .ancestry = carver.take<int>(slots * context_pages),
+          .ancestry_stride = context_pages,
           .frequencies = carver.take<float>(pairs),
           .turns = carver.take<float2>(rows * pairs),
-          .queries = carver.take<char>(rows * bytes_of(activations) *
-                                       padded(facts.attention.heads * facts.attention.head_size)),
+          .queries = carver.take<char>(rows * bytes_of(sizes.activations) * padded(facts.query_width)),
+          .raw_heads = carver.take<float>(facts.has_head_norms ? rows * all_heads : 0),
           .partial_outputs = carver.take<float>(partials * facts.attention.head_size),
           .partial_weights = carver.take<float2>(partials),
-          .arrivals = carver.take<int>(partials),
-          .select = SelectScratch::carve(carver, largest.picks, facts.vocabulary)};
+          .arrivals = carver.take<int>(partials)};
 }
 
 }  // namespace unspool::cuda

@@ -26,6 +26,7 @@ ConformanceCase small_case(Tier tier, const std::string& name, const TinyModel& 
     made.generated_tokens = 3;
     made.sequences = 3;
     made.chunk_sizes = {7, 16};
+    made.slow = true;
   }
   return made;
 }
@@ -37,7 +38,9 @@ void add_cases(std::vector<ConformanceCase>& all, Tier tier) {
        small_case(tier, "qwen2", {.family = "qwen2", .layers = 1, .kv_heads = 1, .heads = 17, .dtype = DType::kF16}),
        small_case(tier, "gpt2", {.family = "gpt2", .layers = 1, .heads = 1, .head_size = 136}),
        small_case(tier, "codegen",
-                  {.family = "codegen", .layers = 1, .heads = 4, .head_size = 24, .dtype = DType::kF16})});
+                  {.family = "codegen", .layers = 1, .heads = 4, .head_size = 24, .dtype = DType::kF16}),
+       small_case(tier, "t5", {.family = "t5", .layers = 1, .heads = 3, .dtype = DType::kBF16}),
+       small_case(tier, "marian", {.family = "marian", .layers = 1, .heads = 2, .dtype = DType::kF16})});
   if (kOnHarness) return;
 
   // Long enough for several splits, and then enough sequences for each kernel of the matrix product.
@@ -52,6 +55,12 @@ void add_cases(std::vector<ConformanceCase>& all, Tier tier) {
     all.back().sequences = 3;
     all.back().chunk_sizes = {1, 15, 64, 100, 257};
   }
+  for (const int head_size : {64, 256}) {
+    all.push_back(small_case(tier, "qwen3_" + std::to_string(head_size),
+                             {.family = "qwen3", .heads = 4, .head_size = head_size, .dtype = DType::kF16}));
+  }
+  all.push_back(small_case(tier, "bart_crowd", {.family = "bart", .heads = 4, .head_size = 16, .dtype = DType::kF16}));
+  all.back().sequences = 50;
   all.push_back(small_case(tier, "crowd", {.family = "llama", .dtype = DType::kF16}));
   all.back().sequences = 50;
 }
@@ -63,6 +72,10 @@ std::vector<ConformanceCase> cases() {
 }
 
 INSTANTIATE_TEST_SUITE_P(Cuda, Conformance, testing::ValuesIn(cases()), testing::PrintToStringParamName());
+INSTANTIATE_TEST_SUITE_P(Cuda, Features,
+                         testing::Values(small_case(Tier::kSimt, "f32", {}),
+                                         small_case(Tier::kMma, "f16", {.dtype = DType::kF16})),
+                         testing::PrintToStringParamName());
 
 }  // namespace
 }  // namespace unspool::test

@@ -34,6 +34,19 @@ __device__ __forceinline__ void clear_padding(const AttentionParams& p, int row,
   }
 }
 
+/// The bias of a key that stands `distance` after its query, in the units of scores before their scale.
+__device__ __forceinline__ float bias_at(const AttentionParams& p, int head, int distance) {
+  const int row = p.bias.reach + max(-p.bias.reach, min(distance, p.bias.reach));
+  return row_of(p.bias.table, row, p.heads)[head] * ptx::fast_reciprocal(p.scale);
+}
+
+/// Where two queries stand among a run of keys, counted from its first.
+struct Sight {
+  int2 position;
+  /// The first key that each does not see.
+  int2 end;
+};
+
 /// Four columns of attention over some of the keys, not yet divided by the weight.
 struct Part {
   float4 output;
@@ -65,7 +78,8 @@ __device__ __forceinline__ Part merge(int count, Load load) {
   return merged;
 }
 
-/// A block's work on a generated token: one split of its keys, for up to kQueries query heads of one KV head.
+/// A block's work on generated tokens: one split of the keys of one KV head, for up to kQueries queries. These are
+/// either the heads of one token or the tokens that share a source.
 template <int kQueries>
 struct SplitJob {
   static dim3 grid(const SplitAttentionParams& all) {
@@ -80,33 +94,48 @@ struct SplitJob {
     const int in_group = static_cast<int>(blockIdx.y) % tiles * kQueries;
     kv_head = static_cast<int>(blockIdx.y) / tiles;
     first_head = kv_head * group + in_group;
-    queries = min(kQueries, group - in_group);
-    row = split->row;
-    keys = split->keys;
-    splits = split->count;
-    first_split = static_cast<int>(blockIdx.x) - split->index;
+    across_rows = group == 1 ? 1 : 0;
+    queries = group == 1 ? split->rows : min(kQueries, group - in_group);
+    first_row = split->row;
+    position = split->query;
+    // Splits that lie before the window take no part.
+    const int index = split->index;
+    const int skipped = max(0, index * KeySplit::kKeys + position + 1 - all.attention.window) / KeySplit::kKeys;
+    keys = index < skipped ? 0 : split->keys;
+    splits = split->count - skipped;
+    first_split = static_cast<int>(blockIdx.x) - index + skipped;
   }
+
+  __device__ int row(int query) const { return first_row + query * across_rows; }
+  __device__ int head(int query) const { return first_head + query * (1 - across_rows); }
+  __device__ Sight sight_from(int key) const { return {{position - key, position - key}, {keys - key, keys - key}}; }
 
   /// Merges `count` results from shared memory, and then the token's splits if this block is the last of them to end.
   /// result_of(index, query) has kHead values, then the peak and the weight. The whole block calls this.
-  template <class A, int kHead, int kThreads, class ResultOf>
+  template <class A, int kHead, class ResultOf>
   __device__ __forceinline__ void finish(const SplitAttentionParams& all, int count, ResultOf result_of) const {
     const AttentionParams& p = all.attention;
     const int head_size = p.cache.head_size;
     const auto own_split = static_cast<int>(blockIdx.x);
+    const auto threads = static_cast<int>(blockDim.x);
     const auto for_own_columns = [&](auto visit) {
 #pragma unroll 1
-      for (int i = gpu::thread_index(); i < queries * (kHead / 4); i += kThreads) {
+      for (int i = gpu::thread_index(); i < queries * (kHead / 4); i += threads) {
         if (i % (kHead / 4) * 4 < head_size) visit(i / (kHead / 4), i % (kHead / 4) * 4);
       }
     };
     const auto store_output = [&](int query, int column, const Part& part) {
-      store4(head_of(static_cast<A*>(p.output), p, row, first_head + query) + column,
+      store4(head_of(static_cast<A*>(p.output), p, row(query), head(query)) + column,
              part.output * ptx::fast_reciprocal(part.weight));
     };
-    const auto slot = [&](int split_index, int query) { return split_index * p.heads + first_head + query; };
+    const auto slot = [&](int split_index, int query) {
+      return (split_index * all.most_rows + query * across_rows) * p.heads + head(query);
+    };
 
-    if (first_head == 0 && own_split == first_split) clear_padding<A>(p, row, gpu::thread_index(), kThreads);
+    if (first_head == 0 && own_split == first_split) {
+#pragma unroll 1
+      for (int i = first_row; i <= row(queries - 1); ++i) clear_padding<A>(p, i, gpu::thread_index(), threads);
+    }
     __syncthreads();
     for_own_columns([&](int query, int column) {
       const Part part = merge<8>(count, [&](int from) {
@@ -133,8 +162,11 @@ struct SplitJob {
   const KeySplit* split;
   int kv_head;
   int first_head;
+  /// 1 where the queries are tokens, and 0 where they are heads.
+  int across_rows;
   int queries;
-  int row;
+  int first_row;
+  int position;
   int keys;
   int splits;
   int first_split;

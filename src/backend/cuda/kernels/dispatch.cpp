@@ -8,7 +8,7 @@ namespace unspool::cuda {
 
 void linear(const gpu::Queue& queue, Precision precision, SumOrder order, const LinearParams& params,
             const NormParams* input_norm) {
-  const bool streamed = order == SumOrder::kSliced && (!precision.tensor_cores || params.rows <= mma::kMaxStreamedRows);
+  const bool streamed = order == SumOrder::kSliced && (!precision.tensor_cores || mma::streams(queue, params));
   const bool fused = precision.tensor_cores && streamed && mma::can_fuse_norm(params);
   if (input_norm != nullptr && !fused) norm(queue, precision.activations(), *input_norm);
 

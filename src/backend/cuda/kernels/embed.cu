@@ -10,7 +10,7 @@ namespace {
 
 constexpr int kThreads = 256;
 
-template <class T>
+template <class T, class A>
 __global__ void __launch_bounds__(kThreads) embed_kernel(EmbedParams p) {
   // Waiting first means that no later kernel of the pass starts, and reads the cache, before all earlier work is done.
   ptx::await_predecessor();
@@ -18,11 +18,14 @@ __global__ void __launch_bounds__(kThreads) embed_kernel(EmbedParams p) {
   const auto row = static_cast<int>(blockIdx.x);
   const RowInput input = p.inputs[row];
   const int token = input.token_slot < 0 ? input.token : p.token_slots[input.token_slot];
+  if (gpu::thread_index() == 0 && input.page >= 0) {
+    row_of(p.cached_tokens, input.page, kPageTokens)[input.position % kPageTokens] = token;
+  }
 
   for (int column = gpu::thread_index() * 8; column < p.tokens.columns; column += kThreads * 8) {
     auto chunk = Chunk<T>::of_weight(packed_chunk<T>(p.tokens, token, column / 8));
-    float4 low = chunk.half(0);
-    float4 high = chunk.half(1);
+    float4 low = chunk.half(0) * p.scale;
+    float4 high = chunk.half(1) * p.scale;
     if (p.positions.data != nullptr) {
       chunk = Chunk<T>::of_weight(packed_chunk<T>(p.positions, input.position, column / 8));
       low = low + chunk.half(0);
@@ -31,6 +34,10 @@ __global__ void __launch_bounds__(kThreads) embed_kernel(EmbedParams p) {
     float* to = row_of(p.output, row, p.tokens.columns) + column;
     store4(to, low);
     store4(to + 4, high);
+    if (p.narrow_output == nullptr) continue;
+    A* narrow = row_of(static_cast<A*>(p.narrow_output), row, p.tokens.columns) + column;
+    store4(narrow, low);
+    store4(narrow + 4, high);
   }
 
   // Counting down gives these to the threads that had no chunk above, if there are any.
@@ -46,9 +53,10 @@ __global__ void __launch_bounds__(kThreads) embed_kernel(EmbedParams p) {
 
 }  // namespace
 
-void embed(const gpu::Queue& queue, Format format, const EmbedParams& params) {
-  with_type(format, [&](auto type) {
-    gpu::launch("embed", embed_kernel<decltype(type)>, {dim3(params.rows), kThreads}, queue, params);
+void embed(const gpu::Queue& queue, Precision precision, const EmbedParams& params) {
+  with_types(precision, [&](auto stored, auto activation) {
+    const auto kernel = embed_kernel<decltype(stored), decltype(activation)>;
+    gpu::launch("embed", kernel, {dim3(params.rows), kThreads}, queue, params);
   });
 }
 

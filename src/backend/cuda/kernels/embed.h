@@ -5,15 +5,21 @@
 
 namespace unspool::cuda {
 
-/// The first kernel of a pass: looks up each row's embedding, and works out its rotary angles once for all layers.
+/// The first kernel of a pass: looks up each row's embedding, notes its token beside the cache, and works out its
+/// rotary angles once for all layers.
 struct EmbedParams {
   const RowInput* inputs;
   int rows;
   const int* token_slots;
+  /// [page][kPageTokens].
+  int* cached_tokens;
   PackedMatrix tokens;
+  float scale;
   /// Its data is null in a model without such a table.
   PackedMatrix positions;
   float* output;
+  /// Takes the output in the format of activations too, unless null.
+  void* narrow_output;
 
   const float* frequencies;
   int rotary_pairs;
@@ -22,6 +28,6 @@ struct EmbedParams {
   float2* turns;
 };
 
-void embed(const gpu::Queue& queue, Format format, const EmbedParams& params);
+void embed(const gpu::Queue& queue, Precision precision, const EmbedParams& params);
 
 }  // namespace unspool::cuda

@@ -12,9 +12,8 @@ __global__ void __launch_bounds__(RowNorm::kThreads) norm_kernel(NormParams p) {
   const auto row = static_cast<int>(blockIdx.x);
   const RowNorm row_norm(p, row);
   ptx::await_predecessor();
-  T* output = row_of(static_cast<T*>(p.output), row, padded(p.width));
   row_norm.run(row, *reinterpret_cast<RowNorm::Scratch*>(ptx::shared_memory()),
-               [&](int column, float4 values) { store4(output + column, values); });
+               [&](int column, float4 values) { store_normed<T>(p, row, column, values); });
 }
 
 }  // namespace

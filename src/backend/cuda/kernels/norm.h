@@ -18,6 +18,8 @@ struct NormParams {
   const float* bias;
   float epsilon;
   bool subtract_mean;
+  /// Takes the output in fp32 too, unless null.
+  float* wide_output = nullptr;
 };
 
 void norm(const gpu::Queue& queue, Format format, const NormParams& params);

@@ -6,6 +6,12 @@
 
 namespace unspool::cuda {
 
+template <class T>
+__device__ __forceinline__ void store_normed(const NormParams& p, int row, int column, float4 values) {
+  store4(row_of(static_cast<T*>(p.output), row, padded(p.width)) + column, values);
+  if (p.wide_output != nullptr) store4(row_of(p.wide_output, row, padded(p.width)) + column, values);
+}
+
 /// Normalises one row at a time with a whole block. The norm kernel and the kernel that fuses a norm both use this, so
 /// they give the same bits. A thread takes four values in every 1,024, and keeps those of the first 4,096 in registers.
 class RowNorm {

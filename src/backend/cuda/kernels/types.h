@@ -47,6 +47,13 @@ void with_type(Format format, Function function) {
   with_half_type(format, function);
 }
 
+/// Calls `function` with a value of the stored type and one of the activations' type.
+template <class Function>
+void with_types(Precision precision, Function function) {
+  if (precision.tensor_cores) return with_half_type(precision.stored, [&](auto type) { function(type, type); });
+  with_type(precision.stored, [&](auto type) { function(type, float{}); });
+}
+
 /// A weight as panels of 16 rows. A panel is a run of swizzled tiles (gpu/gemm/tile.cuh) along K, so a warp streams it
 /// as one contiguous range, and a plain copy makes it ready for the tensor cores. Padding is zero.
 struct PackedMatrix {

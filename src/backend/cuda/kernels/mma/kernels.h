@@ -10,6 +10,12 @@ namespace unspool::cuda::mma {
 inline constexpr int kMaxStreamedRows = 16;
 inline constexpr int kMaxFusedNormRows = 2;
 
+/// Beyond kMaxStreamedRows a weight is read once for each group of rows, which pays only while it is small.
+inline bool streams(const gpu::Queue& queue, const LinearParams& params) {
+  const int groups = divide_up(params.rows, kMaxStreamedRows);
+  return groups == 1 || params.weight.panels() * groups <= 4 * queue.limits.multiprocessors;
+}
+
 /// Fused, every block normalises every row, and keeps them all in shared memory.
 inline bool can_fuse_norm(const LinearParams& params) {
   return params.rows <= kMaxFusedNormRows && params.rows * params.weight.columns <= 16384;

@@ -1,6 +1,6 @@
-// Flash-style attention for prompts. A block takes up to 64 queries of one head, 16 for each warp, and walks over the
-// keys in steps that start at fixed positions, so a result does not depend on how the prompt was chunked. One barrier a
-// step hands over a double buffer. Reading keys and values from shared memory is the limit.
+// Flash-style attention for prompts and sources. A block takes up to 64 queries of one head, 16 for each warp, and
+// walks over the keys in steps that start at fixed positions, so a result does not depend on how the prompt was
+// chunked. One barrier a step hands over a double buffer. Reading keys and values from shared memory is the limit.
 
 #include "backend/cuda/kernels/mma/kernels.h"
 #include "backend/cuda/kernels/mma/warp_attention.cuh"
@@ -57,26 +57,29 @@ __global__ void __launch_bounds__(kThreads, kHead <= 128 ? 3 : 1) prompt_attenti
   const QueryTile tile = params.tiles[blockIdx.x / p.heads];
   const int* pages = params.pages + tile.page_list;
   const int kv_head = head / p.group();
-  const int keys = tile.first_position + tile.rows;
+  const int keys = tile.keys;
+  const int first_step = max(0, tile.first_position + 1 - p.window) / kKeys;
   const int first = 16 * gpu::warp_index();
   const int rows = tile.rows - first;
   ptx::await_predecessor();
 
-  load_step<T, kHead>(p.cache, pages, kv_head, 0, 0, keys);
+  load_step<T, kHead>(p.cache, pages, kv_head, first_step, first_step & (all.stages - 1), keys);
   WarpAttention<T, kHead> state;
   state.load_queries(head_of(static_cast<const T*>(p.queries), p, tile.first_row + first, head), p.stride(), rows,
                      head_size);
   const int upper = gpu::lane_index() / 4;
-  for (int step = 0; step * kKeys < keys; ++step) {
+  for (int step = first_step; step * kKeys < keys; ++step) {
     ptx::await_copies<0>();
     __syncthreads();
     const int stage = step & (all.stages - 1);
     const bool more = (step + 1) * kKeys < keys;
     if (more && all.stages == 2) load_step<T, kHead>(p.cache, pages, kv_head, step + 1, stage ^ 1, keys);
-    const int seen_by_first = tile.first_position + first + 1 - step * kKeys;
-    if (rows > 0 && seen_by_first + 15 > 0) {
-      state.template absorb<kKeys>(Buffers<kHead>::at(stage, 0), Buffers<kHead>::at(stage, 1),
-                                   {seen_by_first + upper, seen_by_first + upper + 8}, p.scale);
+    const int first_query = tile.first_position + first - step * kKeys;
+    if (rows > 0 && (first_query + 15 >= 0 || !params.causal)) {
+      const int2 position{first_query + upper, first_query + upper + 8};
+      const int left = keys - step * kKeys;
+      const Sight sight{position, params.causal ? int2{position.x + 1, position.y + 1} : int2{left, left}};
+      state.template absorb<kKeys>(p, Buffers<kHead>::at(stage, 0), Buffers<kHead>::at(stage, 1), sight, {head, head});
     }
     if (more && all.stages == 1) {
       __syncthreads();

@@ -1,7 +1,9 @@
-// Attention for generated tokens. A block takes one split of a token's keys for one KV head, with up to 16 of its query
-// heads as the rows of the product. Warps take the split's pages in turn and load them before the previous kernel has
+// Attention for generated tokens. A block takes one split of a token's keys for one KV head, with up to 16 queries
+// as the rows of the product. Warps take the split's pages in turn and load them before the previous kernel has
 // ended, except those that it writes. The warps' parts are merged in order, and then the splits' parts, by the last
 // block to finish. Latency is the limit for a few tokens, and memory for many.
+
+#include <algorithm>
 
 #include "backend/cuda/kernels/mma/kernels.h"
 #include "backend/cuda/kernels/mma/warp_attention.cuh"
@@ -86,30 +88,34 @@ __global__ void __launch_bounds__(kWarps* gpu::kWarpSize) split_attention_kernel
 
   if (first_key(0) < job.keys) {
     WarpAttention<T, kHead> state;
-    const T* queries = head_of(static_cast<const T*>(p.queries), p, job.row, job.first_head);
-    state.load_queries(queries, p.cache.head_size, job.queries, p.cache.head_size);
+    const T* queries = head_of(static_cast<const T*>(p.queries), p, job.first_row, job.first_head);
+    state.load_queries(queries, job.across_rows != 0 ? p.stride() : p.cache.head_size, job.queries, p.cache.head_size);
+    const int upper = gpu::lane_index() / 4;
+    const int2 heads{job.head(min(upper, job.queries - 1)), job.head(min(upper + 8, job.queries - 1))};
 #pragma unroll 1
     for (int round = 0; first_key(round) < job.keys; ++round) {
-      const int seen = job.keys - first_key(round);
       ptx::commit_copies();
       ptx::await_copies<0>();
       ptx::sync_warp();
-      state.template absorb<kPageTokens>(buffer(round), buffer(round) + B::kPartBytes, {seen, seen}, p.scale);
+      state.template absorb<kPageTokens>(p, buffer(round), buffer(round) + B::kPartBytes,
+                                         job.sight_from(first_key(round)), heads);
       ptx::sync_warp();
       if (round + params.stages < kRounds) load(round + params.stages, keys_of(round + params.stages));
     }
     share_result(state, job.queries);
   }
-  job.finish<T, kHead, kWarps * gpu::kWarpSize>(params.split, min(kWarps, divide_up(job.keys, kPageTokens)),
-                                                [](int from, int query) { return B::result(from, query); });
+  job.finish<T, kHead>(params.split, min(kWarps, divide_up(job.keys, kPageTokens)),
+                       [](int from, int query) { return B::result(from, query); });
 }
 
 template <class T, int kHead, int kWarps>
 void launch_splits(const gpu::Queue& queue, const SplitAttentionParams& params) {
-  constexpr int kStageBytes = kWarps * Buffers<kHead>::kPageBytes;
-  const int stages = 2 * kStageBytes <= queue.limits.shared_bytes ? 2 : 1;
+  // Warps that would have no page are left out, so that more blocks of short sequences run at once.
+  const int warps = std::min(kWarps, params.most_pages);
+  const int stage_bytes = warps * Buffers<kHead>::kPageBytes;
+  const int stages = params.most_pages > kWarps && 2 * stage_bytes <= queue.limits.shared_bytes ? 2 : 1;
   gpu::launch("mma::split_attention", split_attention_kernel<T, kHead, kWarps>,
-              {SplitJob<kQueries>::grid(params), kWarps * gpu::kWarpSize, stages * kStageBytes}, queue,
+              {SplitJob<kQueries>::grid(params), warps * gpu::kWarpSize, stages * stage_bytes}, queue,
               Params{params, stages});
 }
 

@@ -4,7 +4,7 @@
 // tiles through a ring of its own in shared memory, which it fills before the previous kernel has ended. Warps meet
 // only after a batch of panels, to add up their slices. All blocks run at once and have equal work, so they end
 // together. With so few warps on a multiprocessor each instruction's latency counts, so addresses advance by addition
-// alone.
+// alone. A small weight takes more rows in groups, each with blocks of its own.
 
 #include <algorithm>
 
@@ -37,17 +37,17 @@ struct Layout {
   int bytes;
 };
 
-Layout lay_out(const LinearParams& p, bool fused_norm, int panels, int stages) {
+Layout lay_out(const PackedMatrix& weight, int rows, bool fused_norm, int panels, int stages) {
   constexpr int kMaxBatchRows = 16;
   Layout layout{};
   layout.stages = stages;
-  layout.input_stride = (fused_norm ? p.weight.columns * 2 : gpu::kTileRowBytes) + gpu::kChunkBytes;
-  layout.stage_bytes = kTileBytes + (fused_norm ? 0 : divide_up(p.rows * layout.input_stride, 128) * 128);
-  layout.batch_panels = std::min(panels, kMaxBatchRows / p.rows);
+  layout.input_stride = (fused_norm ? weight.columns * 2 : gpu::kTileRowBytes) + gpu::kChunkBytes;
+  layout.stage_bytes = kTileBytes + (fused_norm ? 0 : divide_up(rows * layout.input_stride, 128) * 128);
+  layout.batch_panels = std::min(panels, kMaxBatchRows / rows);
   layout.sums = kSlices * stages * layout.stage_bytes;
-  layout.norm_scratch = layout.sums + kSlices * layout.batch_panels * p.rows * kPanel * static_cast<int>(sizeof(float));
-  layout.normed_rows = layout.norm_scratch + (fused_norm ? p.rows * static_cast<int>(sizeof(RowNorm::Scratch)) : 0);
-  layout.bytes = layout.normed_rows + (fused_norm ? p.rows * layout.input_stride : 0);
+  layout.norm_scratch = layout.sums + kSlices * layout.batch_panels * rows * kPanel * static_cast<int>(sizeof(float));
+  layout.normed_rows = layout.norm_scratch + (fused_norm ? rows * static_cast<int>(sizeof(RowNorm::Scratch)) : 0);
+  layout.bytes = layout.normed_rows + (fused_norm ? rows * layout.input_stride : 0);
   return layout;
 }
 
@@ -55,6 +55,10 @@ struct Params {
   LinearParams linear;
   NormParams norm;
   Layout layout;
+  int group_rows;
+
+  __device__ int first_row() const { return static_cast<int>(blockIdx.y) * group_rows; }
+  __device__ int rows() const { return min(group_rows, linear.rows - first_row()); }
 };
 
 /// The instruction takes its count as a constant, so this searches for it.
@@ -144,11 +148,11 @@ class WeightStream {
 template <int kRows>
 class InputStream {
  public:
-  __device__ InputStream(const LinearParams& p, const Share& share, ptx::SharedAddress ring)
-      : row_bytes_(p.weight.columns * 2),
-        rows_left_(p.rows - own_row()),
-        source_(row_of(row_of(static_cast<const char*>(p.input), own_row(), row_bytes_), share.first_step,
-                       gpu::kTileRowBytes) +
+  __device__ InputStream(const Params& p, const Share& share, ptx::SharedAddress ring)
+      : row_bytes_(p.linear.weight.columns * 2),
+        rows_left_(p.rows() - own_row()),
+        source_(row_of(row_of(static_cast<const char*>(p.linear.input), p.first_row() + own_row(), row_bytes_),
+                       share.first_step, gpu::kTileRowBytes) +
                     own_offset(),
                 0, share),
         target_(ptx::pinned(ring + kTileBytes + own_row() * kStride + own_offset())) {}
@@ -241,10 +245,9 @@ __device__ __forceinline__ void normalise_rows(const RowNorm& row_norm, const Pa
 #pragma unroll 1
   for (int row = 0; row < p.linear.rows; ++row) {
     char* shared_row = row_of(ptx::shared_memory() + p.layout.normed_rows, row, p.layout.input_stride);
-    T* global_row = row_of(static_cast<T*>(p.norm.output), row, p.linear.weight.columns);
     row_norm.run(row, scratch[row], [&](int column, float4 values) {
       store4(reinterpret_cast<T*>(shared_row) + column, values);
-      if (blockIdx.x == 0) store4(global_row + column, values);
+      if (blockIdx.x == 0) store_normed<T>(p.norm, row, column, values);
     });
   }
   __syncthreads();
@@ -256,7 +259,8 @@ __global__ void __launch_bounds__(kThreads, 2) streamed_linear_kernel(Params p) 
   ptx::require_mma<T>();
   ptx::release_successor();
   const Layout& layout = p.layout;
-  const int rows = p.linear.rows;
+  // Up to four rows are always one group, and their count then stays a constant of the launch.
+  const int rows = kRows <= 4 ? p.linear.rows : p.rows();
   const int ring_bytes = layout.stages * layout.stage_bytes;
   const ptx::SharedAddress ring = ptx::shared_base() + gpu::warp_index() * ring_bytes;
   const auto fill_ring = [&](auto& stream) {
@@ -270,13 +274,13 @@ __global__ void __launch_bounds__(kThreads, 2) streamed_linear_kernel(Params p) 
   const Share share(p.linear.weight);
   WeightStream weights(p.linear.weight, share, ring);
   fill_ring(weights);
-  InputStream<kRows> inputs(p.linear, share, ring);
+  InputStream<kRows> inputs(p, share, ring);
   const ptx::SharedAddress normed = ptx::shared_base() + layout.normed_rows + share.first_step * gpu::kTileRowBytes;
   TileProduct<T, kGroups> product(ring, kFusedNorm ? normed : ring + kTileBytes, layout.input_stride, rows);
 
   // In each batch a thread finishes four columns of one row of one panel.
   const int own_panel = gpu::thread_index() / 4 / rows;
-  const int own_row = gpu::thread_index() / 4 % rows;
+  const int own_row = p.first_row() + gpu::thread_index() / 4 % rows;
   const auto epilogue_for = [&](int batch) {
     const int panel = Share::panel(min(batch + own_panel, share.panels - 1));
     return Epilogue<T>(p.linear.output, panel * kPanel + gpu::thread_index() % 4 * 4);
@@ -336,26 +340,32 @@ __global__ void __launch_bounds__(kThreads, 2) streamed_linear_kernel(Params p) 
 
 void streamed_linear(const gpu::Queue& queue, Format format, const LinearParams& params, const NormParams* input_norm) {
   const bool fused_norm = input_norm != nullptr;
+  const int multiprocessors = queue.limits.multiprocessors;
+  const bool has_idle_room = params.weight.panels() * divide_up(params.rows, 8) <= multiprocessors;
+  const int rows = std::min(params.rows, has_idle_room ? 8 : kMaxStreamedRows);
+  const int groups = divide_up(params.rows, rows);
+
   // Two blocks on a multiprocessor read a large weight 7% faster. One with a deeper ring starts a small weight sooner.
   constexpr std::int64_t kLargeWeight = 30'000'000;
-  const int sharing = params.weight.values() >= kLargeWeight || !queue.overlap ? 2 : 1;
-  const int panels = divide_up(params.weight.panels(), queue.limits.multiprocessors * sharing);
+  const int sharing = params.weight.values() >= kLargeWeight || groups > 1 || !queue.overlap ? 2 : 1;
+  const int panels = divide_up(params.weight.panels(), std::max(1, multiprocessors * sharing / groups));
   const int blocks = divide_up(params.weight.panels(), panels);
 
-  // Format of the shared memory is left for a neighbour: the next kernel's block, or this kernel's second.
+  // Half of the shared memory is left for a neighbour: the next kernel's block, or this kernel's second.
   const int budget = queue.limits.shared_bytes / 2 - 512;
-  const int depth = kMaxStages / (blocks > queue.limits.multiprocessors ? sharing : 1);
+  const int depth = kMaxStages / (blocks * groups > multiprocessors ? sharing : 1);
+  const auto layout = [&](int stages) { return lay_out(params.weight, rows, fused_norm, panels, stages); };
   int stages = std::min(depth, panels * divide_up(params.weight.steps(), kSlices));
-  while (stages > 1 && lay_out(params, fused_norm, panels, stages).bytes > budget) --stages;
+  while (stages > 1 && layout(stages).bytes > budget) --stages;
 
-  const Params all{params, fused_norm ? *input_norm : NormParams{}, lay_out(params, fused_norm, panels, stages)};
+  const Params all{params, fused_norm ? *input_norm : NormParams{}, layout(stages), rows};
   with_half_type(format, [&](auto type) {
     using T = decltype(type);
-    const auto kernel = fused_norm         ? streamed_linear_kernel<T, kMaxFusedNormRows, true>
-                        : params.rows <= 4 ? streamed_linear_kernel<T, 4, false>
-                        : params.rows <= 8 ? streamed_linear_kernel<T, 8, false>
-                                           : streamed_linear_kernel<T, kMaxStreamedRows, false>;
-    gpu::launch("mma::streamed_linear", kernel, {dim3(blocks), kThreads, all.layout.bytes}, queue, all);
+    const auto kernel = fused_norm  ? streamed_linear_kernel<T, kMaxFusedNormRows, true>
+                        : rows <= 4 ? streamed_linear_kernel<T, 4, false>
+                        : rows <= 8 ? streamed_linear_kernel<T, 8, false>
+                                    : streamed_linear_kernel<T, kMaxStreamedRows, false>;
+    gpu::launch("mma::streamed_linear", kernel, {dim3(blocks, groups), kThreads, all.layout.bytes}, queue, all);
   });
 }
 

@@ -50,13 +50,21 @@ struct WarpAttention {
     }
   }
 
-  /// Takes in kKeys keys and values from shared memory, of which this lane's two queries see the first `seen`.
+  /// Takes in kKeys keys and values from shared memory. `sight` and `heads` are those of this lane's two queries.
   template <int kKeys>
-  __device__ __forceinline__ void absorb(ptx::SharedAddress keys, ptx::SharedAddress values, int2 seen, float scale) {
+  __device__ __forceinline__ void absorb(const AttentionParams& p, ptx::SharedAddress keys, ptx::SharedAddress values,
+                                         const Sight& sight, int2 heads) {
     float4 scores[kKeys / 8] = {};
     score(keys, scores);
-    if (min(seen.x, seen.y) < kKeys) mask(scores, seen);
-    soften(scores, scale * kLog2E);
+    if (p.bias.table != nullptr) add_bias(p, scores, sight.position, heads);
+    if (min(sight.end.x, sight.end.y) < kKeys) {
+      mask(scores, sight.end, [](int key, int end) { return key >= end; });
+    }
+    if (max(sight.position.x, sight.position.y) >= p.window) {
+      mask(scores, {sight.position.x - p.window, sight.position.y - p.window},
+           [](int key, int last_unseen) { return key <= last_unseen; });
+    }
+    soften(scores, p.scale * kLog2E);
     accumulate(scores, values);
   }
 
@@ -81,14 +89,25 @@ struct WarpAttention {
   }
 
   template <int kPieces>
-  __device__ __forceinline__ static void mask(float4 (&scores)[kPieces], int2 seen) {
+  __device__ __forceinline__ static void add_bias(const AttentionParams& p, float4 (&scores)[kPieces], int2 position,
+                                                  int2 heads) {
 #pragma unroll
     for (int j = 0; j < kPieces; ++j) {
       const int key = 8 * j + gpu::lane_index() % 4 * 2;
-      if (key >= seen.x) scores[j].x = -INFINITY;
-      if (key + 1 >= seen.x) scores[j].y = -INFINITY;
-      if (key >= seen.y) scores[j].z = -INFINITY;
-      if (key + 1 >= seen.y) scores[j].w = -INFINITY;
+      scores[j] = scores[j] + float4{bias_at(p, heads.x, key - position.x), bias_at(p, heads.x, key + 1 - position.x),
+                                     bias_at(p, heads.y, key - position.y), bias_at(p, heads.y, key + 1 - position.y)};
+    }
+  }
+
+  template <int kPieces, class Hidden>
+  __device__ __forceinline__ static void mask(float4 (&scores)[kPieces], int2 edge, Hidden hidden) {
+#pragma unroll
+    for (int j = 0; j < kPieces; ++j) {
+      const int key = 8 * j + gpu::lane_index() % 4 * 2;
+      if (hidden(key, edge.x)) scores[j].x = -INFINITY;
+      if (hidden(key + 1, edge.x)) scores[j].y = -INFINITY;
+      if (hidden(key, edge.y)) scores[j].z = -INFINITY;
+      if (hidden(key + 1, edge.y)) scores[j].w = -INFINITY;
     }
   }
 

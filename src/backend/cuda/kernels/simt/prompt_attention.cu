@@ -1,6 +1,7 @@
-// Flash-style attention for prompts without tensor cores. Each team of a block takes two queries of one head. The block
-// widens a step of keys and values into shared memory, between two barriers, and every team then reads them all. Steps
-// start at fixed positions, so a result does not depend on how the prompt was chunked. Bound by shared memory.
+// Flash-style attention for prompts and sources without tensor cores. Each team of a block takes two queries of one
+// head. The block widens a step of keys and values into shared memory, between two barriers, and every team then reads
+// them all. Steps start at fixed positions, so a result does not depend on how the prompt was chunked. Bound by shared
+// memory.
 
 #include "backend/cuda/kernels/simt/kernels.h"
 #include "backend/cuda/kernels/simt/team_attention.cuh"
@@ -50,8 +51,10 @@ __global__ void __launch_bounds__(Team<kHead>::kThreads, 512 / Team<kHead>::kThr
   const int end = min(tile.rows, first + kBlockRows<kHead>);
   const int own = first + Own::index() * State::kQueries;
   const int warp_first = first + gpu::warp_index() * Own::kInWarp * State::kQueries;
-  const int warp_keys = warp_first < end ? tile.first_position + warp_first + Own::kInWarp * State::kQueries : 0;
-  const int keys = tile.first_position + end;
+  const int keys = params.causal ? tile.first_position + end : tile.keys;
+  const int warp_end = params.causal ? tile.first_position + warp_first + Own::kInWarp * State::kQueries : keys;
+  const int warp_keys = warp_first < end ? warp_end : 0;
+  const int window_start = max(0, tile.first_position + first + 1 - p.window) / kStepKeys * kStepKeys;
   ptx::await_predecessor();
   if (first >= end) return;
 
@@ -64,7 +67,7 @@ __global__ void __launch_bounds__(Team<kHead>::kThreads, 512 / Team<kHead>::kThr
 
   auto& shared = *reinterpret_cast<SharedStep<kHead>*>(ptx::shared_memory());
 #pragma unroll 1
-  for (int first_key = 0; first_key < keys; first_key += kStepKeys) {
+  for (int first_key = window_start; first_key < keys; first_key += kStepKeys) {
     __syncthreads();
     load_step<T>(p.cache, params.pages + tile.page_list, head / p.group(), first_key, keys, shared);
     __syncthreads();
@@ -74,9 +77,11 @@ __global__ void __launch_bounds__(Team<kHead>::kThreads, 512 / Team<kHead>::kThr
         const auto& token = shared.quarters[part][key + i];
         return Slice{{token[0][Own::lane()], token[1][Own::lane()], token[2][Own::lane()], token[3][Own::lane()]}};
       };
-      const int seen = tile.first_position + own + 1 - first_key - key;
-      state.absorb([&](int i) { return slice_of(0, i); }, [&](int i) { return slice_of(1, i); }, {seen, seen + 1},
-                   p.scale);
+      const int position = tile.first_position + own - first_key - key;
+      const int left = keys - first_key - key;
+      const Sight sight{{position, position + 1}, params.causal ? int2{position + 1, position + 2} : int2{left, left}};
+      state.absorb(
+          p, [&](int i) { return slice_of(0, i); }, [&](int i) { return slice_of(1, i); }, sight, {head, head});
     }
   }
 

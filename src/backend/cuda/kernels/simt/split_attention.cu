@@ -1,4 +1,4 @@
-// Attention for generated tokens without tensor cores. A block takes one split of a token's keys for two query heads of
+// Attention for generated tokens without tensor cores. A block takes one split of a token's keys for two queries of
 // one KV head. Its teams take eight keys at a time in turn, straight from the cache to registers. The teams' parts are
 // merged in order, and then the splits' parts, by the last block to finish. Latency is the limit for a few tokens, and
 // memory for many.
@@ -30,7 +30,7 @@ __global__ void __launch_bounds__(Team<kHead>::kThreads, 1) split_attention_kern
   State state;
 #pragma unroll
   for (int query = 0; query < State::kQueries; ++query) {
-    const float* values = head_of(static_cast<const float*>(p.queries), p, job.row, job.first_head + query);
+    const float* values = head_of(static_cast<const float*>(p.queries), p, job.row(query), job.head(query));
     state.queries[query] = load_slice<kHead>(values, head_size, query < job.queries);
   }
   const int warp_first = gpu::warp_index() * Own::kInWarp * State::kKeys;
@@ -43,7 +43,9 @@ __global__ void __launch_bounds__(Team<kHead>::kThreads, 1) split_attention_kern
     const auto slice_of = [&](int part, int i) {
       return load_slice<kHead>(row_of(keys, part * kPageTokens + i, head_size), head_size, i < seen);
     };
-    state.absorb([&](int i) { return slice_of(0, i); }, [&](int i) { return slice_of(1, i); }, {seen, seen}, p.scale);
+    state.absorb(
+        p, [&](int i) { return slice_of(0, i); }, [&](int i) { return slice_of(1, i); }, job.sight_from(first),
+        {job.head(0), job.head(job.queries - 1)});
   }
 
   auto& results = reinterpret_cast<Results<kHead>*>(ptx::shared_memory())->of;
@@ -54,8 +56,8 @@ __global__ void __launch_bounds__(Team<kHead>::kThreads, 1) split_attention_kern
     for (int j = 0; j < 4; ++j) store4(result + Own::column(j), state.output[query].quarters[j]);
     if (Own::lane() == 0) store2(result + kHead, state.peak[query], state.weight[query]);
   }
-  job.template finish<float, kHead, Own::kThreads>(params, min(Own::kInBlock, divide_up(job.keys, State::kKeys)),
-                                                   [&](int team, int query) { return results[team][query]; });
+  job.template finish<float, kHead>(params, min(Own::kInBlock, divide_up(job.keys, State::kKeys)),
+                                    [&](int team, int query) { return results[team][query]; });
 }
 
 }  // namespace

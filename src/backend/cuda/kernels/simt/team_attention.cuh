@@ -52,9 +52,10 @@ struct TeamAttention {
   float peak[kQueries] = {-FLT_MAX, -FLT_MAX};
   float weight[kQueries] = {};
 
-  /// Takes in key_at(i) and value_at(i) for i below kKeys, of which the two queries see the first `seen`.
+  /// Takes in key_at(i) and value_at(i) for i below kKeys. `sight` and `heads` are those of the two queries.
   template <class KeyAt, class ValueAt>
-  __device__ __forceinline__ void absorb(KeyAt key_at, ValueAt value_at, int2 seen, float scale) {
+  __device__ __forceinline__ void absorb(const AttentionParams& p, KeyAt key_at, ValueAt value_at, const Sight& sight,
+                                         int2 heads) {
     float scores[kQueries][kKeys];
 #pragma unroll
     for (int i = 0; i < kKeys; ++i) {
@@ -67,8 +68,15 @@ struct TeamAttention {
         scores[query][i] = gpu::warp_reduce<Team<kHead>::kLanes>(sum, gpu::Sum{});
       }
     }
-    soften(0, scores[0], seen.x, scale * kLog2E);
-    soften(1, scores[1], seen.y, scale * kLog2E);
+    if (p.bias.table != nullptr) {
+#pragma unroll
+      for (int i = 0; i < kKeys; ++i) {
+        scores[0][i] += bias_at(p, heads.x, i - sight.position.x);
+        scores[1][i] += bias_at(p, heads.y, i - sight.position.y);
+      }
+    }
+    soften(0, scores[0], sight.position.x + 1 - p.window, sight.end.x, p.scale * kLog2E);
+    soften(1, scores[1], sight.position.y + 1 - p.window, sight.end.y, p.scale * kLog2E);
 #pragma unroll
     for (int i = 0; i < kKeys; ++i) {
       const Slice value = value_at(i);
@@ -83,12 +91,12 @@ struct TeamAttention {
   }
 
  private:
-  /// Turns scores into weights, and rescales what came before to the new peak.
-  __device__ __forceinline__ void soften(int query, float (&scores)[kKeys], int seen, float scale) {
+  /// Turns the scores from `first` to `end` into weights, and rescales what came before to the new peak.
+  __device__ __forceinline__ void soften(int query, float (&scores)[kKeys], int first, int end, float scale) {
     float top = peak[query];
 #pragma unroll
     for (int i = 0; i < kKeys; ++i) {
-      scores[i] = i < seen ? scores[i] * scale : -INFINITY;
+      scores[i] = i >= first && i < end ? scores[i] * scale : -INFINITY;
       top = fmaxf(top, scores[i]);
     }
     const float keep = ptx::fast_exp2(peak[query] - top);

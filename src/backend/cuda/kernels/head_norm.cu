@@ -1,0 +1,55 @@
+// A warp for each head of each row, and four values in every 128 for each lane. Bound by latency for a few rows, and by
+// memory for prompts.
+
+#include "backend/cuda/kernels/epilogue.cuh"
+#include "backend/cuda/kernels/head_norm.h"
+#include "unspool/gpu/runtime/launch.h"
+#include "unspool/gpu/warp/collectives.cuh"
+
+namespace unspool::cuda {
+namespace {
+
+constexpr int kWarps = 4;
+constexpr int kSpan = 4 * gpu::kWarpSize;
+constexpr int kEach = kMaxHeadSize / kSpan;
+
+template <class T, class A>
+__global__ void __launch_bounds__(kWarps* gpu::kWarpSize) head_norm_kernel(HeadNormParams p) {
+  ptx::release_successor();
+  const auto row = static_cast<int>(blockIdx.x);
+  const int head = static_cast<int>(blockIdx.y) * kWarps + gpu::warp_index();
+  const int head_size = p.output.cache.head_size;
+  const bool is_value = head >= p.output.heads + p.output.cache.kv_heads;
+  const float* gain = head < p.output.heads ? p.query_gain : p.key_gain;
+  const auto column_of = [](int i) { return i * kSpan + 4 * gpu::lane_index(); };
+  ptx::await_predecessor();
+  if (head >= p.heads()) return;
+
+  const float* input = row_of(row_of(p.input, row, p.stride()), head, head_size);
+  float4 values[kEach];
+  float squares = 0;
+#pragma unroll
+  for (int i = 0; i < kEach; ++i) {
+    values[i] = column_of(i) < head_size ? load4(input + column_of(i)) : float4{};
+    squares = add_dot(squares, values[i], values[i]);
+  }
+  const float scale = rsqrtf(gpu::warp_reduce(squares, gpu::Sum{}) / static_cast<float>(head_size) + p.epsilon);
+#pragma unroll
+  for (int i = 0; i < kEach; ++i) {
+    if (column_of(i) >= head_size) continue;
+    if (!is_value) values[i] = values[i] * scale * load4(gain + column_of(i));
+    const Epilogue<T, A> epilogue(p.output, head * head_size + column_of(i));
+    epilogue.store(row, values[i], epilogue.load(row));
+  }
+}
+
+}  // namespace
+
+void normalise_heads(const gpu::Queue& queue, Precision precision, const HeadNormParams& params) {
+  const gpu::LaunchShape shape{dim3(params.rows, divide_up(params.heads(), kWarps)), kWarps * gpu::kWarpSize};
+  with_types(precision, [&](auto stored, auto activation) {
+    gpu::launch("head_norm", head_norm_kernel<decltype(stored), decltype(activation)>, shape, queue, params);
+  });
+}
+
+}  // namespace unspool::cuda

@@ -1,0 +1,242 @@
+#include "backend/cuda/pass_builder.h"
+
+#include <algorithm>
+#include <bit>
+#include <span>
+#include <utility>
+
+#include "base/arithmetic.h"
+
+namespace unspool::cuda {
+namespace {
+
+int count_of(const auto& items) { return static_cast<int>(items.size()); }
+int splits_for(int keys) { return ceil_div(keys, KeySplit::kKeys); }
+
+/// Returns where the pages of the first `tokens` start in the pass's list.
+int list_pages(Pass& pass, const std::vector<int>& pages, int tokens) {
+  const int start = count_of(pass.pages);
+  pass.pages.insert(pass.pages.end(), pages.begin(), pages.begin() + ceil_div(tokens, kPageTokens));
+  return start;
+}
+
+/// `all` is a tile of any number of rows.
+void add_tiles(std::vector<QueryTile>& tiles, const QueryTile& all, bool causal) {
+  for (int offset = 0; offset < all.rows; offset += QueryTile::kMaxRows) {
+    const int rows = std::min(QueryTile::kMaxRows, all.rows - offset);
+    const int position = all.first_position + offset;
+    tiles.push_back({all.first_row + offset, rows, position, all.page_list, causal ? position + rows : all.keys});
+  }
+}
+
+RowInput row_input(const Span& span, int offset) {
+  const int position = span.position + offset;
+  const int slot = offset == 0 ? span.first_token_slot.value_or(-1) : -1;
+  return {span.tokens[offset], slot, position, span.pages[position / kPageTokens]};
+}
+
+class PassBuilder {
+ public:
+  PassBuilder(const Step& step, const PassLimits& limits, int first_result)
+      : step_(step), limits_(limits), result_(first_result), prompts_(PassKind::kPrompt, limits.choosable_tokens) {}
+
+  std::vector<Pass> build() && {
+    if (!step_.sources.empty()) add_sources();
+    std::vector<const BeamStep*> search_of(step_.spans.size());
+    for (const BeamStep& search : step_.searches) search_of[search.first_span] = &search;
+    for (std::size_t i = 0; i < step_.spans.size();) {
+      const BeamStep* search = search_of[i];
+      if (search != nullptr && !search->is_first) {
+        add_lanes(*search);
+      } else if (step_.spans[i].role == Role::kPrompt) {
+        add_prompt(step_.spans[i], search);
+      } else {
+        add_generated(step_.spans[i], search);
+      }
+      i += search != nullptr ? search->spans() : 1;
+    }
+    for (Pass& pass : passes_) {
+      if (pass.kind == PassKind::kGenerated) fill_buckets(pass);
+    }
+    if (!prompts_.rows.empty()) {
+      // The longest tiles start first, so that the short ones fill the gaps at the end.
+      std::ranges::sort(prompts_.self.tiles, std::greater{}, &QueryTile::keys);
+      passes_.push_back(std::move(prompts_));
+    }
+    return std::move(passes_);
+  }
+
+ private:
+  void add_sources() {
+    Pass& pass = passes_.emplace_back(PassKind::kSource, limits_.choosable_tokens);
+    for (const Source& source : step_.sources) {
+      const int tokens = count_of(source.tokens);
+      add_tiles(pass.self.tiles, {count_of(pass.rows), tokens, 0, list_pages(pass, source.pages, tokens), tokens},
+                /*causal=*/false);
+      for (int i = 0; i < tokens; ++i) pass.rows.push_back({source.tokens[i], -1, i, source.pages[i / kPageTokens]});
+    }
+  }
+
+  void add_prompt(const Span& span, const BeamStep* search) {
+    Pass& pass = prompts_;
+    const int first_row = count_of(pass.rows);
+    const int tokens = count_of(span.tokens);
+    const int page_list = list_pages(pass, span.pages, span.position + tokens);
+    add_tiles(pass.self.tiles, {first_row, tokens, span.position, page_list}, /*causal=*/true);
+    if (span.source_length > 0) {
+      const int source_list = list_pages(pass, span.source_pages, span.source_length);
+      add_tiles(pass.cross.tiles, {first_row, tokens, 0, source_list, span.source_length}, /*causal=*/false);
+    }
+    for (int offset = 0; offset < tokens; ++offset) pass.rows.push_back(row_input(span, offset));
+    for (const Pick& pick : span.picks) {
+      add_pick(pass, first_row + pick.offset, pick, {result_++, page_list, span.position + pick.offset + 1});
+    }
+    if (search != nullptr) pass.selection.add_search(*search);
+  }
+
+  void add_generated(const Span& span, const BeamStep* search) {
+    const int tokens = count_of(span.tokens);
+    int page_list = -1;
+    for (int offset = 0; offset < tokens; ++offset) {
+      Pass& pass = generated_pass(1, span.position + offset + 1, span.source_length);
+      if (pass.rows.empty()) page_list = -1;
+      const int row = add_row(pass, span, offset);
+      for (int i = 0; i < count_of(span.picks); ++i) {
+        const Pick& pick = span.picks[i];
+        if (pick.offset != offset) continue;
+        if (page_list < 0 && reads_history(pick)) page_list = list_pages(pass, span.pages, span.position + tokens);
+        add_pick(pass, row, pick, {result_ + i, page_list, span.position + offset + 1});
+      }
+    }
+    result_ += count_of(span.picks);
+    if (search != nullptr) passes_.back().selection.add_search(*search);
+  }
+
+  void add_lanes(const BeamStep& search) {
+    const std::span spans(&step_.spans[search.first_span], search.width());
+    const int position = spans.front().position;
+    Pass& pass = generated_pass(search.width(), position + 1, spans.front().source_length);
+    for (int index = 0; index < search.width(); ++index) {
+      const Span& span = spans[index];
+      const int row = add_row(pass, span, 0);
+      pass.rows.back().token_slot = search.slots[index];
+      const int page_list = reads_history(span.picks.front()) ? list_pages(pass, span.pages, position + 1) : -1;
+      add_pick(pass, row, span.picks.front(), {result_++, page_list, position + 1});
+      const BeamCandidate given = search.lanes.empty() ? BeamCandidate{.parent = -1} : search.lanes[index];
+      pass.lanes.push_back({.slot = search.slots[index],
+                            .index = index,
+                            .parent = given.parent,
+                            .token = given.token,
+                            .score = given.score,
+                            .position = position,
+                            .shared_pages = search.shared_pages,
+                            .page = span.pages[position / kPageTokens],
+                            .previous_page = span.pages[std::max(position - 1, 0) / kPageTokens],
+                            .first_split = count_of(pass.self.splits) - splits_for(position + 1),
+                            .page_list = page_list});
+    }
+    pass.selection.add_search(search);
+  }
+
+  /// The last pass, or a new one where that has no room for so many rows with so many keys each.
+  Pass& generated_pass(int rows, int keys, int source_keys) {
+    const auto fits = [&](const Pass::Attention& work, const AttentionCounts& largest, int each) {
+      // A row that does not fit in the rest of a launch leaves that empty, so it may take twice its own.
+      return count_of(work.splits) + rows * std::max(2 * splits_for(each) - 1, 0) <= largest.splits;
+    };
+    if (passes_.empty() || passes_.back().kind != PassKind::kGenerated ||
+        !fits(passes_.back().self, limits_.largest.self, keys) ||
+        !fits(passes_.back().cross, limits_.largest.cross, source_keys)) {
+      passes_.emplace_back(PassKind::kGenerated, limits_.choosable_tokens);
+    }
+    return passes_.back();
+  }
+
+  int add_row(Pass& pass, const Span& span, int offset) {
+    const int row = count_of(pass.rows);
+    const int position = span.position + offset;
+    pass.rows.push_back(row_input(span, offset));
+    add_splits(pass.self, {.row = row, .rows = 1, .query = position, .keys = position + 1, .old_keys = span.position},
+               span.pages);
+    const int source = span.source_length;
+    if (source == 0) return row;
+
+    // A page belongs to one source, so the first tells whether two are the same.
+    std::vector<KeySplit>& splits = pass.cross.splits;
+    const std::span last = std::span(splits).last(splits.empty() ? 0 : splits.back().count);
+    if (!last.empty() && last.front().pages[0] == span.source_pages[0] && last.front().rows < limits_.rows_in_split) {
+      for (KeySplit& split : last) ++split.rows;
+    } else {
+      add_splits(pass.cross, {.row = row, .rows = 1, .keys = source, .old_keys = source}, span.source_pages);
+    }
+    return row;
+  }
+
+  /// `all` is a split of any number of keys.
+  void add_splits(Pass::Attention& work, const KeySplit& all, const std::vector<int>& pages) const {
+    const int count = splits_for(all.keys);
+    if (count_of(work.splits) % limits_.launch_splits + count > limits_.launch_splits) {
+      work.splits.resize(round_up(count_of(work.splits), limits_.launch_splits));
+    }
+    for (int index = 0; index < count; ++index) {
+      const int first = index * KeySplit::kKeys;
+      const int keys = std::min(KeySplit::kKeys, all.keys - first);
+      KeySplit split{all.row, all.rows, all.query - first, keys, all.old_keys - first, index, count, {}};
+      std::copy_n(pages.begin() + first / kPageTokens, ceil_div(keys, kPageTokens), std::begin(split.pages));
+      work.splits.push_back(split);
+    }
+    work.most_pages = std::max(work.most_pages, ceil_div(all.keys, kPageTokens));
+  }
+
+  static void add_pick(Pass& pass, int row, const Pick& pick, const SelectionInput::Place& place) {
+    pass.picked_rows.push_back(row);
+    pass.selection.add_pick(pick, place);
+  }
+
+  void fill_buckets(Pass& pass) const {
+    pass.rows.resize(bucket(count_of(pass.rows)), {.token_slot = -1, .page = -1});
+    if (!pass.lanes.empty()) pass.lanes.resize(pass.rows.size(), {.slot = -1});
+    pass.picked_rows.resize(bucket(count_of(pass.picked_rows)));
+    pass.selection.fill_buckets(count_of(pass.picked_rows));
+    for (Pass::Attention* work : {&pass.self, &pass.cross}) {
+      work->splits.resize(bucket(count_of(work->splits)));
+      const int needed = static_cast<int>(std::bit_ceil(static_cast<unsigned>(std::max(work->most_pages, 2))));
+      const bool crowded = count_of(work->splits) > limits_.crowd_splits;
+      work->most_pages = crowded ? std::min(needed, KeySplit::kPages) : KeySplit::kPages;
+    }
+  }
+
+  const Step& step_;
+  const PassLimits& limits_;
+  int result_;
+  std::vector<Pass> passes_;
+  Pass prompts_;
+};
+
+}  // namespace
+
+PassLimits::PassLimits(const PlanFacts& facts, const Capacity& capacity, int context) {
+  constexpr int kLaunchSplits = 1024;
+  const int rows = bucket(capacity.step_tokens);
+  const int splits_in_row = splits_for(context);
+  const auto for_rows = [&](std::int64_t count) { return static_cast<int>(std::min<std::int64_t>(count, 1 << 24)); };
+  launch_splits =
+      bucket(std::max(splits_in_row, std::min(for_rows(std::int64_t{rows} * splits_in_row), kLaunchSplits)));
+  // Every sequence's next token fits in one pass, and so does any search. Only a replay takes more passes.
+  const int splits = bucket(std::max(launch_splits, for_rows(std::int64_t{capacity.slots} * 2 * splits_in_row)));
+  const AttentionCounts attention{.splits = splits, .tiles = rows};
+  largest = {.rows = rows,
+             .lanes = rows,
+             .self = attention,
+             .cross = facts.has_encoder ? attention : AttentionCounts{},
+             .selection = SelectionShape::largest(bucket(capacity.step_picks), facts.vocabulary)};
+  pages = std::size_t{facts.has_encoder ? 2U : 1U} * capacity.slots * ceil_div(context, kPageTokens);
+  // Each token of the sources may have a page of its own.
+  if (facts.has_encoder) pages = std::max<std::size_t>(pages, capacity.step_tokens);
+}
+
+std::vector<Pass> make_passes(const Step& step, const PassLimits& limits, int first_result) {
+  return PassBuilder(step, limits, first_result).build();
+}
+
+}  // namespace unspool::cuda

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <cstddef>
+#include <vector>
+
+#include "backend/backend.h"
+#include "backend/cuda/pass.h"
+#include "backend/cuda/plan_facts.h"
+
+namespace unspool::cuda {
+
+/// What passes may hold, for one model on one card.
+struct PassLimits {
+  PassLimits() = default;
+  PassLimits(const PlanFacts& facts, const Capacity& capacity, int context);
+
+  /// The largest in every count.
+  PassShape largest;
+  std::size_t pages = 0;
+  /// Attention is launched for this many splits at a time, which bounds its scratch. A token's are in one launch.
+  int launch_splits = 0;
+  /// How many tokens may share a split of their source.
+  int rows_in_split = 1;
+  /// With more splits than this, blocks wait for room on the card, so each should take no more than it needs.
+  int crowd_splits = 0;
+  int choosable_tokens = 0;
+};
+
+/// The passes that carry out a step, in order. Its picks report to consecutive results from `first_result` on.
+std::vector<Pass> make_passes(const Step& step, const PassLimits& limits, int first_result);
+
+}  // namespace unspool::cuda
