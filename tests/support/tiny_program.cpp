@@ -20,7 +20,10 @@ class SeededTensors final : public TensorSource {
  public:
   explicit SeededTensors(const TinyModel& model) : model_(model) {}
 
-  bool contains(const std::string& name) const override { return name == "final_logits_bias"; }
+  /// Marian's positions would otherwise be computed in f32, whatever the format of the rest.
+  bool contains(const std::string& name) const override {
+    return name == "final_logits_bias" || name.ends_with("embed_positions.weight");
+  }
 
   Weight get(const TensorRequest& request) const override {
     const Weight::Layout layout = request.layout(model_.dtype);
