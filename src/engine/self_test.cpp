@@ -1,6 +1,6 @@
 #include "unspool/self_test.h"
 
-#include <functional>
+#include <utility>
 
 #include "backend/cpu/cpu_backend.h"
 #include "backend/cuda/cuda_backend.h"
@@ -10,9 +10,10 @@
 namespace unspool {
 namespace {
 
-TierTest test_tier(const std::function<std::unique_ptr<Backend>(const Program&, BackendOptions)>& make_backend) {
+TierTest test_tier(const MakeBackend& make_backend) {
   TierTest test;
   std::string refusal;
+  SelfCheck searches;
   for (const DType type : {DType::kF32, DType::kF16, DType::kBF16}) {
     const Program program = trial_program(type);
     std::unique_ptr<Backend> backend;
@@ -28,7 +29,10 @@ TierTest test_tier(const std::function<std::unique_ptr<Backend>(const Program&, 
     test.tier = backend->info().tier;
     test.dtypes.emplace_back(name_of(type));
     run_trial(*backend, program, test.checks);
+    backend.reset();
+    run_search_trial(make_backend, type, searches);
   }
+  if (!test.checks.empty()) test.checks.push_back(std::move(searches));
   if (test.checks.empty() && test.obstacle.empty()) test.obstacle = refusal;
   return test;
 }

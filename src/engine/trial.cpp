@@ -40,6 +40,24 @@ class StoredTensors final : public TensorSource {
 /// Several times what rounding to the format costs. The logits' deviation is about 1, and so is a wrong kernel's error.
 double tolerance_of(DType type) { return type == DType::kBF16 ? 0.15 : type == DType::kF16 ? 0.02 : 0.001; }
 
+/// Runs a family, which gives its largest error or throws, and adds what it shows to `check`.
+void judge(DType type, SelfCheck& check, const std::function<double()>& family) {
+  try {
+    const double error = family();
+    check.largest_error = std::max(check.largest_error, error);
+    if (error > tolerance_of(type)) {
+      fail("a log-probability is off by {:.3g}, and rounding explains {}", error, tolerance_of(type));
+    }
+  } catch (const Error& error) {
+    if (check.passed()) check.failure = fmt::format("in {}, {}", name_of(type), error.what());
+  }
+}
+
+Program tiny_model(std::string_view settings, DType type) {
+  const std::string config = fmt::format(R"({{"vocab_size": {}, {}}})", kVocabulary, settings);
+  return build_program(Config::parse(config, "the self-test's model"), StoredTensors(type));
+}
+
 TokenId token_at(int text, int position) {
   return static_cast<TokenId>(random_bits(random_bits(text, 0), position) % kVocabulary);
 }
@@ -85,9 +103,7 @@ Choices run_step(Backend& backend, const std::vector<Piece>& pieces) {
 class Trial {
  public:
   Trial(Backend& backend, const Program& program)
-      : backend_(backend),
-        reference_(reference::make_backend(program, trial_options(program.stored_type))),
-        tolerance_(tolerance_of(backend.info().dtype)) {}
+      : backend_(backend), reference_(reference::make_backend(program, trial_options(program.stored_type))) {}
 
   void prompt() { compare({{.role = Role::kPrompt, .length = kPrompt}}, &alone_); }
 
@@ -138,20 +154,12 @@ class Trial {
     if (again != alone_) fail("a sequence gave other results in a batch than alone");
   }
 
-  /// Runs one family, and adds what it shows to `check`.
   void run(void (Trial::*family)(), SelfCheck& check) {
-    largest_error_ = 0;
-    std::string failure;
-    try {
+    judge(backend_.info().dtype, check, [&] {
+      largest_error_ = 0;
       (this->*family)();
-      if (largest_error_ > tolerance_) {
-        fail("a log-probability is off by {:.3g}, and rounding explains {}", largest_error_, tolerance_);
-      }
-    } catch (const Error& error) {
-      failure = fmt::format("in {}, {}", name_of(backend_.info().dtype), error.what());
-    }
-    check.largest_error = std::max(check.largest_error, largest_error_);
-    if (check.passed()) check.failure = failure;
+      return largest_error_;
+    });
   }
 
  private:
@@ -189,7 +197,6 @@ class Trial {
 
   Backend& backend_;
   std::unique_ptr<Backend> reference_;
-  double tolerance_;
   double largest_error_ = 0;
   Choices alone_;
 };
@@ -202,9 +209,7 @@ Program trial_program(DType type) {
       fmt::format(R"("model_type": "{}", "num_hidden_layers": 2, "hidden_size": 72, "intermediate_size": 136, )"
                   R"("num_attention_heads": 2, "num_key_value_heads": 1, "head_dim": {})",
                   type == DType::kBF16 ? "qwen2" : "llama", type == DType::kBF16 ? 128 : 64);
-  const std::string config =
-      fmt::format(R"({{"vocab_size": {}, {}}})", kVocabulary, type == DType::kF16 ? kGpt2 : llama);
-  return build_program(Config::parse(config, "the self-test's model"), StoredTensors(type));
+  return tiny_model(type == DType::kF16 ? kGpt2 : llama, type);
 }
 
 BackendOptions trial_options(DType type) {
@@ -222,6 +227,20 @@ void run_trial(Backend& backend, const Program& program, std::vector<SelfCheck>&
     checks[i].name = kFamilies[i].first;
     trial.run(kFamilies[i].second, checks[i]);
   }
+}
+
+void run_search_trial(const MakeBackend& make_backend, DType type, SelfCheck& check) {
+  // T5 does not scale its scores, so a larger head would magnify rounding.
+  constexpr std::string_view kT5 =
+      R"("model_type": "t5", "num_layers": 1, "d_model": 64, "d_ff": 136, "num_heads": 2, "d_kv": 8)";
+  constexpr std::string_view kBart =
+      R"("model_type": "bart", "encoder_layers": 1, "decoder_layers": 1, "d_model": 64, "encoder_ffn_dim": 136, )"
+      R"("decoder_ffn_dim": 136, "encoder_attention_heads": 1, "decoder_attention_heads": 1)";
+  check.name = "encoders and beams";
+  judge(type, check, [&] {
+    const Program program = tiny_model(type == DType::kF16 ? kBart : kT5, type);
+    return largest_search_error(*make_backend(program, trial_options(type)), program);
+  });
 }
 
 }  // namespace unspool

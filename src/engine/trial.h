@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+#include <memory>
 #include <vector>
 
 #include "backend/backend.h"
@@ -14,5 +16,12 @@ BackendOptions trial_options(DType type);
 
 /// Runs each family of kernels on a back end that was made from the two above, and adds the results to `checks`.
 void run_trial(Backend& backend, const Program& program, std::vector<SelfCheck>& checks);
+
+using MakeBackend = std::function<std::unique_ptr<Backend>(const Program&, BackendOptions)>;
+
+/// Runs beam searches on a tiny encoder-decoder model, and adds the result to `check`.
+void run_search_trial(const MakeBackend& make_backend, DType type, SelfCheck& check);
+/// How far a candidate's score is from the reference's. Throws Error for any other fault.
+double largest_search_error(Backend& backend, const Program& program);
 
 }  // namespace unspool

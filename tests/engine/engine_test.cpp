@@ -210,6 +210,89 @@ TEST_F(Pipeline, ARequestBeyondTheDeclaredWorkloadIsRefused) {
             "the request may reach 11 tokens, but the engine's workload was sized for 10");
 }
 
+Request search(int prompt_tokens, int max_tokens, int seed = 1) {
+  Request request = greedy(prompt_tokens, max_tokens, seed);
+  request.num_beams = 4;
+  return request;
+}
+
+TEST_F(Pipeline, ASearchRunsAheadUnlessItHasStopStrings) {
+  Request request = search(5, 12);
+  EXPECT_EQ(on_gpu().generate(request).choices, on_cpu(request));
+  EXPECT_EQ(fake_gpu().steps.size(), 12U);
+  EXPECT_EQ(fake_gpu().overlaps, 11);
+  EXPECT_TRUE(fake_gpu().steps.back().searches.at(0).lanes.empty());
+
+  const std::vector<Completion> unstopped = on_cpu(request);
+  request.stop = {"a text that does not come"};
+  EXPECT_EQ(on_gpu().generate(request).choices, unstopped);
+  EXPECT_EQ(fake_gpu().overlaps, 11);
+  EXPECT_EQ(fake_gpu().steps.back().searches.at(0).lanes.size(), 4U);
+}
+
+TEST_F(Pipeline, ASearchDiscardsItsOvershootAndHandsOnItsLanes) {
+  const Request ending{.prompt = some_ids(5, 1),
+                       .min_tokens = 2,
+                       .logit_bias = {{{0, 50}}},
+                       .num_beams = 4,
+                       .early_stopping = EarlyStopping::kAtOnce};
+  Engine engine = on_gpu({.max_batch = 4});
+  const std::vector<Result> results = run_together(engine, {ending, search(6, 7)});
+  EXPECT_EQ(results[0].choices, on_cpu(ending));
+  EXPECT_EQ(results[1].choices, on_cpu(search(6, 7)));
+  EXPECT_EQ(fake_gpu().steps.size(), 3U + 1 + 7);
+}
+
+TEST_F(Pipeline, ANonFiniteLaneFailsItsSearchAlone) {
+  fake_gpu().on_collect = [](int step, std::vector<Choice>& choices) {
+    if (step == 2) choices.at(3).finite = false;
+  };
+  Engine engine = on_gpu();
+  const std::vector<Stream> streams = engine.submit(std::vector{search(5, 9), search(6, 9)});
+  EXPECT_NE(error_of([&] { streams[0].result(); }).find("not finite"), std::string::npos);
+  EXPECT_EQ(streams[1].result().choices, on_cpu(search(6, 9)));
+}
+
+TEST_F(Pipeline, ASearchStreamsSettledTokensAndKeepsThemWhenCancelled) {
+  const Completion whole = on_cpu(search(5, 60)).at(0);
+  Gate gate(50);
+  Engine engine = on_gpu({.max_batch = 4});
+  Stream stream = engine.submit(search(5, 60));
+  gate.wait_until_reached();
+  stream.cancel();
+  gate.open();
+  const Completion early = stream.next().value().delta;
+  ASSERT_FALSE(early.token_ids.empty());
+  EXPECT_TRUE(std::equal(early.token_ids.begin(), early.token_ids.end(), whole.token_ids.begin()));
+  EXPECT_TRUE(whole.text.starts_with(early.text));
+  EXPECT_EQ(early.finish_reason, FinishReason::kCancelled);
+  EXPECT_EQ(engine.generate(search(5, 60)).choices.at(0), whole);
+}
+
+TEST_F(Pipeline, ABurstOfTranslationsStartsInOneStepOfGeneratedTokens) {
+  const std::vector<Request> burst(128, search(3, 2));
+  Engine engine("tests/data/tiny/marian", {.device = "cuda", .threads = 1, .workload = burst});
+  run_together(engine, burst);
+  ASSERT_EQ(fake_gpu().steps.size(), 2U);
+  EXPECT_EQ(fake_gpu().steps[0].sources.size(), 128U);
+  EXPECT_EQ(fake_gpu().steps[0].spans.at(0).role, Role::kGenerated);
+  const std::vector<Span>& lanes = fake_gpu().steps[1].spans;
+  ASSERT_EQ(lanes.size(), 512U);
+  EXPECT_EQ(lanes[3].source_pages, fake_gpu().steps[0].sources[0].pages);
+}
+
+TEST_F(Pipeline, ByDefaultBeamsGetLanesThatOtherSequencesDoNotTake) {
+  Engine engine(kTinyLlama, {.device = "cpu", .threads = 1});
+  EXPECT_EQ(engine.info().max_batch, 64);
+  run_together(engine, std::vector(16, search(2, 1)));
+  const Result last = run_together(engine, std::vector(17, greedy(2, 1))).back();
+  EXPECT_EQ(engine.generate({.prompt = some_ids(2, 1), .max_tokens = 1, .num_beams = 64}).choices[0].token_ids,
+            last.choices[0].token_ids);
+  // The last step may not have been counted yet.
+  EXPECT_GE(engine.stats().steps, 1 + 2);
+  EXPECT_LE(engine.stats().steps, 1 + 2 + 1);
+}
+
 class DeviceChoice : public Pipeline {
  protected:
   /// The line that the engine logs, or its error.

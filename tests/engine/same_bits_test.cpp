@@ -39,6 +39,32 @@ std::vector<Request> mixed_requests() {
   };
 }
 
+/// Prompts end before, at and after the end of a page. Token 5 is favoured, so that the rules have work.
+std::vector<Request> searches() {
+  return {
+      {.prompt = some_ids(13, 1), .max_tokens = 22, .ignore_eos = true, .logprobs = 2, .n = 2, .num_beams = 3},
+      {.prompt = some_ids(30, 2), .max_tokens = 20, .ignore_eos = true, .logprobs = 0, .repetition_penalty = 1.3},
+      {.prompt = some_ids(14, 3),
+       .max_tokens = 21,
+       .ignore_eos = true,
+       .temperature = 1,
+       .seed = 3,
+       .logprobs = 0,
+       .n = 2,
+       .min_p = 0.05,
+       .frequency_penalty = 0.5},
+      {.prompt = some_ids(32, 4),
+       .max_tokens = 9,
+       .logprobs = 0,
+       .min_tokens = 2,
+       .no_repeat_ngram_size = 2,
+       .logit_bias = {{{0, 4}, {5, 3}}},
+       .num_beams = 2,
+       .early_stopping = EarlyStopping::kAtOnce},
+      {.prompt = some_ids(1, 5), .max_tokens = 4, .logprobs = 0, .n = 4, .num_beams = 4, .diversity_rate = 0.5},
+  };
+}
+
 using Lines = std::vector<std::string>;
 
 Lines run(Engine& engine, const std::vector<Request>& requests) {
@@ -120,8 +146,63 @@ TEST_P(SameBits, OnAnyNumberOfThreads) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(Families, SameBits, ::testing::Values("llama", "qwen2", "gpt2", "codegen"),
-                         [](const auto& family) { return std::string(family.param); });
+std::string family_name(const ::testing::TestParamInfo<const char*>& family) { return family.param; }
+
+INSTANTIATE_TEST_SUITE_P(Families, SameBits, ::testing::Values("llama", "qwen2", "gpt2", "codegen"), family_name);
+
+class SameBitsWithBeams : public SameBits {
+ protected:
+  static const Lines& searched_alone() {
+    static std::map<std::string, Lines> by_model;
+    Lines& lines = by_model[GetParam()];
+    if (lines.empty()) {
+      Engine engine = open({.threads = 1, .max_batch = 4});
+      for (const Request& request : searches()) lines.push_back(run(engine, {request}).front());
+    }
+    return lines;
+  }
+};
+
+TEST_P(SameBitsWithBeams, InABatchInEitherOrder) {
+  Engine engine = open({.max_batch = 12});
+  const std::vector<Request> requests = searches();
+  const Lines& expected = searched_alone();
+  EXPECT_EQ(run(engine, requests), expected);
+  EXPECT_LE(engine.stats().steps, 24) << "the requests did not share their steps";
+  EXPECT_EQ(run(engine, {requests.rbegin(), requests.rend()}), Lines(expected.rbegin(), expected.rend()));
+}
+
+TEST_P(SameBitsWithBeams, InASmallCacheWithChunkedPrompts) {
+  Engine engine = open({.step_tokens = 5, .cache_tokens = 224});
+  EXPECT_EQ(run(engine, searches()), searched_alone());
+}
+
+TEST_P(SameBitsWithBeams, AfterPreemptionOfForksWithRules) {
+  Engine engine = open({.cache_tokens = 128});
+  Request forked = searches()[2];
+  forked.n = 6;
+  const Result result = engine.generate(forked);
+  EXPECT_GT(engine.stats().preemptions, 0);
+  Result first_two = result;
+  first_two.choices.resize(2);
+  EXPECT_EQ(to_json(first_two, forked, 0), searched_alone()[2]);
+  EXPECT_EQ(result.choices, open({}).generate(forked).choices);
+}
+
+TEST_P(SameBitsWithBeams, InAnEngineSizedForTheWorkload) {
+  const std::vector<Request> workload = {searches()[3], searches()[4]};
+  Engine engine = open({.workload = workload});
+  EXPECT_EQ(run(engine, workload), (Lines{searched_alone()[3], searched_alone()[4]}));
+  EXPECT_EQ(engine.info().max_batch, 6);
+}
+
+TEST_P(SameBitsWithBeams, OnAnyNumberOfThreads) {
+  if (device() != "cpu") GTEST_SKIP() << "only the CPU has threads";
+  Engine engine = open({.threads = 3});
+  EXPECT_EQ(run(engine, searches()), searched_alone());
+}
+
+INSTANTIATE_TEST_SUITE_P(Families, SameBitsWithBeams, ::testing::Values("mistral", "t5", "marian"), family_name);
 
 }  // namespace
 }  // namespace unspool::testing

@@ -27,7 +27,7 @@ class SelfTestOnGpu : public ::testing::Test {
       if (fake_gpu().tier == Tier::kMma) fault(fake_gpu().steps.back(), choices);
     };
     const SelfTest test = self_test_gpu(0);
-    EXPECT_EQ(test.tiers.at(0).checks.size(), 5U);
+    EXPECT_EQ(test.tiers.at(0).checks.size(), 6U);
     for (const SelfCheck& check : test.tiers.at(0).checks) EXPECT_EQ(check.failure, "") << check.name;
     EXPECT_EQ(test.tiers.at(1).tier, "mma");
     EXPECT_EQ(test.tiers.at(1).dtypes, (Names{"f16", "bf16"}));
@@ -60,7 +60,7 @@ TEST_F(SelfTestOnGpu, FindsANanInOneRowOfABatch) {
 
 TEST_F(SelfTestOnGpu, FindsASamplerThatIsAlwaysGreedy) {
   const auto fault = [](const Step& step, Choices& choices) {
-    if (step.spans[0].picks.empty() || step.spans[0].picks[0].forced) return;
+    if (!step.searches.empty() || step.spans[0].picks.empty() || step.spans[0].picks[0].forced) return;
     std::ranges::fill(choices, Choice(choices.front()));
   };
   EXPECT_EQ(failures(fault), Names{"sampling"});
@@ -73,8 +73,15 @@ TEST_F(SelfTestOnGpu, FindsOneBitThatDependsOnTheBatch) {
   EXPECT_EQ(failures(fault), Names{"same"});
 }
 
+TEST_F(SelfTestOnGpu, FindsABeamWithAWrongScore) {
+  const auto fault = [](const Step& step, Choices& choices) {
+    if (!step.searches.empty() && !step.searches[0].is_first) choices[0].candidates.back().score -= 0.05F;
+  };
+  EXPECT_EQ(failures(fault), Names{"encoders"});
+}
+
 TEST_F(SelfTestOnGpu, ReportsADeviceThatFails) {
-  EXPECT_EQ(failures([](const Step&, Choices&) { throw Error("the GPU fell off the bus"); }).size(), 5U);
+  EXPECT_EQ(failures([](const Step&, Choices&) { throw Error("the GPU fell off the bus"); }).size(), 6U);
 }
 
 TEST_F(SelfTestOnGpu, SaysWhyItCouldNotStart) {

@@ -8,6 +8,8 @@
 #include <random>
 #include <set>
 
+#include "base/arithmetic.h"
+
 namespace unspool {
 namespace {
 
@@ -43,7 +45,11 @@ class World {
     live_[scheduler_.add(admission)] = {.tokens = admission.prompt,
                                         .prompt_length = length,
                                         .max_length = admission.max_length,
-                                        .next_scored = admission.score_prompt ? 1 : length};
+                                        .next_scored = admission.score_prompt ? 1 : length,
+                                        .source_length = admission.source_length,
+                                        .source = static_cast<std::uint32_t>(++sources_),
+                                        .lanes = admission.lanes,
+                                        .runs_ahead = admission.runs_ahead};
   }
 
   void cancel(std::size_t index) {
@@ -76,6 +82,7 @@ class World {
   const Scheduler& scheduler() const { return scheduler_; }
   int copies() const { return copies_; }
   int runs_ahead() const { return runs_ahead_; }
+  int group_steps() const { return group_steps_; }
 
  private:
   struct Truth {
@@ -84,6 +91,15 @@ class World {
     int max_length = 0;
     int next_scored = 0;
     int choice = 0;
+    int source_length = 0;
+    /// What each cell of its source holds.
+    std::uint32_t source = 0;
+    int lanes = 1;
+    bool runs_ahead = true;
+    /// For a group: where its last chunk ended, how many steps are unanswered, and its slots.
+    int computed = 0;
+    int open_steps = 0;
+    std::vector<int> slots;
   };
 
   struct Outcome {
@@ -99,20 +115,74 @@ class World {
     return cache_.at(page * limits_.page_tokens + position % limits_.page_tokens);
   }
 
+  std::uint32_t& cell(std::span<const int> pages, int position) {
+    RC_ASSERT(position / limits_.page_tokens < std::ssize(pages));
+    return cell(pages[position / limits_.page_tokens], position);
+  }
+
+  // A group computes each position once, and keeps its slots.
+  static void follow_group(const Scheduler::Chunk& chunk, Truth& truth) {
+    RC_ASSERT(chunk.position == truth.computed && (truth.runs_ahead || truth.open_steps == 0));
+    truth.computed += std::max(1, static_cast<int>(chunk.tokens.size()));
+    if (chunk.choices > 0) ++truth.open_steps;
+    std::vector<int> slots;
+    for (const Scheduler::Lane& lane : chunk.lanes) slots.push_back(lane.slot);
+    if (chunk.position == 0) truth.slots = slots;
+    RC_ASSERT(slots == truth.slots && std::ssize(slots) == truth.lanes);
+  }
+
+  // Every lane sees the prompt's full pages, and all that it wrote to its own.
+  Outcome run_lanes(const Scheduler::Chunk& chunk, const Truth& truth) {
+    RC_ASSERT(chunk.choices == truth.lanes && chunk.position + 1 < truth.max_length);
+    const int shared = truth.prompt_length / limits_.page_tokens * limits_.page_tokens;
+    for (const Scheduler::Lane& lane : chunk.lanes) {
+      const auto mark = [&](int position) { return mix(truth.source, lane.slot * 100 + position, true); };
+      for (int i = 0; i < shared; ++i) {
+        RC_ASSERT(cell(lane.pages, i) == state_of(std::span(truth.tokens).first(i + 1), truth.prompt_length));
+      }
+      for (int i = truth.prompt_length; i < chunk.position; ++i) RC_ASSERT(cell(lane.pages, i) == mark(i));
+      cell(lane.pages, chunk.position) = mark(chunk.position);
+    }
+    ++group_steps_;
+    return {.sequence = chunk.sequence, .choices = chunk.choices};
+  }
+
+  void answer_group(SequenceId group) {
+    Truth& truth = live_.at(group);
+    --truth.open_steps;
+    truth.tokens.push_back(next_token(truth.source << 8, static_cast<int>(truth.tokens.size())));
+    if (truth.tokens.back() != kEndToken && std::ssize(truth.tokens) < truth.max_length) {
+      scheduler_.go_on(group);
+    } else {
+      scheduler_.release(group);
+      live_.erase(group);
+    }
+  }
+
   std::vector<Outcome> run(const Scheduler::Batch& batch) {
     for (const Scheduler::Copy& copy : batch.copies) {
       for (int i = 0; i < limits_.page_tokens; ++i) cell(copy.to, i) = cell(copy.from, i);
       ++copies_;
     }
+    int source_tokens = 0;
+    for (const Scheduler::Source& source : batch.sources) {
+      const Truth& truth = live_.at(source.sequence);
+      for (int i = 0; i < truth.source_length; ++i) cell(source.pages, i) = truth.source;
+      source_tokens += truth.source_length;
+    }
+    RC_ASSERT(source_tokens <= limits_.step_tokens && std::ssize(batch.chunks) <= limits_.sequences);
     std::vector<Outcome> outcomes;
     std::set<int> slots;
     int tokens = 0;
     int picks = 0;
     for (const Scheduler::Chunk& chunk : batch.chunks) {
-      RC_ASSERT(slots.insert(chunk.slot).second);
-      tokens += std::max<int>(1, static_cast<int>(chunk.tokens.size()));
+      Truth& truth = live_.at(chunk.sequence);
+      for (const Scheduler::Lane& lane : chunk.lanes) RC_ASSERT(slots.insert(lane.slot).second);
+      for (int i = 0; i < truth.source_length; ++i) RC_ASSERT(cell(chunk.source_pages, i) == truth.source);
+      tokens += static_cast<int>(chunk.tokens.empty() ? chunk.lanes.size() : chunk.tokens.size());
       picks += chunk.scored + chunk.choices;
-      outcomes.push_back(run(chunk));
+      if (truth.lanes > 1) follow_group(chunk, truth);
+      outcomes.push_back(truth.lanes > 1 && chunk.generated ? run_lanes(chunk, truth) : run(chunk));
     }
     RC_ASSERT(tokens <= limits_.step_tokens && picks <= limits_.step_picks);
     return outcomes;
@@ -120,17 +190,15 @@ class World {
 
   Outcome run(const Scheduler::Chunk& chunk) {
     const Truth& truth = live_.at(chunk.sequence);
+    const Scheduler::Lane& lane = chunk.lanes.front();
     Tokens tokens(chunk.tokens.begin(), chunk.tokens.end());
     if (tokens.empty()) {
-      tokens.push_back(slots_.at(chunk.slot));
+      tokens.push_back(slots_.at(lane.slot));
       ++runs_ahead_;
     }
     const int end = chunk.position + static_cast<int>(tokens.size());
     RC_ASSERT(end < truth.max_length);
-    RC_ASSERT(end <= std::ssize(chunk.pages) * limits_.page_tokens);
-    const auto at = [&](int position) -> std::uint32_t& {
-      return cell(chunk.pages[position / limits_.page_tokens], position);
-    };
+    const auto at = [&](int position) -> std::uint32_t& { return cell(lane.pages, position); };
 
     // Attention reads the whole history, so all of it must have survived the other sequences.
     std::uint32_t state = 0;
@@ -149,7 +217,7 @@ class World {
       RC_ASSERT(i > chunk.position && i <= end);
       outcome.scores.push_back(at(i - 1));
     }
-    if (chunk.choices == 1) slots_.at(chunk.slot) = next_token(outcome.last_state, truth.choice);
+    if (chunk.choices == 1) slots_.at(lane.slot) = next_token(outcome.last_state, truth.choice);
     return outcome;
   }
 
@@ -168,6 +236,10 @@ class World {
     }
 
     RC_ASSERT(truth.next_scored == truth.prompt_length);
+    if (truth.lanes > 1) {
+      answer_group(outcome.sequence);
+      return;
+    }
     RC_ASSERT(outcome.last_state == state_of(truth.tokens, truth.prompt_length));
     std::vector<Scheduler::Move> moves;
     std::vector<Truth> children;
@@ -193,17 +265,22 @@ class World {
   std::deque<std::vector<Outcome>> in_flight_;
   int copies_ = 0;
   int runs_ahead_ = 0;
+  int group_steps_ = 0;
+  int sources_ = 0;
 };
 
 TEST(Scheduler, EverySequenceSeesItsOwnHistoryAndFinishes) {
   std::int64_t preemptions = 0;
   int copies = 0;
   int runs_ahead = 0;
+  int group_steps = 0;
   const auto scenario = [&](std::mt19937& random) {
     const auto between = [&](int low, int high) { return std::uniform_int_distribution(low, high)(random); };
     const int context = between(2, 30);
     Scheduler::Limits limits{.page_tokens = between(1, 6), .step_tokens = between(1, 20), .slots = between(1, 6)};
-    limits.pages = (context + limits.page_tokens - 1) / limits.page_tokens + between(0, 8);
+    const int longest_source = between(0, 1) * between(1, limits.step_tokens);
+    limits.pages = ceil_div(context, limits.page_tokens) + ceil_div(longest_source, limits.page_tokens) + between(0, 8);
+    limits.sequences = between(0, 3) == 0 ? between(1, limits.slots) : limits.slots;
     limits.step_picks = limits.slots + between(0, 4);
     World world(limits, between(1, 3));
     for (int event = 0; event < 60; ++event) {
@@ -215,13 +292,21 @@ TEST(Scheduler, EverySequenceSeesItsOwnHistoryAndFinishes) {
       for (TokenId& token : admission.prompt) token = between(0, 39);
       const int length = static_cast<int>(admission.prompt.size());
       admission.max_length = between(length, context);
-      if (admission.max_length > length) admission.width = between(1, limits.slots);
+      if (longest_source > 0) admission.source_length = between(1, longest_source);
+      if (admission.max_length > length && between(0, 2) == 0) {
+        admission.lanes = between(1, std::min(limits.slots, limits.step_tokens));
+        admission.runs_ahead = between(0, 2) > 0;
+        while (Scheduler::most_pages(admission, limits.page_tokens) > limits.pages) --admission.lanes;
+      } else if (admission.max_length > length) {
+        admission.width = between(1, limits.sequences);
+      }
       if (admission.max_length > (admission.score_prompt ? 1 : length)) world.add(admission);
     }
     world.drain();
     preemptions += world.scheduler().preemptions();
     copies += world.copies();
     runs_ahead += world.runs_ahead();
+    group_steps += world.group_steps();
   };
   EXPECT_TRUE(rc::check([&] {
     std::mt19937 random(*rc::gen::noShrink(rc::gen::resize(rc::kNominalSize, rc::gen::arbitrary<std::uint32_t>())));
@@ -230,6 +315,7 @@ TEST(Scheduler, EverySequenceSeesItsOwnHistoryAndFinishes) {
   EXPECT_GT(preemptions, 100);
   EXPECT_GT(copies, 100);
   EXPECT_GT(runs_ahead, 100);
+  EXPECT_GT(group_steps, 100);
 }
 
 constexpr Scheduler::Limits kRoomy{.page_tokens = 4, .pages = 16, .step_tokens = 16, .step_picks = 4, .slots = 4};
@@ -276,6 +362,19 @@ TEST(Scheduler, SequencesThatFitTheCacheExactlyStartTogether) {
   Scheduler scheduler({.page_tokens = 4, .pages = 4, .step_tokens = 16, .step_picks = 4, .slots = 4});
   for (int i = 0; i < 4; ++i) scheduler.add({.prompt = Tokens(3), .max_length = 4});
   EXPECT_EQ(scheduler.plan().chunks.size(), 4U);
+}
+
+TEST(Scheduler, AGroupTakesItsPromisedPagesLateAndNoStreamOfSmallSequencesStarvesIt) {
+  Scheduler scheduler(kRoomy);
+  const SequenceId small = scheduler.add({.prompt = Tokens(2), .max_length = 10});
+  const SequenceId group = scheduler.add({.prompt = Tokens(5), .max_length = 25, .lanes = 3});
+  scheduler.add({.prompt = Tokens(1), .max_length = 2});
+  EXPECT_EQ(scheduler.plan().chunks.size(), 1U);
+  scheduler.release(small);
+  ASSERT_EQ(scheduler.plan().chunks.size(), 1U);
+  EXPECT_EQ(scheduler.free_pages(), 16 - 2);
+  EXPECT_EQ(scheduler.plan().chunks.at(0).sequence, group);
+  EXPECT_EQ(scheduler.free_pages(), 16 - 4);
 }
 
 TEST(Scheduler, ASlotIsReusedWhileItsLastStepIsInFlight) {
