@@ -52,15 +52,13 @@ __device__ __forceinline__ void scan_chunk(const Job& job, const Row& row, const
   if (row.changes_values) {
     const float peak = row_state(job).peak;
     const float log_sum = row_state(job).log_sum;
-#pragma unroll
-    for (float& value : chunk.values) value = value - peak - log_sum;
+    for_each(chunk.values, [&](float& value) { value = value - peak - log_sum; });
   }
   apply_rules(job, row, chunk, shared.list.marks);
   if (search.renormalize != 0) sums.ruled = chunk.warp_mass();
   if (lane_index() == 0) shared.of_warps[warp_index()] = sums;
-    // A row with a NaN fails anyway, but its keys must be in order.
-#pragma unroll
-  for (float& value : chunk.values) value = fmaxf(value, -INFINITY);
+  // A row with a NaN fails anyway, but its keys must be in order.
+  for_each(chunk.values, [&](float& value) { value = fmaxf(value, -INFINITY); });
   chunk.ban_from(job.choosable);
   const Key lowest = key_of(-INFINITY, 0) + 1;
   shared.list.pick(chunk, search.children(), lowest, row_keys(job) + chunk_index(), chunk_count());

@@ -22,6 +22,13 @@ __device__ __forceinline__ int row_index() { return static_cast<int>(blockIdx.y)
 __device__ __forceinline__ int chunk_index() { return static_cast<int>(blockIdx.x); }
 __device__ __forceinline__ int chunk_count() { return static_cast<int>(gridDim.x); }
 
+/// In place of a range loop, which nvcc unrolls too late to keep the array in registers.
+template <class T, int kCount, class Function>
+__device__ __forceinline__ void for_each(T (&items)[kCount], Function function) {
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) function(items[i]);  // NOLINT(modernize-loop-convert)
+}
+
 template <class Shared>
 __device__ __forceinline__ Shared& shared_as() {
   return *reinterpret_cast<Shared*>(ptx::shared_memory());

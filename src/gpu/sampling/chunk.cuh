@@ -78,8 +78,7 @@ struct Chunk {
 
   __device__ __forceinline__ float largest() const {
     float most = -INFINITY;
-#pragma unroll
-    for (const float value : values) most = fmaxf(most, value);
+    for_each(values, [&](float value) { most = fmaxf(most, value); });
     return most;
   }
 
@@ -101,8 +100,7 @@ struct Chunk {
   __device__ __forceinline__ Mass warp_mass() const {
     const float peak = warp_largest(fmaxf(largest(), -FLT_MAX));
     float sum = 0;
-#pragma unroll
-    for (const float value : values) sum += ptx::fast_exp2((value - peak) * kLog2E);
+    for_each(values, [&](float value) { sum += ptx::fast_exp2((value - peak) * kLog2E); });
     return {peak, warp_reduce(sum, Sum{})};
   }
 

@@ -62,8 +62,7 @@ __device__ __forceinline__ Leaders draw_in_warp(const Row& row, const RowState& 
   Leaders leaders;
   while (true) {
     float highest = -INFINITY;
-#pragma unroll
-    for (const float bound : bounds) highest = fmaxf(highest, bound);
+    for_each(bounds, [&](float bound) { highest = fmaxf(highest, bound); });
     if (ptx::ballot(highest >= bar) == 0) return {leaders.sure, warp_best(leaders.doubtful)};
     if (highest >= bar) {
       float value = 0;

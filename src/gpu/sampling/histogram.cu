@@ -28,13 +28,12 @@ struct HistogramMemory {
 
 __device__ __forceinline__ void count_chunk(const Job& job, const Row& row, const Odds& odds, const Chunk& chunk,
                                             HistogramMemory& shared) {
-#pragma unroll
-  for (const float value : chunk.values) {
-    if (!odds.in_reach(value)) continue;
+  for_each(chunk.values, [&](float value) {
+    if (!odds.in_reach(value)) return;
     const int bin = odds.bin(value);
     if (row.top_k > 0) atomicAdd(shared.counts + bin, 1U);
     if (row.has_top_p) shared.masses.add(bin, odds.weight(value));
-  }
+  });
   __syncthreads();
   Histogram& histogram = job.scratch.histograms[row_index()];
 #pragma unroll
@@ -77,8 +76,7 @@ __device__ __forceinline__ void find_cut(const Job& job, const Row& row, Histogr
   }
   const float top_p = decayed_top_p(job, row, shared);
   const ScannedBefore<Totals> scanned = block_exclusive_scan(before[kBinsEach], Totals{}, Sum{}, shared.scan);
-#pragma unroll
-  for (Totals& totals : before) totals = totals + scanned.exclusive;
+  for_each(before, [&](Totals& totals) { totals = totals + scanned.exclusive; });
 
   Cut& cut = row_state(job).cut;
   const unsigned top_k = row.top_k;

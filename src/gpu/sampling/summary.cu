@@ -32,8 +32,8 @@ __device__ __forceinline__ Summary summarise_warp(const Job& job, const Row& row
   if (row.task != Task::kBeam) apply_rules(job, row, chunk, marks);
   summary.best = warp_best(has_candidate ? chunk.best() : 0);
   if (row.task == Task::kDraw) {
-#pragma unroll
-    for (const float value : chunk.values) summary.lowest = fmaxf(summary.lowest, value > -INFINITY ? -value : value);
+    for_each(chunk.values,
+             [&](float value) { summary.lowest = fmaxf(summary.lowest, value > -INFINITY ? -value : value); });
     summary.lowest = warp_largest(summary.lowest);
   }
   return summary;
