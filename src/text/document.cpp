@@ -1,6 +1,5 @@
 #include "text/document.h"
 
-#include <algorithm>
 #include <cmath>
 #include <nlohmann/json.hpp>
 
@@ -82,6 +81,7 @@ Document Document::read_lines(const std::filesystem::path& path) {
   }
   if (rest.starts_with("\xEF\xBB\xBF")) rest.remove_prefix(3);
   rest = rest.substr(0, rest.find_last_not_of("\r\n") + 1);
+  if (rest.empty()) refuse("{}: the file is empty", path.string());
 
   Document document;
   document.origin_ = path.string();
@@ -89,9 +89,10 @@ Document Document::read_lines(const std::filesystem::path& path) {
   Builder builder(document);
   builder.start_array(0);
   while (!rest.empty()) {
-    const std::string_view line = rest.substr(0, rest.find('\n'));
-    builder.string(line.substr(0, line.size() - (line.ends_with('\r') ? 1 : 0)));
-    rest.remove_prefix(std::min(line.size() + 1, rest.size()));
+    const std::string_view line = rest.substr(0, rest.find_first_of("\r\n"));
+    builder.string(line);
+    rest.remove_prefix(line.size());
+    if (!rest.empty()) rest.remove_prefix(rest.starts_with("\r\n") ? 2 : 1);
   }
   builder.end_array();
   builder.null();

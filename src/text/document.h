@@ -19,7 +19,7 @@ class Document {
   /// Throws InputError as parse_json does.
   Document(std::string_view json, std::string_view origin);
   static Document read(const std::filesystem::path& path);
-  /// A text file, as an array of its lines. Blank lines at the end are left out.
+  /// A text file, as an array of its lines. Blank lines at the end are left out, and an empty file is refused.
   static Document read_lines(const std::filesystem::path& path);
 
   Field root() const;

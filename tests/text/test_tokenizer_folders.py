@@ -21,7 +21,7 @@ def copy_of(tmp_path):
 @pytest.fixture
 def tokenize(unspool_bin):
     def run(folder, text=TEXT):
-        command = [unspool_bin / "unspool", "tokenize", folder, "--prompt", text]
+        command = [unspool_bin / "unspool", "tokenize", folder, text]
         return subprocess.run(command, capture_output=True, encoding="utf-8", errors="replace")
 
     return run
@@ -49,6 +49,7 @@ def tokenize(unspool_bin):
         ("codegen", "added_tokens.json", b'{"<new>": 9000}', "added_tokens.json: <new>: has id 9000, but the next"),
         ("bart", "merges.txt", b"#version: 0.2\nabc\n", "merges.txt: line 2: must be two tokens and one space"),
         ("bart", "merges.txt", b"a \xff\n", "merges.txt: not valid UTF-8 at byte 2"),
+        ("bart", "merges.txt", b"", "merges.txt: the file is empty"),
         ("bart", "config.json", b'{"model_type": "qwen2"}', "tokenizer"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -93,9 +94,10 @@ def test_random_damage_to_a_model_is_refused_or_harmless(copy_of, tokenize):
     assert statuses == {0, 2}
 
 
-def test_merges_saved_on_windows_give_the_same_ids(copy_of, tokenize):
+@pytest.mark.parametrize("line_end", [b"\r\n", b"\r"])
+def test_merges_with_a_byte_order_mark_and_other_line_ends_give_the_same_ids(copy_of, tokenize, line_end):
     merges = copy_of("bart") / "merges.txt"
-    merges.write_bytes(b"\xef\xbb\xbf" + merges.read_bytes().replace(b"\n", b"\r\n") + b"\r\n")
+    merges.write_bytes(b"\xef\xbb\xbf" + merges.read_bytes().replace(b"\n", line_end) + line_end)
     assert json.loads(tokenize(merges.parent).stdout) == EXPECTED["folders"]["bart"]["ids"][0]
 
 

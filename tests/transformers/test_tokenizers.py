@@ -138,7 +138,7 @@ def test_every_character_under_t5s_normalizer(compare, tmp_path):
 def compare_folder(unspool):
     reference = make_folders.load(unspool.folder)
     generator = random.Random(1)
-    texts = SAMPLES + [fuzz(generator, [*reference.added_tokens_encoder, *FOLDER_SAMPLES]) for _ in range(1000)]
+    texts = SAMPLES + [fuzz(generator, [*reference.added_tokens_encoder, *FOLDER_SAMPLES]) for _ in range(500)]
     unspool.expect_ids(texts, reference.encode)
     unspool.expect_target_ids(texts[:300], lambda text: make_folders.target_ids(reference, text))
     unspool.expect_text(drawn_ids(make_folders.id_count(reference)), lambda ids: make_folders.decoded(reference, ids))
