@@ -112,6 +112,8 @@ Result Channel::result() {
 
 bool Channel::wait_for_result(std::chrono::milliseconds timeout) {
   std::unique_lock lock(mutex_);
+  // Even a wait of no time sleeps in the kernel, and on waking takes a core from the model.
+  if (timeout.count() <= 0) return ended_;
   return done_.wait_for(lock, timeout, [&] { return ended_; });
 }
 
