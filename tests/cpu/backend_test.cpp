@@ -11,11 +11,27 @@
 
 #include "backend/cpu/cpu_backend.h"
 #include "backend/cpu/kernels.h"
+#include "backend/reference/reference_backend.h"
 #include "support/conformance.h"
+#include "support/driver.h"
 #include "unspool/error.h"
 
 namespace unspool::test {
 namespace {
+
+std::vector<ConformanceCase> on_each_tier(const std::vector<ConformanceCase>& shapes) {
+  std::vector<ConformanceCase> all;
+  for (const cpu::Kernels& kernels : cpu::supported_kernels()) {
+    const std::string tier(kernels.tier);
+    for (ConformanceCase test_case : shapes) {
+      test_case.name = tier + "_" + test_case.name;
+      test_case.options.threads = 2;
+      test_case.make_backend = std::bind_front(cpu::make_backend_on, tier);
+      all.push_back(test_case);
+    }
+  }
+  return all;
+}
 
 std::vector<ConformanceCase> cases() {
   const std::vector<int> chunks = {1, 2, 3, 4, 5, 7, 32, 33};
@@ -35,21 +51,18 @@ std::vector<ConformanceCase> cases() {
        .generated_tokens = 2,
        .sequences = 2,
        .chunk_sizes = {1, 129}},
+      {.name = "qwen3_odd_heads", .model = {.family = "qwen3", .head_size = 10}, .chunk_sizes = chunks},
+      {.name = "t5_bf16", .model = {.family = "t5", .dtype = DType::kBF16}, .chunk_sizes = {1, 7, 33}},
+      {.name = "marian_f32",
+       .model = {.family = "marian", .extra_config = R"("scale_embedding": true)"},
+       .chunk_sizes = {1, 7, 33}},
   };
-  std::vector<ConformanceCase> all;
-  for (const cpu::Kernels& kernels : cpu::supported_kernels()) {
-    const std::string tier(kernels.tier);
-    for (ConformanceCase test_case : shapes) {
-      test_case.name = tier + "_" + test_case.name;
-      test_case.options.threads = 2;
-      test_case.make_backend = std::bind_front(cpu::make_backend_on, tier);
-      all.push_back(test_case);
-    }
-  }
-  return all;
+  return on_each_tier(shapes);
 }
 
 INSTANTIATE_TEST_SUITE_P(Cpu, Conformance, testing::ValuesIn(cases()), testing::PrintToStringParamName());
+INSTANTIATE_TEST_SUITE_P(Cpu, Features, testing::ValuesIn(on_each_tier({{.name = "f32"}})),
+                         testing::PrintToStringParamName());
 
 /// Samples after every token of one prompt.
 std::vector<Choice> sample_everywhere(Backend& backend, int tokens) {
@@ -103,6 +116,61 @@ TEST(CpuBackend, ThreadCountChangesNoBit) {
       }
     }
   }
+}
+
+/// Scores every token of a sequence that is longer than two blocks of keys, and so is its source.
+void expect_long_attention_as_reference(TinyModel model) {
+  constexpr int kLength = 2 * cpu::kKeyBlock + 40;
+  model.context = kLength;
+  const Program program = tiny_program(model);
+  const auto score = [&](Backend& backend, int chunk) {
+    const int pages = ceil_div(kLength, backend.capacity().page_tokens);
+    Script script{.tokens = random_tokens(kLength, 20, 1), .prompt_length = kLength, .pages = page_range(0, pages)};
+    if (model.poisoned_token) script.tokens[cpu::kPageTokens + 3] = *model.poisoned_token;
+    if (program.has_encoder()) {
+      script.source = random_tokens(kLength, 20, 2);
+      script.source_pages = page_range(pages, pages);
+    }
+    for (int i = 0; i < kLength; ++i) script.picks.push_back({.offset = i, .forced = 1});
+    return run_alone(backend, script, {.prompt = chunk});
+  };
+  const std::vector<Choice> expected = score(*reference::make_backend(program, {.context = kLength}), kLength);
+  ASSERT_TRUE(expected.back().finite);
+  for (const cpu::Kernels& kernels : cpu::supported_kernels()) {
+    SCOPED_TRACE(kernels.tier);
+    const auto backend = cpu::make_backend_on(kernels.tier, program, {.context = kLength, .threads = 2});
+    const std::vector<Choice> whole = score(*backend, kLength);
+    for (int i = 0; i < kLength; ++i) {
+      ASSERT_EQ(whole[i].finite, expected[i].finite) << i;
+      ASSERT_NEAR(whole[i].logprob, expected[i].logprob, 1e-4) << i;
+    }
+    for (const int chunk : {1, 37}) EXPECT_EQ(score(*backend, chunk), whole) << chunk;
+  }
+}
+
+TEST(CpuBackend, AWindowSeesNothingBeforeIt) {
+  for (const int window : {1, 5, 32, 150}) {
+    SCOPED_TRACE(window);
+    TinyModel model{.family = "mistral", .layers = 1, .hidden = 12, .ffn = 8, .vocabulary = 21};
+    model.extra_config = R"("sliding_window": )" + std::to_string(window);
+    model.poisoned_token = 20;
+    expect_long_attention_as_reference(model);
+  }
+}
+
+TEST(CpuBackend, DistanceBiasesHoldPastTheirReach) {
+  for (const int reach : {20, 200}) {
+    SCOPED_TRACE(reach);
+    TinyModel model{.family = "t5", .layers = 1, .hidden = 12, .heads = 2, .ffn = 8, .vocabulary = 21};
+    model.extra_config = R"("relative_attention_max_distance": )" + std::to_string(reach);
+    expect_long_attention_as_reference(model);
+  }
+}
+
+TEST(CpuBackend, AnEncodersHeadsMayNeedMoreRoomThanTheDecoders) {
+  TinyModel model{.family = "bart", .layers = 1, .heads = 1, .head_size = 12, .ffn = 8, .vocabulary = 21};
+  model.extra_config = R"("encoder_attention_heads": 4)";
+  expect_long_attention_as_reference(model);
 }
 
 TEST(CpuBackend, TheEnvironmentPicksTheTier) {

@@ -15,21 +15,24 @@ struct PanelGroup {
   int count;
 };
 
-void finish(const LinearTask& task, const PanelGroup& group, MatrixView sums) {
+/// Turns one panel's sums into outputs, which may lie in the same place.
+void finish(const LinearTask& shared_task, int panel, MatrixView sums) {
+  // A vector store may alias anything, so a copy keeps the task in registers.
+  const LinearTask task = shared_task;
   const bool gated = task.weight->gated;
+  const int column = panel * kPanelWidth;
+  const int first_output = gated ? column / 2 : column;
   for (int row = 0; row < task.rows; ++row) {
-    for (int at = 0; at < group.count * kPanelWidth; at += gated ? kPanelWidth : kLanes) {
-      const int column = (group.first + at / kPanelWidth * group.spacing) * kPanelWidth + at % kPanelWidth;
-      const auto biased = [&](int offset) HWY_ATTR {
-        const Vector sum = load(sums.row(row) + at + offset);
-        return task.bias == nullptr ? sum : hn::Add(sum, load(task.bias + column + offset));
-      };
-      const int output = gated ? column / 2 : column;
-      Vector value = biased(0);
+    const auto biased = [&](int at) HWY_ATTR {
+      const Vector sum = load(sums.row(row) + at);
+      return task.bias == nullptr ? sum : hn::Add(sum, load(task.bias + column + at));
+    };
+    for (int at = 0; at < (gated ? kLanes : kPanelWidth); at += kLanes) {
+      Vector value = biased(at);
       if (task.activation) value = activate(*task.activation, value);
       if (gated) value = hn::Mul(value, biased(kLanes));
-      if (task.addend.data != nullptr) value = hn::Add(value, load(task.addend.row(row) + output));
-      store(value, task.output.row(row) + output);
+      if (task.addend.data != nullptr) value = hn::Add(value, load(task.addend.row(row) + first_output + at));
+      store(value, task.output.row(row) + first_output + at);
     }
   }
 }
@@ -39,7 +42,10 @@ void linear_group(const LinearTask& task, const PanelGroup& group) {
   using Element = typename Panel::Element;
   const PackedMatrix& weight = *task.weight;
   HWY_ALIGN_MAX std::array<float, std::size_t{kLinearRows} * kBlockColumns> block;
-  const MatrixView sums{block.data(), kBlockColumns};
+  // Where they fit, tiles write straight to the output, so that its cache misses pass while the next tile multiplies.
+  const MatrixView in_output{task.output.data + (weight.gated ? 0 : group.first * kPanelWidth), task.output.stride};
+  const MatrixView sums = weight.gated ? MatrixView{block.data(), kBlockColumns} : in_output;
+  const int sums_spacing = weight.gated ? kPanelWidth : group.spacing * kPanelWidth;
   const int block_depth = ceil_div(weight.depth, ceil_div(weight.depth, kDepthBlock));
   const std::size_t look_ahead = task.rows * kLookAheadBytes / sizeof(Element);
   const auto* weights = reinterpret_cast<const Element*>(weight.panel(group.first));
@@ -54,10 +60,14 @@ void linear_group(const LinearTask& task, const PanelGroup& group) {
                      .panels = group.count,
                      .sums = sums,
                      .add = k > 0,
-                     .upcoming = task.rows > kTileRows ? next_block : weights + look_ahead});
+                     .upcoming = task.rows > kTileRows ? next_block : weights + look_ahead,
+                     .sums_spacing = sums_spacing});
     weights = next_block;
   }
-  finish(task, group, sums);
+  if (!weight.gated && task.bias == nullptr && !task.activation && task.addend.data == nullptr) return;
+  for (int i = 0; i < group.count; ++i) {
+    finish(task, group.first + i * group.spacing, {sums.data + std::ptrdiff_t{i} * sums_spacing, sums.stride});
+  }
 }
 
 /// The task's panels are read as kTilePanels unbroken streams, since each new start costs a wait for memory.

@@ -22,6 +22,8 @@ struct Product {
   bool add;
   /// Weights of about this size that a later product will read. They are only prefetched, so need not all exist.
   const void* upcoming;
+  /// From one panel's sums to the next's.
+  int sums_spacing = kPanelWidth;
 };
 
 struct F32Panel {
@@ -114,9 +116,10 @@ HWY_NOINLINE void multiply_tile(const Product& product, int first_row, int first
 
   const MatrixView output = product.sums.from_row(first_row);
   const bool add = product.add;
+  const int spacing = product.sums_spacing;
 #pragma GCC unroll 32
   for (int i = 0; i < kRows * kVectors; ++i) {
-    const int column = first_panel * kPanelWidth + i % kVectors * kLanes;
+    const int column = (first_panel + i % kVectors / 2) * spacing + i % 2 * kLanes;
     float* to = output.row(i / kVectors) + column;
     const Vector sum = sums[i / kVectors][i % kVectors];
     store(add ? hn::Add(load(to), sum) : sum, to);
