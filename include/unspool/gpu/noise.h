@@ -26,10 +26,13 @@ UNSPOOL_HOST_DEVICE inline std::uint64_t draw_key(std::uint64_t seed, int choice
   return random_bits(random_bits(random_bits(seed, 0), choice), position);
 }
 
+UNSPOOL_HOST_DEVICE inline std::uint32_t noise_bits(std::uint64_t key, int token) {
+  return static_cast<std::uint32_t>(random_bits(key, token) >> 32);
+}
+
 /// Strictly between 0 and 1, and finest near 0, where unlikely tokens win.
 UNSPOOL_HOST_DEVICE inline float uniform_noise(std::uint64_t key, int token) {
-  const auto bits = static_cast<std::uint32_t>(random_bits(key, token) >> 32);
-  return fminf((static_cast<float>(bits) + 0.5F) * 0x1p-32F, 1 - 0x1p-24F);
+  return fminf((static_cast<float>(noise_bits(key, token)) + 0.5F) * 0x1p-32F, 1 - 0x1p-24F);
 }
 
 /// A standard Gumbel variate, between -2.9 and 22.9, that falls as uniform_noise() rises.

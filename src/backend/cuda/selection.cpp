@@ -63,30 +63,34 @@ bool reads_history(const Pick& pick) {
 SelectionInput::SelectionInput(int choosable) : choosable_(choosable) {}
 
 template <class Append>
-int SelectionInput::shared_words(const void* object, Append append) {
-  const auto [entry, is_new] = first_words_.try_emplace(object);
-  if (is_new) entry->second = append();
-  return entry->second;
+sampling::WordRange SelectionInput::shared_words(const void* object, Append append) {
+  if (object != last_shared_.first) {
+    const auto [entry, is_new] = shared_.try_emplace(object);
+    if (is_new) entry->second = append();
+    last_shared_ = *entry;
+  }
+  return last_shared_.second;
 }
 
-int SelectionInput::append_rules(const Rules& rules) {
-  sampling::RowRules packed{.repetition_penalty = rules.repetition_penalty,
-                            .presence_penalty = rules.presence_penalty,
-                            .frequency_penalty = rules.frequency_penalty,
-                            .no_repeat_ngram_size = rules.no_repeat_ngram_size,
-                            .prompt_length = rules.prompt_length,
-                            .biases = append_words(words_, rules.biases),
-                            .end_tokens = append_words(words_, rules.end_tokens),
-                            .min_length = rules.min_length,
-                            .top_p_decay = rules.top_p_decay,
-                            .top_p_min = rules.top_p_min,
-                            .top_p_reset = rules.top_p_reset.value_or(sampling::kNone)};
-  packed.bad_words.first = static_cast<int>(words_.size());
+/// The bad words follow the rules, and then the end tokens as words of one token.
+sampling::WordRange SelectionInput::append_rules(const Rules& rules) {
+  const sampling::RowRules packed{.repetition_penalty = rules.repetition_penalty,
+                                  .presence_penalty = rules.presence_penalty,
+                                  .frequency_penalty = rules.frequency_penalty,
+                                  .no_repeat_ngram_size = rules.no_repeat_ngram_size,
+                                  .prompt_length = rules.prompt_length,
+                                  .biases = append_words(words_, rules.biases),
+
+                                  .top_p_decay = rules.top_p_decay,
+                                  .top_p_min = rules.top_p_min,
+                                  .top_p_reset = rules.top_p_reset.value_or(sampling::kNone)};
+  const int first = append_words(words_, &packed, 1).first;
   for (const std::vector<TokenId>& word : rules.bad_words) {
-    packed.bad_words.count += append_words(words_, word).count;
+    append_words(words_, word);
     words_.back() = ~words_.back();
   }
-  return append_words(words_, &packed, 1).first;
+  for (const TokenId token : rules.end_tokens) words_.push_back(~token);
+  return {first, static_cast<int>(words_.size()) - first};
 }
 
 void SelectionInput::add_pick(const Pick& pick, const Place& place) {
@@ -100,11 +104,17 @@ void SelectionInput::add_pick(const Pick& pick, const Place& place) {
   if (pick.forced) return rows_.push_back(row);
 
   if (pick.rules) {
-    row.rules = shared_words(pick.rules.get(), [&] { return append_rules(*pick.rules); });
-    row.changes_values = !pick.rules->biases.empty() || penalises(*pick.rules);
+    const Rules& rules = *pick.rules;
+    const sampling::WordRange words = shared_words(&rules, [&] { return append_rules(rules); });
+    const int allowed_ends = place.history_length < rules.min_length ? 0 : static_cast<int>(rules.end_tokens.size());
+    constexpr int kFixed = kWordsIn<sampling::RowRules>;
+    row.rules = words.first;
+    row.banned_words = {words.first + kFixed, words.count - kFixed - allowed_ends};
+    row.changes_values = !rules.biases.empty() || penalises(rules);
+    row.bans_ngrams = rules.no_repeat_ngram_size > 0;
   }
   if (pick.allowed)
-    row.mask = shared_words(pick.allowed.get(), [&] { return append_words(words_, *pick.allowed).first; });
+    row.mask = shared_words(pick.allowed.get(), [&] { return append_words(words_, *pick.allowed); }).first;
   if (pick.sampling.temperature > 0) {
     row.task = sampling::Task::kDraw;
     row.key = pick.sampling.key;
@@ -158,8 +168,12 @@ void SelectionInput::write(char* to) const {
 void Selection::carve(gpu::Carver& carver, int picks, int vocabulary, int choosable) {
   vocabulary_ = vocabulary;
   choosable_ = choosable;
-  scratch_ =
-      sampling::Scratch::carve(carver, picks, vocabulary, {true, true, true, true, true}, sampling::kMaxChildren);
+  scratch_ = sampling::Scratch::carve(carver, {.rows = picks,
+                                               .vocabulary = vocabulary,
+                                               .children = sampling::kMaxChildren,
+                                               .filters = true,
+                                               .alternatives = true,
+                                               .draws_with_rules = true});
 }
 
 void Selection::allocate_results(int results) {

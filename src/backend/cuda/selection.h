@@ -6,6 +6,7 @@
 #include <compare>
 #include <cstddef>
 #include <unordered_map>
+#include <utility>
 #include <vector>
 
 #include "backend/step.h"
@@ -63,15 +64,17 @@ class SelectionInput {
   void write(char* to) const;
 
  private:
-  /// Where the words for this object start. append() adds them, unless an earlier pick has the same object.
+  /// The words for this object. append() adds them, unless an earlier pick has the same object.
   template <class Append>
-  int shared_words(const void* object, Append append);
-  int append_rules(const Rules& rules);
+  gpu::sampling::WordRange shared_words(const void* object, Append append);
+  gpu::sampling::WordRange append_rules(const Rules& rules);
 
   int choosable_;
   std::vector<gpu::sampling::Row> rows_;
   std::vector<int> words_;
-  std::unordered_map<const void*, int> first_words_;
+  std::unordered_map<const void*, gpu::sampling::WordRange> shared_;
+  /// Saves a search's lanes the look-up.
+  std::pair<const void*, gpu::sampling::WordRange> last_shared_;
 };
 
 /// What one step leaves on the device for the next, each with an entry for every slot. Selection writes the token of a

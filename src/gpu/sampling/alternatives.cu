@@ -6,18 +6,19 @@ namespace unspool::gpu::sampling {
 namespace {
 
 __global__ void __launch_bounds__(kThreads) alternatives_kernel(Job job) {
-  const Row row = enter(job);
+  const Row row = read_row(job);
+  ptx::await_predecessor();
   if (row.alternatives == 0) return;
   const RowState state = row_state(job);
-  Chunk chunk(job.logits, chunk_index());
+  Chunk chunk(job.logits, block_in_row());
   if (state.best == kNotFinite) return;
   // These have the highest ids, so they rank after every choosable token.
   chunk.ban_from(job.choosable);
   auto& list = shared_as<Shortlist>();
-  list.pick(chunk, row.alternatives, 0, row_keys(job) + chunk_index(), chunk_count());
+  list.pick(job, chunk, row.alternatives, 0);
   if (!block_finishes_row(job)) return;
 
-  list.merge_chunks(row_keys(job), row.alternatives);
+  list.merge_chunks(job, row.alternatives);
   if (thread_index() >= row.alternatives) return;
   const Key key = list.leaders[thread_index()];
   job.results.alternatives[row.result * kMaxAlternatives + thread_index()] = {
@@ -27,7 +28,8 @@ __global__ void __launch_bounds__(kThreads) alternatives_kernel(Job job) {
 }  // namespace
 
 void find_alternatives(const Queue& queue, const Job& job) {
-  launch_on_chunks<Shortlist>("find_alternatives", alternatives_kernel, queue, job);
+  launch_on_rows<Shortlist>("find_alternatives", alternatives_kernel, chunks_of(job.logits.shape.vocabulary), queue,
+                            job);
 }
 
 }  // namespace unspool::gpu::sampling

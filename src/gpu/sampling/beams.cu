@@ -26,6 +26,10 @@ struct BeamMemory {
   Shortlist list;
   BeamSums of_warps[kWarps];
   BeamCandidate ranked[2 * kMaxBeamWidth];
+  /// Copies, since each arrival empties the first-level cache.
+  Search search;
+  int slots[kMaxBeamWidth];
+  int end_tokens[kMaxBeamEndTokens];
 };
 
 /// In the scratch a child's place tells its parent, so that field says instead whether it ends its beam.
@@ -46,30 +50,42 @@ struct Lineage {
   bool ends;
 };
 
-__device__ __forceinline__ void scan_chunk(const Job& job, const Row& row, const Search& search, BeamMemory& shared) {
-  Chunk chunk(job.logits, chunk_index());
+__device__ __forceinline__ void copy_search(const Job& job, const Row& row, BeamMemory& shared) {
+  const auto& search = in_words<Search>(job, row.search);
+  const int own = thread_index();
+  if (own == 0) shared.search = search;
+  if (own < search.width) shared.slots[own] = job.words[search.slots + own];
+  if (own < search.end_tokens.count) shared.end_tokens[own] = job.words[search.end_tokens.first + own];
+  __syncthreads();
+}
+
+/// Takes and returns the lowest key that can still be among the row's best.
+__device__ __forceinline__ Key scan_chunk(const Job& job, const Row& row, int index, Key lowest, BeamMemory& shared) {
+  Chunk chunk(job.logits, index);
+  const unsigned banned = banned_tokens(job, row, chunk);
   BeamSums sums{chunk.warp_mass(), {}, ptx::ballot(chunk.has_candidate_below(job.choosable)) != 0};
   if (row.changes_values) {
     const float peak = row_state(job).peak;
     const float log_sum = row_state(job).log_sum;
-    for_each(chunk.values, [&](float& value) { value = value - peak - log_sum; });
+    for_each(chunk.values, [&](float& value) { value = fmaxf(value - peak - log_sum, -INFINITY); });
   }
-  apply_rules(job, row, chunk, shared.list.marks);
-  if (search.renormalize != 0) sums.ruled = chunk.warp_mass();
-  if (lane_index() == 0) shared.of_warps[warp_index()] = sums;
+  apply_marks(job, row, chunk, shared.list.marks);
   // A row with a NaN fails anyway, but its keys must be in order.
-  for_each(chunk.values, [&](float& value) { value = fmaxf(value, -INFINITY); });
+  chunk.ban(isnan(sums.model.sum) ? ~0U : banned);
+  if (shared.search.renormalize != 0) sums.ruled = chunk.warp_mass();
+  if (lane_index() == 0) shared.of_warps[warp_index()] = sums;
   chunk.ban_from(job.choosable);
-  const Key lowest = key_of(-INFINITY, 0) + 1;
-  shared.list.pick(chunk, search.children(), lowest, row_keys(job) + chunk_index(), chunk_count());
-  if (warp_index() == kWarps - 1) publish_partial(job, shared.of_warps);
+  lowest = shared.list.pick(job, chunk, shared.search.children(), lowest);
+  if (warp_index() == kWarps - 1) publish_partial(job, index, shared.of_warps);
+  __syncthreads();
+  return lowest;
 }
 
-__device__ __forceinline__ void make_children(const Job& job, const Row& row, const Search& search, Shortlist& list) {
-  const int lane = row_index() - search.first_row;
-  const float score = search.is_first != 0 ? 0 : job.slots.old_scores[job.words[search.slots + lane]];
-  const BeamSums sums = lane_partials<BeamSums>(job).across_warp();
-  list.merge_chunks(row_keys(job), search.children());
+__device__ __forceinline__ void make_children(const Job& job, const Row& row, float score, BeamMemory& shared) {
+  const Search& search = shared.search;
+  Shortlist& list = shared.list;
+  const auto sums = merge_partials<BeamSums>(job, chunk_count(job));
+  list.merge_chunks(job, search.children());
   if (thread_index() >= search.children()) return;
 
   const bool finite = !isnan(sums.model.sum) && sums.has_candidate;
@@ -85,7 +101,7 @@ __device__ __forceinline__ void make_children(const Job& job, const Row& row, co
     if (search.renormalize != 0) gain = value_of(key) - sums.ruled.peak - logf(sums.ruled.sum);
     child.score = forced ? score : score + gain;
     for (int i = 0; i < search.end_tokens.count; ++i) {
-      if (job.words[search.end_tokens.first + i] == child.token) child.parent = 1;
+      if (shared.end_tokens[i] == child.token) child.parent = 1;
     }
   }
   children_of(job, row_index())[thread_index()] = child;
@@ -132,11 +148,10 @@ __device__ __forceinline__ int seated_in(int lane, int width, const Key* keys) {
   return kNone;
 }
 
-__device__ __forceinline__ void finish_search(const Job& job, const Row& row, const Search& search,
-                                              BeamMemory& shared) {
+__device__ __forceinline__ void finish_search(const Job& job, const Row& row, BeamMemory& shared) {
+  const Search& search = shared.search;
   const int own = thread_index();
   const int verdict = own < search.rows() ? ptx::load_coherent(&job.scratch.states[search.first_row + own].best) : 0;
-  const int slot = own < search.width ? job.words[search.slots + own] : 0;
   rank_children(job, search, shared.list);
   const int result = row.result - (row_index() - search.first_row);
   if (own < 2 * search.width) {
@@ -156,27 +171,34 @@ __device__ __forceinline__ void finish_search(const Job& job, const Row& row, co
   if (own >= search.width) return;
   BeamCandidate beam = no_candidate(own, 0);
   if (rank != kNone) beam = shared.ranked[rank];
+  const int slot = shared.slots[own];
   job.slots.tokens[slot] = beam.token;
   job.slots.parents[slot] = beam.parent;
   job.slots.scores[slot] = beam.score;
 }
 
-__global__ void __launch_bounds__(kThreads, ptx::kBlocksUpTo<kThreads, 4>) beam_kernel(Job job) {
-  const Row row = enter(job);
-  if (row.task != Task::kBeam) return;
+__global__ void __launch_bounds__(kThreads, kLeastBlocks) beam_kernel(Job job) {
+  const Row row = read_row(job);
   auto& shared = shared_as<BeamMemory>();
-  const auto& search = in_words<Search>(job, row.search);
-  scan_chunk(job, row, search, shared);
+  if (row.task == Task::kBeam) copy_search(job, row, shared);
+  ptx::await_predecessor();
+  if (row.task != Task::kBeam) return;
+  const Search& search = shared.search;
+  const float score = search.is_first != 0 ? 0 : job.slots.old_scores[shared.slots[row_index() - search.first_row]];
+  Key lowest = key_of(-INFINITY, 0) + 1;
+#pragma unroll 1
+  for (int index = block_in_row(); index < chunk_count(job); index += row_blocks()) {
+    lowest = scan_chunk(job, row, index, lowest, shared);
+  }
   if (!block_finishes_row(job)) return;
-  make_children(job, row, search, shared.list);
-  if (!arrive_last(job.scratch.arrivals + 2 * search.first_row + 1, search.rows())) return;
-  finish_search(job, row, search, shared);
+  make_children(job, row, score, shared);
+  if (arrive_last(job.scratch.arrivals + 2 * search.first_row + 1, search.rows())) finish_search(job, row, shared);
 }
 
 }  // namespace
 
 void step_beams(const Queue& queue, const Job& job) {
-  launch_on_chunks<BeamMemory>("step_beams", beam_kernel, queue, job);
+  launch_on_rows<BeamMemory>("step_beams", beam_kernel, blocks_to_fill(queue, job), queue, job);
 }
 
 }  // namespace unspool::gpu::sampling

@@ -2,6 +2,8 @@
 
 // A block's place in the grid of chunks and rows, and how it hands its results to the row's last block.
 
+#include <algorithm>
+
 #include "gpu/sampling/kernels.h"
 #include "unspool/gpu/block/collectives.cuh"
 #include "unspool/gpu/ptx/occupancy.h"
@@ -12,15 +14,30 @@ namespace unspool::gpu::sampling {
 inline constexpr int kWarps = 8;
 inline constexpr int kThreads = kWarps * kWarpSize;
 
+/// On one multiprocessor.
+inline constexpr int kResidentBlocks = 4;
+/// For __launch_bounds__. Code for other cards needs more registers than that leaves it.
+inline constexpr int kLeastBlocks = ptx::kForHopper ? kResidentBlocks : 2;
+
+/// For a kernel whose blocks take several chunks each: no more than the card runs at once.
+inline int blocks_to_fill(const Queue& queue, const Job& job) {
+  const int chunks = chunks_of(job.logits.shape.vocabulary);
+  const int room =
+      std::max(1, kResidentBlocks * queue.limits.multiprocessors / static_cast<int>(job.logits.shape.rows));
+  const int each = (chunks + room - 1) / room;
+  return (chunks + each - 1) / each;
+}
+
 template <class Shared>
-void launch_on_chunks(const char* name, void (*kernel)(Job), const Queue& queue, const Job& job) {
-  const dim3 blocks(chunks_of(job.logits.shape.vocabulary), static_cast<unsigned>(job.logits.shape.rows));
-  launch(name, kernel, {blocks, kThreads, sizeof(Shared)}, queue, job);
+void launch_on_rows(const char* name, void (*kernel)(Job), int row_blocks, const Queue& queue, const Job& job) {
+  launch(name, kernel, {dim3(row_blocks, static_cast<unsigned>(job.logits.shape.rows)), kThreads, sizeof(Shared)},
+         queue, job);
 }
 
 __device__ __forceinline__ int row_index() { return static_cast<int>(blockIdx.y); }
-__device__ __forceinline__ int chunk_index() { return static_cast<int>(blockIdx.x); }
-__device__ __forceinline__ int chunk_count() { return static_cast<int>(gridDim.x); }
+__device__ __forceinline__ int block_in_row() { return static_cast<int>(blockIdx.x); }
+__device__ __forceinline__ int row_blocks() { return static_cast<int>(gridDim.x); }
+__device__ __forceinline__ int chunk_count(const Job& job) { return chunks_of(job.logits.shape.vocabulary); }
 
 /// In place of a range loop, which nvcc unrolls too late to keep the array in registers.
 template <class T, int kCount, class Function>
@@ -34,13 +51,11 @@ __device__ __forceinline__ Shared& shared_as() {
   return *reinterpret_cast<Shared*>(ptx::shared_memory());
 }
 
-/// Begins every kernel. It reads the block's row as early as it may, and waits for the kernel before.
-__device__ __forceinline__ Row enter(const Job& job) {
+/// Begins every kernel, which may read Job::words too before it calls ptx::await_predecessor().
+__device__ __forceinline__ Row read_row(const Job& job) {
   if (job.rows_are_fresh) ptx::await_predecessor();
   ptx::release_successor();
-  const Row row = job.rows[row_index()];
-  ptx::await_predecessor();
-  return row;
+  return job.rows[row_index()];
 }
 
 template <class T>
@@ -67,33 +82,42 @@ __device__ __forceinline__ T load_whole(const T& from) {
   return value;
 }
 
+/// The result of a chunk, or of a block.
 template <class T>
-__device__ __forceinline__ T& partial(const Job& job, int chunk) {
+__device__ __forceinline__ T& partial(const Job& job, int index) {
   static_assert(sizeof(T) <= 2 * sizeof(uint4));
-  return *reinterpret_cast<T*>(job.scratch.partials + 2 * (std::int64_t{row_index()} * chunk_count() + chunk));
+  return *reinterpret_cast<T*>(job.scratch.partials + 2 * (std::int64_t{row_index()} * chunk_count(job) + index));
 }
 
-/// Gives each lane of a warp its share of the row's partials, merged in a fixed order. T{} is neutral.
+/// A warp merges the row's partials in a fixed order. T{} is neutral.
 template <class T>
-__device__ __forceinline__ T lane_partials(const Job& job) {
+__device__ __forceinline__ T merge_partials(const Job& job, int count) {
   T merged;
-  for (int chunk = lane_index(); chunk < chunk_count(); chunk += kWarpSize) {
-    merged = merged.with(load_whole(partial<T>(job, chunk)));
+#pragma unroll 1
+  for (int first = lane_index(); first < count; first += 2 * kWarpSize) {
+    const T one = load_whole(partial<T>(job, first));
+    T other;
+    if (first + kWarpSize < count) other = load_whole(partial<T>(job, first + kWarpSize));
+    merged = merged.with(one.with(other));
   }
-  return merged;
+  return merged.across_warp();
 }
 
 /// One warp merges the results of the block's warps, once a barrier has passed since they were written.
 template <class T>
-__device__ __forceinline__ void publish_partial(const Job& job, const T (&of_warps)[kWarps]) {
+__device__ __forceinline__ void publish_partial(const Job& job, int index, const T (&of_warps)[kWarps]) {
   T own;
   if (lane_index() < kWarps) own = of_warps[lane_index()];
   own = own.across_warp();
-  if (lane_index() == 0) partial<T>(job, chunk_index()) = own;
+  if (lane_index() == 0) partial<T>(job, index) = own;
 }
 
+__device__ __forceinline__ int* row_arrivals(const Job& job) { return job.scratch.arrivals + 2 * row_index(); }
+
 __device__ __forceinline__ bool block_finishes_row(const Job& job) {
-  return arrive_last(job.scratch.arrivals + 2 * row_index(), chunk_count());
+  if (row_blocks() > 1) return arrive_last(row_arrivals(job), row_blocks());
+  __syncthreads();
+  return true;
 }
 
 /// One thread gives a row its answer.

@@ -77,12 +77,13 @@ __global__ void __launch_bounds__(kThreads) prepare_rows(Preparation p) {
   row.result = index;
   if (p.settings != nullptr) set_draw(row, p.settings[index]);
   if (p.rules.allowed != nullptr) row.mask = 0;
-  if (p.rules.penalties != nullptr) {
+  if (p.rules.penalties != nullptr && p.rules.history_stride > 0) {
     const Penalties penalties = p.rules.penalties[index];
     const RowRules rules = rules_of(penalties);
     words.rules = rules;
     row.rules = Preparation::first_word(index);
-    row.changes_values = !rules.only_bans();
+    row.changes_values = rules.penalises();
+    row.bans_ngrams = rules.no_repeat_ngram_size > 0;
     row.history_length = min(max(penalties.history_length, 0), static_cast<int>(p.rules.history_stride));
   }
   if (p.search.width > 0) {
@@ -137,7 +138,8 @@ void run_job(Call& call, Job job, const Needs& needs, Preparation preparation) {
   const bool ready = call.take_scratch([&](Carver& carver) {
     preparation.out_rows = carver.take<Row>(rows);
     preparation.words = carver.take<int>(Preparation::first_word(rows) + preparation.lanes());
-    job.scratch = Scratch::carve(carver, rows, job.choosable, needs, preparation.search.children());
+    job.scratch = Scratch::carve(carver, {rows, job.choosable, preparation.search.children(), needs.histogram, false,
+                                          needs.draw && preparation.rules.history_stride > 0});
   });
   if (!ready) return;
   preparation.arrivals = job.scratch.arrivals;

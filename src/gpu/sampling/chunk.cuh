@@ -70,6 +70,28 @@ struct Chunk {
   __device__ static int place(int i) { return kRun * thread_index() + step(i); }
   __device__ int token(int i) const { return first + place(i); }
 
+  /// Bit i is for the thread's i-th token.
+  __device__ __forceinline__ void ban(unsigned bits) {
+    if (bits == 0) return;
+#pragma unroll
+    for (int i = 0; i < kEach; ++i) values[i] = (bits >> i & 1) != 0 ? -INFINITY : values[i];
+  }
+
+  /// The bit for a token of this chunk, in the thread that holds it, and otherwise 0.
+  __device__ unsigned bit_of(int token) const {
+    const unsigned run = static_cast<unsigned>(token - first) / kRun;
+    return run % kThreads == threadIdx.x ? 1U << (run / kThreads * kRun + token % kRun) : 0;
+  }
+
+  __device__ bool holds(int token) const { return static_cast<unsigned>(token) - first < kChunkTokens; }
+
+  __device__ __forceinline__ void store(float* row) const {
+#pragma unroll
+    for (int i = 0; i < kEach; i += kRun) {
+      *reinterpret_cast<float4*>(row + token(i)) = {values[i], values[i + 1], values[i + 2], values[i + 3]};
+    }
+  }
+
   __device__ __forceinline__ void ban_from(int limit) {
     if (first + kChunkTokens <= limit) return;
 #pragma unroll
@@ -91,9 +113,11 @@ struct Chunk {
   }
 
   __device__ __forceinline__ bool has_candidate_below(int limit) const {
-    Chunk copy = *this;
-    copy.ban_from(limit);
-    return copy.largest() > -INFINITY;
+    if (first + kChunkTokens <= limit) return largest() > -INFINITY;
+    bool any = false;
+#pragma unroll
+    for (int i = 0; i < kEach; ++i) any |= token(i) < limit && values[i] > -INFINITY;
+    return any;
   }
 
   /// Of all of the warp's values.

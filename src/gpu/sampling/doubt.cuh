@@ -3,7 +3,6 @@
 // Where the best score of a draw belongs to a token in a doubtful bin, one block finds the exact thresholds.
 
 #include "gpu/sampling/odds.cuh"
-#include "gpu/sampling/rules.cuh"
 #include "unspool/gpu/noise.h"
 
 namespace unspool::gpu::sampling {
@@ -17,6 +16,9 @@ __device__ __forceinline__ float min_p_floor(const Row& row, float top) {
   return row.min_p > 0 ? top + row.temperature * logf(row.min_p) : -INFINITY;
 }
 
+/// The tokens near the thresholds, in any order.
+__device__ __forceinline__ int* listed_tokens(const Job& job) { return reinterpret_cast<int*>(row_keys(job)); }
+
 struct DoubtMemory {
   SharedSums<kThreads> sums;
   unsigned long long reduced[2][kWarps];
@@ -27,8 +29,14 @@ struct DoubtMemory {
 /// All of the block's threads use it together.
 class Doubt {
  public:
-  __device__ Doubt(const Job& job, const Row& row, Marks& marks, DoubtMemory& shared)
-      : job_(job), row_(row), state_(row_state(job)), odds_(row, state_), marks_(marks), shared_(shared) {}
+  __device__ Doubt(const Job& job, const Row& row, DoubtMemory& shared)
+      : job_(job),
+        row_(row),
+        state_(row_state(job)),
+        odds_(row, state_),
+        values_(job, row),
+        listed_(ptx::load_coherent(&state_.listed)),
+        shared_(shared) {}
 
   /// The best score among the doubtful tokens that pass the filters, or 0.
   __device__ __forceinline__ Key resolve() const {
@@ -43,8 +51,7 @@ class Doubt {
       const float drawn_floor = fmaxf(floor, min_p_floor(row_, state_.top));
       Amount passed = 0;
       best = 0;
-      visit([&](float value, int token) {
-        const int bin = odds_.bin(value);
+      visit([&](int token, float value, int bin) {
         if (bin == cut.k_bin && value >= floor) passed += odds_.weight(value);
         if (bin >= cut.first_doubtful && value >= drawn_floor) best = max(best, scored(row_, state_.top, value, token));
       });
@@ -56,29 +63,16 @@ class Doubt {
   }
 
  private:
-  /// Shares out among the threads the tokens near the thresholds, and perhaps others that are in reach.
+  /// Shares out among the threads the tokens near the thresholds, or all where they were too many to list.
   template <class Visit>
   __device__ __forceinline__ void visit(Visit each) const {
-    const int listed = ptx::load_coherent(&state_.listed);
-    if (listed <= kMaxListed) {
+    const bool is_listed = listed_ <= kMaxListed;
 #pragma unroll 1
-      for (int i = thread_index(); i < listed; i += kThreads) {
-        const Key key = ptx::load_coherent(row_keys(job_) + i);
-        each(value_of(key), index_of(key));
-      }
-      return;
-    }
-#pragma unroll 1
-    for (int index = 0; index < chunk_count(); ++index) {
-      const Chunk chunk = ruled_chunk(job_, row_, index, marks_);
-      // Registers cannot be indexed by a loop that is not unrolled.
-#pragma unroll
-      for (int i = 0; i < Chunk::kEach; ++i) marks_.words[Chunk::place(i)] = __float_as_uint(chunk.values[i]);
-#pragma unroll 1
-      for (int i = 0; i < Chunk::kEach; ++i) {
-        const float value = __uint_as_float(marks_.words[Chunk::place(i)]);
-        if (odds_.in_reach(value)) each(value, chunk.token(i));
-      }
+    for (int i = thread_index(); i < (is_listed ? listed_ : job_.choosable); i += kThreads) {
+      const int token = is_listed ? ptx::load_coherent(listed_tokens(job_) + i) : i;
+      const float value = values_[token];
+      const unsigned bin = odds_.bin(value);
+      if (bin < kBins) each(token, value, static_cast<int>(bin));
     }
   }
 
@@ -92,13 +86,14 @@ class Doubt {
       __syncthreads();
       std::uint32_t least = ~0U;
       std::uint32_t most = 0;
-      visit([&](float value, int /*token*/) {
-        const int bin = odds_.bin(value);
+      visit([&](int /*token*/, float value, int bin) {
         const std::uint32_t bits = ordered(value);
         if (bin < first_bin || bin > last_bin || bits < low || bits > high) return;
         least = min(least, bits);
         most = max(most, bits);
-        if (shift != kNone) shared_.sums.add((high - bits) >> shift, counts ? 1 : odds_.weight(value));
+        if (shift == kNone) return;
+        const unsigned part = (high - bits) >> shift;
+        if (shared_.sums.add(part, counts ? 1 : odds_.weight(value))) shared_.sums.carry(part);
       });
       const uint2 extremes = block_extremes(least, most);
       if (extremes.x >= extremes.y) return from_ordered(extremes.y);
@@ -134,7 +129,8 @@ class Doubt {
   const Row& row_;
   const RowState& state_;
   Odds odds_;
-  Marks& marks_;
+  RuledValues values_;
+  int listed_;
   DoubtMemory& shared_;
 };
 

@@ -15,91 +15,125 @@ struct alignas(16) Leaders {
 };
 
 struct DrawMemory {
-  Marks marks;
   Leaders of_warps[kWarps];
   DoubtMemory doubt;
 };
 
-/// Adds the tokens near the thresholds to the row's list. Any order will do.
-__device__ __forceinline__ void list_tokens(const Job& job, const Cut& cut, const Odds& odds, const Chunk& chunk) {
-  const auto first = static_cast<float>(cut.first_doubtful);
-  const auto end = static_cast<float>(cut.last_doubtful + 1);
-  const auto k_bin = static_cast<float>(cut.k_bin);
-  unsigned near = 0;
+/// The thread's tokens near the thresholds. Their places in the list are asked for early and used late.
+class NearTokens {
+ public:
+  __device__ __forceinline__ NearTokens(const Job& job, const Row& row, const Cut& cut, const Odds& odds,
+                                        const Chunk& chunk) {
+    if (!row.filters()) return;
+    const unsigned doubtful_bins = cut.last_doubtful + 1 - cut.first_doubtful;
+    const unsigned k_bin = cut.k_bin;
 #pragma unroll
-  for (int i = 0; i < Chunk::kEach; ++i) {
-    const float depth = odds.depth(chunk.values[i]);
-    const bool in_bins = (depth >= first && depth < end) || (depth >= k_bin && depth < k_bin + 1);
-    if (in_bins && odds.in_reach(chunk.values[i])) near |= 1U << i;
+    for (int i = 0; i < Chunk::kEach; ++i) {
+      const unsigned bin = odds.bin(chunk.values[i]);
+      bits_ |= bin - cut.first_doubtful < doubtful_bins || bin == k_bin ? 1U << i : 0;
+    }
+    if (bits_ != 0) place_ = atomicAdd(&row_state(job).listed, __popc(bits_));
   }
-  if (near == 0) return;
-  int at = atomicAdd(&row_state(job).listed, __popc(near));
-  if (at + __popc(near) > kMaxListed) return;
-#pragma unroll
-  for (int i = 0; i < Chunk::kEach; ++i) {
-    if ((near >> i & 1) != 0) row_keys(job)[at++] = key_of(chunk.values[i], chunk.token(i));
-  }
-}
 
-/// A score takes two logarithms and a division, and a bound on it one quick logarithm. Each lane scores its tokens in
-/// the order of their bounds, while these reach the warp's best sure score: mostly once.
-__device__ __forceinline__ Leaders draw_in_warp(const Row& row, const RowState& state, const Odds& odds,
-                                                const Chunk& chunk) {
-  constexpr float kSlack = 0.001F;
-  // The likeliest token scores more than this.
-  float bar = -3 * kLog2E;
-  const float floor = min_p_floor(row, state.top);
-  const auto end = static_cast<float>(state.cut.last_doubtful + 1);
-  const auto may_pass = [&](float value) { return odds.in_reach(value) && odds.depth(value) < end && value >= floor; };
-  if (ptx::ballot(may_pass(chunk.largest())) == 0) return {};
-
-  float bounds[Chunk::kEach];
-#pragma unroll
-  for (int i = 0; i < Chunk::kEach; ++i) {
-    const float bound = odds.log2_ratio(chunk.values[i]) - ptx::fast_log2(uniform_noise(row.key, chunk.token(i)));
-    bounds[i] = may_pass(chunk.values[i]) ? bound : -INFINITY;
+  __device__ __forceinline__ void list(const Job& job, const Chunk& chunk) {
+    for (; bits_ != 0 && place_ < kMaxListed; bits_ &= bits_ - 1)
+      listed_tokens(job)[place_++] = chunk.token(__ffs(bits_) - 1);
   }
-  Leaders leaders;
-  while (true) {
-    float highest = -INFINITY;
-    for_each(bounds, [&](float bound) { highest = fmaxf(highest, bound); });
-    if (ptx::ballot(highest >= bar) == 0) return {leaders.sure, warp_best(leaders.doubtful)};
-    if (highest >= bar) {
+
+ private:
+  unsigned bits_ = 0;
+  int place_ = 0;
+};
+
+/// A warp's best scores so far. A score takes two logarithms and a division, and a bound on it one quick logarithm.
+/// Each lane scores its tokens in the order of their bounds, while these reach the warp's best sure score: mostly once.
+class Race {
+ public:
+  __device__ Race(const Row& row, const RowState& state)
+      : row_(row), state_(state), odds_(row, state), floor_(min_p_floor(row, state.top)) {}
+
+  __device__ __forceinline__ void enter(const Chunk& chunk) {
+    if (ptx::ballot(may_pass(chunk.largest())) == 0) return;
+    float bounds[Chunk::kEach];
+    float highest = kNever;
+#pragma unroll
+    for (int i = 0; i < Chunk::kEach; ++i) {
+      bounds[i] = bound(chunk.values[i], chunk.token(i), i);
+      highest = fmaxf(highest, bounds[i]);
+    }
+    while (ptx::ballot(highest >= bar_) != 0) {
+      const auto place = static_cast<int>(__float_as_uint(highest) % Chunk::kEach);
       float value = 0;
-      int step = kNone;
+      float next = kNever;
 #pragma unroll
       for (int i = 0; i < Chunk::kEach; ++i) {
-        if (step != kNone || bounds[i] != highest) continue;
-        value = chunk.values[i];
-        step = Chunk::step(i);
-        bounds[i] = -INFINITY;
+        value = i == place ? chunk.values[i] : value;
+        next = bounds[i] < highest ? fmaxf(next, bounds[i]) : next;
       }
-      const Key key = scored(row, state.top, value, chunk.token(0) + step);
-      leaders = leaders.with(odds.bin(value) < state.cut.first_doubtful ? Leaders{key, 0} : Leaders{0, key});
+      if (highest >= bar_) {
+        const Key key = scored(row_, state_.top, value, chunk.token(place));
+        const bool sure = static_cast<int>(odds_.bin(value)) < state_.cut.first_doubtful;
+        leaders_ = leaders_.with({sure ? key : 0, sure ? 0 : key});
+      }
+      leaders_.sure = warp_best(leaders_.sure);
+      if (leaders_.sure != 0) bar_ = fmaxf(bar_, in_bound_units(value_of(leaders_.sure)));
+      highest = next;
     }
-    leaders.sure = warp_best(leaders.sure);
-    if (leaders.sure != 0) bar = fmaxf(bar, value_of(leaders.sure) * kLog2E - kSlack);
   }
-}
 
-__global__ void __launch_bounds__(kThreads, ptx::kBlocksUpTo<kThreads, 3>) draw_kernel(Job job) {
-  const Row row = enter(job);
+  __device__ Leaders leaders() const { return {leaders_.sure, warp_best(leaders_.doubtful)}; }
+
+ private:
+  static constexpr float kNever = -FLT_MAX;
+
+  /// With room for the errors of a bound.
+  __device__ static float in_bound_units(float score) { return score * kLog2E - 32.002F; }
+
+  __device__ bool may_pass(float value) const {
+    return odds_.bin(value) <= static_cast<unsigned>(state_.cut.last_doubtful) && value >= floor_;
+  }
+
+  /// The noise is at most -log(uniform_noise()). The result's lowest bits hold `place`.
+  __device__ float bound(float value, int token, int place) const {
+    const float estimate =
+        odds_.log2_ratio(value) - ptx::fast_log2(static_cast<float>(noise_bits(row_.key, token)) + 0.5F);
+    return __uint_as_float((__float_as_uint(may_pass(value) ? estimate : kNever) & ~(Chunk::kEach - 1U)) | place);
+  }
+
+  const Row& row_;
+  const RowState& state_;
+  Odds odds_;
+  float floor_;
+  /// The likeliest token scores more than -3.
+  float bar_ = in_bound_units(-3);
+  Leaders leaders_;
+};
+
+__global__ void __launch_bounds__(kThreads, kLeastBlocks) draw_kernel(Job job) {
+  const Row row = read_row(job);
+  ptx::await_predecessor();
   if (row.task != Task::kDraw) return;
-  auto& shared = shared_as<DrawMemory>();
   const RowState state = row_state(job);
-  const Chunk chunk = ruled_chunk(job, row, chunk_index(), shared.marks);
-  if (state.best < 0) return;
-  const Odds odds(row, state);
-  if (row.filters()) list_tokens(job, state.cut, odds, chunk);
-  const Leaders of_warp = draw_in_warp(row, state, odds, chunk);
+  const RuledValues values(job, row);
+  Race race(row, state);
+#pragma unroll 1
+  for (int index = block_in_row(); index < chunk_count(job); index += row_blocks()) {
+    const Chunk chunk = values.chunk(index);
+    if (state.best < 0) return;
+    NearTokens near(job, row, state.cut, Odds(row, state), chunk);
+    race.enter(chunk);
+    near.list(job, chunk);
+  }
+  auto& shared = shared_as<DrawMemory>();
+  const Leaders of_warp = race.leaders();
   if (lane_index() == 0) shared.of_warps[warp_index()] = of_warp;
   __syncthreads();
-  if (warp_index() == 0) publish_partial(job, shared.of_warps);
+  if (warp_index() == 0) publish_partial(job, block_in_row(), shared.of_warps);
   if (!block_finishes_row(job)) return;
 
-  const Leaders leaders = lane_partials<Leaders>(job).across_warp();
+  const Leaders leaders = merge_partials<Leaders>(job, row_blocks());
   Key winner = leaders.sure;
-  if (leaders.doubtful > winner) winner = max(winner, Doubt(job, row, shared.marks, shared.doubt).resolve());
+  if (leaders.doubtful > winner) winner = max(winner, Doubt(job, row, shared.doubt).resolve());
   if (thread_index() != 0) return;
   const int token = index_of(winner);
   report(job, row, token, logit_at(job.logits, token) - row_state(job).peak - row_state(job).log_sum);
@@ -107,6 +141,8 @@ __global__ void __launch_bounds__(kThreads, ptx::kBlocksUpTo<kThreads, 3>) draw_
 
 }  // namespace
 
-void draw(const Queue& queue, const Job& job) { launch_on_chunks<DrawMemory>("draw", draw_kernel, queue, job); }
+void draw(const Queue& queue, const Job& job) {
+  launch_on_rows<DrawMemory>("draw", draw_kernel, blocks_to_fill(queue, job), queue, job);
+}
 
 }  // namespace unspool::gpu::sampling

@@ -1,7 +1,6 @@
 // Narrows the thresholds of top-k and top-p to a few bins, from one histogram of counts and of probability.
 
 #include "gpu/sampling/odds.cuh"
-#include "gpu/sampling/rules.cuh"
 
 namespace unspool::gpu::sampling {
 namespace {
@@ -16,9 +15,9 @@ struct Totals {
 };
 
 struct HistogramMemory {
-  Marks marks;
-  SharedSums<kBins> masses;
-  unsigned counts[kBins];
+  /// Each lane has a spare bin for the tokens that cannot be drawn, which spares the additions a branch.
+  SharedSums<kBins + kWarpSize> masses;
+  unsigned counts[kBins + kWarpSize];
   Totals scan[kWarps];
   int resets[kWarps];
   /// Between these lies the mass that passes top-k.
@@ -26,15 +25,25 @@ struct HistogramMemory {
   Amount most_mass;
 };
 
-__device__ __forceinline__ void count_chunk(const Job& job, const Row& row, const Odds& odds, const Chunk& chunk,
+__device__ __forceinline__ void count_chunk(const Row& row, const Odds& odds, const Chunk& chunk,
                                             HistogramMemory& shared) {
-  for_each(chunk.values, [&](float value) {
-    if (!odds.in_reach(value)) return;
-    const int bin = odds.bin(value);
-    if (row.top_k > 0) atomicAdd(shared.counts + bin, 1U);
-    if (row.has_top_p) shared.masses.add(bin, odds.weight(value));
-  });
-  __syncthreads();
+  const unsigned spare = kBins + lane_index();
+  const auto bin_of = [&](float value) { return min(odds.bin(value), spare); };
+  if (row.top_k > 0) for_each(chunk.values, [&](float value) { atomicAdd(shared.counts + bin_of(value), 1U); });
+  if (!row.has_top_p) return;
+  unsigned carries = 0;
+#pragma unroll
+  for (int i = 0; i < Chunk::kEach; ++i) {
+    carries |= shared.masses.add(bin_of(chunk.values[i]), odds.weight(chunk.values[i])) ? 1U << i : 0;
+  }
+  if (carries == 0) return;
+#pragma unroll
+  for (int i = 0; i < Chunk::kEach; ++i) {
+    if ((carries >> i & 1) != 0) shared.masses.carry(bin_of(chunk.values[i]));
+  }
+}
+
+__device__ __forceinline__ void add_to_row(const Job& job, const HistogramMemory& shared) {
   Histogram& histogram = job.scratch.histograms[row_index()];
 #pragma unroll
   for (int i = 0; i < kBinsEach; ++i) {
@@ -112,26 +121,35 @@ __device__ __forceinline__ void find_cut(const Job& job, const Row& row, Histogr
   }
 }
 
-__global__ void __launch_bounds__(kThreads, ptx::kBlocksUpTo<kThreads, 4>) histogram_kernel(Job job) {
+__global__ void __launch_bounds__(kThreads, kLeastBlocks) histogram_kernel(Job job) {
   auto& shared = shared_as<HistogramMemory>();
-  for (int bin = thread_index(); bin < kBins; bin += kThreads) {
+  for (int bin = thread_index(); bin < kBins + kWarpSize; bin += kThreads) {
     shared.masses.clear(bin);
     shared.counts[bin] = 0;
   }
   __syncthreads();
-  const Row row = enter(job);
+  const Row row = read_row(job);
+  ptx::await_predecessor();
   if (!row.filters()) return;
   const RowState state = row_state(job);
-  const Chunk chunk = ruled_chunk(job, row, chunk_index(), shared.marks);
-  if (state.best < 0) return;
-  count_chunk(job, row, Odds(row, state), chunk, shared);
+  const Odds odds(row, state);
+  const RuledValues values(job, row);
+#pragma unroll 1
+  for (int index = block_in_row(); index < chunk_count(job); index += row_blocks()) {
+    const Chunk chunk = values.chunk(index);
+    // Tested here, so that the logits need not wait for the state.
+    if (state.best < 0) return;
+    count_chunk(row, odds, chunk, shared);
+  }
+  __syncthreads();
+  add_to_row(job, shared);
   if (block_finishes_row(job)) find_cut(job, row, shared);
 }
 
 }  // namespace
 
 void cut_histograms(const Queue& queue, const Job& job) {
-  launch_on_chunks<HistogramMemory>("cut_histograms", histogram_kernel, queue, job);
+  launch_on_rows<HistogramMemory>("cut_histograms", histogram_kernel, blocks_to_fill(queue, job), queue, job);
 }
 
 }  // namespace unspool::gpu::sampling

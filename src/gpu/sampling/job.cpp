@@ -4,19 +4,20 @@
 
 namespace unspool::gpu::sampling {
 
-Scratch Scratch::carve(Carver& carver, int rows, int vocabulary, const Needs& needs, int children) {
-  const auto count = static_cast<std::size_t>(rows);
-  const int chunks = chunks_of(vocabulary);
+Scratch Scratch::carve(Carver& carver, const Room& room) {
+  const auto rows = static_cast<std::size_t>(room.rows);
+  const int chunks = chunks_of(room.vocabulary);
   Scratch scratch;
-  scratch.key_stride = std::max({needs.histogram ? std::min(kMaxListed, vocabulary) : 0,
-                                 needs.alternatives ? chunks * kMaxAlternatives : 0, chunks * children});
-  scratch.child_stride = children;
-  scratch.arrivals = carver.take<int>(2 * count);
-  scratch.states = carver.take<RowState>(count);
-  scratch.partials = carver.take<uint4>(2 * count * chunks);
-  scratch.histograms = carver.take<Histogram>(needs.histogram ? count : 0);
-  scratch.keys = carver.take<unsigned long long>(count * scratch.key_stride);
-  scratch.children = carver.take<BeamCandidate>(count * children);
+  scratch.key_stride = std::max({room.filters ? (std::min(kMaxListed, room.vocabulary) + 1) / 2 : 0,
+                                 room.alternatives ? chunks * kMaxAlternatives : 0, chunks * room.children});
+  scratch.child_stride = room.children;
+  scratch.arrivals = carver.take<int>(2 * rows);
+  scratch.states = carver.take<RowState>(rows);
+  scratch.partials = carver.take<uint4>(2 * rows * chunks);
+  scratch.histograms = carver.take<Histogram>(room.filters ? rows : 0);
+  scratch.ruled = carver.take<float>(room.draws_with_rules ? rows * chunks * kChunkTokens : 0);
+  scratch.keys = carver.take<unsigned long long>(rows * scratch.key_stride);
+  scratch.children = carver.take<BeamCandidate>(rows * room.children);
   return scratch;
 }
 

@@ -3,9 +3,10 @@
 // Token selection as the kernels see it. The public calls and the engine both describe their rows in these terms. The
 // rules are those of unspool/gpu/sample.h and beam.h.
 //
-// Every kernel has a block for each chunk of each row, so that one row occupies the card, and the last block to finish
-// a row merges the chunks' results. Floats are summed in a fixed order and all else is in integers, so a row's bits
-// depend on that row alone. A chunk's block applies the rules as it loads the logits, which are never written.
+// Every kernel spreads a row's chunks over several blocks, so that one row occupies the card, and the last block to
+// finish a row merges their results. Floats are summed chunk by chunk in a fixed order, and all else is in integers, so
+// a row's bits depend on that row alone. Rules are applied to a chunk as it is loaded, and the logits are never
+// written.
 
 #include "unspool/gpu/beam.h"
 #include "unspool/gpu/runtime/memory.h"
@@ -34,11 +35,6 @@ struct RowRules {
   int prompt_length = 0;
   /// A token and the bits of its bias, in turn.
   WordRange biases;
-  /// The words' tokens, with the last of each word complemented.
-  WordRange bad_words;
-  /// Banned while the history is shorter than min_length.
-  WordRange end_tokens;
-  int min_length = 0;
   float top_p_decay = 1;
   float top_p_min = 0;
   int top_p_reset = kNone;
@@ -46,7 +42,6 @@ struct RowRules {
   __host__ __device__ bool penalises() const {
     return repetition_penalty != 1 || presence_penalty != 0 || frequency_penalty != 0;
   }
-  __host__ __device__ bool only_bans() const { return biases.count == 0 && !penalises(); }
 };
 
 /// Lies in Job::words. A search's rows, and their results, are consecutive.
@@ -76,6 +71,7 @@ struct alignas(16) Row {
   bool has_top_p = false;
   /// Whether the rules do more than ban.
   bool changes_values = false;
+  bool bans_ngrams = false;
   float temperature = 0;
   /// 0 is off.
   int top_k = 0;
@@ -86,6 +82,8 @@ struct alignas(16) Row {
   int forced = kNone;
   int slot = kNone;
   int result = 0;
+  /// The words' tokens, with the last of each word complemented.
+  WordRange banned_words;
   /// Places in Job::words, Job::masks and History::pages.
   int rules = kNone;
   int search = kNone;
@@ -93,7 +91,6 @@ struct alignas(16) Row {
   int pages = 0;
   int history_length = 0;
 
-  __host__ __device__ bool has_rules() const { return rules != kNone || mask != kNone; }
   __host__ __device__ bool filters() const { return task == Task::kDraw && (top_k > 0 || has_top_p); }
   /// A beam's own kernel takes its log-softmax, unless that is needed before.
   __host__ __device__ bool needs_summary() const {
@@ -146,8 +143,17 @@ struct RowState;
 struct Histogram;
 
 struct Scratch {
-  /// `children` is the largest Search::children().
-  static Scratch carve(Carver& carver, int rows, int vocabulary, const Needs& needs, int children);
+  struct Room {
+    int rows = 0;
+    int vocabulary = 0;
+    /// The largest Search::children().
+    int children = 0;
+    bool filters = false;
+    bool alternatives = false;
+    bool draws_with_rules = false;
+  };
+
+  static Scratch carve(Carver& carver, const Room& room);
 
   /// Two for each row. They must start as zeros, and are left so. All else may hold anything.
   int* arrivals = nullptr;
@@ -155,7 +161,9 @@ struct Scratch {
   /// Two for each chunk of each row.
   uint4* partials = nullptr;
   Histogram* histograms = nullptr;
-  /// For each row, the tokens near a filter's threshold, or the best of each chunk.
+  /// For the kernels after the first, a drawn row's whole chunks under its rules.
+  float* ruled = nullptr;
+  /// For each row, the tokens near a filter's threshold, or the keys of each chunk's best.
   unsigned long long* keys = nullptr;
   int key_stride = 0;
   BeamCandidate* children = nullptr;

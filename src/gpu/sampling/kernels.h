@@ -22,7 +22,7 @@ struct Histogram {
 struct alignas(16) Cut {
   /// The tokens of earlier bins pass, and those of later bins do not.
   int first_doubtful = kBins;
-  int last_doubtful = kBins;
+  int last_doubtful = kBins - 1;
   /// Top-k passes `k_left` tokens of this bin.
   int k_bin = kNone;
   int k_left = 0;
@@ -36,9 +36,9 @@ struct alignas(16) RowState {
   /// The model's log-softmax is logit - peak - log_sum.
   float peak;
   float log_sum;
-  /// The largest value under the rules, and how far below it a token can still be drawn.
+  /// The largest value under the rules, and the scale of the bins below it.
   float top;
-  float reach;
+  float bins_per_unit;
   /// The token of `top`, kNotFinite or kNoTokenLeft.
   int best;
   /// How many tokens lie near the thresholds.
@@ -53,8 +53,8 @@ void draw(const Queue& queue, const Job& job);
 void find_alternatives(const Queue& queue, const Job& job);
 void step_beams(const Queue& queue, const Job& job);
 
-inline int chunks_of(std::int64_t vocabulary) {
-  return static_cast<int>((vocabulary + kChunkTokens - 1) / kChunkTokens);
+__host__ __device__ inline int chunks_of(std::int64_t vocabulary) {
+  return static_cast<int>((static_cast<unsigned>(vocabulary) + kChunkTokens - 1) / kChunkTokens);
 }
 
 }  // namespace unspool::gpu::sampling

@@ -1,38 +1,71 @@
 #pragma once
 
-#include "gpu/sampling/block.cuh"
-#include "gpu/sampling/ranking.cuh"
+// What the kernels of a draw see of a row.
+
+#include "gpu/sampling/rules.cuh"
 
 namespace unspool::gpu::sampling {
 
-/// In temperatures below the largest value. No noise makes up for this much, and the weight there is 0.
-inline constexpr float kFurthestDraw = 28;
+/// Where the first kernel leaves a row that has RowRules, so that the history is read once.
+__device__ __forceinline__ float* ruled_row(const Job& job) {
+  return job.scratch.ruled + std::int64_t{row_index()} * chunk_count(job) * kChunkTokens;
+}
 
-/// Turns a row's values into weights and bins. The bins divide the distance that the row's values really span, so that
-/// each holds few tokens whether the row is peaked or flat.
+/// The row's values under its rules. A token that cannot be chosen has -infinity.
+class RuledValues {
+ public:
+  __device__ RuledValues(const Job& job, const Row& row) : job_(job), row_(row), source_(job.logits) {
+    if (row.rules == kNone) return;
+    source_.values = job.scratch.ruled;
+    source_.type = LogitType::kF32;
+    source_.shape.vocabulary = source_.shape.row_stride = chunk_count(job) * kChunkTokens;
+  }
+
+  __device__ __forceinline__ Chunk chunk(int index) const {
+    Chunk chunk(source_, index);
+    chunk.ban(masked_tokens(job_, row_, chunk));
+    chunk.ban_from(job_.choosable);
+    return chunk;
+  }
+
+  /// For a token below Job::choosable.
+  __device__ __forceinline__ float operator[](int token) const {
+    return row_.mask == kNone || (mask_bits(job_, row_, token) & 1) != 0 ? logit_at(source_, token) : -INFINITY;
+  }
+
+ private:
+  const Job& job_;
+  const Row& row_;
+  Logits source_;
+};
+
+/// Turns values into weights and bins.
 class Odds {
  public:
-  __device__ Odds(const Row& row, const RowState& state)
-      : top_(state.top),
-        reach_(state.reach),
-        rate_(fminf(kLog2E / row.temperature, FLT_MAX)),
-        bins_per_unit_(fminf((kBins - 1) / state.reach, FLT_MAX)) {}
+  /// The bins divide the distance that the row's values really span, so that each holds few tokens whether the row is
+  /// peaked or flat. They end where the weight is 0 and no noise can make up for the distance.
+  __device__ static float bins_per_unit(float span, float temperature) {
+    constexpr float kMostTemperatures = 28;
+    return capped((kBins - 1) / capped(fminf(span, kMostTemperatures * temperature)));
+  }
 
-  __device__ bool in_reach(float value) const { return top_ - value <= reach_; }
+  __device__ Odds(const Row& row, const RowState& state)
+      : top_(state.top), rate_(capped(kLog2E / row.temperature)), bins_per_unit_(state.bins_per_unit) {}
+
   /// The base-2 logarithm of the probability over the largest one, and never much less.
   __device__ float log2_ratio(float value) const { return (value - top_) * rate_; }
   /// The likeliest token weighs 2^31.
   __device__ unsigned weight(float value) const {
-    return static_cast<unsigned>(ptx::fast_exp2(log2_ratio(value)) * 0x1p31F + 0.5F);
+    return static_cast<unsigned>(fmaf(ptx::fast_exp2(log2_ratio(value)), 0x1p31F, 0.5F));
   }
 
-  /// For a value in reach. The bin is the whole part of the depth.
-  __device__ float depth(float value) const { return (top_ - value) * bins_per_unit_; }
-  __device__ int bin(float value) const { return static_cast<int>(depth(value)); }
+  /// kBins or more for a token that cannot be drawn. Adding 2^23 rounds to a whole number in the float's low bits.
+  __device__ unsigned bin(float value) const {
+    return __float_as_uint(fmaf(top_ - value, bins_per_unit_, 0x1p23F)) - __float_as_uint(0x1p23F);
+  }
 
  private:
   float top_;
-  float reach_;
   float rate_;
   float bins_per_unit_;
 };
@@ -46,9 +79,9 @@ __device__ __forceinline__ Amount share_of(Amount total, float top_p) {
 template <int kCount>
 struct SharedSums {
   __device__ void clear(int i) { low[i] = high[i] = 0; }
-  __device__ void add(int i, unsigned amount) {
-    if (atomicAdd(low + i, amount) > ~amount) atomicAdd(high + i, 1U);
-  }
+  /// True where carry() must follow.
+  __device__ bool add(unsigned i, unsigned amount) { return atomicAdd(low + i, amount) > ~amount; }
+  __device__ void carry(unsigned i) { atomicAdd(high + i, 1U); }
   __device__ Amount operator[](int i) const { return Amount{high[i]} << 32 | low[i]; }
 
   unsigned low[kCount];

@@ -1,13 +1,13 @@
 #pragma once
 
-// Applies a row's rules to one chunk. The block goes through the rules and the history, marks in shared memory the
-// tokens that fall in its chunk, and then each thread changes its own values.
+// Applies a row's rules to one chunk. For biases and the history, the block marks in shared memory the tokens that fall
+// in its chunk, and then each thread changes its own values. Other bans need no barrier: each warp finds its own.
 
 #include "gpu/sampling/chunk.cuh"
 
 namespace unspool::gpu::sampling {
 
-/// A word for each token of the chunk. Outside apply_rules(), each thread may use those of its own tokens.
+/// A word for each token of the chunk.
 struct alignas(16) Marks {
   static constexpr unsigned kBanned = 1U << 31;
   static constexpr unsigned kInPrompt = 1U << 30;
@@ -48,8 +48,24 @@ class RowHistory {
   __device__ int length() const { return length_; }
 
   __device__ int operator[](unsigned position) const {
-    if (pages_ == nullptr) return tokens_[position];
-    return tokens_[std::int64_t{pages_[position / kPageTokens]} * kPageTokens + position % kPageTokens];
+    return pages_ == nullptr ? tokens_[position] : in_page(pages_[position / kPageTokens], position);
+  }
+
+  /// Reads every kThreads-th token from `start` on, with all loads in flight together. Beyond the end it gives kNone.
+  template <int kCount>
+  __device__ __forceinline__ void read(int start, int (&tokens)[kCount]) const {
+    const auto position = [&](int i) -> unsigned { return min(start + i * kThreads, length_ - 1); };
+    if (pages_ == nullptr) {
+#pragma unroll
+      for (int i = 0; i < kCount; ++i) tokens[i] = tokens_[position(i)];
+    } else {
+#pragma unroll
+      for (int i = 0; i < kCount; ++i) tokens[i] = pages_[position(i) / kPageTokens];
+#pragma unroll
+      for (int i = 0; i < kCount; ++i) tokens[i] = in_page(tokens[i], position(i));
+    }
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) tokens[i] = start + i * kThreads < length_ ? tokens[i] : kNone;
   }
 
   /// Whether the `count` tokens before `position` are also the last ones.
@@ -72,126 +88,104 @@ class RowHistory {
   }
 
  private:
+  __device__ int in_page(int page, unsigned position) const {
+    return tokens_[std::int64_t{page} * kPageTokens + position % kPageTokens];
+  }
+
   const int* tokens_;
   const int* pages_;
   int length_;
 };
 
-/// A chunk's marks, by token.
-struct Marker {
-  __device__ bool holds(int token) const { return static_cast<unsigned>(token) - first < kChunkTokens; }
-  __device__ unsigned* at(int token) const { return marks.words + (token - first); }
-
-  __device__ void ban(int token) {
-    atomicOr(at(token), Marks::kBanned);
-    any = true;
-  }
-
-  Marks& marks;
-  unsigned first;
-  bool any = false;
-};
-
 __device__ __forceinline__ float capped(float value) { return fminf(value, FLT_MAX); }
 
-__device__ __forceinline__ void add_biases(const int* pairs, int words, Chunk& chunk, const Marker& marker) {
-  marker.marks.clear();
+__device__ __forceinline__ void add_biases(const int* pairs, int words, Chunk& chunk, Marks& marks) {
+  marks.clear();
+#pragma unroll 1
   for (int i = 2 * thread_index(); i < words; i += 2 * kThreads) {
-    if (marker.holds(pairs[i])) *marker.at(pairs[i]) = pairs[i + 1];
+    if (chunk.holds(pairs[i])) marks.words[pairs[i] - chunk.first] = pairs[i + 1];
   }
   __syncthreads();
-  marker.marks.apply(chunk, [](float value, unsigned bias) { return capped(value + __uint_as_float(bias)); });
+  marks.apply(chunk, [](float value, unsigned bias) { return capped(value + __uint_as_float(bias)); });
 }
 
-__device__ __forceinline__ void mark_history(const RowRules& rules, const RowHistory& history, Marker& marker) {
+__device__ __forceinline__ void mark_history(const RowRules& rules, const RowHistory& history, const Chunk& chunk,
+                                             Marks& marks) {
   constexpr int kInFlight = 8;
   const bool penalises = rules.penalises();
   const int ngram = rules.no_repeat_ngram_size;
   const int prompt_length = rules.prompt_length;
-  if (!penalises && ngram == 0) return;
+#pragma unroll 1
   for (int start = thread_index(); start < history.length(); start += kInFlight * kThreads) {
     int tokens[kInFlight];
-#pragma unroll
-    for (int i = 0; i < kInFlight; ++i) {
-      tokens[i] = start + i * kThreads < history.length() ? history[start + i * kThreads] : kNone;
-    }
+    history.read(start, tokens);
     unsigned held = 0;
 #pragma unroll
     for (int i = 0; i < kInFlight; ++i) {
-      if (!marker.holds(tokens[i])) continue;
+      if (!chunk.holds(tokens[i])) continue;
       held |= 1U << i;
-      if (!penalises) continue;
-      marker.any = true;
-      if (start + i * kThreads < prompt_length) {
-        atomicOr(marker.at(tokens[i]), Marks::kInPrompt);
-      } else {
-        atomicAdd(marker.at(tokens[i]), 1U);
-      }
+      unsigned* mark = marks.words + (tokens[i] - chunk.first);
+      if (penalises && start + i * kThreads < prompt_length) atomicOr(mark, Marks::kInPrompt);
+      if (penalises && start + i * kThreads >= prompt_length) atomicAdd(mark, 1U);
     }
     for (; ngram > 0 && held != 0; held &= held - 1) {
       const int position = start + (__ffs(held) - 1) * kThreads;
-      if (history.repeats_before(position, ngram - 1)) marker.ban(history[position]);
+      if (!history.repeats_before(position, ngram - 1)) continue;
+      atomicOr(marks.words + (history[position] - chunk.first), Marks::kBanned);
     }
   }
 }
 
-__device__ __forceinline__ void mark_words(const Job& job, const RowRules& rules, const RowHistory& history,
-                                           Marker& marker) {
-  const int* words = job.words + rules.bad_words.first;
-#pragma unroll 1
-  for (int i = thread_index(); i < rules.bad_words.count; i += kThreads) {
-    if (marker.holds(~words[i]) && history.leads_to(words, i)) marker.ban(~words[i]);
-  }
-  if (history.length() >= rules.min_length) return;
-#pragma unroll 1
-  for (int i = thread_index(); i < rules.end_tokens.count; i += kThreads) {
-    const int token = job.words[rules.end_tokens.first + i];
-    if (marker.holds(token)) marker.ban(token);
-  }
+/// The rules that need the whole block. All of its threads call this.
+__device__ __forceinline__ void apply_marks(const Job& job, const Row& row, Chunk& chunk, Marks& marks) {
+  if (!row.changes_values && !row.bans_ngrams) return;
+  const auto& rules = in_words<RowRules>(job, row.rules);
+  if (rules.biases.count > 0) add_biases(job.words + rules.biases.first, rules.biases.count, chunk, marks);
+  if (!rules.penalises() && !row.bans_ngrams) return;
+  marks.clear();
+  mark_history(rules, RowHistory(job, row), chunk, marks);
+  const float repetition = rules.repetition_penalty;
+  const float frequency = rules.frequency_penalty;
+  const float presence = rules.presence_penalty;
+  __syncthreads();
+  marks.apply(chunk, [=](float value, unsigned mark) {
+    if ((mark & Marks::kBanned) != 0 || value == -INFINITY) return -INFINITY;
+    value = capped(value < 0 ? value * repetition : value / repetition);
+    const auto count = static_cast<float>(mark & Marks::kCount);
+    return count > 0 ? capped(value - capped(count * frequency + presence)) : value;
+  });
 }
 
-__device__ __forceinline__ void apply_mask(const Job& job, const Row& row, Chunk& chunk) {
-  const std::uint32_t* mask = job.masks + row.mask + row_index() * job.mask_stride;
-#pragma unroll
-  for (int i = 0; i < Chunk::kEach; i += Chunk::kRun) {
-    const unsigned token = chunk.token(i);
-    const std::uint32_t bits = token < job.logits.shape.vocabulary ? mask[token / 32] >> token % 32 : 0;
-#pragma unroll
-    for (int j = 0; j < Chunk::kRun; ++j) chunk.values[i + j] = (bits >> j & 1) != 0 ? chunk.values[i + j] : -INFINITY;
-  }
+/// Unless the row has no mask, bit 0 tells whether the token is allowed, and the next bits the rest of its run.
+__device__ __forceinline__ unsigned mask_bits(const Job& job, const Row& row, unsigned token) {
+  return job.masks[row.mask + row_index() * job.mask_stride + token / 32] >> token % 32;
 }
 
-/// All of the block's threads call it. A banned token's value becomes -infinity.
-__device__ __forceinline__ void apply_rules(const Job& job, const Row& row, Chunk& chunk, Marks& marks) {
-  if (row.rules != kNone) {
-    const auto& rules = in_words<RowRules>(job, row.rules);
-    const RowHistory history(job, row);
-    Marker marker{marks, static_cast<unsigned>(chunk.first)};
-    if (rules.biases.count > 0) add_biases(job.words + rules.biases.first, rules.biases.count, chunk, marker);
-    marks.clear();
-    mark_history(rules, history, marker);
-    mark_words(job, rules, history, marker);
-    if (__syncthreads_or(marker.any ? 1 : 0) != 0) {
-      const float repetition = rules.repetition_penalty;
-      const float frequency = rules.frequency_penalty;
-      const float presence = rules.presence_penalty;
-      marks.apply(chunk, [=](float value, unsigned mark) {
-        if ((mark & Marks::kBanned) != 0 || value == -INFINITY) return -INFINITY;
-        value = capped(value < 0 ? value * repetition : value / repetition);
-        const auto count = static_cast<float>(mark & Marks::kCount);
-        return count > 0 ? capped(value - capped(count * frequency + presence)) : value;
-      });
+/// Each of these gives bits for Chunk::ban(), and reads none of the chunk's values, which may still be on their way.
+__device__ __forceinline__ unsigned masked_tokens(const Job& job, const Row& row, const Chunk& chunk) {
+  if (row.mask == kNone) return 0;
+  const int last = static_cast<int>(job.logits.shape.vocabulary) - 1;
+  unsigned banned = 0;
+#pragma unroll
+  for (int i = 0; i < Chunk::kEach; i += Chunk::kRun)
+    banned |= (~mask_bits(job, row, min(chunk.token(i), last)) & 0xf) << i;
+  return banned;
+}
+
+__device__ __forceinline__ unsigned banned_tokens(const Job& job, const Row& row, const Chunk& chunk) {
+  unsigned banned = masked_tokens(job, row, chunk);
+  if (row.banned_words.count == 0) return banned;
+  const int* words = job.words + row.banned_words.first;
+#pragma unroll 1
+  for (int first = 0; first < row.banned_words.count; first += kWarpSize) {
+    const int last = first + lane_index();
+    const int token = last < row.banned_words.count ? ~words[last] : kNone;
+    const bool bans = chunk.holds(token) && RowHistory(job, row).leads_to(words, last);
+    for (unsigned lanes = ptx::ballot(bans); lanes != 0; lanes &= lanes - 1) {
+      banned |= chunk.bit_of(value_of_lane(token, __ffs(lanes) - 1));
     }
   }
-  if (row.mask != kNone) apply_mask(job, row, chunk);
-}
-
-/// The values among which a token is drawn.
-__device__ __forceinline__ Chunk ruled_chunk(const Job& job, const Row& row, int index, Marks& marks) {
-  Chunk chunk(job.logits, index);
-  apply_rules(job, row, chunk, marks);
-  chunk.ban_from(job.choosable);
-  return chunk;
+  return banned;
 }
 
 }  // namespace unspool::gpu::sampling

@@ -12,8 +12,9 @@ struct Shortlist {
   static constexpr int kRoom = kMaxChildren * Chunk::kEach;
   static_assert(kFew * kWarps * Chunk::kEach <= kRoom && kMaxChildren + kThreads <= kRoom);
 
-  /// Writes the chunk's best keys that are at least `lowest` to out[rank * stride], and 0 where there are too few.
-  __device__ __forceinline__ void pick(const Chunk& chunk, int wanted, Key lowest, Key* out, int stride) {
+  /// Leaves in the scratch the chunk's best keys that are at least `lowest`, and 0 where there are too few. Returns a
+  /// value for `lowest` that is good for the row's other chunks.
+  __device__ __forceinline__ Key pick(const Job& job, const Chunk& chunk, int wanted, Key lowest) {
     const Key own = chunk.best();
     leaders[thread_index()] = own;
     if (thread_index() == 0) count = 0;
@@ -31,7 +32,8 @@ struct Shortlist {
       }
     }
     __syncthreads();
-    rank_offers(wanted, out, stride);
+    rank_offers(wanted, row_keys(job) + chunk.first / kChunkTokens, chunk_count(job));
+    return least;
   }
 
   /// Leaves in `leaders` the best accepted keys of several lists, and 0 where there are too few. Each list is in order,
@@ -55,10 +57,10 @@ struct Shortlist {
   }
 
   /// The best keys of the row, from what pick() wrote for each chunk.
-  __device__ __forceinline__ void merge_chunks(const Key* keys, int wanted) {
+  __device__ __forceinline__ void merge_chunks(const Job& job, int wanted) {
     merge(
-        chunk_count(), wanted, wanted,
-        [=](int chunk, int rank) { return ptx::load_coherent(keys + rank * chunk_count() + chunk); },
+        chunk_count(job), wanted, wanted,
+        [&](int chunk, int rank) { return ptx::load_coherent(row_keys(job) + rank * chunk_count(job) + chunk); },
         [](Key /*key*/) { return true; });
   }
 

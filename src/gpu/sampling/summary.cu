@@ -1,7 +1,6 @@
 // The log-softmax and the greedy choice: one read of the logits.
 
 #include "gpu/sampling/odds.cuh"
-#include "gpu/sampling/rules.cuh"
 
 namespace unspool::gpu::sampling {
 namespace {
@@ -25,13 +24,16 @@ struct SummaryMemory {
 };
 
 __device__ __forceinline__ Summary summarise_warp(const Job& job, const Row& row, Marks& marks) {
-  Chunk chunk(job.logits, chunk_index());
+  Chunk chunk(job.logits, block_in_row());
+  const unsigned banned = banned_tokens(job, row, chunk);
   Summary summary{chunk.warp_mass()};
   chunk.ban_from(job.choosable);
   const bool has_candidate = chunk.largest() > -INFINITY;
-  if (row.task != Task::kBeam) apply_rules(job, row, chunk, marks);
+  if (row.task != Task::kBeam) apply_marks(job, row, chunk, marks);
+  chunk.ban(banned);
   summary.best = warp_best(has_candidate ? chunk.best() : 0);
   if (row.task == Task::kDraw) {
+    if (row.rules != kNone) chunk.store(ruled_row(job));
     for_each(chunk.values,
              [&](float value) { summary.lowest = fmaxf(summary.lowest, value > -INFINITY ? -value : value); });
     summary.lowest = warp_largest(summary.lowest);
@@ -50,8 +52,8 @@ __device__ __forceinline__ void conclude(const Job& job, const Row& row, const S
   const float top = value_of(summary.best);
   const bool finite = !isnan(summary.mass.sum) && summary.best != 0;
   const int best = !finite ? kNotFinite : top == -INFINITY ? kNoTokenLeft : index_of(summary.best);
-  const float reach = capped(fminf(top + summary.lowest, kFurthestDraw * row.temperature));
-  const RowState state{summary.mass.peak, logf(summary.mass.sum), top, reach, best, 0, {}};
+  const float bins_per_unit = row.task == Task::kDraw ? Odds::bins_per_unit(top + summary.lowest, row.temperature) : 0;
+  const RowState state{summary.mass.peak, logf(summary.mass.sum), top, bins_per_unit, best, 0, {}};
   row_state(job) = state;
   if (row.task == Task::kBeam) return;
 
@@ -64,28 +66,29 @@ __device__ __forceinline__ void conclude(const Job& job, const Row& row, const S
   }
 }
 
-__global__ void __launch_bounds__(kThreads, ptx::kBlocksUpTo<kThreads, 4>) summary_kernel(Job job) {
-  const Row row = enter(job);
+__global__ void __launch_bounds__(kThreads, kLeastBlocks) summary_kernel(Job job) {
+  const Row row = read_row(job);
+  ptx::await_predecessor();
   if (!row.needs_summary()) return;
   auto& shared = shared_as<SummaryMemory>();
   const Summary of_warp = summarise_warp(job, row, shared.marks);
   if (lane_index() == 0) shared.of_warps[warp_index()] = of_warp;
   __syncthreads();
-  if (row.filters() && chunk_index() == 0) clear_histogram(job.scratch.histograms[row_index()]);
+  if (row.filters() && block_in_row() == 0) clear_histogram(job.scratch.histograms[row_index()]);
   if (warp_index() != 0) return;
 
-  publish_partial(job, shared.of_warps);
-  const bool last = lane_index() == 0 && arrive_last_alone(job.scratch.arrivals + 2 * row_index(), chunk_count());
+  publish_partial(job, block_in_row(), shared.of_warps);
+  const bool last = lane_index() == 0 && ptx::count_arrival(row_arrivals(job), row_blocks());
   ptx::sync_warp();
   if (ptx::ballot(last) == 0) return;
-  const Summary summary = lane_partials<Summary>(job).across_warp();
+  const Summary summary = merge_partials<Summary>(job, row_blocks());
   if (lane_index() == 0) conclude(job, row, summary);
 }
 
 }  // namespace
 
 void summarise(const Queue& queue, const Job& job) {
-  launch_on_chunks<SummaryMemory>("summarise", summary_kernel, queue, job);
+  launch_on_rows<SummaryMemory>("summarise", summary_kernel, chunks_of(job.logits.shape.vocabulary), queue, job);
 }
 
 }  // namespace unspool::gpu::sampling

@@ -2,6 +2,7 @@
 
 // Rows of logits, and comparisons with the plain rules of backend/selection.h, which sort and sum in double.
 
+#include <algorithm>
 #include <cmath>
 #include <random>
 

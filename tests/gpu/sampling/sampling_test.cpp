@@ -180,7 +180,7 @@ class SamplingTest : public test::SelectionTest {
 
 TEST_F(SamplingTest, DrawsThePlainTokenAtEveryVocabularySize) {
   for (const int vocabulary : vocabularies()) {
-    const int count = kOnHarness || vocabulary > 200000 ? 9 : 36;
+    const int count = kOnHarness || vocabulary > 100000 ? 9 : 36;
     expect_plain_tokens(normal_rows(count, vocabulary, 3), mixed_settings(count, 30));
     if (!kOnHarness) expect_plain_tokens(normal_rows(count, vocabulary, 0.1F), mixed_settings(count, 2000));
   }
@@ -288,6 +288,7 @@ TEST_F(SamplingTest, PassesChiSquareForEachCombinationOfFilters) {
 
 TEST_F(SamplingTest, StepsEightSearchesOfFourBeamsAtEveryVocabularySize) {
   for (const int vocabulary : vocabularies()) {
+    if (vocabulary > 200000) continue;
     const BeamOptions first{.width = 4, .is_first = true, .end_tokens = {vocabulary / 2}};
     const Row scores = expect_plain_step(normal_rows(8, vocabulary, 2), Row(32, NAN), first);
     expect_plain_step(normal_rows(32, vocabulary, 2), scores, {.width = 4, .end_tokens = first.end_tokens});

@@ -65,20 +65,11 @@ __device__ __forceinline__ ScannedBefore<T> block_exclusive_scan(T value, T init
   return {lane_index() == 0 ? before : combine(before, below), total};
 }
 
-/// arrive_last() for one thread, where it alone wrote what the last block reads.
-__device__ __forceinline__ bool arrive_last_alone(int* arrivals, int blocks) {
-  __threadfence();
-  if (atomicAdd(arrivals, 1) != blocks - 1) return false;
-  *arrivals = 0;
-  __threadfence();
-  return true;
-}
-
 /// True in the last of `blocks` blocks to get here, which may then read with ptx::load_coherent() what the others
 /// wrote before. `arrivals` is global memory that starts at 0, and is left at 0.
 __device__ __forceinline__ bool arrive_last(int* arrivals, int blocks) {
   __syncthreads();
-  const bool last = thread_index() == 0 && arrive_last_alone(arrivals, blocks);
+  const bool last = thread_index() == 0 && ptx::count_arrival(arrivals, blocks);
   return __syncthreads_or(last ? 1 : 0) != 0;
 }
 

@@ -34,6 +34,21 @@ __device__ __forceinline__ T load_coherent(const T* from) {
   return __ldcg(from);
 }
 
+/// Counts one of `expected` arrivals, and is true for the last, which leaves the count at 0. What this thread wrote or
+/// saw before is visible to the last one.
+__device__ __forceinline__ bool count_arrival(int* arrivals, int expected) {
+  const unsigned last = expected - 1;
+  unsigned before;
+#if __CUDA_ARCH__ >= 700
+  asm volatile("atom.acq_rel.gpu.inc.u32 %0, [%1], %2;" : "=r"(before) : "l"(arrivals), "r"(last) : "memory");
+#else
+  __threadfence();
+  before = atomicInc(reinterpret_cast<unsigned*>(arrivals), last);
+  if (before == last) __threadfence();
+#endif
+  return before == last;
+}
+
 /// Starts to bring the bytes around `from` into the second-level cache.
 __device__ __forceinline__ void prefetch(const void* from) { asm volatile("prefetch.global.L2 [%0];" ::"l"(from)); }
 

@@ -11,6 +11,13 @@ inline constexpr int kResidentThreads = 1536;
 inline constexpr int kResidentThreads = 2048;
 #endif
 
+/// For a launch bound that was tuned on that card, and would make the code for others spill.
+#if __CUDA_ARCH__ == 900
+inline constexpr bool kForHopper = true;
+#else
+inline constexpr bool kForHopper = false;
+#endif
+
 /// For __launch_bounds__, which is an error where it asks for more blocks than a multiprocessor holds.
 template <int kThreads, int kWanted>
 inline constexpr int kBlocksUpTo = kThreads* kWanted <= kResidentThreads ? kWanted : kResidentThreads / kThreads;

@@ -41,6 +41,11 @@ T load_input(const T* from) {
   return *from;
 }
 
+inline bool count_arrival(int* arrivals, int expected) {
+  *arrivals = *arrivals + 1 == expected ? 0 : *arrivals + 1;
+  return *arrivals == 0;
+}
+
 inline uint4 load_constant(const uint4* from) { return *from; }
 inline void prefetch(const void* from) { static_cast<void>(*static_cast<const volatile char*>(from)); }
 inline int code_capability() { return harness::card.code_capability.value_or(harness::card.capability); }
