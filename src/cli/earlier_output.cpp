@@ -101,8 +101,8 @@ void EarlierOutput::compare(const EarlierLine& earlier, std::string_view line, b
   }
   if (agrees || !compares_) return;
   refuse_resume(fmt::format(
-      "input line {} now gives another result, so the model, input, flags or device differ (--resume-unchecked goes on "
-      "regardless)",
+      "input line {} now gives another result, so the model, input, flags or device differ, or the file was edited "
+      "(--resume-unchecked goes on regardless)",
       index + 1));
 }
 

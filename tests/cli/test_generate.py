@@ -16,10 +16,11 @@ PROMPT = "You may copy the Work"
 @pytest.mark.parametrize("model", sorted(path.name for path in TINY.iterdir()))
 def test_greedy_results_are_those_of_transformers(unspool, model):
     expected = json.loads((TINY / model / "expected.json").read_text())
-    choice = unspool.choice(TINY / model, prompt=expected["prompt"], max_tokens=16, logprobs=0, echo=True)
+    prompt, echo = expected.get("source", expected["prompt"]), "source" not in expected
+    choice = unspool.choice(TINY / model, prompt=prompt, max_tokens=16, logprobs=0, echo=echo)
     assert choice["token_ids"] == expected["token_ids"]
     assert choice["logprobs"] == pytest.approx(expected["logprobs"], abs=1e-3)
-    assert choice["prompt_logprobs"] == pytest.approx(expected["prompt_logprobs"], abs=1e-3)
+    assert choice.get("prompt_logprobs", [None]) == pytest.approx(expected["prompt_logprobs"], abs=1e-3)
     assert choice["score"] == pytest.approx(sum(choice["logprobs"]))
 
 
@@ -85,11 +86,10 @@ def test_a_line_beats_the_flags_which_beat_the_model(unspool):
 
 
 def test_an_unimplemented_setting_of_the_model_says_how_to_run_anyway(unspool):
-    model = unspool.model_with(repetition_penalty=1.1, eos_token_id=0)
-    flags = re.search(
-        r"generation_config.json sets repetition_penalty.*\((.*)\)", unspool.error("generate", model, "a")
-    )[1]
-    assert unspool.run("generate", model, "a", *flags.split())[0] == unspool.run("generate", LLAMA, "a")[0]
+    model = unspool.model_with(typical_p=0.5, do_sample=True, eos_token_id=0)
+    flags = re.search(r"generation_config.json sets typical_p.*\((.*)\)", unspool.error("generate", model, "a"))[1]
+    without = unspool.run("generate", LLAMA, "a", "--temperature", 1, "--seed", 1)[0]
+    assert unspool.run("generate", model, "a", *flags.split(), "--seed", 1)[0] == without
 
 
 def test_a_missing_seed_is_random_and_reported(unspool):
@@ -166,7 +166,7 @@ def test_a_context_that_does_not_fit_is_lowered_unless_it_was_given(unspool):
         ([LLAMA, "a", "--top-p", "1.5"], "top_p must be between 0 and 1, not 1.5"),
         ([LLAMA, "a", "--temperature", "nan"], 'temperature must be a number, not "nan"'),
         ([LLAMA, "a", "--max-tokens", "-1"], "max_tokens must be 0 or more, not -1"),
-        ([LLAMA, "a", "--num-beams", "4"], "num_beams is not implemented"),
+        ([LLAMA, "a", "--typical-p", "0.5"], "typical_p is not implemented"),
         ([LLAMA, "a", "--suffix", "b"], "--suffix"),
         ([LLAMA, "a", "--device", "cuda:x"], "device must be"),
         ([LLAMA, "a", "--tier", "wgmma", "--device", "cpu"], "tier wgmma needs a GPU"),
