@@ -69,7 +69,7 @@ struct alignas(16) Row {
   Task task = Task::kIdle;
   /// Whether top_p is below 1, or can decay.
   bool has_top_p = false;
-  /// Whether the rules do more than ban.
+  /// Whether RowRules has biases or penalties.
   bool changes_values = false;
   bool bans_ngrams = false;
   float temperature = 0;
