@@ -115,8 +115,8 @@ void Unigram::append_unknown_reversed(std::string_view text, std::vector<TokenId
   const std::optional<TokenId> whole = vocabulary_.find(text);
   if (!whole && byte_fallback_) {
     const std::size_t first = ids.size();
-    for (auto byte = text.rbegin(); byte != text.rend(); ++byte) {
-      if (const auto id = vocabulary_.find(byte_fallback_token(*byte))) ids.push_back(*id);
+    for (std::size_t place = text.size(); place-- > 0;) {
+      if (const auto id = vocabulary_.find(byte_fallback_token(text[place]))) ids.push_back(*id);
     }
     if (ids.size() == first + text.size()) return;
     ids.resize(first);
