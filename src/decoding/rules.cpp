@@ -29,9 +29,9 @@ TokenWords bad_words_of(const Precedence& given, const EncodedRequest& encoded) 
   for (const BadWord& word : given.value(&Request::bad_words, {}, "bad_words")) {
     for (std::vector<TokenId>& ids : spellings_of(word, encoded)) {
       for (const TokenId id : ids) given.check_token("bad_words", id);
-      // As in transformers, an end token alone is no bad word.
+      // transformers passes over an end token in the model's list. A request that bans one means it.
       const bool is_end = ids.size() == 1 && std::ranges::count(given.defaults.end_tokens, ids.front()) > 0;
-      if (!is_end && !ids.empty()) words.push_back(std::move(ids));
+      if (!ids.empty() && (given.request.bad_words || !is_end)) words.push_back(std::move(ids));
     }
   }
   if (!given.switched_off("suppress_tokens")) {

@@ -199,7 +199,7 @@ TEST(RequestFlags, ListsGatherTheirWords) {
   set_request_field(request, "bad_words", Strings{"12", "[3,4]", R"(["null",[5]])", "[]"});
   EXPECT_EQ(request.bad_words, (std::vector<BadWord>{"12", Tokens{3, 4}, "null", Tokens{5}}));
   EXPECT_EQ(resolve(R"({"eos_token_id":5})", request).rules->bad_words,
-            (std::vector<Tokens>{{2, 0}, {3, 0}, {3, 4}, {4, 0}, {5, 0}}));
+            (std::vector<Tokens>{{2, 0}, {3, 0}, {3, 4}, {4, 0}, {5}, {5, 0}}));
   set_request_field(request, "logit_bias", Strings{"3=+.5", R"({"4":-100})"});
   EXPECT_EQ(request.logit_bias, (std::map<TokenId, double>{{3, 0.5}, {4, -100}}));
   set_request_field(request, "early_stopping", Strings{"never"});
