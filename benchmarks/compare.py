@@ -16,7 +16,7 @@ from pathlib import Path
 
 import llama_cpp_peer
 import transformers_peer
-from workload import NotRunError, RunFailedError, Speed, Workload, json_from
+from workload import NotRunError, RunFailedError, Speed, Workload, json_from, markdown_table
 
 PEERS = ("llama.cpp", "transformers")
 
@@ -76,10 +76,7 @@ def table(results: list[Result]) -> str:
         if our_speed and result.engine != "unspool":
             note = f"{our_speed.prompt_tokens_per_s / prompt:.2f}x, {our_speed.decode_tokens_per_s / decode:.2f}x"
         rows.append((result.shape, result.engine, f"{prompt:,.0f}", f"{decode:,.1f}", note))
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = [" | ".join(map(str.ljust, row, widths)) for row in rows]
-    lines.insert(1, " | ".join("-" * width for width in widths))
-    return "\n".join(f"| {line} |" for line in lines)
+    return markdown_table(rows)
 
 
 def parse_arguments() -> argparse.Namespace:

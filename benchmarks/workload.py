@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -25,6 +26,24 @@ class Speed:
     decode_tokens_per_s: float
 
 
+@dataclass(frozen=True)
+class TranslationJob:
+    model: str
+    sentences: Path
+    prefix: str
+    beams: int
+    max_tokens: int
+    threads: int
+
+
+@dataclass(frozen=True)
+class Translation:
+    seconds: float
+    cpu_seconds: float
+    # The token ids for each sentence.
+    outputs: list[list[int]]
+
+
 class NotRunError(Exception):
     """An engine is not installed, or cannot take this workload."""
 
@@ -43,3 +62,11 @@ def json_from(command: list[str]) -> Any:
         raise RunFailedError(f"exit status {error.returncode}: {last_line}") from error
     except (OSError, json.JSONDecodeError) as error:
         raise RunFailedError(f"{command[0]}: {error}") from error
+
+
+def markdown_table(rows: Sequence[Sequence[str]]) -> str:
+    """The first row is the heading."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = [" | ".join(map(str.ljust, row, widths)) for row in rows]
+    lines.insert(1, " | ".join("-" * width for width in widths))
+    return "\n".join(f"| {line} |" for line in lines)

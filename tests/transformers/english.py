@@ -3,33 +3,38 @@
 import random
 import sys
 
-PEOPLE = (
+
+def phrases(text: str) -> list[str]:
+    return text.split("|")
+
+
+PEOPLE = phrases(
     "the mayor|my younger sister|a retired pilot|the night nurse|our new neighbour|the head of the school|"
     "a farmer from the valley|the company's lawyer|Dr. Okafor|Mrs. Lindqvist|an engineer named José|the coach|"
     "a group of students|the harbour master|the minister of transport|her grandfather|the owner of the café"
-).split("|")
-DEEDS = (
+)
+DEEDS = phrases(
     "repaired the old bridge|sold 250 tickets|lost the keys to the cellar|planted a row of apple trees|"
     "wrote a long letter to the council|opened a second bakery|refused to sign the contract|found a box of coins|"
     "cancelled the evening train|paid $1,400 for a used piano|rescued two dogs from the river|won the chess final|"
     "painted the kitchen green|asked for a smaller office|measured the depth of the lake|borrowed a red bicycle|"
     "raised the price of bread by 12%|translated the report into Polish|closed the road to heavy lorries"
-).split("|")
-TIMES = (
+)
+TIMES = phrases(
     "on Monday|last winter|shortly after midnight|in March 2019|before the storm|at 7:45 in the morning|yesterday|"
     "during the holidays|three weeks ago|after a long meeting|for the first time in years"
-).split("|")
-PLACES = "Leeds|Porto|a village near Graz|the north of Canada|Nairobi|the old town|Osaka|a suburb of Lyon".split("|")
-REASONS = (
+)
+PLACES = phrases("Leeds|Porto|a village near Graz|the north of Canada|Nairobi|the old town|Osaka|a suburb of Lyon")
+REASONS = phrases(
     "the winter had been unusually cold|nobody else was willing to do it|the budget was almost spent|"
     "the children had asked for it|prices were still rising|the first attempt had failed|the roof was leaking|"
     "many people had complained about the noise|the insurance did not cover the damage|time was running out"
-).split("|")
-REMARKS = (
+)
+REMARKS = phrases(
     "Thank you.|Good morning!|Where is the nearest pharmacy?|Please do not lean out of the window.|"
     "The soup needs more salt.|Water expands when it freezes.|How much does a room for two nights cost?|"
     "Press the green button, then wait ten seconds.|I have never seen so much snow.|That is not what we agreed."
-).split("|")
+)
 FORMS = (
     "{person} {deed}.",
     "{person} {deed} {time}.",
@@ -42,17 +47,17 @@ FORMS = (
     "In {place}, where {reason}, {person} {deed}; {time}, {other} {other_deed}.",
     "According to {other}, {person} {deed} {time}, but only because {reason}.",
 )
-EVENTS = (
+EVENTS = phrases(
     "A fire destroyed a furniture factory|Heavy rain flooded dozens of homes|A new hospital opened|"
     "Bus drivers went on strike|Police arrested two men after a museum robbery|A rare whale was seen off the coast|"
     "Voters rejected a plan for a stadium|A power cut stopped all trains|Scientists uncovered a Roman wall"
-).split("|")
-FOLLOW_UPS = (
+)
+FOLLOW_UPS = phrases(
     "Officials said that about {number} people were affected.|The cost is put at {number} million euros.|"
     "Nobody was hurt, a spokeswoman told reporters.|An inquiry is expected to report within {number} days.|"
     "Local shops say that they have lost {number} percent of their trade.|It is the third such case this year.|"
     "Residents have collected {number} signatures and plan to meet next week."
-).split("|")
+)
 
 
 def sentence(rng: random.Random) -> str:
