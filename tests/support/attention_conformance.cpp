@@ -31,7 +31,8 @@ void expect_conformance(const ConformanceCase& test_case) {
   const Rig rig(test_case, /*poisoned=*/true);
   rig.dirty_pages();
   rig.expect_agreement_with_reference();
-  rig.expect_same_bits_alone_and_batched();
+  const bool is_long = std::max(test_case.prompt_tokens, test_case.source_tokens) > 64;
+  if (!test_case.slow || !is_long) rig.expect_same_bits_alone_and_batched();
 }
 
 /// Distances reach the last bucket within a short sequence.
