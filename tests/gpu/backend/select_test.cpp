@@ -77,9 +77,7 @@ class SelectTest : public test::SelectionTest {
       expect_beams(ranked, rank_candidates(std::exchange(children, {}), *search));
       expect_seated(ranked, *search, tokens_.data(), parents_.data(), scores_.data());
     }
-    if (!test::kOnHarness) {
-      EXPECT_TRUE(select(choosable, false) == choices);
-    }
+    EXPECT_TRUE(select(choosable, false) == choices);
     cases_.clear();
     searches_.clear();
     slots_ = 0;
