@@ -8,6 +8,7 @@
 #include "backend/cache_budget.h"
 #include "backend/checks.h"
 #include "backend/cuda/forward.h"
+#include "backend/cuda/kernels/linear.h"
 #include "backend/cuda/tier.h"
 #include "base/arithmetic.h"
 #include "base/fail.h"
@@ -110,8 +111,10 @@ class CudaBackend final : public Backend {
 
   void carve_workspace(gpu::Carver& carver) {
     const PassLimits& passes = model_.passes;
-    model_.workspace = Workspace::carve(carver, model_.plan, model_.facts,
-                                        {passes, capacity_.slots, limits_.context, model_.precision.activations()});
+    const int slice_values = model_.precision.tensor_cores ? slice_scratch_values(queue_.limits) : 0;
+    model_.workspace =
+        Workspace::carve(carver, model_.plan, model_.facts,
+                         {passes, capacity_.slots, limits_.context, model_.precision.activations(), slice_values});
     model_.selection.carve(carver, passes.largest.selection.picks, model_.facts.vocabulary, passes.choosable_tokens);
   }
 

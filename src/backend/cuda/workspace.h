@@ -15,6 +15,7 @@ struct Workspace {
     int slots = 0;
     int context = 0;
     Format activations = Format::kF32;
+    int slice_values = 0;
   };
 
   /// Null for a form that the value does not have.
@@ -39,6 +40,7 @@ struct Workspace {
   void* queries = nullptr;
   /// Queries, keys and values before their heads are normalised.
   float* raw_heads = nullptr;
+  float* slice_sums = nullptr;
   float* partial_outputs = nullptr;
   float2* partial_weights = nullptr;
   int* arrivals = nullptr;

@@ -30,6 +30,7 @@ class LinearTest : public test::KernelTest, public testing::WithParamInterface<P
     std::vector<char> stored(input_.size() * size_of(type()));
     convert(input_.data(), DType::kF32, stored.data(), type(), input_.size());
     params_.input = tensor_cores ? static_cast<void*>(upload(stored)) : upload(input_);
+    params_.slice_sums = upload(std::vector<float>(slice_scratch_values(queue.limits), NAN));
     params_.weight = {nullptr, padded(outputs), padded(depth)};
     params_.weight.data = upload(std::vector<char>(params_.weight.values() * bytes_of(format), -1));
     pack(queue, format,

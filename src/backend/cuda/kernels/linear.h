@@ -55,7 +55,13 @@ struct LinearParams {
   int rows;
   PackedMatrix weight;
   LinearOutput output;
+  /// Room for slice_scratch_values().
+  float* slice_sums = nullptr;
 };
+
+/// A product with too few outputs to occupy the card gives each slice a block of its own. These are its most outputs.
+inline int most_spread_outputs(const gpu::DeviceLimits& limits) { return limits.multiprocessors * 2 / 3 * 64 * 64; }
+inline int slice_scratch_values(const gpu::DeviceLimits& limits) { return kSlices * most_spread_outputs(limits); }
 
 /// `input_norm`, unless null, makes the input first: in the same kernel where there are few enough rows. Its own input
 /// must not share memory with the output.

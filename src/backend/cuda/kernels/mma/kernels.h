@@ -10,10 +10,11 @@ namespace unspool::cuda::mma {
 inline constexpr int kMaxStreamedRows = 16;
 inline constexpr int kMaxFusedNormRows = 2;
 
-/// Beyond kMaxStreamedRows a weight is read once for each group of rows, which pays only while it is small.
+/// Beyond eight rows a streamed block reads more input than weights, which pays only while the product is small.
 inline bool streams(const gpu::Queue& queue, const LinearParams& params) {
-  const int groups = divide_up(params.rows, kMaxStreamedRows);
-  return groups == 1 || params.weight.panels() * groups <= 4 * queue.limits.multiprocessors;
+  const std::int64_t tiles =
+      params.weight.values() / PackedMatrix::kTileValues * divide_up(params.rows, kMaxStreamedRows);
+  return params.rows <= 8 || tiles <= std::int64_t{64} * queue.limits.multiprocessors;
 }
 
 /// Fused, every block normalises every row, and keeps them all in shared memory.

@@ -7,14 +7,14 @@ namespace unspool::cuda {
 
 /// A lane finishes the same four columns of several rows, whose operands it loads together.
 template <class T, int kColumns>
-__device__ __forceinline__ void finish_slab(const LinearParams& p, int first_row, int first_column,
+__device__ __forceinline__ void finish_slab(const LinearParams& p, int first_row, int end_row, int first_column,
                                             const gpu::Slab<kColumns>& slab) {
   constexpr int kRowStep = gpu::kWarpSize * 4 / kColumns;
   constexpr int kInFlight = kColumns >= 32 ? 4 : 2;
   const int column = gpu::lane_index() * 4 % kColumns;
   if (first_column + column >= p.weight.rows) return;
   const Epilogue<T> epilogue(p.output, first_column + column);
-  const int rows = min(gpu::Slab<kColumns>::kRows, p.rows - first_row);
+  const int rows = min(gpu::Slab<kColumns>::kRows, end_row - first_row);
 #pragma unroll 1
   for (int row = gpu::lane_index() * 4 / kColumns; row < rows; row += kInFlight * kRowStep) {
     typename Epilogue<T>::RowOperands operands[kInFlight];

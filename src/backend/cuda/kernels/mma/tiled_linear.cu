@@ -1,6 +1,7 @@
 // The matrix product of prompts and large batches, on the shared main loop. A block makes one tile of the output, and
 // each warp then passes its quarter through shared memory, so that a thread finishes four consecutive columns. Large
-// tiles are bound by the tensor cores; small ones spread a few rows over the card.
+// tiles are bound by the tensor cores; small ones spread a few rows over the card. Where even those are too few, each
+// slice of K has blocks of its own, and a second kernel adds the slices.
 
 #include "backend/cuda/kernels/mma/kernels.h"
 #include "backend/cuda/kernels/mma/slab_epilogue.cuh"
@@ -16,9 +17,9 @@ using namespace gpu::mma;
 constexpr int kTileBytes = PackedMatrix::kTileValues * 2;
 
 template <class Shape>
-__device__ TileLoader<Shape::kColumns> weight_loader(const PackedMatrix& weight, int first_panel) {
+__device__ TileLoader<Shape::kColumns> weight_loader(const PackedMatrix& weight, int first_panel, int first_step) {
   const int offset = gpu::thread_index() * gpu::kChunkBytes;
-  return {ptx::pinned(reinterpret_cast<const char*>(weight.tile<std::uint16_t>(first_panel, 0)) + offset),
+  return {ptx::pinned(reinterpret_cast<const char*>(weight.tile<std::uint16_t>(first_panel, first_step)) + offset),
           std::int64_t{weight.steps()} * kTileBytes, kTileBytes, offset, weight.panels() - first_panel};
 }
 
@@ -30,7 +31,10 @@ __global__ void __launch_bounds__(Shape::kThreads, 2) tiled_linear_kernel(Linear
   const auto row_tiles = static_cast<unsigned>(divide_up(p.rows, Shape::kRows));
   const int first_row = static_cast<int>(blockIdx.x % row_tiles) * Shape::kRows;
   const int first_column = static_cast<int>(blockIdx.x / row_tiles) * Shape::kColumns;
-  const int steps = p.weight.steps();
+  // A grid with a row for each slice writes each slice's sums as a matrix of its own.
+  const auto own_slice = static_cast<int>(blockIdx.y);
+  const int first_step = slice_start(own_slice, p.weight.steps());
+  const int steps = gridDim.y == 1 ? p.weight.steps() : slice_start(own_slice + 1, p.weight.steps()) - first_step;
 
   WarpSums<Shape> sums;
   [[maybe_unused]] WarpSums<Shape> totals;
@@ -45,14 +49,35 @@ __global__ void __launch_bounds__(Shape::kThreads, 2) tiled_linear_kernel(Linear
       sums = {};
     }
   };
+  const T* first_input =
+      row_of(row_of(static_cast<const T*>(p.input), first_row, p.weight.columns), first_step, kPadding);
   const auto inputs =
-      TileLoader<Shape::kRows>::of_rows(row_of(static_cast<const T*>(p.input), first_row, p.weight.columns),
-                                        p.rows - first_row, p.weight.columns, p.weight.columns);
-  gpu::mma::main_loop<T>(steps, inputs, weight_loader<Shape>(p.weight, first_column / PackedMatrix::kPanelRows), sums,
+      TileLoader<Shape::kRows>::of_rows(first_input, p.rows - first_row, p.weight.columns, steps * kPadding);
+  gpu::mma::main_loop<T>(steps, inputs,
+                         weight_loader<Shape>(p.weight, first_column / PackedMatrix::kPanelRows, first_step), sums,
                          close_slice);
   gpu::mma::for_each_slab(kOrder == SumOrder::kSliced ? totals : sums, [&](int row, int column, const auto& slab) {
-    finish_slab<T>(p, first_row + row, first_column + column, slab);
+    finish_slab<T>(p, own_slice * p.rows + first_row + row, (own_slice + 1) * p.rows, first_column + column, slab);
   });
+}
+
+constexpr int kAddingThreads = 128;
+
+template <class T>
+__global__ void __launch_bounds__(kAddingThreads) add_slices_kernel(LinearParams p) {
+  ptx::release_successor();
+  const auto row = static_cast<int>(blockIdx.x);
+  const int column = (static_cast<int>(blockIdx.y) * kAddingThreads + gpu::thread_index()) * 4;
+  const Epilogue<T> epilogue(p.output, min(column, p.weight.rows - 4));
+  ptx::await_predecessor();
+  if (column >= p.weight.rows) return;
+  const auto operands = epilogue.load(row);
+  float4 total{};
+#pragma unroll
+  for (int slice = 0; slice < kSlices; ++slice) {
+    total = total + load4(row_of(p.slice_sums, slice * p.rows + row, p.weight.rows) + column);
+  }
+  epilogue.store(row, total, operands);
 }
 
 template <class Shape>
@@ -61,9 +86,20 @@ int count_tiles(const LinearParams& p) {
 }
 
 template <class T, class Shape, SumOrder kOrder>
-void launch_tiles(const gpu::Queue& queue, const LinearParams& params) {
+void launch_tiles(const gpu::Queue& queue, const LinearParams& params, int slices = 1) {
   gpu::launch("mma::tiled_linear", tiled_linear_kernel<T, Shape, kOrder>,
-              {dim3(count_tiles<Shape>(params)), Shape::kThreads, Shape::kSharedBytes}, queue, params);
+              {dim3(count_tiles<Shape>(params), slices), Shape::kThreads, Shape::kSharedBytes}, queue, params);
+}
+
+template <class T>
+void spread_slices(const gpu::Queue& queue, const LinearParams& params) {
+  LinearParams slices = params;
+  slices.output = {LinearOutput::Kind::kFloat, params.slice_sums, params.weight.rows};
+  const auto launch =
+      params.rows > Small::kRows ? launch_tiles<T, Medium, SumOrder::kWhole> : launch_tiles<T, Small, SumOrder::kWhole>;
+  launch(queue, slices, kSlices);
+  const dim3 blocks(params.rows, divide_up(params.weight.rows, 4 * kAddingThreads));
+  gpu::launch("mma::add_slices", add_slices_kernel<T>, {blocks, kAddingThreads}, queue, params);
 }
 
 /// Takes the largest tile that the rows fill and that gives most multiprocessors a block.
@@ -79,7 +115,10 @@ void choose_tiles(const gpu::Queue& queue, const LinearParams& params) {
       return launch_tiles<T, Large, kOrder>(queue, params);
     }
   }
-  if (params.rows > Small::kRows && count_tiles<Medium>(params) >= enough) {
+  const bool few_long_sums = params.weight.steps() >= 2 * kSlices &&
+                             std::int64_t{params.rows} * params.weight.rows <= most_spread_outputs(queue.limits);
+  if (kOrder == SumOrder::kSliced && few_long_sums) return spread_slices<T>(queue, params);
+  if (params.rows > Small::kRows / 2 && count_tiles<Medium>(params) >= enough) {
     return launch_tiles<T, Medium, kOrder>(queue, params);
   }
   launch_tiles<T, Small, kOrder>(queue, params);

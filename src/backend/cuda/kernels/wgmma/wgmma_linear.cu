@@ -42,7 +42,7 @@ __global__ void __launch_bounds__(gpu::wgmma::kThreads, 1) linear_kernel(const U
 #pragma unroll 1
     for (int index = 0; index < Shape::kColumns / Slab::kColumns; ++index) {
       slab.fill(sums, index);
-      finish_slab<T>(p.linear, tile.row, tile.column + index * Slab::kColumns, slab);
+      finish_slab<T>(p.linear, tile.row, p.linear.rows, tile.column + index * Slab::kColumns, slab);
     }
   };
   gpu::wgmma::main_loop<T, Shape>(p.schedule, load, finish);
