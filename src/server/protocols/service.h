@@ -1,0 +1,132 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "unspool/engine.h"
+#include "unspool/request.h"
+
+namespace unspool::server {
+
+/// What one request, and all of them together, may ask for. More is a 400, or a 503 for the queue.
+struct ServiceLimits {
+  /// Levels of arrays and objects in a body.
+  int nesting = 32;
+  /// `n`, `best_of` and `n_cmpl`.
+  int choices = 16;
+  /// Prompts in one request.
+  int prompts = 64;
+  int stop_strings = 64;
+  std::size_t stop_string_bytes = 1024;
+  /// Prompts that the engine has been given and has not finished, running ones too.
+  int queue = 1024;
+};
+
+struct ServiceOptions {
+  /// The name that clients see. Some pick their prompt template from it.
+  std::string model_name;
+  /// From the flags: a request's own fields beat these, and these beat a route's defaults.
+  Request defaults;
+  /// The most prompt tokens on the editors' routes. 0 derives it from the engine's speed.
+  int editor_context = 0;
+  ServiceLimits limits;
+};
+
+/// One HTTP request. The views need only outlive Service::handle().
+struct Call {
+  std::string_view method;
+  /// The path. A query is ignored.
+  std::string_view target;
+  std::string_view body;
+};
+
+/// For the log and the metrics. It holds nothing that a client wrote.
+struct Summary {
+  /// Static text from a small set, such as "/v1/engines/{engine}/completions", or "other".
+  std::string_view route = "other";
+  /// 0 while it is not known.
+  int status = 0;
+  /// Static text: the `code` of the error that was sent, even within a stream whose status is 200. Otherwise empty.
+  std::string_view error_code;
+  /// Whether the engine was given work. The rest is 0 otherwise.
+  bool generates = false;
+  std::int64_t prompt_tokens = 0;
+  std::int64_t cached_tokens = 0;
+  std::int64_t generated_tokens = 0;
+  /// From the start of Service::handle(). 0 where there was no token.
+  double first_token_ms = 0;
+  /// To the end, or to now.
+  double total_ms = 0;
+};
+
+class Exchange;
+
+/// The answer to a Call. Nothing here blocks, and one thread at a time may use it. Dropping it cancels its work.
+///
+///     for (reply.poll(body); !reply.done(); reply.poll(body)) {
+///       // Once status() is known, send the head, then send and clear `body`.
+///       reply.on_change(wake);  // and wait for it
+///     }
+class Reply {
+ public:
+  explicit Reply(std::unique_ptr<Exchange> exchange);
+  Reply(Reply&& other) noexcept;
+  Reply& operator=(Reply&& other) noexcept;
+  ~Reply();
+
+  /// Takes in what the engine has made, and appends what is new of the body, if anything. A failure becomes the reply.
+  void poll(std::string& body);
+  /// 0 until poll() has met the first token or an error, or the end where the reply is not streamed.
+  int status() const;
+  /// These three hold once the status is known. A body that is not streamed comes whole, together with the status.
+  bool streamed() const;
+  std::string_view content_type() const;
+  /// The value of the Allow header of a 405, and otherwise empty.
+  std::string_view allow() const;
+  /// Whether poll() has given all of the body.
+  bool done() const;
+
+  /// Calls `wake` once, when poll() may have more: at once on this thread, or later on the engine's. So `wake` must be
+  /// quick and must not use the reply. It may still be running while the reply is dropped, so it owns what it uses.
+  void on_change(std::function<void()> wake);
+
+  Summary summary() const;
+
+ private:
+  std::unique_ptr<Exchange> exchange_;
+};
+
+/// Every API route, without sockets. All calls are thread-safe. The engine outlives the service and its replies.
+class Service {
+ public:
+  Service(Engine& engine, ServiceOptions options);
+  ~Service();
+
+  /// Parses, tokenizes and queues on the caller's thread, in time that grows with the body. It never waits for the
+  /// engine, and a bad call gives a reply, not an exception.
+  Reply handle(const Call& call) const;
+
+  /// The most prompt tokens on the editors' routes, as given or derived.
+  int editor_context() const;
+  /// What counts against ServiceLimits::queue now.
+  int queued() const;
+
+ private:
+  struct Impl;
+  std::unique_ptr<Impl> impl_;
+};
+
+/// Summary::route for a target, also where the call never reaches a service.
+std::string_view route_of(std::string_view target);
+
+inline constexpr std::string_view kJsonContentType = "application/json";
+
+/// `{"error":{"message","type","param","code"}}`, for a transport's own refusals. `code` is a name for programs, such as
+/// "invalid_api_key". `message` may hold any bytes.
+std::string error_body(int status, std::string_view code, std::string_view message, std::string_view param = {});
+
+}  // namespace unspool::server
