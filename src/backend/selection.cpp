@@ -93,6 +93,10 @@ RowChooser::Values RowChooser::choosable(Values row) const {
   return choosable_tokens_ > 0 && choosable_tokens_ < std::ssize(row) ? row.first(choosable_tokens_) : row;
 }
 
+void RowChooser::write_logprobs(Values logits, double normaliser, std::span<float> row) const {
+  std::ranges::transform(logits, row.begin(), [=](float logit) { return logprob_of(logit, normaliser); });
+}
+
 Choice RowChooser::choose(Values logits, const Question& question, std::span<float> spare) const {
   if (question.search != nullptr && question.score == -kInfinity) return {};
   const double normaliser = log_sum_exp(logits);
@@ -136,7 +140,7 @@ std::vector<BeamCandidate> RowChooser::children(Values logits, double normaliser
   const Pick& pick = *question.pick;
   if (pick.forced) return {child(*pick.forced, 0)};
 
-  std::ranges::transform(logits, row.begin(), [=](float logit) { return logprob_of(logit, normaliser); });
+  write_logprobs(logits, normaliser, row);
   apply_rules(row, pick, question.history);
   if (!has_candidate(choosable(row))) return {};
   const double ruled_normaliser = question.search->renormalize ? log_sum_exp(row) : 0;

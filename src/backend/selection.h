@@ -39,6 +39,8 @@ class RowChooser {
   virtual std::vector<TokenId> likeliest(Values row, int count) const = 0;
   /// As Sampling says, from a row whose largest value is finite.
   virtual TokenId select(Values row, const Sampling& sampling) const = 0;
+  /// Each logit minus the normaliser, rounded once. A back end may do this faster.
+  virtual void write_logprobs(Values logits, double normaliser, std::span<float> row) const;
 
   Values choosable(Values row) const;
   std::optional<TokenId> ruled_token(Values logits, const Question& question, std::span<float> spare) const;

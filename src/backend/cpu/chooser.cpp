@@ -87,6 +87,10 @@ double Chooser::log_sum_exp(Values row) const {
   return top + std::log(kernels_->sum_exp(row, top));
 }
 
+void Chooser::write_logprobs(Values logits, double normaliser, std::span<float> row) const {
+  kernels_->subtract(logits, normaliser, row.data());
+}
+
 std::vector<TokenId> Chooser::likeliest(Values row, int count) const {
   std::vector<TokenId> tokens;
   float floor = -kInfinity;

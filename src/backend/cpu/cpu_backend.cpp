@@ -25,7 +25,7 @@ namespace {
 
 constexpr int kMaxThreads = 1024;
 /// Logits are made and used up this many rows at a time.
-constexpr int kLogitRows = 8 * kTileRows;
+constexpr int kLogitRows = 11 * kTileRows;
 /// A Chooser's scratch, and the spare row of its rules.
 constexpr int kChooserRows = 2;
 
@@ -41,8 +41,9 @@ Kernels kernels_for(std::string_view tier) {
 /// Long steps use each weight more often. Short ones let a cancellation, or another request, in sooner.
 int default_step_tokens(std::size_t parameters, int threads) {
   constexpr std::size_t kProductsInASecond = 40'000'000'000;
+  constexpr int kFewestTokens = 8 * kTileRows;
   const std::size_t in_a_second = kProductsInASecond * threads / parameters;
-  return static_cast<int>(std::clamp<std::size_t>(in_a_second / kTileRows * kTileRows, kLogitRows, kLinearRows));
+  return static_cast<int>(std::clamp<std::size_t>(in_a_second / kTileRows * kTileRows, kFewestTokens, kLinearRows));
 }
 
 class CpuBackend final : public Backend {

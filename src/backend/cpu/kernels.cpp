@@ -39,7 +39,7 @@ HWY_AFTER_NAMESPACE();
 namespace unspool::cpu::HWY_NAMESPACE {
 
 constexpr std::string_view kTier = HWY_TARGET == HWY_AVX3 ? "avx512" : HWY_TARGET == HWY_AVX2 ? "avx2" : "portable";
-constexpr Kernels kKernels{kTier, kPanelWidth, linear, norm, attend, largest, find_at_least, sum_exp, weigh};
+constexpr Kernels kKernels{kTier, kPanelWidth, linear, norm, attend, largest, find_at_least, sum_exp, subtract, weigh};
 
 }  // namespace unspool::cpu::HWY_NAMESPACE
 

@@ -103,6 +103,8 @@ struct Kernels {
   int (*find_at_least)(std::span<const float> values, float floor);
   /// The sum of exp(value - top), for values up to `top`.
   double (*sum_exp)(std::span<const float> values, float top);
+  /// Subtracts in double, and rounds once.
+  void (*subtract)(std::span<const float> values, double amount, float* differences);
   /// Writes exp((value - top) / temperature), for values up to `top`.
   void (*weigh)(std::span<const float> values, float top, float temperature, float* weights);
 };

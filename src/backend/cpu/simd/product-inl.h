@@ -140,7 +140,14 @@ HWY_INLINE void multiply_rows(const Product& product, int row, int panel = 0) {
 /// Covers the rows from `row` on with tiles of kRows rows, and what is left with a shorter one.
 template <class Panel, int kRows = kTileRows>
 void multiply(const Product& product, int row = 0) {
-  for (; row + kRows <= product.rows; row += kRows) multiply_rows<Panel, kRows>(product, row);
+  for (; row + kRows <= product.rows; row += kRows) {
+    // A tile of one or two rows waits for its weights, so it shares a full tile's rows: 4 + 3, or 4 + 4.
+    if constexpr (kRows == kTileRows) {
+      const int rest = product.rows - row - kRows;
+      if (rest == 1 || rest == 2) return multiply<Panel, kRows - 2>(product, row);
+    }
+    multiply_rows<Panel, kRows>(product, row);
+  }
   if constexpr (kRows > 1) {
     if (row < product.rows) multiply<Panel, kRows - 1>(product, row);
   }

@@ -54,6 +54,17 @@ double sum_exp(std::span<const float> values, float top) {
   return total;
 }
 
+void subtract(std::span<const float> values, double amount, float* differences) {
+  const hn::ScalableTag<double> wide;
+  const hn::Rebind<float, decltype(wide)> narrow;
+  std::size_t i = 0;
+  for (; i + hn::Lanes(wide) <= values.size(); i += hn::Lanes(wide)) {
+    const auto difference = hn::Sub(hn::PromoteTo(wide, hn::LoadU(narrow, values.data() + i)), hn::Set(wide, amount));
+    hn::StoreU(hn::DemoteTo(narrow, difference), narrow, differences + i);
+  }
+  for (; i < values.size(); ++i) differences[i] = static_cast<float>(values[i] - amount);
+}
+
 void weigh(std::span<const float> values, float top, float temperature, float* weights) {
   for (std::size_t i = 0; i < values.size(); i += kLanes) {
     store(exp_nonpositive(hn::Div(hn::Sub(load_or(values, i, top), splat(top)), splat(temperature))), weights + i);
