@@ -27,6 +27,15 @@ enum class EarlyStopping {
   kNever,  ///< Once no running beam could beat the worst of them at any length.
 };
 
+/// Text from another file, which helps to complete the current one.
+struct ContextFile {
+  /// May be empty.
+  std::string name;
+  std::string text;
+
+  bool operator==(const ContextFile&) const = default;
+};
+
 /// What to generate. An unset field takes its value from the model's generation_config.json, and is otherwise neutral.
 struct Request {
   /// For an encoder-decoder model, the source.
@@ -79,19 +88,52 @@ struct Request {
   /// A beam's k-th best continuation ranks as if its score were k times this lower.
   std::optional<double> diversity_rate;
   /// Cuts a prompt that is too long, instead of refusing it: the start of a decoder's prompt, or the end of a source.
+  /// With a suffix, files or max_prompt_tokens it trims around the cursor in coarse steps, so that the start of the
+  /// prompt holds still while someone types.
   bool truncate = false;
+
+  /// The text after the cursor, which stands at the end of `prompt`. Even an empty one asks to fill in the middle. The
+  /// text of a special token is then plain text: here, in `prompt` and in `files`.
+  std::optional<std::string> suffix;
+  /// They go before the prompt, and the least important comes first.
+  std::vector<ContextFile> files;
+  /// The current file's, which the model sees after `files`.
+  std::string filename;
+  /// Where the prompt ends inside what would be one token, the model writes that token again. The text of the result
+  /// starts at the cursor all the same.
+  std::optional<bool> token_healing;
+  /// A longer prompt is refused or, with `truncate`, trimmed. It counts the suffix, the files and all markers.
+  std::optional<int> max_prompt_tokens;
+  /// With max_tokens 0, computes the prompt for the prefix cache. An empty prompt then succeeds.
+  bool fill_cache = false;
 };
 
 /// Describes a field to a front end, which can then offer it without knowing it.
 struct RequestField {
-  enum class Kind { kPrompt, kInteger, kNumber, kBoolean, kStrings, kNeutralOnly, kWords, kBiases, kKeyword };
+  enum class Kind {
+    kPrompt,
+    kInteger,
+    kNumber,
+    kBoolean,
+    kStrings,
+    kNeutralOnly,
+    kWords,
+    kBiases,
+    kKeyword,
+    kText,
+    kFiles,
+    /// As kBoolean, but it may be unset, and its flag may be followed by true or false.
+    kSwitch,
+  };
 
   std::string_view name;
   Kind kind;
   std::string_view description;
 
   /// Whether set_request_field() takes any number of words, so that a flag may be given several times.
-  constexpr bool repeats() const { return kind == Kind::kStrings || kind == Kind::kWords || kind == Kind::kBiases; }
+  constexpr bool repeats() const {
+    return kind == Kind::kStrings || kind == Kind::kWords || kind == Kind::kBiases || kind == Kind::kFiles;
+  }
   /// Stands for the value in a line of help, such as "N" or "ID=BIAS".
   std::string_view placeholder() const;
 };

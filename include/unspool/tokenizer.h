@@ -21,6 +21,11 @@ class Tokenizer {
   std::vector<TokenId> encode(std::string_view text) const;
   /// Valid UTF-8, without special tokens.
   std::string decode(std::span<const TokenId> ids) const;
+  /// What a token adds in the middle of a text, which may be part of a UTF-8 character. A special token gives its name,
+  /// such as "<|endoftext|>", and an id without a token gives nothing.
+  std::string token_bytes(TokenId id) const;
+  /// Whether decode() leaves the token out.
+  bool is_special(TokenId id) const;
 
  private:
   struct Impl;

@@ -49,7 +49,7 @@ void add_request_flags(CLI::App& command) {
     if (field.kind == Kind::kPrompt) continue;
     const std::string description(field.description);
     CLI::Option* option = nullptr;
-    if (field.kind == Kind::kBoolean) {
+    if (field.kind == Kind::kBoolean || field.kind == Kind::kSwitch) {
       option = command.add_flag(flag_of(field), description);
     } else {
       option = command.add_option(flag_of(field), description)->expected(1)->take_all();
@@ -57,6 +57,28 @@ void add_request_flags(CLI::App& command) {
     }
     option->group(field.kind == Kind::kNeutralOnly ? "" : kRequestGroup);
   }
+}
+
+/// The words of the command line, last first as CLI11 takes them. A switch is joined to a value that follows it, and
+/// leaves any other word, such as a prompt, alone.
+std::vector<std::string> words_to_parse(int argc, const char* const* argv) {
+  const auto is_switch = [](const std::string& word) {
+    return std::ranges::any_of(request_fields(), [&](const RequestField& field) {
+      return field.kind == Kind::kSwitch && flag_of(field) == word;
+    });
+  };
+  std::vector<std::string> words;
+  for (int i = 1; i < argc; ++i) {
+    const std::string word = argv[i];
+    const bool is_value = word == "true" || word == "false" || word == "null";
+    if (is_value && !words.empty() && is_switch(words.back()) && std::ranges::count(words, "--") == 0) {
+      words.back() += '=' + word;
+    } else {
+      words.push_back(word);
+    }
+  }
+  std::ranges::reverse(words);
+  return words;
 }
 
 void read_request_flags(const CLI::App& command, Request& request) {
@@ -199,7 +221,7 @@ std::optional<Arguments> parse_arguments(int argc, const char* const* argv) {
   }
 
   try {
-    app.parse(argc, argv);
+    app.parse(words_to_parse(argc, argv));
   } catch (const CLI::ParseError& error) {
     if (error.get_exit_code() != 0) refuse("{} (see --help)", error.what());
     std::ostringstream text;

@@ -79,6 +79,17 @@ constexpr auto kFields = std::to_array<Field>({
      kMember<&Request::diversity_rate>},
     {{"truncate", Kind::kBoolean, "Cut a prompt that is too long, instead of refusing it"},
      kMember<&Request::truncate>},
+    {{"suffix", Kind::kText, "The text after the cursor: fill in the middle"}, kMember<&Request::suffix>},
+    {{"files", Kind::kFiles, "Text of another file, least important first; may be given several times"},
+     kMember<&Request::files>},
+    {{"filename", Kind::kText, "The current file's name, which follows the other files"}, kMember<&Request::filename>},
+    {{"token_healing", Kind::kSwitch, "Go on well from a prompt that ends inside what would be one token"},
+     kMember<&Request::token_healing>,
+     {"token_healing", "false"}},
+    {{"max_prompt_tokens", Kind::kInteger, "Refuse a longer prompt or, with truncate, trim it around the cursor"},
+     kMember<&Request::max_prompt_tokens>},
+    {{"fill_cache", Kind::kBoolean, "With max_tokens 0, compute the prompt for the prefix cache"},
+     kMember<&Request::fill_cache>},
 });
 
 const Field* find_field(std::string_view name) {
@@ -120,10 +131,13 @@ std::string_view RequestField::placeholder() const {
     case Kind::kInteger: return "N";
     case Kind::kNumber: return "NUMBER";
     case Kind::kBiases: return "ID=BIAS";
+    case Kind::kFiles: return "NAME=TEXT";
     case Kind::kPrompt:
+    case Kind::kText:
     case Kind::kStrings:
     case Kind::kWords: return "TEXT";
     case Kind::kBoolean:
+    case Kind::kSwitch:
     case Kind::kNeutralOnly:
     case Kind::kKeyword: break;
   }

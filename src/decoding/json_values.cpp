@@ -75,6 +75,23 @@ Json join_biases(std::string_view name, std::span<const std::string> words) {
   return biases;
 }
 
+// Each word is NAME=TEXT, an object, or an array of objects.
+Json join_files(std::string_view name, std::span<const std::string> words) {
+  Json files = Json::array();
+  for (const std::string& word : words) {
+    if (const Json value = word_to_json(word); value.is_array()) {
+      files.insert(files.end(), value.begin(), value.end());
+    } else if (value.is_object()) {
+      files.push_back(value);
+    } else if (const std::size_t sign = word.find('='); sign != std::string::npos) {
+      files.push_back(Json::object({{"name", word.substr(0, sign)}, {"text", word.substr(sign + 1)}}));
+    } else {
+      refuse_value(name, R"(NAME=TEXT, or an object such as {"name":"a.py","text":"x = 1"})", Json(word));
+    }
+  }
+  return files;
+}
+
 }  // namespace
 
 std::string quote_value(const Json& value) {
@@ -86,6 +103,37 @@ std::string quote_value(const Json& value) {
 void read_value(std::string_view name, const Json& value, bool& to) {
   if (!value.is_boolean()) refuse_value(name, "true or false", value);
   to = value.get<bool>();
+}
+
+void read_value(std::string_view name, const Json& value, std::optional<bool>& to) {
+  bool read = false;
+  read_value(name, value, read);
+  to = read;
+}
+
+void read_value(std::string_view name, const Json& value, std::string& to) {
+  if (!value.is_string()) refuse_value(name, "a string", value);
+  to = value.get<std::string>();
+}
+
+void read_value(std::string_view name, const Json& value, std::optional<std::string>& to) {
+  read_value(name, value, to.emplace());
+}
+
+void read_value(std::string_view name, const Json& value, std::vector<ContextFile>& to) {
+  constexpr std::string_view kExpected = R"(an array of objects such as {"name":"a.py","text":"x = 1"})";
+  if (!value.is_array()) refuse_value(name, kExpected, value);
+  to.clear();
+  for (const Json& item : value) {
+    if (!item.is_object() || !item.contains("text")) refuse_value(name, kExpected, item);
+    ContextFile& file = to.emplace_back();
+    for (auto part = item.begin(); part != item.end(); ++part) {
+      const bool is_name = part.key() == "name";
+      if (is_name && part.value().is_null()) continue;
+      if (!part.value().is_string() || (!is_name && part.key() != "text")) refuse_value(name, kExpected, item);
+      (is_name ? file.name : file.text) = part.value().get<std::string>();
+    }
+  }
 }
 
 void read_value(std::string_view name, const Json& value, std::optional<int>& to) {
@@ -164,7 +212,9 @@ void read_value(std::string_view name, const Json& value, Prompt& to) {
 
 Json value_of_words(const RequestField& field, std::span<const std::string> words) {
   switch (field.kind) {
-    case RequestField::Kind::kPrompt: return words[0];
+    case RequestField::Kind::kPrompt:
+    case RequestField::Kind::kText: return words[0];
+    case RequestField::Kind::kFiles: return join_files(field.name, words);
     case RequestField::Kind::kStrings: return Json::array_t(words.begin(), words.end());
     case RequestField::Kind::kWords: return join_bad_words(words);
     case RequestField::Kind::kBiases: return join_biases(field.name, words);

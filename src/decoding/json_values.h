@@ -17,6 +17,10 @@ std::string quote_value(const Json& value);
 
 /// Each reads the value of the field `name`, and throws InputError, naming it, for another type.
 void read_value(std::string_view name, const Json& value, bool& to);
+void read_value(std::string_view name, const Json& value, std::optional<bool>& to);
+void read_value(std::string_view name, const Json& value, std::string& to);
+void read_value(std::string_view name, const Json& value, std::optional<std::string>& to);
+void read_value(std::string_view name, const Json& value, std::vector<ContextFile>& to);
 void read_value(std::string_view name, const Json& value, std::optional<int>& to);
 void read_value(std::string_view name, const Json& value, std::optional<std::uint64_t>& to);
 void read_value(std::string_view name, const Json& value, std::optional<double>& to);

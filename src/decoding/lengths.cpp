@@ -70,6 +70,7 @@ TokenId start_token_of(const Precedence& given) {
 void resolve_lengths(const Precedence& given, std::vector<TokenId> prompt, Settings& settings) {
   const ModelLimits& limits = given.limits;
   const std::size_t whole = prompt.size();
+  if (prompt.empty() && given.request.fill_cache && given.request.max_tokens == 0) return;
   if (given.request.truncate && !prompt.empty()) (limits.has_encoder ? cut_source : cut_prompt)(given, prompt);
   check_prompt(prompt, limits);
   settings.truncated = static_cast<int>(whole - prompt.size());

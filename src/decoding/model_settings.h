@@ -34,7 +34,6 @@ inline constexpr auto kModelSettings = [] {
       {"exponential_decay_length_penalty", "false"},
       {"watermarking_config", "false"},
       {"dola_layers", "false"},
-      {"token_healing", "false"},
       {"max_time", "false"},
       {"guidance_scale", "1"},
       {"num_beam_groups", "1", kWithBeams},
@@ -48,6 +47,6 @@ inline constexpr auto kModelSettings = [] {
 
 /// Request::switched_off takes these fields too.
 inline constexpr auto kSwitchableFields = std::to_array<std::string_view>(
-    {"repetition_penalty", "no_repeat_ngram_size", "min_tokens", "bad_words", "num_beams", "min_p"});
+    {"repetition_penalty", "no_repeat_ngram_size", "min_tokens", "bad_words", "num_beams", "min_p", "token_healing"});
 
 }  // namespace unspool

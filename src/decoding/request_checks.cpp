@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 
 #include "backend/step.h"
 #include "base/fail.h"
@@ -112,6 +113,7 @@ void check_request(const Request& request) {
   check_beams(request);
   check_between("logprobs", request.logprobs, 0, kMaxAlternatives);
   check_between("n", request.n, 1, kMaxChoices);
+  check_between("max_prompt_tokens", request.max_prompt_tokens, 1, std::numeric_limits<int>::max());
   if (request.stop) check_stops(*request.stop);
   for (const std::string& name : request.switched_off) {
     if (std::ranges::count(kModelSettings, name, &ModelSetting::key) + std::ranges::count(kSwitchableFields, name) ==

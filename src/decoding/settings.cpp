@@ -123,7 +123,8 @@ Settings resolve_settings(EncodedRequest encoded, const ModelDefaults& defaults,
                     .end_tokens = end_tokens_of(given),
                     .stop = given.value(&Request::stop, {}),
                     .alternatives = request.logprobs.value_or(0),
-                    .echo = request.echo};
+                    .echo = request.echo,
+                    .fill_cache = request.fill_cache};
   resolve_lengths(given, std::move(encoded.prompt), settings);
   settings.beams = beams_of(given, settings);
   if (samples(given)) {

@@ -51,6 +51,8 @@ struct Settings {
   std::vector<std::string> stop;
   int alternatives = 0;
   bool echo = false;
+  /// Computes the prompt even where nothing is generated. Only then may the prompt be empty.
+  bool fill_cache = false;
 
   int prompt_length() const { return static_cast<int>(prompt.size()); }
   int source_length() const { return static_cast<int>(source.size()); }

@@ -22,4 +22,8 @@ std::vector<TokenId> Tokenizer::encode(std::string_view text) const { return imp
 
 std::string Tokenizer::decode(std::span<const TokenId> ids) const { return impl_->tokenizer.decode(ids); }
 
+std::string Tokenizer::token_bytes(TokenId id) const { return impl_->tokenizer.token_bytes(id); }
+
+bool Tokenizer::is_special(TokenId id) const { return impl_->tokenizer.is_special(id); }
+
 }  // namespace unspool

@@ -147,6 +147,16 @@ std::string Decoder::push(std::string_view token, DecoderState& state) const {
   return strip(std::move(text), state);
 }
 
+std::string Decoder::bytes(std::string_view token) const {
+  std::string text(token);
+  for (const auto& rewrite : rewrites_) rewrite(text, false);
+  if (bytes_ == Bytes::kByteLevel) return parse_byte_level(text).value_or(text);
+  if (const std::optional<char> byte = parse_byte_fallback(text); byte && bytes_ != Bytes::kNone) return {*byte};
+  if (!trims_) return text;
+  static const Pattern marker = Pattern::literal("▁");
+  return marker.replace(text, " ");
+}
+
 std::string Decoder::flush(DecoderState& state) const {
   // What byte-level text holds is one ill-formed sequence, however long.
   if (bytes_ == Bytes::kByteLevel && !state.held.empty()) state.held.resize(1);

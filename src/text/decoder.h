@@ -36,6 +36,8 @@ class Decoder {
 
   /// The text that this token completes.
   std::string push(std::string_view token, DecoderState& state) const;
+  /// What this token adds in the middle of a text, which may be part of a character.
+  std::string bytes(std::string_view token) const;
   /// The text for what is held back.
   std::string flush(DecoderState& state) const;
 

@@ -55,6 +55,16 @@ std::string Tokenizer::decode(std::span<const TokenId> ids) const {
   return text + stream.flush();
 }
 
+std::string Tokenizer::token_bytes(TokenId id) const {
+  if (const std::optional<std::string_view> token = pipeline_->visible_token(id)) {
+    return pipeline_->decoder.bytes(*token);
+  }
+  if (const AddedTokens::Token* token = pipeline_->added.find(id)) return token->text;
+  return std::string(pipeline_->target().vocabulary().text(id).value_or(""));
+}
+
+bool Tokenizer::is_special(TokenId id) const { return !pipeline_->visible_token(id) && !token_bytes(id).empty(); }
+
 std::size_t Tokenizer::id_count() const {
   const std::size_t target_count = pipeline_->target().vocabulary().id_count();
   const bool adds_ids = pipeline_->added.id_count() > pipeline_->model->vocabulary().id_count();

@@ -45,6 +45,11 @@ class Tokenizer {
   /// What a StreamDecoder without a prompt gives for these ids, joined and flushed. They are the target language's.
   std::string decode(std::span<const TokenId> ids) const;
 
+  /// What a token adds in the middle of a text, which may be part of a character. A special token gives its name.
+  std::string token_bytes(TokenId id) const;
+  /// Whether decoding leaves the token out.
+  bool is_special(TokenId id) const;
+
   /// One more than the highest id that can be decoded, added tokens included.
   std::size_t id_count() const;
 
