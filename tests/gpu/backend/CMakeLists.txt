@@ -10,7 +10,7 @@ target_compile_definitions(cuda_on_harness_test PRIVATE UNSPOOL_ON_HARNESS)
 
 unspool_test(same_bits_on_harness LINK unspool_test_same_bits unspool_backend_harness)
 set_property(TEST same_bits_on_harness APPEND PROPERTY
-  ENVIRONMENT UNSPOOL_TEST_DEVICE=cuda GTEST_FILTER=*/llama-*OnAnyNumberOfThreads*)
+  ENVIRONMENT UNSPOOL_TEST_DEVICE=cuda GTEST_FILTER=*/llama:*WithBeams*/t5-*OnAnyNumberOfThreads*)
 
 if(UNSPOOL_HAS_CUDA)
   add_test(NAME same_bits_on_cuda COMMAND same_bits_test --gtest_brief=1 WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
