@@ -40,7 +40,7 @@ struct Pick {
   Sampling sampling;
   /// Scores this token instead of choosing one, whatever the rules say. In a beam it is the only candidate, and adds 0.
   std::optional<TokenId> forced;
-  /// How many of the likeliest tokens to report, up to kMaxAlternatives.
+  /// How many of the likeliest tokens to report, whatever the rules say, up to kMaxAlternatives.
   int alternatives = 0;
   /// Where the back end keeps the token for a later Span::first_token_slot. Below Capacity::slots.
   std::optional<int> slot;
@@ -109,7 +109,7 @@ struct BeamStep {
   std::vector<BeamCandidate> lanes;
   std::vector<TokenId> end_tokens;
   float diversity_rate = 0;
-  /// Takes the log-softmax again after the rules.
+  /// Takes the log-softmax over the whole vocabulary again after the rules.
   bool renormalize = false;
 
   int width() const { return static_cast<int>(slots.size()); }
@@ -125,7 +125,7 @@ struct Step {
   /// Made first, in order.
   std::vector<PageCopy> copies;
   std::vector<Span> spans;
-  /// Encoded after the copies and before the spans. Together they hold no more than Capacity::step_tokens.
+  /// Encoded after the copies and before the spans. They have Capacity::step_tokens and `slots` to themselves.
   std::vector<Source> sources;
   std::vector<BeamStep> searches;
 };
@@ -141,8 +141,8 @@ struct Choice {
   /// Whether the row was finite, but the rules left no token. The token is then 0. Never set for a beam.
   bool blocked = false;
   /// In the choice of a search's first span: its best candidates in order, twice as many as its width where there are
-  /// enough. End tokens that do not rank within the width are left out. The token and logprob of a search's choices are
-  /// 0, and the choice of a lane without a beam is finite.
+  /// enough, not counting end tokens that do not rank within the width, which are left out. The token and logprob of a
+  /// search's choices are 0, and the choice of a lane without a beam is finite.
   std::vector<BeamCandidate> candidates;
 
   bool operator==(const Choice&) const = default;

@@ -131,8 +131,8 @@ class CudaBackend final : public Backend {
                  .step_picks = std::max(options.max_batch, kLeastPicks),
                  .slots = options.max_batch,
                  .steps_in_flight = kStepsInFlight};
-    // Shorter steps would not shrink the logits of a large batch.
-    const std::size_t more_logits = sizeof(float) * (capacity_.step_picks - kLeastPicks) * model_.facts.vocabulary;
+    // Shorter steps would not shrink the logits of a large batch, which selection may hold twice.
+    const std::size_t more_logits = 2 * sizeof(float) * (capacity_.step_picks - kLeastPicks) * model_.facts.vocabulary;
     for (;; capacity_.step_tokens /= 2) {
       model_.passes = pass_limits(options);
       gpu::Carver measure;

@@ -3,6 +3,8 @@
 // tiles are bound by the tensor cores; small ones spread a few rows over the card. Where even those are too few, each
 // slice of K has blocks of its own, and a second kernel adds the slices.
 
+#include <algorithm>
+
 #include "backend/cuda/kernels/mma/kernels.h"
 #include "backend/cuda/kernels/mma/slab_epilogue.cuh"
 #include "backend/cuda/kernels/packed_matrix.cuh"
@@ -115,10 +117,11 @@ void choose_tiles(const gpu::Queue& queue, const LinearParams& params) {
       return launch_tiles<T, Large, kOrder>(queue, params);
     }
   }
-  const bool few_long_sums = params.weight.steps() >= 2 * kSlices &&
+  // The slices' sums should take no more memory than the weight.
+  const bool few_long_sums = 2 * kSlices * std::max(params.rows, Medium::kRows) <= params.weight.columns &&
                              std::int64_t{params.rows} * params.weight.rows <= most_spread_outputs(queue.limits);
   if (kOrder == SumOrder::kSliced && few_long_sums) return spread_slices<T>(queue, params);
-  if (params.rows > Small::kRows / 2 && count_tiles<Medium>(params) >= enough) {
+  if ((kOrder == SumOrder::kSliced || params.rows > Small::kRows) && count_tiles<Medium>(params) >= enough) {
     return launch_tiles<T, Medium, kOrder>(queue, params);
   }
   launch_tiles<T, Small, kOrder>(queue, params);
