@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -12,6 +13,7 @@
 #include "unspool/request.h"
 #include "unspool/result.h"
 #include "unspool/stream.h"
+#include "unspool/tokenizer.h"
 
 namespace unspool {
 
@@ -44,6 +46,14 @@ struct EngineOptions {
   /// Makes the constructor throw the InputError of a bad request in `workload`, before the weights are loaded.
   bool refuse_bad_workload = false;
   Callbacks callbacks;
+  /// Keeps prompts in the cache, so that a request which starts like an earlier one skips that part. It changes no
+  /// result. A model with an encoder does without.
+  bool prefix_cache = true;
+  /// How a prompt and its suffix are joined, for a model whose format is not recognised.
+  std::string fim_template;
+  /// For people who wait for each reply: the constructor warms the device up and measures its speed, and unless
+  /// `step_tokens` is set, prompts go in chunks that take about a tenth of a second at most.
+  bool interactive = false;
 };
 
 struct EngineInfo {
@@ -66,15 +76,34 @@ struct EngineInfo {
   bool has_encoder = false;
   /// How many ids a prompt may use. It differs from `vocabulary` where an encoder has its own.
   int prompt_vocabulary = 0;
+  /// For one short sequence, as measured under EngineOptions::interactive, and otherwise 0.
+  double prompt_tokens_per_s = 0;
+  double decode_tokens_per_s = 0;
+  /// The tokens in a page of the cache. Prompts are reused in whole pages.
+  int page_tokens = 0;
+  /// The most prompt tokens in a step.
+  int chunk_tokens = 0;
 };
 
-/// Counts since the engine started.
+/// Counts since the engine started, and its present load. They include every token that a stream has given.
 struct EngineStats {
   std::int64_t steps = 0;
   /// Tokens that went through the model, replayed ones too.
   std::int64_t computed_tokens = 0;
   /// How often a sequence gave up its cache pages, to be computed again.
   std::int64_t preemptions = 0;
+  /// Of the requests that have started to run, and how many of them the prefix cache supplied.
+  std::int64_t prompt_tokens = 0;
+  std::int64_t cached_tokens = 0;
+  /// A step of a beam search counts as one.
+  std::int64_t generated_tokens = 0;
+  /// A request is one sequence until its prompt is computed, and a beam search stays one.
+  int running_sequences = 0;
+  int waiting_sequences = 0;
+  /// Pages that sequences hold, pages that only the prefix cache keeps, and all that there are.
+  int used_pages = 0;
+  int cached_pages = 0;
+  int total_pages = 0;
 };
 
 /// A loaded model, with the thread that runs its requests in batches. All calls are thread-safe. A request's tokens and
@@ -102,6 +131,9 @@ class Engine {
 
   /// Whether the device has failed. Every request then fails with the reason.
   bool failed() const;
+
+  /// Empty for a model without one.
+  const std::optional<Tokenizer>& tokenizer() const;
 
  private:
   struct Impl;

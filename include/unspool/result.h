@@ -56,6 +56,8 @@ struct Result {
   Timings timings;
   /// How many tokens Request::truncate cut from the prompt.
   int truncated_tokens = 0;
+  /// How many of the prompt's tokens came from the prefix cache. Like the timings, it depends on what else ran.
+  int cached_tokens = 0;
 };
 
 struct Request;

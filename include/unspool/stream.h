@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <functional>
 #include <memory>
 #include <optional>
 
@@ -41,6 +42,17 @@ class Stream {
 
   /// Ends unfinished choices now, with FinishReason::kCancelled. The engine drops them before its next step.
   void cancel();
+
+  /// The result without its choices, at once and without throwing. What it says of the prompt is final from the first
+  /// event on.
+  Result head() const;
+
+  /// Calls `wake` once, as soon as next() would not wait, which may be within this call. It replaces an earlier `wake`.
+  /// It usually runs on the engine's thread, so it must be quick and not throw. Dropping the stream withdraws it, but
+  /// does not wait for a call that has begun: `wake` must own what it uses.
+  void on_change(std::function<void()> wake);
+  /// The same, as soon as result() would not wait. A stream has one `wake` of either kind.
+  void on_end(std::function<void()> wake);
 
  private:
   std::shared_ptr<Channel> channel_;

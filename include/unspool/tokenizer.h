@@ -11,6 +11,10 @@
 
 namespace unspool {
 
+namespace text {
+class Tokenizer;
+}
+
 /// A model's tokenizer, without its weights. Copies are cheap, and all calls are thread-safe.
 class Tokenizer {
  public:
@@ -28,6 +32,9 @@ class Tokenizer {
   bool is_special(TokenId id) const;
 
  private:
+  friend class Engine;
+  explicit Tokenizer(const text::Tokenizer& loaded);
+
   struct Impl;
   std::shared_ptr<const Impl> impl_;
 };

@@ -11,6 +11,13 @@ Items tail(const Items& items, std::size_t first) {
   return Items(items.begin() + static_cast<std::ptrdiff_t>(std::min(first, items.size())), items.end());
 }
 
+// Even a wait of no time sleeps in the kernel, and on waking takes a core from the model.
+template <class Ready>
+bool wait_briefly(std::condition_variable& signal, std::unique_lock<std::mutex>& lock,
+                  std::chrono::milliseconds timeout, Ready ready) {
+  return timeout.count() <= 0 ? ready() : signal.wait_for(lock, timeout, ready);
+}
+
 }  // namespace
 
 Channel::Channel(Result start, Clock::time_point submitted, CancelFlag cancel_flag)
@@ -20,6 +27,11 @@ Channel::Channel(Result start, Clock::time_point submitted, CancelFlag cancel_fl
       cancel_flag_(std::move(cancel_flag)) {}
 
 Channel::Channel(std::exception_ptr error) { fail(std::move(error)); }
+
+void Channel::set_cached_tokens(int tokens) {
+  const std::lock_guard lock(mutex_);
+  if (!ended_) result_.cached_tokens = tokens;
+}
 
 void Channel::add_prompt_scores(std::span<const Choice> scores) {
   const std::lock_guard lock(mutex_);
@@ -76,6 +88,14 @@ bool Channel::ended() const {
   return ended_;
 }
 
+void Channel::wake_reader() {
+  std::unique_lock lock(mutex_);
+  if (!wake_ || !(ended_ || (awaited_ == Awaited::kEvent && unread_choice()))) return;
+  const std::function<void()> wake = std::exchange(wake_, nullptr);
+  lock.unlock();
+  wake();
+}
+
 std::optional<Event> Channel::next() {
   std::unique_lock lock(mutex_);
   changed_.wait(lock, [&] { return ended_ || unread_choice(); });
@@ -99,7 +119,7 @@ std::optional<Event> Channel::next() {
 
 bool Channel::wait_for_event(std::chrono::milliseconds timeout) {
   std::unique_lock lock(mutex_);
-  return changed_.wait_for(lock, timeout, [&] { return ended_ || unread_choice(); });
+  return wait_briefly(changed_, lock, timeout, [&] { return ended_ || unread_choice(); });
 }
 
 Result Channel::result() {
@@ -112,15 +132,36 @@ Result Channel::result() {
 
 bool Channel::wait_for_result(std::chrono::milliseconds timeout) {
   std::unique_lock lock(mutex_);
-  // Even a wait of no time sleeps in the kernel, and on waking takes a core from the model.
-  if (timeout.count() <= 0) return ended_;
-  return done_.wait_for(lock, timeout, [&] { return ended_; });
+  return wait_briefly(done_, lock, timeout, [&] { return ended_; });
 }
 
 void Channel::cancel() {
   if (ended()) return;
   finish(FinishReason::kCancelled);
   *cancel_flag_ = true;
+  wake_reader();
+}
+
+Result Channel::head() const {
+  const std::lock_guard lock(mutex_);
+  Result head = result_;
+  head.choices.clear();
+  return head;
+}
+
+void Channel::arm(std::function<void()> wake, Awaited awaited) {
+  {
+    // The old one is destroyed outside the lock, since it may own anything.
+    const std::lock_guard lock(mutex_);
+    std::swap(wake_, wake);
+    awaited_ = awaited;
+  }
+  wake_reader();
+}
+
+void Channel::abandon() {
+  arm(nullptr, Awaited::kEnd);
+  cancel();
 }
 
 // The one that is furthest behind, so that a slow reader starves none.

@@ -4,6 +4,7 @@
 #include <chrono>
 #include <condition_variable>
 #include <exception>
+#include <functional>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -25,12 +26,15 @@ class Channel {
   /// Raised on cancel(), so that the loop need not look at every request in every step.
   using CancelFlag = std::shared_ptr<std::atomic<bool>>;
 
+  enum class Awaited { kEvent, kEnd };
+
   /// `start` holds the prompt, the seed and the empty choices.
   Channel(Result start, Clock::time_point submitted, CancelFlag cancel_flag);
   /// For a request that was refused.
   explicit Channel(std::exception_ptr error);
 
   // The loop's side. All of these do nothing once the request has ended.
+  void set_cached_tokens(int tokens);
   void add_prompt_scores(std::span<const Choice> scores);
   void add_token(int choice, const Choice& token, std::string_view text, FinishReason reason);
   /// For a search, whose tokens are added only once they are settled.
@@ -42,6 +46,10 @@ class Channel {
   void fail(std::exception_ptr error);
   bool ended() const;
 
+  /// Calls the reader's `wake`, if what it awaits has come. The calls above leave that to the loop, which does it once
+  /// for a whole step, and while it holds no lock.
+  void wake_reader();
+
   // The reader's side, as in Stream.
   int choices() const { return static_cast<int>(cursors_.size()); }
   std::optional<Event> next();
@@ -49,6 +57,10 @@ class Channel {
   Result result();
   bool wait_for_result(std::chrono::milliseconds timeout);
   void cancel();
+  Result head() const;
+  void arm(std::function<void()> wake, Awaited awaited);
+  /// Cancels without waking the reader.
+  void abandon();
 
  private:
   /// How much of a choice its events have covered.
@@ -71,6 +83,8 @@ class Channel {
   bool ended_ = false;
   Clock::time_point submitted_;
   CancelFlag cancel_flag_;
+  std::function<void()> wake_;
+  Awaited awaited_ = Awaited::kEvent;
 };
 
 }  // namespace unspool

@@ -78,6 +78,7 @@ struct Engine::Impl {
         limits(limits_of(device)),
         loop(std::move(device.backend), limits) {
     interpreter.limits.context = device.context;
+    if (interpreter.tokenizer) tokenizer = Tokenizer(*interpreter.tokenizer);
   }
 
   /// Tokenizes and checks on the caller's thread, which leaves the loop only its steps.
@@ -97,6 +98,7 @@ struct Engine::Impl {
 
   EngineInfo info;
   Interpreter interpreter;
+  std::optional<Tokenizer> tokenizer;
   int longest;
   Scheduler::Limits limits;
   StepLoop loop;
@@ -122,6 +124,8 @@ const EngineInfo& Engine::info() const { return impl_->info; }
 EngineStats Engine::stats() const { return impl_->loop.stats(); }
 
 bool Engine::failed() const { return impl_->loop.failed(); }
+
+const std::optional<Tokenizer>& Engine::tokenizer() const { return impl_->tokenizer; }
 
 Stream Engine::submit(const Request& request) { return std::move(submit(std::span(&request, 1)).front()); }
 

@@ -25,6 +25,11 @@ class Job {
   /// Only for a request with beams.
   const BeamSearch& search() const { return *search_; }
 
+  /// Whether the choice's next pick depends on a token that this job has yet to accept.
+  bool awaits_host(int /*choice*/) const { return false; }
+  /// Chooses the token at `position` of a choice. The caller sets the offset and the slot.
+  Pick pick(int choice, int position) const { return settings_.choose(choice, position); }
+
   /// Returns whether a step's results can be used, and otherwise fails the request.
   bool check(std::span<const Choice> results);
   /// Takes the next scores of an echoed prompt. Returns whether the request goes on.

@@ -60,7 +60,10 @@ void Stepper::cancel_all() {
 }
 
 void Stepper::fail_all(const std::exception_ptr& error) {
-  for (const auto& [id, task] : tasks_) task.job->channel().fail(error);
+  for (const auto& [id, task] : tasks_) {
+    task.job->channel().fail(error);
+    task.job->channel().wake_reader();
+  }
   tasks_.clear();
 }
 
@@ -121,7 +124,7 @@ void Stepper::describe(const Scheduler::Chunk& chunk, const Task& task, int lane
   }
   const int choices = settings.beams ? std::min(chunk.choices, 1) : chunk.choices;
   for (int i = 0; i < choices; ++i) {
-    Pick& pick = span.picks.emplace_back(settings.choose(task.choice + i, chunk.position + count));
+    Pick& pick = span.picks.emplace_back(task.job->pick(task.choice + i, chunk.position + count));
     pick.offset = count - 1;
     if (choices == 1 && !settings.beams) pick.slot = slot;
   }
@@ -148,7 +151,11 @@ void Stepper::collect() {
   for (const Claim& claim : in_flight_.front()) {
     const std::size_t count = claim.scores + claim.choices;
     const auto task = tasks_.find(claim.sequence);
-    if (task != tasks_.end()) deliver(claim, task->second, rest.first(count));
+    if (task != tasks_.end()) {
+      const std::shared_ptr<Job> job = task->second.job;
+      deliver(claim, task->second, rest.first(count));
+      job->channel().wake_reader();
+    }
     rest = rest.subspan(count);
   }
   in_flight_.pop_front();

@@ -10,13 +10,15 @@ Stream::Stream(std::shared_ptr<Channel> channel) : channel_(std::move(channel)) 
 
 Stream& Stream::operator=(Stream&& other) noexcept {
   if (this != &other) {
-    cancel();
+    if (channel_) channel_->abandon();
     channel_ = std::move(other.channel_);
   }
   return *this;
 }
 
-Stream::~Stream() { cancel(); }
+Stream::~Stream() {
+  if (channel_) channel_->abandon();
+}
 
 int Stream::choices() const { return channel_->choices(); }
 
@@ -31,5 +33,11 @@ bool Stream::wait_for_result(std::chrono::milliseconds timeout) const { return c
 void Stream::cancel() {
   if (channel_) channel_->cancel();
 }
+
+Result Stream::head() const { return channel_->head(); }
+
+void Stream::on_change(std::function<void()> wake) { channel_->arm(std::move(wake), Channel::Awaited::kEvent); }
+
+void Stream::on_end(std::function<void()> wake) { channel_->arm(std::move(wake), Channel::Awaited::kEnd); }
 
 }  // namespace unspool

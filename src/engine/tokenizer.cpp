@@ -18,6 +18,8 @@ Tokenizer::Tokenizer(std::string_view model, const Callbacks& callbacks) {
   impl_ = std::make_shared<const Impl>(Impl{std::move(*tokenizer)});
 }
 
+Tokenizer::Tokenizer(const text::Tokenizer& loaded) : impl_(std::make_shared<const Impl>(Impl{loaded})) {}
+
 std::vector<TokenId> Tokenizer::encode(std::string_view text) const { return impl_->tokenizer.encode(text); }
 
 std::string Tokenizer::decode(std::span<const TokenId> ids) const { return impl_->tokenizer.decode(ids); }
