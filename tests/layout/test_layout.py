@@ -28,10 +28,12 @@ USES = {
     "scheduler/": ["base/"],
     "engine/": ["models/", "text/", "decoding/", "scheduler/", "backend/reference/", "backend/cpu/", "backend/cuda/"],
     "doctor/": ["base/"],
+    "server/protocols/": ["base/"],
+    "server/": ["server/protocols/"],
     "cli/": ["unspool/"],
 }
-# The command line is a client like any other, but for the doctor and header-only helpers for its messages.
-CLI_EXTRAS = {"base/fail.h", "base/arithmetic.h", "doctor/doctor.h"}
+# The command line is a client like any other, but for the doctor, the server and header-only helpers for its messages.
+CLI_EXTRAS = {"base/fail.h", "base/arithmetic.h", "doctor/doctor.h", "server/server.h"}
 
 DEVICE_ONLY = re.compile(
     r"\b(asm|__asm|__asm__|__CUDA_ARCH\w*|__shfl\w*|__syncwarp|__activemask|__(ballot|any|all|match_\w+|reduce_\w+)_sync)\b"
@@ -92,6 +94,8 @@ def test_the_sources_keep_to_their_layers():
         ("gpu/a.cuh", '#include "base/fail.h"'),
         ("gpu/a.cuh", '#include "unspool/token.h"'),
         ("cli/a.cpp", '#include "base/json.h"'),
+        ("server/a.cpp", '#include "engine/channel.h"'),
+        ("server/protocols/a.cpp", '#include "server/server.h"'),
         ("unspool/a.h", "#include <fmt/core.h>"),
         ("unspool/gpu/warp/a.cuh", "x = __shfl_xor_sync(mask, x, 1);"),
         ("backend/cuda/a.cu", "#if __CUDA_ARCH__ >= 800"),
