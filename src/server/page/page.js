@@ -1,0 +1,288 @@
+// All that the server sends is shown through textContent, so none of it can become markup.
+
+const TYPING_PAUSE_MS = 120;
+const RECONNECT_MS = 1000;
+const STOP_STRINGS = {block: ["\n\n"], line: ["\n"], none: []};
+
+const $ = (id) => document.getElementById(id);
+const code = $("code");
+
+// ---- The server
+
+class ServerError extends Error {
+  /** `status` is 0 where no reply came. */
+  constructor(message, status) {
+    super(message);
+    this.status = status;
+  }
+}
+
+/** Kept in memory only. */
+let apiKey = "";
+
+/** Paths are relative, so that the page also works under a proxy's prefix. */
+async function call(path, {body, signal} = {}) {
+  const headers = new Headers({"Content-Type": "application/json"});
+  // A header holds bytes, one to a character.
+  if (apiKey) headers.set("Authorization", `Bearer ${String.fromCharCode(...new TextEncoder().encode(apiKey))}`);
+  let reply;
+  try {
+    reply = await fetch(path, {method: body ? "POST" : "GET", headers, body: JSON.stringify(body), signal});
+  } catch {
+    throw new ServerError("The server does not answer. Is it still running?", 0);
+  }
+  if (reply.ok) return reply;
+  const failure = await reply.json().catch(() => null);
+  throw new ServerError(failure?.error?.message ?? `The server answered with status ${reply.status}.`, reply.status);
+}
+
+/** The events of a streamed completion. It throws unless the stream reaches its proper end. */
+async function* completionEvents(body, signal) {
+  const reply = await call("v1/completions", {body, signal});
+  const reader = reply.body.pipeThrough(new TextDecoderStream()).getReader();
+  let unfinished = "";
+  for (;;) {
+    const {value, done} = await reader.read().catch(() => ({done: true}));
+    if (done) throw new ServerError("The connection closed before the suggestion was complete.", 0);
+    const lines = (unfinished + value).split("\n");
+    unfinished = lines.pop();
+    for (const line of lines.filter((each) => each.startsWith("data:"))) {
+      const data = line.slice("data:".length).trim();
+      if (data === "[DONE]") return;
+      const event = JSON.parse(data);
+      if (event.error) throw new ServerError(event.error.message, reply.status);
+      yield event;
+    }
+  }
+}
+
+let connected = false;
+let reconnectTimer;
+
+function showServer(state, model, device = "") {
+  $("server").dataset.state = state;
+  $("model").textContent = model;
+  $("device").textContent = device;
+}
+
+/** Asks what the server runs, until it is ready or wants a key, and then for a first suggestion. */
+async function connect() {
+  clearTimeout(reconnectTimer);
+  connected = false;
+  try {
+    const {model, device} = await (await call("v1/health")).json();
+    showServer("ready", model, device);
+    $("error").textContent = "";
+    if (!$("key-form").hidden) code.focus();
+    $("key-form").hidden = true;
+    connected = true;
+    suggest();
+  } catch (error) {
+    if (error.status === 401) return askForKey();
+    if (error.status === 503) showServer("waiting", "Not ready", error.message);
+    else showServer("down", "Not connected", error.message);
+    reconnectTimer = setTimeout(connect, RECONNECT_MS);
+  }
+}
+
+function askForKey() {
+  showServer("waiting", "Key needed");
+  $("error").textContent = apiKey ? "The server refused this key." : "";
+  $("key-form").hidden = false;
+  $("key").focus();
+  $("key").select();
+}
+
+// ---- The editor
+
+/** What the model has written so far between `prefix` and `suffix`, or null. It outlives its request. */
+let suggestion = null;
+let pauseTimer;
+
+/** What the user has typed at the suggestion's place since it was asked for, or null after any other change. */
+function typedSince({prefix, suffix}) {
+  const {value, selectionStart: caret, selectionEnd} = code;
+  const inPlace = caret === selectionEnd && value.slice(caret) === suffix && value.slice(0, caret).startsWith(prefix);
+  return inPlace ? value.slice(prefix.length, caret) : null;
+}
+
+/** The part of the suggestion that is still to be typed, or null where the user has gone another way. */
+function remainder() {
+  const typed = suggestion && typedSince(suggestion);
+  return typed !== null && suggestion.text.startsWith(typed) ? suggestion.text.slice(typed.length) : null;
+}
+
+const lineBreaksIn = (text) => text.split("\n").length - 1;
+
+function render() {
+  const ghost = remainder() ?? "";
+  const before = code.value.slice(0, code.selectionStart);
+  $("before").textContent = before;
+  $("ghost").textContent = ghost;
+  $("after").textContent = code.value.slice(before.length);
+  const numbers = code.value.split("\n").map((_, index) => index + 1);
+  numbers[lineBreaksIn(before)] += "\n".repeat(lineBreaksIn(ghost));
+  $("gutter").textContent = numbers.join("\n");
+  $("accept").disabled = $("dismiss").disabled = !ghost;
+}
+
+/** Closing the connection is what cancels the request on the server. */
+function dismiss() {
+  clearTimeout(pauseTimer);
+  suggestion?.request.abort();
+  suggestion = null;
+  $("activity").textContent = $("spoken").textContent = "";
+  render();
+}
+
+function insert(text) {
+  code.focus();
+  // Moving the caret ends the browser's run of typing, so that one undo takes back this text alone.
+  const {selectionStart, selectionEnd} = code;
+  code.setSelectionRange(0, 0);
+  code.setSelectionRange(selectionStart, selectionEnd);
+  // It is deprecated, but nothing else edits a text area and keeps its undo history.
+  if (document.execCommand("insertText", false, text)) return;
+  code.setRangeText(text, selectionStart, selectionEnd, "end");
+  onEdit();
+}
+
+function accept() {
+  const text = remainder();
+  dismiss();
+  insert(text);
+}
+
+function breakLine() {
+  const line = code.value.slice(0, code.selectionStart).split("\n").pop();
+  const indent = line.match(/^[ \t]*/)[0];
+  const step = indent.includes("\t") ? "\t" : "    ";
+  insert(`\n${indent}${/[:{]$/.test(line) ? step : ""}`);
+}
+
+function onEdit() {
+  const rest = remainder();
+  if (rest || (rest === "" && !suggestion.complete)) return render();
+  dismiss();
+  pauseTimer = setTimeout(suggest, TYPING_PAUSE_MS);
+}
+
+function onKey(event) {
+  if (event.isComposing || event.altKey || event.shiftKey) return;
+  const key = (event.ctrlKey || event.metaKey ? "Ctrl+" : "") + event.key;
+  // Without a suggestion Tab keeps its usual job, so the keyboard can always leave the editor.
+  const action = {"Tab": remainder() && accept, "Escape": dismiss, "Enter": breakLine, "Ctrl+Enter": suggest}[key];
+  if (!action) return;
+  event.preventDefault();
+  action();
+}
+
+/** A suggestion pushes the text after it aside in the mirror only, so the text area would misplace this click. */
+function onClickAfterSuggestion(event) {
+  const {clientX: x, clientY: y} = event;
+  const offset = document.caretPositionFromPoint?.(x, y)?.offset ?? document.caretRangeFromPoint(x, y).startOffset;
+  const caret = code.selectionStart + offset;
+  event.preventDefault();
+  dismiss();
+  code.focus();
+  code.setSelectionRange(caret, caret);
+}
+
+// ---- Suggestions
+
+function requestFor({prefix, suffix}) {
+  const numbers = [...new FormData($("settings"))].filter(([, value]) => value !== "");
+  const insideLine = /^[ \t]*\S/.test(suffix);
+  return {
+    ...Object.fromEntries(numbers.map(([name, value]) => [name, Number(value)])),
+    prompt: prefix,
+    suffix,
+    stop: STOP_STRINGS[insideLine ? "line" : $("stop").value],
+    n: 1,
+    token_healing: true,
+    truncate: true,
+    stream: true,
+    stream_options: {include_usage: true},
+  };
+}
+
+function showLatency(firstMs, totalMs, usage) {
+  const duration = (ms) => (ms < 1000 ? `${ms.toFixed(ms < 10 ? 1 : 0)} ms` : `${(ms / 1000).toFixed(2)} s`);
+  $("first-token").textContent = duration(firstMs);
+  $("total").textContent = duration(totalMs);
+  $("generated").textContent = `${usage.completion_tokens} token${usage.completion_tokens === 1 ? "" : "s"}`;
+  $("cached").textContent = `${usage.prompt_tokens_details.cached_tokens} of ${usage.prompt_tokens}`;
+}
+
+/** Streams into `current` for as long as it is the suggestion. */
+async function receive(current) {
+  const start = performance.now();
+  let firstMs;
+  let usage;
+  for await (const event of completionEvents(requestFor(current), current.request.signal)) {
+    if (current !== suggestion) return;
+    firstMs ??= performance.now() - start;
+    usage = event.usage ?? usage;
+    // A text area holds no carriage returns.
+    current.text += (event.choices[0]?.text ?? "").replaceAll("\r", "");
+    render();
+  }
+  if (current !== suggestion) return;
+  current.complete = true;
+  showLatency(firstMs, performance.now() - start, usage);
+  $("activity").textContent = current.text ? "" : "Nothing to add here";
+  $("spoken").textContent = current.text && `Suggestion: ${current.text}`;
+}
+
+async function suggest() {
+  dismiss();
+  const {value, selectionStart: caret, selectionEnd} = code;
+  if (!connected || caret === 0 || caret !== selectionEnd) return;
+  const invalid = $("settings").querySelector(":invalid");
+  $("error").textContent = invalid ? `${invalid.labels[0].textContent.trim()}: ${invalid.validationMessage}` : "";
+  if (invalid) return;
+
+  const current = {prefix: value.slice(0, caret), suffix: value.slice(caret), text: "", request: new AbortController()};
+  suggestion = current;
+  $("activity").textContent = "Writing…";
+  try {
+    await receive(current);
+  } catch (error) {
+    if (current !== suggestion) return;
+    dismiss();
+    $("error").textContent = error.message;
+    if (error.status === 0 || error.status === 401) connect();
+  }
+}
+
+function onSettings() {
+  const greedy = $("settings").elements.temperature.valueAsNumber === 0;
+  for (const field of document.querySelectorAll("[data-sampling]")) field.disabled = greedy;
+  dismiss();
+  pauseTimer = setTimeout(suggest, TYPING_PAUSE_MS);
+}
+
+// ---- Wiring
+
+code.addEventListener("input", onEdit);
+code.addEventListener("keydown", onKey);
+document.addEventListener("selectionchange", () => suggestion && remainder() === null && dismiss());
+$("after").addEventListener("mousedown", onClickAfterSuggestion);
+for (const [id, action] of Object.entries({accept, dismiss, suggest})) {
+  $(id).addEventListener("click", () => {
+    code.focus();
+    action();
+  });
+}
+$("settings").addEventListener("input", onSettings);
+$("key-form").addEventListener("submit", (event) => {
+  event.preventDefault();
+  apiKey = $("key").value.trim();
+  connect();
+});
+
+$("address").textContent = new URL(".", location).href.replace(/\/$/, "");
+code.focus();
+code.setSelectionRange(code.value.length, code.value.length);
+onSettings();
+connect();
