@@ -146,6 +146,14 @@ TEST_P(Features, BeamsOverThreePagesAgreeWithASearchWithoutACache) {
   }
 }
 
+/// A GPU lists pages in runs of 256 tokens.
+TEST_P(Features, BeamsKeepTheirCacheAfterALongPrompt) {
+  TinyModel model = small_model("llama", dtype());
+  model.context = 300;
+  const Searches searches = {{random_tokens(slow() ? 270 : 253, model.vocabulary, 1), 3, slow() ? 5 : 25}};
+  expect_sound_cache(*searcher(GetParam(), tiny_program(model), searches), searches);
+}
+
 TEST_P(Features, WideSearchesKeepTheirCache) {
   const int page_tokens = page_tokens_of(GetParam());
   const int steps = slow() ? 4 : page_tokens + 5;

@@ -8,7 +8,7 @@ import os
 
 import pytest
 from generate_command import generate
-from real_beams import BEAMS, CHECKPOINTS, INPUTS, Judge
+from real_beams import BEAMS, CHECKPOINTS, Judge
 
 torch = pytest.importorskip("torch", reason="needs torch and transformers")
 
@@ -39,7 +39,7 @@ def test_beams_match(model, unspool_bin):
             score_errors.append(abs(choice["score"] - expected["score"]))
         else:
             different.append((text, choice["token_ids"]))
-    assert len(different) <= INPUTS * 0.02
+    assert len(different) <= round(len(cases) * 0.02)
     print(f"{model}: {len(score_errors)} of {len(cases)} equal, with scores within {max(score_errors):.1e}")
     assert max(score_errors) < SCORE_TOLERANCE
     for text, tokens in different:

@@ -33,7 +33,7 @@ sampling::WordRange append_words(std::vector<int>& words, const std::vector<T>& 
 
 int word_bucket(int words) {
   if (words == 0) return 0;
-  const auto power = static_cast<int>(std::bit_ceil(static_cast<unsigned>(std::max(words, 1024))));
+  const auto power = static_cast<int>(std::bit_ceil(static_cast<unsigned>(std::max(words, 64))));
   return power <= 1 << 16 ? power : round_up(words, power / 8);
 }
 
