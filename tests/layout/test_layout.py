@@ -17,7 +17,8 @@ USES = {
     "base/": ["unspool/"],
     "gpu/": ["unspool/error.h", "unspool/gpu/"],
     "checkpoint/": ["base/"],
-    "text/": ["base/"],
+    "text/utf8.h": [],
+    "text/": ["base/", "text/utf8.h"],
     "program/": ["base/"],
     "models/": ["program/", "checkpoint/"],
     "backend/": ["program/", "unspool/gpu/noise.h"],
@@ -28,7 +29,7 @@ USES = {
     "scheduler/": ["base/"],
     "engine/": ["models/", "text/", "decoding/", "scheduler/", "backend/reference/", "backend/cpu/", "backend/cuda/"],
     "doctor/": ["base/"],
-    "server/protocols/": ["base/"],
+    "server/protocols/": ["base/", "text/utf8.h"],
     "server/": ["server/protocols/"],
     "cli/": ["unspool/"],
 }

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <cstddef>
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -12,16 +11,13 @@
 
 namespace unspool::server {
 
-/// What one request, and all of them together, may ask for. More is a 400, or a 503 for the queue.
+/// What one request, and all of them together, may ask for. More is a 400, or a 503 for the queue. Nesting and
+/// stop strings have the limits of every request.
 struct ServiceLimits {
-  /// Levels of arrays and objects in a body.
-  int nesting = 32;
   /// `n`, `best_of` and `n_cmpl`.
   int choices = 16;
   /// Prompts in one request.
   int prompts = 64;
-  int stop_strings = 64;
-  std::size_t stop_string_bytes = 1024;
   /// Prompts that the engine has been given and has not finished, running ones too.
   int queue = 1024;
 };
@@ -64,6 +60,7 @@ struct Summary {
 };
 
 class Exchange;
+struct Host;
 
 /// The answer to a Call. Nothing here blocks, and one thread at a time may use it. Dropping it cancels its work.
 ///
@@ -116,8 +113,7 @@ class Service {
   int queued() const;
 
  private:
-  struct Impl;
-  std::unique_ptr<Impl> impl_;
+  std::unique_ptr<Host> host_;
 };
 
 /// Summary::route for a target, also where the call never reaches a service.
@@ -125,8 +121,8 @@ std::string_view route_of(std::string_view target);
 
 inline constexpr std::string_view kJsonContentType = "application/json";
 
-/// `{"error":{"message","type","param","code"}}`, for a transport's own refusals. `code` is a name for programs, such as
-/// "invalid_api_key". `message` may hold any bytes.
+/// `{"error":{"message","type","param","code"}}`, for a transport's own refusals. `code` is a name for programs, such
+/// as "invalid_api_key". `message` may hold any bytes.
 std::string error_body(int status, std::string_view code, std::string_view message, std::string_view param = {});
 
 }  // namespace unspool::server

@@ -1,0 +1,166 @@
+#include "server/protocols/body.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <nlohmann/json.hpp>
+#include <utility>
+
+#include "base/fail.h"
+
+namespace unspool::server {
+namespace {
+
+bool fits_int(const Json& value) {
+  if (!value.is_number()) return false;
+  const auto number = value.get<double>();
+  return std::abs(number) <= std::numeric_limits<int>::max() && number == std::floor(number);
+}
+
+std::optional<Prompt> as_prompt(const Json& value) {
+  if (value.is_string()) return value.get<std::string>();
+  if (!value.is_array() || !std::all_of(value.begin(), value.end(), fits_int)) return std::nullopt;
+  std::vector<TokenId> ids;
+  ids.reserve(value.size());
+  for (const Json& id : value) ids.push_back(id.get<TokenId>());
+  return ids;
+}
+
+// Other servers take a negative seed, and -1 asks them for a random one.
+Json unsigned_seed(const Json& seed) {
+  if (!seed.is_number_integer() || seed.is_number_unsigned()) return seed;
+  const auto number = seed.get<std::int64_t>();
+  return number == -1 ? Json() : Json(static_cast<std::uint64_t>(number));
+}
+
+// So that a request which picks one of sampling and beams is not refused for a flag that picks the other.
+void drop_overruled_strategy(const Body& body, Request& defaults) {
+  if (body.integer("num_beams") > 1) {
+    defaults.temperature = defaults.top_p = defaults.min_p = std::nullopt;
+    defaults.top_k = std::nullopt;
+  } else if (body.has("temperature") ? body.number("temperature") > 0
+                                     : body.has("top_k") || body.has("top_p") || body.number("min_p") > 0) {
+    defaults.num_beams = std::nullopt;
+  }
+}
+
+}  // namespace
+
+Body::Body(std::string_view json) : object_(std::make_shared<const Json>(parse_json(json, "the body"))) {
+  if (!object_->is_object()) refuse("the body must be a JSON object, not a JSON {}", object_->type_name());
+}
+
+Body::Body(const Body& parent, const Json& object, std::string path)
+    : object_(parent.object_, &object), path_(std::move(path)) {}
+
+const Json* Body::find(std::string_view key) const {
+  const auto found = object_->find(key);
+  return found == object_->end() || found->is_null() ? nullptr : &*found;
+}
+
+void Body::refuse_type(std::string_view key, std::string_view expected) const {
+  const std::string name = path_ + std::string(key);
+  refuse_param(name, "{} must be {}", name, expected);
+}
+
+bool Body::flag(std::string_view key) const {
+  const Json* value = find(key);
+  if (value != nullptr && !value->is_boolean()) refuse_type(key, "true or false");
+  return value != nullptr && value->get<bool>();
+}
+
+std::optional<int> Body::integer(std::string_view key) const {
+  const Json* value = find(key);
+  if (value == nullptr) return std::nullopt;
+  if (!fits_int(*value)) refuse_type(key, "a whole number below 2^31");
+  return value->get<int>();
+}
+
+std::optional<double> Body::number(std::string_view key) const {
+  const Json* value = find(key);
+  if (value == nullptr) return std::nullopt;
+  if (!value->is_number()) refuse_type(key, "a number");
+  return value->get<double>();
+}
+
+std::string Body::text(std::string_view key) const {
+  const Json* value = find(key);
+  if (value == nullptr) return {};
+  if (!value->is_string()) refuse_type(key, "a string");
+  return value->get<std::string>();
+}
+
+std::vector<std::string> Body::texts(std::string_view key) const {
+  std::vector<std::string> texts;
+  const Json* value = find(key);
+  if (value == nullptr) return texts;
+  for (const Json& item : *value) {  // A single value iterates as a list of one.
+    if (value->is_object() || !item.is_string()) refuse_type(key, "a string or an array of strings");
+    texts.push_back(item.get<std::string>());
+  }
+  return texts;
+}
+
+std::optional<Body> Body::object(std::string_view key) const {
+  const Json* value = find(key);
+  if (value == nullptr) return std::nullopt;
+  if (!value->is_object()) refuse_type(key, "an object");
+  return Body(*this, *value, fmt::format("{}{}.", path_, key));
+}
+
+std::vector<Body> Body::objects(std::string_view key) const {
+  constexpr std::size_t kMostObjects = 1024;
+  std::vector<Body> objects;
+  const Json* value = find(key);
+  if (value == nullptr) return objects;
+  if (!value->is_array() || value->size() > kMostObjects) {
+    refuse_type(key, fmt::format("an array of at most {} objects", kMostObjects));
+  }
+  for (const Json& item : *value) {
+    if (item.is_null()) continue;
+    if (!item.is_object()) refuse_type(key, "an array of objects");
+    objects.push_back(Body(*this, item, fmt::format("{}{}.", path_, key)));
+  }
+  return objects;
+}
+
+std::vector<Prompt> Body::prompts(std::string_view key, int most) const {
+  constexpr std::string_view kExpected = "a string, an array of token ids, or an array of either";
+  const Json* value = find(key);
+  if (value == nullptr) refuse_param(std::string(key), "{} is missing", key);
+  std::vector<Prompt> prompts;
+  if (std::optional<Prompt> single = as_prompt(*value)) {
+    prompts.push_back(std::move(*single));
+    return prompts;
+  }
+  if (!value->is_array()) refuse_type(key, kExpected);
+  for (const Json& item : *value) {
+    std::optional<Prompt> prompt = as_prompt(item);
+    if (!prompt) refuse_type(key, kExpected);
+    if (std::ssize(prompts) == most) {
+      refuse_param(std::string(key), "a request may hold {} prompts, not {}", most, value->size());
+    }
+    prompts.push_back(std::move(*prompt));
+  }
+  return prompts;
+}
+
+Request Body::request(Request defaults, std::span<const std::string_view> left_out) const {
+  Json own = Json::object();
+  for (const RequestField& field : request_fields()) {
+    const Json* value = find(field.name);
+    if (value == nullptr || std::ranges::count(left_out, field.name) > 0) continue;
+    own[std::string(field.name)] = field.name == "prompt" ? Json() : *value;
+  }
+  own["prompt"] = "";
+  if (own.contains("seed")) own["seed"] = unsigned_seed(own["seed"]);
+  if (own.contains("stop")) {
+    std::vector<std::string> stops = texts("stop");
+    std::erase(stops, "");
+    own["stop"] = stops;
+  }
+  drop_overruled_strategy(*this, defaults);
+  return parse_request(own.dump(), std::move(defaults));
+}
+
+}  // namespace unspool::server

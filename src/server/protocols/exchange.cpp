@@ -1,0 +1,190 @@
+#include "server/protocols/exchange.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/fail.h"
+
+namespace unspool::server {
+namespace {
+
+constexpr std::chrono::milliseconds kNoWait{0};
+
+bool take_places(std::atomic<int>& queued, int places, int limit) {
+  for (int before = queued; before <= limit - places;) {
+    if (queued.compare_exchange_weak(before, before + places)) return true;
+  }
+  return false;
+}
+
+/// Several streams may call it, and only the first is heard.
+std::function<void()> only_once(std::function<void()> wake) {
+  struct Shared {
+    std::function<void()> wake;
+    std::atomic<bool> called = false;
+  };
+  const auto shared = std::make_shared<Shared>();
+  shared->wake = std::move(wake);
+  return [shared] {
+    if (!shared->called.exchange(true)) std::exchange(shared->wake, nullptr)();
+  };
+}
+
+}  // namespace
+
+void Exchange::start(Outcome outcome) {
+  if (auto* plan = std::get_if<Plan>(&outcome)) {
+    submit(std::move(*plan));
+  } else if (auto* answer = std::get_if<Answer>(&outcome)) {
+    answer_ = std::move(*answer);
+  } else {
+    answer_with(std::get<Failure>(outcome));
+  }
+}
+
+void Exchange::submit(Plan plan) {
+  const auto places = static_cast<int>(plan.requests.size());
+  const int limit = host_.options.limits.queue;
+  if (places > limit) refuse_param("prompt", "the request has {} prompts, but the queue holds {}", places, limit);
+  if (!take_places(host_.queued, places, limit)) {
+    answer_with({503, "queue_full", fmt::format("the queue of {} prompts is full; try again shortly", limit)});
+    return;
+  }
+  places_ = places;
+  plan_ = std::move(plan);
+  submitted_ms_ = elapsed_ms();
+  std::vector<Stream> streams = host_.engine.submit(plan_.requests);
+  // A refused request has ended, and throws its reason. The others are then cancelled.
+  for (const Stream& stream : streams) {
+    if (stream.choices() == 0) stream.result();
+  }
+  for (Stream& stream : streams) lanes_.push_back({.stream = std::move(stream)});
+  summary_.generates = true;
+}
+
+void Exchange::poll(std::string& body) {
+  if (done_) return;
+  const std::size_t given = body.size();
+  if (!answer_) {
+    try {
+      const bool heard = read(body);
+      if (places_ == 0) {
+        plan_.responder->end({summary_.prompt_tokens, summary_.cached_tokens, summary_.generated_tokens}, body);
+        finish();
+      }
+      if (done_ || (heard && streamed())) summary_.status = 200;
+      return;
+    } catch (const std::exception&) {
+      const Failure failure = current_failure();
+      if (summary_.status != 0) {
+        write_event(body, [&](JsonWriter& json) {
+          write_error(json.begin_object(), failure);
+          json.end_object();
+        });
+        summary_.error_code = failure.code;
+        finish();
+        return;
+      }
+      body.resize(given);
+      answer_with(failure);
+    }
+  }
+  if (answer_) {
+    body += answer_->json;
+    summary_.status = answer_->status;
+    summary_.error_code = answer_->error_code;
+    finish();
+  }
+}
+
+bool Exchange::read(std::string& body) {
+  bool heard = false;
+  for (int index = 0; index < std::ssize(lanes_); ++index) {
+    Lane& lane = lanes_[index];
+    while (lane.open && lane.stream.wait_for_event(kNoWait)) {
+      const std::optional<Event> event = lane.stream.next();
+      if (!lane.begun) begin(index);
+      heard = true;
+      if (event) summary_.generated_tokens += std::ssize(event->delta.token_ids);
+      if (!event || !plan_.responder->add(index, *event, body)) close(lane);
+    }
+  }
+  return heard;
+}
+
+void Exchange::begin(int index) {
+  Lane& lane = lanes_[index];
+  Result head = lane.stream.head();
+  count(head, summary_);
+  lane.begun = true;
+  plan_.responder->begin(index, plan_.requests[index], std::move(head), lane.stream.choices());
+}
+
+void Exchange::count(const Result& head, Summary& summary) const {
+  summary.prompt_tokens += std::ssize(head.prompt_token_ids);
+  summary.cached_tokens += head.cached_tokens;
+  if (head.timings.first_token_ms == 0) return;
+  const double first_ms = submitted_ms_ + head.timings.first_token_ms;
+  summary.first_token_ms = summary.first_token_ms == 0 ? first_ms : std::min(summary.first_token_ms, first_ms);
+}
+
+void Exchange::on_change(std::function<void()> wake) {
+  if (places_ == 0) {
+    wake();
+    return;
+  }
+  if (lanes_.size() > 1) wake = only_once(std::move(wake));
+  for (Lane& lane : lanes_) {
+    if (lane.open) plan_.pace == Plan::Pace::kAtEnd ? lane.stream.on_end(wake) : lane.stream.on_change(wake);
+  }
+}
+
+Summary Exchange::summary() {
+  if (!done_ && !answer_ && !streamed()) {
+    // A reply that is abandoned has tokens to count that nobody has read.
+    try {
+      std::string nothing;
+      read(nothing);
+    } catch (const std::exception&) {
+      answer_with(current_failure());
+    }
+  }
+  Summary summary = summary_;
+  for (const Lane& lane : lanes_) {
+    if (!lane.begun) count(lane.stream.head(), summary);
+  }
+  if (!done_) summary.total_ms = elapsed_ms();
+  return summary;
+}
+
+void Exchange::close(Lane& lane) {
+  lane.stream.cancel();
+  lane.open = false;
+  --places_;
+  --host_.queued;
+}
+
+void Exchange::release() {
+  for (Lane& lane : lanes_) {
+    if (lane.open) close(lane);
+  }
+  host_.queued -= std::exchange(places_, 0);
+}
+
+void Exchange::answer_with(const Failure& failure) {
+  release();
+  plan_.pace = Plan::Pace::kAtEnd;
+  answer_ = {error_body(failure.status, failure.code, failure.message, failure.param), failure.status, failure.code};
+}
+
+void Exchange::finish() {
+  release();
+  summary_.total_ms = elapsed_ms();
+  done_ = true;
+}
+
+double Exchange::elapsed_ms() const {
+  return std::chrono::duration<double, std::milli>(Clock::now() - started_).count();
+}
+
+}  // namespace unspool::server

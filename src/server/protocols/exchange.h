@@ -1,0 +1,68 @@
+#pragma once
+
+#include <chrono>
+#include <functional>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "server/protocols/host.h"
+#include "server/protocols/plan.h"
+
+namespace unspool::server {
+
+/// The state behind a Reply: it queues a plan, passes the engine's events to its responder, and decides the status.
+class Exchange {
+ public:
+  Exchange(const Host& host, std::string_view route) : host_(host), summary_{.route = route} {}
+  Exchange(const Exchange&) = delete;
+  Exchange& operator=(const Exchange&) = delete;
+  ~Exchange() { release(); }
+
+  /// May throw, and then takes another outcome.
+  void start(Outcome outcome);
+
+  void poll(std::string& body);
+  void on_change(std::function<void()> wake);
+  int status() const { return summary_.status; }
+  bool streamed() const { return plan_.pace == Plan::Pace::kStreamed; }
+  bool done() const { return done_; }
+  Summary summary();
+
+  std::string_view allow;
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  /// One of the plan's requests.
+  struct Lane {
+    Stream stream;
+    bool begun = false;
+    bool open = true;
+  };
+
+  void submit(Plan plan);
+  /// Whether there was an event.
+  bool read(std::string& body);
+  void begin(int index);
+  void count(const Result& head, Summary& summary) const;
+  void close(Lane& lane);
+  void release();
+  void answer_with(const Failure& failure);
+  void finish();
+  double elapsed_ms() const;
+
+  const Host& host_;
+  Clock::time_point started_ = Clock::now();
+  double submitted_ms_ = 0;
+  Summary summary_;
+  std::optional<Answer> answer_;
+  Plan plan_;
+  std::vector<Lane> lanes_;
+  /// This call's share of Host::queued.
+  int places_ = 0;
+  bool done_ = false;
+};
+
+}  // namespace unspool::server

@@ -1,0 +1,65 @@
+#include "server/protocols/host.h"
+
+#include <algorithm>
+#include <chrono>
+#include <random>
+#include <utility>
+
+#include "base/fail.h"
+
+namespace unspool::server {
+namespace {
+
+// A prompt that is not cached takes about this long, and less than that would be of little use as context.
+constexpr double kColdPromptSeconds = 2;
+constexpr double kLeastEditorContext = 512;
+constexpr double kMostEditorContext = 8192;
+constexpr int kUnmeasuredEditorContext = 2048;
+constexpr int kEditorContextStep = 256;
+
+int editor_context_for(const EngineInfo& info, int given) {
+  if (given > 0) return std::min(given, info.context);
+  if (info.prompt_tokens_per_s <= 0) return std::min(kUnmeasuredEditorContext, info.context);
+  const auto tokens = static_cast<int>(
+      std::clamp(info.prompt_tokens_per_s * kColdPromptSeconds, kLeastEditorContext, kMostEditorContext));
+  return std::min(tokens - tokens % kEditorContextStep, info.context);
+}
+
+}  // namespace
+
+Host::Host(Engine& served, ServiceOptions given)
+    : engine(served),
+      options(std::move(given)),
+      editor_context(editor_context_for(served.info(), options.editor_context)),
+      started(unix_seconds()) {}
+
+void Host::check_choices(std::string_view field, std::optional<int> count) const {
+  if (!count || (*count >= 1 && *count <= options.limits.choices)) return;
+  refuse_param(std::string(field), "{} must be between 1 and {}, not {}", field, options.limits.choices, *count);
+}
+
+void Host::add_editor_defaults(Request& request) const {
+  request.truncate = true;
+  if (!request.max_prompt_tokens) request.max_prompt_tokens = editor_context;
+  const bool can_heal = std::holds_alternative<std::string>(request.prompt) && !engine.info().has_encoder;
+  if (!request.token_healing && !request.echo && can_heal) request.token_healing = true;
+}
+
+void RouteDefaults::apply(Request& request) const {
+  if (!request.max_tokens) request.max_tokens = std::max(max_tokens, request.min_tokens.value_or(0));
+  if (request.temperature || request.num_beams > 1) return;
+  // A filter asks for sampling, which a greedy default must not undo.
+  if (temperature > 0 || !(request.top_k || request.top_p || request.min_p > 0)) request.temperature = temperature;
+}
+
+std::string new_completion_id() {
+  static std::atomic<std::uint64_t> next = [] {
+    std::random_device entropy;
+    return std::uniform_int_distribution<std::uint64_t>()(entropy);
+  }();
+  return fmt::format("cmpl-{:016x}", next++);
+}
+
+std::int64_t unix_seconds() { return std::chrono::system_clock::to_time_t(std::chrono::system_clock::now()); }
+
+}  // namespace unspool::server

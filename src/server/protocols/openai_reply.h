@@ -1,0 +1,23 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "server/protocols/host.h"
+#include "server/protocols/plan.h"
+
+namespace unspool::server {
+
+struct OpenAiShape {
+  int prompts = 1;
+  bool stream = false;
+  bool include_usage = false;
+  bool echo = false;
+  bool logprobs = false;
+  /// Under best_of, how many of each prompt's choices are returned.
+  std::optional<int> kept;
+};
+
+std::unique_ptr<Responder> openai_responder(const Host& host, const OpenAiShape& shape);
+
+}  // namespace unspool::server

@@ -1,0 +1,65 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "server/protocols/failure.h"
+#include "unspool/request.h"
+#include "unspool/stream.h"
+
+namespace unspool::server {
+
+/// Summed over a call's prompts.
+struct Usage {
+  std::int64_t prompt_tokens = 0;
+  std::int64_t cached_tokens = 0;
+  std::int64_t generated_tokens = 0;
+};
+
+/// A protocol's way back: it turns the engine's events into a body. Any call may throw, which fails the reply.
+class Responder {
+ public:
+  virtual ~Responder() = default;
+
+  /// Comes before the first event of that request.
+  virtual void begin(int index, const Request& request, Result head, int choices) = 0;
+  /// Only a streamed reply writes here. False ends that request early.
+  virtual bool add(int index, const Event& event, std::string& body) = 0;
+  virtual void end(const Usage& usage, std::string& body) = 0;
+};
+
+/// What a route wants of the engine.
+struct Plan {
+  enum class Pace {
+    kAtEnd,    ///< The events come once their request has ended, which spares a wake-up for each token.
+    kWatched,  ///< They come as they are made, but the body is sent whole.
+    kStreamed,
+  };
+
+  std::vector<Request> requests;
+  std::unique_ptr<Responder> responder;
+  Pace pace = Pace::kAtEnd;
+};
+
+/// A reply that needs no generation.
+struct Answer {
+  std::string json;
+  int status = 200;
+  std::string_view error_code;
+};
+
+using Outcome = std::variant<Answer, Failure, Plan>;
+
+/// Frames one event of a stream. Copilot takes every line for data, so there are no names or comments.
+template <class Write>
+void write_event(std::string& body, const Write& write) {
+  body += "data: ";
+  JsonWriter json(body);
+  write(json);
+  body += "\n\n";
+}
+
+}  // namespace unspool::server

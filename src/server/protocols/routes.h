@@ -1,0 +1,27 @@
+#pragma once
+
+#include <string_view>
+
+#include "server/protocols/body.h"
+#include "server/protocols/host.h"
+#include "server/protocols/plan.h"
+
+/// Each translates one kind of call, and throws InputError for a bad one.
+namespace unspool::server {
+
+Plan openai_completions(const Host& host, const Body& body);
+Answer openai_models(const Host& host);
+Outcome openai_model(const Host& host, std::string_view name);
+
+/// OpenAI's protocol with FauxPilot's defaults, for an editor.
+Plan copilot_completions(const Host& host, const Body& body);
+Answer copilot_token();
+
+Plan infill(const Host& host, const Body& body);
+
+Plan tabby_completions(const Host& host, const Body& segments, const Body& body);
+Answer tabby_health(const Host& host);
+
+Answer health(const Host& host);
+
+}  // namespace unspool::server

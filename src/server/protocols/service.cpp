@@ -1,0 +1,123 @@
+#include "server/protocols/service.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include "base/printable.h"
+#include "server/protocols/exchange.h"
+#include "server/protocols/routes.h"
+
+namespace unspool::server {
+namespace {
+
+struct Routed {
+  const Host& host;
+  std::string_view body;
+  /// What stood for the braces of the pattern.
+  std::string_view argument;
+};
+
+struct Route {
+  /// Braces stand for any text but the empty one. A model's name has a slash.
+  std::string_view pattern;
+  std::string_view methods;
+  Outcome (*serve)(const Routed&);
+
+  std::optional<std::string_view> match(std::string_view path) const {
+    const std::size_t brace = pattern.find('{');
+    if (brace == std::string_view::npos) return path == pattern ? std::optional(std::string_view()) : std::nullopt;
+    const std::string_view after = pattern.substr(pattern.find('}') + 1);
+    if (path.size() <= brace + after.size()) return std::nullopt;
+    if (!path.starts_with(pattern.substr(0, brace)) || !path.ends_with(after)) return std::nullopt;
+    return path.substr(brace, path.size() - brace - after.size());
+  }
+
+  bool takes(std::string_view method) const {
+    return (method == "GET" || method == "POST") && methods.find(method) != std::string_view::npos;
+  }
+};
+
+// OpenAI and Tabby chose the same path.
+Outcome any_completions(const Routed& call) {
+  const Body body(call.body);
+  const std::optional<Body> segments = body.object("segments");
+  return segments ? tabby_completions(call.host, *segments, body) : openai_completions(call.host, body);
+}
+
+constexpr auto kRoutes = std::to_array<Route>({
+    {"/v1/completions", "POST", any_completions},
+    {"/v1/engines/{engine}/completions", "POST",
+     [](const Routed& call) -> Outcome { return copilot_completions(call.host, Body(call.body)); }},
+    {"/infill", "POST", [](const Routed& call) -> Outcome { return infill(call.host, Body(call.body)); }},
+    {"/health", "GET", [](const Routed& call) -> Outcome { return health(call.host); }},
+    {"/v1/models", "GET", [](const Routed& call) -> Outcome { return openai_models(call.host); }},
+    {"/v1/models/{model}", "GET", [](const Routed& call) { return openai_model(call.host, call.argument); }},
+    {"/copilot_internal/v2/token", "GET", [](const Routed&) -> Outcome { return copilot_token(); }},
+    {"/v1/health", "GET, POST", [](const Routed& call) -> Outcome { return tabby_health(call.host); }},
+    // Tabby's plug-ins report what the user accepted, which is not kept.
+    {"/v1/events", "POST", [](const Routed&) -> Outcome { return Answer{"{}"}; }},
+});
+
+std::string_view path_of(std::string_view target) { return target.substr(0, target.find('?')); }
+
+const Route* find_route(std::string_view path) {
+  const auto* const route =
+      std::ranges::find_if(kRoutes, [&](const Route& each) { return each.match(path).has_value(); });
+  return route == kRoutes.end() ? nullptr : route;
+}
+
+}  // namespace
+
+std::string_view route_of(std::string_view target) {
+  const Route* route = find_route(path_of(target));
+  return route != nullptr ? route->pattern : Summary().route;
+}
+
+Service::Service(Engine& engine, ServiceOptions options) : host_(std::make_unique<Host>(engine, std::move(options))) {}
+
+Service::~Service() = default;
+
+int Service::editor_context() const { return host_->editor_context; }
+
+int Service::queued() const { return host_->queued; }
+
+Reply Service::handle(const Call& call) const {
+  const std::string_view path = path_of(call.target);
+  const Route* route = find_route(path);
+  auto exchange = std::make_unique<Exchange>(*host_, route_of(path));
+  try {
+    if (route == nullptr) {
+      exchange->start(Failure{
+          404, "not_found", fmt::format("there is no route {}; completions are at /v1/completions", printable(path))});
+    } else if (!route->takes(call.method)) {
+      exchange->allow = route->methods;
+      exchange->start(
+          Failure{405, "method_not_allowed",
+                  fmt::format("{} takes {}, not {}", route->pattern, route->methods, printable(call.method))});
+    } else {
+      exchange->start(route->serve({*host_, call.body, route->match(path).value_or("")}));
+    }
+  } catch (const std::exception&) {
+    exchange->start(current_failure());
+  }
+  return Reply(std::move(exchange));
+}
+
+Reply::Reply(std::unique_ptr<Exchange> exchange) : exchange_(std::move(exchange)) {}
+Reply::Reply(Reply&& other) noexcept = default;
+Reply& Reply::operator=(Reply&& other) noexcept = default;
+Reply::~Reply() = default;
+
+void Reply::poll(std::string& body) { exchange_->poll(body); }
+int Reply::status() const { return exchange_->status(); }
+bool Reply::streamed() const { return exchange_->streamed(); }
+std::string_view Reply::content_type() const { return streamed() ? "text/event-stream" : kJsonContentType; }
+std::string_view Reply::allow() const { return exchange_->allow; }
+bool Reply::done() const { return exchange_->done(); }
+void Reply::on_change(std::function<void()> wake) { exchange_->on_change(std::move(wake)); }
+Summary Reply::summary() const { return exchange_->summary(); }
+
+}  // namespace unspool::server
