@@ -27,6 +27,7 @@ install_packages() {
              pkgconf"
     [test]="ccache libboost-context-dev libgmock-dev libgtest-dev librapidcheck-dev openssl python3-pytest"
     [python]="python3-venv"
+    [browser]="chromium"
     [g++-11]="g++-11"
     [fuzz]="clang-14 libclang-rt-14-dev"
     [lint]="clang-format-14 clang-tidy-14 git shellcheck"
