@@ -23,8 +23,7 @@ let apiKey = "";
 /** Paths are relative, so that the page also works under a proxy's prefix. */
 async function call(path, {body, signal} = {}) {
   const headers = new Headers({"Content-Type": "application/json"});
-  // A header holds bytes, one to a character.
-  if (apiKey) headers.set("Authorization", `Bearer ${String.fromCharCode(...new TextEncoder().encode(apiKey))}`);
+  if (apiKey) headers.set("Authorization", `Bearer ${apiKey}`);
   let reply;
   try {
     reply = await fetch(path, {method: body ? "POST" : "GET", headers, body: JSON.stringify(body), signal});
@@ -56,7 +55,8 @@ async function* completionEvents(body, signal) {
   }
 }
 
-let connected = false;
+/** What a ready server has said of itself, or null. */
+let health = null;
 let reconnectTimer;
 
 function showServer(state, model, device = "") {
@@ -68,14 +68,15 @@ function showServer(state, model, device = "") {
 /** Asks what the server runs, until it is ready or wants a key, and then for a first suggestion. */
 async function connect() {
   clearTimeout(reconnectTimer);
-  connected = false;
+  health = null;
   try {
-    const {model, device} = await (await call("v1/health")).json();
-    showServer("ready", model, device);
+    // Unlike /health, this needs the key.
+    await call("v1/models");
+    health = await (await call("health")).json();
+    showServer("ready", health.model, [health.device, health.tier, health.dtype].join(" · "));
     $("error").textContent = "";
     if (!$("key-form").hidden) code.focus();
     $("key-form").hidden = true;
-    connected = true;
     suggest();
   } catch (error) {
     if (error.status === 401) return askForKey();
@@ -195,11 +196,11 @@ function requestFor({prefix, suffix}) {
   const insideLine = /^[ \t]*\S/.test(suffix);
   return {
     ...Object.fromEntries(numbers.map(([name, value]) => [name, Number(value)])),
+    // A model with an encoder answers the text, and does not continue it.
+    ...(health.has_encoder ? {} : {suffix, token_healing: true, max_prompt_tokens: health.editor_context}),
     prompt: prefix,
-    suffix,
     stop: STOP_STRINGS[insideLine ? "line" : $("stop").value],
     n: 1,
-    token_healing: true,
     truncate: true,
     stream: true,
     stream_options: {include_usage: true},
@@ -237,7 +238,7 @@ async function receive(current) {
 async function suggest() {
   dismiss();
   const {value, selectionStart: caret, selectionEnd} = code;
-  if (!connected || caret === 0 || caret !== selectionEnd) return;
+  if (!health || caret === 0 || caret !== selectionEnd) return;
   const invalid = $("settings").querySelector(":invalid");
   $("error").textContent = invalid ? `${invalid.labels[0].textContent.trim()}: ${invalid.validationMessage}` : "";
   if (invalid) return;
