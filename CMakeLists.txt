@@ -21,6 +21,7 @@ if(NOT UNSPOOL_ENGINE)
 endif()
 
 include(cmake/Dependencies.cmake)
+include(cmake/Embed.cmake)
 add_subdirectory(src)
 if(UNSPOOL_TESTS)
   enable_testing()

@@ -1,3 +1,3 @@
-foreach(folder base gpu checkpoint text program models backend decoding scheduler engine doctor cli)
+foreach(folder base gpu checkpoint text program models backend decoding scheduler engine doctor server cli)
   add_subdirectory(${folder})
 endforeach()

@@ -1,0 +1,6 @@
+add_subdirectory(protocols)
+unspool_library(server PUBLIC unspool_protocols PRIVATE unspool_base Boost::headers OpenSSL::Crypto Threads::Threads)
+
+file(GLOB page CONFIGURE_DEPENDS page/*.html page/*.css page/*.js page/*.svg)
+unspool_embed(embedded/page_files.inc ${page})
+target_include_directories(unspool_server PRIVATE ${CMAKE_CURRENT_BINARY_DIR})

@@ -1,0 +1,295 @@
+#include "server/connection.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+
+namespace unspool::server {
+namespace {
+
+/// The most that is read at once, and that is kept of requests which follow the one being answered.
+constexpr std::size_t kReadBytes = 64 << 10;
+/// All bodies in memory may add up to this many of the largest.
+constexpr std::size_t kLargestBodies = 64;
+constexpr double kLingerSeconds = 5;
+
+double milliseconds(std::chrono::steady_clock::duration time) {
+  return std::chrono::duration<double, std::milli>(time).count();
+}
+
+}  // namespace
+
+/// A request on its way through the service, which may outlive the connection.
+struct Connection::Work {
+  explicit Work(std::atomic<std::size_t>& body_bytes) : all_bytes(body_bytes) {}
+  ~Work() { hold(0); }
+
+  /// Gives the new total.
+  std::size_t hold(std::size_t bytes) { return all_bytes += bytes - std::exchange(held_bytes, bytes); }
+
+  void run(const Service& service) {
+    taken = Clock::now();
+    try {
+      reply = service.handle({method, path, body});
+    } catch (const std::exception&) {
+      reply.reset();  // Out of memory, since a bad call gives a reply.
+    }
+  }
+
+  std::atomic<std::size_t>& all_bytes;
+  std::size_t held_bytes = 0;
+  std::string method, path, body;
+  Clock::time_point taken;
+  std::optional<Reply> reply;
+};
+
+Connection::Connection(Socket socket, Surroundings& surroundings)
+    : socket_(std::move(socket)), surroundings_(surroundings), timer_(surroundings.loop) {}
+
+Task Connection::task(void (Connection::*method)()) {
+  return [self = shared_from_this(), method] {
+    if (self->state_ != State::kClosed) (self.get()->*method)();
+  };
+}
+
+void Connection::start() {
+  socket_.on_readable(task(&Connection::read));
+  await_request();
+}
+
+void Connection::turn_away(const Response& response) {
+  socket_.on_readable(task(&Connection::read));
+  turn_ = std::make_unique<Turn>();
+  respond(response);
+}
+
+void Connection::close_if_idle() {
+  if (state_ == State::kIdle || state_ == State::kLingering) close();
+}
+
+void Connection::abort() {
+  if (turn_ && turn_->summary.status == 0) respond(shutting_down());
+  drop(503, "shutting_down");
+}
+
+void Connection::await_request() {
+  if (is_last_ || surroundings_.site.is_draining()) return linger();
+  state_ = State::kIdle;
+  timer_.start(surroundings_.limits.idle_seconds, [this] { close(); });
+  parse();
+}
+
+void Connection::read() {
+  std::array<char, kReadBytes> buffer;
+  const std::optional<std::size_t> size = socket_.read(buffer);
+  if (!size) return drop(kClientLeft, "client_left");
+  socket_.on_readable(task(&Connection::read));
+
+  if (state_ == State::kIdle || state_ == State::kReceiving) {
+    input_.append(buffer.data(), *size);
+    return parse();
+  }
+  // To stop reading would be to miss the client's leaving. It sends again what a closed connection left unanswered.
+  is_last_ |= input_.size() + *size > kReadBytes;
+  if (!is_last_) input_.append(buffer.data(), *size);
+}
+
+void Connection::parse() {
+  const TransportLimits& limits = surroundings_.limits;
+  if (state_ == State::kIdle) {
+    input_.erase(0, input_.find_first_not_of("\r\n"));
+    if (input_.empty()) return input_.shrink_to_fit();
+    state_ = State::kReceiving;
+    turn_ = std::make_unique<Turn>();
+    turn_->parser.emplace(limits.body_bytes);
+    turn_->work = std::make_shared<Work>(surroundings_.body_bytes);
+    timer_.start(limits.client_seconds, [this, seconds = limits.client_seconds] {
+      respond(refusal(408, "request_timeout", fmt::format("the request did not arrive within {} s", seconds)));
+    });
+  }
+
+  using Progress = RequestParser::Progress;
+  Progress progress = turn_->parser->parse(input_);
+  const bool has_new_head = progress == Progress::kHead;
+  if (has_new_head) {
+    if (!admit()) return;
+    progress = turn_->parser->parse(input_);
+  }
+  if (progress == Progress::kRefused) return respond(Response(turn_->parser->why_refused()));
+  if (!hold_body()) return respond(refusal(503, "overloaded", "too many large requests are arriving at once"));
+  if (progress == Progress::kComplete) return dispatch();
+  if (has_new_head && turn_->head.header("expect") && !turn_->head.is_http_1_0) {
+    constexpr std::string_view kContinue = "HTTP/1.1 100 Continue\r\n\r\n";
+    if (socket_.write(kContinue) != kContinue.size()) drop(kClientLeft, "client_left");
+  }
+}
+
+/// Whether the request goes on to its body. Otherwise it has been answered.
+bool Connection::admit() {
+  turn_->head = turn_->parser->head();
+  is_last_ = !turn_->head.keep_alive;
+  const std::optional<Response> response = surroundings_.site.answer(turn_->head);
+  if (!response) return true;
+  // After bad framing nobody knows where the next request starts.
+  turn_->has_read_all = !turn_->head.has_body && response->status != 400;
+  respond(*response);
+  return false;
+}
+
+bool Connection::hold_body() {
+  const std::size_t bytes = turn_->parser->body_bytes();
+  return turn_->work->hold(bytes) / kLargestBodies <= surroundings_.limits.body_bytes || bytes <= kReadBytes;
+}
+
+void Connection::dispatch() {
+  state_ = State::kAnswering;
+  timer_.cancel();
+  turn_->has_read_all = true;
+  turn_->started = Clock::now();
+  std::shared_ptr<Work> work = std::move(turn_->work);
+  work->method = turn_->head.only_reads() ? "GET" : turn_->head.method;
+  work->path = turn_->head.path();
+  work->body = turn_->parser->take_body();
+  turn_->parser.reset();
+
+  const Service& service = surroundings_.site.service();
+  // A health check does not wait behind other people's tokenizing.
+  if (work->body.empty()) {
+    work->run(service);
+    return take_reply(*work);
+  }
+  surroundings_.workers.add([work, &service, &loop = surroundings_.loop, weak = weak_from_this()] {
+    if (weak.expired()) return;
+    work->run(service);
+    loop.post([work, weak] {
+      const auto self = weak.lock();
+      if (self && self->turn_) self->take_reply(*work);
+    });
+  });
+}
+
+void Connection::take_reply(Work& work) {
+  if (!work.reply) return respond(refusal(500, "internal_error", "the server could not take the request"));
+  turn_->waited_ms = milliseconds(work.taken - turn_->started);
+  turn_->reply = std::exchange(work.reply, std::nullopt);
+  pump();
+}
+
+/// Runs only while no output waits, so what a slow reader has not taken stays as tokens.
+void Connection::pump() {
+  if (!turn_ || !turn_->reply) return;
+  Reply& reply = *turn_->reply;
+  std::string body;
+  reply.poll(body);
+  if (reply.status() == 0) return flush();
+
+  if (turn_->summary.status == 0) {
+    Response response{.status = reply.status(), .content_type = reply.content_type()};
+    if (!reply.allow().empty()) response.headers = fmt::format("Allow: {}\r\n", reply.allow());
+    if (!reply.streamed()) {
+      response.body = std::move(body);
+      return respond(response);
+    }
+    add_head(response, true);
+  }
+  if (!body.empty()) output_ += turn_->is_chunked ? fmt::format("{:x}\r\n{}\r\n", body.size(), body) : body;
+  turn_->is_complete = reply.done();
+  if (turn_->is_complete && turn_->is_chunked) output_ += "0\r\n\r\n";
+  flush();
+}
+
+void Connection::respond(const Response& response) {
+  state_ = State::kAnswering;
+  timer_.cancel();
+  turn_->parser.reset();
+  turn_->work.reset();
+  add_head(response, false);
+  if (turn_->head.method != "HEAD") output_ += response.body;
+  turn_->is_complete = true;
+  flush();
+}
+
+void Connection::add_head(const Response& response, bool streamed) {
+  const RequestHead& head = turn_->head;
+  turn_->summary.status = response.status;
+  turn_->summary.error_code = response.error_code;
+  turn_->is_chunked = streamed && !head.is_http_1_0;
+  is_last_ |= !turn_->has_read_all || surroundings_.site.is_draining() || (streamed && head.is_http_1_0);
+
+  output_ += begin_head(response);
+  output_ += surroundings_.site.cors_headers(head);
+  if (streamed) output_ += "X-Accel-Buffering: no\r\n";
+  if (turn_->is_chunked) output_ += "Transfer-Encoding: chunked\r\n";
+  if (!streamed && response.status != 204) output_ += fmt::format("Content-Length: {}\r\n", response.body.size());
+  output_ += is_last_ ? "Connection: close\r\n\r\n" : "Connection: keep-alive\r\n\r\n";
+}
+
+void Connection::flush() {
+  while (sent_ < output_.size()) {
+    const std::optional<std::size_t> written = socket_.write(std::string_view(output_).substr(sent_));
+    if (!written) return drop(kClientLeft, "client_left");
+    if (*written == 0) {
+      if (!std::exchange(is_blocked_, true)) {
+        timer_.start(surroundings_.limits.client_seconds, [this] { drop(kClientLeft, "slow_reader"); });
+      }
+      return socket_.on_writable(task(&Connection::flush));
+    }
+    sent_ += *written;
+  }
+  if (std::exchange(is_blocked_, false)) timer_.cancel();
+  output_.clear();
+  sent_ = 0;
+
+  if (turn_->is_complete) {
+    end_turn();
+    output_.shrink_to_fit();
+    // Through the loop, so that a long pipeline takes turns with other connections.
+    return surroundings_.loop.post(task(&Connection::await_request));
+  }
+  turn_->reply->on_change([&loop = surroundings_.loop, weak = weak_from_this()] {
+    loop.post([weak] {
+      if (const auto self = weak.lock()) self->pump();
+    });
+  });
+}
+
+/// Dropping the reply cancels what is left of its work.
+void Connection::end_turn() {
+  const std::unique_ptr<Turn> turn = std::move(turn_);
+  Summary summary = turn->reply ? turn->reply->summary() : Summary{};
+  summary.status = turn->summary.status;
+  if (!turn->summary.error_code.empty()) summary.error_code = turn->summary.error_code;
+  if (summary.first_token_ms > 0) summary.first_token_ms += turn->waited_ms;
+  summary.total_ms = milliseconds(Clock::now() - turn->started);
+  surroundings_.site.record(socket_.peer(), turn->head, summary);
+}
+
+/// Closing with unread input resets the connection, and a client that is still sending would lose the response.
+void Connection::linger() {
+  if (surroundings_.site.is_draining()) return close();
+  state_ = State::kLingering;
+  is_last_ = true;
+  input_ = std::string();
+  socket_.end_output();
+  timer_.start(std::min(kLingerSeconds, surroundings_.limits.client_seconds), [this] { close(); });
+}
+
+/// Closes, and gives this outcome to a request that is under way.
+void Connection::drop(int status, std::string_view error_code) {
+  if (turn_) {
+    turn_->summary.status = status;
+    turn_->summary.error_code = error_code;
+    end_turn();
+  }
+  close();
+}
+
+void Connection::close() {
+  if (std::exchange(state_, State::kClosed) == State::kClosed) return;
+  timer_.cancel();
+  socket_.close();
+  surroundings_.on_close(*this);
+}
+
+}  // namespace unspool::server

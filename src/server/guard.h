@@ -1,0 +1,46 @@
+#pragma once
+
+#include <array>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "server/message.h"
+#include "server/options.h"
+
+namespace unspool::server {
+
+/// Decides from a request's head who may use the server.
+class Guard {
+ public:
+  /// `host` is where the server listens. Throws InputError for a malformed key, host or origin.
+  Guard(const AccessOptions& options, std::string_view host);
+
+  /// Refuses a Host that is not ours, by which a page whose name was rebound to our address would pass as our own, and
+  /// whatever another site's page sends.
+  std::optional<Response> check_source(const RequestHead& head) const;
+  std::optional<Response> check_key(const RequestHead& head) const;
+
+  /// The lines that let a page of an allowed origin read the response.
+  std::string cors_headers(const RequestHead& head) const;
+
+  /// What Copilot's plug-in gets in exchange for the key, and then sends in its place. Empty without a key.
+  const std::string& copilot_token() const { return copilot_token_; }
+
+ private:
+  using Digest = std::array<unsigned char, 32>;
+
+  static Digest digest_of(std::string_view text);
+  bool allows_host(std::string_view authority) const;
+  bool allows_foreign_origin(std::string_view origin) const;
+
+  std::vector<std::string> hosts_, origins_;
+  std::string copilot_token_;
+  std::vector<Digest> keys_;
+};
+
+/// The answer to a browser that asks what it may send, if that is what the request does.
+std::optional<Response> answer_preflight(const RequestHead& head);
+
+}  // namespace unspool::server
