@@ -139,6 +139,7 @@ ExitStatus bench(const Arguments& arguments) {
 
   EngineOptions options = arguments.engine;
   options.allow_random_weights = true;
+  options.prefix_cache = false;
   options.workload.assign(shape.batch, request);
   options.refuse_bad_workload = true;
   if (options.max_batch == 0) options.max_batch = lanes_for(request, shape.batch);
@@ -146,7 +147,6 @@ ExitStatus bench(const Arguments& arguments) {
   const EngineInfo& info = engine.info();
   check_context(info, shape.prompt_tokens, max_tokens);
 
-  // Each run has prompts of its own, so nothing that an earlier one computed can serve it.
   std::minstd_rand random;
   std::uniform_int_distribution<TokenId> any_token(0, info.prompt_vocabulary - 1);
   std::vector<Request>& requests = options.workload;

@@ -28,9 +28,9 @@ Channel::Channel(Result start, Clock::time_point submitted, CancelFlag cancel_fl
 
 Channel::Channel(std::exception_ptr error) { fail(std::move(error)); }
 
-void Channel::set_cached_tokens(int tokens) {
+void Channel::add_cached_tokens(int tokens) {
   const std::lock_guard lock(mutex_);
-  if (!ended_) result_.cached_tokens = tokens;
+  if (!ended_) result_.cached_tokens += tokens;
 }
 
 void Channel::add_prompt_scores(std::span<const Choice> scores) {

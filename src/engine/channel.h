@@ -34,7 +34,7 @@ class Channel {
   explicit Channel(std::exception_ptr error);
 
   // The loop's side. All of these do nothing once the request has ended.
-  void set_cached_tokens(int tokens);
+  void add_cached_tokens(int tokens);
   void add_prompt_scores(std::span<const Choice> scores);
   void add_token(int choice, const Choice& token, std::string_view text, FinishReason reason);
   /// For a search, whose tokens are added only once they are settled.

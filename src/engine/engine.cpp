@@ -1,11 +1,13 @@
 #include "unspool/engine.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "base/fail.h"
 #include "engine/device.h"
 #include "engine/model_files.h"
 #include "engine/step_loop.h"
+#include "engine/warm_up.h"
 #include "unspool/version.h"
 
 namespace unspool {
@@ -25,17 +27,51 @@ EngineInfo describe(const ModelFiles& files, const Device& device) {
           .workspace_bytes = backend.workspace_bytes,
           .cache_bytes = backend.cache_bytes,
           .has_encoder = files.interpreter.limits.has_encoder,
-          .prompt_vocabulary = files.interpreter.limits.prompt_vocabulary};
+          .prompt_vocabulary = files.interpreter.limits.prompt_vocabulary,
+          .page_tokens = device.backend->capacity().page_tokens,
+          .chunk_tokens = device.backend->capacity().step_tokens};
 }
 
-Scheduler::Limits limits_of(const Device& device) {
+bool on_gpu(const EngineInfo& info) { return info.device.starts_with("cuda"); }
+
+void measure(const Device& device, const EngineOptions& options, EngineInfo& info) {
+  const Speed speed = warm_up(
+      *device.backend, {.longest = device.longest, .has_encoder = info.has_encoder, .prepares_shapes = on_gpu(info)});
+  info.prompt_tokens_per_s = speed.prompt_tokens_per_s;
+  info.decode_tokens_per_s = speed.decode_tokens_per_s;
+  // A source cannot be cut into chunks.
+  if (options.step_tokens == 0 && !info.has_encoder)
+    info.chunk_tokens = chunk_tokens_for(speed, device.backend->capacity());
+}
+
+/// How much of the cache may fill with earlier prompts. A GPU's is paid for, but the CPU's is committed on first use:
+/// a long batch job would creep up to all of it.
+int ready_pages(const EngineInfo& info, const Capacity& capacity, const EngineOptions& options) {
+  constexpr std::size_t kInteractiveBytes = std::size_t{2} << 30;
+  constexpr std::size_t kBatchBytes = std::size_t{64} << 20;
+  const bool is_capped = options.memory > 0 || options.cache_tokens > 0;
+  if (on_gpu(info) || (options.interactive && is_capped)) return capacity.pages;
+  const std::size_t bytes = options.interactive ? kInteractiveBytes : options.workload.empty() ? kBatchBytes : 0;
+  const std::size_t page_bytes = std::max<std::size_t>(info.cache_bytes / capacity.pages, 1);
+  return static_cast<int>(std::min<std::size_t>(bytes / page_bytes, capacity.pages));
+}
+
+Scheduler::Limits limits_of(const Device& device, const EngineInfo& info, const EngineOptions& options) {
   const Capacity& capacity = device.backend->capacity();
   return {.page_tokens = capacity.page_tokens,
           .pages = capacity.pages,
           .step_tokens = capacity.step_tokens,
           .step_picks = capacity.step_picks,
           .slots = capacity.slots,
-          .sequences = device.sequences};
+          .sequences = device.sequences,
+          .chunk_tokens = info.chunk_tokens,
+          .prefix_cache = options.prefix_cache && !info.has_encoder,
+          .ready_pages = ready_pages(info, capacity, options)};
+}
+
+bool has_work(const Settings& settings, const Scheduler::Limits& limits) {
+  return settings.generates() || (settings.echo && settings.prompt_length() > 1) ||
+         (settings.fill_cache && limits.prefix_cache && !settings.prompt.empty());
 }
 
 /// A search runs whole or not at all.
@@ -71,11 +107,11 @@ std::string announce(const Device& device, int full_context) {
 }  // namespace
 
 struct Engine::Impl {
-  Impl(ModelFiles files, Device device)
-      : info(describe(files, device)),
+  Impl(ModelFiles files, Device device, EngineInfo described, const EngineOptions& options)
+      : info(std::move(described)),
         interpreter(std::move(files.interpreter)),
         longest(device.longest),
-        limits(limits_of(device)),
+        limits(limits_of(device, info, options)),
         loop(std::move(device.backend), limits) {
     interpreter.limits.context = device.context;
     if (interpreter.tokenizer) tokenizer = Tokenizer(*interpreter.tokenizer);
@@ -112,7 +148,9 @@ Engine::Engine(std::string_view model, const EngineOptions& options) {
   }
   Device device = open_device(files, choice, options);
   if (options.callbacks.on_log) options.callbacks.on_log(announce(device, files.interpreter.limits.context));
-  impl_ = std::make_unique<Impl>(std::move(files), std::move(device));
+  EngineInfo info = describe(files, device);
+  if (options.interactive) measure(device, options, info);
+  impl_ = std::make_unique<Impl>(std::move(files), std::move(device), std::move(info), options);
 }
 
 Engine::Engine(Engine&& other) noexcept = default;
@@ -141,7 +179,7 @@ std::vector<Stream> Engine::submit(std::span<const Request> requests) {
                    .seed = settings.seed,
                    .truncated_tokens = settings.truncated};
       const auto channel = std::make_shared<Channel>(std::move(start), now, impl_->loop.cancel_flag());
-      if (settings.generates() || (settings.echo && settings.prompt_length() > 1)) {
+      if (has_work(settings, impl_->limits)) {
         jobs.push_back(std::make_shared<Job>(std::move(settings), impl_->interpreter.tokenizer, channel));
       } else {
         channel->finish(FinishReason::kLength);

@@ -35,7 +35,9 @@ void StepLoop::post(std::vector<std::shared_ptr<Job>> jobs) {
 
 EngineStats StepLoop::stats() const {
   const std::lock_guard lock(mutex_);
-  return stats_;
+  EngineStats stats = stepper_.stats();
+  stats.waiting_sequences += static_cast<int>(arrivals_.size());
+  return stats;
 }
 
 bool StepLoop::failed() const {
@@ -56,26 +58,29 @@ void StepLoop::run() {
 // Waits while there is nothing to do. Returns false once the loop must end.
 bool StepLoop::read_mail() {
   std::unique_lock lock(mutex_);
-  stats_ = stepper_.stats();
   has_mail_.wait(lock, [&] { return closing_ || !arrivals_.empty() || !stepper_.idle(); });
   const bool goes_on = !closing_;
-  const std::vector<std::shared_ptr<Job>> jobs = std::exchange(arrivals_, {});
-  lock.unlock();
-
   // The flag is lowered first: a job that is cancelled from here on raises it again.
   const bool any_cancelled = cancel_flag_->exchange(false);
-  for (const std::shared_ptr<Job>& job : jobs) {
+  for (const std::shared_ptr<Job>& job : arrivals_) {
     if (!job->channel().ended()) stepper_.add(job);
   }
+  arrivals_.clear();
+  lock.unlock();
   if (any_cancelled) stepper_.drop_ended();
   return goes_on;
 }
 
 void StepLoop::fail_all(const char* reason) {
-  const std::lock_guard lock(mutex_);
+  std::unique_lock lock(mutex_);
   failure_ = std::make_exception_ptr(Error(std::string("the device failed: ") + reason));
+  const std::vector<std::shared_ptr<Job>> jobs = std::exchange(arrivals_, {});
+  lock.unlock();  // A reader that is woken may call the engine.
   stepper_.fail_all(failure_);
-  for (const std::shared_ptr<Job>& job : std::exchange(arrivals_, {})) job->channel().fail(failure_);
+  for (const std::shared_ptr<Job>& job : jobs) {
+    job->channel().fail(failure_);
+    job->channel().wake_reader();
+  }
 }
 
 }  // namespace unspool

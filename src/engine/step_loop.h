@@ -40,7 +40,6 @@ class StepLoop {
   std::vector<std::shared_ptr<Job>> arrivals_;
   bool closing_ = false;
   std::exception_ptr failure_;
-  EngineStats stats_;
 
   /// Last, so that it starts once the rest exists.
   std::thread thread_;

@@ -6,27 +6,34 @@
 namespace unspool {
 namespace {
 
-/// Gives the next item, with the allocations that it had in the last step.
-template <class Item>
-Item& reuse(std::vector<Item>& items, int& used) {
-  if (used == std::ssize(items)) items.emplace_back();
-  return items[used++];
+bool only_fills_cache(const Settings& settings) {
+  return settings.fill_cache && !settings.generates() && !(settings.echo && settings.prompt_length() > 1);
+}
+
+/// Whether a sequence's next step needs to know what its last one chose.
+bool needs_last_choice(const Job& job, int choice) {
+  // A back end can seat the next beams itself only where it sees all that ends one.
+  return (job.settings().beams && !job.settings().stop.empty()) || job.awaits_host(choice);
 }
 
 }  // namespace
 
 Scheduler::Admission admission_of(const Settings& settings) {
+  const bool chooses = !only_fills_cache(settings);
   return {.prompt = settings.prompt,
-          .max_length = settings.max_length,
+          .max_length = chooses ? settings.max_length : settings.prompt_length() + 1,
           .score_prompt = settings.echo,
           .source_length = settings.source_length(),
           .lanes = settings.beams ? settings.beams->width : 1,
-          // A back end can seat the next beams itself only where it sees all that ends one.
-          .runs_ahead = settings.stop.empty()};
+          .chooses = chooses};
 }
 
 Stepper::Stepper(std::unique_ptr<Backend> backend, const Scheduler::Limits& limits)
-    : backend_(std::move(backend)), limits_(limits), scheduler_(limits) {}
+    : backend_(std::move(backend)),
+      limits_(limits),
+      scheduler_(limits),
+      writer_(limits.page_tokens),
+      stats_{.total_pages = limits.pages} {}
 
 void Stepper::add(const std::shared_ptr<Job>& job) {
   const Settings& settings = job->settings();
@@ -38,6 +45,8 @@ void Stepper::add(const std::shared_ptr<Job>& job) {
     if (first > 0) admission.score_prompt = false;
     tasks_.emplace(scheduler_.add(std::move(admission)), Task{.job = job, .choice = first});
   }
+  const std::lock_guard lock(stats_mutex_);
+  count_load();
 }
 
 void Stepper::turn() {
@@ -47,11 +56,9 @@ void Stepper::turn() {
 }
 
 void Stepper::drop_ended() {
-  std::erase_if(tasks_, [&](const auto& entry) {
-    const bool ended = entry.second.job->channel().ended();
-    if (ended) scheduler_.release(entry.first);
-    return ended;
-  });
+  const std::lock_guard lock(stats_mutex_);
+  release_ended();
+  count_load();
 }
 
 void Stepper::cancel_all() {
@@ -60,118 +67,106 @@ void Stepper::cancel_all() {
 }
 
 void Stepper::fail_all(const std::exception_ptr& error) {
-  for (const auto& [id, task] : tasks_) {
-    task.job->channel().fail(error);
-    task.job->channel().wake_reader();
-  }
-  tasks_.clear();
+  for (const auto& [id, task] : tasks_) task.job->channel().fail(error);
+  for (const auto& [id, task] : tasks_) answered_.push_back(task.job);
+  drop_ended();
+  wake_readers();
+}
+
+EngineStats Stepper::stats() const {
+  const std::lock_guard lock(stats_mutex_);
+  return stats_;
 }
 
 bool Stepper::submit() {
   const Scheduler::Batch& batch = scheduler_.plan();
+  count(batch);
   if (batch.chunks.empty()) return false;
 
-  step_.copies.clear();
-  for (const Scheduler::Copy& copy : batch.copies) step_.copies.push_back({.from = copy.from, .to = copy.to});
-  step_.sources.clear();
-  for (const Scheduler::Source& source : batch.sources) {
-    const Settings& settings = tasks_.at(source.sequence).job->settings();
-    step_.sources.push_back({.tokens = settings.source, .pages = {source.pages.begin(), source.pages.end()}});
-    stats_.computed_tokens += settings.source_length();
-  }
-
+  writer_.start(batch.copies);
+  for (const Scheduler::Source& source : batch.sources) writer_.add_source(source, *tasks_.at(source.sequence).job);
   std::vector<Claim>& claims = in_flight_.emplace_back();
   claims.reserve(batch.chunks.size());
-  int spans = 0;
-  int searches = 0;
   for (const Scheduler::Chunk& chunk : batch.chunks) {
-    const Task& task = tasks_.at(chunk.sequence);
-    if (chunk.lanes.size() > 1 && chunk.choices > 0) describe(chunk, *task.job, spans, reuse(step_.searches, searches));
-    for (int lane = 0; lane < (chunk.generated ? std::ssize(chunk.lanes) : 1); ++lane) {
-      describe(chunk, task, lane, reuse(step_.spans, spans));
-      stats_.computed_tokens += std::max<std::int64_t>(std::ssize(chunk.tokens), 1);
-    }
-    claims.push_back({.sequence = chunk.sequence, .scores = chunk.scored, .choices = chunk.choices});
+    const auto& [job, choice] = tasks_.at(chunk.sequence);
+    writer_.add_chunk(chunk, *job, choice);
+    if (chunk.choices > 0 && needs_last_choice(*job, choice)) scheduler_.hold(chunk.sequence);
+    const bool ends_prompt = chunk.position + std::ssize(chunk.tokens) == job->settings().prompt_length();
+    claims.push_back({.sequence = chunk.sequence,
+                      .scores = chunk.scored,
+                      .choices = chunk.choices,
+                      .is_last = ends_prompt && only_fills_cache(job->settings())});
   }
-  step_.spans.resize(spans);
-  step_.searches.resize(searches);
-  ++stats_.steps;
-  stats_.preemptions = scheduler_.preemptions();
-  backend_->submit(step_);
+  backend_->submit(writer_.finish());
   return true;
 }
 
-void Stepper::describe(const Scheduler::Chunk& chunk, const Task& task, int lane, Span& span) const {
-  const Settings& settings = task.job->settings();
-  const auto& [slot, pages] = chunk.lanes[lane];
-  // A decoder's start token joins the generated ones, whose pass a GPU replays from a graph.
-  span.role = chunk.generated || !settings.source.empty() ? Role::kGenerated : Role::kPrompt;
-  span.position = chunk.position;
-  span.tokens.assign(chunk.tokens.begin(), chunk.tokens.end());
-  span.first_token_slot.reset();
-  if (chunk.tokens.empty()) {
-    span.tokens.push_back(0);
-    if (!settings.beams) span.first_token_slot = slot;
+void Stepper::count(const Scheduler::Batch& batch) {
+  const std::lock_guard lock(stats_mutex_);
+  count_load();
+  if (!batch.chunks.empty()) ++stats_.steps;
+  for (const Scheduler::Source& source : batch.sources) {
+    stats_.computed_tokens += tasks_.at(source.sequence).job->settings().source_length();
   }
-  span.pages = pages;
-  span.source_length = settings.source_length();
-  span.source_pages.assign(chunk.source_pages.begin(), chunk.source_pages.end());
-
-  const int count = static_cast<int>(span.tokens.size());
-  span.picks.clear();
-  for (int position = chunk.first_scored; position < chunk.first_scored + chunk.scored; ++position) {
-    span.picks.emplace_back(settings.score(position)).offset = position - 1 - chunk.position;
-  }
-  const int choices = settings.beams ? std::min(chunk.choices, 1) : chunk.choices;
-  for (int i = 0; i < choices; ++i) {
-    Pick& pick = span.picks.emplace_back(task.job->pick(task.choice + i, chunk.position + count));
-    pick.offset = count - 1;
-    if (choices == 1 && !settings.beams) pick.slot = slot;
+  for (const Scheduler::Chunk& chunk : batch.chunks) {
+    stats_.computed_tokens += chunk.tokens.empty() ? std::ssize(chunk.lanes) : std::ssize(chunk.tokens);
+    if (!chunk.is_first && chunk.reused == 0) continue;
+    const auto& [job, choice] = tasks_.at(chunk.sequence);
+    if (choice > 0) continue;  // A request's prompt counts once.
+    const Settings& settings = job->settings();
+    if (chunk.is_first) stats_.prompt_tokens += std::ssize(settings.source.empty() ? settings.prompt : settings.source);
+    stats_.cached_tokens += chunk.reused;
+    job->channel().add_cached_tokens(chunk.reused);
   }
 }
 
-void Stepper::describe(const Scheduler::Chunk& chunk, const Job& job, int first_span, BeamStep& search) const {
-  const Settings& settings = job.settings();
-  const BeamSettings& beams = job.search().settings();
-  search.first_span = first_span;
-  search.is_first = !chunk.generated;
-  search.slots.clear();
-  for (const Scheduler::Lane& lane : chunk.lanes) search.slots.push_back(lane.slot);
-  search.shared_pages = settings.prompt_length() / limits_.page_tokens;
-  search.lanes.clear();
-  if (!settings.stop.empty()) search.lanes = job.search().lanes();
-  search.end_tokens = settings.end_tokens;
-  search.diversity_rate = beams.diversity_rate;
-  search.renormalize = beams.renormalize;
+void Stepper::count_load() {
+  stats_.preemptions = scheduler_.preemptions();
+  stats_.running_sequences = scheduler_.running();
+  stats_.waiting_sequences = scheduler_.waiting();
+  stats_.used_pages = limits_.pages - scheduler_.free_pages();
+  stats_.cached_pages = scheduler_.cached_pages();
 }
 
 void Stepper::collect() {
   const std::vector<Choice> choices = backend_->collect();
+  std::unique_lock lock(stats_mutex_);
   std::span<const Choice> rest = choices;
   for (const Claim& claim : in_flight_.front()) {
-    const std::size_t count = claim.scores + claim.choices;
-    const auto task = tasks_.find(claim.sequence);
-    if (task != tasks_.end()) {
-      const std::shared_ptr<Job> job = task->second.job;
-      deliver(claim, task->second, rest.first(count));
-      job->channel().wake_reader();
+    const std::size_t results = claim.scores + claim.choices;
+    if (const auto task = tasks_.find(claim.sequence); task != tasks_.end()) {
+      answered_.push_back(task->second.job);
+      deliver(claim, task->second, rest.first(results));
     }
-    rest = rest.subspan(count);
+    rest = rest.subspan(results);
   }
   in_flight_.pop_front();
+  count_load();
+  lock.unlock();
+  wake_readers();
+}
+
+void Stepper::wake_readers() {
+  for (const std::shared_ptr<Job>& job : answered_) job->channel().wake_reader();
+  answered_.clear();
 }
 
 // NOLINTNEXTLINE(performance-unnecessary-value-param): the copy keeps the job alive once its task is erased.
 void Stepper::deliver(const Claim& claim, Task task, std::span<const Choice> results) {
   Job& job = *task.job;
   if (!job.check(results)) {
-    drop_ended();
+    release_ended();
     return;
+  }
+  if (claim.is_last) {
+    job.channel().finish(FinishReason::kLength);
+    release(claim.sequence);
   }
   if (claim.scores > 0 && !job.accept_scores(results.first(claim.scores))) release(claim.sequence);
   if (claim.choices == 0) return;
 
   const std::span<const Choice> choices = results.subspan(claim.scores);
+  stats_.generated_tokens += job.settings().beams ? 1 : claim.choices;
   if (!job.settings().beams) {
     deliver_tokens(claim.sequence, task, choices);
   } else if (job.accept_candidates(choices)) {
@@ -192,6 +187,14 @@ void Stepper::deliver_tokens(SequenceId sequence, const Task& task, std::span<co
   const std::vector<SequenceId> children = scheduler_.advance({&sequence, 1}, moves);
   if (children.empty()) tasks_.erase(sequence);
   for (std::size_t i = 0; i < children.size(); ++i) tasks_[children[i]] = {.job = task.job, .choice = going_on[i]};
+}
+
+void Stepper::release_ended() {
+  std::erase_if(tasks_, [&](const auto& entry) {
+    const bool ended = entry.second.job->channel().ended();
+    if (ended) scheduler_.release(entry.first);
+    return ended;
+  });
 }
 
 void Stepper::release(SequenceId sequence) {

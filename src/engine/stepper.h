@@ -3,12 +3,14 @@
 #include <deque>
 #include <exception>
 #include <memory>
+#include <mutex>
 #include <span>
 #include <unordered_map>
 #include <vector>
 
 #include "backend/backend.h"
 #include "engine/job.h"
+#include "engine/step_writer.h"
 #include "scheduler/scheduler.h"
 #include "unspool/engine.h"
 
@@ -25,7 +27,8 @@ class Stepper {
 
   void add(const std::shared_ptr<Job>& job);
   bool idle() const { return tasks_.empty() && in_flight_.empty(); }
-  const EngineStats& stats() const { return stats_; }
+  /// The only call that another thread may make.
+  EngineStats stats() const;
 
   /// Submits a step, collects one, or both. Throws what the back end throws.
   void turn();
@@ -47,14 +50,18 @@ class Stepper {
     SequenceId sequence = 0;
     int scores = 0;
     int choices = 0;
+    /// Whether it ends a request that asks for neither.
+    bool is_last = false;
   };
 
   bool submit();
-  void describe(const Scheduler::Chunk& chunk, const Task& task, int lane, Span& span) const;
-  void describe(const Scheduler::Chunk& chunk, const Job& job, int first_span, BeamStep& search) const;
+  void count(const Scheduler::Batch& batch);
+  void count_load();
   void collect();
+  void wake_readers();
   void deliver(const Claim& claim, Task task, std::span<const Choice> results);
   void deliver_tokens(SequenceId sequence, const Task& task, std::span<const Choice> tokens);
+  void release_ended();
   void release(SequenceId sequence);
 
   std::unique_ptr<Backend> backend_;
@@ -62,8 +69,11 @@ class Stepper {
   Scheduler scheduler_;
   std::unordered_map<SequenceId, Task> tasks_;
   std::deque<std::vector<Claim>> in_flight_;
-  /// Kept between steps for its allocations.
-  Step step_;
+  StepWriter writer_;
+  /// Jobs whose readers may have something to wake for.
+  std::vector<std::shared_ptr<Job>> answered_;
+  /// Held while results are delivered, so that whoever has read one finds it counted.
+  mutable std::mutex stats_mutex_;
   EngineStats stats_;
 };
 

@@ -1,38 +1,67 @@
 #pragma once
 
 #include <cassert>
-#include <numeric>
 #include <vector>
+
+#include "scheduler/prefix_cache.h"
 
 namespace unspool {
 
 /// The cache's pages, each with a count of the sequences that hold it.
+///
+/// A back end may commit a page's memory on first use. So pages that were used before go out first, and beyond
+/// `ready_pages` a new one is touched only when there is no idle prefix to evict.
 class PagePool {
  public:
-  explicit PagePool(int pages) : holders_(pages), free_(pages) { std::iota(free_.rbegin(), free_.rend(), 0); }
+  PagePool(int pages, int ready_pages) : pages_(pages), ready_pages_(ready_pages < pages ? ready_pages : pages) {}
 
-  int free_pages() const { return static_cast<int>(free_.size()); }
+  /// Those that no sequence holds, with the idle ones of the prefix cache.
+  int free_pages() const { return pages_ - touched() + static_cast<int>(empty_.size()) + prefixes_.idle_pages(); }
+  bool held(int page) const { return holders_[page] > 0; }
   bool shared(int page) const { return holders_[page] > 1; }
 
-  /// Gives the page that was freed last, so that memory which a back end commits on first use stays small.
+  PrefixCache& prefixes() { return prefixes_; }
+  const PrefixCache& prefixes() const { return prefixes_; }
+
   int allocate() {
-    assert(!free_.empty());
-    const int page = free_.back();
-    free_.pop_back();
+    assert(free_pages() > 0);
+    int page = touched();
+    if (!empty_.empty()) {
+      page = empty_.back();
+      empty_.pop_back();
+    } else if (touched() >= ready_pages_ && prefixes_.idle_pages() > 0) {
+      page = prefixes_.evict();
+    } else {
+      holders_.push_back(0);
+    }
     holders_[page] = 1;
     return page;
   }
 
-  void share(int page) { ++holders_[page]; }
+  /// For a page that is held, or in the prefix cache.
+  void share(int page) {
+    if (holders_[page]++ == 0) prefixes_.set_held(page);
+  }
 
   void release(int page) {
-    assert(holders_[page] > 0);
-    if (--holders_[page] == 0) free_.push_back(page);
+    assert(held(page));
+    if (--holders_[page] > 0) return;
+    if (prefixes_.contains(page)) {
+      prefixes_.set_idle(page);
+    } else {
+      empty_.push_back(page);
+    }
   }
 
  private:
+  int touched() const { return static_cast<int>(holders_.size()); }
+
+  int pages_;
+  int ready_pages_;
+  /// For each page that has been used.
   std::vector<int> holders_;
-  std::vector<int> free_;
+  std::vector<int> empty_;
+  PrefixCache prefixes_;
 };
 
 }  // namespace unspool

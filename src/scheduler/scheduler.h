@@ -15,8 +15,11 @@ namespace unspool {
 /// Never used twice.
 using SequenceId = std::int64_t;
 
-/// Decides which tokens each step computes, and in which cache pages. The oldest sequence goes first, and the youngest
-/// gives up its pages when they run out, to be computed again later. There is no clock here, and no device.
+/// Decides which tokens each step computes, and in which cache pages. There is no clock here, and no device.
+///
+/// Every sequence that generates gets its token first. Prompts share the rest of the step, the shortest first, but the
+/// oldest leads at least every other step. The youngest sequence gives up its pages when they run out, to be computed
+/// again later. A prompt's full pages stay in the prefix cache, where they serve others from the next step on.
 ///
 /// plan() may run ahead of advance(): a sequence then goes on from a token that only the device knows yet.
 ///
@@ -33,6 +36,11 @@ class Scheduler {
     int slots = 0;
     /// The most sequences that run at once, where a group counts as one.
     int sequences = slots;
+    /// The most tokens of a step that go to prompts and replays.
+    int chunk_tokens = step_tokens;
+    bool prefix_cache = false;
+    /// As in PagePool.
+    int ready_pages = pages;
   };
 
   struct Lane {
@@ -42,7 +50,7 @@ class Scheduler {
 
   struct Admission {
     std::vector<TokenId> prompt;
-    /// The most tokens, with the prompt. The pages must hold that many, and there must be a token to score or choose.
+    /// The most tokens, with the prompt. The pages must hold all but one, and there must be a token to score or choose.
     int max_length = 0;
     /// How many tokens to choose after the prompt, one for each fork. Within `sequences` and a step's picks.
     int width = 1;
@@ -51,8 +59,8 @@ class Scheduler {
     int source_length = 0;
     /// More than one makes a group, whose width is 1. No more than the slots, or a step's tokens or picks.
     int lanes = 1;
-    /// Whether a group's step may be planned before the one before it was answered.
-    bool runs_ahead = true;
+    /// False leaves the token after the prompt unchosen, and `max_length` must end with that one.
+    bool chooses = true;
   };
 
   /// One sequence's part of a step. Its views hold until the scheduler is next called.
@@ -72,6 +80,10 @@ class Scheduler {
     /// How many tokens to choose after the chunk's last, in a group one for each lane that runs. advance() must answer
     /// them, or for a group go_on().
     int choices = 0;
+    /// Whether no chunk of the sequence came before.
+    bool is_first = false;
+    /// How many of the prompt's tokens the prefix cache supplied since the last chunk. A replay counts none twice.
+    int reused = 0;
   };
 
   struct Copy {
@@ -112,11 +124,18 @@ class Scheduler {
   std::vector<SequenceId> advance(std::span<const SequenceId> parents, std::span<const Move> moves);
 
   /// Answers the oldest open step of a group.
-  void go_on(SequenceId group) { --by_id_.at(group)->awaited; }
+  void go_on(SequenceId group) { by_id_.at(group)->answer(); }
+
+  /// Keeps a sequence from running ahead of its one open choice. The views of a batch stay valid.
+  void hold(SequenceId id) { by_id_.at(id)->held = true; }
 
   void release(SequenceId id);
 
+  /// Pages that no sequence holds, and those of them that the prefix cache keeps.
   int free_pages() const { return pool_.free_pages(); }
+  int cached_pages() const { return pool_.prefixes().idle_pages(); }
+  int running() const { return static_cast<int>(running_.size() + spent_.size()); }
+  int waiting() const { return static_cast<int>(waiting_.size()); }
   std::int64_t preemptions() const { return preemptions_; }
 
  private:
@@ -131,7 +150,8 @@ class Scheduler {
     int max_length = 0;
     int width = 1;
     int source_length = 0;
-    bool runs_ahead = true;
+    bool chooses = true;
+    bool held = false;
     /// Choices that were planned and have not been answered.
     int awaited = 0;
     /// Positions below this are in the cache once the planned steps have run.
@@ -142,10 +162,26 @@ class Scheduler {
     std::vector<int> source_pages;
     /// For a group: the pages that it may still take.
     int promised_pages = 0;
+    /// How many of its first pages are in the prefix cache.
+    int cached_pages = 0;
+    /// The most that `computed` has been.
+    int reached = 0;
+    /// For its next Chunk.
+    bool is_new = true;
+    int reused = 0;
 
     int known() const { return static_cast<int>(tokens.size()); }
     int lane_count() const { return static_cast<int>(lanes.size()); }
     bool is_group() const { return lanes.size() > 1; }
+    /// Whether it has a prompt or a replay to compute, and not just its next token.
+    bool is_behind() const { return computed < prompt_length || computed < known() - 1; }
+    int last_cached_page() const {
+      return cached_pages == 0 ? PrefixCache::kNoPage : lanes.front().pages[cached_pages - 1];
+    }
+    void answer() {
+      --awaited;
+      held = false;
+    }
   };
   using Queue = std::list<Sequence>;
 
@@ -158,19 +194,32 @@ class Scheduler {
   };
 
   int unpromised_pages() const { return pool_.free_pages() - promised_pages_; }
-  bool may_grow(const Sequence& sequence) const;
   Queue& queue_of(State state);
   void move_to(Queue::iterator sequence, State state, Queue::iterator before);
-  bool admit_next(Budget& budget);
-  void schedule(Sequence& sequence, Budget& budget);
-  void schedule_lanes(Sequence& group, Budget& budget);
-  int take_page(Sequence& sequence);
-  bool claim_page(Sequence& sequence);
-  bool preempt_after(const Sequence& sequence);
   void seat(Sequence& sequence);
   void unseat(Sequence& sequence);
   void retire_spent();
   Queue::iterator fork(Queue::iterator parent);
+
+  // In plan.cpp.
+  bool may_grow(const Sequence& sequence) const;
+  bool admit_next(Budget& budget);
+  void schedule_backlog(Budget& budget);
+  bool schedule(Sequence& sequence, Budget& budget);
+  void schedule_lanes(Sequence& group, Budget& budget);
+  int take_page(Sequence& sequence);
+  bool claim_page(Sequence& sequence);
+  bool preempt_after(const Sequence& sequence);
+
+  // In reuse.cpp.
+  int cacheable_pages(const Sequence& sequence) const;
+  int skippable_pages(const Sequence& sequence) const;
+  std::span<const TokenId> tokens_of_page(const Sequence& sequence, int index) const;
+  std::vector<int> find_prefix(const Sequence& sequence) const;
+  static void skip_to(Sequence& sequence, int position);
+  void trade_pages(Sequence& sequence);
+  /// Whether `other` is at work on the very page that the sequence needs next.
+  bool can_wait_for(const Sequence& sequence, const Sequence& other) const;
 
   Limits limits_;
   PagePool pool_;
@@ -185,6 +234,8 @@ class Scheduler {
   std::unordered_map<SequenceId, Queue::iterator> by_id_;
   SequenceId next_id_ = 0;
   std::int64_t preemptions_ = 0;
+  /// Whether a shorter prompt went before the oldest in the last step.
+  bool oldest_was_passed_ = false;
   Batch batch_;
 };
 

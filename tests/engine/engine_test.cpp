@@ -1,64 +1,14 @@
 #include <gtest/gtest.h>
 
-#include <latch>
 #include <thread>
 
-#include "engine/fake_gpu.h"
-#include "engine/requests.h"
+#include "engine/pipeline.h"
 #include "unspool/unspool.h"
 
 namespace unspool::testing {
 namespace {
 
 using namespace std::chrono_literals;
-
-Request greedy(int prompt_tokens, int max_tokens, int seed = 1) {
-  return {.prompt = some_ids(prompt_tokens, seed), .max_tokens = max_tokens, .ignore_eos = true};
-}
-
-template <class Action>
-std::string error_of(Action action) {
-  try {
-    action();
-  } catch (const Error& error) {
-    return error.what();
-  }
-  return "no error";
-}
-
-/// Holds the engine's thread inside one step until it is opened.
-class Gate {
- public:
-  explicit Gate(int gated_step) {
-    fake_gpu().on_collect = [this, gated_step](int step, std::vector<Choice>& /*choices*/) {
-      if (step != gated_step) return;
-      reached_.count_down();
-      opened_.wait();
-    };
-  }
-  void wait_until_reached() const { reached_.wait(); }
-  void open() { opened_.count_down(); }
-
- private:
-  std::latch reached_{1};
-  std::latch opened_{1};
-};
-
-class Pipeline : public ::testing::Test {
- protected:
-  void SetUp() override { fake_gpu() = {}; }
-  void TearDown() override { fake_gpu() = {}; }
-
-  static Engine on_gpu(EngineOptions options = {}) {
-    options.device = "cuda";
-    options.threads = 1;
-    return Engine(kTinyLlama, options);
-  }
-
-  static std::vector<Completion> on_cpu(const Request& request) {
-    return Engine(kTinyLlama, {.device = "cpu", .threads = 1}).generate(request).choices;
-  }
-};
 
 TEST_F(Pipeline, EachStepIsSubmittedBeforeTheLastIsReadAndNonePassesMaxTokens) {
   const Request request = greedy(5, 12);
@@ -288,9 +238,7 @@ TEST_F(Pipeline, ByDefaultBeamsGetLanesThatOtherSequencesDoNotTake) {
   const Result last = run_together(engine, std::vector(17, greedy(2, 1))).back();
   EXPECT_EQ(engine.generate({.prompt = some_ids(2, 1), .max_tokens = 1, .num_beams = 64}).choices[0].token_ids,
             last.choices[0].token_ids);
-  // The last step may not have been counted yet.
-  EXPECT_GE(engine.stats().steps, 1 + 2);
-  EXPECT_LE(engine.stats().steps, 1 + 2 + 1);
+  EXPECT_EQ(engine.stats().steps, 1 + 2 + 1);
 }
 
 class DeviceChoice : public Pipeline {

@@ -131,6 +131,32 @@ TEST_P(SameBits, AfterPreemption) {
   }
 }
 
+TEST_P(SameBits, FromThePrefixCache) {
+  // They share their first 32 tokens, and the last has no others.
+  const std::vector<Request> requests = {
+      {.prompt = some_ids(33, 3), .max_tokens = 3, .ignore_eos = true, .logprobs = 1, .repetition_penalty = 1.3},
+      {.prompt = some_ids(46, 3),
+       .max_tokens = 4,
+       .ignore_eos = true,
+       .temperature = 1,
+       .seed = 4,
+       .logprobs = 0,
+       .n = 3},
+      {.prompt = some_ids(35, 3), .max_tokens = 3, .logprobs = 0, .no_repeat_ngram_size = 1, .num_beams = 2},
+      mixed_requests()[2],
+      {.prompt = some_ids(32, 3), .max_tokens = 3, .logprobs = 0, .num_beams = 2},
+  };
+  Engine uncached = open({.prefix_cache = false});
+  const Lines expected = run(uncached, requests);
+  EXPECT_EQ(uncached.stats().cached_tokens, 0);
+  for (const EngineOptions& options : {EngineOptions{}, EngineOptions{.step_tokens = 11, .cache_tokens = 96}}) {
+    Engine engine = open(options);
+    EXPECT_EQ(run(engine, requests), expected);
+    EXPECT_GE(engine.stats().cached_tokens, 2 * 32);
+    EXPECT_EQ(engine.stats().preemptions > 0, options.cache_tokens > 0);
+  }
+}
+
 TEST_P(SameBits, InAnEngineSizedForTheWorkload) {
   const std::vector<Request> workload = {mixed_requests()[1]};
   Engine engine = open({.workload = workload});
@@ -187,6 +213,11 @@ TEST_P(SameBitsWithBeams, AfterPreemptionOfForksWithRules) {
   first_two.choices.resize(2);
   EXPECT_EQ(to_json(first_two, forked, 0), searched_alone()[2]);
   EXPECT_EQ(result.choices, open({}).generate(forked).choices);
+}
+
+TEST_P(SameBitsWithBeams, AfterAWarmUp) {
+  Engine engine = open({.interactive = true});
+  EXPECT_EQ(run(engine, {searches()[3]}).front(), searched_alone()[3]);
 }
 
 TEST_P(SameBitsWithBeams, InAnEngineSizedForTheWorkload) {

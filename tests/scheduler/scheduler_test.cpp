@@ -40,7 +40,7 @@ class World {
         cache_(static_cast<std::size_t>(limits.pages) * limits.page_tokens),
         slots_(limits.slots) {}
 
-  void add(const Scheduler::Admission& admission) {
+  void add(const Scheduler::Admission& admission, bool runs_ahead) {
     const int length = static_cast<int>(admission.prompt.size());
     live_[scheduler_.add(admission)] = {.tokens = admission.prompt,
                                         .prompt_length = length,
@@ -49,7 +49,8 @@ class World {
                                         .source_length = admission.source_length,
                                         .source = static_cast<std::uint32_t>(++sources_),
                                         .lanes = admission.lanes,
-                                        .runs_ahead = admission.runs_ahead};
+                                        .chooses = admission.chooses,
+                                        .runs_ahead = runs_ahead};
   }
 
   void cancel(std::size_t index) {
@@ -62,6 +63,7 @@ class World {
   void turn() {
     const Scheduler::Batch& batch = scheduler_.plan();
     const bool submitted = !batch.chunks.empty();
+    RC_ASSERT(submitted || batch.sources.empty());
     RC_ASSERT(submitted || !in_flight_.empty() || live_.empty());
     if (submitted) in_flight_.push_back(run(batch));
     if (in_flight_.empty() || (submitted && in_flight_.size() < steps_in_flight_)) return;
@@ -83,6 +85,7 @@ class World {
   int copies() const { return copies_; }
   int runs_ahead() const { return runs_ahead_; }
   int group_steps() const { return group_steps_; }
+  int reused() const { return reused_; }
 
  private:
   struct Truth {
@@ -95,10 +98,12 @@ class World {
     /// What each cell of its source holds.
     std::uint32_t source = 0;
     int lanes = 1;
+    bool chooses = true;
     bool runs_ahead = true;
-    /// For a group: where its last chunk ended, how many steps are unanswered, and its slots.
-    int computed = 0;
     int open_steps = 0;
+    int reused = 0;
+    /// For a group: where its last chunk ended, and its slots.
+    int computed = 0;
     std::vector<int> slots;
   };
 
@@ -109,6 +114,7 @@ class World {
     std::vector<std::uint32_t> scores;
     int choices = 0;
     std::uint32_t last_state = 0;
+    bool ends_prompt = false;
   };
 
   std::uint32_t& cell(int page, int position) {
@@ -122,12 +128,11 @@ class World {
 
   // A group computes each position once, and keeps its slots.
   static void follow_group(const Scheduler::Chunk& chunk, Truth& truth) {
-    RC_ASSERT(chunk.position == truth.computed && (truth.runs_ahead || truth.open_steps == 0));
-    truth.computed += std::max(1, static_cast<int>(chunk.tokens.size()));
-    if (chunk.choices > 0) ++truth.open_steps;
+    RC_ASSERT(chunk.position == truth.computed + chunk.reused);
+    truth.computed = chunk.position + std::max(1, static_cast<int>(chunk.tokens.size()));
     std::vector<int> slots;
     for (const Scheduler::Lane& lane : chunk.lanes) slots.push_back(lane.slot);
-    if (chunk.position == 0) truth.slots = slots;
+    if (chunk.is_first) truth.slots = slots;
     RC_ASSERT(slots == truth.slots && std::ssize(slots) == truth.lanes);
   }
 
@@ -149,7 +154,6 @@ class World {
 
   void answer_group(SequenceId group) {
     Truth& truth = live_.at(group);
-    --truth.open_steps;
     truth.tokens.push_back(next_token(truth.source << 8, static_cast<int>(truth.tokens.size())));
     if (truth.tokens.back() != kEndToken && std::ssize(truth.tokens) < truth.max_length) {
       scheduler_.go_on(group);
@@ -159,7 +163,33 @@ class World {
     }
   }
 
+  // Not even with the values that it holds already.
+  void check_no_shared_page_is_written(const Scheduler::Batch& batch) const {
+    std::multiset<int> listed;
+    std::vector<int> written;
+    for (const Scheduler::Chunk& chunk : batch.chunks) {
+      const int last = chunk.position + std::max(1, static_cast<int>(chunk.tokens.size())) - 1;
+      for (const Scheduler::Lane& lane : chunk.generated ? chunk.lanes : chunk.lanes.first(1)) {
+        listed.insert(lane.pages.begin(), lane.pages.end());
+        for (int i = chunk.position; i <= last; ++i) written.push_back(lane.pages.at(i / limits_.page_tokens));
+      }
+    }
+    for (const int page : written) RC_ASSERT(listed.count(page) == 1U);
+  }
+
+  void follow(const Scheduler::Chunk& chunk, Truth& truth) {
+    RC_ASSERT(truth.runs_ahead || truth.open_steps == 0);
+    if (chunk.choices > 0) ++truth.open_steps;
+    if (chunk.choices > 0 && !truth.runs_ahead) scheduler_.hold(chunk.sequence);
+    truth.reused += chunk.reused;
+    reused_ += chunk.reused;
+    RC_ASSERT(truth.reused < truth.prompt_length);
+    RC_ASSERT(truth.reused == 0 || (limits_.prefix_cache && truth.source_length == 0));
+    if (truth.lanes > 1) follow_group(chunk, truth);
+  }
+
   std::vector<Outcome> run(const Scheduler::Batch& batch) {
+    check_no_shared_page_is_written(batch);
     for (const Scheduler::Copy& copy : batch.copies) {
       for (int i = 0; i < limits_.page_tokens; ++i) cell(copy.to, i) = cell(copy.from, i);
       ++copies_;
@@ -181,7 +211,7 @@ class World {
       for (int i = 0; i < truth.source_length; ++i) RC_ASSERT(cell(chunk.source_pages, i) == truth.source);
       tokens += static_cast<int>(chunk.tokens.empty() ? chunk.lanes.size() : chunk.tokens.size());
       picks += chunk.scored + chunk.choices;
-      if (truth.lanes > 1) follow_group(chunk, truth);
+      follow(chunk, truth);
       outcomes.push_back(truth.lanes > 1 && chunk.generated ? run_lanes(chunk, truth) : run(chunk));
     }
     RC_ASSERT(tokens <= limits_.step_tokens && picks <= limits_.step_picks);
@@ -212,7 +242,8 @@ class World {
     Outcome outcome{.sequence = chunk.sequence,
                     .first_scored = chunk.first_scored,
                     .choices = chunk.choices,
-                    .last_state = at(end - 1)};
+                    .last_state = at(end - 1),
+                    .ends_prompt = end == truth.prompt_length};
     for (int i = chunk.first_scored; i < chunk.first_scored + chunk.scored; ++i) {
       RC_ASSERT(i > chunk.position && i <= end);
       outcome.scores.push_back(at(i - 1));
@@ -227,15 +258,16 @@ class World {
     for (const std::uint32_t score : outcome.scores) {
       RC_ASSERT(score == state_of(std::span(truth.tokens).first(truth.next_scored++), truth.prompt_length));
     }
+    if (outcome.choices > 0) --truth.open_steps;
     live_[outcome.sequence] = truth;
     if (outcome.choices == 0) {
-      if (truth.next_scored < truth.max_length) return;
+      if (truth.chooses ? truth.next_scored < truth.max_length : !outcome.ends_prompt) return;
       scheduler_.release(outcome.sequence);
       live_.erase(outcome.sequence);
       return;
     }
 
-    RC_ASSERT(truth.next_scored == truth.prompt_length);
+    RC_ASSERT(truth.chooses && truth.next_scored == truth.prompt_length);
     if (truth.lanes > 1) {
       answer_group(outcome.sequence);
       return;
@@ -266,6 +298,7 @@ class World {
   int copies_ = 0;
   int runs_ahead_ = 0;
   int group_steps_ = 0;
+  int reused_ = 0;
   int sources_ = 0;
 };
 
@@ -274,6 +307,7 @@ TEST(Scheduler, EverySequenceSeesItsOwnHistoryAndFinishes) {
   int copies = 0;
   int runs_ahead = 0;
   int group_steps = 0;
+  int reused = 0;
   const auto scenario = [&](std::mt19937& random) {
     const auto between = [&](int low, int high) { return std::uniform_int_distribution(low, high)(random); };
     const int context = between(2, 30);
@@ -282,7 +316,15 @@ TEST(Scheduler, EverySequenceSeesItsOwnHistoryAndFinishes) {
     limits.pages = ceil_div(context, limits.page_tokens) + ceil_div(longest_source, limits.page_tokens) + between(0, 8);
     limits.sequences = between(0, 3) == 0 ? between(1, limits.slots) : limits.slots;
     limits.step_picks = limits.slots + between(0, 4);
+    limits.chunk_tokens = between(1, limits.step_tokens);
+    limits.prefix_cache = between(0, 3) > 0;
+    limits.ready_pages = between(0, limits.pages);
     World world(limits, between(1, 3));
+    // Prompts start like this, and it goes on as the model would, so that generated pages look like later prompts.
+    Tokens common(between(1, context), 1);
+    for (const std::size_t seed = common.size(); std::ssize(common) < context;) {
+      common.push_back(next_token(state_of(common, seed), 0));
+    }
     for (int event = 0; event < 60; ++event) {
       const int kind = between(0, 19);
       if (kind == 0) world.cancel(random());
@@ -291,22 +333,26 @@ TEST(Scheduler, EverySequenceSeesItsOwnHistoryAndFinishes) {
       Scheduler::Admission admission{.prompt = Tokens(between(1, context)), .score_prompt = between(0, 2) == 0};
       for (TokenId& token : admission.prompt) token = between(0, 39);
       const int length = static_cast<int>(admission.prompt.size());
+      std::copy_n(common.begin(), std::min(length, between(0, 2 * length)), admission.prompt.begin());
       admission.max_length = between(length, context);
       if (longest_source > 0) admission.source_length = between(1, longest_source);
       if (admission.max_length > length && between(0, 2) == 0) {
         admission.lanes = between(1, std::min(limits.slots, limits.step_tokens));
-        admission.runs_ahead = between(0, 2) > 0;
         while (Scheduler::most_pages(admission, limits.page_tokens) > limits.pages) --admission.lanes;
       } else if (admission.max_length > length) {
         admission.width = between(1, limits.sequences);
+      } else if (!admission.score_prompt) {
+        admission.chooses = false;
+        ++admission.max_length;
       }
-      if (admission.max_length > (admission.score_prompt ? 1 : length)) world.add(admission);
+      if (admission.max_length > (admission.score_prompt ? 1 : length)) world.add(admission, between(0, 2) > 0);
     }
     world.drain();
     preemptions += world.scheduler().preemptions();
     copies += world.copies();
     runs_ahead += world.runs_ahead();
     group_steps += world.group_steps();
+    reused += world.reused();
   };
   EXPECT_TRUE(rc::check([&] {
     std::mt19937 random(*rc::gen::noShrink(rc::gen::resize(rc::kNominalSize, rc::gen::arbitrary<std::uint32_t>())));
@@ -316,6 +362,7 @@ TEST(Scheduler, EverySequenceSeesItsOwnHistoryAndFinishes) {
   EXPECT_GT(copies, 100);
   EXPECT_GT(runs_ahead, 100);
   EXPECT_GT(group_steps, 100);
+  EXPECT_GT(reused, 1000);
 }
 
 constexpr Scheduler::Limits kRoomy{.page_tokens = 4, .pages = 16, .step_tokens = 16, .step_picks = 4, .slots = 4};

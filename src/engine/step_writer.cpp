@@ -1,0 +1,87 @@
+#include "engine/step_writer.h"
+
+#include <algorithm>
+
+namespace unspool {
+namespace {
+
+/// Gives the next item, with the allocations that it had in the last step.
+template <class Item>
+Item& reuse(std::vector<Item>& items, int& used) {
+  if (used == std::ssize(items)) items.emplace_back();
+  return items[used++];
+}
+
+}  // namespace
+
+void StepWriter::start(std::span<const Scheduler::Copy> copies) {
+  step_.copies.clear();
+  for (const Scheduler::Copy& copy : copies) step_.copies.push_back({.from = copy.from, .to = copy.to});
+  step_.sources.clear();
+  spans_ = 0;
+  searches_ = 0;
+}
+
+void StepWriter::add_source(const Scheduler::Source& source, const Job& job) {
+  step_.sources.push_back({.tokens = job.settings().source, .pages = {source.pages.begin(), source.pages.end()}});
+}
+
+void StepWriter::add_chunk(const Scheduler::Chunk& chunk, Job& job, int choice) {
+  if (chunk.lanes.size() > 1 && chunk.choices > 0) add_search(chunk, job);
+  for (const Scheduler::Lane& lane : chunk.generated ? chunk.lanes : chunk.lanes.first(1)) {
+    add_span(chunk, lane, job, choice);
+  }
+}
+
+const Step& StepWriter::finish() {
+  step_.spans.resize(spans_);
+  step_.searches.resize(searches_);
+  return step_;
+}
+
+void StepWriter::add_span(const Scheduler::Chunk& chunk, const Scheduler::Lane& lane, Job& job, int choice) {
+  const Settings& settings = job.settings();
+  Span& span = reuse(step_.spans, spans_);
+  // A decoder's start token joins the generated ones, whose pass a GPU replays from a graph.
+  span.role = chunk.generated || !settings.source.empty() ? Role::kGenerated : Role::kPrompt;
+  span.position = chunk.position;
+  span.tokens.assign(chunk.tokens.begin(), chunk.tokens.end());
+  span.first_token_slot.reset();
+  if (chunk.tokens.empty()) {
+    span.tokens.push_back(0);
+    if (!settings.beams) span.first_token_slot = lane.slot;
+  }
+  span.pages = lane.pages;
+  span.source_length = settings.source_length();
+  span.source_pages.assign(chunk.source_pages.begin(), chunk.source_pages.end());
+
+  const int count = static_cast<int>(span.tokens.size());
+  span.picks.clear();
+  for (int position = chunk.first_scored; position < chunk.first_scored + chunk.scored; ++position) {
+    span.picks.emplace_back(settings.score(position)).offset = position - 1 - chunk.position;
+  }
+  const int choices = settings.beams ? std::min(chunk.choices, 1) : chunk.choices;
+  for (int i = 0; i < choices; ++i) {
+    Pick& pick = span.picks.emplace_back(job.pick(choice + i, chunk.position + count));
+    pick.offset = count - 1;
+    if (choices == 1 && !settings.beams) pick.slot = lane.slot;
+  }
+}
+
+void StepWriter::add_search(const Scheduler::Chunk& chunk, const Job& job) {
+  const Settings& settings = job.settings();
+  const BeamSettings& beams = job.search().settings();
+  BeamStep& search = reuse(step_.searches, searches_);
+  search.first_span = spans_;
+  search.is_first = !chunk.generated;
+  search.slots.clear();
+  for (const Scheduler::Lane& lane : chunk.lanes) search.slots.push_back(lane.slot);
+  search.shared_pages = settings.prompt_length() / page_tokens_;
+  search.lanes.clear();
+  if (!settings.stop.empty()) search.lanes = job.search().lanes();
+  search.end_tokens = settings.end_tokens;
+  search.diversity_rate = beams.diversity_rate;
+  search.renormalize = beams.renormalize;
+}
+
+}  // namespace unspool
