@@ -62,6 +62,7 @@ class Server::Impl {
   }
 
   void serve(Engine& engine) {
+    if (!guard_.copilot_token().empty()) options_.service.copilot_token = guard_.copilot_token();
     const Service service(engine, options_.service);
     loop_.post([&] {
       site_.open(engine, service);

@@ -144,6 +144,12 @@ Plan copilot_completions(const Host& host, const Body& body) {
 }
 
 // The plug-in asks for one before it completes, and sends it back as its key.
-Answer copilot_token() { return {R"({"token":"unspool","expires_at":4102444800,"refresh_in":900})"}; }
+Answer copilot_token(const Host& host) {
+  Answer answer;
+  JsonWriter json(answer.json);
+  json.begin_object().field("token", host.options.copilot_token);
+  json.field("expires_at", std::int64_t{4102444800}).field("refresh_in", 900).end_object();
+  return answer;
+}
 
 }  // namespace unspool::server

@@ -36,7 +36,7 @@ struct Route {
   }
 
   bool takes(std::string_view method) const {
-    return (method == "GET" || method == "POST") && methods.find(method) != std::string_view::npos;
+    return (method == "GET" || method == "HEAD" || method == "POST") && methods.find(method) != std::string_view::npos;
   }
 };
 
@@ -52,11 +52,11 @@ constexpr auto kRoutes = std::to_array<Route>({
     {"/v1/engines/{engine}/completions", "POST",
      [](const Routed& call) -> Outcome { return copilot_completions(call.host, Body(call.body)); }},
     {"/infill", "POST", [](const Routed& call) -> Outcome { return infill(call.host, Body(call.body)); }},
-    {"/health", "GET", [](const Routed& call) -> Outcome { return health(call.host); }},
-    {"/v1/models", "GET", [](const Routed& call) -> Outcome { return openai_models(call.host); }},
-    {"/v1/models/{model}", "GET", [](const Routed& call) { return openai_model(call.host, call.argument); }},
-    {"/copilot_internal/v2/token", "GET", [](const Routed&) -> Outcome { return copilot_token(); }},
-    {"/v1/health", "GET, POST", [](const Routed& call) -> Outcome { return tabby_health(call.host); }},
+    {"/health", "GET, HEAD", [](const Routed& call) -> Outcome { return health(call.host); }},
+    {"/v1/models", "GET, HEAD", [](const Routed& call) -> Outcome { return openai_models(call.host); }},
+    {"/v1/models/{model}", "GET, HEAD", [](const Routed& call) { return openai_model(call.host, call.argument); }},
+    {"/copilot_internal/v2/token", "GET, HEAD", [](const Routed& call) -> Outcome { return copilot_token(call.host); }},
+    {"/v1/health", "GET, HEAD, POST", [](const Routed& call) -> Outcome { return tabby_health(call.host); }},
     // Tabby's plug-ins report what the user accepted, which is not kept.
     {"/v1/events", "POST", [](const Routed&) -> Outcome { return Answer{"{}"}; }},
 });

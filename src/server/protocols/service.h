@@ -30,10 +30,13 @@ struct ServiceOptions {
   /// The most prompt tokens on the editors' routes. 0 derives it from the engine's speed.
   int editor_context = 0;
   ServiceLimits limits;
+  /// What Copilot's token route hands out.
+  std::string copilot_token = "unspool";
 };
 
 /// One HTTP request. The views need only outlive Service::handle().
 struct Call {
+  /// HEAD is answered like GET, and the transport leaves out the body.
   std::string_view method;
   /// The path. A query is ignored.
   std::string_view target;
