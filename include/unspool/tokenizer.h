@@ -7,22 +7,26 @@
 #include <vector>
 
 #include "unspool/callbacks.h"
+#include "unspool/request.h"
 #include "unspool/token.h"
 
 namespace unspool {
 
-namespace text {
-class Tokenizer;
-}
+struct Interpreter;
 
 /// A model's tokenizer, without its weights. Copies are cheap, and all calls are thread-safe.
 class Tokenizer {
  public:
   /// `model` is a folder or a hub name. Throws InputError where it has no usable tokenizer.
   explicit Tokenizer(std::string_view model, const Callbacks& callbacks = {});
+  /// With EngineOptions::fim_template, for encode_prompt().
+  Tokenizer(std::string_view model, const Callbacks& callbacks, std::string_view fim_template);
 
   /// The ids that an engine feeds for this prompt. Throws InputError where the text is not UTF-8.
   std::vector<TokenId> encode(std::string_view text) const;
+  /// The same for a whole request: with its suffix and files, trimmed to max_prompt_tokens, and without what healing
+  /// takes back. Only an engine's tokenizer knows the context. Throws InputError, naming the field.
+  std::vector<TokenId> encode_prompt(const Request& request) const;
   /// Valid UTF-8, without special tokens.
   std::string decode(std::span<const TokenId> ids) const;
   /// What a token adds in the middle of a text, which may be part of a UTF-8 character. A special token gives its name,
@@ -33,7 +37,7 @@ class Tokenizer {
 
  private:
   friend class Engine;
-  explicit Tokenizer(const text::Tokenizer& loaded);
+  explicit Tokenizer(const Interpreter& loaded);
 
   struct Impl;
   std::shared_ptr<const Impl> impl_;

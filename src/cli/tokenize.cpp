@@ -7,22 +7,21 @@
 namespace unspool::cli {
 namespace {
 
-std::vector<TokenId> ids_of(const Prompt& prompt, const Tokenizer& tokenizer) {
-  const auto* text = std::get_if<std::string>(&prompt);
-  return text != nullptr ? tokenizer.encode(*text) : std::get<std::vector<TokenId>>(prompt);
+Tokenizer load_tokenizer(const Arguments& arguments) {
+  return {arguments.model, arguments.engine.callbacks, arguments.engine.fim_template};
 }
 
 ExitStatus tokenize_file(const Arguments& arguments) {
   PromptFile file(arguments);
   Output output(arguments.output, &file.lines().file());
-  const Tokenizer tokenizer(arguments.model, arguments.engine.callbacks);
+  const Tokenizer tokenizer = load_tokenizer(arguments);
   output.start();
 
   ExitStatus status = kDone;
   while (std::optional<Entry> entry = file.next()) {
     std::vector<TokenId> ids;
     try {
-      if (entry->request) ids = ids_of(entry->request->prompt, tokenizer);
+      if (entry->request) ids = tokenizer.encode_prompt(*entry->request);
     } catch (const InputError& error) {
       entry->error = error;
     }
@@ -40,8 +39,8 @@ ExitStatus tokenize_file(const Arguments& arguments) {
 ExitStatus tokenize(const Arguments& arguments) {
   if (arguments.input) return tokenize_file(arguments);
   Output output(arguments.output);
-  const Tokenizer tokenizer(arguments.model, arguments.engine.callbacks);
-  output.write(format_ids(ids_of(arguments.request.prompt, tokenizer)) + '\n');
+  const Tokenizer tokenizer = load_tokenizer(arguments);
+  output.write(format_ids(tokenizer.encode_prompt(arguments.request)) + '\n');
   return kDone;
 }
 

@@ -25,19 +25,28 @@ int max_tokens_of(const Precedence& given, int prompt_length) {
   return *limit - prompt_length;
 }
 
+int most_prompt_tokens(const Precedence& given) {
+  return std::min(given.request.max_prompt_tokens.value_or(given.limits.context), given.limits.context);
+}
+
+/// For the prompt and the output together.
+int room_of(const Precedence& given) {
+  return std::clamp(length_limit(given).value_or(given.limits.context), 1, given.limits.context);
+}
+
 void cut_source(const Precedence& given, std::vector<TokenId>& source) {
-  if (std::ssize(source) <= given.limits.context) return;
+  if (std::ssize(source) <= most_prompt_tokens(given)) return;
   const TokenId last = source.back();
-  source.resize(given.limits.context);
+  source.resize(most_prompt_tokens(given));
   if (std::ranges::count(given.defaults.end_tokens, last) > 0) source.back() = last;
 }
 
 // Cuts a prompt that leaves no room to generate. The output then gets what it asks for, up to half of the room.
 void cut_prompt(const Precedence& given, std::vector<TokenId>& prompt) {
-  const int room = std::clamp(length_limit(given).value_or(given.limits.context), 1, given.limits.context);
+  const int room = room_of(given);
   const int output = std::min(given.value(&Request::max_tokens, kDefaultMaxTokens), room / 2);
-  if (std::ssize(prompt) + std::min(output, 1) <= room) return;
-  const int kept = room - output;
+  if (std::ssize(prompt) <= std::min(room - std::min(output, 1), most_prompt_tokens(given))) return;
+  const int kept = std::min(room - output, most_prompt_tokens(given));
   const int head = kept > 1 && prompt.front() == given.defaults.begin_token ? 1 : 0;
   prompt.erase(prompt.begin() + head, prompt.end() - (kept - head));
 }
@@ -67,12 +76,26 @@ TokenId start_token_of(const Precedence& given) {
 
 }  // namespace
 
+std::optional<int> cursor_budget(const Request& request, const ModelDefaults& defaults, const ModelLimits& limits) {
+  if (!request.truncate || limits.has_encoder) return std::nullopt;
+  if (!request.suffix && request.files.empty() && !request.max_prompt_tokens) return std::nullopt;
+  // Editors ask for far more tokens than a completion takes, so the output is promised only a quarter of the room.
+  const Precedence given{request, defaults, limits};
+  const int room = room_of(given);
+  const int output = std::min(given.value(&Request::max_tokens, kDefaultMaxTokens), std::max(room / 4, 1));
+  return std::min(room - output, most_prompt_tokens(given));
+}
+
 void resolve_lengths(const Precedence& given, std::vector<TokenId> prompt, Settings& settings) {
   const ModelLimits& limits = given.limits;
   const std::size_t whole = prompt.size();
   if (prompt.empty() && given.request.fill_cache && given.request.max_tokens == 0) return;
   if (given.request.truncate && !prompt.empty()) (limits.has_encoder ? cut_source : cut_prompt)(given, prompt);
   check_prompt(prompt, limits);
+  if (std::ssize(prompt) > most_prompt_tokens(given)) {
+    refuse_param("prompt", "the prompt has {} tokens, but max_prompt_tokens is {}; set truncate to trim it",
+                 prompt.size(), most_prompt_tokens(given));
+  }
   settings.truncated = static_cast<int>(whole - prompt.size());
   (limits.has_encoder ? settings.source : settings.prompt) = std::move(prompt);
   if (limits.has_encoder) settings.prompt = {start_token_of(given)};

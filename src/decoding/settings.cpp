@@ -75,12 +75,17 @@ std::optional<BeamSettings> beams_of(const Precedence& given, const Settings& se
       .renormalize = given.defaults.renormalize && !given.switched_off("renormalize_logits")};
 }
 
-std::vector<TokenId> end_tokens_of(const Precedence& given) {
+std::vector<TokenId> end_tokens_of(const Precedence& given, std::span<const TokenId> more) {
   if (given.request.ignore_eos) return {};
   std::vector<TokenId> tokens = given.defaults.end_tokens;
+  for (const TokenId id : more) {
+    if (std::ranges::count(tokens, id) == 0) tokens.push_back(id);
+  }
   std::erase_if(tokens, [&](TokenId id) { return id < 0 || id >= given.limits.vocabulary; });
   return tokens;
 }
+
+bool asks_for_healing(const Precedence& given) { return given.value(&Request::token_healing, false, "token_healing"); }
 
 bool would_act(Acts acts, const Request& request, const Settings& settings) {
   switch (acts) {
@@ -112,6 +117,19 @@ Pick Settings::choose(int choice, int position) const {
 
 Pick Settings::score(int position) const { return {.forced = prompt[position], .alternatives = alternatives}; }
 
+bool check_cursor_fields(const Request& request, const ModelDefaults& defaults, const ModelLimits& limits) {
+  const bool is_used = request.max_tokens != 0 || request.fill_cache;
+  const bool heals = is_used && asks_for_healing({request, defaults, limits});
+  const char* field = request.suffix ? "suffix" : !request.files.empty() ? "files" : heals ? "token_healing" : nullptr;
+  const char* conflict = limits.has_encoder                                     ? "an encoder-decoder model"
+                         : !std::holds_alternative<std::string>(request.prompt) ? "a prompt of token ids"
+                         : request.echo                                         ? "echo"
+                                                                                : nullptr;
+  if (field == nullptr || conflict == nullptr) return heals;
+  if (overrides(request, field)) refuse_param(field, "{} does not work with {}", field, conflict);
+  refuse_param(field, "{0} sets {1}, which does not work with {2}; set {1} to false", defaults.origin, field, conflict);
+}
+
 Settings resolve_settings(EncodedRequest encoded, const ModelDefaults& defaults, const ModelLimits& limits) {
   const Request& request = encoded.request;
   check_request(request);
@@ -120,13 +138,19 @@ Settings resolve_settings(EncodedRequest encoded, const ModelDefaults& defaults,
   }
   const Precedence given{request, defaults, limits};
   Settings settings{.choices = given.value(&Request::n, 1),
-                    .end_tokens = end_tokens_of(given),
+                    .end_tokens = end_tokens_of(given, encoded.end_tokens),
                     .stop = given.value(&Request::stop, {}),
                     .alternatives = request.logprobs.value_or(0),
                     .echo = request.echo,
-                    .fill_cache = request.fill_cache};
+                    .fill_cache = request.fill_cache,
+                    .healing = std::move(encoded.healing)};
   resolve_lengths(given, std::move(encoded.prompt), settings);
+  settings.truncated += encoded.truncated;
   settings.beams = beams_of(given, settings);
+  if (settings.beams && asks_for_healing(given)) {
+    refuse_param("token_healing", "token_healing does not work with num_beams {}; set it to false, or num_beams to 1",
+                 settings.beams->width);
+  }
   if (samples(given)) {
     settings.sampling = sampling_of(given);
     settings.seed = request.seed ? *request.seed : random_seed();

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "backend/step.h"
+#include "decoding/healing.h"
 #include "decoding/model_defaults.h"
 #include "unspool/request.h"
 
@@ -53,6 +54,7 @@ struct Settings {
   bool echo = false;
   /// Computes the prompt even where nothing is generated. Only then may the prompt be empty.
   bool fill_cache = false;
+  Healing healing;
 
   int prompt_length() const { return static_cast<int>(prompt.size()); }
   int source_length() const { return static_cast<int>(source.size()); }
@@ -78,7 +80,19 @@ struct EncodedRequest {
   std::vector<TokenId> prompt;
   /// The ids of text that the model might generate, without special tokens.
   std::function<std::vector<TokenId>(std::string_view)> encode_word;
+  /// Tokens that end this output besides the model's own.
+  std::vector<TokenId> end_tokens;
+  /// How many tokens were trimmed from the prompt already.
+  int truncated = 0;
+  Healing healing;
 };
+
+/// Whether the prompt's end is to be healed. Throws InputError where a suffix, files or healing cannot go with the rest
+/// of the request, or with the model.
+bool check_cursor_fields(const Request& request, const ModelDefaults& defaults, const ModelLimits& limits);
+
+/// How many tokens a prompt may keep, where the request asks for its text to be trimmed around the cursor.
+std::optional<int> cursor_budget(const Request& request, const ModelDefaults& defaults, const ModelLimits& limits);
 
 /// Applies the model's defaults to a request. Throws InputError, naming the field.
 Settings resolve_settings(EncodedRequest encoded, const ModelDefaults& defaults, const ModelLimits& limits);

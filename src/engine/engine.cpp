@@ -114,7 +114,7 @@ struct Engine::Impl {
         limits(limits_of(device, info, options)),
         loop(std::move(device.backend), limits) {
     interpreter.limits.context = device.context;
-    if (interpreter.tokenizer) tokenizer = Tokenizer(*interpreter.tokenizer);
+    if (interpreter.tokenizer) tokenizer = Tokenizer(interpreter);
   }
 
   /// Tokenizes and checks on the caller's thread, which leaves the loop only its steps.

@@ -17,6 +17,7 @@ Choice choice_of(const BeamToken& token) {
 Job::Job(Settings settings, const std::optional<text::Tokenizer>& tokenizer, std::shared_ptr<Channel> channel)
     : settings_(std::move(settings)),
       channel_(std::move(channel)),
+      tokenizer_(tokenizer),
       unscored_(settings_.prompt_length() - 1),
       unfinished_(settings_.choices) {
   // A decoder's output is a text of its own.
@@ -25,12 +26,20 @@ Job::Job(Settings settings, const std::optional<text::Tokenizer>& tokenizer, std
   for (int i = 0; i < settings_.choices; ++i) {
     Writer& writer =
         writers_.emplace_back(Writer{.stops = StopMatcher(settings_.stop), .length = settings_.prompt_length()});
-    if (tokenizer) writer.decoder.emplace(*tokenizer, context);
+    if (!tokenizer) continue;
+    text::StreamDecoder& decoder = writer.decoder.emplace(*tokenizer, context);
+    for (const TokenId token : settings_.healing.tokens) decoder.push(token);
   }
   if (!settings_.beams) return;
   search_ = std::make_unique<BeamSearch>(*settings_.beams, settings_.max_length - settings_.prompt_length(),
                                          settings_.end_tokens);
   if (tokenizer && !settings_.stop.empty()) beam_stops_.emplace(*tokenizer, context, settings_.stop);
+}
+
+Pick Job::pick(int choice, int position) const {
+  Pick pick = settings_.choose(choice, position);
+  if (awaits_host(choice)) pick.allowed = settings_.healing.allowed[writers_[choice].healed];
+  return pick;
 }
 
 bool Job::check(std::span<const Choice> results) {
@@ -96,6 +105,21 @@ void Job::fail_without_tokens() {
   channel_->fail(std::make_exception_ptr(InputError(message, field)));
 }
 
+// The decoder has seen the prompt up to the cursor, so it is given only what lies beyond.
+std::string Job::decode(Writer& writer, text::StreamDecoder& decoder, TokenId token) const {
+  const std::string_view rest = std::string_view(settings_.healing.bytes).substr(writer.healed);
+  if (rest.empty() || !tokenizer_) return decoder.push(token);
+  const std::string bytes = tokenizer_->token_bytes(token);
+  if (!bytes.starts_with(rest) && !rest.starts_with(bytes)) {
+    // Only a token that the model's settings force gets past the mask.
+    writer.healed += rest.size();
+    return decoder.push(token);
+  }
+  const std::size_t repeated = std::min(bytes.size(), rest.size());
+  writer.healed += repeated;
+  return decoder.push_bytes(std::string_view(bytes).substr(repeated));
+}
+
 bool Job::write(int choice, const Choice& token, bool ends_beam) {
   Writer& writer = writers_[choice];
   const bool is_end = std::ranges::count(settings_.end_tokens, token.token) > 0;
@@ -103,7 +127,7 @@ bool Job::write(int choice, const Choice& token, bool ends_beam) {
 
   std::string text;
   if (writer.decoder) {
-    if (!is_end) text = writer.stops.push(writer.decoder->push(token.token));
+    if (!is_end) text = writer.stops.push(decode(writer, *writer.decoder, token.token));
     if (is_last) {
       text += writer.stops.push(writer.decoder->flush());
       text += writer.stops.flush();

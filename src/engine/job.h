@@ -26,9 +26,9 @@ class Job {
   const BeamSearch& search() const { return *search_; }
 
   /// Whether the choice's next pick depends on a token that this job has yet to accept.
-  bool awaits_host(int /*choice*/) const { return false; }
+  bool awaits_host(int choice) const { return writers_[choice].healed < settings_.healing.bytes.size(); }
   /// Chooses the token at `position` of a choice. The caller sets the offset and the slot.
-  Pick pick(int choice, int position) const { return settings_.choose(choice, position); }
+  Pick pick(int choice, int position) const;
 
   /// Returns whether a step's results can be used, and otherwise fails the request.
   bool check(std::span<const Choice> results);
@@ -44,14 +44,19 @@ class Job {
     std::optional<text::StreamDecoder> decoder;
     StopMatcher stops;
     int length = 0;
+    /// How many of the bytes that were taken back from the prompt it has written again.
+    std::size_t healed = 0;
   };
 
+  /// The text that a token adds after the cursor.
+  std::string decode(Writer& writer, text::StreamDecoder& decoder, TokenId token) const;
   bool write(int choice, const Choice& token, bool ends_beam);
   void write_finished_beams();
   void fail_without_tokens();
 
   Settings settings_;
   std::shared_ptr<Channel> channel_;
+  std::optional<text::Tokenizer> tokenizer_;
   std::vector<Writer> writers_;
   std::unique_ptr<BeamSearch> search_;
   std::optional<BeamStops> beam_stops_;

@@ -1,9 +1,12 @@
 #include "engine/model_files.h"
 
+#include <limits>
 #include <utility>
 
 #include "base/fail.h"
 #include "checkpoint/config.h"
+#include "decoding/request_checks.h"
+#include "engine/prompt_encoder.h"
 
 namespace unspool {
 namespace {
@@ -16,13 +19,33 @@ bool is_there(const fs::path& path) {
   return fs::exists(fs::symlink_status(path, ignored));
 }
 
-std::vector<TokenId> encode(const Prompt& prompt, const std::optional<text::Tokenizer>& tokenizer) {
-  if (const auto* ids = std::get_if<std::vector<TokenId>>(&prompt)) return *ids;
-  if (!tokenizer) refuse_param("prompt", "the model has no tokenizer.json, so the prompt must be token ids");
+void prepare_prompts(Interpreter& interpreter, const EngineOptions& options) {
+  if (!interpreter.tokenizer) {
+    if (options.fim_template.empty()) return;
+    refuse_param("fim_template", "fim_template needs text, but the model has no tokenizer.json");
+  }
+  const text::Tokenizer& tokenizer = *interpreter.tokenizer;
+  // What the tokenizer puts before every text is the begin token, whatever the config calls so.
+  for (const std::span<const TokenId> frame : {tokenizer.closing(), tokenizer.opening()}) {
+    if (!frame.empty()) interpreter.defaults.begin_token = frame.front();
+  }
+  interpreter.prompts =
+      std::make_shared<const PromptEncoder>(tokenizer, interpreter.defaults, interpreter.limits, options);
+}
+
+ModelDefaults read_defaults(const fs::path& folder, const Config& config) {
+  const fs::path file = folder / "generation_config.json";
+  const Config generation = is_there(file) ? Config::read(file) : config;
+  return read_model_defaults(generation.json(), generation.origin(), config.json());
+}
+
+/// The begin and end tokens alone. A tokenizer does without them where the config is missing or wrong.
+ModelDefaults boundary_tokens_of(const fs::path& folder) {
   try {
-    return tokenizer->encode(std::get<std::string>(prompt));
-  } catch (const InputError& error) {
-    refuse_param("prompt", "prompt: {}", error.what());
+    ModelDefaults all = read_defaults(folder, Config::read(folder / "config.json"));
+    return {.end_tokens = std::move(all.end_tokens), .begin_token = all.begin_token};
+  } catch (const Error&) {
+    return {};
   }
 }
 
@@ -35,15 +58,42 @@ fs::path locate_model(std::string_view model, hub::Files files, const Callbacks&
   return hub::resolve(model, {.files = files, .on_progress = on_progress});
 }
 
+EncodedRequest Interpreter::encode(const Request& request) const {
+  check_request(request);
+  const bool heals = check_cursor_fields(request, defaults, limits);
+  EncodedRequest encoded{.request = request};
+  if (prompts) {
+    prompts->encode(encoded, heals, cursor_budget(request, defaults, limits));
+  } else if (const auto* ids = std::get_if<std::vector<TokenId>>(&request.prompt)) {
+    encoded.prompt = *ids;
+  } else {
+    refuse_param("prompt", "the model has no tokenizer.json, so the prompt must be token ids");
+  }
+  return encoded;
+}
+
 Settings Interpreter::settings_for(const Request& request) const {
-  const auto encode_word = [&](std::string_view word) {
+  EncodedRequest encoded = encode(request);
+  encoded.encode_word = [&](std::string_view word) {
     if (!tokenizer) refuse_param("bad_words", "the model has no tokenizer, so bad_words must hold token ids");
     return tokenizer->encode(word, {.add_special_tokens = false, .target = true});
   };
-  Settings settings = resolve_settings({request, encode(request.prompt, tokenizer), encode_word}, defaults, limits);
+  Settings settings = resolve_settings(std::move(encoded), defaults, limits);
   if (!tokenizer && !settings.stop.empty())
     refuse_param("stop", "stop needs text, but the model has no tokenizer.json");
   return settings;
+}
+
+Interpreter open_tokenizer(std::string_view name, const EngineOptions& options) {
+  const fs::path folder = locate_model(name, hub::Files::kTokenizer, options.callbacks);
+  const std::optional<text::Tokenizer> tokenizer = text::Tokenizer::from_folder(folder);
+  if (!tokenizer) refuse("{} has no tokenizer.json, and no other tokenizer that unspool reads", folder.string());
+  Interpreter interpreter{
+      .tokenizer = tokenizer,
+      .defaults = boundary_tokens_of(folder),
+      .limits = {.vocabulary = static_cast<int>(tokenizer->id_count()), .context = std::numeric_limits<int>::max()}};
+  prepare_prompts(interpreter, options);
+  return interpreter;
 }
 
 ModelFiles open_model(std::string_view name, const EngineOptions& options) {
@@ -67,15 +117,9 @@ ModelFiles open_model(std::string_view name, const EngineOptions& options) {
       .context = options.context > 0 ? options.context : usual_context,
       .has_encoder = program.has_encoder(),
       .prompt_vocabulary = program.has_encoder() ? program.prompt_vocabulary() : program.vocabulary()};
-  const fs::path generation_file = path / "generation_config.json";
-  const Config generation = is_there(generation_file) ? Config::read(generation_file) : files.model.config;
-  interpreter.defaults = read_model_defaults(generation.json(), generation.origin(), files.model.config.json());
+  interpreter.defaults = read_defaults(path, files.model.config);
   if (is_folder) interpreter.tokenizer = text::Tokenizer::from_folder(path);
-  if (interpreter.tokenizer) {
-    // What the tokenizer puts before every text is the begin token, whatever the config calls so.
-    const std::vector<TokenId> frame = interpreter.tokenizer->encode("");
-    if (!frame.empty()) interpreter.defaults.begin_token = frame.front();
-  }
+  prepare_prompts(interpreter, options);
   return files;
 }
 

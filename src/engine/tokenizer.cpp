@@ -1,7 +1,5 @@
 #include "unspool/tokenizer.h"
 
-#include <utility>
-
 #include "base/fail.h"
 #include "engine/model_files.h"
 
@@ -9,16 +7,22 @@ namespace unspool {
 
 struct Tokenizer::Impl {
   text::Tokenizer tokenizer;
+  Interpreter interpreter;
 };
 
-Tokenizer::Tokenizer(std::string_view model, const Callbacks& callbacks) {
-  const std::filesystem::path folder = locate_model(model, hub::Files::kTokenizer, callbacks);
-  std::optional<text::Tokenizer> tokenizer = text::Tokenizer::from_folder(folder);
-  if (!tokenizer) refuse("{} has no tokenizer.json, and no other tokenizer that unspool reads", folder.string());
-  impl_ = std::make_shared<const Impl>(Impl{std::move(*tokenizer)});
+Tokenizer::Tokenizer(std::string_view model, const Callbacks& callbacks) : Tokenizer(model, callbacks, {}) {}
+
+Tokenizer::Tokenizer(std::string_view model, const Callbacks& callbacks, std::string_view fim_template)
+    : Tokenizer(open_tokenizer(model, {.callbacks = callbacks, .fim_template = std::string(fim_template)})) {}
+
+Tokenizer::Tokenizer(const Interpreter& loaded) {
+  if (!loaded.tokenizer) refuse("the model has no tokenizer.json, and no other tokenizer that unspool reads");
+  impl_ = std::make_shared<const Impl>(Impl{*loaded.tokenizer, loaded});
 }
 
-Tokenizer::Tokenizer(const text::Tokenizer& loaded) : impl_(std::make_shared<const Impl>(Impl{loaded})) {}
+std::vector<TokenId> Tokenizer::encode_prompt(const Request& request) const {
+  return impl_->interpreter.encode(request).prompt;
+}
 
 std::vector<TokenId> Tokenizer::encode(std::string_view text) const { return impl_->tokenizer.encode(text); }
 

@@ -40,6 +40,7 @@ AddedTokens::AddedTokens(std::span<const AddedToken> list, const Vocabulary& voc
     std::string text = token.normalized ? normalizer.apply(token.content) : std::string(token.content);
     (token.normalized ? normalized_ : raw_).add(text, rule);
     tokens_[rule.id] = {std::move(text), token.special};
+    ids_.emplace(token.content, rule.id);
     id_count_ = std::max<std::size_t>(id_count_, rule.id + 1);
   }
 }
@@ -47,6 +48,11 @@ AddedTokens::AddedTokens(std::span<const AddedToken> list, const Vocabulary& voc
 const AddedTokens::Token* AddedTokens::find(TokenId id) const {
   const auto found = tokens_.find(id);
   return found == tokens_.end() ? nullptr : &found->second;
+}
+
+std::optional<TokenId> AddedTokens::id_of(std::string_view content) const {
+  const auto found = ids_.find(std::string(content));
+  return found == ids_.end() ? std::nullopt : std::optional(found->second);
 }
 
 }  // namespace unspool::text

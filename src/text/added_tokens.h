@@ -53,6 +53,8 @@ class AddedTokens {
 
   /// Null where the id is not an added token's.
   const Token* find(TokenId id) const;
+  /// By its content in the file.
+  std::optional<TokenId> id_of(std::string_view content) const;
   /// One more than the highest id, here or in the vocabulary.
   std::size_t id_count() const { return id_count_; }
 
@@ -60,6 +62,7 @@ class AddedTokens {
   TokenMatcher raw_;
   TokenMatcher normalized_;
   std::unordered_map<TokenId, Token> tokens_;
+  std::unordered_map<std::string, TokenId> ids_;
   std::size_t id_count_ = 0;
 };
 

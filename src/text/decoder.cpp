@@ -147,6 +147,11 @@ std::string Decoder::push(std::string_view token, DecoderState& state) const {
   return strip(std::move(text), state);
 }
 
+std::string Decoder::push_bytes(std::string_view bytes, DecoderState& state) const {
+  state.held += bytes;
+  return strip(settle_held_bytes(state, bytes_ != Bytes::kByteLevel), state);
+}
+
 std::string Decoder::bytes(std::string_view token) const {
   std::string text(token);
   for (const auto& rewrite : rewrites_) rewrite(text, false);

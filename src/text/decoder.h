@@ -36,6 +36,8 @@ class Decoder {
 
   /// The text that this token completes.
   std::string push(std::string_view token, DecoderState& state) const;
+  /// As push(), for the end of a token's bytes(), from the start of a character.
+  std::string push_bytes(std::string_view bytes, DecoderState& state) const;
   /// What this token adds in the middle of a text, which may be part of a character.
   std::string bytes(std::string_view token) const;
   /// The text for what is held back.

@@ -91,6 +91,7 @@ Normalizer::Normalizer(std::optional<Field> stage) {
     if (type == "NFC" || type == "NFD" || type == "NFKC" || type == "NFKD") {
       steps_.emplace_back(UnicodeForm(type));
     } else if (type == "Prepend") {
+      prepending_steps_.push_back(steps_.size());
       steps_.emplace_back([prefix = std::string(step["prepend"].string())](std::string& text) {
         if (!text.empty()) text.insert(0, prefix);
       });
@@ -113,9 +114,11 @@ Normalizer::Normalizer(std::optional<Field> stage) {
 
 Normalizer::Normalizer(CharacterMap map) { steps_.emplace_back(std::move(map)); }
 
-std::string Normalizer::apply(std::string_view text) const {
+std::string Normalizer::apply(std::string_view text, bool continues) const {
   std::string result(text);
-  for (const auto& step : steps_) step(result);
+  for (std::size_t i = 0; i < steps_.size(); ++i) {
+    if (!continues || std::ranges::count(prepending_steps_, i) == 0) steps_[i](result);
+  }
   return result;
 }
 

@@ -18,10 +18,12 @@ class Normalizer {
   explicit Normalizer(std::optional<Field> stage);
   explicit Normalizer(CharacterMap map);
 
-  std::string apply(std::string_view text) const;
+  /// Nothing is prepended to a text that `continues` another.
+  std::string apply(std::string_view text, bool continues = false) const;
 
  private:
   std::vector<std::function<void(std::string&)>> steps_;
+  std::vector<std::size_t> prepending_steps_;
 };
 
 }  // namespace unspool::text

@@ -1,5 +1,9 @@
 #include "text/pipeline.h"
 
+#include <algorithm>
+#include <functional>
+#include <utility>
+
 namespace unspool::text {
 namespace {
 
@@ -8,6 +12,31 @@ void check_padding(std::optional<Field> padding) {
   const Field strategy = (*padding)["strategy"];
   if (!strategy.is_string() || strategy.string() != "BatchLongest" || padding->find("pad_to_multiple_of")) {
     padding->refuse("is not supported, because it would change prompts: set it to null");
+  }
+}
+
+using TokenTest = std::function<bool(TokenId)>;
+
+// A vocabulary may reach a marker by merges too, as CodeLlama's does. Its last character is then encoded apart.
+void encode_words(const Words& words, const WordModel& side, const TokenTest& is_plain, std::vector<TokenId>& ids) {
+  const auto begin = std::ssize(ids);
+  side.encode(words, ids);
+  if (!is_plain || std::none_of(ids.begin() + begin, ids.end(), is_plain)) return;
+  const std::vector<TokenId> merged(ids.begin() + begin, ids.end());
+  ids.resize(begin);
+  for (const TokenId id : merged) {
+    const std::string_view name = is_plain(id) ? side.vocabulary().text(id).value_or("") : "";
+    // The token for unknown characters stands for other text than its name.
+    if (name.empty() || words.text().find(name) == std::string_view::npos) {
+      ids.push_back(id);
+      continue;
+    }
+    const std::size_t cut = name.size() - last_character(name).size;
+    Words part;
+    for (const std::string_view half : {name.substr(0, cut), name.substr(cut)}) {
+      part.assign(half, false);
+      side.encode(part, ids);
+    }
   }
 }
 
@@ -30,24 +59,49 @@ Pipeline Pipeline::load(Field root) {
   return result;
 }
 
-void Pipeline::encode(std::string_view text, const WordModel& side, std::vector<TokenId>& ids) const {
+Piece Pipeline::encode(std::string_view text, const WordModel& side, const PieceOptions& options) const {
+  TokenTest is_plain;
+  if (options.plain) {
+    is_plain = [&](TokenId id) {
+      const AddedTokens::Token* token = added.find(id);
+      return (token != nullptr && token->special) || std::ranges::count(options.markers, id) > 0;
+    };
+  }
+  std::vector<TokenId> ids;
   Words words;
-  for (const auto& [raw_span, raw_id] : added.raw().split(text)) {
+  // How many ids the last added token or stretch of text gave.
+  std::size_t last_word = 0;
+  const auto add_token = [&](TokenId id) {
+    ids.push_back(id);
+    last_word = 1;
+  };
+  for (const auto& [raw_span, raw_id] : added.raw().split(text, is_plain)) {
     if (raw_id) {
-      ids.push_back(*raw_id);
+      add_token(*raw_id);
       continue;
     }
-    const std::string normalized = normalizer.apply(raw_span.of(text));
-    for (const auto& [span, id] : added.normalized().split(normalized)) {
+    const std::string normalized = normalizer.apply(raw_span.of(text), options.continues && raw_span.begin == 0);
+    for (const auto& [span, id] : added.normalized().split(normalized, is_plain)) {
       if (id) {
-        ids.push_back(*id);
+        add_token(*id);
         continue;
       }
-      words.assign(span.of(normalized), raw_span.begin == 0 && span.begin == 0);
+      const bool is_first = raw_span.begin == 0 && span.begin == 0;
+      words.assign(span.of(normalized), is_first);
+      words.set_continues(options.continues && is_first);
       pre_tokenizer.apply(words);
-      side.encode(words, ids);
+      const std::size_t before = ids.size();
+      encode_words(words, side, is_plain, ids);
+      last_word = ids.size() - before;
     }
   }
+  if (last_word > 1 && words.spans().size() > 1) {
+    words.keep_last();
+    std::vector<TokenId> alone;
+    encode_words(words, side, is_plain, alone);
+    last_word = std::min(last_word, alone.size());
+  }
+  return {std::move(ids), last_word};
 }
 
 std::optional<std::string_view> Pipeline::visible_token(TokenId id) const {

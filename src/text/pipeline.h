@@ -12,6 +12,7 @@
 #include "text/normalizer.h"
 #include "text/post_processor.h"
 #include "text/pre_tokenizer.h"
+#include "text/tokenizer.h"
 #include "text/word_model.h"
 
 namespace unspool::text {
@@ -21,8 +22,8 @@ struct Pipeline {
   /// Reads a tokenizer.json.
   static Pipeline load(Field root);
 
-  /// Appends the ids of valid UTF-8, without the post-processor's.
-  void encode(std::string_view text, const WordModel& side, std::vector<TokenId>& ids) const;
+  /// The ids of valid UTF-8, without the post-processor's.
+  Piece encode(std::string_view text, const WordModel& side, const PieceOptions& options = {}) const;
   /// Nothing for a special token, or for an id that no token has.
   std::optional<std::string_view> visible_token(TokenId id) const;
   const WordModel& target() const { return target_model ? *target_model : *model; }

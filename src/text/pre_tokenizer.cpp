@@ -61,8 +61,8 @@ struct Split {
 };
 
 void add_prefix_space(Words& words) {
-  words.rewrite([](std::string_view word, bool /*starts_input*/, std::string& output) {
-    if (!word.starts_with(' ')) output += ' ';
+  words.rewrite([&](std::string_view word, bool /*starts_input*/, std::string& output) {
+    if (!word.starts_with(' ') && !(words.continues() && output.empty())) output += ' ';
     output += word;
   });
 }
@@ -77,8 +77,9 @@ struct MarkSpaces {
 
   void operator()(Words& words) const {
     using enum Metaspace::Prepend;
-    words.rewrite([this](std::string_view word, bool starts_input, std::string& output) {
-      const bool prepend = settings.prepend == kAlways || (settings.prepend == kFirst && starts_input);
+    words.rewrite([&](std::string_view word, bool starts_input, std::string& output) {
+      const bool prepend = (settings.prepend == kAlways || (settings.prepend == kFirst && starts_input)) &&
+                           !(words.continues() && output.empty());
       if (prepend && !word.starts_with(' ') && !word.starts_with(settings.marker)) output += settings.marker;
       for (const char byte : word) {
         if (byte == ' ') {

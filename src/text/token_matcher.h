@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <string_view>
 #include <utility>
@@ -35,7 +36,8 @@ class TokenMatcher {
   /// Empty text is never found.
   void add(std::string_view text, MatchRule rule);
 
-  std::vector<Part> split(std::string_view text) const;
+  /// The tokens that `is_plain` accepts stay part of the text around them.
+  std::vector<Part> split(std::string_view text, const std::function<bool(TokenId)>& is_plain = {}) const;
 
  private:
   /// A node of a trie of bytes. Index 0 is no node.

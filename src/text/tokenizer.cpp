@@ -11,6 +11,14 @@
 
 namespace unspool::text {
 
+void check_utf8(std::string_view text) {
+  if (const std::size_t valid = valid_prefix_size(text); valid < text.size()) {
+    const bool cut = first_sequence(text.substr(valid)).kind == Utf8Sequence::Kind::kUnfinished;
+    refuse("the text is not valid UTF-8: byte 0x{:02X} at offset {} {}", static_cast<unsigned char>(text[valid]), valid,
+           cut ? "begins a character that the text ends inside" : "does not begin a valid character");
+  }
+}
+
 Tokenizer::Tokenizer(std::shared_ptr<const Pipeline> pipeline) : pipeline_(std::move(pipeline)) {}
 
 std::optional<Tokenizer> Tokenizer::from_folder(const std::filesystem::path& folder) {
@@ -31,21 +39,29 @@ Tokenizer Tokenizer::from_json(std::string_view json, std::string_view origin) {
 }
 
 std::vector<TokenId> Tokenizer::encode(std::string_view text, EncodeOptions options) const {
-  if (const std::size_t valid = valid_prefix_size(text); valid < text.size()) {
-    const bool cut = first_sequence(text.substr(valid)).kind == Utf8Sequence::Kind::kUnfinished;
-    refuse("the text is not valid UTF-8: byte 0x{:02X} at offset {} {}", static_cast<unsigned char>(text[valid]), valid,
-           cut ? "begins a character that the text ends inside" : "does not begin a valid character");
-  }
+  check_utf8(text);
   const PostProcessor none;
   const PostProcessor& frame = options.add_special_tokens ? pipeline_->post_processor : none;
-  std::vector<TokenId> ids = frame.prefix;
-  pipeline_->encode(text, options.target ? pipeline_->target() : *pipeline_->model, ids);
+  std::vector<TokenId> ids = pipeline_->encode(text, options.target ? pipeline_->target() : *pipeline_->model).ids;
+  ids.insert(ids.begin(), frame.prefix.begin(), frame.prefix.end());
   ids.insert(ids.end(), frame.suffix.begin(), frame.suffix.end());
   if (std::ssize(ids) > pipeline_->most_ids) {
     refuse("the text has {} tokens, which truncation in tokenizer.json would cut to {}: set that field to null",
            ids.size(), pipeline_->most_ids);
   }
   return ids;
+}
+
+Piece Tokenizer::encode_piece(std::string_view text, const PieceOptions& options) const {
+  return pipeline_->encode(text, *pipeline_->model, options);
+}
+
+std::span<const TokenId> Tokenizer::opening() const { return pipeline_->post_processor.prefix; }
+std::span<const TokenId> Tokenizer::closing() const { return pipeline_->post_processor.suffix; }
+
+std::optional<TokenId> Tokenizer::find_marker(std::string_view name) const {
+  const std::optional<TokenId> added = pipeline_->added.id_of(name);
+  return added || !name.ends_with('>') ? added : pipeline_->model->vocabulary().find(name);
 }
 
 std::string Tokenizer::decode(std::span<const TokenId> ids) const {
@@ -84,6 +100,8 @@ std::string StreamDecoder::push(TokenId id) {
   const std::optional<std::string_view> token = pipeline_->visible_token(id);
   return token ? pipeline_->decoder.push(*token, *state_) : std::string();
 }
+
+std::string StreamDecoder::push_bytes(std::string_view bytes) { return pipeline_->decoder.push_bytes(bytes, *state_); }
 
 std::string StreamDecoder::flush() { return pipeline_->decoder.flush(*state_); }
 

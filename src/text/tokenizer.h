@@ -24,6 +24,24 @@ struct EncodeOptions {
   bool target = false;
 };
 
+/// For one of several texts that make up a prompt.
+struct PieceOptions {
+  /// It goes on from other text, and so gets none of the leading space that some tokenizers add.
+  bool continues = false;
+  /// The names of special tokens, and of `markers`, are text like any other.
+  bool plain = false;
+  std::span<const TokenId> markers;
+};
+
+struct Piece {
+  std::vector<TokenId> ids;
+  /// How many of them belong to the last word that the text was cut into before merging.
+  std::size_t last_word = 0;
+};
+
+/// Throws InputError, giving the byte offset.
+void check_utf8(std::string_view text);
+
 /// A model's tokenizer. It never changes once loaded: copies share one set of tables, and any number of threads may use
 /// it at once.
 class Tokenizer {
@@ -41,6 +59,15 @@ class Tokenizer {
   /// Throws InputError, giving the byte offset, where the text is not UTF-8, and where the file's `truncation` would
   /// cut it.
   std::vector<TokenId> encode(std::string_view text, EncodeOptions options = {}) const;
+
+  /// Takes valid UTF-8, and adds no tokens around it.
+  Piece encode_piece(std::string_view text, const PieceOptions& options) const;
+  /// What encode() puts before and after every text.
+  std::span<const TokenId> opening() const;
+  std::span<const TokenId> closing() const;
+
+  /// An added token, or one of the vocabulary that has an angle bracket in its name.
+  std::optional<TokenId> find_marker(std::string_view name) const;
 
   /// What a StreamDecoder without a prompt gives for these ids, joined and flushed. They are the target language's.
   std::string decode(std::span<const TokenId> ids) const;
@@ -74,6 +101,9 @@ class StreamDecoder {
 
   /// The text that this id completes, which may be empty.
   std::string push(TokenId id);
+
+  /// As push(), for the end of a token's bytes, from the start of a character.
+  std::string push_bytes(std::string_view bytes);
 
   /// Ends the sequence, and gives what was held back.
   std::string flush();

@@ -47,7 +47,7 @@ bool is_one_of(std::string_view kind, std::initializer_list<std::string_view> ki
 /// The id of a special token, as a list that is empty where its text is.
 std::vector<TokenId> ids_of(std::string_view special, const Pipeline& pipeline) {
   std::vector<TokenId> ids;
-  pipeline.encode(special, *pipeline.model, ids);
+  ids = pipeline.encode(special, *pipeline.model).ids;
   return ids;
 }
 

@@ -20,6 +20,13 @@ class Words {
     starts_input_ = starts_input;
   }
 
+  /// Says that the stretch goes on from other text, and so is given no leading space.
+  void set_continues(bool continues) { continues_ = continues; }
+  bool continues() const { return continues_; }
+
+  /// Drops all words but the last.
+  void keep_last() { spans_.erase(spans_.begin(), spans_.end() - 1); }
+
   std::string_view text() const { return text_; }
   std::span<const Span> spans() const { return spans_; }
 
@@ -52,6 +59,7 @@ class Words {
   std::string text_;
   std::vector<Span> spans_;
   bool starts_input_ = false;
+  bool continues_ = false;
   std::string next_text_;
   std::vector<Span> next_spans_;
 };

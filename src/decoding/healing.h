@@ -1,0 +1,31 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "decoding/token_index.h"
+
+namespace unspool {
+
+/// The end of a prompt that is taken back, for the model to write again together with what follows it.
+struct Healing {
+  /// Empty where nothing is taken back.
+  std::vector<TokenId> tokens;
+  /// What they spell: whole characters.
+  std::string bytes;
+  /// For each count of these bytes that may have been written, what can come next, as Pick::allowed.
+  std::vector<std::shared_ptr<const std::vector<std::uint32_t>>> allowed;
+};
+
+/// Tokenizes the middle of a text. The bytes may end inside a character, which is then left out.
+using Speller = std::function<std::vector<TokenId>(std::string_view)>;
+
+/// Takes back as much of a prompt's last word as a longer token could cover.
+Healing plan_healing(std::span<const TokenId> last_word, const TokenIndex& index, const Speller& spell);
+
+}  // namespace unspool
