@@ -3,7 +3,8 @@ add_executable(unspool_cli ${sources})
 set_target_properties(unspool_cli PROPERTIES OUTPUT_NAME unspool)
 unspool_source_settings(unspool_cli)
 unspool_allow_unity(unspool_cli)
-target_link_libraries(unspool_cli PRIVATE unspool unspool_doctor CLI11::CLI11 fmt::fmt PkgConfig::utf8proc Threads::Threads)
+target_link_libraries(unspool_cli
+  PRIVATE unspool unspool_doctor unspool_server CLI11::CLI11 fmt::fmt PkgConfig::utf8proc Threads::Threads)
 
 # Optimising the argument parser would take longer than all the rest of this folder.
 set_source_files_properties(arguments.cpp PROPERTIES COMPILE_OPTIONS -O0)

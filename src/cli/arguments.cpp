@@ -1,11 +1,14 @@
 #include "cli/arguments.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <CLI/CLI.hpp>
 #include <algorithm>
 #include <cmath>
+#include <cstdlib>
+#include <cstring>
 #include <filesystem>
+#include <fstream>
 #include <limits>
 
 #include "base/fail.h"
@@ -20,6 +23,8 @@ using Kind = RequestField::Kind;
 
 constexpr const char* kRequestGroup = "Request";
 constexpr const char* kEngineGroup = "Engine";
+constexpr const char* kAccessGroup = "Access";
+constexpr const char* kLimitsGroup = "Limits";
 
 CLI::Range positive() { return {1, std::numeric_limits<int>::max(), "N"}; }
 
@@ -29,7 +34,7 @@ std::string flag_of(const RequestField& field) {
   return flag;
 }
 
-std::size_t parse_size(const std::string& text) {
+std::size_t parse_size(std::string_view flag, const std::string& text) {
   char* unit_start = nullptr;
   const double number = std::strtod(text.c_str(), &unit_start);
   std::string unit = CLI::detail::to_lower(CLI::detail::trim_copy(unit_start));
@@ -39,14 +44,15 @@ std::size_t parse_size(const std::string& text) {
   const std::size_t power = unit.size() > 1 ? std::string::npos : std::string_view(" kmgt").find(unit);
   const double bytes = power == std::string::npos ? 0 : number * std::pow(binary ? 1024 : 1000, power);
   if (!(bytes >= 1 && bytes < 1e18)) {
-    refuse_param("memory", "--memory must be a size such as 800MB, 7.5GB or 8GiB, not \"{}\"", text);
+    refuse_param(std::string(flag), "--{} must be a size such as 800MB, 7.5GB or 8GiB, not \"{}\"", flag, text);
   }
   return static_cast<std::size_t>(bytes);
 }
 
-void add_request_flags(CLI::App& command) {
+void add_request_flags(CLI::App& command, bool has_prompt) {
   for (const RequestField& field : request_fields()) {
-    if (field.kind == Kind::kPrompt) continue;
+    const bool goes_with_prompt = field.kind == Kind::kText || field.kind == Kind::kFiles;
+    if (field.kind == Kind::kPrompt || (goes_with_prompt && !has_prompt)) continue;
     const std::string description(field.description);
     CLI::Option* option = nullptr;
     if (field.kind == Kind::kBoolean || field.kind == Kind::kSwitch) {
@@ -105,12 +111,106 @@ void add_engine_flags(CLI::App& command, EngineOptions& options) {
   add_count("--context", options.context, "The most tokens in a sequence (default: the model's)");
   add_count("--max-batch", options.max_batch,
             "The most sequences at once; each beam is one (default: by device and model)");
-  const auto set_memory = [&options](const std::string& text) { options.memory = parse_size(text); };
+  const auto set_memory = [&options](const std::string& text) { options.memory = parse_size("memory", text); };
   command.add_option_function<std::string>("--memory", set_memory, "A cap on weights and cache together, such as 6GB")
       ->type_name("SIZE")
       ->group(kEngineGroup);
   add_count("--step-tokens", options.step_tokens, "The most tokens in a step; longer prompts go in chunks");
   add_count("--cache-tokens", options.cache_tokens, "A cap on the cache, which always holds one whole sequence");
+}
+
+/// For the commands whose prompts are real.
+void add_prompt_flags(CLI::App& command, EngineOptions& options) {
+  const auto set_cache = [&options](const std::string& text) { options.prefix_cache = text == "on"; };
+  command
+      .add_option_function<std::string>("--prefix-cache", set_cache,
+                                        "Reuse what earlier prompts computed (default: on)")
+      ->check(CLI::IsMember({"on", "off"}).description(""))
+      ->type_name("on|off")
+      ->group(kEngineGroup);
+  command
+      .add_option("--fim-template", options.fim_template,
+                  "How a prompt and its suffix are joined (default: by the model)")
+      ->type_name("TEXT")
+      ->group(kEngineGroup);
+}
+
+void add_server_flags(CLI::App& command, server::ServerOptions& options) {
+  const auto add = [&](const char* flag, auto& value, const char* type, const char* description) {
+    return command.add_option(flag, value, description)->type_name(type);
+  };
+  add("--host", options.host, "ADDRESS", "Where to listen; 0.0.0.0 or :: is everywhere")->capture_default_str();
+  add("--port", options.port, "N", "0 takes any free one")
+      ->check(CLI::Range(0, 65535).description(""))
+      ->capture_default_str();
+  add("--model-name", options.service.model_name, "NAME", "The name that clients see (default: MODEL's)");
+  add("--editor-context", options.service.editor_context, "N",
+      "The most prompt tokens on the editors' routes (default: by the measured speed)")
+      ->check(positive().description(""));
+
+  const auto add_list = [&](const char* flag, auto& values, const char* type, const char* description) {
+    add(flag, values, type, description)->allow_extra_args(false)->take_all()->delimiter(',')->group(kAccessGroup);
+  };
+  CLI::Option* key =
+      add("--api-key", options.access.api_key, "KEY", "Clients must send this (default: $UNSPOOL_API_KEY)");
+  key->group(kAccessGroup);
+  command.add_option("--api-key-file", "Read the key from a file, which other users cannot see as they can a flag")
+      ->expected(1)
+      ->type_name("FILE")
+      ->excludes(key)
+      ->group(kAccessGroup);
+  add_list("--allow-host", options.access.hosts, "NAME", "A name by which clients reach this server, or *");
+  add_list("--allow-origin", options.access.origins, "ORIGIN", "A site whose pages may call this server, or *");
+
+  const auto add_count = [&](const char* flag, int& value, const char* description) {
+    add(flag, value, "N", description)->check(positive().description(""))->capture_default_str()->group(kLimitsGroup);
+  };
+  const auto add_seconds = [&](const char* flag, double& value, const char* description) {
+    const auto set = [flag, &value](const std::string& text) {
+      char* end = nullptr;
+      value = std::strtod(text.c_str(), &end);
+      if (*end != '\0' || !(value > 0 && value <= 1e6))
+        refuse("{} must be over 0 and up to 1000000 seconds, not \"{}\"", flag, text);
+    };
+    command.add_option_function<std::string>(flag, set, description)
+        ->type_name("SECONDS")
+        ->default_str(fmt::to_string(value))
+        ->group(kLimitsGroup);
+  };
+  server::TransportLimits& limits = options.limits;
+  const auto set_body = [&limits](const std::string& text) { limits.body_bytes = parse_size("max-body", text); };
+  command.add_option_function<std::string>("--max-body", set_body, "The largest body of a request")
+      ->type_name("SIZE")
+      ->default_str(fmt::format("{}MiB", limits.body_bytes >> 20))
+      ->group(kLimitsGroup);
+  add_count("--max-connections", limits.connections, "The most open connections");
+  add_count("--max-queue", options.service.limits.queue, "The most prompts that wait or run");
+  add_count("--max-choices", options.service.limits.choices, "The largest n of a request");
+  add_seconds("--client-timeout", limits.client_seconds,
+              "For a client to send a request, or to read what waits for it");
+  add_seconds("--idle-timeout", limits.idle_seconds, "Until a connection without a request is closed");
+  add_seconds("--drain-timeout", limits.drain_seconds, "For running requests to finish after SIGTERM or Ctrl-C");
+}
+
+/// A key that is given but empty is refused: a script's unset variable must not leave the server open.
+void read_api_key(const CLI::App& command, std::string& key) {
+  std::string source = "--api-key";
+  if (command.count("--api-key-file") > 0) {
+    source = command.get_option("--api-key-file")->results().back();
+    constexpr std::streamsize kLongestKey = 4096;
+    key.resize(kLongestKey + 1);
+    std::ifstream file(source, std::ios::binary);
+    key.resize(file.read(key.data(), kLongestKey + 1).gcount());
+    if (!file.is_open() || file.bad())
+      refuse_param("api_key", "cannot read the key in {}: {}", source, std::strerror(errno));
+    if (std::ssize(key) > kLongestKey) refuse_param("api_key", "{} is too long for a key", source);
+  } else if (command.count("--api-key") == 0) {
+    source = "UNSPOOL_API_KEY";
+    const char* value = std::getenv(source.c_str());
+    if (value == nullptr) return;
+    key = value;
+  }
+  if (CLI::detail::trim(key).empty()) refuse_param("api_key", "{} gives an empty key", source);
 }
 
 CLI::App& add_command(CLI::App& app, const char* name, const char* description, Arguments& arguments) {
@@ -195,6 +295,10 @@ std::optional<Arguments> parse_arguments(int argc, const char* const* argv) {
   CLI::App& tokenize = add_command(app, "tokenize", "Print the token ids that generate would feed", arguments);
   source.add_to(tokenize, "TEXT", arguments);
 
+  CLI::App& serve =
+      add_command(app, "serve", "Complete code in editors, and answer OpenAI's completions API", arguments);
+  add_server_flags(serve, arguments.server);
+
   CLI::App& bench = add_command(app, "bench", "Time a model, or a bare config file with random weights", arguments);
   const auto add_bench_count = [&](const char* flag, int& value, const char* description, int limit) {
     bench.add_option(flag, value, description)
@@ -214,10 +318,11 @@ std::optional<Arguments> parse_arguments(int argc, const char* const* argv) {
       ->type_name("CARD");
   doctor.add_flag("--json", arguments.doctor.json, "Print the report as JSON");
 
-  for (CLI::App* command : {&generate, &bench}) {
-    command->add_flag("--json", arguments.json, "Print JSON, one line for each result");
-    add_request_flags(*command);
+  for (CLI::App* command : {&generate, &serve, &bench}) {
+    if (command != &serve) command->add_flag("--json", arguments.json, "Print JSON, one line for each result");
+    add_request_flags(*command, command == &generate);
     add_engine_flags(*command, arguments.engine);
+    if (command != &bench) add_prompt_flags(*command, arguments.engine);
   }
 
   try {
@@ -237,13 +342,17 @@ std::optional<Arguments> parse_arguments(int argc, const char* const* argv) {
   } else if (tokenize.parsed()) {
     arguments.command = Command::kTokenize;
     source.read(tokenize, "TEXT", arguments);
+  } else if (serve.parsed()) {
+    arguments.command = Command::kServe;
+    read_request_flags(serve, arguments.request);
+    read_api_key(serve, arguments.server.access.api_key);
   } else if (bench.parsed()) {
     arguments.command = Command::kBench;
     read_request_flags(bench, arguments.request);
   } else if (doctor.parsed()) {
     arguments.command = Command::kDoctor;
   } else {
-    refuse("give a command: generate, tokenize, bench or doctor (see --help)");
+    refuse("give a command: generate, tokenize, serve, bench or doctor (see --help)");
   }
   return arguments;
 }

@@ -4,13 +4,14 @@
 #include <string>
 
 #include "doctor/doctor.h"
+#include "server/options.h"
 #include "unspool/engine.h"
 
 namespace unspool::cli {
 
 enum ExitStatus { kDone = 0, kFailure = 1, kBadInput = 2 };
 
-enum class Command { kGenerate, kTokenize, kBench, kDoctor };
+enum class Command { kGenerate, kTokenize, kBench, kDoctor, kServe };
 
 enum class Resume { kNo, kChecked, kUnchecked };
 
@@ -35,6 +36,7 @@ struct Arguments {
   } bench;
 
   doctor::Options doctor;
+  server::ServerOptions server;
 };
 
 /// Gives nothing after it has printed the help or the version. Throws InputError for bad usage.

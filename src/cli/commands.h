@@ -7,6 +7,7 @@ namespace unspool::cli {
 ExitStatus generate_one(const Arguments& arguments);
 ExitStatus generate_file(const Arguments& arguments);
 ExitStatus tokenize(const Arguments& arguments);
+ExitStatus serve(const Arguments& arguments);
 ExitStatus bench(const Arguments& arguments);
 ExitStatus run_doctor(const Arguments& arguments);
 

@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <cstdio>
 #include <cstdlib>
+#include <mutex>
 #include <string>
 
 namespace unspool::cli {
@@ -15,6 +16,8 @@ namespace {
 constexpr int kBarWidth = 20;
 constexpr double kRedrawSeconds = 0.1;
 
+// A server logs requests while its model downloads.
+std::recursive_mutex console_mutex;
 bool bar_is_up = false;
 Clock::time_point last_drawn;
 
@@ -59,6 +62,7 @@ class DownloadDisplay {
 double seconds_since(Clock::time_point start) { return std::chrono::duration<double>(Clock::now() - start).count(); }
 
 void log_line(std::string_view line) {
+  const std::lock_guard lock(console_mutex);
   clear_progress();
   put(fmt::format("{}\n", line));
 }
@@ -74,6 +78,7 @@ bool shows_progress() {
 }
 
 void draw_progress(double fraction, std::string_view caption) {
+  const std::lock_guard lock(console_mutex);
   if (!shows_progress() || (bar_is_up && seconds_since(last_drawn) < kRedrawSeconds)) return;
   last_drawn = Clock::now();
   std::string line(caption);
@@ -88,6 +93,7 @@ void draw_progress(double fraction, std::string_view caption) {
 }
 
 void clear_progress() {
+  const std::lock_guard lock(console_mutex);
   if (bar_is_up) put("\r\x1b[K");
   bar_is_up = false;
 }

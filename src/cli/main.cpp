@@ -14,6 +14,7 @@ ExitStatus run(int argc, const char* const* argv) {
   if (arguments->command == Command::kDoctor) return run_doctor(*arguments);
   arguments->engine.callbacks = console_callbacks();
   if (arguments->command == Command::kTokenize) return tokenize(*arguments);
+  if (arguments->command == Command::kServe) return serve(*arguments);
   if (arguments->command == Command::kBench) return bench(*arguments);
   if ((arguments->request.logprobs || arguments->request.echo) && !arguments->json) {
     log_line("log-probabilities are shown only with --json");

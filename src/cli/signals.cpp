@@ -5,10 +5,33 @@
 #include <chrono>
 #include <csignal>
 #include <thread>
+#include <utility>
 
 #include "cli/console.h"
 
 namespace unspool::cli {
+namespace {
+
+std::mutex action_mutex;
+const std::function<void()>* current_action = nullptr;
+
+bool run_signal_action() {
+  const std::lock_guard lock(action_mutex);
+  if (current_action != nullptr) (*current_action)();
+  return current_action != nullptr;
+}
+
+}  // namespace
+
+SignalAction::SignalAction(std::function<void()> action) : action_(std::move(action)) {
+  const std::lock_guard lock(action_mutex);
+  outer_ = std::exchange(current_action, &action_);
+}
+
+SignalAction::~SignalAction() {
+  const std::lock_guard lock(action_mutex);
+  current_action = outer_;
+}
 
 void watch_signals() {
   // A closed pipe and a file over its size limit become errors of write().
@@ -23,6 +46,7 @@ void watch_signals() {
   std::thread([watched] {
     int signal = 0;
     sigwait(&watched, &signal);
+    if (run_signal_action()) sigwait(&watched, &signal);
     // A pipe that nobody reads may hold a write for ever.
     const std::unique_lock between_results(output_mutex(), std::chrono::milliseconds(250));
     leave_terminal();

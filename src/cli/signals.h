@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <mutex>
 
 namespace unspool::cli {
@@ -7,6 +8,20 @@ namespace unspool::cli {
 /// From now on Ctrl-C and SIGTERM end the process at once, whatever it is doing, but between two results. Nothing needs
 /// cleaning up: results are written as they finish, and downloads resume. Call it before any thread starts.
 void watch_signals();
+
+/// While it lives, the first Ctrl-C or SIGTERM runs `action` instead, on the watching thread. A second one ends the
+/// process.
+class SignalAction {
+ public:
+  explicit SignalAction(std::function<void()> action);
+  ~SignalAction();
+  SignalAction(const SignalAction&) = delete;
+  SignalAction& operator=(const SignalAction&) = delete;
+
+ private:
+  std::function<void()> action_;
+  const std::function<void()>* outer_;
+};
 
 /// Held while a result is written.
 std::timed_mutex& output_mutex();

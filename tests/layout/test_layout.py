@@ -34,7 +34,7 @@ USES = {
     "cli/": ["unspool/"],
 }
 # The command line is a client like any other, but for the doctor, the server and header-only helpers for its messages.
-CLI_EXTRAS = {"base/fail.h", "base/arithmetic.h", "doctor/doctor.h", "server/server.h"}
+CLI_EXTRAS = {"base/fail.h", "base/arithmetic.h", "doctor/doctor.h", "server/options.h", "server/server.h"}
 
 DEVICE_ONLY = re.compile(
     r"\b(asm|__asm|__asm__|__CUDA_ARCH\w*|__shfl\w*|__syncwarp|__activemask|__(ballot|any|all|match_\w+|reduce_\w+)_sync)\b"
