@@ -49,19 +49,33 @@ std::size_t parse_size(std::string_view flag, const std::string& text) {
   return static_cast<std::size_t>(bytes);
 }
 
+void add_request_flag(CLI::App& command, const RequestField& field) {
+  const std::string description(field.description);
+  CLI::Option* option = nullptr;
+  if (field.kind == Kind::kBoolean || field.kind == Kind::kSwitch) {
+    option = command.add_flag(flag_of(field), description);
+  } else {
+    option = command.add_option(flag_of(field), description)->expected(1)->take_all();
+    option->type_name(std::string(field.placeholder()));
+  }
+  option->group(field.kind == Kind::kNeutralOnly ? "" : kRequestGroup);
+}
+
+bool goes_with_prompt(const RequestField& field) { return field.kind == Kind::kText || field.kind == Kind::kFiles; }
+
 void add_request_flags(CLI::App& command, bool has_prompt) {
   for (const RequestField& field : request_fields()) {
-    const bool goes_with_prompt = field.kind == Kind::kText || field.kind == Kind::kFiles;
-    if (field.kind == Kind::kPrompt || (goes_with_prompt && !has_prompt)) continue;
-    const std::string description(field.description);
-    CLI::Option* option = nullptr;
-    if (field.kind == Kind::kBoolean || field.kind == Kind::kSwitch) {
-      option = command.add_flag(flag_of(field), description);
-    } else {
-      option = command.add_option(flag_of(field), description)->expected(1)->take_all();
-      option->type_name(std::string(field.placeholder()));
+    if (field.kind != Kind::kPrompt && (has_prompt || !goes_with_prompt(field))) add_request_flag(command, field);
+  }
+}
+
+/// Those that change a prompt's ids.
+void add_tokenize_flags(CLI::App& command) {
+  for (const RequestField& field : request_fields()) {
+    if (goes_with_prompt(field) || field.name == "token_healing" || field.name == "max_prompt_tokens" ||
+        field.name == "truncate") {
+      add_request_flag(command, field);
     }
-    option->group(field.kind == Kind::kNeutralOnly ? "" : kRequestGroup);
   }
 }
 
@@ -119,6 +133,14 @@ void add_engine_flags(CLI::App& command, EngineOptions& options) {
   add_count("--cache-tokens", options.cache_tokens, "A cap on the cache, which always holds one whole sequence");
 }
 
+void add_template_flag(CLI::App& command, EngineOptions& options) {
+  command
+      .add_option("--fim-template", options.fim_template,
+                  "How a prompt and its suffix are joined (default: by the model)")
+      ->type_name("TEXT")
+      ->group(kEngineGroup);
+}
+
 /// For the commands whose prompts are real.
 void add_prompt_flags(CLI::App& command, EngineOptions& options) {
   const auto set_cache = [&options](const std::string& text) { options.prefix_cache = text == "on"; };
@@ -128,11 +150,7 @@ void add_prompt_flags(CLI::App& command, EngineOptions& options) {
       ->check(CLI::IsMember({"on", "off"}).description(""))
       ->type_name("on|off")
       ->group(kEngineGroup);
-  command
-      .add_option("--fim-template", options.fim_template,
-                  "How a prompt and its suffix are joined (default: by the model)")
-      ->type_name("TEXT")
-      ->group(kEngineGroup);
+  add_template_flag(command, options);
 }
 
 void add_server_flags(CLI::App& command, server::ServerOptions& options) {
@@ -294,6 +312,8 @@ std::optional<Arguments> parse_arguments(int argc, const char* const* argv) {
 
   CLI::App& tokenize = add_command(app, "tokenize", "Print the token ids that generate would feed", arguments);
   source.add_to(tokenize, "TEXT", arguments);
+  add_tokenize_flags(tokenize);
+  add_template_flag(tokenize, arguments.engine);
 
   CLI::App& serve =
       add_command(app, "serve", "Complete code in editors, and answer OpenAI's completions API", arguments);
@@ -342,6 +362,7 @@ std::optional<Arguments> parse_arguments(int argc, const char* const* argv) {
   } else if (tokenize.parsed()) {
     arguments.command = Command::kTokenize;
     source.read(tokenize, "TEXT", arguments);
+    read_request_flags(tokenize, arguments.request);
   } else if (serve.parsed()) {
     arguments.command = Command::kServe;
     read_request_flags(serve, arguments.request);
