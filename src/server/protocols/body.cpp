@@ -11,6 +11,8 @@
 namespace unspool::server {
 namespace {
 
+constexpr std::size_t kMostItems = 1024;
+
 bool fits_int(const Json& value) {
   if (!value.is_number()) return false;
   const auto number = value.get<double>();
@@ -94,6 +96,7 @@ std::vector<std::string> Body::texts(std::string_view key) const {
   std::vector<std::string> texts;
   const Json* value = find(key);
   if (value == nullptr) return texts;
+  if (value->size() > kMostItems) refuse_type(key, fmt::format("at most {} strings", kMostItems));
   for (const Json& item : *value) {  // A single value iterates as a list of one.
     if (value->is_object() || !item.is_string()) refuse_type(key, "a string or an array of strings");
     texts.push_back(item.get<std::string>());
@@ -109,12 +112,11 @@ std::optional<Body> Body::object(std::string_view key) const {
 }
 
 std::vector<Body> Body::objects(std::string_view key) const {
-  constexpr std::size_t kMostObjects = 1024;
   std::vector<Body> objects;
   const Json* value = find(key);
   if (value == nullptr) return objects;
-  if (!value->is_array() || value->size() > kMostObjects) {
-    refuse_type(key, fmt::format("an array of at most {} objects", kMostObjects));
+  if (!value->is_array() || value->size() > kMostItems) {
+    refuse_type(key, fmt::format("an array of at most {} objects", kMostItems));
   }
   for (const Json& item : *value) {
     if (item.is_null()) continue;
@@ -149,8 +151,8 @@ Request Body::request(Request defaults, std::span<const std::string_view> left_o
   Json own = Json::object();
   for (const RequestField& field : request_fields()) {
     const Json* value = find(field.name);
-    if (value == nullptr || std::ranges::count(left_out, field.name) > 0) continue;
-    own[std::string(field.name)] = field.name == "prompt" ? Json() : *value;
+    if (value == nullptr || field.name == "prompt" || std::ranges::count(left_out, field.name) > 0) continue;
+    own[std::string(field.name)] = *value;
   }
   own["prompt"] = "";
   if (own.contains("seed")) own["seed"] = unsigned_seed(own["seed"]);

@@ -166,7 +166,8 @@ Request infill_settings(const Host& host, const Body& body) {
   host.check_choices("n", body.integer("n"));
   host.check_choices("n_cmpl", body.integer("n_cmpl"));
   Request request = body.request(host.options.defaults, left_out);
-  if (body.has("n_cmpl")) request.n = body.integer("n_cmpl");
+  // The count decides the reply's shape, so neither a flag nor the model may change it.
+  request.n = body.integer(body.has("n_cmpl") ? "n_cmpl" : "n").value_or(1);
   if (const std::optional<int> tokens = body.integer("n_predict")) {
     request.max_tokens = *tokens < 0 ? host.engine.info().context : *tokens;
   }

@@ -1,0 +1,2 @@
+# The fake takes the place of the CUDA back end.
+unspool_test(service SOURCES service_test.cpp ../engine/fake_gpu.cpp LINK unspool_protocols)
