@@ -7,6 +7,7 @@ option(UNSPOOL_BENCHMARKS "Build the benchmark programs" OFF)
 option(UNSPOOL_WERROR "Treat compiler warnings in the source as errors" OFF)
 option(UNSPOOL_UNITY "Compile each source folder as one file: a quicker first build, but slower rebuilds" OFF)
 option(UNSPOOL_SANITIZE "Build host code with ASan and UBSan" OFF)
+option(UNSPOOL_SANITIZE_THREADS "Build host code with TSan" OFF)
 
 include(cmake/Toolchain.cmake)
 include(cmake/Cuda.cmake)
