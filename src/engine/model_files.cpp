@@ -118,7 +118,11 @@ ModelFiles open_model(std::string_view name, const EngineOptions& options) {
       .has_encoder = program.has_encoder(),
       .prompt_vocabulary = program.has_encoder() ? program.prompt_vocabulary() : program.vocabulary()};
   interpreter.defaults = read_defaults(path, files.model.config);
-  if (is_folder) interpreter.tokenizer = text::Tokenizer::from_folder(path);
+  if (is_folder) {
+    interpreter.tokenizer = text::Tokenizer::from_folder(path);
+  } else if (const fs::path beside = fs::path(path).replace_extension(".tokenizer.json"); is_there(beside)) {
+    interpreter.tokenizer = text::Tokenizer::from_file(beside);
+  }
   prepare_prompts(interpreter, options);
   return files;
 }
