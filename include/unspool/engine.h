@@ -54,6 +54,8 @@ struct EngineOptions {
   /// For people who wait for each reply: the constructor warms the device up and measures its speed, and unless
   /// `step_tokens` is set, prompts go in chunks that take about a tenth of a second at most.
   bool interactive = false;
+  /// Without a `workload`: sizes the default batch and the cache for requests with beams.
+  bool expect_beams = false;
 };
 
 struct EngineInfo {

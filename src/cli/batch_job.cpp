@@ -30,6 +30,7 @@ std::string remark_on(const Result& result, bool reports_seed, std::int64_t inde
 
 BatchJob::BatchJob(const Arguments& arguments)
     : json_(arguments.json),
+      flags_ask_for_beams_(arguments.request.num_beams > 1),
       input_(arguments),
       output_(arguments.output, &input_.lines().file()),
       earlier_(arguments),
@@ -44,6 +45,11 @@ std::vector<Request> BatchJob::workload() {
     if (entry.request) requests.push_back(*entry.request);
   }
   return requests;
+}
+
+bool BatchJob::starts_with_beams() const {
+  return flags_ask_for_beams_ ||
+         std::ranges::any_of(first_, [](const Entry& entry) { return entry.request && entry.request->num_beams > 1; });
 }
 
 ExitStatus BatchJob::run(Engine& engine) {

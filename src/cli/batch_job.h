@@ -25,6 +25,8 @@ class BatchJob {
 
   /// All the requests of a short file, and none of a long one. A resumed job gives the same as a fresh one.
   std::vector<Request> workload();
+  /// Whether the flags or the first lines ask for beams.
+  bool starts_with_beams() const;
   ExitStatus run(Engine& engine);
 
  private:
@@ -61,6 +63,7 @@ class BatchJob {
   void write_ready();
 
   bool json_;
+  bool flags_ask_for_beams_;
   PromptFile input_;
   Output output_;
   EarlierOutput earlier_;

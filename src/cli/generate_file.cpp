@@ -7,6 +7,7 @@ ExitStatus generate_file(const Arguments& arguments) {
   BatchJob job(arguments);
   EngineOptions options = arguments.engine;
   options.workload = job.workload();
+  options.expect_beams = job.starts_with_beams();
   Engine engine(arguments.model, options);
   return job.run(engine);
 }

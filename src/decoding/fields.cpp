@@ -172,6 +172,16 @@ Request parse_request(std::string_view json, Request defaults) {
   if (!object.is_object()) {
     refuse(R"(a request must be a JSON object such as {{"prompt":"Hello"}}, not {})", quote_value(object));
   }
+  // Where the object and the defaults disagree between sampling and beams, the object wins.
+  Request own;
+  for (const char* name : {"temperature", "top_k", "top_p", "min_p", "num_beams"}) {
+    if (const auto value = object.find(name); value != object.end()) set_field(own, name, *value);
+  }
+  if (sampling_field(own) != nullptr) defaults.num_beams.reset();
+  if (own.num_beams > 1) {
+    defaults.temperature = defaults.top_p = defaults.min_p = std::nullopt;
+    defaults.top_k.reset();
+  }
   for (auto item = object.begin(); item != object.end(); ++item) set_field(defaults, item.key(), item.value());
   if (defaults.prompt == Prompt{} && !object.contains("prompt")) refuse_param("prompt", "prompt is missing");
   check_request(defaults);

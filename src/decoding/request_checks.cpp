@@ -123,4 +123,13 @@ void check_request(const Request& request) {
   }
 }
 
+const char* sampling_field(const Request& request) {
+  if (request.temperature) return *request.temperature > 0 ? "temperature" : nullptr;
+  // Beside beams, a filter that keeps every token asks for nothing.
+  const bool searches = request.num_beams > 1;
+  if (request.top_k && !(searches && *request.top_k == 0)) return "top_k";
+  if (request.top_p && !(searches && *request.top_p == 1)) return "top_p";
+  return request.min_p > 0 ? "min_p" : nullptr;
+}
+
 }  // namespace unspool

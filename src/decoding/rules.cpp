@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/fail.h"
+#include "base/printable.h"
 #include "decoding/precedence.h"
 
 namespace unspool {
@@ -19,8 +20,15 @@ TokenWords spellings_of(const BadWord& word, const EncodedRequest& encoded) {
   if (const auto* ids = std::get_if<std::vector<TokenId>>(&word)) return {*ids};
   const auto& text = std::get<std::string>(word);
   TokenWords spellings{encoded.encode_word(text)};
-  if (spellings.front().empty()) refuse_param("bad_words", "the bad word \"{}\" has no tokens", text);
-  if (!text.starts_with(' ')) spellings.push_back(encoded.encode_word(' ' + text));
+  if (spellings.front().empty()) refuse_param("bad_words", "the bad word \"{}\" has no tokens", printable(text));
+  if (text.starts_with(' ')) return spellings;
+  spellings.push_back(encoded.encode_word(' ' + text));
+  // Some put a space before every text. After a character that joins with nothing they do not.
+  const std::string snowman = "\u2603";
+  const std::vector<TokenId> before = encoded.encode_word(snowman);
+  const std::vector<TokenId> both = encoded.encode_word(snowman + text);
+  const auto [end_of_before, rest] = std::ranges::mismatch(before, both);
+  if (end_of_before == before.end()) spellings.emplace_back(rest, both.end());
   return spellings;
 }
 

@@ -23,12 +23,6 @@ std::uint64_t random_seed() {
   return std::uniform_int_distribution<std::uint64_t>(0, (std::uint64_t{1} << 53) - 1)(entropy);
 }
 
-/// The field by which the request asks for sampling, or null.
-const char* sampling_field(const Request& request) {
-  if (request.temperature) return *request.temperature > 0 ? "temperature" : nullptr;
-  return request.top_k ? "top_k" : request.top_p ? "top_p" : request.min_p > 0 ? "min_p" : nullptr;
-}
-
 bool samples(const Precedence& given) {
   const Request& request = given.request;
   if (sampling_field(request) != nullptr) return true;

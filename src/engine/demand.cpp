@@ -14,10 +14,11 @@ constexpr int kPageBound = 256;
 
 }  // namespace
 
-Demand::Demand(std::span<const Request> workload, const Interpreter& interpreter)
+Demand::Demand(const EngineOptions& options, const Interpreter& interpreter)
     : has_encoder_(interpreter.limits.has_encoder),
-      expects_beams_(has_encoder_ || (workload.empty() && interpreter.defaults.fields.num_beams > 1)) {
-  for (const Request& request : workload) {
+      expects_beams_(has_encoder_ || (options.workload.empty() &&
+                                      (options.expect_beams || interpreter.defaults.fields.num_beams > 1))) {
+  for (const Request& request : options.workload) {
     try {
       add(interpreter.settings_for(request));
     } catch (const InputError&) {
@@ -47,8 +48,10 @@ BackendOptions Demand::trim(BackendOptions options, const Batching& batching) co
   std::size_t usable = 0;
   options.max_batch = batching.lanes;
   if (lanes_.empty()) {
-    const std::size_t sequence = room(options.context) * (has_encoder_ ? 2 : 1);
-    usable = std::max(sequence * batching.sequences, static_cast<std::size_t>(batching.lanes) * kPageBound);
+    // The many lanes of beams are mostly short, so the cache holds only the widest search at its longest.
+    const std::size_t long_ones = expects_beams_ ? std::min(batching.sequences, kMaxBeams) : batching.sequences;
+    const std::size_t lanes = batching.lanes;
+    usable = std::max(room(options.context) * long_ones, lanes * kPageBound) * (has_encoder_ ? 2 : 1);
   } else {
     options.context = std::min(options.context, longest_);
     options.max_batch = static_cast<int>(std::min<std::size_t>(batching.lanes, lanes_.size()));

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstddef>
-#include <span>
 #include <vector>
 
 #include "backend/backend.h"
@@ -25,7 +24,7 @@ struct Batching {
 class Demand {
  public:
   /// An empty workload is an unknown one.
-  Demand(std::span<const Request> workload, const Interpreter& interpreter);
+  Demand(const EngineOptions& options, const Interpreter& interpreter);
 
   /// For a caller that names no max_batch.
   Batching batching(const UsualBatch& usual) const;

@@ -108,7 +108,7 @@ DeviceChoice choose_device(const EngineOptions& options) {
 
 Device open_device(const ModelFiles& files, const DeviceChoice& choice, const EngineOptions& options) {
   const Interpreter& interpreter = files.interpreter;
-  const Demand demand(options.workload, interpreter);
+  const Demand demand(options, interpreter);
   const int ids = interpreter.tokenizer ? static_cast<int>(interpreter.tokenizer->id_count()) : 0;
   const BackendOptions wanted{.dtype = choice.dtype,
                               .context = options.context,

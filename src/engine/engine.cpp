@@ -87,7 +87,7 @@ void check_room_for_beams(const Scheduler::Admission& search, const Scheduler::L
   if (const std::int64_t pages = Scheduler::most_pages(search, limits.page_tokens); pages > limits.pages) {
     refuse_param("num_beams",
                  "num_beams {} needs a cache of {} tokens, but it holds {}; lower num_beams or max_tokens, or raise "
-                 "max_batch or memory",
+                 "max_batch, cache_tokens or memory",
                  search.lanes, pages * limits.page_tokens, limits.pages * limits.page_tokens);
   }
 }

@@ -159,3 +159,24 @@ def test_an_encoder_has_its_own_vocabulary_and_no_echo(unspool):
     requests = [{"prompt": [66]}, {"prompt": [67]}, {"prompt": [5], "bad_words": [[66]]}, {"prompt": [5], "echo": True}]
     results = unspool.results(TINY / "marian-two-vocabularies", requests, "--max-tokens", 2, status=2)
     assert [result.get("error", {}).get("param") for result in results] == [None, "prompt", "bad_words", "echo"]
+
+
+def test_a_long_file_has_room_for_the_beams_that_a_short_one_has(unspool):
+    model = unspool.model_with()
+    config = json.loads((model / "config.json").read_text()) | {"max_position_embeddings": 1024}
+    (model / "config.json").write_text(json.dumps(config))
+    flags = ["--num-beams", 64, "--max-tokens", 300, "--stop", "e", "--early-stopping", "true", "--json"]
+    short, long = (unspool.file(f"{count}.txt", b"the\n" + b"\n" * count) for count in (0, 1100))
+    outputs = [json_lines(unspool.run("generate", model, "--input", path, *flags)[0]) for path in (short, long)]
+    assert outputs[0] == outputs[1]
+    assert outputs[0][0]["choices"]
+
+
+def test_a_lines_own_choice_between_beams_and_sampling_beats_the_flags(unspool):
+    request = {"prompt": [3, 4], "max_tokens": 6}
+    sampled, searched = request | {"temperature": 0.8, "seed": 1}, request | {"num_beams": 4}
+    expected = [unspool.choice(GPT2, **sampled), unspool.choice(GPT2, **searched)]
+    assert unspool.choice(GPT2, "--num-beams", 4, **sampled) == expected[0]
+    assert unspool.choice(GPT2, "--temperature", 0.8, "--top-k", 5, **searched) == expected[1]
+    assert unspool.choice(GPT2, **searched, top_k=0, top_p=1, min_p=0) == expected[1]
+    assert unspool.results(GPT2, [sampled | searched], status=2)[0]["error"]["param"] == "num_beams"

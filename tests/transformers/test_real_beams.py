@@ -52,3 +52,12 @@ def test_a_wrong_output_is_no_near_tie():
     text, tokens = checkpoint.inputs()[0], checkpoint.results()[0]["token_ids"]
     assert is_near_tie(judge, text, tokens, tries=1)
     assert not is_near_tie(judge, text, tokens[1:], tries=2)
+
+
+def test_a_bad_word_is_banned_where_no_space_comes_before_it(unspool_bin):
+    """T5's tokenizer puts a space before every text, so it spells "." and " ." alike."""
+    request = {"prompt": "translate English to German: The house is small.", "max_tokens": 12}
+    free, banned = generate(unspool_bin, "google-t5/t5-small", [request, request | {"bad_words": ["."]}])
+    assert free["text"] == "Das Haus ist klein."
+    assert banned["text"].startswith("Das Haus ist klein")
+    assert not banned["text"].startswith("Das Haus ist klein.")
