@@ -111,6 +111,14 @@ void read_request_flags(const CLI::App& command, Request& request) {
   }
 }
 
+void add_template_flag(CLI::App& command, EngineOptions& options) {
+  command
+      .add_option("--fim-template", options.fim_template,
+                  "How a prompt and its suffix are joined (default: by the model)")
+      ->type_name("TEXT")
+      ->group(kEngineGroup);
+}
+
 void add_engine_flags(CLI::App& command, EngineOptions& options) {
   const auto add = [&](const char* flag, auto& value, const char* description) {
     return command.add_option(flag, value, description)->group(kEngineGroup);
@@ -131,22 +139,10 @@ void add_engine_flags(CLI::App& command, EngineOptions& options) {
       ->group(kEngineGroup);
   add_count("--step-tokens", options.step_tokens, "The most tokens in a step; longer prompts go in chunks");
   add_count("--cache-tokens", options.cache_tokens, "A cap on the cache, which always holds one whole sequence");
-}
-
-void add_template_flag(CLI::App& command, EngineOptions& options) {
-  command
-      .add_option("--fim-template", options.fim_template,
-                  "How a prompt and its suffix are joined (default: by the model)")
-      ->type_name("TEXT")
-      ->group(kEngineGroup);
-}
-
-/// For the commands whose prompts are real.
-void add_prompt_flags(CLI::App& command, EngineOptions& options) {
   const auto set_cache = [&options](const std::string& text) { options.prefix_cache = text == "on"; };
   command
       .add_option_function<std::string>("--prefix-cache", set_cache,
-                                        "Reuse what earlier prompts computed (default: on)")
+                                        "Reuse what earlier prompts computed (default: on; bench never does)")
       ->check(CLI::IsMember({"on", "off"}).description(""))
       ->type_name("on|off")
       ->group(kEngineGroup);
@@ -342,7 +338,6 @@ std::optional<Arguments> parse_arguments(int argc, const char* const* argv) {
     if (command != &serve) command->add_flag("--json", arguments.json, "Print JSON, one line for each result");
     add_request_flags(*command, command == &generate);
     add_engine_flags(*command, arguments.engine);
-    if (command != &bench) add_prompt_flags(*command, arguments.engine);
   }
 
   try {

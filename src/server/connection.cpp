@@ -28,20 +28,25 @@ struct Connection::Work {
   /// Gives the new total.
   std::size_t hold(std::size_t bytes) { return all_bytes += bytes - std::exchange(held_bytes, bytes); }
 
+  /// Makes the reply, unless there is one, and polls it.
   void run(const Service& service) {
-    taken = Clock::now();
     try {
-      reply = service.handle({method, path, body});
+      if (!reply) {
+        taken = Clock::now();
+        reply = service.handle({method, path, body});
+      }
+      reply->poll(output);
     } catch (const std::exception&) {
-      reply.reset();  // Out of memory, since a bad call gives a reply.
+      reply.reset();  // Out of memory, since any other failure becomes the reply.
     }
   }
 
   std::atomic<std::size_t>& all_bytes;
   std::size_t held_bytes = 0;
   std::string method, path, body;
-  Clock::time_point taken;
+  std::optional<Clock::time_point> taken;
   std::optional<Reply> reply;
+  std::string output;
 };
 
 Connection::Connection(Socket socket, Surroundings& surroundings)
@@ -153,13 +158,14 @@ void Connection::dispatch() {
   work->body = turn_->parser->take_body();
   turn_->parser.reset();
 
-  const Service& service = surroundings_.site.service();
+  if (!work->body.empty()) return hand_over(work, surroundings_.readers);
   // A health check does not wait behind other people's tokenizing.
-  if (work->body.empty()) {
-    work->run(service);
-    return take_reply(*work);
-  }
-  surroundings_.workers.add([work, &service, &loop = surroundings_.loop, weak = weak_from_this()] {
+  work->run(surroundings_.site.service());
+  take_reply(*work);
+}
+
+void Connection::hand_over(const std::shared_ptr<Work>& work, Workers& workers) {
+  workers.add([work, &service = surroundings_.site.service(), &loop = surroundings_.loop, weak = weak_from_this()] {
     if (weak.expired()) return;
     work->run(service);
     loop.post([work, weak] {
@@ -170,18 +176,29 @@ void Connection::dispatch() {
 }
 
 void Connection::take_reply(Work& work) {
-  if (!work.reply) return respond(refusal(500, "internal_error", "the server could not take the request"));
-  turn_->waited_ms = milliseconds(work.taken - turn_->started);
+  if (!work.reply && turn_->summary.status != 0) return drop(500, "internal_error");
+  if (!work.reply) return respond(refusal(500, "internal_error", "the server ran out of memory for the request"));
+  if (work.taken) turn_->waited_ms = milliseconds(*work.taken - turn_->started);
   turn_->reply = std::exchange(work.reply, std::nullopt);
-  pump();
+  send(std::move(work.output));
 }
 
 /// Runs only while no output waits, so what a slow reader has not taken stays as tokens.
 void Connection::pump() {
   if (!turn_ || !turn_->reply) return;
-  Reply& reply = *turn_->reply;
+  // A stream that keeps up has a token or two to write. A whole reply or a backlog may have megabytes.
+  if (turn_->summary.status == 0 || std::exchange(turn_->fell_behind, false)) {
+    const auto work = std::make_shared<Work>(surroundings_.body_bytes);
+    work->reply = std::exchange(turn_->reply, std::nullopt);
+    return hand_over(work, surroundings_.writers);
+  }
   std::string body;
-  reply.poll(body);
+  turn_->reply->poll(body);
+  send(std::move(body));
+}
+
+void Connection::send(std::string body) {
+  const Reply& reply = *turn_->reply;
   if (reply.status() == 0) return flush();
 
   if (turn_->summary.status == 0) {
@@ -195,6 +212,7 @@ void Connection::pump() {
   }
   if (!body.empty()) output_ += turn_->is_chunked ? fmt::format("{:x}\r\n{}\r\n", body.size(), body) : body;
   turn_->is_complete = reply.done();
+  turn_->fell_behind = body.size() > kReadBytes;
   if (turn_->is_complete && turn_->is_chunked) output_ += "0\r\n\r\n";
   flush();
 }
@@ -230,6 +248,7 @@ void Connection::flush() {
     const std::optional<std::size_t> written = socket_.write(std::string_view(output_).substr(sent_));
     if (!written) return drop(kClientLeft, "client_left");
     if (*written == 0) {
+      turn_->fell_behind = true;
       if (!std::exchange(is_blocked_, true)) {
         timer_.start(surroundings_.limits.client_seconds, [this] { drop(kClientLeft, "slow_reader"); });
       }

@@ -19,7 +19,10 @@ class Connection;
 struct Surroundings {
   EventLoop& loop;
   Site& site;
-  Workers& workers;
+  /// They parse and tokenize requests.
+  Workers& readers;
+  /// They turn tokens into replies, where there may be many at once.
+  Workers& writers;
   const TransportLimits& limits;
   std::function<void(Connection&)> on_close;
   /// Of the bodies that are being received or wait for a worker.
@@ -51,6 +54,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
     RequestHead head;
     bool has_read_all = false;
     std::shared_ptr<Work> work;
+    /// Empty while a worker has it.
     std::optional<Reply> reply;
     Clock::time_point started = Clock::now();
     /// From the end of the request until the service took it.
@@ -58,6 +62,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
     /// Its status is set once the head of the response is on its way.
     Summary summary;
     bool is_chunked = false;
+    bool fell_behind = false;
     /// Whether the end of the response is on its way.
     bool is_complete = false;
   };
@@ -69,8 +74,10 @@ class Connection : public std::enable_shared_from_this<Connection> {
   bool admit();
   bool hold_body();
   void dispatch();
+  void hand_over(const std::shared_ptr<Work>& work, Workers& workers);
   void take_reply(Work& work);
   void pump();
+  void send(std::string body);
   void respond(const Response& response);
   void add_head(const Response& response, bool streamed);
   void flush();

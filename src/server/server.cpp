@@ -13,7 +13,8 @@
 namespace unspool::server {
 namespace {
 
-constexpr int kWorkerThreads = 4;
+constexpr int kReaderThreads = 4;
+constexpr int kWriterThreads = 2;
 /// Connections over the limit that may wait to read their 503. More are closed as soon as it is sent.
 constexpr std::size_t kMostTurnedAway = 32;
 /// For those, and for the model's files, the device and the listeners.
@@ -143,7 +144,8 @@ class Server::Impl {
   /// The workers' last replies pass through the loop, and must be dropped there before the service goes.
   void wait_until_drained() {
     when_drained_.wait();
-    workers_.finish();
+    readers_.finish();
+    writers_.finish();
     loop_.post([this] { loop_.stop(); });
     thread_.join();
   }
@@ -155,8 +157,9 @@ class Server::Impl {
   EventLoop loop_;
   Listener listener_;
   Timer deadline_{loop_};
-  Workers workers_{kWorkerThreads};
-  Surroundings surroundings_{loop_, site_, workers_, options_.limits, [this](Connection& closed) { forget(closed); }};
+  Workers readers_{kReaderThreads}, writers_{kWriterThreads};
+  Surroundings surroundings_{loop_,    site_,           readers_,
+                             writers_, options_.limits, [this](Connection& closed) { forget(closed); }};
   std::set<Connection*> served_, turned_away_;
   bool accept_is_failing_ = false;
   bool is_drained_ = false;

@@ -7,7 +7,7 @@
 
 namespace unspool::server {
 
-/// The HTTP server. One thread serves every socket, a few parse and tokenize, and one writes the log.
+/// The HTTP server. One thread serves every socket, a few do what may take long, and one writes the log.
 class Server {
  public:
   /// Listens at once, so that a port in use is found before a model is loaded. Until serve() the API answers 503.
