@@ -314,6 +314,8 @@ std::optional<Arguments> parse_arguments(int argc, const char* const* argv) {
   CLI::App& serve =
       add_command(app, "serve", "Complete code in editors, and answer OpenAI's completions API", arguments);
   add_server_flags(serve, arguments.server);
+  serve.add_flag("--random-weights", arguments.engine.allow_random_weights,
+                 "For timing: MODEL may be a bare config, NAME.json, with NAME.tokenizer.json beside it for text");
 
   CLI::App& bench = add_command(app, "bench", "Time a model, or a bare config file with random weights", arguments);
   const auto add_bench_count = [&](const char* flag, int& value, const char* description, int limit) {
