@@ -11,8 +11,9 @@ namespace unspool {
 namespace {
 
 constexpr double kChunkSeconds = 0.1;
-/// No step starts that is expected to end later than this, in preparing shapes and again in measuring.
-constexpr double kPhaseSeconds = 0.8;
+/// No timed step starts that is expected to end later than this.
+constexpr double kMeasuringSeconds = 1.3;
+constexpr double kPreparingSeconds = 0.5;
 constexpr int kFirstPromptTokens = 8;
 
 /// Makes steps of one sequence of zeros, and times them.
@@ -62,7 +63,7 @@ class Rehearsal {
     return std::max(best, 1e-6);
   }
 
-  bool has_time_for(double seconds) const { return measured_seconds_ + seconds < kPhaseSeconds; }
+  bool has_time_for(double seconds) const { return measured_seconds_ + seconds < kMeasuringSeconds; }
 
  private:
   std::vector<int> pages(int first, int tokens) const {
@@ -86,7 +87,7 @@ void prepare_shapes(Rehearsal& rehearsal, int longest) {
     for (const Sampling& sampling : kSamplings) {
       seconds += rehearsal.run(rehearsal.decode(std::min(length, longest), sampling));
     }
-    if (length >= longest || seconds > kPhaseSeconds) return;
+    if (length >= longest || seconds > kPreparingSeconds) return;
   }
 }
 

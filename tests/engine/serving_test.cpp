@@ -168,7 +168,7 @@ TEST_F(Serving, AWarmUpMeasuresAndLeavesNoTrace) {
 TEST_F(Serving, ASlowDeviceGetsChunksOfOnePageUnlessTheCallerChose) {
   fake_gpu().on_collect = [](int step, std::vector<Choice>& /*choices*/) {
     // The first timed step, which leaves no time for another.
-    if (step == 1) std::this_thread::sleep_for(std::chrono::milliseconds(300));
+    if (step == 1) std::this_thread::sleep_for(std::chrono::milliseconds(450));
   };
   EXPECT_EQ(on_gpu({.step_tokens = 70, .interactive = true}).info().chunk_tokens, 70);
   Engine engine = on_gpu({.interactive = true});
