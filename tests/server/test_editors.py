@@ -100,6 +100,12 @@ def test_infill_trims_a_long_file_and_reuses_it_while_someone_types(server, trut
     assert infill(server, **context, prompt=LINE + "k")["tokens_cached"] > first["tokens_evaluated"] / 2
 
 
+def test_the_editors_context_follows_the_flag_within_the_models(serve, server, model):
+    assert server.get("/health").json()["editor_context"] == 512
+    assert serve(model, "--editor-context", 5000).get("/health").json()["editor_context"] == 1024
+    assert serve(model).get("/health").json()["editor_context"] in (512, 768, 1024)
+
+
 def test_infill_cuts_a_line_that_is_indented_less(serve, tmp_path):
     scripted = serve(reciter(tmp_path, "one:\n", "\t ", "  two\n  ", " three\n", "four"))
     lines = ["one:\n", "\t   two\n", "   three\n", "four"]
@@ -120,8 +126,8 @@ def test_infills_time_limit_waits_for_a_newline(serve, tmp_path):
 def test_an_empty_file_gets_an_answer_from_a_model_without_markers(serve, tmp_path):
     scripted = serve(reciter(tmp_path, "one"))
     assert answer(scripted, "/infill", {"n_predict": 0})["content"] == ""
-    assert answer(scripted, "/infill", {"input_suffix": "\n"})["content"] in ("", "one")
-    assert texts(answer(scripted, "/v1/completions", {"segments": {"prefix": ""}})) in ([""], ["one"])
+    assert answer(scripted, "/infill", {"input_suffix": "\n"})["content"] == "one"
+    assert texts(answer(scripted, "/v1/completions", {"segments": {"prefix": ""}})) == ["one"]
 
 
 def test_continue(server, unspool_bin, model):

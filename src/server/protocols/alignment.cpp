@@ -40,13 +40,13 @@ std::optional<std::size_t> Aligner::place(std::string_view token, std::string_vi
   Rendering rendering = render(held_, token);
   const std::string_view piece = rendering.text;
   const std::string_view rest = text.substr(at_, piece.size() + kSearchedBytes);
+  const bool is_cut_short = rest.size() < piece.size() && piece.starts_with(rest);
+  if (is_cut_short && !complete) return std::nullopt;
   std::size_t begin = 0;
   std::size_t end = 0;
-  if (rest.starts_with(piece) || (complete && piece.starts_with(rest))) {
+  if (rest.starts_with(piece) || is_cut_short) {
     begin = std::min(rendering.earlier, rest.size());
     end = std::min(piece.size(), rest.size());
-  } else if (piece.starts_with(rest)) {
-    return std::nullopt;
   } else if (piece.starts_with(' ') && rest.starts_with(piece.substr(1))) {
     end = piece.size() - 1;
   } else if (const std::size_t found = rest.find(piece); found != std::string_view::npos) {

@@ -1,5 +1,6 @@
 // The completions of Tabby's editor plug-ins.
 
+#include <algorithm>
 #include <array>
 #include <utility>
 
@@ -72,9 +73,10 @@ Plan tabby_completions(const Host& host, const Body& segments, const Body& body)
   request.suffix = with_line_ends(suffix, "\n");
   request.filename = segments.text("filepath");
   for (const std::string_view list : kSnippetLists) {
-    const std::vector<Body> snippets = segments.objects(list);
-    for (auto snippet = snippets.rbegin(); snippet != snippets.rend(); ++snippet) {
-      request.files.push_back({snippet->text("filepath"), with_line_ends(snippet->text("body"), "\n")});
+    std::vector<Body> snippets = segments.objects(list);
+    std::ranges::reverse(snippets);
+    for (const Body& snippet : snippets) {
+      request.files.push_back({snippet.text("filepath"), with_line_ends(snippet.text("body"), "\n")});
     }
   }
   kTabbyDefaults.apply(request);
