@@ -2,8 +2,8 @@
 
 #include <fmt/core.h>
 
-#include <algorithm>
 #include <array>
+#include <utility>
 
 namespace unspool::server {
 namespace {
@@ -291,7 +291,7 @@ void Connection::linger() {
   is_last_ = true;
   input_ = std::string();
   socket_.end_output();
-  timer_.start(std::min(kLingerSeconds, surroundings_.limits.client_seconds), [this] { close(); });
+  timer_.start(kLingerSeconds, [this] { close(); });
 }
 
 /// Closes, and gives this outcome to a request that is under way.

@@ -3,6 +3,7 @@
 import json
 import os
 import resource
+import select
 import socket
 import time
 from contextlib import ExitStack
@@ -155,9 +156,12 @@ def test_unfinished_bodies_cannot_fill_the_memory_or_keep_small_requests_out(ser
 def test_a_slow_sender_gets_408_although_it_never_pauses(serve, start):
     server = serve(LLAMA, "--client-timeout", 0.3)
     with Wire(server, start) as wire:
-        while "408" not in server.log.partition("ready")[2].split():
+        for _ in range(1000):
+            if select.select([wire.socket], [], [], 0.02)[0]:
+                break
             wire.send(b"a")
-            time.sleep(0.02)
+        else:
+            pytest.fail("the server is still waiting")
         assert error_of(wire.response()) == (408, "request_timeout")
 
 
