@@ -167,7 +167,7 @@ def test_a_context_that_does_not_fit_is_lowered_unless_it_was_given(unspool):
         ([LLAMA, "a", "--temperature", "nan"], 'temperature must be a number, not "nan"'),
         ([LLAMA, "a", "--max-tokens", "-1"], "max_tokens must be 0 or more, not -1"),
         ([LLAMA, "a", "--typical-p", "0.5"], "typical_p is not implemented"),
-        ([LLAMA, "a", "--suffix", "b"], "--suffix"),
+        ([LLAMA, "a", "--infix", "b"], "--infix"),
         ([LLAMA, "a", "--device", "cuda:x"], "device must be"),
         ([LLAMA, "a", "--tier", "wgmma", "--device", "cpu"], "tier wgmma needs a GPU"),
         ([LLAMA, "a", "--tier", "fast"], "tier must be auto, simt, mma or wgmma"),

@@ -280,7 +280,7 @@ TEST(Settings, AWrongValueNamesItsField) {
                                   R"(stop":{"a":"b"})",
                                   R"(prompt":[1.5])",
                                   R"(prompt":7)",
-                                  R"(suffix":"x")",
+                                  R"(infix":"x")",
                                   R"(min_p":1.1)",
                                   R"(min_tokens":-1)",
                                   R"(top_p_decay":0)",
