@@ -15,7 +15,7 @@ struct DownloadProgress {
 
 /// The library prints nothing: it reports through these, on the thread that loads the model. Either may be empty.
 struct Callbacks {
-  /// One line for people, without a newline.
+  /// One line for people, without a newline. Engine::submit() calls it too, once, if a suffix goes unused.
   std::function<void(std::string_view)> on_log;
   /// Called several times a second. Returning false ends the download with an Error; the next attempt resumes it.
   std::function<bool(const DownloadProgress&)> on_download;
