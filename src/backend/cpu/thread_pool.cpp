@@ -72,7 +72,8 @@ void ThreadPool::run(const Job& job) {
     wake_all(wake_calls_);
   }
   take_shares(0);
-  if (!poll(kCallerSpin, hwy::Pause, [this] { return unfinished_grains_ == 0; })) {
+  if (!poll(
+          kCallerSpin, [] { hwy::Pause(); }, [this] { return unfinished_grains_ == 0; })) {
     caller_asleep_ = true;
     while (const int left = unfinished_grains_) sleep_while(unfinished_grains_, left);
     caller_asleep_ = false;
@@ -103,7 +104,10 @@ void ThreadPool::serve(int thread) {
   const auto ready = [this] { return unclaimed_grains_ > 0 || stopping_; };
   while (!stopping_) {
     take_shares(thread);
-    if (poll(kWorkerSpin, hwy::Pause, ready) || poll(kWorkerYield, std::this_thread::yield, ready)) continue;
+    if (poll(
+            kWorkerSpin, [] { hwy::Pause(); }, ready) ||
+        poll(kWorkerYield, std::this_thread::yield, ready))
+      continue;
     const int calls = wake_calls_;
     ++sleepers_;
     if (!ready()) sleep_while(wake_calls_, calls);
