@@ -147,7 +147,7 @@ async def fetch(url: str, path: str, body: object = None) -> Reply:
 
 async def describe_server(url: str) -> str:
     health = json.loads((await fetch(url, "/v1/health")).text)
-    return f"{health['model']} on {health['device']}"
+    return f"{Path(health['model']).name} on {health['device']}"
 
 
 @contextmanager

@@ -2,7 +2,8 @@
 
 const TYPING_PAUSE_MS = 120;
 const RECONNECT_MS = 1000;
-const STOP_STRINGS = {block: ["\n\n"], line: ["\n"], none: []};
+// A chat model ends its code with a Markdown fence.
+const STOP_STRINGS = {block: ["\n\n", "\n```"], line: ["\n"], none: []};
 
 const $ = (id) => document.getElementById(id);
 const code = $("code");
