@@ -12,12 +12,12 @@ std::unique_ptr<Backend> make_cuda(const Program& program, const BackendOptions&
 /// cache.
 float tolerance(Tier tier, DType dtype) {
   if (dtype == DType::kF32) return 2e-4F;
-  return (dtype == DType::kBF16 ? 0.3F : 0.04F) / (tier == Tier::kMma ? 1 : 2);
+  return (dtype == DType::kBF16 ? 0.3F : 0.04F) / (tier == Tier::kSimt ? 2 : 1);
 }
 
 ConformanceCase small_case(Tier tier, const std::string& name, const TinyModel& model) {
   ConformanceCase made{.name = std::string(name_of(tier)) + "_" + name, .make_backend = make_cuda, .model = model};
-  const DType dtype = tier == Tier::kMma && model.dtype == DType::kF32 ? DType::kF16 : model.dtype;
+  const DType dtype = tier != Tier::kSimt && model.dtype == DType::kF32 ? DType::kF16 : model.dtype;
   made.options.tier = tier;
   made.tolerance = tolerance(tier, dtype);
   made.skip_reason = [=] { return skip_reason(tier, dtype); };
@@ -68,14 +68,19 @@ void add_cases(std::vector<ConformanceCase>& all, Tier tier) {
 std::vector<ConformanceCase> cases() {
   std::vector<ConformanceCase> all;
   for (const Tier tier : {Tier::kSimt, Tier::kMma}) add_cases(all, tier);
+  if (!kOnHarness) add_cases(all, Tier::kWgmma);
+  return all;
+}
+
+std::vector<ConformanceCase> feature_cases() {
+  std::vector<ConformanceCase> all = {small_case(Tier::kSimt, "f32", {}),
+                                      small_case(Tier::kMma, "f16", {.dtype = DType::kF16})};
+  if (!kOnHarness) all.push_back(small_case(Tier::kWgmma, "f16", {.dtype = DType::kF16}));
   return all;
 }
 
 INSTANTIATE_TEST_SUITE_P(Cuda, Conformance, testing::ValuesIn(cases()), testing::PrintToStringParamName());
-INSTANTIATE_TEST_SUITE_P(Cuda, Features,
-                         testing::Values(small_case(Tier::kSimt, "f32", {}),
-                                         small_case(Tier::kMma, "f16", {.dtype = DType::kF16})),
-                         testing::PrintToStringParamName());
+INSTANTIATE_TEST_SUITE_P(Cuda, Features, testing::ValuesIn(feature_cases()), testing::PrintToStringParamName());
 
 }  // namespace
 }  // namespace unspool::test

@@ -65,12 +65,28 @@ void read_line(const HostProduct& product, int operand, int line, float (&values
   }
 }
 
+/// A row of the first operand from the lanes that hold it.
+void read_registers(void* const* all, int row, float (&values)[16]) {
+  for (int k = 0; k < 16; ++k) {
+    const HostProduct& lane = *static_cast<const HostProduct*>(all[row % 8 * 4 + k % 8 / 2]);
+    const uint4 words = *lane.registers;
+    const std::uint32_t word = k < 8 ? (row < 8 ? words.x : words.y) : (row < 8 ? words.z : words.w);
+    const auto bits = static_cast<std::uint16_t>(word >> k % 2 * 16);
+    values[k] = lane.is_f16 ? f16_to_float(bits) : bf16_to_float(bits);
+  }
+}
+
 // Touches only its own arrays and the lanes' sums, and checking them would take most of the tests' time.
 __attribute__((no_sanitize("address", "undefined"))) void multiply(void* const* all) {
   const HostProduct& product = *static_cast<const HostProduct*>(all[0]);
   float rows[16][16];
-  for (int row = 0; row < 16; ++row)
-    read_line(product, 0, static_cast<int>(threadIdx.x / 32 % 4) * 16 + row, rows[row]);
+  for (int row = 0; row < 16; ++row) {
+    if (product.registers != nullptr) {
+      read_registers(all, row, rows[row]);
+    } else {
+      read_line(product, 0, static_cast<int>(threadIdx.x / 32 % 4) * 16 + row, rows[row]);
+    }
+  }
   for (int column = 0; column < 8 * product.pieces; ++column) {
     float values[16];
     read_line(product, 1, column, values);

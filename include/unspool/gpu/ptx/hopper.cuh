@@ -66,7 +66,7 @@ __device__ __forceinline__ void load_box_to_pair(SharedAddress to, const TensorM
       : "memory");
 }
 
-/// Each thread that wrote a box calls this, and then meets the thread that stores it.
+/// Each thread that wrote a box calls this, and then meets the threads that store or multiply it.
 __device__ __forceinline__ void fence_for_store() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
 /// Starts to copy a box out, without what lies beyond the tensor.
@@ -140,6 +140,14 @@ __device__ __forceinline__ void await_products(float4 (&sums)[kPieces]) {
                ",%112,%113,%114,%115,%116,%117,%118,%119,%120,%121,%122,%123,%124,%125,%126,%127" \
                "}, %128, %129, keep, 1, 1, %131, %132; }" \
                : UNSPOOL_PIECES(0), UNSPOOL_PIECES(8), UNSPOOL_PIECES(16), UNSPOOL_PIECES(24) : UNSPOOL_INPUTS)
+#define UNSPOOL_WGMMA_64(type) \
+  asm volatile("{ .reg .pred keep; setp.ne.b32 keep, %37, 0; " \
+               "wgmma.mma_async.sync.aligned.m64n64k16.f32." type "." type " {" \
+               "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15," \
+               "%16,%17,%18,%19,%20,%21,%22,%23,%24,%25,%26,%27,%28,%29,%30,%31" \
+               "}, {%32,%33,%34,%35}, %36, keep, 1, 1, %38; }" \
+               : UNSPOOL_PIECES(0) \
+               : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "l"(b), "r"(accumulate ? 1 : 0), "n"(kAcrossB ? 1 : 0))
 // clang-format on
 
 /// Starts sums[64, 8 * kPieces] = a[64, 16] * b[8 * kPieces, 16]^T, plus the sums if `accumulate`. Each of a
@@ -159,10 +167,21 @@ __device__ __forceinline__ void wgmma(float4 (&sums)[kPieces], std::uint64_t a, 
   }
 }
 
+/// The same for the eight pieces from `sums` on, with each warp's rows of `a` as mma() takes them.
+template <class T, bool kAcrossB>
+__device__ __forceinline__ void wgmma_from_registers(float4* sums, uint4 a, std::uint64_t b, bool accumulate) {
+  if constexpr (std::is_same_v<T, F16>) {
+    UNSPOOL_WGMMA_64("f16");
+  } else {
+    UNSPOOL_WGMMA_64("bf16");
+  }
+}
+
 #undef UNSPOOL_PIECE
 #undef UNSPOOL_PIECES
 #undef UNSPOOL_FIRST_96
 #undef UNSPOOL_INPUTS
+#undef UNSPOOL_WGMMA_64
 #undef UNSPOOL_WGMMA_192
 #undef UNSPOOL_WGMMA_256
 

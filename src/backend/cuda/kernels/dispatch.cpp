@@ -29,6 +29,11 @@ void linear(const gpu::Queue& queue, Precision precision, SumOrder order, const 
 }
 
 void prompt_attention(const gpu::Queue& queue, Precision precision, const PromptAttentionParams& params) {
+#ifdef UNSPOOL_WGMMA
+  if (precision.tensor_cores && queue.limits.wgmma && params.attention.cache.head_size <= wgmma::kWidestHead) {
+    return wgmma::prompt_attention(queue, precision.stored, params);
+  }
+#endif
   (precision.tensor_cores ? mma::prompt_attention : simt::prompt_attention)(queue, precision.stored, params);
 }
 

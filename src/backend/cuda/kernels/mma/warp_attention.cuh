@@ -56,8 +56,16 @@ struct WarpAttention {
                                          const Sight& sight, int2 heads) {
     float4 scores[kKeys / 8] = {};
     score(keys, scores);
+    weigh(p, scores, sight, heads);
+    accumulate(scores, values);
+  }
+
+  /// Turns the scores of a run of keys into weights, and rescales what came before to match.
+  template <int kPieces>
+  __device__ __forceinline__ void weigh(const AttentionParams& p, float4 (&scores)[kPieces], const Sight& sight,
+                                        int2 heads) {
     if (p.bias.table != nullptr) add_bias(p, scores, sight.position, heads);
-    if (min(sight.end.x, sight.end.y) < kKeys) {
+    if (min(sight.end.x, sight.end.y) < 8 * kPieces) {
       mask(scores, sight.end, [](int key, int end) { return key >= end; });
     }
     if (max(sight.position.x, sight.position.y) >= p.window) {
@@ -65,7 +73,12 @@ struct WarpAttention {
            [](int key, int last_unseen) { return key <= last_unseen; });
     }
     soften(scores, p.scale * kLog2E);
-    accumulate(scores, values);
+  }
+
+  /// Two neighbouring pieces of weights as the first operand of a product.
+  __device__ __forceinline__ static uint4 operand_of(float4 left, float4 right) {
+    return {ptx::pack<T>(left.x, left.y), ptx::pack<T>(left.z, left.w), ptx::pack<T>(right.x, right.y),
+            ptx::pack<T>(right.z, right.w)};
   }
 
   __device__ __forceinline__ float2 total_weight() const {
@@ -111,7 +124,6 @@ struct WarpAttention {
     }
   }
 
-  /// Turns scores into weights, and rescales what came before to the new peak.
   template <int kPieces>
   __device__ __forceinline__ void soften(float4 (&scores)[kPieces], float scale) {
     float2 top{-INFINITY, -INFINITY};
@@ -138,10 +150,7 @@ struct WarpAttention {
     const auto own = ptx::pinned(values + lane % 16 * kTokenBytes<kHead> + lane / 16 * 16);
 #pragma unroll
     for (int j = 0; j < kPieces; j += 2) {
-      const float4 left = weights[j];
-      const float4 right = weights[j + 1];
-      const uint4 a{ptx::pack<T>(left.x, left.y), ptx::pack<T>(left.z, left.w), ptx::pack<T>(right.x, right.y),
-                    ptx::pack<T>(right.z, right.w)};
+      const uint4 a = operand_of(weights[j], weights[j + 1]);
 #pragma unroll
       for (int i = 0; i < kHead / 8; i += 2) {
         const uint4 b = ptx::load_matrices_transposed(own + j * 8 * kTokenBytes<kHead> + i * 16);

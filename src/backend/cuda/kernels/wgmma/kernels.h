@@ -1,7 +1,9 @@
 #pragma once
 
-// Hopper's tier is the mma tier with another kernel for the products of long prompts. It gives the same bits.
+// Hopper's tier is the mma tier with other kernels for the products and the attention of prompts. It gives the same
+// bits.
 
+#include "backend/cuda/kernels/attention.h"
 #include "backend/cuda/kernels/linear.h"
 
 namespace unspool::cuda::wgmma {
@@ -14,5 +16,9 @@ inline bool pays(const gpu::Queue& queue, const LinearParams& params) {
 
 /// In the whole order.
 void tiled_linear(const gpu::Queue& queue, Format format, const LinearParams& params);
+
+inline constexpr int kWidestHead = 128;
+
+void prompt_attention(const gpu::Queue& queue, Format format, const PromptAttentionParams& params);
 
 }  // namespace unspool::cuda::wgmma

@@ -45,6 +45,8 @@ struct HostProduct {
   bool across[2];
   bool is_f16;
   bool accumulate;
+  /// Replaces the first operand, unless null.
+  const uint4* registers = nullptr;
 };
 
 void run_product(HostProduct product);
@@ -52,6 +54,11 @@ void run_product(HostProduct product);
 template <class T, bool kAcrossA, bool kAcrossB, int kPieces>
 void wgmma(float4 (&sums)[kPieces], std::uint64_t a, std::uint64_t b, bool accumulate) {
   run_product({sums, kPieces, {a, b}, {kAcrossA, kAcrossB}, std::is_same_v<T, F16>, accumulate});
+}
+
+template <class T, bool kAcrossB>
+void wgmma_from_registers(float4* sums, uint4 a, std::uint64_t b, bool accumulate) {
+  run_product({sums, 8, {0, b}, {false, kAcrossB}, std::is_same_v<T, F16>, accumulate, &a});
 }
 
 }  // namespace unspool::gpu::ptx

@@ -1,0 +1,76 @@
+#pragma once
+
+#include "backend/cuda/kernels/mma/warp_attention.cuh"
+
+namespace unspool::cuda::mma {
+
+/// A block's work on a prompt or a source: up to 64 queries of one head, 16 for each warp. It walks over the keys in
+/// steps of kKeys that start at fixed positions, so a result does not depend on how the prompt was chunked.
+template <int kKeys>
+struct PromptJob {
+  static constexpr int kWarps = QueryTile::kMaxRows / 16;
+  static constexpr int kThreads = kWarps * gpu::kWarpSize;
+
+  static dim3 grid(const PromptAttentionParams& all) { return dim3(all.tile_count * all.attention.heads); }
+
+  /// Reads only the pass's input, so it can come before ptx::await_predecessor().
+  __device__ explicit PromptJob(const PromptAttentionParams& all)
+      : tile(all.tiles[blockIdx.x / all.attention.heads]),
+        pages(all.pages + tile.page_list),
+        head(static_cast<int>(blockIdx.x % all.attention.heads)),
+        kv_head(head / all.attention.group()),
+        first_step(max(0, tile.first_position + 1 - all.attention.window) / kKeys),
+        causal(all.causal) {}
+
+  __device__ static int warp_row() { return 16 * gpu::warp_index(); }
+  __device__ int warp_rows() const { return tile.rows - warp_row(); }
+  __device__ bool has_step(int step) const { return step * kKeys < tile.keys; }
+  /// Past the last page it gives the first, none of which is then read.
+  __device__ int page(int index) const { return pages[index * kPageTokens < tile.keys ? index : 0]; }
+
+  __device__ bool warp_sees(int step) const {
+    return warp_rows() > 0 && (tile.first_position + warp_row() + 15 >= step * kKeys || !causal);
+  }
+
+  __device__ Sight sight(int step) const {
+    const int upper = tile.first_position + warp_row() + gpu::lane_index() / 4 - step * kKeys;
+    const int left = tile.keys - step * kKeys;
+    return {{upper, upper + 8}, causal ? int2{upper + 1, upper + 9} : int2{left, left}};
+  }
+
+  template <class T, int kHead>
+  __device__ __forceinline__ void load_queries(const AttentionParams& p, WarpAttention<T, kHead>& state) const {
+    state.load_queries(head_of(static_cast<const T*>(p.queries), p, tile.first_row + warp_row(), head), p.stride(),
+                       warp_rows(), p.cache.head_size);
+  }
+
+  template <class T, int kHead>
+  __device__ __forceinline__ void store(const AttentionParams& p, const WarpAttention<T, kHead>& state) const {
+    const float2 weight = state.total_weight();
+#pragma unroll
+    for (int lower = 0; lower < 2; ++lower) {
+      const int own = gpu::lane_index() / 4 + 8 * lower;
+      if (own >= warp_rows()) break;
+      const int row = tile.first_row + warp_row() + own;
+      const float share = ptx::fast_reciprocal(lower != 0 ? weight.y : weight.x);
+      T* output = head_of(static_cast<T*>(p.output), p, row, head);
+#pragma unroll
+      for (int i = 0; i < kHead / 8; ++i) {
+        const float4 piece = state.output[i] * share;
+        const int column = 8 * i + gpu::lane_index() % 4 * 2;
+        if (column >= p.cache.head_size) continue;
+        store2(output + column, lower != 0 ? piece.z : piece.x, lower != 0 ? piece.w : piece.y);
+      }
+      if (head == 0) clear_padding<T>(p, row, gpu::lane_index() % 4, 4);
+    }
+  }
+
+  QueryTile tile;
+  const int* pages;
+  int head;
+  int kv_head;
+  int first_step;
+  bool causal;
+};
+
+}  // namespace unspool::cuda::mma
