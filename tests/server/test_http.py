@@ -224,7 +224,7 @@ def test_without_descriptors_it_waits_and_then_goes_on(serve):
         fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
         return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
-    # A sanitizer opens files when it first meets some code.
+    # A sanitizer may need a descriptor when it first meets a type.
     assert server.get("/health").status == 200
     _, hard = resource.prlimit(pid, resource.RLIMIT_NOFILE)
     resource.prlimit(pid, resource.RLIMIT_NOFILE, (3, hard))

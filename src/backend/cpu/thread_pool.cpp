@@ -42,6 +42,9 @@ bool poll(std::chrono::microseconds limit, void (*rest)(), const Ready& ready) {
   return true;
 }
 
+// Highway's own must be inlined, so it cannot be called through a pointer.
+void spin_once() { hwy::Pause(); }
+
 }  // namespace
 
 ThreadPool::ThreadPool(int threads) : size_(threads) {
@@ -72,8 +75,7 @@ void ThreadPool::run(const Job& job) {
     wake_all(wake_calls_);
   }
   take_shares(0);
-  if (!poll(
-          kCallerSpin, [] { hwy::Pause(); }, [this] { return unfinished_grains_ == 0; })) {
+  if (!poll(kCallerSpin, spin_once, [this] { return unfinished_grains_ == 0; })) {
     caller_asleep_ = true;
     while (const int left = unfinished_grains_) sleep_while(unfinished_grains_, left);
     caller_asleep_ = false;
@@ -104,10 +106,7 @@ void ThreadPool::serve(int thread) {
   const auto ready = [this] { return unclaimed_grains_ > 0 || stopping_; };
   while (!stopping_) {
     take_shares(thread);
-    if (poll(
-            kWorkerSpin, [] { hwy::Pause(); }, ready) ||
-        poll(kWorkerYield, std::this_thread::yield, ready))
-      continue;
+    if (poll(kWorkerSpin, spin_once, ready) || poll(kWorkerYield, std::this_thread::yield, ready)) continue;
     const int calls = wake_calls_;
     ++sleepers_;
     if (!ready()) sleep_while(wake_calls_, calls);
