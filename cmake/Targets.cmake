@@ -16,6 +16,12 @@ function(unspool_source_settings target)
     "$<$<COMPILE_LANGUAGE:CXX>:${UNSPOOL_WARNINGS}>" "$<$<COMPILE_LANGUAGE:CUDA>:${UNSPOOL_CUDA_FLAGS}>")
 endfunction()
 
+# For a file that is slow to compile and seldom runs. Not -O0: the linker keeps one copy of each inline function, and
+# an unoptimised std::string from such a file would slow down the whole program.
+function(unspool_optimise_lightly source)
+  set_source_files_properties(${source} PROPERTIES COMPILE_OPTIONS -O1)
+endfunction()
+
 # Most of a small file's compile time goes to the headers that it shares with its neighbours. CMake leaves out of the
 # batch any file that has flags of its own.
 function(unspool_allow_unity target)

@@ -6,5 +6,4 @@ unspool_allow_unity(unspool_cli)
 target_link_libraries(unspool_cli
   PRIVATE unspool unspool_doctor unspool_server CLI11::CLI11 fmt::fmt PkgConfig::utf8proc Threads::Threads)
 
-# Optimising the argument parser would take longer than all the rest of this folder.
-set_source_files_properties(arguments.cpp PROPERTIES COMPILE_OPTIONS -O0)
+unspool_optimise_lightly(arguments.cpp)

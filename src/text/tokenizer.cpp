@@ -89,7 +89,17 @@ std::size_t Tokenizer::id_count() const {
 
 StreamDecoder::StreamDecoder(const Tokenizer& tokenizer, std::span<const TokenId> prompt)
     : pipeline_(tokenizer.pipeline_), state_(std::make_unique<DecoderState>()) {
-  for (const TokenId id : prompt) push(id);
+  // A token that ends in two ASCII letters leaves the same state whatever came before it.
+  const auto settles = [this](TokenId id) {
+    const auto is_letter = [](char c) { return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z'); };
+    *state_ = {};
+    const std::string text = push(id);
+    return text.size() >= 2 && is_letter(text.back()) && is_letter(text[text.size() - 2]) && state_->held.empty();
+  };
+  std::size_t first = prompt.size();
+  while (first > 0 && !settles(prompt[first - 1])) --first;
+  if (first == 0) *state_ = {};
+  for (const TokenId id : prompt.subspan(first)) push(id);
 }
 
 StreamDecoder::StreamDecoder(StreamDecoder&& other) noexcept = default;
