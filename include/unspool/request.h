@@ -106,6 +106,8 @@ struct Request {
   std::optional<int> max_prompt_tokens;
   /// With max_tokens 0, computes the prompt for the prefix cache. An empty prompt then succeeds.
   bool fill_cache = false;
+  /// Under `truncate`, the most that is kept of a suffix, which is computed again whenever the prompt changes.
+  std::optional<int> max_suffix_tokens;
 };
 
 /// Describes a field to a front end, which can then offer it without knowing it.

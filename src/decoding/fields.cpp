@@ -88,6 +88,8 @@ constexpr auto kFields = std::to_array<Field>({
      {"token_healing", "false"}},
     {{"max_prompt_tokens", Kind::kInteger, "Refuse a longer prompt or, with truncate, trim it around the cursor"},
      kMember<&Request::max_prompt_tokens>},
+    {{"max_suffix_tokens", Kind::kInteger, "With truncate, keep no more of the suffix"},
+     kMember<&Request::max_suffix_tokens>},
     {{"fill_cache", Kind::kBoolean, "With max_tokens 0, compute the prompt for the prefix cache"},
      kMember<&Request::fill_cache>},
 });

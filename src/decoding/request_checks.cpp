@@ -114,6 +114,9 @@ void check_request(const Request& request) {
   check_between("logprobs", request.logprobs, 0, kMaxAlternatives);
   check_between("n", request.n, 1, kMaxChoices);
   check_between("max_prompt_tokens", request.max_prompt_tokens, 1, std::numeric_limits<int>::max());
+  check_not_negative("max_suffix_tokens", request.max_suffix_tokens);
+  if (request.files.size() > kMaxFiles)
+    refuse_param("files", "files may hold {} files, not {}", kMaxFiles, request.files.size());
   if (request.stop) check_stops(*request.stop);
   for (const std::string& name : request.switched_off) {
     if (std::ranges::count(kModelSettings, name, &ModelSetting::key) + std::ranges::count(kSwitchableFields, name) ==

@@ -6,6 +6,7 @@
 
 namespace unspool {
 
+inline constexpr std::size_t kMaxFiles = 1024;
 inline constexpr std::size_t kMaxStopStrings = 64;
 inline constexpr std::size_t kMaxStopBytes = 1024;
 inline constexpr int kMaxChoices = 1024;

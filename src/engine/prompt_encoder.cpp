@@ -77,7 +77,7 @@ text::CursorPrompt PromptEncoder::write(const Request& request, std::optional<in
     std::call_once(logged_, on_log_,
                    "the suffix is unused: neither the model's tokenizer nor fim_template has a place for it");
   }
-  return budget ? text::write_trimmed_prompt(tokenizer_, layout_, text, *budget)
+  return budget ? text::write_trimmed_prompt(tokenizer_, layout_, text, {*budget, request.max_suffix_tokens})
                 : text::write_prompt(tokenizer_, layout_, text);
 }
 

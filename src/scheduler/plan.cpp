@@ -60,15 +60,30 @@ bool Scheduler::may_grow(const Sequence& sequence) const {
          std::ssize(sequence.lanes.front().pages) * limits_.page_tokens < sequence.max_length - 1;
 }
 
+// A wide sequence may wait long for its slots. A bounded number of narrower ones use the free slots meanwhile.
 bool Scheduler::admit_next(Budget& budget) {
-  if (waiting_.empty()) return false;
-  Sequence& sequence = waiting_.front();
-  // One that was pre-empted with a step in flight lost its slot, and with it the token that the step chose.
-  if (sequence.awaited > 0 || sequence.source_length > budget.source_tokens ||
-      promised_slots_ + sequence.width * sequence.lane_count() > limits_.slots ||
-      promised_sequences_ + sequence.width > limits_.sequences) {
-    return false;
+  constexpr int kMostPasses = 64;
+  const auto has_seats = [&](const Sequence& sequence) {
+    return promised_slots_ + sequence.width * sequence.lane_count() <= limits_.slots &&
+           promised_sequences_ + sequence.width <= limits_.sequences;
+  };
+  if (waiting_.empty() || promised_slots_ == limits_.slots || promised_sequences_ == limits_.sequences) return false;
+  Sequence& first = waiting_.front();
+  if (has_seats(first)) return admit(waiting_.begin(), budget);
+  auto next = std::next(waiting_.begin());
+  for (int left = kMostPasses - first.passes; left > 0 && next != waiting_.end(); --left, ++next) {
+    if (!has_seats(*next)) continue;
+    if (!admit(next, budget)) return false;
+    ++first.passes;
+    return true;
   }
+  return false;
+}
+
+bool Scheduler::admit(Queue::iterator waiting, Budget& budget) {
+  Sequence& sequence = *waiting;
+  // One that was pre-empted with a step in flight lost its slot, and with it the token that the step chose.
+  if (sequence.awaited > 0 || sequence.source_length > budget.source_tokens) return false;
   // A spare page for each sequence that may still need one keeps the newcomer from being pre-empted at once.
   const auto grows = [&](const Sequence& other) { return may_grow(other); };
   if (!budget.spare_pages) budget.spare_pages = static_cast<int>(std::ranges::count_if(running_, grows));
@@ -84,7 +99,7 @@ bool Scheduler::admit_next(Budget& budget) {
   sequence.cached_pages = static_cast<int>(prefix.size());
   if (sequence.is_group()) sequence.promised_pages -= sequence.cached_pages;
   skip_to(sequence, sequence.cached_pages * limits_.page_tokens);
-  move_to(waiting_.begin(), State::kRunning, running_.end());
+  move_to(waiting, State::kRunning, running_.end());
   for (int i = 0; i < source_pages; ++i) sequence.source_pages.push_back(take_page(sequence));
   std::vector<int>& first = sequence.lanes.front().pages;
   first = std::move(prefix);

@@ -166,6 +166,8 @@ class Scheduler {
     int cached_pages = 0;
     /// The most that `computed` has been.
     int reached = 0;
+    /// How many were admitted before it while it waited for slots.
+    int passes = 0;
     /// For its next Chunk.
     bool is_new = true;
     int reused = 0;
@@ -204,6 +206,7 @@ class Scheduler {
   // In plan.cpp.
   bool may_grow(const Sequence& sequence) const;
   bool admit_next(Budget& budget);
+  bool admit(Queue::iterator waiting, Budget& budget);
   void schedule_backlog(Budget& budget);
   bool schedule(Sequence& sequence, Budget& budget);
   void schedule_lanes(Sequence& group, Budget& budget);

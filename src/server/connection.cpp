@@ -180,6 +180,11 @@ void Connection::take_reply(Work& work) {
   if (!work.reply) return respond(refusal(500, "internal_error", "the server ran out of memory for the request"));
   if (work.taken) turn_->waited_ms = milliseconds(*work.taken - turn_->started);
   turn_->reply = std::exchange(work.reply, std::nullopt);
+  if (work.held_bytes > 0) {
+    // The reply keeps the body's text, so that counts until it has ended.
+    turn_->work = std::make_shared<Work>(surroundings_.body_bytes);
+    turn_->work->hold(work.held_bytes);
+  }
   send(std::move(work.output));
 }
 

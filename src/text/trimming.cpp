@@ -51,6 +51,10 @@ class Reach {
   std::vector<TokenId> ids_;
 };
 
+Reach head_of(const Tokenizer& tokenizer, const FimTemplate& layout, std::string_view text, std::size_t most) {
+  return {tokenizer, {.continues = true, .plain = true, .markers = layout.markers}, text, Reach::From::kStart, most};
+}
+
 std::size_t size_of(const CursorText& text) {
   std::size_t bytes = text.prefix.size() + text.suffix.value_or("").size();
   for (const ContextFile& file : text.files) bytes += file.name.size() + file.text.size();
@@ -81,7 +85,7 @@ class Trimmer {
         budget_(budget),
         prefix_(tokenizer, {.continues = true, .plain = text.suffix.has_value(), .markers = layout.markers},
                 text.prefix, Reach::From::kEnd, budget),
-        suffix_(head_of(text.suffix.value_or(""), budget)) {}
+        suffix_(head_of(tokenizer, layout, text.suffix.value_or(""), budget)) {}
 
   bool prefix_fits() const { return prefix_.tokens() <= budget_; }
 
@@ -105,15 +109,21 @@ class Trimmer {
         kept = room > 0 ? keep(room) : bare;
         kept.files = {};
       } else {
-        kept.files = kept.files.subspan(1);
+        kept.files = fewer_files(kept);
       }
     }
   }
 
  private:
-  Reach head_of(std::string_view text, std::size_t most) const {
-    return {
-        tokenizer_, {.continues = true, .plain = true, .markers = layout_.markers}, text, Reach::From::kStart, most};
+  /// The most of the last files with which the prompt fits, where it does not with all of them.
+  std::span<const ContextFile> fewer_files(CursorText text) const {
+    const std::span<const ContextFile> files = text.files;
+    std::size_t fitting = 0;
+    for (std::size_t too_many = files.size(); fitting + 1 < too_many;) {
+      text.files = files.last((fitting + too_many) / 2);
+      (write_prompt(tokenizer_, layout_, text).ids.size() <= budget_ ? fitting : too_many) = text.files.size();
+    }
+    return files.last(fitting);
   }
 
   CursorText keep(std::size_t room) const {
@@ -135,7 +145,8 @@ class Trimmer {
     std::size_t count = 0;
     for (; count < text_.files.size(); ++count) {
       const ContextFile& file = text_.files[text_.files.size() - 1 - count];
-      const std::size_t tokens = head_of(file.name, room).tokens() + head_of(file.text, room).tokens() + 1;
+      const std::size_t tokens = head_of(tokenizer_, layout_, file.name, room).tokens() +
+                                 head_of(tokenizer_, layout_, file.text, room).tokens() + 1;
       if (tokens > room) break;
       room -= tokens;
     }
@@ -152,13 +163,20 @@ class Trimmer {
 }  // namespace
 
 CursorPrompt write_trimmed_prompt(const Tokenizer& tokenizer, const FimTemplate& layout, const CursorText& text,
-                                  int budget) {
+                                  const TokenBudget& budget) {
   CursorText used = text;
   if (used.suffix && !layout.uses_suffix()) used.suffix = "";
-  const auto most = static_cast<std::size_t>(budget);
+  const auto most = static_cast<std::size_t>(budget.whole);
   const std::size_t bytes = size_of(used);
+  const auto with_short_suffix = [&](CursorText given) {
+    if (!given.suffix || !budget.suffix || *budget.suffix >= budget.whole) return given;
+    const auto tokens = static_cast<std::size_t>(*budget.suffix);
+    given.suffix = head_lines(*given.suffix, head_of(tokenizer, layout, *given.suffix, tokens).bytes(tokens));
+    return given;
+  };
+  used = with_short_suffix(used);
   std::optional<std::size_t> whole;
-  if (bytes <= 2 * kBytesPerToken * most) {
+  if (size_of(used) == bytes && bytes <= 2 * kBytesPerToken * most) {
     CursorPrompt prompt = write_prompt(tokenizer, layout, used);
     if (prompt.ids.size() <= most) return prompt;
     whole = prompt.ids.size();
@@ -167,8 +185,8 @@ CursorPrompt write_trimmed_prompt(const Tokenizer& tokenizer, const FimTemplate&
   const Trimmer trimmer(tokenizer, layout, used, most);
   const auto marked = used.suffix || trimmer.prefix_fits() ? std::nullopt : split_at_markers(used.prefix, layout);
   std::size_t kept_bytes = 0;
-  CursorPrompt prompt =
-      marked ? Trimmer(tokenizer, layout, *marked, most).write(kept_bytes) : trimmer.write(kept_bytes);
+  CursorPrompt prompt = marked ? Trimmer(tokenizer, layout, with_short_suffix(*marked), most).write(kept_bytes)
+                               : trimmer.write(kept_bytes);
   const std::size_t kept = prompt.ids.size();
   const std::size_t trimmed =
       whole ? *whole - kept

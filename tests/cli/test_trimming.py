@@ -57,6 +57,21 @@ def test_either_side_takes_what_the_other_does_not_need(qwen):
     assert max(map(len, many)) > 350
 
 
+def test_max_suffix_tokens_holds_within_the_budget_too(qwen):
+    requests = [{"prompt": "a = ", "suffix": source(lines), "max_suffix_tokens": 40} for lines in (1, 20, 300)]
+    short, fitting, long = (halves(qwen, ids)[1] for ids in trimmed(qwen, 1000, *requests))
+    assert qwen.spell(short).decode() == source(1)
+    assert fitting == long
+    assert 20 < len(long) <= 40
+
+
+def test_files_are_limited_in_number_and_fill_their_budget(qwen):
+    request = {"prompt": "a", "suffix": "", "files": [{"name": "", "text": ""}] * 1024}
+    assert 190 < len(trimmed(qwen, 200, request)[0]) <= 200
+    [refused] = qwen.results([request | {"files": request["files"] * 2}], status=2)
+    assert refused["error"]["param"] == "files"
+
+
 def test_the_least_important_files_go_first(qwen):
     files = [{"name": f"{number}.py", "text": source(8, number)} for number in range(4)]
     request = {"prompt": source(5), "suffix": source(5, 1), "filename": "main.py"}

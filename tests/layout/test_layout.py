@@ -18,7 +18,8 @@ USES = {
     "gpu/": ["unspool/error.h", "unspool/gpu/"],
     "checkpoint/": ["base/"],
     "text/utf8.h": [],
-    "text/": ["base/", "text/utf8.h"],
+    "text/cut_points.h": [],
+    "text/": ["base/", "text/utf8.h", "text/cut_points.h"],
     "program/": ["base/"],
     "models/": ["program/", "checkpoint/"],
     "backend/": ["program/", "unspool/gpu/noise.h"],
@@ -29,7 +30,7 @@ USES = {
     "scheduler/": ["base/"],
     "engine/": ["models/", "text/", "decoding/", "scheduler/", "backend/reference/", "backend/cpu/", "backend/cuda/"],
     "doctor/": ["base/"],
-    "server/protocols/": ["base/", "text/utf8.h"],
+    "server/protocols/": ["base/", "text/utf8.h", "text/cut_points.h"],
     "server/": ["server/protocols/"],
     "cli/": ["unspool/"],
 }

@@ -195,6 +195,20 @@ TEST(Fairness, NoStreamOfShortPromptsStarvesALongOne) {
   EXPECT_EQ(computed, 80);
 }
 
+TEST(Fairness, NarrowSequencesPassAWideOneThatWaitsButNotForever) {
+  Scheduler scheduler(kCaching);
+  const SequenceId stream = scheduler.add({.prompt = counting(2), .max_length = 200});
+  const SequenceId wide = scheduler.add({.prompt = counting(2), .max_length = 3, .width = 4});
+  int passed = 0;
+  for (int step = 0; step < 100; ++step) {
+    const SequenceId narrow = scheduler.add(one_token_after(counting(2)));
+    passed += static_cast<int>(run_step(scheduler).count(narrow));
+  }
+  EXPECT_EQ(passed, 64);
+  scheduler.release(stream);
+  EXPECT_EQ(scheduler.plan().chunks.at(0).sequence, wide);
+}
+
 TEST(Fairness, TheChunkSizeBindsPromptsAlone) {
   Scheduler::Limits limits = kCaching;
   limits.chunk_tokens = 2;

@@ -4,7 +4,7 @@ import http.client
 import signal
 import socket
 import struct
-from contextlib import closing
+from contextlib import ExitStack, closing
 
 import pytest
 from serving import TIMEOUT, Response
@@ -132,3 +132,17 @@ def test_a_second_signal_ends_it_at_once(start):
         server.wait_for_log("^stopping")
         server.process.terminate()
         assert server.process.wait(TIMEOUT) == -signal.SIGTERM
+
+
+def test_queued_bodies_count_against_the_memory_until_they_leave(start):
+    server = start("--max-body", 100_000)
+    padded = SHORT | {"unknown": " " * 99_000}
+    with ExitStack() as stack:
+        stack.enter_context(Wire(server, post_bytes(ENDLESS)))
+        wait_for_metrics(server, {RUNNING: 1})
+        for count in range(1, 65):
+            stack.enter_context(Wire(server, post_bytes(padded)))
+            wait_for_metrics(server, {WAITING: count})
+        assert error_of(server.post(COMPLETIONS, padded)) == (503, "overloaded")
+    wait_for_metrics(server, {RUNNING: 0, WAITING: 0})
+    assert server.post(COMPLETIONS, padded).status == 200

@@ -100,6 +100,35 @@ def test_infill_trims_a_long_file_and_reuses_it_while_someone_types(server, trut
     assert infill(server, **context, prompt=LINE + "k")["tokens_cached"] > first["tokens_evaluated"] / 2
 
 
+def test_a_window_that_slides_keeps_its_cache_within_the_budget(server):
+    lines = [f"{i * 7919 % 83}\n" for i in range(300)]
+    lines = [line if i % 3 == 0 else "\n" for i, line in enumerate(lines)]
+    windows = ["".join(lines[first : first + 256]) for first in range(21)]
+    replies = [infill(server, input_prefix=window, n_predict=1, max_prompt_tokens=700) for window in windows]
+    assert not any(reply["truncated"] for reply in replies)
+    assert sum(reply["tokens_cached"] > 0.8 * reply["tokens_evaluated"] for reply in replies[1:]) >= 17
+
+
+def test_a_cache_fill_keeps_the_chunks_that_the_next_request_keeps(server):
+    chunks = [{"filename": f"{i}.py", "text": f"{'the ' * 25}{i}\n"} for i in range(16)]
+    fill = answer(server, "/infill", {"input_extra": chunks, "n_predict": 0})
+    assert infill(server, input_extra=chunks, n_predict=1)["tokens_cached"] > 0.8 * fill["tokens_evaluated"] > 0
+
+
+def test_beams_and_echo_leave_healing_off(server, truth):
+    searched = infill(server, num_beams=2, n_predict=5)
+    assert searched["content"] == texts(truth(num_beams=2, max_tokens=5, token_healing=False))[0]
+    request = {"prompt": LONG[:400] + LINE, "max_prompt_tokens": 50, "max_tokens": 4, "temperature": 0}
+    echoed, plain = (answer(server, COPILOT, request | more) for more in ({"echo": True}, {"token_healing": False}))
+    assert texts(echoed)[0].endswith(LINE + texts(plain)[0])
+
+
+def test_half_a_surrogate_pair_and_a_null_stop_are_tolerated(server):
+    cut, mended = "\ude00 \U0001f600 \\ud83d \ud83d", "\ufffd \U0001f600 \\ud83d \ufffd"
+    first, second = (infill(server, input_prefix=text, stop=[None], n_predict=4) for text in (cut, mended))
+    assert (first["content"], first["tokens_evaluated"]) == (second["content"], second["tokens_evaluated"])
+
+
 def test_the_editors_context_follows_the_flag_within_the_models(serve, server, model):
     assert server.get("/health").json()["editor_context"] == 512
     assert serve(model, "--editor-context", 5000).get("/health").json()["editor_context"] == 1024

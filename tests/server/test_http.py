@@ -10,7 +10,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
-from serving import LLAMA
+from serving import LLAMA, TIMEOUT
 from transport import COMPLETIONS, SHORT, Wire, error_of, head, post_bytes, text_of, wait_for_metrics
 
 MAX_BODY = 100_000
@@ -183,8 +183,14 @@ def test_a_client_that_does_not_read_is_dropped(serve):
 
 def test_a_reply_larger_than_the_sockets_buffers_arrives_whole(server):
     request = SHORT | {"prompt": ["a", "b"], "n": 16, "max_tokens": 200, "logprobs": 20, "temperature": 1, "seed": 1}
+    request["ignore_eos"] = True
+    generated = "unspool_generated_tokens_total"
+    when_streamed = server.metrics()[generated] + 32 * 200
     with Wire(server, post_bytes(request | {"stream": True}) + post_bytes(request)) as wire:
-        wait_for_metrics(server, {"unspool_queued_prompts": 0, 'unspool_sequences{state="running"}': 0})
+        deadline = time.monotonic() + TIMEOUT
+        while server.metrics()[generated] < when_streamed:
+            assert time.monotonic() < deadline
+            time.sleep(0.02)
         streamed, whole = wire.response(), wire.response()
     assert len(streamed.body) + len(whole.body) > 5_000_000
     texts = [""] * 32

@@ -296,7 +296,7 @@ def test_a_permanent_fault_is_a_400_that_names_the_field(server, fields, param):
 
 @pytest.mark.parametrize("path", [PATH, "/v1/engines/codegen/completions", "/infill"])
 def test_a_body_that_is_not_a_shallow_object_is_refused(server, path):
-    for body in b"", b"{", b"[]", b"null", b'{"prompt":"\xff"}', b'{"prompt":"\\ud800"}', b'{"seed":1e999}':
+    for body in b"", b"{", b"[]", b"null", b'{"prompt":"\xff"}', b'{"seed":1e999}':
         assert refusal(server, body, path)["param"] is None
     for depth in 64, 200_000:
         assert "nested" in refusal(server, b'{"x":' + b"[" * depth + b"]" * depth + b"}", path)["message"]

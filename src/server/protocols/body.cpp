@@ -35,20 +35,29 @@ Json unsigned_seed(const Json& seed) {
   return number == -1 ? Json() : Json(static_cast<std::uint64_t>(number));
 }
 
-// So that a request which picks one of sampling and beams is not refused for a flag that picks the other.
-void drop_overruled_strategy(const Body& body, Request& defaults) {
-  if (body.integer("num_beams") > 1) {
-    defaults.temperature = defaults.top_p = defaults.min_p = std::nullopt;
-    defaults.top_k = std::nullopt;
-  } else if (body.has("temperature") ? body.number("temperature") > 0
-                                     : body.has("top_k") || body.has("top_p") || body.number("min_p") > 0) {
-    defaults.num_beams = std::nullopt;
+/// An editor that counts in UTF-16 may cut its text inside a pair of surrogates. Each half becomes U+FFFD.
+std::string without_lone_surrogates(std::string_view json) {
+  constexpr std::size_t kEscape = 6;
+  std::string mended(json);
+  const auto is_half = [&](std::size_t at, std::string_view second_digits) {
+    const std::string_view escape = json.substr(std::min(at, json.size()), kEscape);
+    return escape.size() == kEscape && (escape.starts_with("\\ud") || escape.starts_with("\\uD")) &&
+           second_digits.find(escape[3]) != std::string_view::npos;
+  };
+  for (std::size_t at = json.find('\\'); at != std::string_view::npos; at = json.find('\\', at + 2)) {
+    if (is_half(at, "89abAB") && is_half(at + kEscape, "cdefCDEF")) {
+      at += kEscape;
+    } else if (is_half(at, "89abcdefABCDEF")) {
+      mended.replace(at, kEscape, "\\ufffd");
+    }
   }
+  return mended;
 }
 
 }  // namespace
 
-Body::Body(std::string_view json) : object_(std::make_shared<const Json>(parse_json(json, "the body"))) {
+Body::Body(std::string_view json)
+    : object_(std::make_shared<const Json>(parse_json(without_lone_surrogates(json), "the body"))) {
   if (!object_->is_object()) refuse("the body must be a JSON object, not a JSON {}", object_->type_name());
 }
 
@@ -98,6 +107,7 @@ std::vector<std::string> Body::texts(std::string_view key) const {
   if (value == nullptr) return texts;
   if (value->size() > kMostItems) refuse_type(key, fmt::format("at most {} strings", kMostItems));
   for (const Json& item : *value) {  // A single value iterates as a list of one.
+    if (item.is_null()) continue;
     if (value->is_object() || !item.is_string()) refuse_type(key, "a string or an array of strings");
     texts.push_back(item.get<std::string>());
   }
@@ -161,7 +171,6 @@ Request Body::request(Request defaults, std::span<const std::string_view> left_o
     std::erase(stops, "");
     own["stop"] = stops;
   }
-  drop_overruled_strategy(*this, defaults);
   return parse_request(own.dump(), std::move(defaults));
 }
 

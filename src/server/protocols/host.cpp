@@ -1,6 +1,7 @@
 #include "server/protocols/host.h"
 
 #include <algorithm>
+#include <bit>
 #include <chrono>
 #include <random>
 #include <utility>
@@ -25,12 +26,22 @@ int editor_context_for(const EngineInfo& info, int given) {
   return std::min(tokens - tokens % kEditorContextStep, info.context);
 }
 
+// A suffix is computed at every key, so it may take only a part of the time that an editor waits.
+std::optional<int> editor_suffix_for(const EngineInfo& info, int given_context) {
+  constexpr double kSeconds = 0.1;
+  constexpr double kLeast = 32;
+  if (given_context > 0 || info.prompt_tokens_per_s <= 0) return std::nullopt;
+  return std::bit_floor(
+      static_cast<unsigned>(std::clamp(info.prompt_tokens_per_s * kSeconds, kLeast, kMostEditorContext)));
+}
+
 }  // namespace
 
 Host::Host(Engine& served, ServiceOptions given)
     : engine(served),
       options(std::move(given)),
       editor_context(editor_context_for(served.info(), options.editor_context)),
+      editor_suffix(editor_suffix_for(served.info(), options.editor_context)),
       started(unix_seconds()) {}
 
 void Host::check_choices(std::string_view field, std::optional<int> count) const {
@@ -40,8 +51,12 @@ void Host::check_choices(std::string_view field, std::optional<int> count) const
 
 void Host::add_editor_defaults(Request& request) const {
   request.truncate = true;
-  if (!request.max_prompt_tokens) request.max_prompt_tokens = editor_context;
-  const bool can_heal = std::holds_alternative<std::string>(request.prompt) && !engine.info().has_encoder;
+  if (!request.max_prompt_tokens) {
+    request.max_prompt_tokens = editor_context;
+    if (!request.max_suffix_tokens) request.max_suffix_tokens = editor_suffix;
+  }
+  const bool can_heal = std::holds_alternative<std::string>(request.prompt) && !engine.info().has_encoder &&
+                        request.num_beams.value_or(1) == 1;
   if (!request.token_healing && !request.echo && can_heal) request.token_healing = true;
 }
 

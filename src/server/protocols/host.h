@@ -23,6 +23,7 @@ struct Host {
   Engine& engine;
   const ServiceOptions options;
   const int editor_context;
+  const std::optional<int> editor_suffix;
   /// Seconds since 1970.
   const std::int64_t started;
   mutable std::atomic<int> queued = 0;

@@ -6,6 +6,7 @@
 
 #include "server/protocols/indented_text.h"
 #include "server/protocols/routes.h"
+#include "text/cut_points.h"
 
 namespace unspool::server {
 namespace {
@@ -181,14 +182,40 @@ Request infill_settings(const Host& host, const Body& body) {
   return request;
 }
 
+/// The plug-ins send a window of 256 lines above the cursor, which slides at every Enter. Starting at a line that is
+/// picked by its text, among the first 64, keeps the cached prompt of use.
+std::string steady_window(std::string lines) {
+  constexpr int kWindowLines = 256;
+  constexpr int kSpareLines = 64;
+  if (std::ranges::count(lines, '\n') < kWindowLines) return lines;
+  std::size_t spare = 0;
+  for (int line = 0; line < kSpareLines; ++line) spare = lines.find('\n', spare) + 1;
+  return std::string(text::steady_tail(lines, lines.size() - spare, lines.size() - 1));
+}
+
+/// The newest chunks, as far as they take about half of the budget. A request that only fills the cache has no text
+/// around the cursor, and would otherwise start with older chunks than the requests that follow it.
+std::vector<ContextFile> newest_chunks(const Body& body, int budget) {
+  constexpr std::size_t kHalfATokenInBytes = 2;
+  std::vector<ContextFile> files;
+  for (const Body& chunk : body.objects("input_extra")) files.push_back({chunk.text("filename"), chunk.text("text")});
+  auto first = files.end();
+  for (std::size_t bytes = 0; first != files.begin(); --first) {
+    bytes += first[-1].name.size() + first[-1].text.size();
+    if (bytes > kHalfATokenInBytes * budget) break;
+  }
+  files.erase(files.begin(), first);
+  return files;
+}
+
 }  // namespace
 
 Plan infill(const Host& host, const Body& body) {
   Request request = infill_settings(host, body);
-  request.prompt = body.text("input_prefix") + body.text("prompt");
+  request.prompt = steady_window(body.text("input_prefix")) + body.text("prompt");
   request.suffix = body.text("input_suffix");
-  for (const Body& chunk : body.objects("input_extra"))
-    request.files.push_back({chunk.text("filename"), chunk.text("text")});
+  const std::vector<ContextFile> chunks = newest_chunks(body, request.max_prompt_tokens.value_or(host.editor_context));
+  request.files.insert(request.files.end(), chunks.begin(), chunks.end());
   host.add_editor_defaults(request);
 
   InfillShape shape{.indent = static_cast<std::size_t>(std::max(0, body.integer("n_indent").value_or(0))),

@@ -137,6 +137,8 @@ Outcome openai_model(const Host& host, std::string_view name) {
 Plan copilot_completions(const Host& host, const Body& body) {
   Plan plan = plan_completions(host, body, kFauxPilotDefaults);
   for (Request& request : plan.requests) {
+    // An echoed prompt is given whole, so no part of it may be written again.
+    if (!request.token_healing && (body.flag("echo") || host.options.defaults.echo)) request.token_healing = false;
     host.add_editor_defaults(request);
     if (body.has("truncate")) request.truncate = body.flag("truncate");
   }
