@@ -214,7 +214,9 @@ def main() -> None:
             shutil.copy(arguments.tokenizer, Path(model).with_suffix(".tokenizer.json"))
         # Before the server starts, which takes most of a GPU's memory.
         alone = bench(model, arguments) if model else {}
-        url = arguments.url or stack.enter_context(serving(arguments.unspool, model, arguments.flags))
+        # Random weights repeat themselves, which would flatter the server.
+        flags = ["--speculate", "off", *arguments.flags]
+        url = arguments.url or stack.enter_context(serving(arguments.unspool, model, flags))
         report = asyncio.run(measure(url, arguments)) | {"bench": alone}
     print_report(arguments, table(report, arguments), report)
 

@@ -56,6 +56,9 @@ struct EngineOptions {
   bool interactive = false;
   /// Without a `workload`: sizes the default batch and the cache for requests with beams.
   bool expect_beams = false;
+  /// Checks guessed tokens beside the next one, where a sequence repeats its prompt, itself or, with `prefix_cache`, a
+  /// recent output. It changes no result.
+  bool speculate = true;
 };
 
 struct EngineInfo {
@@ -106,6 +109,9 @@ struct EngineStats {
   int used_pages = 0;
   int cached_pages = 0;
   int total_pages = 0;
+  /// Guessed tokens that went through the model, and how many of them became output.
+  std::int64_t drafted_tokens = 0;
+  std::int64_t accepted_tokens = 0;
 };
 
 /// A loaded model, with the thread that runs its requests in batches. All calls are thread-safe. A request's tokens and

@@ -139,13 +139,17 @@ void add_engine_flags(CLI::App& command, EngineOptions& options) {
       ->group(kEngineGroup);
   add_count("--step-tokens", options.step_tokens, "The most tokens in a step; longer prompts go in chunks");
   add_count("--cache-tokens", options.cache_tokens, "A cap on the cache, which always holds one whole sequence");
-  const auto set_cache = [&options](const std::string& text) { options.prefix_cache = text == "on"; };
-  command
-      .add_option_function<std::string>("--prefix-cache", set_cache,
-                                        "Reuse what earlier prompts computed (default: on; bench never does)")
-      ->check(CLI::IsMember({"on", "off"}).description(""))
-      ->type_name("on|off")
-      ->group(kEngineGroup);
+  const auto add_switch = [&](const char* flag, bool& value, const char* description) {
+    const auto set = [&value](const std::string& text) { value = text == "on"; };
+    command.add_option_function<std::string>(flag, set, description)
+        ->check(CLI::IsMember({"on", "off"}).description(""))
+        ->type_name("on|off")
+        ->group(kEngineGroup);
+  };
+  add_switch("--prefix-cache", options.prefix_cache,
+             "Reuse what earlier prompts computed (default: on; bench never does)");
+  add_switch("--speculate", options.speculate,
+             "Check several tokens a step where text repeats (default: on; bench never does)");
   add_template_flag(command, options);
 }
 

@@ -71,7 +71,7 @@ ExitStatus BatchJob::run(Engine& engine) {
     collect();
   }
   earlier_.expect_end();
-  tally_->log_summary();
+  tally_->log_summary(engine.stats());
   return status_;
 }
 

@@ -140,6 +140,7 @@ ExitStatus bench(const Arguments& arguments) {
   EngineOptions options = arguments.engine;
   options.allow_random_weights = true;
   options.prefix_cache = false;
+  options.speculate = false;
   options.workload.assign(shape.batch, request);
   options.refuse_bad_workload = true;
   if (options.max_batch == 0) options.max_batch = lanes_for(request, shape.batch);

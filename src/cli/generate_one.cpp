@@ -6,6 +6,7 @@
 #include "cli/console.h"
 #include "cli/output.h"
 #include "cli/plain_text.h"
+#include "cli/tally.h"
 
 namespace unspool::cli {
 namespace {
@@ -76,7 +77,7 @@ ExitStatus generate_one(const Arguments& arguments) {
                            : streams      ? std::string()
                                           : format_choices(result, info.has_tokenizer, '\n');
   output.write(rest + '\n');
-  log_line(timing_line(result, info));
+  log_line(timing_line(result, info) + draft_summary(engine.stats()));
   return kDone;
 }
 

@@ -17,6 +17,11 @@ std::int64_t count_lines(const File& file) {
 
 }  // namespace
 
+std::string draft_summary(const EngineStats& stats) {
+  if (stats.drafted_tokens == 0) return {};
+  return fmt::format("; {} of {} drafted tokens accepted", stats.accepted_tokens, stats.drafted_tokens);
+}
+
 Tally::Tally(const File& input) : total_lines_(count_lines(input)) {}
 
 void Tally::add_result(const Result& result) {
@@ -40,12 +45,12 @@ void Tally::show_progress() const {
   draw_progress(total_lines_ > 0 ? static_cast<double>(done) / static_cast<double>(total_lines_) : -1, caption);
 }
 
-void Tally::log_summary() const {
+void Tally::log_summary(const EngineStats& stats) const {
   std::string line =
       fmt::format("{} done, {} failed; {} prompt tokens, {} generated in {:.2f} s, {:.1f} tokens/s", completed_,
                   failed_, prompt_tokens_, generated_tokens_, seconds_since(started_), tokens_per_second());
   if (kept_lines_ > 0) line += fmt::format("; {} earlier lines kept", kept_lines_);
-  log_line(line);
+  log_line(line + draft_summary(stats));
 }
 
 }  // namespace unspool::cli

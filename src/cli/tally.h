@@ -2,12 +2,17 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <string>
 
 #include "cli/console.h"
 #include "cli/file.h"
+#include "unspool/engine.h"
 #include "unspool/result.h"
 
 namespace unspool::cli {
+
+/// The end of a summary line. Empty where nothing was drafted.
+std::string draft_summary(const EngineStats& stats);
 
 /// The counts of a run over a file, for its progress bar and its last line.
 class Tally {
@@ -21,7 +26,7 @@ class Tally {
   void add_kept_line() { ++kept_lines_; }
 
   void show_progress() const;
-  void log_summary() const;
+  void log_summary(const EngineStats& stats) const;
 
  private:
   double tokens_per_second() const;

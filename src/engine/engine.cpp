@@ -69,6 +69,15 @@ Scheduler::Limits limits_of(const Device& device, const EngineInfo& info, const 
           .ready_pages = ready_pages(info, capacity, options)};
 }
 
+std::optional<SpeculationOptions> speculation_of(const EngineInfo& info, const EngineOptions& options) {
+  if (!options.speculate) return std::nullopt;
+  const RowCosts& on_card = info.tier == name_of(Tier::kSimt) ? kSimtCosts : kTensorCoreCosts;
+  // Whoever turns the prefix cache off may want no request's timing to tell of another's text.
+  return SpeculationOptions{.costs = on_gpu(info) ? on_card : kCpuCosts,
+                            .vocabulary = info.vocabulary,
+                            .shares_outputs = options.prefix_cache};
+}
+
 bool has_work(const Settings& settings, const Scheduler::Limits& limits) {
   return settings.generates() || (settings.echo && settings.prompt_length() > 1) ||
          (settings.fill_cache && limits.prefix_cache && !settings.prompt.empty());
@@ -112,7 +121,7 @@ struct Engine::Impl {
         interpreter(std::move(files.interpreter)),
         longest(device.longest),
         limits(limits_of(device, info, options)),
-        loop(std::move(device.backend), limits) {
+        loop(std::move(device.backend), limits, speculation_of(info, options)) {
     interpreter.limits.context = device.context;
     if (interpreter.tokenizer) tokenizer = Tokenizer(interpreter);
   }

@@ -7,8 +7,9 @@
 
 namespace unspool {
 
-StepLoop::StepLoop(std::unique_ptr<Backend> backend, const Scheduler::Limits& limits)
-    : stepper_(std::move(backend), limits), thread_([this] { run(); }) {}
+StepLoop::StepLoop(std::unique_ptr<Backend> backend, const Scheduler::Limits& limits,
+                   const std::optional<SpeculationOptions>& speculation)
+    : stepper_(std::move(backend), limits, speculation), thread_([this] { run(); }) {}
 
 StepLoop::~StepLoop() {
   {

@@ -14,7 +14,8 @@ namespace unspool {
 /// The one thread that owns a Stepper, and the mailbox through which other threads reach it.
 class StepLoop {
  public:
-  StepLoop(std::unique_ptr<Backend> backend, const Scheduler::Limits& limits);
+  StepLoop(std::unique_ptr<Backend> backend, const Scheduler::Limits& limits,
+           const std::optional<SpeculationOptions>& speculation);
   /// Cancels every job.
   ~StepLoop();
   StepLoop(const StepLoop&) = delete;

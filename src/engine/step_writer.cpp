@@ -64,7 +64,12 @@ void StepWriter::add_span(const Scheduler::Chunk& chunk, const Scheduler::Lane& 
   for (int i = 0; i < choices; ++i) {
     Pick& pick = span.picks.emplace_back(job.pick(choice + i, chunk.position + count));
     pick.offset = count - 1;
-    if (choices == 1 && !settings.beams) pick.slot = lane.slot;
+    if (choices == 1 && !settings.beams && chunk.draft.empty()) pick.slot = lane.slot;
+  }
+  for (const TokenId token : chunk.draft) {
+    const int offset = static_cast<int>(span.tokens.size());
+    span.tokens.push_back(token);
+    span.picks.emplace_back(job.pick(choice, chunk.position + offset + 1)).offset = offset;
   }
 }
 

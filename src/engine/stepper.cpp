@@ -28,11 +28,13 @@ Scheduler::Admission admission_of(const Settings& settings) {
           .chooses = chooses};
 }
 
-Stepper::Stepper(std::unique_ptr<Backend> backend, const Scheduler::Limits& limits)
+Stepper::Stepper(std::unique_ptr<Backend> backend, const Scheduler::Limits& limits,
+                 const std::optional<SpeculationOptions>& speculation)
     : backend_(std::move(backend)),
       limits_(limits),
       scheduler_(limits),
       writer_(limits.page_tokens),
+      speculator_(speculation),
       stats_{.total_pages = limits.pages} {}
 
 void Stepper::add(const std::shared_ptr<Job>& job) {
@@ -50,7 +52,8 @@ void Stepper::add(const std::shared_ptr<Job>& job) {
 }
 
 void Stepper::turn() {
-  const bool submitted = submit();
+  // A draft follows a token that the host knows. All wait for it, or its sequence would miss every other step.
+  const bool submitted = (in_flight_.empty() || drafts().empty()) && submit();
   if (in_flight_.empty()) return;
   if (!submitted || std::ssize(in_flight_) == backend_->capacity().steps_in_flight) collect();
 }
@@ -79,7 +82,7 @@ EngineStats Stepper::stats() const {
 }
 
 bool Stepper::submit() {
-  const Scheduler::Batch& batch = scheduler_.plan();
+  const Scheduler::Batch& batch = scheduler_.plan(drafts());
   count(batch);
   if (batch.chunks.empty()) return false;
 
@@ -88,14 +91,15 @@ bool Stepper::submit() {
   std::vector<Claim>& claims = in_flight_.emplace_back();
   claims.reserve(batch.chunks.size());
   for (const Scheduler::Chunk& chunk : batch.chunks) {
-    const auto& [job, choice] = tasks_.at(chunk.sequence);
+    const auto& [job, choice, drafter] = tasks_.at(chunk.sequence);
     writer_.add_chunk(chunk, *job, choice);
     if (chunk.choices > 0 && needs_last_choice(*job, choice)) scheduler_.hold(chunk.sequence);
     const bool ends_prompt = chunk.position + std::ssize(chunk.tokens) == job->settings().prompt_length();
     claims.push_back({.sequence = chunk.sequence,
                       .scores = chunk.scored,
                       .choices = chunk.choices,
-                      .is_last = ends_prompt && only_fills_cache(job->settings())});
+                      .is_last = ends_prompt && only_fills_cache(job->settings()),
+                      .draft = {chunk.draft.begin(), chunk.draft.end()}});
   }
   backend_->submit(writer_.finish());
   return true;
@@ -110,8 +114,10 @@ void Stepper::count(const Scheduler::Batch& batch) {
   }
   for (const Scheduler::Chunk& chunk : batch.chunks) {
     stats_.computed_tokens += chunk.tokens.empty() ? std::ssize(chunk.lanes) : std::ssize(chunk.tokens);
+    stats_.computed_tokens += std::ssize(chunk.draft);
+    stats_.drafted_tokens += std::ssize(chunk.draft);
     if (!chunk.is_first && chunk.reused == 0) continue;
-    const auto& [job, choice] = tasks_.at(chunk.sequence);
+    const auto& [job, choice, drafter] = tasks_.at(chunk.sequence);
     if (choice > 0) continue;  // A request's prompt counts once.
     const Settings& settings = job->settings();
     if (chunk.is_first) stats_.prompt_tokens += std::ssize(settings.source.empty() ? settings.prompt : settings.source);
@@ -131,9 +137,10 @@ void Stepper::count_load() {
 void Stepper::collect() {
   const std::vector<Choice> choices = backend_->collect();
   std::unique_lock lock(stats_mutex_);
+  extended_.clear();
   std::span<const Choice> rest = choices;
   for (const Claim& claim : in_flight_.front()) {
-    const std::size_t results = claim.scores + claim.choices;
+    const std::size_t results = claim.scores + claim.choices + claim.draft.size();
     if (const auto task = tasks_.find(claim.sequence); task != tasks_.end()) {
       answered_.push_back(task->second.job);
       deliver(claim, task->second, rest.first(results));
@@ -144,6 +151,8 @@ void Stepper::collect() {
   count_load();
   lock.unlock();
   wake_readers();
+  // Last, so that no token waits while its prompt is indexed.
+  if (speculator_) choose_drafts(*speculator_);
 }
 
 void Stepper::wake_readers() {
@@ -153,6 +162,10 @@ void Stepper::wake_readers() {
 
 // NOLINTNEXTLINE(performance-unnecessary-value-param): the copy keeps the job alive once its task is erased.
 void Stepper::deliver(const Claim& claim, Task task, std::span<const Choice> results) {
+  if (!claim.draft.empty()) {
+    deliver_draft(claim, task, results);
+    return;
+  }
   Job& job = *task.job;
   if (!job.check(results)) {
     release_ended();
@@ -176,17 +189,68 @@ void Stepper::deliver(const Claim& claim, Task task, std::span<const Choice> res
   }
 }
 
+// What follows a wrong token is never looked at: it may well be blocked, or not finite.
+void Stepper::deliver_draft(const Claim& claim, const Task& task, std::span<const Choice> results) {
+  for (std::size_t kept = 0;; ++kept) {
+    const std::span<const Choice> next = results.subspan(kept, 1);
+    if (!task.job->check(next)) {
+      release_ended();
+      return;
+    }
+    ++stats_.generated_tokens;
+    if (kept == claim.draft.size() || next.front().token != claim.draft[kept]) {
+      scheduler_.keep_draft(claim.sequence, std::span(claim.draft).first(kept));
+      deliver_tokens(claim.sequence, task, next);
+      return;
+    }
+    ++stats_.accepted_tokens;
+    if (!accept(task, next.front())) {
+      release(claim.sequence);
+      return;
+    }
+  }
+}
+
 void Stepper::deliver_tokens(SequenceId sequence, const Task& task, std::span<const Choice> tokens) {
   std::vector<Scheduler::Move> moves;
-  std::vector<int> going_on;
+  std::vector<Task> going_on;
   for (int i = 0; i < std::ssize(tokens); ++i) {
-    if (!task.job->accept_token(task.choice + i, tokens[i])) continue;
+    Task child{.job = task.job, .choice = task.choice + i, .drafter = task.drafter};
+    if (speculator_ && !child.drafter) child.drafter = std::make_shared<Drafter>();
+    if (!accept(child, tokens[i])) continue;
     moves.push_back({.parent = sequence, .token = tokens[i].token});
-    going_on.push_back(task.choice + i);
+    going_on.push_back(std::move(child));
   }
   const std::vector<SequenceId> children = scheduler_.advance({&sequence, 1}, moves);
   if (children.empty()) tasks_.erase(sequence);
-  for (std::size_t i = 0; i < children.size(); ++i) tasks_[children[i]] = {.job = task.job, .choice = going_on[i]};
+  for (std::size_t i = 0; i < children.size(); ++i) tasks_[children[i]] = std::move(going_on[i]);
+  extended_.insert(extended_.end(), children.begin(), children.end());
+}
+
+// Returns whether the task goes on.
+bool Stepper::accept(const Task& task, const Choice& token) {
+  const bool goes_on = task.job->accept_token(task.choice, token);
+  if (!speculator_) return goes_on;
+  task.drafter->push(token.token);
+  if (!goes_on) speculator_->remember(*task.drafter);
+  return goes_on;
+}
+
+std::span<const Scheduler::Draft> Stepper::drafts() const {
+  return speculator_ ? speculator_->drafts() : std::span<const Scheduler::Draft>();
+}
+
+// With a step still in flight these drafts are a token out of date, and only say that it is worth waiting for.
+void Stepper::choose_drafts(Speculator& speculator) {
+  if (!speculator.start(scheduler_.running_lanes())) return;
+  for (const SequenceId sequence : extended_) {
+    const auto task = tasks_.find(sequence);
+    if (task == tasks_.end()) continue;
+    const auto& [job, choice, drafter] = task->second;
+    if (job->awaits_host(choice)) continue;
+    speculator.consider(sequence, *drafter, job->settings(), scheduler_.draft_room(sequence));
+  }
+  speculator.finish();
 }
 
 void Stepper::release_ended() {

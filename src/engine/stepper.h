@@ -4,12 +4,14 @@
 #include <exception>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <span>
 #include <unordered_map>
 #include <vector>
 
 #include "backend/backend.h"
 #include "engine/job.h"
+#include "engine/speculator.h"
 #include "engine/step_writer.h"
 #include "scheduler/scheduler.h"
 #include "unspool/engine.h"
@@ -21,9 +23,11 @@ Scheduler::Admission admission_of(const Settings& settings);
 
 /// Runs jobs on a back end, step by step. It submits as many steps as the back end takes before it reads the first, so
 /// the device never waits for the host, and discards what they compute for a sequence that has ended meanwhile.
+/// Only while drafts are likely to pay does it read each step before it submits the next.
 class Stepper {
  public:
-  Stepper(std::unique_ptr<Backend> backend, const Scheduler::Limits& limits);
+  Stepper(std::unique_ptr<Backend> backend, const Scheduler::Limits& limits,
+          const std::optional<SpeculationOptions>& speculation);
 
   void add(const std::shared_ptr<Job>& job);
   bool idle() const { return tasks_.empty() && in_flight_.empty(); }
@@ -43,15 +47,18 @@ class Stepper {
   struct Task {
     std::shared_ptr<Job> job;
     int choice = 0;
+    /// With speculation, from its first token on.
+    std::shared_ptr<Drafter> drafter;
   };
 
-  /// A sequence's share of a step's results: scores first, then choices.
+  /// A sequence's share of a step's results: scores first, then choices, then one after each token of its draft.
   struct Claim {
     SequenceId sequence = 0;
     int scores = 0;
     int choices = 0;
     /// Whether it ends a request that asks for neither.
     bool is_last = false;
+    std::vector<TokenId> draft;
   };
 
   bool submit();
@@ -60,7 +67,11 @@ class Stepper {
   void collect();
   void wake_readers();
   void deliver(const Claim& claim, Task task, std::span<const Choice> results);
+  void deliver_draft(const Claim& claim, const Task& task, std::span<const Choice> results);
   void deliver_tokens(SequenceId sequence, const Task& task, std::span<const Choice> tokens);
+  bool accept(const Task& task, const Choice& token);
+  std::span<const Scheduler::Draft> drafts() const;
+  void choose_drafts(Speculator& speculator);
   void release_ended();
   void release(SequenceId sequence);
 
@@ -70,6 +81,9 @@ class Stepper {
   std::unordered_map<SequenceId, Task> tasks_;
   std::deque<std::vector<Claim>> in_flight_;
   StepWriter writer_;
+  std::optional<Speculator> speculator_;
+  /// The sequences that the last step extended.
+  std::vector<SequenceId> extended_;
   /// Jobs whose readers may have something to wake for.
   std::vector<std::shared_ptr<Job>> answered_;
   /// Held while results are delivered, so that whoever has read one finds it counted.

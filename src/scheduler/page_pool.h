@@ -17,6 +17,10 @@ class PagePool {
 
   /// Those that no sequence holds, with the idle ones of the prefix cache.
   int free_pages() const { return pages_ - touched() + static_cast<int>(empty_.size()) + prefixes_.idle_pages(); }
+  /// Whether allocate() would give a page without evicting one.
+  bool has_empty_page() const {
+    return !empty_.empty() || touched() < (prefixes_.idle_pages() > 0 ? ready_pages_ : pages_);
+  }
   bool held(int page) const { return holders_[page] > 0; }
   bool shared(int page) const { return holders_[page] > 1; }
 

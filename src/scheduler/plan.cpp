@@ -9,7 +9,7 @@
 
 namespace unspool {
 
-const Scheduler::Batch& Scheduler::plan() {
+const Scheduler::Batch& Scheduler::plan(std::span<const Draft> drafts) {
   batch_.copies.clear();
   batch_.chunks.clear();
   batch_.sources.clear();
@@ -31,6 +31,7 @@ const Scheduler::Batch& Scheduler::plan() {
   while (admit_next(budget)) {
   }
   schedule_backlog(budget);
+  for (const Draft& draft : drafts) schedule_draft(draft, budget);
   return batch_;
 }
 

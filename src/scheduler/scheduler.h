@@ -84,6 +84,14 @@ class Scheduler {
     bool is_first = false;
     /// How many of the prompt's tokens the prefix cache supplied since the last chunk. A replay counts none twice.
     int reused = 0;
+    /// Computed after `tokens`, each with one more choice after it. keep_draft() must then come before advance().
+    std::span<const TokenId> draft;
+  };
+
+  /// A guess at the tokens that follow a sequence's last.
+  struct Draft {
+    SequenceId sequence = 0;
+    std::vector<TokenId> tokens;
   };
 
   struct Copy {
@@ -117,7 +125,15 @@ class Scheduler {
   SequenceId add(Admission admission);
 
   /// The next step. It is empty only where nothing can run before advance() or release().
-  const Batch& plan();
+  ///
+  /// A sequence whose last token is known and in the step gets as much of its draft as fits in what all others leave,
+  /// without a page being evicted. It then does not run ahead. The batch views `drafts`, one at most for a sequence.
+  const Batch& plan(std::span<const Draft> drafts = {});
+
+  /// The longest draft that the sequence could use once its open choices are answered.
+  int draft_room(SequenceId id) const;
+  /// Extends a sequence by the start of its draft, and rolls back the rest. The choice after `accepted` stays open.
+  void keep_draft(SequenceId id, std::span<const TokenId> accepted);
 
   /// Answers the oldest open choice of each of `parents`. A parent that `moves` names once is extended, one named again
   /// is forked, and one not named is released. Returns each move's sequence: a parent's first move keeps its id.
@@ -135,6 +151,7 @@ class Scheduler {
   int free_pages() const { return pool_.free_pages(); }
   int cached_pages() const { return pool_.prefixes().idle_pages(); }
   int running() const { return static_cast<int>(running_.size() + spent_.size()); }
+  int running_lanes() const { return promised_slots_; }
   int waiting() const { return static_cast<int>(waiting_.size()); }
   std::int64_t preemptions() const { return preemptions_; }
 
@@ -213,6 +230,9 @@ class Scheduler {
   int take_page(Sequence& sequence);
   bool claim_page(Sequence& sequence);
   bool preempt_after(const Sequence& sequence);
+
+  // In drafts.cpp.
+  void schedule_draft(const Draft& draft, Budget& budget);
 
   // In reuse.cpp.
   int cacheable_pages(const Sequence& sequence) const;

@@ -71,6 +71,8 @@ std::string Metrics::print(const Gauges& gauges) const {
   print_one("cached_tokens_total", "Prompt tokens that the prefix cache supplied.", engine.cached_tokens);
   print_one("generated_tokens_total", "Generated tokens.", engine.generated_tokens);
   print_one("computed_tokens_total", "Tokens that went through the model.", engine.computed_tokens);
+  print_one("drafted_tokens_total", "Guessed tokens that went through the model.", engine.drafted_tokens);
+  print_one("accepted_tokens_total", "Guessed tokens that became output.", engine.accepted_tokens);
   print_one("steps_total", "Steps of the engine.", engine.steps);
   print_one("preemptions_total", "Times that a sequence gave up its pages.", engine.preemptions);
   first_token_.print(text, "first_token_seconds", "From the end of a request to its first token.");

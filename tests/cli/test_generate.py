@@ -127,6 +127,15 @@ def test_prompts_around_the_end_of_the_context(unspool):
     assert "the context of 2 tokens is full" in unspool.run("generate", GPT2, "--prompt-ids", "5,6", "--context", 2)[1]
 
 
+def test_speculation_is_on_by_default_and_changes_no_output(unspool):
+    command = ("generate", GPT2, "--prompt-ids", "5,6", "--max-tokens", 40, "--logit-bias", "7=100")
+    output, log = unspool.run(*command)
+    plain_output, plain_log = unspool.run(*command, "--speculate", "off")
+    assert output == plain_output
+    assert "drafted tokens accepted" in log
+    assert "drafted" not in plain_log
+
+
 def test_a_bad_request_is_refused_before_the_weights_load(unspool):
     # No model loads in one byte.
     flags = ["--context", 2, "--memory", 1, "--json"]

@@ -47,14 +47,16 @@ class Pipeline : public ::testing::Test {
   void SetUp() override { fake_gpu() = {}; }
   void TearDown() override { fake_gpu() = {}; }
 
+  /// Without drafts, so that each step gives a sequence one token.
   static Engine on_gpu(EngineOptions options = {}) {
+    options.speculate = false;
     options.device = "cuda";
     options.threads = 1;
     return Engine(kTinyLlama, options);
   }
 
   static std::vector<Completion> on_cpu(const Request& request) {
-    return Engine(kTinyLlama, {.device = "cpu", .threads = 1}).generate(request).choices;
+    return Engine(kTinyLlama, {.device = "cpu", .threads = 1, .speculate = false}).generate(request).choices;
   }
 };
 

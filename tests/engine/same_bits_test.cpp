@@ -81,7 +81,8 @@ class SameBits : public ::testing::TestWithParam<const char*> {
     if (const auto obstacle = cuda::obstacle(0)) GTEST_SKIP() << "needs a GPU: " << *obstacle;
   }
 
-  static Engine open(EngineOptions options) {
+  static Engine open(EngineOptions options, bool speculate = false) {
+    options.speculate = speculate;
     options.device = device();
     if (const char* tier = std::getenv("UNSPOOL_TEST_TIER")) options.tier = tier;
     if (options.context == 0) options.context = kContext;
@@ -234,6 +235,84 @@ TEST_P(SameBitsWithBeams, OnAnyNumberOfThreads) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Families, SameBitsWithBeams, ::testing::Values("mistral", "t5", "marian"), family_name);
+
+class SameBitsWithDrafts : public SameBits {
+ protected:
+  struct Script {
+    std::vector<Request> requests;
+    Lines lines;
+  };
+
+  /// Three requests, and then each again with a ban that makes it leave its first output midway. That output is their
+  /// draft, so whatever the weights are, some of it is accepted and some rejected.
+  static const Script& script() {
+    static std::map<std::string, Script> by_model;
+    Script& script = by_model[GetParam()];
+    if (!script.lines.empty()) return script;
+    script.requests = {
+        {.prompt = some_ids(13, 1), .max_tokens = 24, .ignore_eos = true, .logprobs = 2},
+        {.prompt = some_ids(20, 2),
+         .max_tokens = 24,
+         .ignore_eos = true,
+         .temperature = 1.5,
+         .top_p = 0.95,
+         .seed = 1,
+         .logprobs = 0,
+         .n = 2},
+        {.prompt = some_ids(22, 3),
+         .max_tokens = 24,
+         .ignore_eos = true,
+         .logprobs = 1,
+         .repetition_penalty = 1.3,
+         .no_repeat_ngram_size = 3,
+         .frequency_penalty = 0.5},
+    };
+    Engine engine = open({.threads = 1, .max_batch = 1});
+    for (std::size_t i = 0; i < 2 * kOriginals; ++i) {
+      Request request = script.requests[i];
+      const Result result = engine.generate(request);
+      script.lines.push_back(to_json(result, request, 0));
+      if (i >= kOriginals) continue;
+      const std::vector<TokenId>& ids = result.choices.front().token_ids;
+      request.bad_words.emplace().emplace_back(std::vector(ids.begin(), ids.begin() + 15 + static_cast<int>(i)));
+      script.requests.push_back(request);
+    }
+    EXPECT_EQ(engine.stats().drafted_tokens, 0);
+    return script;
+  }
+
+  static constexpr std::size_t kOriginals = 3;
+};
+
+TEST_P(SameBitsWithDrafts, OneRequestAtATime) {
+  Engine engine = open({}, /*speculate=*/true);
+  for (std::size_t i = 0; i < script().requests.size(); ++i) {
+    const std::int64_t accepted_before = engine.stats().accepted_tokens;
+    EXPECT_EQ(run(engine, {script().requests[i]}).front(), script().lines[i]) << "request " << i;
+    if (i >= kOriginals) {
+      EXPECT_GT(engine.stats().accepted_tokens, accepted_before) << "request " << i;
+    }
+  }
+  const EngineStats stats = engine.stats();
+  EXPECT_GT(stats.drafted_tokens, stats.accepted_tokens);
+  EXPECT_EQ(stats.generated_tokens, 8 * 24);
+  EXPECT_EQ(stats.used_pages, 0);
+}
+
+TEST_P(SameBitsWithDrafts, InABatchWithShortStepsOrASmallCache) {
+  for (const EngineOptions& options :
+       {EngineOptions{.max_batch = 3, .step_tokens = 7}, EngineOptions{.cache_tokens = 128}}) {
+    Engine engine = open(options, /*speculate=*/true);
+    EXPECT_EQ(run(engine, script().requests), script().lines);
+    // Now all their outputs are known.
+    EXPECT_EQ(run(engine, script().requests), script().lines);
+    EXPECT_GT(engine.stats().accepted_tokens, 0);
+    EXPECT_EQ(engine.stats().preemptions > 0, options.cache_tokens > 0);
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Families, SameBitsWithDrafts, ::testing::Values("llama", "gpt2", "mistral", "t5"),
+                         family_name);
 
 }  // namespace
 }  // namespace unspool::testing

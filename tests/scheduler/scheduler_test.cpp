@@ -33,12 +33,13 @@ constexpr TokenId kEndToken = 0;
 /// Drives a scheduler against a model of a device, and checks each step against what the tokens alone imply.
 class World {
  public:
-  World(const Scheduler::Limits& limits, std::size_t steps_in_flight)
+  World(const Scheduler::Limits& limits, std::size_t steps_in_flight, std::uint32_t seed)
       : limits_(limits),
         steps_in_flight_(steps_in_flight),
         scheduler_(limits),
         cache_(static_cast<std::size_t>(limits.pages) * limits.page_tokens),
-        slots_(limits.slots) {}
+        slots_(limits.slots),
+        random_(seed) {}
 
   void add(const Scheduler::Admission& admission, bool runs_ahead) {
     const int length = static_cast<int>(admission.prompt.size());
@@ -61,7 +62,8 @@ class World {
   }
 
   void turn() {
-    const Scheduler::Batch& batch = scheduler_.plan();
+    const std::vector<Scheduler::Draft> drafts = make_drafts();
+    const Scheduler::Batch& batch = scheduler_.plan(drafts);
     const bool submitted = !batch.chunks.empty();
     RC_ASSERT(submitted || batch.sources.empty());
     RC_ASSERT(submitted || !in_flight_.empty() || live_.empty());
@@ -86,6 +88,8 @@ class World {
   int runs_ahead() const { return runs_ahead_; }
   int group_steps() const { return group_steps_; }
   int reused() const { return reused_; }
+  int accepted() const { return accepted_; }
+  int rejected() const { return rejected_; }
 
  private:
   struct Truth {
@@ -115,7 +119,41 @@ class World {
     int choices = 0;
     std::uint32_t last_state = 0;
     bool ends_prompt = false;
+    Tokens draft;
+    /// The state after each token of the draft.
+    std::vector<std::uint32_t> draft_states;
   };
+
+  // For any sequence in any state, and mostly right.
+  std::vector<Scheduler::Draft> make_drafts() {
+    std::vector<Scheduler::Draft> drafts;
+    for (const auto& [id, truth] : live_) {
+      if (random_() % 3 > 0) continue;
+      Tokens& tokens = drafts.emplace_back(Scheduler::Draft{.sequence = id}).tokens;
+      std::uint32_t state = state_of(truth.tokens, truth.prompt_length);
+      for (auto left = random_() % 8; left > 0; --left) {
+        tokens.push_back(next_token(state, truth.choice + (random_() % 4 == 0 ? 1 : 0)));
+        state = mix(state, tokens.back(), true);
+      }
+    }
+    return drafts;
+  }
+
+  /// Returns the state from which the next token is chosen. An end token is left to that choice.
+  std::uint32_t keep_draft(const Outcome& outcome, Truth& truth) {
+    std::uint32_t state = outcome.last_state;
+    if (outcome.draft.empty()) return state;
+    int kept = 0;
+    for (const TokenId token : outcome.draft) {
+      if (token == kEndToken || token != next_token(state, truth.choice)) break;
+      truth.tokens.push_back(token);
+      state = outcome.draft_states[kept++];
+    }
+    scheduler_.keep_draft(outcome.sequence, std::span(outcome.draft).first(kept));
+    accepted_ += kept;
+    rejected_ += static_cast<int>(outcome.draft.size()) - kept;
+    return state;
+  }
 
   std::uint32_t& cell(int page, int position) {
     return cache_.at(page * limits_.page_tokens + position % limits_.page_tokens);
@@ -168,7 +206,7 @@ class World {
     std::multiset<int> listed;
     std::vector<int> written;
     for (const Scheduler::Chunk& chunk : batch.chunks) {
-      const int last = chunk.position + std::max(1, static_cast<int>(chunk.tokens.size())) - 1;
+      const int last = chunk.position + std::max(1, static_cast<int>(chunk.tokens.size() + chunk.draft.size())) - 1;
       for (const Scheduler::Lane& lane : chunk.generated ? chunk.lanes : chunk.lanes.first(1)) {
         listed.insert(lane.pages.begin(), lane.pages.end());
         for (int i = chunk.position; i <= last; ++i) written.push_back(lane.pages.at(i / limits_.page_tokens));
@@ -210,7 +248,8 @@ class World {
       for (const Scheduler::Lane& lane : chunk.lanes) RC_ASSERT(slots.insert(lane.slot).second);
       for (int i = 0; i < truth.source_length; ++i) RC_ASSERT(cell(chunk.source_pages, i) == truth.source);
       tokens += static_cast<int>(chunk.tokens.empty() ? chunk.lanes.size() : chunk.tokens.size());
-      picks += chunk.scored + chunk.choices;
+      tokens += static_cast<int>(chunk.draft.size());
+      picks += chunk.scored + chunk.choices + static_cast<int>(chunk.draft.size());
       follow(chunk, truth);
       outcomes.push_back(truth.lanes > 1 && chunk.generated ? run_lanes(chunk, truth) : run(chunk));
     }
@@ -227,7 +266,7 @@ class World {
       ++runs_ahead_;
     }
     const int end = chunk.position + static_cast<int>(tokens.size());
-    RC_ASSERT(end < truth.max_length);
+    RC_ASSERT(end + std::ssize(chunk.draft) < truth.max_length);
     const auto at = [&](int position) -> std::uint32_t& { return cell(lane.pages, position); };
 
     // Attention reads the whole history, so all of it must have survived the other sequences.
@@ -248,7 +287,13 @@ class World {
       RC_ASSERT(i > chunk.position && i <= end);
       outcome.scores.push_back(at(i - 1));
     }
-    if (chunk.choices == 1) slots_.at(lane.slot) = next_token(outcome.last_state, truth.choice);
+    int position = end;
+    for (const TokenId token : chunk.draft) {
+      at(position) = mix(at(position - 1), token, true);
+      outcome.draft.push_back(token);
+      outcome.draft_states.push_back(at(position++));
+    }
+    if (chunk.choices == 1 && chunk.draft.empty()) slots_.at(lane.slot) = next_token(outcome.last_state, truth.choice);
     return outcome;
   }
 
@@ -272,13 +317,14 @@ class World {
       answer_group(outcome.sequence);
       return;
     }
-    RC_ASSERT(outcome.last_state == state_of(truth.tokens, truth.prompt_length));
+    const std::uint32_t state = keep_draft(outcome, truth);
+    RC_ASSERT(state == state_of(truth.tokens, truth.prompt_length));
     std::vector<Scheduler::Move> moves;
     std::vector<Truth> children;
     for (int i = 0; i < outcome.choices; ++i) {
       Truth child = truth;
       child.choice += i;
-      child.tokens.push_back(next_token(outcome.last_state, child.choice));
+      child.tokens.push_back(next_token(state, child.choice));
       if (child.tokens.back() == kEndToken || std::ssize(child.tokens) == child.max_length) continue;
       moves.push_back({outcome.sequence, child.tokens.back()});
       children.push_back(child);
@@ -293,6 +339,7 @@ class World {
   Scheduler scheduler_;
   std::vector<std::uint32_t> cache_;
   Tokens slots_;
+  std::mt19937 random_;
   std::map<SequenceId, Truth> live_;
   std::deque<std::vector<Outcome>> in_flight_;
   int copies_ = 0;
@@ -300,6 +347,8 @@ class World {
   int group_steps_ = 0;
   int reused_ = 0;
   int sources_ = 0;
+  int accepted_ = 0;
+  int rejected_ = 0;
 };
 
 TEST(Scheduler, EverySequenceSeesItsOwnHistoryAndFinishes) {
@@ -308,6 +357,8 @@ TEST(Scheduler, EverySequenceSeesItsOwnHistoryAndFinishes) {
   int runs_ahead = 0;
   int group_steps = 0;
   int reused = 0;
+  int accepted = 0;
+  int rejected = 0;
   const auto scenario = [&](std::mt19937& random) {
     const auto between = [&](int low, int high) { return std::uniform_int_distribution(low, high)(random); };
     const int context = between(2, 30);
@@ -319,7 +370,8 @@ TEST(Scheduler, EverySequenceSeesItsOwnHistoryAndFinishes) {
     limits.chunk_tokens = between(1, limits.step_tokens);
     limits.prefix_cache = between(0, 3) > 0;
     limits.ready_pages = between(0, limits.pages);
-    World world(limits, between(1, 3));
+    const int steps_in_flight = between(1, 3);
+    World world(limits, steps_in_flight, random());
     // Prompts start like this, and it goes on as the model would, so that generated pages look like later prompts.
     Tokens common(between(1, context), 1);
     for (const std::size_t seed = common.size(); std::ssize(common) < context;) {
@@ -353,6 +405,8 @@ TEST(Scheduler, EverySequenceSeesItsOwnHistoryAndFinishes) {
     runs_ahead += world.runs_ahead();
     group_steps += world.group_steps();
     reused += world.reused();
+    accepted += world.accepted();
+    rejected += world.rejected();
   };
   EXPECT_TRUE(rc::check([&] {
     std::mt19937 random(*rc::gen::noShrink(rc::gen::resize(rc::kNominalSize, rc::gen::arbitrary<std::uint32_t>())));
@@ -363,6 +417,8 @@ TEST(Scheduler, EverySequenceSeesItsOwnHistoryAndFinishes) {
   EXPECT_GT(runs_ahead, 100);
   EXPECT_GT(group_steps, 100);
   EXPECT_GT(reused, 1000);
+  EXPECT_GT(accepted, 100);
+  EXPECT_GT(rejected, 100);
 }
 
 constexpr Scheduler::Limits kRoomy{.page_tokens = 4, .pages = 16, .step_tokens = 16, .step_picks = 4, .slots = 4};
@@ -389,6 +445,36 @@ TEST(Scheduler, ForksShareFullPagesAndCopyThePartialOne) {
   }
   EXPECT_EQ(batch.copies.size(), 2U);
   EXPECT_EQ(scheduler.free_pages(), 16 - 2 - 3);
+}
+
+TEST(Scheduler, ADraftGivesBackThePagesOfItsRejectedTokens) {
+  Scheduler scheduler({.page_tokens = 4, .pages = 16, .step_tokens = 16, .step_picks = 16, .slots = 4});
+  const SequenceId id = scheduler.add({.prompt = Tokens(2), .max_length = 14});
+  scheduler.plan();
+  extend(scheduler, id, {1});
+  const std::vector<Scheduler::Draft> drafts{{id, Tokens(20, 7)}};
+  EXPECT_EQ(scheduler.draft_room(id), 10);
+  EXPECT_EQ(scheduler.plan(drafts).chunks.at(0).draft.size(), 10U);
+  EXPECT_EQ(scheduler.free_pages(), 16 - 4);
+  EXPECT_TRUE(scheduler.plan().chunks.empty());
+  scheduler.keep_draft(id, Tokens(2, 7));
+  extend(scheduler, id, {8});
+  EXPECT_EQ(scheduler.free_pages(), 16 - 2);
+  EXPECT_EQ(scheduler.plan().chunks.at(0).position, 5);
+}
+
+TEST(Scheduler, ADraftEvictsNoPrompt) {
+  Scheduler scheduler(
+      {.page_tokens = 4, .pages = 5, .step_tokens = 16, .step_picks = 16, .slots = 4, .prefix_cache = true});
+  const SequenceId earlier = scheduler.add({.prompt = Tokens(16, 3), .max_length = 17});
+  scheduler.plan();
+  scheduler.release(earlier);
+  const SequenceId id = scheduler.add({.prompt = Tokens(2), .max_length = 20});
+  scheduler.plan();
+  extend(scheduler, id, {1});
+  const std::vector<Scheduler::Draft> drafts{{id, Tokens(8, 7)}};
+  EXPECT_EQ(scheduler.plan(drafts).chunks.at(0).draft.size(), 1U);
+  EXPECT_EQ(scheduler.cached_pages(), 4);
 }
 
 TEST(Scheduler, ALongPromptDoesNotStallARunningSequence) {

@@ -1,0 +1,40 @@
+#include "decoding/draft_sizes.h"
+
+#include <algorithm>
+#include <cstddef>
+
+namespace unspool {
+
+float RowCosts::of(int rows) const {
+  const int first = std::min(rows, first_rows);
+  return 1 + first_cost * static_cast<float>(first - 1) + later_cost * static_cast<float>(rows - first);
+}
+
+std::vector<int> size_drafts(std::span<const std::span<const float>> guesses, int rows, const RowCosts& costs) {
+  // Chances and costs are both estimates.
+  constexpr float kLeastGain = 1.1F;
+  constexpr float kLeastChance = 0.1F;
+  std::vector<int> sizes(guesses.size());
+  std::vector<int> best = sizes;
+  auto tokens = static_cast<float>(rows);
+  float best_speed = kLeastGain * tokens / costs.of(rows);
+  while (++rows <= costs.most_rows) {
+    std::size_t likeliest = guesses.size();
+    float chance = kLeastChance;
+    for (std::size_t i = 0; i < guesses.size(); ++i) {
+      if (sizes[i] == std::ssize(guesses[i]) || guesses[i][sizes[i]] <= chance) continue;
+      likeliest = i;
+      chance = guesses[i][sizes[i]];
+    }
+    if (likeliest == guesses.size()) break;
+    ++sizes[likeliest];
+    tokens += chance;
+    if (const float speed = tokens / (costs.of(rows) + costs.wait); speed > best_speed) {
+      best_speed = speed;
+      best = sizes;
+    }
+  }
+  return best;
+}
+
+}  // namespace unspool

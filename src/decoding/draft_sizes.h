@@ -1,0 +1,35 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+namespace unspool {
+
+/// What a step of generated tokens takes, in units of a step of one row.
+struct RowCosts {
+  /// Each further row up to `first_rows` adds `first_cost`, and each beyond them `later_cost`.
+  int first_rows = 0;
+  float first_cost = 0;
+  float later_cost = 0;
+  /// Drafts fill a step to no more rows than this.
+  int most_rows = 0;
+  /// What a step loses where the device waits for the host, and would otherwise have run ahead.
+  float wait = 0;
+
+  float of(int rows) const;
+};
+
+/// An H100 takes 1.23, 1.60, 1.87 and 1.65 ms for 1, 8, 16 and 32 rows.
+inline constexpr RowCosts kTensorCoreCosts{.first_rows = 12, .first_cost = 0.043F, .most_rows = 32, .wait = 0.15F};
+inline constexpr RowCosts kCpuCosts{.first_rows = 4, .first_cost = 0.07F, .later_cost = 0.2F, .most_rows = 16};
+inline constexpr RowCosts kSimtCosts = [] {
+  RowCosts costs = kCpuCosts;
+  costs.wait = 0.05F;
+  return costs;
+}();
+
+/// How many tokens of each guess to add to a step of `rows`, for the most tokens in a given time. All are 0 unless that
+/// clearly beats the plain step. A guess is the falling chances that its tokens are accepted.
+std::vector<int> size_drafts(std::span<const std::span<const float>> guesses, int rows, const RowCosts& costs);
+
+}  // namespace unspool
