@@ -215,7 +215,7 @@ def main() -> None:
         # Before the server starts, which takes most of a GPU's memory.
         alone = bench(model, arguments) if model else {}
         # Random weights repeat themselves, which would flatter the server.
-        flags = ["--speculate", "off", *arguments.flags]
+        flags = arguments.flags + ([] if "--speculate" in arguments.flags else ["--speculate", "off"])
         url = arguments.url or stack.enter_context(serving(arguments.unspool, model, flags))
         report = asyncio.run(measure(url, arguments)) | {"bench": alone}
     print_report(arguments, table(report, arguments), report)
