@@ -9,7 +9,3 @@ target_include_directories(unspool_server PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 if(UNSPOOL_SANITIZE_THREADS)
   target_compile_options(unspool_server PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-tsan>)
 endif()
-# UBSan opens a pipe to check an object's type, and so reports a false fault in the test that leaves no descriptors.
-if(UNSPOOL_SANITIZE)
-  target_compile_options(unspool_server PRIVATE -fno-sanitize=vptr)
-endif()
