@@ -7,6 +7,8 @@ set(tests backend_test.cpp limits_test.cpp linear_test.cpp select_test.cpp)
 unspool_test(cuda_on_harness SOURCES ${tests}
   LINK unspool_backend_harness unspool_test_conformance unspool_test_support)
 target_compile_definitions(cuda_on_harness_test PRIVATE UNSPOOL_ON_HARNESS)
+# The longest test of all starts first, so that the others run beside it.
+set_property(TEST cuda_on_harness PROPERTY COST 1000)
 
 unspool_test(same_bits_on_harness LINK unspool_test_same_bits unspool_backend_harness)
 set_property(TEST same_bits_on_harness APPEND PROPERTY

@@ -84,7 +84,7 @@ __global__ void __launch_bounds__(Job::kThreads, kHead == 64 ? 3 : 2) attention_
   ptx::release_successor();
   const AttentionParams& p = params.attention;
   const Job job(params);
-  const Ring<kHead> ring;
+  const Ring<kHead> ring{};
   const auto page_of = [&](int step) { return job.page(step * Job::kWarps + gpu::warp_index()); };
   int pages[kStages];
 #pragma unroll
