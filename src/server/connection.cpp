@@ -183,7 +183,7 @@ void Connection::take_reply(Work& work) {
   if (work.held_bytes > 0) {
     // The reply keeps the body's text, so that counts until it has ended.
     turn_->work = std::make_shared<Work>(surroundings_.body_bytes);
-    turn_->work->hold(work.held_bytes);
+    turn_->work->held_bytes = std::exchange(work.held_bytes, 0);
   }
   send(std::move(work.output));
 }
