@@ -100,7 +100,7 @@ def test_a_newcomer_sees_the_models_suggestion_and_its_latency(page, server):
     page.goto(server.url)
     shown = suggestion(page)
 
-    sent = requests[-1].post_data_json
+    sent = [request for request in requests if request.method == "POST"][-1].post_data_json
     assert sent.items() >= {"prompt": code(page), "suffix": "", "token_healing": True, "truncate": True}.items()
     reply = server.post("/v1/completions", sent | {"stream": False, "stream_options": None}).json()
     assert shown == reply["choices"][0]["text"].replace("\r", "")
