@@ -1,0 +1,96 @@
+#pragma once
+
+// A quantised tile: the codes of 16 rows by 64 columns, and then their scales. Codes lie in the order of a tensor
+// core's operand, so that a lane unpacks its own words without meeting another lane.
+//
+// Lane l has rows l / 4 and l / 4 + 8. In each quarter of 16 columns it has four pairs of neighbouring columns: pair p
+// is in row l / 4 + 8 * (p % 2), from column 16 * quarter + 8 * (p / 2) + 2 * (l % 4) on. A pair's first code is in the
+// low half of a word, and its second is 16 bits higher. Codes are stored with 2^(bits - 1) added.
+//
+//   4 bits   A uint4 for each lane. Word `quarter` has pair p at bit 4 * p.
+//   6 bits   The four high bits in the same way. Then a uint2 for each lane with the two low bits: word quarter / 2
+//            has pair p at bit 8 * (quarter % 2) + 2 * p.
+//   8 bits   A uint4 for each lane with quarters 0 and 1, and then one with 2 and 3. Word 2 * (quarter % 2) + p / 2
+//            has pair p at bit 8 * (p % 2).
+//
+// The scales follow as words, [l / 4][group], with the upper row's in the low half. They are f16 for tensor cores that
+// work in f16, and otherwise bf16.
+
+#include "backend/cuda/kernels/types.h"
+#include "backend/cuda/kernels/vector.cuh"
+
+namespace unspool::cuda {
+
+/// One lane's share of a tile.
+template <int kBits>
+struct LaneCodes {
+  static constexpr int kGroups = kBits == 8 ? 1 : 2;
+  static constexpr int kScalesOffset = PackedMatrix::kTileValues * kBits / 8;
+  static constexpr int kSecondOffset = 512;
+
+  /// From shared or global memory.
+  __device__ __forceinline__ static LaneCodes of(const char* tile, int lane) {
+    LaneCodes codes{};
+    codes.first = reinterpret_cast<const uint4*>(tile)[lane];
+    if constexpr (kBits == 8) {
+      codes.second = reinterpret_cast<const uint4*>(tile + kSecondOffset)[lane];
+      codes.scales.x = reinterpret_cast<const std::uint32_t*>(tile + kScalesOffset)[lane / 4];
+    } else {
+      codes.scales = reinterpret_cast<const uint2*>(tile + kScalesOffset)[lane / 4];
+    }
+    if constexpr (kBits == 6) {
+      const uint2 low = reinterpret_cast<const uint2*>(tile + kSecondOffset)[lane];
+      codes.second = {low.x, low.y, 0, 0};
+    }
+    return codes;
+  }
+
+  /// A pair's stored codes, from bit `kPlace` of each half of a word on, joined with `others`.
+  template <int kPlace = 0>
+  __device__ __forceinline__ std::uint32_t pair(int quarter, int index, std::uint32_t others = 0) const {
+    if constexpr (kBits == 8) {
+      return field<8>(byte_word(quarter, index), 8 * (index % 2), kPlace, others);
+    } else {
+      if constexpr (kBits == 6)
+        others = field<2>(word(second, quarter / 2), 8 * (quarter % 2) + 2 * index, kPlace, others);
+      return field<4>(word(first, quarter), 4 * index, kPlace + kBits - 4, others);
+    }
+  }
+
+  /// Both rows' scales for a quarter.
+  __device__ __forceinline__ std::uint32_t scale_pair(int quarter) const {
+    return kGroups == 1 || quarter < 2 ? scales.x : scales.y;
+  }
+
+  /// The word that holds a pair of 8-bit codes.
+  __device__ __forceinline__ std::uint32_t byte_word(int quarter, int index) const {
+    return word(quarter < 2 ? first : second, quarter % 2 * 2 + index / 2);
+  }
+
+  __device__ __forceinline__ static std::uint32_t word(uint4 words, int index) {
+    return index == 0 ? words.x : index == 1 ? words.y : index == 2 ? words.z : words.w;
+  }
+
+  template <int kWidth>
+  __device__ __forceinline__ static std::uint32_t field(std::uint32_t bits, int from, int to, std::uint32_t others) {
+    return ptx::mask_or(from > to ? bits >> (from - to) : bits << (to - from), ((1U << kWidth) - 1) * 0x10001U << to,
+                        others);
+  }
+
+  uint4 first;
+  uint4 second;
+  uint2 scales;
+};
+
+/// Calls `function` with a std::integral_constant for a quantised matrix's bits.
+#ifdef __CUDACC__
+#pragma nv_exec_check_disable
+#endif
+template <class Function>
+__host__ __device__ __forceinline__ void with_bits(int bits, Function function) {
+  if (bits == 4) return function(std::integral_constant<int, 4>{});
+  if (bits == 8) return function(std::integral_constant<int, 8>{});
+  function(std::integral_constant<int, 6>{});
+}
+
+}  // namespace unspool::cuda

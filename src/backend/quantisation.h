@@ -1,0 +1,20 @@
+#pragma once
+
+#include <optional>
+#include <string_view>
+
+#include "base/weight.h"
+#include "program/plan.h"
+
+namespace unspool {
+
+enum class Quantisation { kInt8, kInt4 };
+
+constexpr std::string_view name_of(Quantisation quantisation) {
+  return quantisation == Quantisation::kInt8 ? "int8" : "int4";
+}
+
+/// The bits of each code (base/quantiser.h) in one of a plan's matrices, or 0 for one that keeps its floats.
+int code_bits(const Plan& plan, const Weight& matrix, std::optional<Quantisation> quantisation);
+
+}  // namespace unspool
