@@ -59,6 +59,8 @@ struct EngineOptions {
   /// Checks guessed tokens beside the next one, where a sequence repeats its prompt, itself or, with `prefix_cache`, a
   /// recent output. It changes no result.
   bool speculate = true;
+  /// "none", "int8" or "int4": stores the matrices as integers, which are made at load.
+  std::string quantize = "none";
 };
 
 struct EngineInfo {
@@ -88,6 +90,8 @@ struct EngineInfo {
   int page_tokens = 0;
   /// The most prompt tokens in a step.
   int chunk_tokens = 0;
+  /// "none", "int8" or "int4".
+  std::string quantize = "none";
 };
 
 /// Counts since the engine started, and its present load. They include every token that a stream has given.

@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "backend/quantisation.h"
 #include "backend/step.h"
 #include "base/dtype.h"
 
@@ -37,6 +38,8 @@ struct BackendOptions {
   std::size_t cache_tokens = 0;
   /// For a GPU. Unset takes the best that suits the card and the model; one that does not is an InputError.
   std::optional<Tier> tier;
+  /// Quantises the matrices at load. `dtype` is then the format of the rest, such as a GPU's cache.
+  std::optional<Quantisation> quantisation;
 };
 
 /// What a step may hold.

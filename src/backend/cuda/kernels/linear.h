@@ -57,11 +57,16 @@ struct LinearParams {
   LinearOutput output;
   /// Room for slice_scratch_values().
   float* slice_sums = nullptr;
+  /// For a quantised weight in the whole order: room for coded_scratch_bytes().
+  void* coded_scratch = nullptr;
 };
 
 /// A product with too few outputs to occupy the card gives each slice a block of its own. These are its most outputs.
 inline int most_spread_outputs(const gpu::DeviceLimits& limits) { return limits.multiprocessors * 2 / 3 * 64 * 64; }
 inline int slice_scratch_values(const gpu::DeviceLimits& limits) { return kSlices * most_spread_outputs(limits); }
+
+/// What linear() needs for a quantised weight and up to `rows` rows.
+std::size_t coded_scratch_bytes(const gpu::Queue& queue, Precision precision, const PackedMatrix& weight, int rows);
 
 /// `input_norm`, unless null, makes the input first: in the same kernel where there are few enough rows. Its own input
 /// must not share memory with the output.

@@ -32,6 +32,8 @@ struct Precision {
 
   /// Of what enters a matrix product or attention. Residuals and logits are always fp32.
   Format activations() const { return tensor_cores ? stored : Format::kF32; }
+  /// Of a quantised weight's scales.
+  Format scales() const { return tensor_cores ? stored : Format::kBF16; }
 };
 
 /// Each calls `function` with a value of the type that `format` names.
@@ -55,7 +57,8 @@ void with_types(Precision precision, Function function) {
 }
 
 /// A weight as panels of 16 rows. A panel is a run of swizzled tiles (gpu/gemm/tile.cuh) along K, so a warp streams it
-/// as one contiguous range, and a plain copy makes it ready for the tensor cores. Padding is zero.
+/// as one contiguous range, and a plain copy makes it ready for the tensor cores. A quantised weight has the tiles of
+/// coded_tile.cuh instead. Padding is zero.
 struct PackedMatrix {
   static constexpr int kPanelRows = 16;
   static constexpr int kTileValues = kPanelRows * kPadding;
@@ -64,10 +67,24 @@ struct PackedMatrix {
   /// Both are multiples of kPadding.
   int rows;
   int columns;
+  /// Of each code, or 0 for floats.
+  int bits = 0;
+
+  __host__ __device__ static constexpr int coded_tile_bytes(int bits) {
+    return kTileValues * bits / 8 + (bits == 8 ? 1 : 2) * kPanelRows * 2;
+  }
 
   __host__ __device__ int panels() const { return rows / kPanelRows; }
   __host__ __device__ int steps() const { return columns / kPadding; }
   __host__ __device__ std::int64_t values() const { return std::int64_t{rows} * columns; }
+
+  std::int64_t bytes(Format format) const {
+    return bits == 0 ? values() * bytes_of(format) : values() / kTileValues * coded_tile_bytes(bits);
+  }
+
+  __host__ __device__ char* coded_tile(int panel, int step) const {
+    return static_cast<char*>(data) + (std::int64_t{panel} * steps() + step) * coded_tile_bytes(bits);
+  }
 
   template <class T>
   __host__ __device__ T* tile(int panel, int step) const {

@@ -11,6 +11,12 @@ namespace unspool::cuda::simt {
 void streamed_linear(const gpu::Queue& queue, Format format, const LinearParams& params);
 /// In the whole order.
 void tiled_linear(const gpu::Queue& queue, Format format, const LinearParams& params);
+
+/// The same two orders for a quantised weight.
+void streamed_coded_linear(const gpu::Queue& queue, Format format, const LinearParams& params);
+void tiled_coded_linear(const gpu::Queue& queue, Format format, const LinearParams& params);
+std::size_t coded_scratch_bytes(const gpu::Queue& queue, const PackedMatrix& weight, int rows);
+
 void prompt_attention(const gpu::Queue& queue, Format format, const PromptAttentionParams& params);
 void split_attention(const gpu::Queue& queue, Format format, const SplitAttentionParams& params);
 

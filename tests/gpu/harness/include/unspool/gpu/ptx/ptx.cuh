@@ -80,6 +80,28 @@ float2 unpack(std::uint32_t pair) {
   return {widen(pair & 0xffff), widen(pair >> 16)};
 }
 
+/// Exact for the kernels' operands, whose sum fits a float.
+template <class T>
+std::uint32_t multiply_add_pairs(std::uint32_t a, std::uint32_t b, std::uint32_t c) {
+  const float2 x = unpack<T>(a);
+  const float2 y = unpack<T>(b);
+  const float2 z = unpack<T>(c);
+  return pack<T>(x.x * y.x + z.x, x.y * y.y + z.y);
+}
+
+inline std::uint32_t mask_or(std::uint32_t bits, std::uint32_t mask, std::uint32_t others) {
+  return (bits & mask) | others;
+}
+inline std::uint32_t mask_xor(std::uint32_t bits, std::uint32_t mask, std::uint32_t others) {
+  return (bits & mask) ^ others;
+}
+inline std::uint32_t repeat_half(std::uint32_t pair, int which) { return (pair >> 16 * which & 0xffff) * 0x10001; }
+
+inline int dot_bytes(std::uint32_t a, std::uint32_t b, int sum) {
+  for (int at = 0; at < 32; at += 8) sum += static_cast<std::int8_t>(a >> at) * static_cast<std::int8_t>(b >> at);
+  return sum;
+}
+
 inline float fast_exp2(float power) { return std::exp2(power); }
 inline float fast_log2(float value) { return std::log2(value); }
 inline float fast_reciprocal(float value) { return 1 / value; }
