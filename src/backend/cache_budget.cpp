@@ -1,7 +1,10 @@
 #include "backend/cache_budget.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <limits>
+#include <vector>
 
 #include "base/arithmetic.h"
 #include "base/byte_size.h"
@@ -15,6 +18,34 @@ struct WithShortfall : Base, CacheShortfall {
   WithShortfall(const Base& error, CacheShortfall shortfall) : Base(error), CacheShortfall(shortfall) {}
 };
 
+std::size_t fitting_pages(const CacheBudget& budget, std::size_t limit, std::size_t weight_bytes) {
+  const std::size_t fixed = weight_bytes + budget.workspace_bytes;
+  return limit > fixed ? (limit - fixed) / std::max<std::size_t>(budget.page_bytes, 1) : 0;
+}
+
+std::size_t fitting_context(const CacheBudget& budget, std::size_t limit, std::size_t weight_bytes) {
+  return fitting_pages(budget, limit, weight_bytes) / (budget.has_encoder ? 2 : 1) * budget.page_tokens;
+}
+
+/// The settings that would fit, from the mildest up to the first that keeps the whole context.
+std::string advice_for(const CacheBudget& budget, std::size_t limit, const BackendOptions& options) {
+  std::vector<std::string> settings;
+  std::size_t longest = fitting_context(budget, limit, budget.weight_bytes);
+  if (longest > 0) settings.push_back(fmt::format("a context of {}", longest));
+  for (const Quantisation quantisation : kQuantisations) {
+    if (!budget.quantised_weight_bytes) break;
+    const std::size_t context = fitting_context(budget, limit, budget.quantised_weight_bytes(quantisation));
+    if (context <= longest) continue;
+    longest = context;
+    settings.push_back(fmt::format("quantize {}", name_of(quantisation)));
+    if (context >= static_cast<std::size_t>(options.context)) break;
+    settings.back() += fmt::format(" with a context of {}", context);
+  }
+  if (settings.empty()) return "";
+  settings.front() += " would fit";
+  return fmt::format("; {}", fmt::join(settings, ", or "));
+}
+
 }  // namespace
 
 int cache_pages(const CacheBudget& budget, const BackendOptions& options) {
@@ -24,7 +55,7 @@ int cache_pages(const CacheBudget& budget, const BackendOptions& options) {
   const bool capped = options.memory > 0 && options.memory < budget.available_bytes;
   const std::size_t limit = capped ? options.memory : budget.available_bytes;
   const std::size_t fixed = budget.weight_bytes + budget.workspace_bytes;
-  const std::size_t fitting = limit > fixed ? (limit - fixed) / std::max<std::size_t>(budget.page_bytes, 1) : 0;
+  const std::size_t fitting = fitting_pages(budget, limit, budget.weight_bytes);
 
   if (fitting < context_pages) {
     const std::size_t cache = context_pages * budget.page_bytes;
@@ -32,9 +63,8 @@ int cache_pages(const CacheBudget& budget, const BackendOptions& options) {
         fmt::format("the model needs {} ({} of weights, {} of workspace, and {} of cache for a context of {} tokens)",
                     format_bytes(fixed + cache), format_bytes(budget.weight_bytes),
                     format_bytes(budget.workspace_bytes), format_bytes(cache), options.context);
-    const CacheShortfall shortfall{static_cast<int>(fitting / parts * page_tokens)};
-    const std::string advice =
-        shortfall.fitting_context > 0 ? fmt::format("; a context of {} would fit", shortfall.fitting_context) : "";
+    const CacheShortfall shortfall{static_cast<int>(fitting_context(budget, limit, budget.weight_bytes))};
+    const std::string advice = advice_for(budget, limit, options);
     if (capped) {
       const std::string message = fmt::format("{}, but memory is limited to {}{}", need, format_bytes(limit), advice);
       throw WithShortfall<InputError>(InputError(message, "memory"), shortfall);

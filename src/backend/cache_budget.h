@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <string>
 
 #include "backend/backend.h"
@@ -22,6 +23,8 @@ struct CacheBudget {
   std::size_t spare_bytes = 0;
   /// Each sequence then has a source too, which may be as long as the context.
   bool has_encoder = false;
+  /// What `weight_bytes` would be with a quantisation, for the advice in errors. It may be empty.
+  std::function<std::size_t(Quantisation)> quantised_weight_bytes;
 };
 
 /// Mixed into the errors of cache_pages(), for a caller that may shorten the context.
@@ -31,7 +34,7 @@ struct CacheShortfall {
 };
 
 /// How many pages the cache gets: enough for `max_batch` whole contexts, cut down to `cache_tokens`, to `memory` and to
-/// what is available. Where one context does not fit it throws, with the numbers and the largest context that would:
+/// what is available. Where one context does not fit it throws, with the numbers and the settings that would:
 /// InputError if `memory` is the limit, and Error if the device is. With an encoder a context counts twice.
 int cache_pages(const CacheBudget& budget, const BackendOptions& options);
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <optional>
 #include <string_view>
 
@@ -9,6 +10,9 @@
 namespace unspool {
 
 enum class Quantisation { kInt8, kInt4 };
+
+/// The mildest first.
+inline constexpr std::array kQuantisations = {Quantisation::kInt8, Quantisation::kInt4};
 
 constexpr std::string_view name_of(Quantisation quantisation) {
   return quantisation == Quantisation::kInt8 ? "int8" : "int4";

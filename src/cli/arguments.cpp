@@ -129,6 +129,8 @@ void add_engine_flags(CLI::App& command, EngineOptions& options) {
   add("--device", options.device, "auto, cpu, cuda, cuda:N, or reference (a slow oracle)");
   add("--tier", options.tier, "The GPU kernels: auto, simt (every card), mma (tensor cores) or wgmma (Hopper)");
   add("--dtype", options.dtype, "The weights' format: auto, f32, f16 or bf16");
+  add("--quantize", options.quantize,
+      "Round the weights as they load, for less memory and more speed: none, int8 or int4");
   add_count("--threads", options.threads, "CPU threads (default: the cores that this process may use)");
   add_count("--context", options.context, "The most tokens in a sequence (default: the model's)");
   add_count("--max-batch", options.max_batch,

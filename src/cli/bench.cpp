@@ -85,21 +85,24 @@ std::string report(const std::vector<Figures>& runs, const EngineInfo& info, con
   constexpr std::string_view kJson =
       R"({{"first_token_ms":{0:.4f},"total_ms":{1:.4f},"prompt_tokens_per_s":{2:.3f},"decode_tokens_per_s":{3:.3f},)"
       R"("peak_memory_bytes":{4},"device":"{6}","tier":"{7}","dtype":"{8}","prompt_tokens":{9},"max_tokens":{10},)"
-      R"("batch":{11},"repeats":{12},"weight_bytes":{13},"workspace_bytes":{14},"cache_bytes":{15},"max_batch":{16}}})"
+      R"("batch":{11},"repeats":{12},"weight_bytes":{13},"workspace_bytes":{14},"cache_bytes":{15},"max_batch":{16},)"
+      R"("quantize":"{17}"}})"
       "\n";
   constexpr std::string_view kTable =
-      "{9} tokens in, {10} out, batch {11}; medians of {12} runs on {6} ({7}, {8})\n"
+      "{9} tokens in, {10} out, batch {11}; medians of {12} runs on {6} ({7}, {8}{18})\n"
       "first token {0:10.2f} ms\n"
       "total       {1:10.2f} ms\n"
       "prompt      {2:10.1f} tokens/s\n"
       "decode      {3:10.1f} tokens/s\n"
       "peak memory {5:10.1f} MB\n";
   const std::size_t peak = peak_memory_bytes(info);
+  const std::string quantised = info.quantize == "none" ? "" : " quantised to " + info.quantize;
   return fmt::format(fmt::runtime(arguments.json ? kJson : kTable), median(runs, &Figures::first_token_ms),
                      median(runs, &Figures::total_ms), median(runs, &Figures::prompt_tokens_per_s),
                      median(runs, &Figures::decode_tokens_per_s), peak, static_cast<double>(peak) / 1e6, info.device,
                      info.tier, info.dtype, arguments.bench.prompt_tokens, max_tokens, arguments.bench.batch,
-                     runs.size(), info.weight_bytes, info.workspace_bytes, info.cache_bytes, info.max_batch);
+                     runs.size(), info.weight_bytes, info.workspace_bytes, info.cache_bytes, info.max_batch,
+                     info.quantize, quantised);
 }
 
 /// The engine lowers this to what the workload can fill. Only it knows how many beams the model itself asks for.

@@ -54,6 +54,14 @@ std::optional<Tier> parse_tier(std::string_view name) {
   return std::nullopt;
 }
 
+std::optional<Quantisation> parse_quantisation(std::string_view name) {
+  for (const Quantisation quantisation : kQuantisations) {
+    if (name == name_of(quantisation)) return quantisation;
+  }
+  if (name != "none") refuse_param("quantize", "quantize must be none, int8 or int4, not \"{}\"", name);
+  return std::nullopt;
+}
+
 void check_count(const char* option, int value, int limit) {
   if (value < 0 || value > limit) refuse_param(option, "{} must be between 1 and {}, not {}", option, limit, value);
 }
@@ -94,6 +102,7 @@ DeviceChoice choose_device(const EngineOptions& options) {
   DeviceChoice choice = parse_device(options.device);
   choice.dtype = parse_dtype(options.dtype);
   choice.tier = parse_tier(options.tier);
+  choice.quantisation = parse_quantisation(options.quantize);
   if (choice.tier) {
     if (choice.kind == Kind::kAuto) choice.kind = Kind::kCuda;
     if (choice.kind != Kind::kCuda) {
@@ -118,7 +127,8 @@ Device open_device(const ModelFiles& files, const DeviceChoice& choice, const En
                               .step_tokens = options.step_tokens,
                               .memory = options.memory,
                               .cache_tokens = options.cache_tokens,
-                              .tier = choice.tier};
+                              .tier = choice.tier,
+                              .quantisation = choice.quantisation};
   const auto open = [&](const Maker& maker) { return open_with(maker, files, demand, wanted); };
   const Maker on_cpu{cpu::make_backend, kCpuBatch};
   const Maker on_gpu{[&](const Program& program, const BackendOptions& backend_options) {

@@ -18,6 +18,7 @@ struct DeviceChoice {
   int gpu = 0;
   std::optional<DType> dtype;
   std::optional<Tier> tier;
+  std::optional<Quantisation> quantisation;
 };
 
 /// Throws for an option that is wrong, or a GPU that was asked for and is not there, before any download starts.

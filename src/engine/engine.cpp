@@ -13,7 +13,7 @@
 namespace unspool {
 namespace {
 
-EngineInfo describe(const ModelFiles& files, const Device& device) {
+EngineInfo describe(const ModelFiles& files, const Device& device, const EngineOptions& options) {
   const BackendInfo& backend = device.backend->info();
   return {.family = files.model.family,
           .device = backend.device,
@@ -29,7 +29,8 @@ EngineInfo describe(const ModelFiles& files, const Device& device) {
           .has_encoder = files.interpreter.limits.has_encoder,
           .prompt_vocabulary = files.interpreter.limits.prompt_vocabulary,
           .page_tokens = device.backend->capacity().page_tokens,
-          .chunk_tokens = device.backend->capacity().step_tokens};
+          .chunk_tokens = device.backend->capacity().step_tokens,
+          .quantize = options.quantize};
 }
 
 bool on_gpu(const EngineInfo& info) { return info.device.starts_with("cuda"); }
@@ -101,11 +102,12 @@ void check_room_for_beams(const Scheduler::Admission& search, const Scheduler::L
   }
 }
 
-std::string announce(const Device& device, int full_context) {
+std::string announce(const Device& device, const DeviceChoice& choice, int full_context) {
   const BackendInfo& backend = device.backend->info();
   std::string line = "device " + backend.device;
   if (!backend.detail.empty()) line += fmt::format(" ({})", backend.detail);
   line += fmt::format(", tier {}, {}", backend.tier, name_of(backend.dtype));
+  if (choice.quantisation) line += fmt::format(" quantised to {}", name_of(*choice.quantisation));
   if (device.context < full_context) {
     line += fmt::format("; context lowered from {} to {} to fit in memory", full_context, device.context);
   }
@@ -156,8 +158,8 @@ Engine::Engine(std::string_view model, const EngineOptions& options) {
     for (const Request& request : options.workload) files.interpreter.settings_for(request);
   }
   Device device = open_device(files, choice, options);
-  if (options.callbacks.on_log) options.callbacks.on_log(announce(device, files.interpreter.limits.context));
-  EngineInfo info = describe(files, device);
+  if (options.callbacks.on_log) options.callbacks.on_log(announce(device, choice, files.interpreter.limits.context));
+  EngineInfo info = describe(files, device, options);
   if (options.interactive) measure(device, options, info);
   impl_ = std::make_unique<Impl>(std::move(files), std::move(device), std::move(info), options);
 }

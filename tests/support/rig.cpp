@@ -87,7 +87,8 @@ std::unique_ptr<Backend> Rig::make_reference() const {
   return reference::make_backend(program_, {.dtype = backend_->info().dtype,
                                             .context = options_.context,
                                             .max_batch = options_.max_batch,
-                                            .choosable_tokens = options_.choosable_tokens});
+                                            .choosable_tokens = options_.choosable_tokens,
+                                            .quantisation = options_.quantisation});
 }
 
 std::vector<int> Rig::pages(int index, const Backend& backend) const {

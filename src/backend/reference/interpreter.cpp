@@ -1,11 +1,14 @@
 #include "backend/reference/interpreter.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <functional>
 #include <numbers>
 #include <numeric>
 #include <utility>
+
+#include "base/quantiser.h"
 
 namespace unspool::reference {
 namespace {
@@ -37,6 +40,18 @@ void softmax(std::vector<double>& scores) {
   for (double& score : scores) score /= sum;
 }
 
+/// Each weight becomes its code times its group's scale.
+void quantise_row(std::span<float> row, int bits) {
+  const std::size_t size = group_size(bits);
+  for (std::size_t first = 0; first < row.size(); first += size) {
+    const std::span<float> weights = row.subspan(first, std::min(size, row.size() - first));
+    std::array<float, group_size(8)> padded{};
+    std::ranges::copy(weights, padded.begin());
+    const float scale = choose_scale(padded.data(), bits);
+    for (float& weight : weights) weight = static_cast<float>(code_of(weight, scale, bits)) * scale;
+  }
+}
+
 template <class Function>
 Row combine(Row left, const Row& right, Function function) {
   std::ranges::transform(left, right, left.begin(), function);
@@ -45,19 +60,29 @@ Row combine(Row left, const Row& right, Function function) {
 
 }  // namespace
 
-Interpreter::Interpreter(Program program, std::optional<DType> matrix_type) : program_(std::move(program)) {
-  const DType type = matrix_type.value_or(DType::kF32);
+Interpreter::Interpreter(Program program, std::optional<DType> matrix_type, std::optional<Quantisation> quantisation)
+    : program_(std::move(program)) {
+  const Plan plan = quantisation ? fuse(program_) : Plan{};
+  const auto load_matrix = [&](const Weight& matrix) {
+    const int bits = code_bits(plan, matrix, quantisation);
+    load(matrix, bits == 0 ? matrix_type.value_or(DType::kF32) : DType::kF32);
+    if (bits == 0) return;
+    const std::span<float> values = weights_.at(matrix.identity());
+    for (std::int64_t row = 0; row < matrix.rows(); ++row) {
+      quantise_row(values.subspan(row * matrix.columns(), matrix.columns()), bits);
+    }
+  };
   // A sequence's pages and a source's have the same width, and each holds only its own kind of attention.
   std::size_t sequence_width = 0;
   std::size_t source_width = 0;
   for (const Operation& operation : program_.operations) {
     if (const auto* embed = std::get_if<op::Embed>(&operation)) {
-      load(embed->table, type);
+      load_matrix(embed->table);
     } else if (const auto* norm = std::get_if<op::Norm>(&operation)) {
       load(norm->gain, DType::kF32);
       if (norm->bias) load(*norm->bias, DType::kF32);
     } else if (const auto* linear = std::get_if<op::Linear>(&operation)) {
-      load(linear->weight, type);
+      load_matrix(linear->weight);
       if (linear->bias) load(*linear->bias, DType::kF32);
     } else if (const auto* attention = std::get_if<op::Attention>(&operation)) {
       if (attention->locality.distance_bias) load(*attention->locality.distance_bias, DType::kF32);

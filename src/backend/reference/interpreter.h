@@ -6,6 +6,7 @@
 #include <span>
 #include <vector>
 
+#include "backend/quantisation.h"
 #include "backend/reference/paged_cache.h"
 #include "backend/step.h"
 #include "program/program.h"
@@ -17,8 +18,8 @@ using Row = std::vector<float>;
 /// Runs a program on one token at a time, so that no token's result can depend on how a step was put together.
 class Interpreter {
  public:
-  /// Reads every weight, and rounds the matrices to `matrix_type` where that is set.
-  Interpreter(Program program, std::optional<DType> matrix_type);
+  /// Reads every weight, and quantises the matrices, or else rounds them to `matrix_type`, where those are set.
+  Interpreter(Program program, std::optional<DType> matrix_type, std::optional<Quantisation> quantisation = {});
 
   std::size_t weight_bytes() const;
   /// How many floats the cache holds for each position.

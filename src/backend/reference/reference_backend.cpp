@@ -44,7 +44,7 @@ Capacity capacity_for(const Interpreter& interpreter, const BackendOptions& opti
 class ReferenceBackend final : public Backend {
  public:
   ReferenceBackend(const Program& program, const BackendOptions& options)
-      : interpreter_(program, options.dtype),
+      : interpreter_(program, options.dtype, options.quantisation),
         limits_(step_limits(program, options)),
         choosable_tokens_(options.choosable_tokens),
         capacity_(capacity_for(interpreter_, options, program.has_encoder())),

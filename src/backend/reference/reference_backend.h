@@ -8,7 +8,8 @@
 namespace unspool::reference {
 
 /// The oracle for the other back ends: scalar loops over the unfused program, with sums in double and values in fp32.
-/// BackendOptions::dtype rounds the matrices to that format first. It accepts several steps in flight.
+/// BackendOptions::dtype rounds the matrices to that format first, and quantised ones become code * scale in fp32. It
+/// accepts several steps in flight.
 std::unique_ptr<Backend> make_backend(const Program& program, const BackendOptions& options);
 
 }  // namespace unspool::reference

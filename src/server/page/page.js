@@ -74,7 +74,8 @@ async function connect() {
     // Unlike /health, this needs the key.
     await call("v1/models");
     health = await (await call("health")).json();
-    showServer("ready", health.model, [health.device, health.tier, health.dtype].join(" · "));
+    const weights = health.quantize === "none" ? health.dtype : health.quantize;
+    showServer("ready", health.model, [health.device, health.tier, weights].join(" · "));
     $("error").textContent = "";
     if (!$("key-form").hidden) code.focus();
     $("key-form").hidden = true;

@@ -35,7 +35,7 @@ Answer health(const Host& host) {
   json.begin_object().field("status", "ok").field("model", host.options.model_name).field("version", version());
   json.field("device", info.device).field("tier", info.tier).field("dtype", info.dtype);
   json.field("context", info.context).field("editor_context", host.editor_context);
-  json.field("has_encoder", info.has_encoder).end_object();
+  json.field("has_encoder", info.has_encoder).field("quantize", info.quantize).end_object();
   return answer;
 }
 
