@@ -2,6 +2,7 @@
 """Times unspool, llama.cpp and transformers on the same model shapes, with random weights.
 
 The engines take turns, so that a change in the machine's load falls on all of them. Rates are medians over the rounds.
+With --quantize, llama.cpp runs Q8_0 against int8 and Q4_0 against int4.
 """
 
 import argparse
@@ -14,9 +15,9 @@ from dataclasses import asdict, dataclass, field
 from functools import partial
 from pathlib import Path
 
-import llama_cpp_peer
 import transformers_peer
-from workload import NotRunError, RunFailedError, Speed, Workload, json_from, markdown_table
+from llama_cpp_peer import LlamaBench
+from workload import QUANTISATIONS, NotRunError, RunFailedError, Speed, Workload, json_from, markdown_table
 
 PEERS = ("llama.cpp", "transformers")
 
@@ -34,6 +35,9 @@ class Result:
 def measure_unspool(program: str, work: Workload) -> Speed:
     command = [program, "bench", str(work.shape), "--json", "--device", work.device, "--batch", str(work.batch)]
     command += ["--prompt-tokens", str(work.prompt_tokens), "--max-tokens", str(work.max_tokens)]
+    command += ["--repeats", str(work.repeats)]
+    if work.quantize:
+        command += ["--quantize", work.quantize]
     if work.threads:
         command += ["--threads", str(work.threads)]
     report = json_from(command)
@@ -83,17 +87,20 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter)
     parser.add_argument("shapes", nargs="+", type=Path, help="config files, such as those in benchmarks/shapes")
     parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu", help="where all engines run")
+    parser.add_argument("--quantize", choices=QUANTISATIONS, help="unset, the weights stay floats")
     parser.add_argument("--prompt-tokens", type=int, default=32, help="for each sequence")
     parser.add_argument("--max-tokens", type=int, default=128, help="generated for each sequence")
     parser.add_argument("--batch", type=int, default=1, help="sequences at once")
     parser.add_argument("--threads", type=int, help="unset, each engine chooses")
     parser.add_argument("--rounds", type=int, default=3, help="how often each engine runs")
+    parser.add_argument("--repeats", type=int, default=3, help="timed runs of unspool and llama.cpp in each round")
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=PEERS, help="the engines to compare with")
     parser.add_argument("--unspool", default="unspool", help="the unspool program")
     parser.add_argument("--llama-bench", type=Path, help="llama.cpp's llama-bench program")
     parser.add_argument("--json", action="store_true", help="print JSON, and send the table to standard error")
     arguments = parser.parse_args()
-    for name, least in (("prompt_tokens", 1), ("max_tokens", 2), ("batch", 1), ("threads", 1), ("rounds", 1)):
+    for name in ("prompt_tokens", "max_tokens", "batch", "threads", "rounds", "repeats"):
+        least = 2 if name == "max_tokens" else 1
         if (value := getattr(arguments, name)) is not None and value < least:
             parser.error(f"--{name.replace('_', '-')} must be at least {least}, not {value}")
     for shape in arguments.shapes:
@@ -106,14 +113,14 @@ def parse_arguments() -> argparse.Namespace:
 
 def main() -> int:
     arguments = parse_arguments()
-    names = ("device", "prompt_tokens", "max_tokens", "batch", "threads")
+    names = ("device", "prompt_tokens", "max_tokens", "batch", "threads", "quantize", "repeats")
     settings = {name: getattr(arguments, name) for name in names}
     results: list[Result] = []
     for shape in arguments.shapes:
         with tempfile.TemporaryDirectory() as folder:
             engines: dict[str, Callable[[Workload], Speed]] = {
                 "unspool": partial(measure_unspool, arguments.unspool),
-                "llama.cpp": partial(llama_cpp_peer.measure, arguments.llama_bench, Path(folder)),
+                "llama.cpp": LlamaBench(arguments.llama_bench, Path(folder)).measure,
                 "transformers": transformers_peer.measure,
             }
             chosen = {name: engines[name] for name in ("unspool", *arguments.peers)}

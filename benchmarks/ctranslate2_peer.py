@@ -1,4 +1,4 @@
-"""Translates with CTranslate2 in fp32, which sorts the sentences by length and batches them."""
+"""Translates with CTranslate2, which sorts the sentences by length and batches them."""
 
 import importlib.util
 import multiprocessing
@@ -16,27 +16,34 @@ class Tuning:
     batch: int
     # How many batches run at once. They share the job's threads.
     workers: int
-    # Intel's library with packed weights, or else oneDNN.
-    mkl: bool
+    # On the CPU, MKL (with packed weights) or oneDNN.
+    library: str
 
     def __str__(self) -> str:
-        return f"batch {self.batch}, {self.workers} at once, {'MKL' if self.mkl else 'oneDNN'}"
+        return f"batch {self.batch}, {self.workers} at once, {self.library}"
 
 
 def tunings(job: TranslationJob, batches: list[int]) -> list[Tuning]:
-    return [Tuning(batch, workers, mkl) for mkl in (False, True) for workers in {1, job.threads} for batch in batches]
+    libraries, workers = (("oneDNN", "MKL"), {1, job.threads}) if job.device == "cpu" else (("cuBLAS",), {1})
+    return [Tuning(batch, count, library) for library in libraries for count in workers for batch in batches]
+
+
+def compute_type(job: TranslationJob) -> str:
+    floats = "float32" if job.device == "cpu" else "bfloat16"
+    return f"int8_{floats}" if job.quantize else floats
 
 
 def convert(job: TranslationJob, folder: Path) -> None:
     import ctranslate2
     import transformers
 
-    ctranslate2.converters.TransformersConverter(job.model).convert(str(folder), quantization="float32", force=True)
+    converter = ctranslate2.converters.TransformersConverter(job.model)
+    converter.convert(str(folder), quantization=compute_type(job), force=True)
     transformers.AutoTokenizer.from_pretrained(job.model).backend_tokenizer.save(str(folder / "tokenizer.json"))
 
 
 def translate(job: TranslationJob, folder: Path, tuning: Tuning) -> Translation:
-    os.environ["CT2_USE_MKL"] = os.environ["CT2_USE_EXPERIMENTAL_PACKED_GEMM"] = str(int(tuning.mkl))
+    os.environ["CT2_USE_MKL"] = os.environ["CT2_USE_EXPERIMENTAL_PACKED_GEMM"] = str(int(tuning.library == "MKL"))
     os.environ["TOKENIZERS_PARALLELISM"] = "false"
     import ctranslate2
     import tokenizers
@@ -44,7 +51,11 @@ def translate(job: TranslationJob, folder: Path, tuning: Tuning) -> Translation:
     start, cpu_start = time.perf_counter(), time.process_time()
     tokenizer = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
     translator = ctranslate2.Translator(
-        str(folder), compute_type="float32", inter_threads=tuning.workers, intra_threads=job.threads // tuning.workers
+        str(folder),
+        device=job.device,
+        compute_type=compute_type(job),
+        inter_threads=tuning.workers,
+        intra_threads=job.threads // tuning.workers,
     )
     results = translator.translate_batch(
         [tokenizer.encode(job.prefix + line).tokens for line in job.sentences.read_text().splitlines()],

@@ -1,95 +1,89 @@
-"""Times llama.cpp through llama-bench, on a random F16 GGUF file of the shape."""
+"""Times llama.cpp through llama-bench, on a random GGUF file of the shape, at the best of its settings."""
 
 import importlib.util
 import json
+import statistics
+import sys
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
+from random_gguf import FAMILIES, FILE_TYPES, write_gguf
 from workload import NotRunError, Speed, Workload, json_from
 
-FAMILIES = ("llama", "qwen2")
+DEFAULT_MICRO_BATCH = 512
 
 
-def layer_shapes(config: dict[str, Any], head_size: int) -> dict[str, tuple[int, ...]]:
-    hidden, ffn, heads = config["hidden_size"], config["intermediate_size"], config["num_attention_heads"]
-    queries, keys = heads * head_size, config.get("num_key_value_heads", heads) * head_size
-    shapes: dict[str, tuple[int, ...]] = {
-        "attn_norm.weight": (hidden,),
-        "attn_output.weight": (hidden, queries),
-        "ffn_norm.weight": (hidden,),
-        "ffn_gate.weight": (ffn, hidden),
-        "ffn_up.weight": (ffn, hidden),
-        "ffn_down.weight": (hidden, ffn),
-    }
-    for name, rows in (("attn_q", queries), ("attn_k", keys), ("attn_v", keys)):
-        shapes[f"{name}.weight"] = (rows, hidden)
-        if config["model_type"] == "qwen2":
-            shapes[f"{name}.bias"] = (rows,)
-    return shapes
+@dataclass(frozen=True)
+class Settings:
+    """llama-bench tries every value of a list with commas."""
+
+    flash_attention: str
+    micro_batch: str
+    # On a GPU, whether independent kernels of a step run side by side.
+    graph_optimisation: bool = False
 
 
-def write_gguf(config: dict[str, Any], path: Path) -> None:
-    import gguf
-    import numpy as np
-
-    hidden, vocabulary, heads = config["hidden_size"], config["vocab_size"], config["num_attention_heads"]
-    head_size = config.get("head_dim") or hidden // heads
-    writer = gguf.GGUFWriter(path, config["model_type"])
-    writer.add_file_type(gguf.LlamaFileType.MOSTLY_F16)
-    writer.add_tokenizer_model("no_vocab")
-    writer.add_vocab_size(vocabulary)
-    writer.add_context_length(config["max_position_embeddings"])
-    writer.add_embedding_length(hidden)
-    writer.add_block_count(config["num_hidden_layers"])
-    writer.add_feed_forward_length(config["intermediate_size"])
-    writer.add_head_count(heads)
-    writer.add_head_count_kv(config.get("num_key_value_heads", heads))
-    writer.add_key_length(head_size)
-    writer.add_value_length(head_size)
-    writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
-
-    shapes: dict[str, tuple[int, ...]] = {"token_embd.weight": (vocabulary, hidden), "output_norm.weight": (hidden,)}
-    if not config.get("tie_word_embeddings", False):
-        shapes["output.weight"] = (vocabulary, hidden)
-    for layer in range(config["num_hidden_layers"]):
-        shapes |= {f"blk.{layer}.{name}": shape for name, shape in layer_shapes(config, head_size).items()}
-
-    # Every matrix is a view of the same numbers, so that a large model needs little memory to write.
-    noise = np.random.default_rng(0).normal(0, 0.02, 1_000_003).astype(np.float16)
-    numbers = np.resize(noise, max(int(np.prod(shape)) for shape in shapes.values()))
-    for name, shape in shapes.items():
-        is_matrix = len(shape) > 1
-        writer.add_tensor(name, numbers[: np.prod(shape)].reshape(shape) if is_matrix else np.ones(shape, np.float32))
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
+def candidates(work: Workload, is_prompt: bool) -> list[Settings]:
+    if is_prompt:
+        return [
+            Settings("0,1", ",".join(map(str, {DEFAULT_MICRO_BATCH, max(DEFAULT_MICRO_BATCH, work.prompt_tokens)})))
+        ]
+    plain = Settings("0,1", str(DEFAULT_MICRO_BATCH))
+    return [plain, Settings("1", plain.micro_batch, graph_optimisation=True)] if work.device == "cuda" else [plain]
 
 
-def measure(llama_bench: Path | None, folder: Path, work: Workload) -> Speed:
-    """Takes each rate from whichever is faster, flash attention on or off. Keeps the GGUF file in `folder`."""
-    config = json.loads(work.shape.read_text())
-    if llama_bench is None:
-        raise NotRunError("no --llama-bench was given")
-    if config["model_type"] not in FAMILIES:
-        raise NotRunError(f"no GGUF layout for {config['model_type']}")
-    if work.batch > 1:
-        raise NotRunError("llama-bench runs one sequence at a time")
-    if importlib.util.find_spec("gguf") is None:
-        raise NotRunError("the gguf package is not installed")
-    model = folder / "model.gguf"
-    if not model.exists():
-        write_gguf(config, model)
+@dataclass
+class LlamaBench:
+    program: Path | None
+    # Keeps the GGUF files.
+    folder: Path
+    # The first measurement of a workload tries every candidate, for the prompt and for decoding. Later ones use these.
+    best: dict[tuple[Workload, bool], Settings] = field(default_factory=dict)
 
-    command = [str(llama_bench), "-m", str(model), "-o", "json", "-r", "2", "-fa", "0,1"]
-    command += ["-ngl", "999"] if work.device == "cuda" else ["-ngl", "0", "-dev", "none"]
-    if work.threads:
-        command += ["-t", str(work.threads)]
+    def measure(self, work: Workload) -> Speed:
+        return Speed(self.rate(work, is_prompt=True), self.rate(work, is_prompt=False))
 
-    def best_rate(prompt: int, generated: int, depth: int) -> float:
-        tests = json_from([*command, "-p", str(prompt), "-n", str(generated), "-d", str(depth)])
-        if work.device == "cuda" and "CUDA" not in tests[0]["backends"]:
-            raise NotRunError("this llama-bench has no CUDA back end")
-        return max(float(test["avg_ts"]) for test in tests)
+    def rate(self, work: Workload, is_prompt: bool) -> float:
+        known = self.best.get((work, is_prompt))
+        rates: dict[Settings, float] = {}
+        for settings in [known] if known else candidates(work, is_prompt):
+            rates |= self.run(work, is_prompt, settings)
+        best = self.best[work, is_prompt] = max(rates, key=lambda settings: rates[settings])
+        if not known:
+            print(f"llama.cpp's best for {'the prompt' if is_prompt else 'decoding'}: {best}", file=sys.stderr)
+        return rates[best]
 
-    return Speed(best_rate(work.prompt_tokens, 0, 0), best_rate(0, work.max_tokens - 1, work.prompt_tokens))
+    def run(self, work: Workload, is_prompt: bool, settings: Settings) -> dict[Settings, float]:
+        # unspool's first token comes from the prompt's pass, so its decoding rate covers one step fewer.
+        prompt, steps, depth = (work.prompt_tokens, 0, 0) if is_prompt else (0, work.max_tokens - 1, work.prompt_tokens)
+        command = [str(self.program), "-m", str(self.model(work)), "-o", "json", "-r", str(work.repeats)]
+        command += ["-p", str(prompt), "-n", str(steps), "-d", str(depth), "-b", str(max(2048, prompt))]
+        command += ["-fa", settings.flash_attention, "-ub", settings.micro_batch]
+        command += ["-ngl", "999"] if work.device == "cuda" else ["-ngl", "0", "-dev", "none"]
+        if work.threads:
+            command += ["-t", str(work.threads)]
+        tests = json_from(command, {"GGML_CUDA_GRAPH_OPT": str(int(settings.graph_optimisation))})
+        if work.device == "cuda" and not tests[0]["gpu_info"]:
+            raise NotRunError("this llama-bench finds no GPU")
+        return {
+            Settings(str(int(test["flash_attn"])), str(test["n_ubatch"]), settings.graph_optimisation): float(
+                statistics.median(test["samples_ts"])
+            )
+            for test in tests
+        }
+
+    def model(self, work: Workload) -> Path:
+        config = json.loads(work.shape.read_text())
+        if self.program is None:
+            raise NotRunError("no --llama-bench was given")
+        if config["model_type"] not in FAMILIES:
+            raise NotRunError(f"no GGUF layout for {config['model_type']}")
+        if work.batch > 1:
+            raise NotRunError("llama-bench runs one sequence at a time")
+        if importlib.util.find_spec("gguf") is None:
+            raise NotRunError("the gguf package is not installed")
+        file_type = FILE_TYPES[work.quantize]
+        path = self.folder / f"{work.shape.stem}-{file_type}.gguf"
+        if not path.exists():
+            write_gguf(config, file_type, path)
+        return path

@@ -48,6 +48,8 @@ def generate(work: Workload) -> Speed:
 
 def measure(work: Workload) -> Speed:
     """Runs in a process of its own, whose threads and memory are gone before the next engine starts."""
+    if work.quantize:
+        raise NotRunError("it is timed without quantisation only")
     for package in ("torch", "transformers"):
         if importlib.util.find_spec(package) is None:
             raise NotRunError(f"the {package} package is not installed")

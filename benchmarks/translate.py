@@ -1,6 +1,7 @@
 #!/usr/bin/env python3
-"""Times unspool and CTranslate2 on a file of sentences, with beams in fp32 on the CPU, from loading to the last token.
+"""Times unspool and CTranslate2 on a file of sentences, with beams, from loading to the last token.
 
+Both compute in fp32 on the CPU and in bf16 on a GPU. Under either --quantize, CTranslate2 runs its int8.
 CTranslate2 first tries each of its settings once, and keeps the fastest. Then the engines take turns, so that a change
 in the machine's load falls on both. Times are medians over the rounds.
 """
@@ -18,7 +19,7 @@ from functools import partial
 from pathlib import Path
 
 import ctranslate2_peer
-from workload import NotRunError, RunFailedError, Translation, TranslationJob, markdown_table
+from workload import QUANTISATIONS, NotRunError, RunFailedError, Translation, TranslationJob, markdown_table
 
 Engine = Callable[[TranslationJob], Translation]
 
@@ -26,7 +27,10 @@ Engine = Callable[[TranslationJob], Translation]
 def measure_unspool(program: str, job: TranslationJob) -> Translation:
     command = [program, "generate", job.model, "--input", str(job.sentences), "--prompt-prefix", job.prefix, "--json"]
     command += ["--num-beams", str(job.beams), "--max-tokens", str(job.max_tokens)]
-    command += ["--device", "cpu", "--dtype", "f32", "--threads", str(job.threads)]
+    command += ["--device", job.device, "--dtype", "f32" if job.device == "cpu" else "bf16"]
+    command += ["--threads", str(job.threads)]
+    if job.quantize:
+        command += ["--quantize", job.quantize]
     start, before = time.perf_counter(), os.times()
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     seconds, after = time.perf_counter() - start, os.times()
@@ -64,6 +68,8 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter)
     parser.add_argument("sentences", type=Path, help="a text file with one sentence a line")
     parser.add_argument("--model", default="google-t5/t5-small", help="a folder or a hub name")
+    parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu", help="where both engines run")
+    parser.add_argument("--quantize", choices=QUANTISATIONS, help="unset, the weights stay floats")
     parser.add_argument("--prompt-prefix", default="translate English to German: ", help="goes before each sentence")
     parser.add_argument("--num-beams", type=int, default=4, help="for each sentence")
     parser.add_argument("--max-tokens", type=int, default=128, help="the longest output")
@@ -89,11 +95,14 @@ def main() -> int:
         beams=arguments.num_beams,
         max_tokens=arguments.max_tokens,
         threads=arguments.threads,
+        quantize=arguments.quantize,
+        device=arguments.device,
     )
+    peer = f"CTranslate2 {ctranslate2_peer.compute_type(job)}"
     try:
         with tempfile.TemporaryDirectory() as folder:
             peers: dict[str, Engine] = {
-                f"CTranslate2 ({tuning})": partial(ctranslate2_peer.measure, Path(folder), tuning)
+                f"{peer} ({tuning})": partial(ctranslate2_peer.measure, Path(folder), tuning)
                 for tuning in ctranslate2_peer.tunings(job, arguments.peer_batches)
             }
             best = min(peers, key=lambda name: run(name, peers[name], job).seconds)

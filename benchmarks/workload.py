@@ -1,11 +1,14 @@
 """What every engine is asked to do, and what it reports."""
 
 import json
+import os
 import subprocess
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+QUANTISATIONS = ("int8", "int4")
 
 
 @dataclass(frozen=True)
@@ -16,6 +19,9 @@ class Workload:
     max_tokens: int
     batch: int
     threads: int | None
+    quantize: str | None = None
+    # Timed runs in each round, after one that warms up.
+    repeats: int = 3
 
 
 @dataclass(frozen=True)
@@ -34,6 +40,8 @@ class TranslationJob:
     beams: int
     max_tokens: int
     threads: int
+    quantize: str | None = None
+    device: str = "cpu"
 
 
 @dataclass(frozen=True)
@@ -52,10 +60,11 @@ class RunFailedError(Exception):
     """An engine was started and did not give a result."""
 
 
-def json_from(command: list[str]) -> Any:
-    """Runs a command and parses its output."""
+def json_from(command: list[str], variables: dict[str, str] | None = None) -> Any:
+    """Runs a command, with `variables` added to its environment, and parses its output."""
+    environment = os.environ | (variables or {})
     try:
-        done = subprocess.run(command, capture_output=True, text=True, errors="replace", check=True)
+        done = subprocess.run(command, capture_output=True, text=True, errors="replace", check=True, env=environment)
         return json.loads(done.stdout)
     except subprocess.CalledProcessError as error:
         last_line = error.stderr.strip().rpartition("\n")[2]

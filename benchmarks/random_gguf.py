@@ -1,0 +1,94 @@
+"""Writes a model shape as a GGUF file of random weights, with the tensor types that llama-quantize would choose."""
+
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+FAMILIES = ("llama", "qwen2")
+FILE_TYPES = {None: "F16", "int8": "Q8_0", "int4": "Q4_0"}
+# Of each type's block: where its fp16 scale lies, and the scale that gives random codes a spread of about 0.02.
+BLOCK_SCALES = {"Q8_0": (0, 2.7e-4), "Q4_0": (0, 4.3e-3), "Q6_K": (208, 1.5e-5)}
+
+
+def layer_shapes(config: dict[str, Any], head_size: int) -> dict[str, tuple[int, ...]]:
+    hidden, ffn, heads = config["hidden_size"], config["intermediate_size"], config["num_attention_heads"]
+    queries, keys = heads * head_size, config.get("num_key_value_heads", heads) * head_size
+    shapes: dict[str, tuple[int, ...]] = {
+        "attn_norm.weight": (hidden,),
+        "attn_output.weight": (hidden, queries),
+        "ffn_norm.weight": (hidden,),
+        "ffn_gate.weight": (ffn, hidden),
+        "ffn_up.weight": (ffn, hidden),
+        "ffn_down.weight": (hidden, ffn),
+    }
+    for name, rows in (("attn_q", queries), ("attn_k", keys), ("attn_v", keys)):
+        shapes[f"{name}.weight"] = (rows, hidden)
+        if config["model_type"] == "qwen2":
+            shapes[f"{name}.bias"] = (rows,)
+    return shapes
+
+
+def matrix_type(file_type: str, columns: int, is_output: bool) -> str:
+    if file_type == "F16" or columns % 32:
+        return "F16"
+    if is_output and file_type == "Q4_0":
+        return "Q8_0" if columns % 256 else "Q6_K"
+    return file_type
+
+
+def random_matrix(type_name: str, rows: int, columns: int) -> Any:
+    """Rows of bytes, which repeat a run of valid blocks."""
+    import gguf
+    import numpy as np
+
+    block_weights, block_bytes = gguf.GGML_QUANT_SIZES[gguf.GGMLQuantizationType[type_name]]
+    random, count = np.random.default_rng(0), 100_003
+    if type_name == "F16":
+        blocks = random.normal(0, 0.02, (count, 1)).astype(np.float16).view(np.uint8)
+    else:
+        offset, scale = BLOCK_SCALES[type_name]
+        # No byte is 128: llama.cpp's quantiser never writes the 8-bit code -128, and its kernels rely on that.
+        blocks = random.integers(-127, 128, (count, block_bytes), np.int8).view(np.uint8)
+        blocks[:, offset : offset + 2] = random.choice([-scale, scale], (count, 1)).astype(np.float16).view(np.uint8)
+    return np.resize(blocks, (rows, columns // block_weights * block_bytes))
+
+
+def write_gguf(config: dict[str, Any], file_type: str, path: Path) -> None:
+    import gguf
+    import numpy as np
+
+    hidden, vocabulary, heads = config["hidden_size"], config["vocab_size"], config["num_attention_heads"]
+    head_size = config.get("head_dim") or hidden // heads
+    writer = gguf.GGUFWriter(path, config["model_type"])
+    writer.add_file_type(gguf.LlamaFileType[f"MOSTLY_{file_type}"])
+    writer.add_tokenizer_model("no_vocab")
+    writer.add_vocab_size(vocabulary)
+    writer.add_context_length(config["max_position_embeddings"])
+    writer.add_embedding_length(hidden)
+    writer.add_block_count(config["num_hidden_layers"])
+    writer.add_feed_forward_length(config["intermediate_size"])
+    writer.add_head_count(heads)
+    writer.add_head_count_kv(config.get("num_key_value_heads", heads))
+    writer.add_key_length(head_size)
+    writer.add_value_length(head_size)
+    writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
+
+    shapes: dict[str, tuple[int, ...]] = {"token_embd.weight": (vocabulary, hidden), "output_norm.weight": (hidden,)}
+    if not config.get("tie_word_embeddings", False):
+        shapes["output.weight"] = (vocabulary, hidden)
+    for layer in range(config["num_hidden_layers"]):
+        shapes |= {f"blk.{layer}.{name}": shape for name, shape in layer_shapes(config, head_size).items()}
+
+    # Matrices of one shape share their bytes, so that a large model needs little time and memory.
+    matrix = cache(random_matrix)
+    output = "output.weight" if "output.weight" in shapes else "token_embd.weight"
+    for name, shape in shapes.items():
+        if len(shape) == 1:
+            writer.add_tensor(name, np.ones(shape, np.float32))
+        else:
+            type_name = matrix_type(file_type, shape[1], name == output)
+            writer.add_tensor(name, matrix(type_name, *shape), raw_dtype=gguf.GGMLQuantizationType[type_name])
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
