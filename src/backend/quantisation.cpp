@@ -1,6 +1,17 @@
 #include "backend/quantisation.h"
 
+#include <cmath>
+#include <vector>
+
 namespace unspool {
+namespace {
+
+const fused::Linear* as_output_layer(const Plan& plan, const Weight& matrix) {
+  const auto* output = std::get_if<fused::Linear>(&plan.stages.back());
+  return output != nullptr && output->weight.identity() == matrix.identity() ? output : nullptr;
+}
+
+}  // namespace
 
 int code_bits(const Plan& plan, const Weight& matrix, std::optional<Quantisation> quantisation) {
   if (!quantisation) return 0;
@@ -10,8 +21,30 @@ int code_bits(const Plan& plan, const Weight& matrix, std::optional<Quantisation
   }
   if (quantisation == Quantisation::kInt8) return 8;
   // An error in the output layer goes straight into the logits.
-  const auto* output = std::get_if<fused::Linear>(&plan.stages.back());
-  return output != nullptr && output->weight.identity() == matrix.identity() ? 6 : 4;
+  return as_output_layer(plan, matrix) != nullptr ? 6 : 4;
+}
+
+// A few inputs of GPT-2's output layer are hundreds of times larger than the rest. They have the largest gains, and are
+// large before the gain too, so a column's size goes with about the square of its gain.
+std::optional<Weight> column_importance(const Plan& plan, const Weight& matrix) {
+  const fused::Linear* output = as_output_layer(plan, matrix);
+  if (output == nullptr) return std::nullopt;
+  const fused::Stage* input = &plan.stages[output->input];
+  if (const auto* pick = std::get_if<fused::PickRows>(input)) input = &plan.stages[pick->input];
+  const auto* norm = std::get_if<fused::Norm>(input);
+  if (norm == nullptr || norm->gain.rows() != matrix.columns()) return std::nullopt;
+
+  std::vector<float> values = norm->gain.to_floats();
+  double mean = 0;
+  for (const float gain : values) mean += std::abs(gain) / static_cast<double>(values.size());
+  if (!std::isnormal(mean)) return std::nullopt;
+  // A column without gain still serves the norm's bias, or a tied embedding.
+  constexpr double kLeast = 0.1;
+  for (float& value : values) {
+    const double size = (value / mean) * (value / mean);
+    value = static_cast<float>(kLeast + size * size);
+  }
+  return Weight::from_values({"importance of " + matrix.name(), DType::kF32, matrix.columns(), 1}, values);
 }
 
 }  // namespace unspool

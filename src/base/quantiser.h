@@ -14,30 +14,104 @@ namespace unspool {
 /// Codes have 4, 6 or 8 bits. A row is padded with zeros to whole groups.
 UNSPOOL_HOST_DEVICE constexpr int group_size(int bits) { return bits == 8 ? 64 : 32; }
 
+namespace quantiser {
+
+constexpr int kCandidates = 16;
 /// A scale has six significant bits. Both 16-bit formats then hold it and three times it exactly, so that one fused
 /// multiply-add makes a weight from a code.
-UNSPOOL_HOST_DEVICE inline float round_scale(float scale) {
+constexpr int kDroppedBits = 18;
+
+UNSPOOL_HOST_DEVICE inline std::uint32_t word_of(float value) {
   std::uint32_t word = 0;
-  memcpy(&word, &scale, sizeof word);
-  word = (word + (1U << 17)) & ~((1U << 18) - 1);
-  memcpy(&scale, &word, sizeof word);
-  return scale;
+  memcpy(&word, &value, sizeof word);
+  return word;
 }
+
+UNSPOOL_HOST_DEVICE inline float float_of(std::uint32_t word) {
+  float value = 0;
+  memcpy(&value, &word, sizeof value);
+  return value;
+}
+
+/// The scale that lies `steps` further from zero than the last one within `bound`.
+UNSPOOL_HOST_DEVICE inline float candidate(float bound, int steps) {
+  return float_of(((word_of(bound) >> kDroppedBits) + steps) << kDroppedBits);
+}
+
+/// Ties go to even. On baseline x86-64 rintf would be a call, as would fminf and fmaxf.
+UNSPOOL_HOST_DEVICE inline float nearest_integer(float ratio) {
+  constexpr float kNoFraction = 0x1.8p23F;
+  return (ratio + kNoFraction) - kNoFraction;
+}
+
+UNSPOOL_HOST_DEVICE inline float nearest_code(float ratio, int bits) {
+  const auto limit = static_cast<float>(1 << (bits - 1));
+  const float rounded = nearest_integer(ratio);
+  const float raised = rounded > -limit ? rounded : -limit;
+  return raised < limit - 1 ? raised : limit - 1;
+}
+
+}  // namespace quantiser
 
 /// From -2^(bits - 1) to 2^(bits - 1) - 1.
 UNSPOOL_HOST_DEVICE inline int code_of(float value, float scale, int bits) {
-  const auto limit = static_cast<float>(1 << (bits - 1));
-  return scale == 0 ? 0 : static_cast<int>(rintf(fminf(fmaxf(value * (1 / scale), -limit), limit - 1)));
+  return static_cast<int>(quantiser::nearest_code(value * (scale == 0 ? 0 : 1 / scale), bits));
 }
 
-/// For group_size(bits) values. It may be negative, and is not finite if a value is not.
-UNSPOOL_HOST_DEVICE inline float choose_scale(const float* values, int bits) {
-  float extreme = 0;
+/// For group_size(bits) values: of 16 neighbouring scales, the one with the least squared error. `importance`, where
+/// given, weighs each value's error. The scale may be negative, and is NaN if a value is not finite.
+UNSPOOL_HOST_DEVICE inline float choose_scale(const float* values, int bits, const float* importance = nullptr) {
+  using quantiser::candidate, quantiser::kCandidates, quantiser::word_of;
+  // With its sign rotated to the end, a float's word sorts by magnitude, and a NaN comes last.
+  std::uint32_t key = 0;
   for (int i = 0; i < group_size(bits); ++i) {
-    if (!std::isfinite(values[i])) return NAN;
-    if (fabsf(values[i]) > fabsf(extreme)) extreme = values[i];
+    const std::uint32_t rotated = word_of(values[i]) << 1 | word_of(values[i]) >> 31;
+    key = rotated > key ? rotated : key;
   }
-  return round_scale(extreme / -static_cast<float>(1 << (bits - 1)));
+  const float largest = quantiser::float_of(key >> 1);
+  if (!std::isfinite(largest)) return NAN;
+  // A smaller scale would have no reciprocal.
+  if (largest < 0x1p-118F) return 0;
+
+  // The largest value takes the negative codes, which have one more. The first candidate clips it by about one step.
+  const auto limit = static_cast<float>(1 << (bits - 1));
+  const float bound = ((key & 1) != 0 ? largest : -largest) / (limit + 0.9F);
+  // Rounding up could overflow.
+  if (largest > 0x1p127F) return candidate(bound, 0);
+
+  // The host's vectors run across the candidates, so each sum keeps its order.
+  float inverses[kCandidates];  // NOLINT(modernize-avoid-c-arrays): std::array is not for device code
+  float errors[kCandidates];    // NOLINT(modernize-avoid-c-arrays)
+  for (int k = 0; k < kCandidates; ++k) {
+    inverses[k] = 1 / candidate(bound, k);
+    errors[k] = 0;
+  }
+  for (int i = 0; i < group_size(bits); ++i) {
+    const float value = values[i];
+    const float weight = importance != nullptr ? importance[i] : 1;
+    const auto add_errors = [&](auto nearest) {
+      for (int k = 0; k < kCandidates; ++k) {
+        const float ratio = value * inverses[k];
+        const float miss = ratio - nearest(ratio);
+        errors[k] += miss * miss * weight;
+      }
+    };
+    // Clipping doubles the work, and few values need it.
+    if (fabsf(value * inverses[0] + 0.5F) < limit) {
+      add_errors([](float ratio) { return quantiser::nearest_integer(ratio); });
+    } else {
+      add_errors([bits](float ratio) { return quantiser::nearest_code(ratio, bits); });
+    }
+  }
+  int best = 0;
+  float least = INFINITY;
+  for (int k = 0; k < kCandidates; ++k) {
+    const float step = candidate(bound, k) * inverses[0];
+    const float error = errors[k] * step * step;
+    best = error < least ? k : best;
+    least = error < least ? error : least;
+  }
+  return candidate(bound, best);
 }
 
 }  // namespace unspool
