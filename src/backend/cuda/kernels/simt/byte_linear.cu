@@ -1,0 +1,276 @@
+// A first kernel rounds the inputs to bytes. In the second a block makes one tile of the output, and unpacks each code
+// to a byte on its way into shared memory. A thread holds a group of four columns in registers and passes its rows by
+// them: 32 products of an output are eight integer instructions, and two more scale their sum and add it. The sums are
+// exact within a group, and groups are added in order, so the tile's shape does not change the bits.
+
+#include "backend/cuda/kernels/simt/byte_linear.h"
+
+#include "backend/cuda/kernels/coded_tile.cuh"
+#include "backend/cuda/kernels/simt/byte_inputs.cuh"
+#include "backend/cuda/kernels/simt/coded_epilogue.cuh"
+#include "unspool/gpu/runtime/launch.h"
+
+namespace unspool::cuda::simt {
+namespace {
+
+constexpr int kByteThreads = 128;
+constexpr int kRoundedRows = kByteThreads / 4;
+constexpr int kGroupsInStep = kPadding / kByteGroup;
+constexpr int kPartsInStep = kPadding / kPartBytes;
+
+__global__ void __launch_bounds__(kByteThreads) round_inputs_kernel(LinearParams p) {
+  ptx::release_successor();
+  const auto groups = static_cast<unsigned>(p.weight.columns / kByteGroup);
+  const int row = static_cast<int>(blockIdx.x / groups) * kRoundedRows + gpu::thread_index() / 4;
+  ptx::await_predecessor();
+  round_to_bytes(p, min(row, p.rows - 1), static_cast<int>(blockIdx.x % groups), row < p.rows);
+}
+
+/// A thread makes four columns of kRowsEach rows, which come in fours.
+template <int kColumnCount, int kRowsOfThread, int kBlockCount>
+struct ByteShape {
+  static constexpr int kColumns = kColumnCount;
+  static constexpr int kRowsEach = kRowsOfThread;
+  /// How many blocks a multiprocessor has registers for.
+  static constexpr int kBlocks = kBlockCount;
+  static constexpr int kAcross = kColumns / 4;
+  static constexpr int kDown = kByteThreads / kAcross;
+  static constexpr int kRows = kDown * kRowsEach;
+
+  // Lanes share their columns with one neighbour and their rows with another, which doubles the rate of both reads.
+  __device__ static int across() { return static_cast<int>(threadIdx.x / 2 % kAcross); }
+  __device__ static int down() { return static_cast<int>(threadIdx.x / (2 * kAcross) * 2 + threadIdx.x % 2); }
+  __device__ static int row(int i) { return (i / 4 * kDown + down()) * 4 + i % 4; }
+};
+
+/// One step along K.
+template <class Shape>
+struct ByteStage {
+  uint4 inputs[kPartsInStep][Shape::kRows];
+  /// [part][column % 4][column / 4], and a spare place that spreads the stores over the banks.
+  uint4 weights[kPartsInStep][4][Shape::kAcross + 1];
+  float input_scales[kGroupsInStep][Shape::kRows];
+  float weight_scales[kGroupsInStep][Shape::kColumns];
+};
+
+/// A lane's codes of a quarter as signed bytes, in the order of ByteInputs. Codes of 4 bits come 16 times too large.
+template <int kBits>
+__device__ __forceinline__ std::uint32_t signed_bytes(const LaneCodes<kBits>& codes, int quarter, int lower) {
+  constexpr std::uint32_t kSigns = 0x80808080;
+  if constexpr (kBits == 4) {
+    return ptx::mask_xor(codes.word(codes.first, quarter) << (lower == 0 ? 4 : 0), 0xf0f0f0f0, kSigns);
+  } else {
+    return __byte_perm(codes.byte_word(quarter, 0), codes.byte_word(quarter, 2), lower == 0 ? 0x6240 : 0x7351) ^ kSigns;
+  }
+}
+
+/// Carries a step's tiles to shared memory, a warp to one or two panels.
+template <int kBits, class Shape>
+class WeightCarrier {
+ public:
+  /// Past the edge the last panels are repeated.
+  __device__ WeightCarrier(const PackedMatrix& weight, int first_column)
+      : next_(weight.coded_tile(min(first_column / PackedMatrix::kPanelRows + panel(0), weight.panels() - kPanels), 0)),
+        panel_bytes_(weight.steps() * kTileBytes) {}
+
+  __device__ __forceinline__ void load() {
+#pragma unroll
+    for (int i = 0; i < kPanels; ++i) codes_[i] = LaneCodes<kBits>::of(next_ + i * panel_bytes_, gpu::lane_index());
+    next_ += kTileBytes;
+  }
+
+  __device__ __forceinline__ void store(ByteStage<Shape>& stage) const {
+    const int share = gpu::lane_index() % 4;
+    const int row = gpu::lane_index() / 4;
+#pragma unroll
+    for (int i = 0; i < kPanels; ++i) {
+#pragma unroll
+      for (int group = 0; group < kGroupsInStep; ++group) {
+        uint4* line = stage.weights[2 * group + share / 2][row % 4];
+#pragma unroll
+        for (int lower = 0; lower < 2; ++lower) {
+          reinterpret_cast<uint2*>(&line[4 * panel(i) + 2 * lower + row / 4])[share % 2] = {
+              signed_bytes(codes_[i], 2 * group, lower), signed_bytes(codes_[i], 2 * group + 1, lower)};
+        }
+      }
+      // Four lanes have the same four scales, and each stores one.
+      const float2 scales = ptx::unpack<gpu::BF16>(codes_[i].scale_pair(share));
+      stage.weight_scales[share / 2][PackedMatrix::kPanelRows * panel(i) + share % 2 * 8 + row] =
+          (share % 2 == 0 ? scales.x : scales.y) * (kBits == 4 ? 1.0F / 16 : 1.0F);
+    }
+  }
+
+ private:
+  static constexpr int kTileBytes = PackedMatrix::coded_tile_bytes(kBits);
+  static constexpr int kWarps = kByteThreads / gpu::kWarpSize;
+  static constexpr int kPanels = Shape::kColumns / PackedMatrix::kPanelRows / kWarps;
+
+  __device__ static int panel(int i) { return gpu::warp_index() * kPanels + i; }
+
+  const char* next_;
+  int panel_bytes_;
+  LaneCodes<kBits> codes_[kPanels];
+};
+
+/// Carries a step's inputs to shared memory. A thread takes some parts of one row, and the scale of the first.
+template <class Shape>
+class InputCarrier {
+ public:
+  __device__ InputCarrier(const LinearParams& p, int first_row) : rows_(p.rows) {
+    const ByteInputs bytes(p);
+    // Past the edge the last row is repeated.
+    const int source = min(first_row + row(), p.rows - 1);
+    next_parts_ = row_of(bytes.parts, first_part(), rows_) + source;
+    next_scale_ = row_of(bytes.scales, first_part() / 2, rows_) + source;
+  }
+
+  __device__ __forceinline__ void load() {
+#pragma unroll
+    for (int i = 0; i < kParts; ++i) parts_[i] = ptx::load_input(row_of(next_parts_, i, rows_));
+    scale_ = ptx::load_input(next_scale_);
+    next_parts_ = row_of(next_parts_, kPartsInStep, rows_);
+    next_scale_ = row_of(next_scale_, kGroupsInStep, rows_);
+  }
+
+  __device__ __forceinline__ void store(ByteStage<Shape>& stage) const {
+#pragma unroll
+    for (int i = 0; i < kParts; ++i) stage.inputs[first_part() + i][row()] = parts_[i];
+    if (first_part() % 2 == 0) stage.input_scales[first_part() / 2][row()] = scale_;
+  }
+
+ private:
+  static constexpr int kParts = kPartsInStep * Shape::kRows / kByteThreads;
+  static_assert(kParts == 1 || kParts == 2);
+
+  __device__ static int row() { return static_cast<int>(threadIdx.x % Shape::kRows); }
+  __device__ static int first_part() { return static_cast<int>(threadIdx.x / Shape::kRows * kParts); }
+
+  int rows_;
+  const uint4* next_parts_;
+  const float* next_scale_;
+  uint4 parts_[kParts];
+  float scale_;
+};
+
+__device__ __forceinline__ int add_part(int sum, uint4 a, uint4 b) {
+  return ptx::dot_bytes(a.w, b.w, ptx::dot_bytes(a.z, b.z, ptx::dot_bytes(a.y, b.y, ptx::dot_bytes(a.x, b.x, sum))));
+}
+
+template <class Shape>
+__device__ __forceinline__ void multiply_group(const ByteStage<Shape>& stage, int group,
+                                               float4 (&sums)[Shape::kRowsEach]) {
+  uint4 weights[4][2];
+#pragma unroll
+  for (int i = 0; i < 8; ++i) weights[i % 4][i / 4] = stage.weights[2 * group + i / 4][i % 4][Shape::across()];
+  const float4 scales = load4(&stage.weight_scales[group][4 * Shape::across()]);
+  const float4 excess = scales * -kIntegerCarrier;
+#pragma unroll
+  for (int first = 0; first < Shape::kRowsEach; first += 4) {
+    const float4 loaded = load4(&stage.input_scales[group][Shape::row(first)]);
+    const float input_scales[] = {loaded.x, loaded.y, loaded.z, loaded.w};
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      const uint4 low = stage.inputs[2 * group][Shape::row(first + i)];
+      const uint4 high = stage.inputs[2 * group + 1][Shape::row(first + i)];
+      // A sum that starts from the carrier's bits is a float already.
+      const auto dot = [&](int column) {
+        const int start = __float_as_int(kIntegerCarrier);
+        return __int_as_float(add_part(add_part(start, low, weights[column][0]), high, weights[column][1]));
+      };
+      const float4 products{fmaf(dot(0), scales.x, excess.x), fmaf(dot(1), scales.y, excess.y),
+                            fmaf(dot(2), scales.z, excess.z), fmaf(dot(3), scales.w, excess.w)};
+      sums[first + i] = add_scaled(sums[first + i], products, input_scales[i]);
+    }
+  }
+}
+
+/// The sums pass through the thread's own part of shared memory, four rows at a time, so that a loop can visit them.
+template <class Shape>
+__device__ __forceinline__ void finish_tile(const CodedParams& p, const float4 (&sums)[Shape::kRowsEach], int first_row,
+                                            int column) {
+  auto& staged = *reinterpret_cast<float4(*)[4][kByteThreads]>(ptx::shared_memory());
+  static_assert(sizeof staged <= 2 * sizeof(ByteStage<Shape>));
+#pragma unroll 1
+  for (int first = 0; first < Shape::kRowsEach; first += 4) {
+#pragma unroll
+    for (int i = 0; i < Shape::kRowsEach; ++i) {
+      if (i - i % 4 == first) staged[i % 4][gpu::thread_index()] = sums[i];
+    }
+    const int row = first_row + Shape::row(first);
+    with_epilogue(p, column, [&](const auto& epilogue) {
+#pragma unroll 1
+      for (int i = 0; i < min(4, p.rows - row); ++i) {
+        epilogue.store(row + i, staged[i][gpu::thread_index()], epilogue.load(row + i));
+      }
+    });
+  }
+}
+
+template <int kBits, class Shape>
+__global__ void __launch_bounds__(kByteThreads, Shape::kBlocks) byte_linear_kernel(CodedParams p) {
+  ptx::release_successor();
+  // Neighbouring blocks share their weights, which then come from memory once.
+  const auto row_tiles = static_cast<unsigned>(divide_up(p.rows, Shape::kRows));
+  const int first_row = static_cast<int>(blockIdx.x % row_tiles) * Shape::kRows;
+  const int first_column = static_cast<int>(blockIdx.x / row_tiles) * Shape::kColumns;
+  WeightCarrier<kBits, Shape> weights(p.weight, first_column);
+  InputCarrier<Shape> inputs(p, first_row);
+  weights.load();
+  ptx::await_predecessor();
+  inputs.load();
+
+  auto* stages = reinterpret_cast<ByteStage<Shape>*>(ptx::shared_memory());
+  float4 sums[Shape::kRowsEach] = {};
+#pragma unroll 1
+  for (int left = p.weight.steps(); left > 0; --left) {
+    ByteStage<Shape>& stage = stages[left & 1];
+    weights.store(stage);
+    inputs.store(stage);
+    __syncthreads();
+    if (left > 1) {
+      weights.load();
+      inputs.load();
+    }
+#pragma unroll
+    for (int group = 0; group < kGroupsInStep; ++group) multiply_group(stage, group, sums);
+  }
+  __syncthreads();
+  const int column = first_column + 4 * Shape::across();
+  if (column < p.weight.rows) finish_tile<Shape>(p, sums, first_row, column);
+}
+
+template <class Shape>
+int tile_count(const LinearParams& params) {
+  return divide_up(params.rows, Shape::kRows) * divide_up(params.weight.rows, Shape::kColumns);
+}
+
+/// How many outputs the busiest multiprocessor makes.
+template <class Shape>
+std::int64_t busiest_load(const gpu::Queue& queue, const LinearParams& params) {
+  return std::int64_t{divide_up(tile_count<Shape>(params), queue.limits.multiprocessors)} * Shape::kRows *
+         Shape::kColumns;
+}
+
+template <class Shape>
+void launch_tiles(const gpu::Queue& queue, const CodedParams& params) {
+  gpu::launch("simt::byte_linear",
+              params.weight.bits == 4 ? byte_linear_kernel<4, Shape> : byte_linear_kernel<8, Shape>,
+              {dim3(tile_count<Shape>(params)), kByteThreads, 2 * sizeof(ByteStage<Shape>)}, queue, params);
+}
+
+}  // namespace
+
+std::size_t byte_scratch_bytes(const PackedMatrix& weight, int rows) { return ByteInputs::bytes(rows, weight.columns); }
+
+void byte_linear(const gpu::Queue& queue, Format format, const LinearParams& params) {
+  const dim3 blocks(divide_up(params.rows, kRoundedRows) * (params.weight.columns / kByteGroup));
+  gpu::launch("simt::round_inputs", round_inputs_kernel, {blocks, kByteThreads}, queue, params);
+
+  using Large = ByteShape<128, 16, 2>;
+  using Small = ByteShape<64, 4, 4>;
+  // A small tile runs at about three quarters of the speed.
+  const bool large = 3 * busiest_load<Large>(queue, params) <= 4 * busiest_load<Small>(queue, params);
+  (large ? launch_tiles<Large> : launch_tiles<Small>)(queue, {params, format});
+}
+
+}  // namespace unspool::cuda::simt

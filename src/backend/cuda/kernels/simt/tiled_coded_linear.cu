@@ -1,0 +1,91 @@
+// The matrix product of prompts for a quantised weight, without tensor cores. Cards that cannot multiply bytes run the
+// fp32 main loop, and unpack each weight on its way into shared memory.
+
+#include "backend/cuda/kernels/coded_tile.cuh"
+#include "backend/cuda/kernels/simt/byte_linear.h"
+#include "backend/cuda/kernels/simt/coded_epilogue.cuh"
+#include "backend/cuda/kernels/simt/kernels.h"
+#include "backend/cuda/kernels/simt/tiled_product.cuh"
+#include "unspool/gpu/runtime/launch.h"
+
+namespace unspool::cuda::simt {
+namespace {
+
+/// Eight weights of a row: the same pair of four neighbouring lanes.
+template <int kBits>
+struct CodedChunk {
+  __device__ __forceinline__ float4 half(int which) const {
+    const std::uint32_t first = words[2 * which] >> shift;
+    const std::uint32_t second = words[2 * which + 1] >> shift;
+    return {weight(first), weight(first >> 16), weight(second), weight(second >> 16)};
+  }
+
+  /// The low bits of 2^23 count ones, so this needs no conversion.
+  __device__ __forceinline__ float weight(std::uint32_t word) const {
+    const float carried = __uint_as_float(ptx::mask_or(word, (1U << kBits) - 1, 0x4b000000));
+    return (carried - (0x1p23F + (1 << (kBits - 1)))) * __uint_as_float(scale << 16);
+  }
+
+  std::uint32_t words[4];
+  std::uint32_t scale;
+  int shift;
+};
+
+/// A step of the main loop is a quarter of a tile.
+template <int kBits>
+class CodedReader {
+ public:
+  __device__ CodedReader(const PackedMatrix& weight, int row, int half)
+      : panel_(weight.coded_tile(row / PackedMatrix::kPanelRows, 0)),
+        codes_at_(row % 8 * 64 + (kBits == 8 ? 4 * half : 0)),
+        scale_at_(Codes::kScalesOffset + row % 8 * 4 * Codes::kGroups + row / 8 % 2 * 2),
+        shift_(row / 8 % 2 * kBits + (kBits == 4 ? 8 * half : 0)) {}
+
+  __device__ __forceinline__ CodedChunk<kBits> operator()(int step) const {
+    const int quarter = step & 3;
+    const int tile_at = (step >> 2) * PackedMatrix::coded_tile_bytes(kBits);
+    const int quarter_at = kBits == 4 ? 4 * quarter : quarter / 2 * Codes::kSecondOffset + quarter % 2 * 8;
+    const auto* words = reinterpret_cast<const std::uint32_t*>(panel_ + (tile_at + codes_at_ + quarter_at));
+    const int group_at = kBits == 4 ? quarter / 2 * 4 : 0;
+    const auto* scale = reinterpret_cast<const std::uint16_t*>(panel_ + (tile_at + scale_at_ + group_at));
+    // Each line is read again for the next quarters, so these loads go through the cache.
+    return {
+        {ptx::load_input(words), ptx::load_input(words + 4), ptx::load_input(words + 8), ptx::load_input(words + 12)},
+        ptx::load_input(scale),
+        shift_};
+  }
+
+ private:
+  using Codes = LaneCodes<kBits>;
+
+  const char* panel_;
+  int codes_at_;
+  int scale_at_;
+  int shift_;
+};
+
+template <int kBits, class Shape>
+__global__ void __launch_bounds__(Shape::kThreads, Shape::kBlocks) tiled_coded_kernel(CodedParams p) {
+  tiled_product<Shape, CodedReader<kBits>>(p, [&](int column, auto function) { with_epilogue(p, column, function); });
+}
+
+}  // namespace
+
+std::size_t coded_scratch_bytes(const gpu::Queue& queue, const PackedMatrix& weight, int rows) {
+  return multiplies_bytes(queue.limits) ? byte_scratch_bytes(weight, rows) : 0;
+}
+
+void tiled_coded_linear(const gpu::Queue& queue, Format format, const LinearParams& params) {
+  const int bits = params.weight.bits;
+  if (bits != 4 && bits != 8) {
+    throw Error("a prompt's matrix product takes codes of 4 or 8 bits, not " + std::to_string(bits));
+  }
+  if (multiplies_bytes(queue.limits)) return byte_linear(queue, format, params);
+  gpu::simt::with_best_shape(params.rows, params.weight.rows, 1, queue.limits, [&](auto shape, unsigned tiles) {
+    using Shape = decltype(shape);
+    gpu::launch("simt::tiled_coded_linear", bits == 4 ? tiled_coded_kernel<4, Shape> : tiled_coded_kernel<8, Shape>,
+                {dim3(tiles), Shape::kThreads, gpu::simt::kSharedBytes<Shape>}, queue, CodedParams{params, format});
+  });
+}
+
+}  // namespace unspool::cuda::simt
