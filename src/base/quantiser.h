@@ -73,7 +73,7 @@ UNSPOOL_HOST_DEVICE inline float choose_scale(const float* values, int bits, con
   // A smaller scale would have no reciprocal.
   if (largest < 0x1p-118F) return 0;
 
-  // The largest value takes the negative codes, which have one more. The first candidate clips it by about one step.
+  // The largest value takes the negative codes, which have one more. The first candidate clips it a little.
   const auto limit = static_cast<float>(1 << (bits - 1));
   const float bound = ((key & 1) != 0 ? largest : -largest) / (limit + 0.9F);
   // Rounding up could overflow.
