@@ -18,6 +18,13 @@ inline constexpr bool kForHopper = true;
 inline constexpr bool kForHopper = false;
 #endif
 
+/// The same for Maxwell and Pascal.
+#if __CUDA_ARCH__ < 700
+inline constexpr bool kBeforeVolta = true;
+#else
+inline constexpr bool kBeforeVolta = false;
+#endif
+
 /// For __launch_bounds__, which is an error where it asks for more blocks than a multiprocessor holds.
 template <int kThreads, int kWanted>
 inline constexpr int kBlocksUpTo = kThreads* kWanted <= kResidentThreads ? kWanted : kResidentThreads / kThreads;

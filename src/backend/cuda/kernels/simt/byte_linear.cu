@@ -208,6 +208,8 @@ __device__ __forceinline__ void finish_tile(const CodedParams& p, const float4 (
 
 template <int kBits, class Shape>
 __global__ void __launch_bounds__(kByteThreads, Shape::kBlocks) byte_linear_kernel(CodedParams p) {
+  // Older code never runs this, so it need not hold it.
+  if (ptx::code_capability() < kByteCapability) return;
   ptx::release_successor();
   // Neighbouring blocks share their weights, which then come from memory once.
   const auto row_tiles = static_cast<unsigned>(divide_up(p.rows, Shape::kRows));
@@ -267,9 +269,9 @@ void byte_linear(const gpu::Queue& queue, Format format, const LinearParams& par
   gpu::launch("simt::round_inputs", round_inputs_kernel, {blocks, kByteThreads}, queue, params);
 
   using Large = ByteShape<128, 16, 2>;
-  using Small = ByteShape<64, 4, 4>;
-  // A small tile runs at about three quarters of the speed.
-  const bool large = 3 * busiest_load<Large>(queue, params) <= 4 * busiest_load<Small>(queue, params);
+  using Small = ByteShape<64, 4, 3>;
+  // A small tile runs at about five sixths of the speed where the count of instructions is the limit.
+  const bool large = 5 * busiest_load<Large>(queue, params) <= 6 * busiest_load<Small>(queue, params);
   (large ? launch_tiles<Large> : launch_tiles<Small>)(queue, {params, format});
 }
 

@@ -6,8 +6,10 @@
 
 namespace unspool::cuda::simt {
 
-/// Whether the code has an instruction for the dot product of four bytes.
-inline bool multiplies_bytes(const gpu::DeviceLimits& limits) { return limits.code_capability >= 61; }
+/// From here on, the dot product of four bytes is one instruction.
+inline constexpr int kByteCapability = 61;
+
+inline bool multiplies_bytes(const gpu::DeviceLimits& limits) { return limits.code_capability >= kByteCapability; }
 
 /// What byte_linear() needs at `coded_scratch`.
 std::size_t byte_scratch_bytes(const PackedMatrix& weight, int rows);

@@ -16,8 +16,7 @@ constexpr int kCodedThreads = kSlices * gpu::kWarpSize;
 constexpr int kQuarters = 4;
 
 /// A warp multiplies kPanels by kSteps tiles in a round, while those of the next round are in flight.
-template <int kCodeBits, int kRowCount, int kPanelCount, int kStepCount, int kBlockCount,
-          bool kEarly = (kRowCount * kPanelCount < 16), bool kPf = false>
+template <int kCodeBits, int kRowCount, int kPanelCount, int kStepCount, int kBlockCount>
 struct StreamShape {
   static constexpr int kBits = kCodeBits;
   static constexpr int kRows = kRowCount;
@@ -25,9 +24,6 @@ struct StreamShape {
   static constexpr int kSteps = kStepCount;
   /// How many blocks a multiprocessor has registers for.
   static constexpr int kBlocks = kBlockCount;
-  /// Whether there are registers for the next round's inputs too.
-  static constexpr bool kInputsAhead = kEarly;
-  static constexpr bool kPrefetch = kPf;
   static constexpr int kColumns = kPanels * PackedMatrix::kPanelRows;
   static constexpr int kTileBytes = PackedMatrix::coded_tile_bytes(kBits);
 
@@ -198,26 +194,22 @@ __global__ void __launch_bounds__(kCodedThreads, Shape::kBlocks) streamed_coded_
   const int panel_bytes = p.weight.steps() * Shape::kTileBytes;
   RoundCodes<Shape> next_codes{};
   next_codes.load(tile, panel_bytes, left);
-  if constexpr (Shape::kPrefetch)
-    if (const int ahead = Shape::kSteps * Shape::kTileBytes + gpu::lane_index() * 128; ahead < left * Shape::kTileBytes)
-      ptx::prefetch(tile + ahead);
   const float* input = row_of(static_cast<const float*>(p.input), first_row, p.weight.columns);
   input = row_of(input, first_step, kPadding) + 2 * gpu::lane_index();
   ptx::await_predecessor();
   RoundInputs<Shape> next_inputs{};
-  if (Shape::kInputsAhead) next_inputs.load(input, p.weight.columns, rows, left);
+  next_inputs.load(input, p.weight.columns, rows, left);
 
   auto& inputs = reinterpret_cast<typename Shape::Shared*>(ptx::shared_memory())->inputs[gpu::warp_index()];
   typename Shape::Sums sums = {};
 #pragma unroll 1
   for (; left > 0; left -= Shape::kSteps) {
     const RoundCodes<Shape> codes = next_codes;
-    if (!Shape::kInputsAhead) next_inputs.load(input, p.weight.columns, rows, left);
     next_inputs.store(inputs);
     tile = row_of(tile, Shape::kSteps, Shape::kTileBytes);
     input = row_of(input, Shape::kSteps, kPadding);
     next_codes.load(tile, panel_bytes, left - Shape::kSteps);
-    if (Shape::kInputsAhead) next_inputs.load(input, p.weight.columns, rows, left - Shape::kSteps);
+    next_inputs.load(input, p.weight.columns, rows, left - Shape::kSteps);
     ptx::sync_warp();
     codes.multiply(inputs, left, sums);
     ptx::sync_warp();
@@ -239,9 +231,9 @@ void streamed_coded_linear(const gpu::Queue& queue, Format format, const LinearP
   with_bits(params.weight.bits, [&](auto bits) {
     constexpr int kBits = decltype(bits)::value;
     if (params.rows == 1) return launch_streamed<StreamShape<kBits, 1, 1, 2, 3>>(queue, coded);
+    if (params.rows <= 4) return launch_streamed<StreamShape<kBits, 4, 1, 2, 2>>(queue, coded);
     // With a second panel each input that is read serves four products.
-    if (params.rows <= 4) return launch_streamed<StreamShape<kBits, 4, 2, 1, 2>>(queue, coded);
-    launch_streamed<StreamShape<kBits, 8, 2, 1, 2>>(queue, coded);
+    launch_streamed<StreamShape<kBits, 8, 2, 1, 1>>(queue, coded);
   });
 }
 

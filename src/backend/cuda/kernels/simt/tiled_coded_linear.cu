@@ -6,6 +6,7 @@
 #include "backend/cuda/kernels/simt/coded_epilogue.cuh"
 #include "backend/cuda/kernels/simt/kernels.h"
 #include "backend/cuda/kernels/simt/tiled_product.cuh"
+#include "unspool/gpu/ptx/occupancy.h"
 #include "unspool/gpu/runtime/launch.h"
 
 namespace unspool::cuda::simt {
@@ -36,18 +37,17 @@ template <int kBits>
 class CodedReader {
  public:
   __device__ CodedReader(const PackedMatrix& weight, int row, int half)
-      : panel_(weight.coded_tile(row / PackedMatrix::kPanelRows, 0)),
-        codes_at_(row % 8 * 64 + (kBits == 8 ? 4 * half : 0)),
-        scale_at_(Codes::kScalesOffset + row % 8 * 4 * Codes::kGroups + row / 8 % 2 * 2),
+      : codes_(ptx::pinned<char>(weight.coded_tile(row / PackedMatrix::kPanelRows, 0) + codes_at(row, half))),
+        to_scale_(Codes::kScalesOffset + row % 8 * 4 * Codes::kGroups + row / 8 % 2 * 2 - codes_at(row, half)),
         shift_(row / 8 % 2 * kBits + (kBits == 4 ? 8 * half : 0)) {}
 
   __device__ __forceinline__ CodedChunk<kBits> operator()(int step) const {
     const int quarter = step & 3;
     const int tile_at = (step >> 2) * PackedMatrix::coded_tile_bytes(kBits);
     const int quarter_at = kBits == 4 ? 4 * quarter : quarter / 2 * Codes::kSecondOffset + quarter % 2 * 8;
-    const auto* words = reinterpret_cast<const std::uint32_t*>(panel_ + (tile_at + codes_at_ + quarter_at));
+    const auto* words = reinterpret_cast<const std::uint32_t*>(codes_ + (tile_at + quarter_at));
     const int group_at = kBits == 4 ? quarter / 2 * 4 : 0;
-    const auto* scale = reinterpret_cast<const std::uint16_t*>(panel_ + (tile_at + scale_at_ + group_at));
+    const auto* scale = reinterpret_cast<const std::uint16_t*>(codes_ + (tile_at + group_at + to_scale_));
     // Each line is read again for the next quarters, so these loads go through the cache.
     return {
         {ptx::load_input(words), ptx::load_input(words + 4), ptx::load_input(words + 8), ptx::load_input(words + 12)},
@@ -58,14 +58,17 @@ class CodedReader {
  private:
   using Codes = LaneCodes<kBits>;
 
-  const char* panel_;
-  int codes_at_;
-  int scale_at_;
+  __device__ static int codes_at(int row, int half) { return row % 8 * 64 + (kBits == 8 ? 4 * half : 0); }
+
+  const char* codes_;
+  int to_scale_;
   int shift_;
 };
 
+/// Later cards run it only under the limits of an older one, and their code needs more registers.
 template <int kBits, class Shape>
-__global__ void __launch_bounds__(Shape::kThreads, Shape::kBlocks) tiled_coded_kernel(CodedParams p) {
+__global__ void __launch_bounds__(Shape::kThreads, ptx::kBeforeVolta ? Shape::kBlocks : 1)
+    tiled_coded_kernel(CodedParams p) {
   tiled_product<Shape, CodedReader<kBits>>(p, [&](int column, auto function) { with_epilogue(p, column, function); });
 }
 
