@@ -233,7 +233,8 @@ __global__ void __launch_bounds__(kByteThreads, Shape::kBlocks) byte_linear_kern
       weights.load();
       inputs.load();
     }
-#pragma unroll
+    // In a large tile that is unrolled, the assembler moves those loads behind all the arithmetic.
+#pragma unroll(Shape::kRowsEach > 4 ? 1 : kGroupsInStep)
     for (int group = 0; group < kGroupsInStep; ++group) multiply_group(stage, group, sums);
   }
   __syncthreads();
