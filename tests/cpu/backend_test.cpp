@@ -33,6 +33,10 @@ std::vector<ConformanceCase> on_each_tier(const std::vector<ConformanceCase>& sh
   return all;
 }
 
+/// The reference has the same quantised weights, but does not round their inputs to 8 bits, which tiny random models
+/// magnify. IntegerProduct has the exact tests.
+constexpr float kRoundedInputs = 0.3F;
+
 std::vector<ConformanceCase> cases() {
   const std::vector<int> chunks = {1, 2, 3, 4, 5, 7, 32, 33};
   const std::vector<ConformanceCase> shapes = {
@@ -55,6 +59,26 @@ std::vector<ConformanceCase> cases() {
       {.name = "t5_bf16", .model = {.family = "t5", .dtype = DType::kBF16}, .chunk_sizes = {1, 7, 33}},
       {.name = "marian_f32",
        .model = {.family = "marian", .extra_config = R"("scale_embedding": true)"},
+       .chunk_sizes = {1, 7, 33}},
+      {.name = "gpt2_int8",
+       .model = {.family = "gpt2"},
+       .options = {.quantisation = Quantisation::kInt8},
+       .tolerance = kRoundedInputs,
+       .chunk_sizes = {1, 7, 33}},
+      {.name = "qwen2_int4",
+       .model = {.family = "qwen2", .dtype = DType::kBF16},
+       .options = {.quantisation = Quantisation::kInt4},
+       .tolerance = kRoundedInputs,
+       .chunk_sizes = {1, 7, 33}},
+      {.name = "codegen_int8",
+       .model = {.family = "codegen", .dtype = DType::kF16},
+       .options = {.quantisation = Quantisation::kInt8},
+       .tolerance = kRoundedInputs,
+       .chunk_sizes = {1, 7, 33}},
+      {.name = "t5_int4",
+       .model = {.family = "t5"},
+       .options = {.quantisation = Quantisation::kInt4},
+       .tolerance = kRoundedInputs,
        .chunk_sizes = {1, 7, 33}},
   };
   return on_each_tier(shapes);
@@ -104,12 +128,14 @@ std::size_t status_bytes(const std::string& field) {
   return kib * 1024;
 }
 
-TEST(CpuBackend, ThreadCountChangesNoBit) {
+void expect_same_bits_on_any_threads(std::optional<Quantisation> quantisation) {
   const Program program = tiny_program({.family = "qwen2", .hidden = 150, .context = 140, .dtype = DType::kBF16});
   for (const cpu::Kernels& kernels : cpu::supported_kernels()) {
-    const auto alone = cpu::make_backend_on(kernels.tier, program, {.context = 140, .threads = 1});
+    const auto alone =
+        cpu::make_backend_on(kernels.tier, program, {.context = 140, .threads = 1, .quantisation = quantisation});
     for (const int threads : {2, 3, 7, 50}) {
-      const auto shared = cpu::make_backend_on(kernels.tier, program, {.context = 140, .threads = threads});
+      const auto shared = cpu::make_backend_on(kernels.tier, program,
+                                               {.context = 140, .threads = threads, .quantisation = quantisation});
       for (const int tokens : {1, 140}) {
         EXPECT_EQ(sample_everywhere(*shared, tokens), sample_everywhere(*alone, tokens))
             << kernels.tier << ", " << threads << " threads, " << tokens << " tokens";
@@ -117,6 +143,10 @@ TEST(CpuBackend, ThreadCountChangesNoBit) {
     }
   }
 }
+
+TEST(CpuBackend, ThreadCountChangesNoBit) { expect_same_bits_on_any_threads(std::nullopt); }
+
+TEST(CpuBackend, ThreadCountChangesNoBitWhenQuantised) { expect_same_bits_on_any_threads(Quantisation::kInt4); }
 
 /// Scores every token of a sequence that is longer than two blocks of keys, and so is its source.
 void expect_long_attention_as_reference(TinyModel model) {
@@ -195,6 +225,17 @@ TEST(CpuBackend, AModelTooLargeIsRefusedBeforeItIsRead) {
   const std::string message = refusal<Error>(program, {.context = 8});
   EXPECT_NE(message.find("of weights"), std::string::npos) << message;
   EXPECT_NE(message.find("but cpu has"), std::string::npos) << message;
+}
+
+TEST(CpuBackend, ARefusalNamesTheQuantisationThatFits) {
+  const Program program = table_program(Weight::random({"table", DType::kBF16, 1024, 1024}, {}));
+  for (const Quantisation quantisation : kQuantisations) {
+    const BackendInfo needs =
+        cpu::make_backend(program, {.context = 8, .threads = 1, .quantisation = quantisation})->info();
+    const std::size_t memory = needs.weight_bytes + needs.workspace_bytes + needs.cache_bytes + 1;
+    const std::string message = refusal<InputError>(program, {.context = 8, .threads = 1, .memory = memory});
+    EXPECT_TRUE(message.ends_with("quantize " + std::string(name_of(quantisation)) + " would fit")) << message;
+  }
 }
 
 TEST(CpuBackend, TheCacheTakesNoMemoryUntilItIsUsed) {

@@ -50,7 +50,7 @@ class CpuBackend final : public Backend {
  public:
   CpuBackend(const Kernels& kernels, const Program& program, const Plan& plan, const BackendOptions& options)
       : machine_(kernels, options.threads > 0 ? options.threads : usable_cores(), plan),
-        weights_(options.dtype, kernels.panel_width),
+        weights_(plan, options.dtype, options.quantisation, kernels.panel_width),
         limits_(step_limits(program, options)),
         choosable_tokens_(options.choosable_tokens),
         memory_({.page_tokens = kPageTokens, .slots = options.max_batch}) {
@@ -58,6 +58,7 @@ class CpuBackend final : public Backend {
 
     const int threads = machine_.pool.size();
     const DType dtype = options.dtype.value_or(program.stored_type);
+    // Quantised products are about as much faster as their weights are smaller.
     const int usual_tokens = default_step_tokens(weights_.bytes() / size_of(dtype), threads);
     capacity_.page_tokens = kPageTokens;
     capacity_.step_tokens = options.step_tokens > 0 ? options.step_tokens : std::max(usual_tokens, options.max_batch);
@@ -68,19 +69,28 @@ class CpuBackend final : public Backend {
 
     const MemoryPlan memory = plan_memory(plan, value_bytes());
     const std::size_t page_bytes = machine_.cache.page_bytes();
+    const std::size_t scratch_start = round_up(memory.bytes, kCacheLineBytes);
+    const std::size_t blocks_start = scratch_start + scratch_floats() * sizeof(float);
+    const std::size_t block_bytes =
+        sizeof(InputBlock) * QuantisedRows::row_blocks(weights_.depth()) * capacity_.step_picks;
+    const auto quantised_bytes = [&](Quantisation other) {
+      return weights_.bytes_with(other) + (options.quantisation ? 0 : block_bytes);
+    };
     info_ = {.device = "cpu",
-             .detail = fmt::format("{} thread{}", threads, threads == 1 ? "" : "s"),
+             .detail = fmt::format("{} thread{}{}", threads, threads == 1 ? "" : "s",
+                                   options.quantisation && kernels.vnni ? ", VNNI" : ""),
              .tier = std::string(kernels.tier),
              .dtype = dtype,
              .weight_bytes = weights_.bytes(),
-             .workspace_bytes = round_up(memory.bytes, kCacheLineBytes) + scratch_floats() * sizeof(float)};
+             .workspace_bytes = blocks_start + (options.quantisation ? block_bytes : 0)};
     capacity_.pages = cache_pages({.device = info_.device,
                                    .available_bytes = memory_to_use(),
                                    .weight_bytes = info_.weight_bytes,
                                    .workspace_bytes = info_.workspace_bytes,
                                    .page_tokens = kPageTokens,
                                    .page_bytes = page_bytes,
-                                   .has_encoder = program.has_encoder()},
+                                   .has_encoder = program.has_encoder(),
+                                   .quantised_weight_bytes = quantised_bytes},
                                   options);
     info_.cache_bytes = capacity_.pages * page_bytes;
 
@@ -90,7 +100,8 @@ class CpuBackend final : public Backend {
       machine_.values.push_back(
           {reinterpret_cast<float*>(workspace + memory.offsets[i]), stride_for(shapes_[i].width)});
     }
-    machine_.scratch = reinterpret_cast<float*>(workspace + round_up(memory.bytes, kCacheLineBytes));
+    machine_.scratch = reinterpret_cast<float*>(workspace + scratch_start);
+    machine_.input_blocks = reinterpret_cast<InputBlock*>(workspace + blocks_start);
     weights_.pack(machine_.pool);
   }
 

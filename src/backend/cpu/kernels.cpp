@@ -5,11 +5,18 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cmath>
 #include <cstdint>
+#include <cstring>
 #include <limits>
 #include <numbers>
+#include <type_traits>
 #include <utility>
+
+#if defined(__x86_64__)
+#include <cpuid.h>
+#endif
 
 // Besides AVX-512 and AVX2, only the compiler's baseline is built.
 #ifndef HWY_DISABLED_TARGETS
@@ -30,6 +37,9 @@
 HWY_BEFORE_NAMESPACE();
 #include "backend/cpu/simd/vectors-inl.h"
 #include "backend/cpu/simd/product-inl.h"
+#include "backend/cpu/simd/dots-inl.h"
+#include "backend/cpu/simd/quantise-inl.h"
+#include "backend/cpu/simd/integer-product-inl.h"
 #include "backend/cpu/simd/linear-inl.h"
 #include "backend/cpu/simd/rows-inl.h"
 #include "backend/cpu/simd/attention-inl.h"
@@ -39,23 +49,38 @@ HWY_AFTER_NAMESPACE();
 namespace unspool::cpu::HWY_NAMESPACE {
 
 constexpr std::string_view kTier = HWY_TARGET == HWY_AVX3 ? "avx512" : HWY_TARGET == HWY_AVX2 ? "avx2" : "portable";
-constexpr Kernels kKernels{kTier, kPanelWidth, linear, norm, attend, largest, find_at_least, sum_exp, subtract, weigh};
+
+template <template <int> class Dot>
+constexpr Kernels kernels_with(bool vnni) {
+  return {kTier,  kPanelWidth, vnni,          quantise<Dot>, linear<Dot>, norm,
+          attend, largest,     find_at_least, sum_exp,       subtract,    weigh};
+}
+
+Kernels target_kernels([[maybe_unused]] bool allow_vnni) {
+#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
+  unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;
+  __get_cpuid_count(7, HWY_TARGET == HWY_AVX3 ? 0 : 1, &eax, &ebx, &ecx, &edx);
+  const bool has_vnni = (HWY_TARGET == HWY_AVX3 ? ecx & bit_AVX512VNNI : eax & bit_AVXVNNI) != 0;
+  if (allow_vnni && has_vnni) return kernels_with<VnniDot>(true);
+#endif
+  return kernels_with<PlainDot>(false);
+}
 
 }  // namespace unspool::cpu::HWY_NAMESPACE
 
 #if HWY_ONCE
 namespace unspool::cpu {
 
-std::vector<Kernels> supported_kernels() {
+std::vector<Kernels> supported_kernels(bool allow_vnni) {
   std::vector<Kernels> supported;
-  const auto offer = [&](std::int64_t target, const Kernels* kernels) {
+  const auto offer = [&](std::int64_t target, Kernels (*kernels)(bool)) {
     if (target != HWY_STATIC_TARGET && kernels != nullptr && (hwy::SupportedTargets() & target) != 0) {
-      supported.push_back(*kernels);
+      supported.push_back(kernels(allow_vnni));
     }
   };
-  offer(HWY_AVX3, HWY_CHOOSE_AVX3(kKernels));
-  offer(HWY_AVX2, HWY_CHOOSE_AVX2(kKernels));
-  supported.push_back(HWY_STATIC_DISPATCH(kKernels));
+  offer(HWY_AVX3, HWY_CHOOSE_AVX3(target_kernels));
+  offer(HWY_AVX2, HWY_CHOOSE_AVX2(target_kernels));
+  supported.push_back(HWY_STATIC_DISPATCH(target_kernels)(allow_vnni));
   return supported;
 }
 

@@ -38,7 +38,9 @@ struct LinearTask {
   /// By column, or null.
   const float* bias = nullptr;
   std::optional<Activation> activation;
+  /// For a matrix of floats, and for one of codes.
   MatrixView input;
+  QuantisedRows quantised_input;
   /// Has no data where nothing is added.
   MatrixView addend;
   MatrixView output;
@@ -90,7 +92,11 @@ struct Kernels {
   std::string_view tier;
   /// Two vectors.
   int panel_width;
+  /// Whether integer products use VNNI.
+  bool vnni;
 
+  /// Fills the first row of `to`, for a product with codes of `weight_bits`. The row needs no padding.
+  void (*quantise)(std::span<const float> row, int weight_bits, const QuantisedRows& to);
   void (*linear)(const LinearTask& task);
   void (*norm)(const NormTask& task);
   void (*attend)(const AttentionTask& task);
@@ -110,6 +116,6 @@ struct Kernels {
 };
 
 /// The kernels that this build has and this processor runs, best first.
-std::vector<Kernels> supported_kernels();
+std::vector<Kernels> supported_kernels(bool allow_vnni = true);
 
 }  // namespace unspool::cpu

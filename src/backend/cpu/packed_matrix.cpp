@@ -5,12 +5,13 @@
 #include <cstdint>
 #include <vector>
 
+#include "backend/cpu/quantised_panels.h"
 #include "base/fail.h"
 
 namespace unspool::cpu {
 namespace {
 
-/// How much is packed before the source's pages are dropped.
+/// How much is read before the source's pages are dropped.
 constexpr std::size_t kSlabBytes = std::size_t{32} << 20;
 
 /// Where an output lies in each row of its panel. In bf16 a lane's two columns share 32 bits, so that a shift and a
@@ -63,8 +64,10 @@ int PackedMatrix::column_of(int output) const {
 }
 
 void PackedMatrix::pack(const Weight& weight, ThreadPool& pool) const {
-  const auto pack_some = type == DType::kF32 ? pack_panels<float> : pack_panels<std::uint16_t>;
-  const auto slab = static_cast<int>(ceil_div(kSlabBytes, panel_bytes()));
+  const auto pack_some = bits != 0             ? quantise_panels
+                         : type == DType::kF32 ? pack_panels<float>
+                                               : pack_panels<std::uint16_t>;
+  const auto slab = static_cast<int>(ceil_div(kSlabBytes, size_of(weight.type()) * depth * panel_width));
   for (int first = 0; first < panels(); first += slab) {
     pool.run(std::min(slab, panels() - first), 1,
              [&](Share share) { pack_some(*this, weight, first + share.begin, first + share.end); });
@@ -73,13 +76,14 @@ void PackedMatrix::pack(const Weight& weight, ThreadPool& pool) const {
 }
 
 void PackedMatrix::add_row(int output, float* sums) const {
+  if (bits != 0) return add_quantised_row(*this, output, sums);
   const std::byte* from = panel(output / panel_width);
   for (int k = 0, at = slot_of(*this, output); k < depth; ++k, at += panel_width) {
     if (type == DType::kF32) {
       sums[k] += reinterpret_cast<const float*>(from)[at];
     } else {
-      const std::uint16_t bits = reinterpret_cast<const std::uint16_t*>(from)[at];
-      sums[k] += type == DType::kF16 ? f16_to_float(bits) : bf16_to_float(bits);
+      const std::uint16_t half = reinterpret_cast<const std::uint16_t*>(from)[at];
+      sums[k] += type == DType::kF16 ? f16_to_float(half) : bf16_to_float(half);
     }
   }
 }

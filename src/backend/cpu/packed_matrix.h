@@ -2,6 +2,7 @@
 
 #include <cstddef>
 
+#include "backend/cpu/code_layout.h"
 #include "backend/cpu/thread_pool.h"
 #include "base/arithmetic.h"
 #include "base/weight.h"
@@ -18,9 +19,15 @@ struct PackedMatrix {
   int panel_width = 0;
   /// A panel's even outputs fill its first vector and the odd ones its second, so that each pair shares a lane.
   bool gated = false;
+  /// Unless this is 0, panels hold codes in a CodeLayout, and `type` does not count.
+  int bits = 0;
 
   int panels() const { return ceil_div(outputs, panel_width); }
-  std::size_t panel_bytes() const { return size_of(type) * depth * panel_width; }
+  std::size_t panel_bytes() const {
+    if (bits == 0) return size_of(type) * depth * panel_width;
+    const std::size_t vector_bytes = sizeof(float) * panel_width / 2;
+    return vector_bytes * CodeLayout{bits}.group_vectors() * ceil_div(depth, group_size(bits));
+  }
   std::size_t bytes() const { return panel_bytes() * panels(); }
   std::byte* panel(int index) const { return data + panel_bytes() * index; }
 

@@ -27,6 +27,8 @@ struct Machine {
   PageCache cache;
   /// For the stage that is running.
   float* scratch = nullptr;
+  /// For the product that is running, if its weights are quantised.
+  InputBlock* input_blocks = nullptr;
 };
 
 /// Consecutive rows of a value. The first goes to row 0 of `output`.

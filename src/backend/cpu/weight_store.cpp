@@ -1,5 +1,7 @@
 #include "backend/cpu/weight_store.h"
 
+#include <algorithm>
+
 #include "backend/cpu/kernels.h"
 
 namespace unspool::cpu {
@@ -12,7 +14,8 @@ const PackedMatrix& WeightStore::matrix(const Weight& weight, bool gated) {
                        .outputs = static_cast<int>(weight.rows()),
                        .depth = static_cast<int>(weight.columns()),
                        .panel_width = panel_width_,
-                       .gated = gated});
+                       .gated = gated,
+                       .bits = code_bits(*plan_, weight, quantisation_)});
   unpacked_.push_back({weight, matrix_bytes_, &matrices_.back()});
   matrix_bytes_ += round_up(matrices_.back().bytes(), kCacheLineBytes);
   return matrices_.back();
@@ -28,6 +31,18 @@ const float* WeightStore::vector(const std::optional<Weight>& weight, const Pack
   vector_bytes_ += values.size() * sizeof(float);
   return values.data();
 }
+
+std::size_t WeightStore::bytes_with(Quantisation quantisation) const {
+  std::size_t total = vector_bytes_;
+  for (const Entry& entry : unpacked_) {
+    PackedMatrix matrix = *entry.matrix;
+    matrix.bits = code_bits(*plan_, entry.source, quantisation);
+    total += round_up(matrix.bytes(), kCacheLineBytes);
+  }
+  return total;
+}
+
+int WeightStore::depth() const { return std::ranges::max_element(matrices_, {}, &PackedMatrix::depth)->depth; }
 
 void WeightStore::pack(ThreadPool& pool) {
   const Region& memory = memory_.emplace(matrix_bytes_, "weights");

@@ -7,14 +7,16 @@
 
 #include "backend/cpu/packed_matrix.h"
 #include "backend/cpu/region.h"
+#include "backend/quantisation.h"
 
 namespace unspool::cpu {
 
 /// Owns a model's weights. Matrices are listed first and packed later, so that their size is known before any is read.
 class WeightStore {
  public:
-  /// Without a type, each matrix keeps its own.
-  WeightStore(std::optional<DType> type, int panel_width) : type_(type), panel_width_(panel_width) {}
+  /// Without a type or a quantisation, each matrix keeps its own type. The plan must last until pack().
+  WeightStore(const Plan& plan, std::optional<DType> type, std::optional<Quantisation> quantisation, int panel_width)
+      : plan_(&plan), type_(type), quantisation_(quantisation), panel_width_(panel_width) {}
 
   /// Has data after pack(). Tied weights give the same matrix.
   const PackedMatrix& matrix(const Weight& weight, bool gated = false);
@@ -22,6 +24,10 @@ class WeightStore {
   const float* vector(const std::optional<Weight>& weight, const PackedMatrix* bias_of = nullptr);
 
   std::size_t bytes() const { return matrix_bytes_ + vector_bytes_; }
+  /// What bytes() would be with this quantisation. Only before pack().
+  std::size_t bytes_with(Quantisation quantisation) const;
+  /// The greatest of any matrix.
+  int depth() const;
   void pack(ThreadPool& pool);
 
  private:
@@ -31,7 +37,9 @@ class WeightStore {
     PackedMatrix* matrix;
   };
 
+  const Plan* plan_;
   std::optional<DType> type_;
+  std::optional<Quantisation> quantisation_;
   int panel_width_;
   std::vector<Entry> unpacked_;
   std::deque<PackedMatrix> matrices_;

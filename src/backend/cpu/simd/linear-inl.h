@@ -6,6 +6,7 @@ namespace unspool::cpu::HWY_NAMESPACE {
 constexpr int kDepthBlock = 512;
 /// How far ahead a single tile fetches, for each of its rows. Several tiles fetch the next block between them.
 constexpr int kLookAheadBytes = 512;
+constexpr int kCodeLookAheadBytes = 1024;
 constexpr int kBlockColumns = kTilePanels * kPanelWidth;
 
 /// Panels that are multiplied together: first, first + spacing, and so on.
@@ -37,15 +38,13 @@ void finish(const LinearTask& shared_task, int panel, MatrixView sums) {
   }
 }
 
+/// Writes a group's products, each panel's `sums_spacing` after the last's.
+using GroupProduct = void (*)(const LinearTask& task, const PanelGroup& group, MatrixView sums, int sums_spacing);
+
 template <class Panel>
-void linear_group(const LinearTask& task, const PanelGroup& group) {
+void float_group(const LinearTask& task, const PanelGroup& group, MatrixView sums, int sums_spacing) {
   using Element = typename Panel::Element;
   const PackedMatrix& weight = *task.weight;
-  HWY_ALIGN_MAX std::array<float, std::size_t{kLinearRows} * kBlockColumns> block;
-  // Where they fit, tiles write straight to the output, so that its cache misses pass while the next tile multiplies.
-  const MatrixView in_output{task.output.data + (weight.gated ? 0 : group.first * kPanelWidth), task.output.stride};
-  const MatrixView sums = weight.gated ? MatrixView{block.data(), kBlockColumns} : in_output;
-  const int sums_spacing = weight.gated ? kPanelWidth : group.spacing * kPanelWidth;
   const int block_depth = ceil_div(weight.depth, ceil_div(weight.depth, kDepthBlock));
   const std::size_t look_ahead = task.rows * kLookAheadBytes / sizeof(Element);
   const auto* weights = reinterpret_cast<const Element*>(weight.panel(group.first));
@@ -64,27 +63,64 @@ void linear_group(const LinearTask& task, const PanelGroup& group) {
                      .sums_spacing = sums_spacing});
     weights = next_block;
   }
+}
+
+template <class Dot, int kBits>
+void code_group(const LinearTask& task, const PanelGroup& group, MatrixView sums, int sums_spacing) {
+  const QuantisedRows& input = task.quantised_input;
+  const auto panel_words = static_cast<std::ptrdiff_t>(task.weight->panel_bytes() / sizeof(std::uint32_t));
+  const std::size_t look_ahead = task.rows * kCodeLookAheadBytes / sizeof(std::uint32_t);
+  const auto* weights = reinterpret_cast<const std::uint32_t*>(task.weight->panel(group.first));
+  for (int first = 0; first < input.blocks(); first += input.chunk_blocks()) {
+    const int blocks = std::min(input.chunk_blocks(), input.blocks() - first);
+    const std::uint32_t* next_chunk = weights + Codes<kBits>::kLayout.scales_at(blocks) * kLanes;
+    multiply_codes<Dot, kBits>({.input = input.chunk(first, 0),
+                                .input_stride = input.chunk_blocks(),
+                                .rows = task.rows,
+                                .blocks = blocks,
+                                .weights = weights,
+                                .panel_stride = panel_words * group.spacing,
+                                .panels = group.count,
+                                .sums = sums,
+                                .sums_spacing = sums_spacing,
+                                .add = first > 0,
+                                .upcoming = task.rows > kCodeTileRows ? next_chunk : weights + look_ahead});
+    weights = next_chunk;
+  }
+}
+
+void linear_group(const LinearTask& task, const PanelGroup& group, GroupProduct product) {
+  const PackedMatrix& weight = *task.weight;
+  HWY_ALIGN_MAX std::array<float, std::size_t{kLinearRows} * kBlockColumns> block;
+  // Where they fit, tiles write straight to the output, so that its cache misses pass while the next tile multiplies.
+  const MatrixView in_output{task.output.data + (weight.gated ? 0 : group.first * kPanelWidth), task.output.stride};
+  const MatrixView sums = weight.gated ? MatrixView{block.data(), kBlockColumns} : in_output;
+  const int sums_spacing = weight.gated ? kPanelWidth : group.spacing * kPanelWidth;
+  product(task, group, sums, sums_spacing);
   if (!weight.gated && task.bias == nullptr && !task.activation && task.addend.data == nullptr) return;
   for (int i = 0; i < group.count; ++i) {
     finish(task, group.first + i * group.spacing, {sums.data + std::ptrdiff_t{i} * sums_spacing, sums.stride});
   }
 }
 
-/// The task's panels are read as kTilePanels unbroken streams, since each new start costs a wait for memory.
-template <class Panel>
-void linear_in(const LinearTask& task) {
-  const int stream_panels = (task.end_panel - task.first_panel) / kTilePanels;
-  for (int i = 0; i < stream_panels; ++i) linear_group<Panel>(task, {task.first_panel + i, stream_panels, kTilePanels});
-  const int rest = task.first_panel + stream_panels * kTilePanels;
-  if (rest < task.end_panel) linear_group<Panel>(task, {rest, 1, task.end_panel - rest});
+template <template <int> class Dot>
+GroupProduct product_for(const PackedMatrix& weight) {
+  if (weight.bits == 4) return code_group<Dot<4>, 4>;
+  if (weight.bits == 6) return code_group<Dot<6>, 6>;
+  if (weight.bits == 8) return code_group<Dot<8>, 8>;
+  if (weight.type == DType::kF32) return float_group<F32Panel>;
+  return weight.type == DType::kF16 ? float_group<F16Panel> : float_group<BF16Panel>;
 }
 
+/// The task's panels are read as kTilePanels unbroken streams, since each new start costs a wait for memory.
+template <template <int> class Dot>
 void linear(const LinearTask& task) {
-  switch (task.weight->type) {
-    case DType::kF32: return linear_in<F32Panel>(task);
-    case DType::kF16: return linear_in<F16Panel>(task);
-    case DType::kBF16: return linear_in<BF16Panel>(task);
-  }
+  const GroupProduct product = product_for<Dot>(*task.weight);
+  const int stream_panels = (task.end_panel - task.first_panel) / kTilePanels;
+  for (int i = 0; i < stream_panels; ++i)
+    linear_group(task, {task.first_panel + i, stream_panels, kTilePanels}, product);
+  const int rest = task.first_panel + stream_panels * kTilePanels;
+  if (rest < task.end_panel) linear_group(task, {rest, 1, task.end_panel - rest}, product);
 }
 
 }  // namespace unspool::cpu::HWY_NAMESPACE

@@ -1,0 +1,83 @@
+#pragma once
+
+// How quantised weights and their inputs lie in memory.
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+
+#include "base/arithmetic.h"
+#include "base/quantiser.h"
+
+namespace unspool::cpu {
+
+/// Integer products go through the depth in blocks, and through a block in steps that fill each lane's four bytes.
+inline constexpr int kBlockDepth = 32;
+inline constexpr int kStepDepth = 4;
+inline constexpr int kBlockSteps = kBlockDepth / kStepDepth;
+
+/// A quantised panel, counted in vectors. Each group is one vector of scales, as pairs of bf16, and then its blocks.
+///
+/// A step has two operands, one for each half of the panel, whose bytes are codes plus 2^(bits - 1). With 8 bits each
+/// operand is a vector. With 4 the two share one, the first in the low bits. With 6, three vectors hold an operand each
+/// in their low bits, and a fourth between them in their high bits.
+struct CodeLayout {
+  int bits;
+  int group_blocks = group_size(bits) / kBlockDepth;
+
+  constexpr int block_vectors() const { return 2 * bits; }
+  constexpr int group_vectors() const { return 1 + group_blocks * block_vectors(); }
+  constexpr std::ptrdiff_t scales_at(std::size_t block) const {
+    return static_cast<std::ptrdiff_t>(block / group_blocks * group_vectors());
+  }
+  constexpr std::ptrdiff_t codes_at(std::size_t block) const {
+    return scales_at(block) + static_cast<std::ptrdiff_t>(1 + block % group_blocks * block_vectors());
+  }
+};
+
+/// One row's inputs to one block: input = code * scale.
+struct InputBlock {
+  std::array<std::int8_t, kBlockDepth> codes;
+  /// NaN where an input is not finite.
+  float scale;
+  /// An integer sum starts here, which cancels what was added to the weights' codes.
+  std::uint32_t start;
+};
+
+/// Quantised rows. The depth is cut into equal chunks whose weights stay in the first cache, and all rows of a chunk
+/// lie together, so that a product reads them in one run.
+class QuantisedRows {
+ public:
+  QuantisedRows() = default;
+  QuantisedRows(InputBlock* data, int rows, int depth)
+      : data_(data),
+        rows_(rows),
+        blocks_(ceil_div(depth, kBlockDepth)),
+        chunk_blocks_(round_up(ceil_div(blocks_, ceil_div(blocks_, kMostChunkBlocks)), 2)) {}
+
+  static constexpr int kMostChunkBlocks = 20;
+
+  /// Enough for one row of any depth up to this.
+  static std::size_t row_blocks(int depth) { return round_up(ceil_div(depth, kBlockDepth), kMostChunkBlocks); }
+
+  int blocks() const { return blocks_; }
+  /// Whole groups. It is also the distance between rows.
+  int chunk_blocks() const { return chunk_blocks_; }
+  /// A row's part of the chunk that starts with `first_block`.
+  InputBlock* chunk(int first_block, int row) const {
+    return data_ + std::ptrdiff_t{first_block} * rows_ + std::ptrdiff_t{row} * chunk_blocks_;
+  }
+  QuantisedRows from_row(int row) const {
+    QuantisedRows rest = *this;
+    rest.data_ = chunk(0, row);
+    return rest;
+  }
+
+ private:
+  InputBlock* data_ = nullptr;
+  int rows_ = 0;
+  int blocks_ = 0;
+  int chunk_blocks_ = 0;
+};
+
+}  // namespace unspool::cpu

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "backend/cpu/packed_matrix.h"
+
+namespace unspool::cpu {
+
+/// The parts of PackedMatrix::pack() and PackedMatrix::add_row() for a matrix of codes.
+void quantise_panels(const PackedMatrix& matrix, const Weight& weight, int begin, int end);
+void add_quantised_row(const PackedMatrix& matrix, int output, float* sums);
+
+}  // namespace unspool::cpu
