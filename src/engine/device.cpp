@@ -140,16 +140,25 @@ Device open_device(const ModelFiles& files, const DeviceChoice& choice, const En
   if (choice.kind == Kind::kCuda) return open(on_gpu);
 
   std::optional<std::string> obstacle = cuda::obstacle(choice.gpu);
+  // Where the model fits on neither, the setting that would suit the GPU is the one that the user wants.
+  std::string gpu_shortfall;
   if (!obstacle) {
     try {
       return open(on_gpu);
     } catch (const Error& error) {
       obstacle = error.what();
+      if (dynamic_cast<const CacheShortfall*>(&error) != nullptr) gpu_shortfall = "; not on the GPU: " + *obstacle;
     }
   }
-  Device device = open(on_cpu);
-  device.passed_over = std::move(*obstacle);
-  return device;
+  try {
+    Device device = open(on_cpu);
+    device.passed_over = std::move(*obstacle);
+    return device;
+  } catch (const InputError& error) {
+    throw InputError(error.what() + gpu_shortfall, error.param());
+  } catch (const Error& error) {
+    throw Error(error.what() + gpu_shortfall);
+  }
 }
 
 }  // namespace unspool

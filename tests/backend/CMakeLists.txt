@@ -1,1 +1,2 @@
-unspool_test(backend SOURCES limits_test.cpp reference_test.cpp selection_test.cpp LINK unspool_test_conformance)
+unspool_test(backend SOURCES limits_test.cpp quantisation_test.cpp reference_test.cpp selection_test.cpp
+  LINK unspool_test_conformance)

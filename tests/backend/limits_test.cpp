@@ -41,6 +41,32 @@ TEST(CacheBudget, SaysWhatDoesNotFit) {
   EXPECT_TRUE(fails_with([] { cache_pages(kBudget, {.context = 16, .memory = 1000}); }, {"61 MB", "limited to 1 kB"}));
 }
 
+TEST(CacheBudget, NamesTheSettingsThatWouldFitFromTheMildest) {
+  const auto advice = [](std::size_t megabytes, BackendOptions options) -> std::string {
+    const auto bytes_of = [](Quantisation to) { return to == Quantisation::kInt8 ? 26'000'000 : 14'000'000; };
+    CacheBudget budget = kBudget;
+    budget.available_bytes = megabytes * 1'000'000;
+    budget.quantised_weight_bytes = bytes_of;
+    if (options.quantisation) budget.weight_bytes = bytes_of(*options.quantisation);
+    try {
+      cache_pages(budget, options);
+    } catch (const Error& error) {
+      const std::string message = error.what();
+      return message.substr(message.find(" free") + 5);
+    }
+    return "fits";
+  };
+  EXPECT_EQ(advice(100, {.context = 1024}), "; a context of 640 would fit, or quantize int8");
+  EXPECT_EQ(advice(100, {.context = 1025}),
+            "; a context of 640 would fit, or quantize int8 with a context of 1024, or quantize int4");
+  EXPECT_EQ(advice(60, {.context = 384}), "; quantize int8 would fit");
+  EXPECT_EQ(advice(60, {.context = 384, .quantisation = Quantisation::kInt8}), "fits");
+  EXPECT_EQ(advice(36, {.context = 384}), "; quantize int4 with a context of 192 would fit");
+  EXPECT_EQ(advice(36, {.context = 192, .quantisation = Quantisation::kInt8}), "; quantize int4 would fit");
+  EXPECT_EQ(advice(36, {.context = 384, .quantisation = Quantisation::kInt4}), "; a context of 192 would fit");
+  EXPECT_EQ(advice(24, {.context = 16}), "");
+}
+
 TEST(CacheBudget, HoldsASourceBesideEachSequence) {
   CacheBudget budget = kBudget;
   budget.has_encoder = true;

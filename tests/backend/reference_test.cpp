@@ -13,6 +13,9 @@ std::vector<ConformanceCase> cases() {
                      .tolerance = 0,
                      .chunk_sizes = {1, 7, 16}});
   }
+  cases.push_back(cases.front());
+  cases.back().name += "_int4";
+  cases.back().options.quantisation = Quantisation::kInt4;
   return cases;
 }
 

@@ -262,6 +262,22 @@ TEST_F(DeviceChoice, AutoFallsBackAndSaysWhy) {
   EXPECT_TRUE(line({}).ends_with("not on the GPU: no driver"));
 }
 
+TEST_F(DeviceChoice, TheSettingThatSuitsTheGpuSurvivesTheFallBack) {
+  fake_gpu().budget = {
+      .device = "cuda:0",
+      .available_bytes = 900,
+      .weight_bytes = 2000,
+      .page_tokens = 16,
+      .page_bytes = 1,
+      .quantised_weight_bytes = [](Quantisation to) { return to == Quantisation::kInt8 ? 1000 : 500; }};
+  const std::string advice = "but cuda:0 has 900 B free; quantize int4 would fit";
+  EXPECT_TRUE(line({}).starts_with("device cpu"));
+  EXPECT_TRUE(line({}).ends_with(advice)) << line({});
+  const std::string neither = line({.memory = 1000});
+  EXPECT_NE(neither.find("memory is limited to 1 kB; not on the GPU: "), std::string::npos) << neither;
+  EXPECT_TRUE(neither.ends_with(advice)) << neither;
+}
+
 TEST_F(DeviceChoice, TheTierReachesTheBackEnd) {
   line({.tier = "simt"});
   EXPECT_EQ(fake_gpu().tier, Tier::kSimt);

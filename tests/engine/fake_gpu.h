@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "backend/backend.h"
+#include "backend/cache_budget.h"
 
 namespace unspool::testing {
 
@@ -17,6 +17,8 @@ struct FakeGpu {
   std::optional<std::string> obstacle;
   /// A longer context does not fit.
   int longest_context = 1 << 20;
+  /// Where set, the model must fit in this too.
+  std::optional<CacheBudget> budget;
   /// Sees each step's results on the engine's thread, and may change them, wait or throw.
   std::function<void(int step, std::vector<Choice>&)> on_collect;
 

@@ -74,6 +74,7 @@ Lines run(Engine& engine, const std::vector<Request>& requests) {
   return lines;
 }
 
+/// The parameter is a tiny model, and may end in _int8 or _int4.
 class SameBits : public ::testing::TestWithParam<const char*> {
  protected:
   void SetUp() override {
@@ -87,7 +88,10 @@ class SameBits : public ::testing::TestWithParam<const char*> {
     if (const char* tier = std::getenv("UNSPOOL_TEST_TIER")) options.tier = tier;
     if (options.context == 0) options.context = kContext;
     if (options.max_batch == 0) options.max_batch = 8;
-    return Engine(std::string("tests/data/tiny/") + GetParam(), options);
+    const std::string name = GetParam();
+    const std::size_t cut = name.find("_int");
+    if (cut != std::string::npos) options.quantize = name.substr(cut + 1);
+    return Engine("tests/data/tiny/" + name.substr(0, cut), options);
   }
 
   /// One sequence at a time, with its prompt whole.
@@ -176,6 +180,7 @@ TEST_P(SameBits, OnAnyNumberOfThreads) {
 std::string family_name(const ::testing::TestParamInfo<const char*>& family) { return family.param; }
 
 INSTANTIATE_TEST_SUITE_P(Families, SameBits, ::testing::Values("llama", "qwen2", "gpt2", "codegen"), family_name);
+INSTANTIATE_TEST_SUITE_P(Quantised, SameBits, ::testing::Values("qwen2_int4"), family_name);
 
 class SameBitsWithBeams : public SameBits {
  protected:
@@ -235,6 +240,7 @@ TEST_P(SameBitsWithBeams, OnAnyNumberOfThreads) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Families, SameBitsWithBeams, ::testing::Values("mistral", "t5", "marian"), family_name);
+INSTANTIATE_TEST_SUITE_P(Quantised, SameBitsWithBeams, ::testing::Values("t5_int8"), family_name);
 
 class SameBitsWithDrafts : public SameBits {
  protected:
@@ -313,6 +319,7 @@ TEST_P(SameBitsWithDrafts, InABatchWithShortStepsOrASmallCache) {
 
 INSTANTIATE_TEST_SUITE_P(Families, SameBitsWithDrafts, ::testing::Values("llama", "gpt2", "mistral", "t5"),
                          family_name);
+INSTANTIATE_TEST_SUITE_P(Quantised, SameBitsWithDrafts, ::testing::Values("gpt2_int4"), family_name);
 
 }  // namespace
 }  // namespace unspool::testing

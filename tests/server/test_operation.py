@@ -68,6 +68,10 @@ def test_the_served_name_shows_no_path(serve, tmp_path, folder, flags, name):
     assert server.get("/v1/models").json()["data"][0]["id"] == name
 
 
+def test_the_health_check_names_the_quantisation(serve):
+    assert serve(LLAMA, "--quantize", "int4").get("/health").json()["quantize"] == "int4"
+
+
 def test_flags_reach_the_requests_and_the_engine(serve):
     cached = serve(LLAMA)
     server = serve(LLAMA, "--prefix-cache", "off", "--max-tokens", 3, "--ignore-eos", "--max-choices", 2)
