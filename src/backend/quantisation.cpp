@@ -3,6 +3,9 @@
 #include <cmath>
 #include <vector>
 
+#include "base/arithmetic.h"
+#include "base/quantiser.h"
+
 namespace unspool {
 namespace {
 
@@ -44,7 +47,8 @@ std::optional<Weight> column_importance(const Plan& plan, const Weight& matrix) 
     const double size = (value / mean) * (value / mean);
     value = static_cast<float>(kLeast + size * size);
   }
-  return Weight::from_values({"importance of " + matrix.name(), DType::kF32, matrix.columns(), 1}, values);
+  values.resize(round_up<std::size_t>(values.size(), group_size(8)));
+  return Weight::from_values({"importance of " + matrix.name(), DType::kF32, std::ssize(values), 1}, values);
 }
 
 }  // namespace unspool
