@@ -21,7 +21,8 @@ constexpr std::string_view name_of(Quantisation quantisation) {
 /// The bits of each code (base/quantiser.h) in one of a plan's matrices, or 0 for one that keeps its floats.
 int code_bits(const Plan& plan, const Weight& matrix, std::optional<Quantisation> quantisation);
 
-/// For choose_scale(), how much an error in each column counts. Only an output layer that follows a norm has one.
+/// For choose_scale(), how much an error in each column counts, padded to whole groups. Only an output layer that
+/// follows a norm has one.
 std::optional<Weight> column_importance(const Plan& plan, const Weight& matrix);
 
 }  // namespace unspool

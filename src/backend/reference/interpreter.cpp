@@ -41,13 +41,13 @@ void softmax(std::vector<double>& scores) {
 }
 
 /// Each weight becomes its code times its group's scale.
-void quantise_row(std::span<float> row, int bits) {
+void quantise_row(std::span<float> row, int bits, const std::vector<float>& importance) {
   const std::size_t size = group_size(bits);
   for (std::size_t first = 0; first < row.size(); first += size) {
     const std::span<float> weights = row.subspan(first, std::min(size, row.size() - first));
     std::array<float, group_size(8)> padded{};
     std::ranges::copy(weights, padded.begin());
-    const float scale = choose_scale(padded.data(), bits);
+    const float scale = choose_scale(padded.data(), bits, importance.empty() ? nullptr : &importance[first]);
     for (float& weight : weights) weight = static_cast<float>(code_of(weight, scale, bits)) * scale;
   }
 }
@@ -68,8 +68,10 @@ Interpreter::Interpreter(Program program, std::optional<DType> matrix_type, std:
     load(matrix, bits == 0 ? matrix_type.value_or(DType::kF32) : DType::kF32);
     if (bits == 0) return;
     const std::span<float> values = weights_.at(matrix.identity());
+    const std::optional<Weight> columns = column_importance(plan, matrix);
+    const std::vector<float> importance = columns ? columns->to_floats() : std::vector<float>{};
     for (std::int64_t row = 0; row < matrix.rows(); ++row) {
-      quantise_row(values.subspan(row * matrix.columns(), matrix.columns()), bits);
+      quantise_row(values.subspan(row * matrix.columns(), matrix.columns()), bits, importance);
     }
   };
   // A sequence's pages and a source's have the same width, and each holds only its own kind of attention.
