@@ -50,7 +50,10 @@ class IntegerProduct : public testing::TestWithParam<IntegerCase> {
     matrix_ = {.outputs = outputs, .depth = depth, .panel_width = kernels.panel_width, .bits = bits};
     storage_.assign(matrix_.bytes(), std::byte{0});
     matrix_.data = storage_.data();
-    matrix_.pack(Weight::from_values({"matrix", DType::kF32, outputs, depth}, weights), pool_);
+    std::vector<float> importance = normal_values(round_up(depth, group_size(bits)), 7);
+    for (float& value : importance) value *= value;
+    matrix_.pack(Weight::from_values({"matrix", DType::kF32, outputs, depth}, weights), pool_,
+                 {kernels.quantise_weights, importance.data()});
 
     codes_.clear();
     scales_.clear();
@@ -59,7 +62,7 @@ class IntegerProduct : public testing::TestWithParam<IntegerCase> {
         std::vector<float> group(row + first, row + std::min(first + group_size(bits), depth));
         const std::size_t count = group.size();
         group.resize(group_size(bits));
-        scales_.insert(scales_.end(), count, choose_scale(group.data(), bits));
+        scales_.insert(scales_.end(), count, choose_scale(group.data(), bits, &importance[first]));
         for (std::size_t i = 0; i < count; ++i) codes_.push_back(code_of(group[i], scales_.back(), bits));
       }
     }

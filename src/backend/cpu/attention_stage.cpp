@@ -1,5 +1,7 @@
 #include "backend/cpu/attention_stage.h"
 
+#include <algorithm>
+
 #include "backend/cpu/attender.h"
 #include "backend/cpu/dense_stages.h"
 
@@ -27,19 +29,22 @@ class HeadsStage : public Stage {
     return projected;
   }
 
-  /// Caches the keys and then the values to which keys_of(row) points.
-  template <class KeysOf>
-  void cache_rows(Machine& machine, int rows, const KeysOf& keys_of) const {
+  /// Caches the keys and then the values that start each row, once prepare(row, key-value head) has run.
+  template <class Prepare>
+  void cache_rows(Machine& machine, int rows, MatrixView keys, const Prepare& prepare) const {
     // Neighbouring tokens' keys share cache lines, so a thread takes a run of them.
-    machine.pool.run(rows, kPageTokens / 2, [&](Share share) {
-      for (int row = share.begin; row < share.end; ++row) {
-        float* keys = keys_of(row);
-        const int position = machine.batch.positions[row];
-        const int page = machine.batch.own_keys[row].pages[position / kPageTokens];
-        for (int head = 0; head < shape_.kv_heads; ++head) {
-          const float* value = head_in(keys, shape_, shape_.kv_heads + head);
-          machine.cache.head(layer_, shape_, head)
-              .store(page, position % kPageTokens, head_in(keys, shape_, head), value);
+    constexpr int kRun = kPageTokens / 2;
+    const int heads = shape_.kv_heads;
+    machine.pool.run(ceil_div(rows, kRun) * heads, ceil_div(kRun, rows), [&](Share share) {
+      for (int item = share.begin; item < share.end; ++item) {
+        const int head = item % heads;
+        const int first = item / heads * kRun;
+        const HeadCache cache = machine.cache.head(layer_, shape_, head);
+        for (int row = first; row < std::min(first + kRun, rows); ++row) {
+          prepare(row, head);
+          const int position = machine.batch.positions[row];
+          cache.store(machine.batch.own_keys[row].pages[position / kPageTokens], position % kPageTokens,
+                      head_in(keys.row(row), shape_, head), head_in(keys.row(row), shape_, heads + head));
         }
       }
     });
@@ -71,21 +76,22 @@ class SelfAttention final : public HeadsStage {
   void run(Machine& machine, const RowRange& rows) override {
     const MatrixView projected = project(machine, rows.count);
     machine.rotary.prepare(rotation_, machine.batch.positions);
-    cache_rows(machine, rows.count, [&](int row) {
-      normalise_and_rotate(machine, row, projected.row(row));
-      return head_in(projected.row(row), shape(), shape().heads);
+    const int group = shape().heads / shape().kv_heads;
+    const MatrixView keys{head_in(projected.data, shape(), shape().heads), projected.stride};
+    cache_rows(machine, rows.count, keys, [&](int row, int kv_head) {
+      for (int head = kv_head * group; head < (kv_head + 1) * group; ++head) {
+        normalise_and_rotate(machine, row, query_norm_, head_in(projected.row(row), shape(), head));
+      }
+      normalise_and_rotate(machine, row, key_norm_, head_in(keys.row(row), shape(), kv_head));
     });
     attender_.run(machine, {machine.batch.own_keys, projected, rows.output, projected.row(rows.count)});
   }
 
  private:
-  void normalise_and_rotate(const Machine& machine, int row, float* projected) const {
-    for (int head = 0; head < shape().heads + shape().kv_heads; ++head) {
-      NormTask norm = head < shape().heads ? query_norm_ : key_norm_;
-      norm.input = norm.output = head_in(projected, shape(), head);
-      if (norm.gain != nullptr) machine.kernels.norm(norm);
-      machine.rotary.rotate(row, norm.output);
-    }
+  static void normalise_and_rotate(const Machine& machine, int row, NormTask norm, float* head) {
+    norm.input = norm.output = head;
+    if (norm.gain != nullptr) machine.kernels.norm(norm);
+    machine.rotary.rotate(machine.kernels, row, head);
   }
 
   /// These have no gain in a model without head norms.
@@ -100,8 +106,7 @@ class CacheSource final : public HeadsStage {
   CacheSource(const fused::CacheSource& source, WeightStore& weights) : HeadsStage(source, weights) {}
 
   void run(Machine& machine, const RowRange& rows) override {
-    const MatrixView projected = project(machine, rows.count);
-    cache_rows(machine, rows.count, [&](int row) { return projected.row(row); });
+    cache_rows(machine, rows.count, project(machine, rows.count), [](int /*row*/, int /*kv_head*/) {});
   }
 };
 

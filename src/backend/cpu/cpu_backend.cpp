@@ -50,7 +50,7 @@ class CpuBackend final : public Backend {
  public:
   CpuBackend(const Kernels& kernels, const Program& program, const Plan& plan, const BackendOptions& options)
       : machine_(kernels, options.threads > 0 ? options.threads : usable_cores(), plan),
-        weights_(plan, options.dtype, options.quantisation, kernels.panel_width),
+        weights_(plan, options.dtype, options.quantisation, kernels),
         limits_(step_limits(program, options)),
         choosable_tokens_(options.choosable_tokens),
         memory_({.page_tokens = kPageTokens, .slots = options.max_batch}) {

@@ -52,8 +52,8 @@ constexpr std::string_view kTier = HWY_TARGET == HWY_AVX3 ? "avx512" : HWY_TARGE
 
 template <template <int> class Dot>
 constexpr Kernels kernels_with(bool vnni) {
-  return {kTier,  kPanelWidth, vnni,          quantise<Dot>, linear<Dot>, norm,
-          attend, largest,     find_at_least, sum_exp,       subtract,    weigh};
+  return {kTier,  kPanelWidth, vnni,    quantise_weights, quantise<Dot>, linear<Dot>, norm,
+          rotate, attend,      largest, find_at_least,    sum_exp,       subtract,    weigh};
 }
 
 Kernels target_kernels([[maybe_unused]] bool allow_vnni) {

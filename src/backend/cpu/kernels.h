@@ -95,10 +95,13 @@ struct Kernels {
   /// Whether integer products use VNNI.
   bool vnni;
 
+  decltype(WeightQuantiser::quantise_group) quantise_weights;
   /// Fills the first row of `to`, for a product with codes of `weight_bits`. The row needs no padding.
   void (*quantise)(std::span<const float> row, int weight_bits, const QuantisedRows& to);
   void (*linear)(const LinearTask& task);
   void (*norm)(const NormTask& task);
+  /// Turns each pair of values: x' = x * cosine + y * sine, with a cosine and a signed sine for each value.
+  void (*rotate)(std::span<float> pairs, const float* cosines, const float* sines);
   void (*attend)(const AttentionTask& task);
 
   // These take any number of values, which need no padding.

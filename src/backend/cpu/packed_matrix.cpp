@@ -63,14 +63,15 @@ int PackedMatrix::column_of(int output) const {
   return gated ? output - within + within % 2 * (panel_width / 2) + within / 2 : output;
 }
 
-void PackedMatrix::pack(const Weight& weight, ThreadPool& pool) const {
-  const auto pack_some = bits != 0             ? quantise_panels
-                         : type == DType::kF32 ? pack_panels<float>
-                                               : pack_panels<std::uint16_t>;
+void PackedMatrix::pack(const Weight& weight, ThreadPool& pool, const WeightQuantiser& quantiser) const {
+  const auto pack_some = [&](int begin, int end) {
+    if (bits != 0) return quantise_panels(*this, weight, quantiser, begin, end);
+    (type == DType::kF32 ? pack_panels<float> : pack_panels<std::uint16_t>)(*this, weight, begin, end);
+  };
   const auto slab = static_cast<int>(ceil_div(kSlabBytes, size_of(weight.type()) * depth * panel_width));
   for (int first = 0; first < panels(); first += slab) {
     pool.run(std::min(slab, panels() - first), 1,
-             [&](Share share) { pack_some(*this, weight, first + share.begin, first + share.end); });
+             [&](Share share) { pack_some(first + share.begin, first + share.end); });
     weight.drop_pages();
   }
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 
 #include "backend/cpu/code_layout.h"
 #include "backend/cpu/thread_pool.h"
@@ -8,6 +9,13 @@
 #include "base/weight.h"
 
 namespace unspool::cpu {
+
+struct WeightQuantiser {
+  /// Gives a group's scale, and writes each of its codes plus 2^(bits - 1).
+  float (*quantise_group)(const float* values, int bits, const float* importance, std::uint8_t* codes) = nullptr;
+  /// Null, or as from column_importance().
+  const float* importance = nullptr;
+};
 
 /// A weight [outputs, depth] cut into panels of two vectors' worth of outputs. A panel is stored [depth, panel_width],
 /// so a product reads it in one run and keeps each output's sum in one lane. Missing outputs of the last panel are 0.
@@ -35,8 +43,8 @@ struct PackedMatrix {
   int column_of(int output) const;
 
   /// Fills `data`, which must be zeroed, and gives back the source's mapped pages as it goes. Throws InputError for a
-  /// value that is too large for `type`.
-  void pack(const Weight& weight, ThreadPool& pool) const;
+  /// value that is too large for `type`. Only a matrix of codes needs the quantiser.
+  void pack(const Weight& weight, ThreadPool& pool, const WeightQuantiser& quantiser) const;
   /// Adds one row of the weight to `sums`.
   void add_row(int output, float* sums) const;
 };

@@ -21,16 +21,17 @@ class CodeColumn {
                matrix.column_of(output) % lanes_) {}
 
   /// Reads whole groups. The panel must have been zero.
-  void write(const float* values, int blocks) const {
-    float scale = 0;
-    for (int block = 0; block < blocks; ++block, values += kBlockDepth) {
+  void write(const float* values, int blocks, const WeightQuantiser& quantiser) const {
+    std::array<std::uint32_t, kLayout.group_blocks * kBlockSteps> group{};
+    for (int block = 0; block < blocks; ++block) {
       if (block % kLayout.group_blocks == 0) {
-        scale = choose_scale(values, kBits);
+        const int k = block * kBlockDepth;
+        const float* importance = quantiser.importance == nullptr ? nullptr : quantiser.importance + k;
+        const float scale =
+            quantiser.quantise_group(values + k, kBits, importance, reinterpret_cast<std::uint8_t*>(group.data()));
         word(kLayout.scales_at(block)) |= std::bit_cast<std::uint32_t>(scale) >> 16 << 16 * half_;
       }
-      std::array<std::uint8_t, kBlockDepth> codes{};
-      for (int k = 0; k < kBlockDepth; ++k) codes[k] = code_of(values[k], scale, kBits) + kOffset;
-      const auto steps = std::bit_cast<std::array<std::uint32_t, kBlockSteps>>(codes);
+      const std::uint32_t* steps = &group[block % kLayout.group_blocks * kBlockSteps];
       for (int step = 0; step < kBlockSteps; ++step) {
         for_each_piece(block, step, [&](std::uint32_t& stored, int at, int from, std::uint32_t mask) {
           stored |= (steps[step] >> from & mask) << at;
@@ -86,7 +87,8 @@ void with_column(const PackedMatrix& matrix, int output, const Use& use) {
 
 }  // namespace
 
-void quantise_panels(const PackedMatrix& matrix, const Weight& weight, int begin, int end) {
+void quantise_panels(const PackedMatrix& matrix, const Weight& weight, const WeightQuantiser& quantiser, int begin,
+                     int end) {
   const std::size_t depth = matrix.depth;
   std::vector<float> rows(depth * matrix.panel_width);
   std::vector<float> padded(round_up(matrix.depth, group_size(matrix.bits)));
@@ -97,7 +99,7 @@ void quantise_panels(const PackedMatrix& matrix, const Weight& weight, int begin
     weight.read_rows(first, count, DType::kF32, rows.data());
     for (int row = 0; row < count; ++row) {
       std::copy_n(&rows[row * depth], depth, padded.begin());
-      with_column(matrix, first + row, [&](const auto& column) { column.write(padded.data(), blocks); });
+      with_column(matrix, first + row, [&](const auto& column) { column.write(padded.data(), blocks, quantiser); });
     }
   }
 }

@@ -5,7 +5,8 @@
 namespace unspool::cpu {
 
 /// The parts of PackedMatrix::pack() and PackedMatrix::add_row() for a matrix of codes.
-void quantise_panels(const PackedMatrix& matrix, const Weight& weight, int begin, int end);
+void quantise_panels(const PackedMatrix& matrix, const Weight& weight, const WeightQuantiser& quantiser, int begin,
+                     int end);
 void add_quantised_row(const PackedMatrix& matrix, int output, float* sums);
 
 }  // namespace unspool::cpu

@@ -9,24 +9,24 @@ void RotaryTable::prepare(const Rotation& rotation, const std::vector<int>& posi
   if (rotation == rotation_ && positions == positions_) return;
   rotation_ = rotation;
   positions_ = positions;
-  turns_.clear();
+  cosines_.clear();
+  sines_.clear();
   for (const int position : positions) {
     for (const float frequency : rotation.frequencies) {
       const float angle = static_cast<float>(position) * frequency;
-      turns_.push_back({std::cos(angle) * rotation.magnitude, std::sin(angle) * rotation.magnitude});
+      const float cosine = std::cos(angle) * rotation.magnitude;
+      const float sine = std::sin(angle) * rotation.magnitude;
+      for (const float signed_sine : {-sine, sine}) {
+        cosines_.push_back(cosine);
+        sines_.push_back(signed_sine);
+      }
     }
   }
 }
 
-void RotaryTable::rotate(int row, float* head) const {
-  const std::size_t pairs = rotation_.frequencies.size();
-  const Turn* turns = turns_.data() + pairs * row;
-  for (std::size_t i = 0; i < pairs; ++i) {
-    const float x = head[2 * i];
-    const float y = head[2 * i + 1];
-    head[2 * i] = x * turns[i].cosine - y * turns[i].sine;
-    head[2 * i + 1] = y * turns[i].cosine + x * turns[i].sine;
-  }
+void RotaryTable::rotate(const Kernels& kernels, int row, float* head) const {
+  const std::size_t width = 2 * rotation_.frequencies.size();
+  kernels.rotate({head, width}, cosines_.data() + width * row, sines_.data() + width * row);
 }
 
 }  // namespace unspool::cpu

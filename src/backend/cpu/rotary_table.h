@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "backend/cpu/kernels.h"
 #include "program/program.h"
 
 namespace unspool::cpu {
@@ -11,17 +12,13 @@ class RotaryTable {
  public:
   /// Does nothing where both are as they were the last time.
   void prepare(const Rotation& rotation, const std::vector<int>& positions);
-  void rotate(int row, float* head) const;
+  void rotate(const Kernels& kernels, int row, float* head) const;
 
  private:
-  struct Turn {
-    float cosine;
-    float sine;
-  };
-
   Rotation rotation_;
   std::vector<int> positions_;
-  std::vector<Turn> turns_;
+  std::vector<float> cosines_;
+  std::vector<float> sines_;
 };
 
 }  // namespace unspool::cpu

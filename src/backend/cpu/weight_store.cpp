@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "backend/cpu/kernels.h"
-
 namespace unspool::cpu {
 
 const PackedMatrix& WeightStore::matrix(const Weight& weight, bool gated) {
@@ -13,7 +11,7 @@ const PackedMatrix& WeightStore::matrix(const Weight& weight, bool gated) {
   matrices_.push_back({.type = type_.value_or(weight.type()),
                        .outputs = static_cast<int>(weight.rows()),
                        .depth = static_cast<int>(weight.columns()),
-                       .panel_width = panel_width_,
+                       .panel_width = kernels_.panel_width,
                        .gated = gated,
                        .bits = code_bits(*plan_, weight, quantisation_)});
   unpacked_.push_back({weight, matrix_bytes_, &matrices_.back()});
@@ -48,7 +46,9 @@ void WeightStore::pack(ThreadPool& pool) {
   const Region& memory = memory_.emplace(matrix_bytes_, "weights");
   for (const Entry& entry : unpacked_) {
     entry.matrix->data = memory.data() + entry.offset;
-    entry.matrix->pack(entry.source, pool);
+    const auto importance = entry.matrix->bits == 0 ? std::nullopt : column_importance(*plan_, entry.source);
+    const std::vector<float> by_column = importance ? importance->to_floats() : std::vector<float>();
+    entry.matrix->pack(entry.source, pool, {kernels_.quantise_weights, importance ? by_column.data() : nullptr});
   }
   unpacked_.clear();
 }

@@ -5,7 +5,7 @@
 #include <optional>
 #include <vector>
 
-#include "backend/cpu/packed_matrix.h"
+#include "backend/cpu/kernels.h"
 #include "backend/cpu/region.h"
 #include "backend/quantisation.h"
 
@@ -15,8 +15,9 @@ namespace unspool::cpu {
 class WeightStore {
  public:
   /// Without a type or a quantisation, each matrix keeps its own type. The plan must last until pack().
-  WeightStore(const Plan& plan, std::optional<DType> type, std::optional<Quantisation> quantisation, int panel_width)
-      : plan_(&plan), type_(type), quantisation_(quantisation), panel_width_(panel_width) {}
+  WeightStore(const Plan& plan, std::optional<DType> type, std::optional<Quantisation> quantisation,
+              const Kernels& kernels)
+      : plan_(&plan), type_(type), quantisation_(quantisation), kernels_(kernels) {}
 
   /// Has data after pack(). Tied weights give the same matrix.
   const PackedMatrix& matrix(const Weight& weight, bool gated = false);
@@ -40,7 +41,7 @@ class WeightStore {
   const Plan* plan_;
   std::optional<DType> type_;
   std::optional<Quantisation> quantisation_;
-  int panel_width_;
+  Kernels kernels_;
   std::vector<Entry> unpacked_;
   std::deque<PackedMatrix> matrices_;
   std::deque<std::vector<float>> vectors_;

@@ -1,8 +1,23 @@
-// Quantises the inputs of an integer product. Each block of each row has its own scale, so an outlier or a NaN reaches
-// no other.
+// Quantises the operands of an integer product.
 
 namespace unspool::cpu::HWY_NAMESPACE {
 
+/// The shared quantiser, inlined so that the compiler gives it this tier's vectors.
+template <int kBits>
+HWY_FLATTEN float quantise_weights_to(const float* HWY_RESTRICT values, const float* importance,
+                                      std::uint8_t* HWY_RESTRICT codes) {
+  const float scale = choose_scale(values, kBits, importance);
+  for (int k = 0; k < group_size(kBits); ++k) codes[k] = code_of(values[k], scale, kBits) + (1 << (kBits - 1));
+  return scale;
+}
+
+float quantise_weights(const float* values, int bits, const float* importance, std::uint8_t* codes) {
+  if (bits == 4) return quantise_weights_to<4>(values, importance, codes);
+  if (bits == 6) return quantise_weights_to<6>(values, importance, codes);
+  return quantise_weights_to<8>(values, importance, codes);
+}
+
+/// Each block of each row of inputs has its own scale, so an outlier or a NaN reaches no other.
 template <class Dot, int kBits>
 HWY_INLINE void quantise_block(const float* inputs, InputBlock& block) {
   constexpr int kVectors = kBlockDepth / kLanes;

@@ -1,4 +1,4 @@
-// Passes over one row: norms, and the parts of a softmax.
+// Passes over one row: norms, rotations, and the parts of a softmax.
 
 namespace unspool::cpu::HWY_NAMESPACE {
 
@@ -20,6 +20,21 @@ void norm(const NormTask& task) {
   for (int i = 0; i < task.width; i += kLanes) {
     const Vector value = hn::Mul(hn::Mul(hn::Sub(load_or(input, i, 0), splat(mean)), scale), load(task.gain + i));
     store_within(task.bias == nullptr ? value : hn::Add(value, load(task.bias + i)), {task.output, input.size()}, i);
+  }
+}
+
+void rotate(std::span<float> pairs, const float* cosines, const float* sines) {
+  std::size_t i = 0;
+#if HWY_TARGET != HWY_SCALAR
+  for (; i + kLanes <= pairs.size(); i += kLanes) {
+    const Vector x = load(&pairs[i]);
+    store(hn::Add(hn::Mul(x, load(cosines + i)), hn::Mul(hn::Reverse2(Tag(), x), load(sines + i))), &pairs[i]);
+  }
+#endif
+  for (; i < pairs.size(); i += 2) {
+    const float x = pairs[i];
+    pairs[i] = x * cosines[i] + pairs[i + 1] * sines[i];
+    pairs[i + 1] = pairs[i + 1] * cosines[i + 1] + x * sines[i + 1];
   }
 }
 
