@@ -73,7 +73,7 @@ class IntegerProduct : public testing::TestWithParam<IntegerCase> {
     const auto& [kernels, bits] = GetParam();
     const std::size_t depth = matrix_.depth;
     const auto rows = static_cast<int>(inputs.size() / depth);
-    blocks_.assign(rows * QuantisedRows::row_blocks(matrix_.depth), {});
+    blocks_.assign(rows * QuantisedRows::row_bytes(matrix_.depth), {});
     quantised_ = QuantisedRows(blocks_.data(), rows, matrix_.depth);
     for (int row = 0; row < rows; ++row)
       kernels.quantise({&inputs[row * depth], depth}, bits, quantised_.from_row(row));
@@ -92,16 +92,20 @@ class IntegerProduct : public testing::TestWithParam<IntegerCase> {
     return results;
   }
 
-  const InputBlock& block_of(int row, int k) const {
-    const int block = k / kBlockDepth;
-    const int within = block % quantised_.chunk_blocks();
-    return quantised_.chunk(block - within, row)[within];
+  /// A row's blocks and then its remainders, each with the depth at which it starts.
+  std::vector<std::pair<int, InputBlock>> terms_of(int row) const {
+    const Remainders& remainders = quantised_.remainders(row);
+    std::vector<std::pair<int, InputBlock>> terms;
+    terms.reserve(quantised_.blocks() + remainders.count);
+    for (int i = 0; i < quantised_.blocks(); ++i) terms.emplace_back(i * kBlockDepth, quantised_.block(i, row));
+    for (int i = 0; i < remainders.count; ++i)
+      terms.emplace_back(remainders.blocks[i] * kBlockDepth, remainders.inputs[i]);
+    return terms;
   }
 
   float scalar_product(int row, int output, bool fused) const {
     float sum = 0;
-    for (int first = 0; first < matrix_.depth; first += kBlockDepth) {
-      const InputBlock& block = block_of(row, first);
+    for (const auto& [first, block] : terms_of(row)) {
       const int at = output * matrix_.depth + first;
       int dot = 0;
       for (int i = 0; i < std::min(kBlockDepth, matrix_.depth - first); ++i) dot += block.codes[i] * codes_[at + i];
@@ -130,7 +134,7 @@ class IntegerProduct : public testing::TestWithParam<IntegerCase> {
   std::vector<std::byte> storage_;
   std::vector<int> codes_;
   std::vector<float> scales_;
-  std::vector<InputBlock> blocks_;
+  std::vector<std::byte> blocks_;
   QuantisedRows quantised_;
 };
 
@@ -140,7 +144,9 @@ TEST_P(IntegerProduct, EqualsScalarArithmeticForEveryTile) {
     load(normal_values(outputs * depth, 1), depth);
     for (const int rows : {1, 2, 3, 4, 5, 6, 7, 12, 23}) {
       SCOPED_TRACE(testing::Message() << rows << " x " << outputs << " x " << depth);
-      expect_exact(normal_values(rows * depth, rows));
+      std::vector<float> inputs = normal_values(rows * depth, rows);
+      for (std::size_t outlier = 0; outlier < inputs.size(); outlier += 401) inputs[outlier] *= 500;
+      expect_exact(inputs);
     }
   }
 }
@@ -159,18 +165,20 @@ TEST_P(IntegerProduct, TheLargestCodesDoNotSaturate) {
   for (const int rows : {8, 24}) expect_exact(rows_of_extremes(rows));
 }
 
-TEST_P(IntegerProduct, AnInputIsWithinHalfAStepOfItsOwnBlock) {
-  constexpr int kDepth = 701;
+TEST_P(IntegerProduct, TheLargestOutliersSpareTheirNeighbours) {
+  constexpr int kDepth = 1301;
   load(normal_values(kDepth, 1), kDepth);
   std::vector<float> inputs = normal_values(kDepth, 2);
-  inputs[40] = -3e4F;
-  std::fill_n(&inputs[64], kBlockDepth, 0.F);
+  std::fill_n(&inputs[96], 8 * kBlockDepth, 0.F);
+  // The first is the smallest of five, and only four get a remainder.
+  inputs[5] = 200;
+  for (const int k : {40, 500, 900, kDepth - 1}) inputs[k] = -600;
   multiply(inputs);
-  for (int k = 0; k < kDepth; ++k) {
-    const InputBlock& block = block_of(0, k);
-    ASSERT_NEAR(static_cast<float>(block.codes[k % kBlockDepth]) * block.scale, inputs[k], 0.501F * block.scale) << k;
-    ASSERT_LT(block.scale, k / kBlockDepth == 1 ? 237.F : 0.05F) << k;
+  std::vector<float> rounded(round_up(kDepth, kBlockDepth));
+  for (const auto& [first, block] : terms_of(0)) {
+    for (int i = 0; i < kBlockDepth; ++i) rounded[first + i] += static_cast<float>(block.codes[i]) * block.scale;
   }
+  for (int k = 0; k < kDepth; ++k) ASSERT_NEAR(rounded[k], inputs[k], k < kBlockDepth ? 0.81F : 0.025F) << k;
 }
 
 TEST_P(IntegerProduct, WhatIsNotFiniteSpoilsItsOwnRowAndColumnAlone) {

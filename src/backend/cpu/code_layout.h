@@ -44,13 +44,24 @@ struct InputBlock {
   std::uint32_t start;
 };
 
+/// An outlier makes its block's steps so coarse that its neighbours are lost. What rounding left over in a row's
+/// coarsest blocks is therefore quantised again, and multiplied after the rest.
+struct Remainders {
+  static constexpr int kMost = 4;
+
+  int count;
+  std::array<int, kMost> blocks;
+  std::array<InputBlock, kMost> inputs;
+};
+
 /// Quantised rows. The depth is cut into equal chunks whose weights stay in the first cache, and all rows of a chunk
 /// lie together, so that a product reads them in one run.
 class QuantisedRows {
  public:
   QuantisedRows() = default;
-  QuantisedRows(InputBlock* data, int rows, int depth)
-      : data_(data),
+  QuantisedRows(std::byte* memory, int rows, int depth)
+      : remainders_(reinterpret_cast<Remainders*>(memory)),
+        data_(reinterpret_cast<InputBlock*>(remainders_ + rows)),
         rows_(rows),
         blocks_(ceil_div(depth, kBlockDepth)),
         chunk_blocks_(round_up(ceil_div(blocks_, ceil_div(blocks_, kMostChunkBlocks)), 2)) {}
@@ -58,7 +69,9 @@ class QuantisedRows {
   static constexpr int kMostChunkBlocks = 20;
 
   /// Enough for one row of any depth up to this.
-  static std::size_t row_blocks(int depth) { return round_up(ceil_div(depth, kBlockDepth), kMostChunkBlocks); }
+  static std::size_t row_bytes(int depth) {
+    return sizeof(Remainders) + sizeof(InputBlock) * round_up(ceil_div(depth, kBlockDepth), kMostChunkBlocks);
+  }
 
   int blocks() const { return blocks_; }
   /// Whole groups. It is also the distance between rows.
@@ -67,13 +80,19 @@ class QuantisedRows {
   InputBlock* chunk(int first_block, int row) const {
     return data_ + std::ptrdiff_t{first_block} * rows_ + std::ptrdiff_t{row} * chunk_blocks_;
   }
+  InputBlock& block(int index, int row) const {
+    return chunk(index - index % chunk_blocks_, row)[index % chunk_blocks_];
+  }
+  Remainders& remainders(int row) const { return remainders_[row]; }
   QuantisedRows from_row(int row) const {
     QuantisedRows rest = *this;
+    rest.remainders_ += row;
     rest.data_ = chunk(0, row);
     return rest;
   }
 
  private:
+  Remainders* remainders_ = nullptr;
   InputBlock* data_ = nullptr;
   int rows_ = 0;
   int blocks_ = 0;

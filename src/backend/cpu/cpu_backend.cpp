@@ -71,8 +71,7 @@ class CpuBackend final : public Backend {
     const std::size_t page_bytes = machine_.cache.page_bytes();
     const std::size_t scratch_start = round_up(memory.bytes, kCacheLineBytes);
     const std::size_t blocks_start = scratch_start + scratch_floats() * sizeof(float);
-    const std::size_t block_bytes =
-        sizeof(InputBlock) * QuantisedRows::row_blocks(weights_.depth()) * capacity_.step_picks;
+    const std::size_t block_bytes = QuantisedRows::row_bytes(weights_.depth()) * capacity_.step_picks;
     const auto quantised_bytes = [&](Quantisation other) {
       return weights_.bytes_with(other) + (options.quantisation ? 0 : block_bytes);
     };
@@ -101,7 +100,7 @@ class CpuBackend final : public Backend {
           {reinterpret_cast<float*>(workspace + memory.offsets[i]), stride_for(shapes_[i].width)});
     }
     machine_.scratch = reinterpret_cast<float*>(workspace + scratch_start);
-    machine_.input_blocks = reinterpret_cast<InputBlock*>(workspace + blocks_start);
+    machine_.quantised_input = workspace + blocks_start;
     weights_.pack(machine_.pool);
   }
 

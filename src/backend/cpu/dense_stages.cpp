@@ -78,7 +78,8 @@ class Linear final : public Stage {
     const int block_rows = round_up(ceil_div(rows.count, blocks), kTileRows);
     const MatrixView input = machine.values[input_].from_row(rows.first);
     const MatrixView addend = addend_ ? machine.values[*addend_].from_row(rows.first) : MatrixView{};
-    const QuantisedRows quantised = weight_->bits == 0 ? QuantisedRows() : quantise(machine, input, rows.count);
+    const bool has_codes = weight_->bits != 0;
+    const QuantisedRows quantised = has_codes ? quantise(machine, input, rows.count) : QuantisedRows();
 
     machine.pool.run(ceil_div(rows.count, block_rows) * strips, 1, [&](Share share) {
       for (int item = share.begin; item < share.end;) {
@@ -89,7 +90,7 @@ class Linear final : public Stage {
                                 .bias = bias_,
                                 .activation = activation_,
                                 .input = input.from_row(row),
-                                .quantised_input = quantised.from_row(row),
+                                .quantised_input = has_codes ? quantised.from_row(row) : quantised,
                                 .addend = addend.from_row(row),
                                 .output = rows.output.from_row(row),
                                 .rows = std::min(block_rows, rows.count - row),
@@ -102,7 +103,7 @@ class Linear final : public Stage {
 
  private:
   QuantisedRows quantise(Machine& machine, MatrixView input, int rows) const {
-    const QuantisedRows quantised(machine.input_blocks, rows, weight_->depth);
+    const QuantisedRows quantised(machine.quantised_input, rows, weight_->depth);
     machine.pool.run(rows, row_grain(2 * weight_->depth), [&](Share share) {
       for (int row = share.begin; row < share.end; ++row) {
         machine.kernels.quantise(std::span(input.row(row), weight_->depth), weight_->bits, quantised.from_row(row));

@@ -28,7 +28,7 @@ struct Machine {
   /// For the stage that is running.
   float* scratch = nullptr;
   /// For the product that is running, if its weights are quantised.
-  InputBlock* input_blocks = nullptr;
+  std::byte* quantised_input = nullptr;
 };
 
 /// Consecutive rows of a value. The first goes to row 0 of `output`.

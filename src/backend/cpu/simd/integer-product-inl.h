@@ -182,4 +182,15 @@ void multiply_codes(const CodeProduct& product) {
   multiply_streams<Dot, Codes<kBits>>(product, resident_rows);
 }
 
+/// For one row and one whole panel.
+template <class Dot, int kBits>
+HWY_INLINE void add_remainders(const Remainders& remainders, const std::uint32_t* panel, float* row) {
+  TileSums<1> sums{{{load(row), load(row + kLanes)}}};
+  for (int i = 0; i < remainders.count; ++i) {
+    add_block<Dot, Codes<kBits>, 1, 0>(&remainders.inputs[i], 0, panel, remainders.blocks[i], nullptr, sums);
+  }
+  store(sums[0][0], row);
+  store(sums[0][1], row + kLanes);
+}
+
 }  // namespace unspool::cpu::HWY_NAMESPACE

@@ -68,9 +68,11 @@ void float_group(const LinearTask& task, const PanelGroup& group, MatrixView sum
 template <class Dot, int kBits>
 void code_group(const LinearTask& task, const PanelGroup& group, MatrixView sums, int sums_spacing) {
   const QuantisedRows& input = task.quantised_input;
-  const auto panel_words = static_cast<std::ptrdiff_t>(task.weight->panel_bytes() / sizeof(std::uint32_t));
+  const auto panel_stride =
+      static_cast<std::ptrdiff_t>(task.weight->panel_bytes() / sizeof(std::uint32_t) * group.spacing);
   const std::size_t look_ahead = task.rows * kCodeLookAheadBytes / sizeof(std::uint32_t);
-  const auto* weights = reinterpret_cast<const std::uint32_t*>(task.weight->panel(group.first));
+  const auto* first_panel = reinterpret_cast<const std::uint32_t*>(task.weight->panel(group.first));
+  const std::uint32_t* weights = first_panel;
   for (int first = 0; first < input.blocks(); first += input.chunk_blocks()) {
     const int blocks = std::min(input.chunk_blocks(), input.blocks() - first);
     const std::uint32_t* next_chunk = weights + Codes<kBits>::kLayout.scales_at(blocks) * kLanes;
@@ -79,13 +81,19 @@ void code_group(const LinearTask& task, const PanelGroup& group, MatrixView sums
                                 .rows = task.rows,
                                 .blocks = blocks,
                                 .weights = weights,
-                                .panel_stride = panel_words * group.spacing,
+                                .panel_stride = panel_stride,
                                 .panels = group.count,
                                 .sums = sums,
                                 .sums_spacing = sums_spacing,
                                 .add = first > 0,
                                 .upcoming = task.rows > kCodeTileRows ? next_chunk : weights + look_ahead});
     weights = next_chunk;
+  }
+  for (int row = 0; row < task.rows; ++row) {
+    const Remainders& remainders = input.remainders(row);
+    for (std::ptrdiff_t i = 0; remainders.count > 0 && i < group.count; ++i) {
+      add_remainders<Dot, kBits>(remainders, first_panel + i * panel_stride, sums.row(row) + i * sums_spacing);
+    }
   }
 }
 

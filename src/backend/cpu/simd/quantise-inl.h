@@ -17,14 +17,17 @@ float quantise_weights(const float* values, int bits, const float* importance, s
   return quantise_weights_to<8>(values, importance, codes);
 }
 
+/// A block is scaled as if its largest input were at least this, which keeps the reciprocal finite.
+constexpr float kLeastTop = 0x1p-100F;
+
 /// Each block of each row of inputs has its own scale, so an outlier or a NaN reaches no other.
 template <class Dot, int kBits>
 HWY_INLINE void quantise_block(const float* inputs, InputBlock& block) {
   constexpr int kVectors = kBlockDepth / kLanes;
   constexpr float kLargestCode = 127;
-  // Magnitudes are compared as integers, among which NaN is the largest. The first keeps the reciprocal finite.
+  // Magnitudes are compared as integers, among which NaN is the largest.
   const hn::RebindToSigned<Tag> integers;
-  auto tops = hn::BitCast(integers, splat(0x1p-100F));
+  auto tops = hn::BitCast(integers, splat(kLeastTop));
 #pragma GCC unroll 4
   for (int i = 0; i < kBlockDepth; i += kLanes) {
     const Vector x = load(inputs + i);
@@ -48,17 +51,58 @@ HWY_INLINE void quantise_block(const float* inputs, InputBlock& block) {
   block.start = Dot::kZero - (hn::GetLane(hn::SumOfLanes(BitsTag(), total)) << (kBits - 1));
 }
 
+/// Calls visit(index, block) for the first row.
+template <class Visit>
+HWY_INLINE void for_each_block(const QuantisedRows rows, const Visit& visit) {
+  for (int first = 0; first < rows.blocks(); first += rows.chunk_blocks()) {
+    InputBlock* chunk = rows.chunk(first, 0);
+    for (int i = 0; i < std::min(rows.chunk_blocks(), rows.blocks() - first); ++i) visit(first + i, chunk[i]);
+  }
+}
+
+/// Lists the first row's coarsest blocks, among those whose scale is far above the geometric mean.
+void find_outliers(const QuantisedRows& rows) {
+  constexpr float kOutlier = 8;
+  // A float's bits are nearly its logarithm. Blocks of zeros do not count.
+  std::uint64_t logarithms = 0;
+  std::uint64_t counted = 0;
+  for_each_block(rows, [&](int /*index*/, const InputBlock& block) {
+    const bool counts = block.scale > kLeastTop;
+    logarithms += counts ? std::bit_cast<std::uint32_t>(block.scale) : 0;
+    counted += counts ? 1 : 0;
+  });
+  Remainders& found = rows.remainders(0);
+  found.count = 0;
+  if (counted == 0) return;
+  const float limit = kOutlier * std::bit_cast<float>(static_cast<std::uint32_t>(logarithms / counted));
+  const auto scale_of = [&](int index) { return rows.block(index, 0).scale; };
+  for_each_block(rows, [&](int index, const InputBlock& block) {
+    if (!(block.scale > limit)) return;
+    if (found.count < Remainders::kMost) {
+      found.blocks[found.count++] = index;
+    } else if (int& finest = *std::ranges::min_element(found.blocks, {}, scale_of); block.scale > scale_of(finest)) {
+      finest = index;
+    }
+  });
+}
+
 template <class Dot, int kBits>
 void quantise_for(std::span<const float> row, const QuantisedRows& to) {
   std::array<float, kBlockDepth> last{};
-  const std::size_t whole = row.size() / kBlockDepth * kBlockDepth;
-  std::ranges::copy(row.subspan(whole), last.begin());
-  std::size_t k = 0;
-  for (int first = 0; first < to.blocks(); first += to.chunk_blocks()) {
-    for (InputBlock& block : std::span(to.chunk(first, 0), std::min(to.chunk_blocks(), to.blocks() - first))) {
-      quantise_block<Dot, kBits>(k < whole ? &row[k] : last.data(), block);
-      k += kBlockDepth;
-    }
+  const std::size_t whole = row.size() / kBlockDepth;
+  std::ranges::copy(row.subspan(whole * kBlockDepth), last.begin());
+  const auto inputs_of = [&](std::size_t index) { return index < whole ? &row[index * kBlockDepth] : last.data(); };
+  for_each_block(to,
+                 [&](int index, InputBlock& block) HWY_ATTR { quantise_block<Dot, kBits>(inputs_of(index), block); });
+
+  find_outliers(to);
+  Remainders& remainders = to.remainders(0);
+  for (int i = 0; i < remainders.count; ++i) {
+    const InputBlock& coarse = to.block(remainders.blocks[i], 0);
+    const float* inputs = inputs_of(remainders.blocks[i]);
+    std::array<float, kBlockDepth> rest{};
+    for (int k = 0; k < kBlockDepth; ++k) rest[k] = inputs[k] - static_cast<float>(coarse.codes[k]) * coarse.scale;
+    quantise_block<Dot, kBits>(rest.data(), remainders.inputs[i]);
   }
 }
 
