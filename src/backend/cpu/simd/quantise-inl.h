@@ -62,7 +62,7 @@ HWY_INLINE void for_each_block(const QuantisedRows rows, const Visit& visit) {
 
 /// Lists the first row's coarsest blocks, among those whose scale is far above the geometric mean.
 void find_outliers(const QuantisedRows& rows) {
-  constexpr float kOutlier = 8;
+  constexpr float kOutlier = 4;
   // A float's bits are nearly its logarithm. Blocks of zeros do not count.
   std::uint64_t logarithms = 0;
   std::uint64_t counted = 0;
