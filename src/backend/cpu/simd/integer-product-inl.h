@@ -60,7 +60,8 @@ HWY_INLINE void add_block(const InputBlock* input, std::ptrdiff_t input_stride, 
   for (int r = 0; r < kRows; ++r) dots[r][0] = dots[r][1] = Dot::begin(input[r * input_stride].start);
 
   const std::uint32_t* codes = panel + Format::kLayout.codes_at(block) * kLanes;
-#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
+  // Unrolling multiplies the code that a sanitizer instruments, and with it the time to compile.
+#if (HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2) && !defined(__SANITIZE_ADDRESS__)
 #pragma GCC unroll 8
 #endif
   for (std::ptrdiff_t step = 0; step < kBlockSteps; ++step) {
