@@ -55,7 +55,9 @@ struct Flight {
 class CudaBackend final : public Backend {
  public:
   CudaBackend(const Program& program, const BackendOptions& options, int index)
-      : device_(gpu::open_device(index)), model_(fuse(program)), limits_(step_limits(program, options)) {
+      : device_(gpu::open_device(index)),
+        model_(fuse(program), options.quantisation),
+        limits_(step_limits(program, options)) {
     const bool overlap = device_.limits.code_capability >= 90 && std::getenv("UNSPOOL_NO_OVERLAP") == nullptr;
     queue_ = {stream_.get(), device_.limits, overlap};
     const TierChoice choice = choose_tier(device_, program, options);
@@ -65,7 +67,7 @@ class CudaBackend final : public Backend {
     if (choice.tier == Tier::kSimt) queue_.limits.shared_bytes = gpu::kPlainSharedBytes;
     size_memory(options);
     allocate();
-    model_.weights.upload(stream_, {stream_.get(), device_.limits}, model_.precision.stored);
+    model_.weights.upload(stream_, {stream_.get(), device_.limits}, model_.precision);
   }
 
   const Capacity& capacity() const override { return capacity_; }
@@ -109,12 +111,29 @@ class CudaBackend final : public Backend {
     return limits;
   }
 
+  /// The most that one product of a prompt or a source needs.
+  std::size_t coded_bytes(const Weights& weights) const {
+    std::size_t most = 0;
+    for (std::size_t i = 0; i < model_.plan.stages.size(); ++i) {
+      if (model_.plan.values[i].rows == Rows::kPicked) continue;
+      std::visit(
+          [&](const auto& stage) {
+            if constexpr (requires { stage.weight; }) {
+              const PackedMatrix weight = weights.matrix(stage.weight);
+              most = std::max(most, coded_scratch_bytes(queue_, model_.precision, weight, model_.passes.largest.rows));
+            }
+          },
+          model_.plan.stages[i]);
+    }
+    return most;
+  }
+
   void carve_workspace(gpu::Carver& carver) {
     const PassLimits& passes = model_.passes;
     const int slice_values = model_.precision.tensor_cores ? slice_scratch_values(queue_.limits) : 0;
-    model_.workspace =
-        Workspace::carve(carver, model_.plan, model_.facts,
-                         {passes, capacity_.slots, limits_.context, model_.precision.activations(), slice_values});
+    model_.workspace = Workspace::carve(carver, model_.plan, model_.facts,
+                                        {passes, capacity_.slots, limits_.context, model_.precision.activations(),
+                                         slice_values, coded_bytes(model_.weights)});
     model_.selection.carve(carver, passes.largest.selection.picks, model_.facts.vocabulary, passes.choosable_tokens);
   }
 
@@ -140,15 +159,13 @@ class CudaBackend final : public Backend {
       info_.workspace_bytes = measure.bytes();
       const bool may_halve = options.step_tokens == 0 && capacity_.step_tokens > 512 &&
                              capacity_.step_tokens / 2 >= std::max(least_tokens, options.max_batch);
-      if (!may_halve || measure.bytes() <= kWorkspaceGoal + more_logits) break;
+      if (!may_halve || measure.bytes() <= kWorkspaceGoal + more_logits + coded_bytes(model_.weights)) break;
     }
   }
 
   void size_memory(const BackendOptions& options) {
     size_steps(options);
-    gpu::Carver measure;
-    model_.weights.carve(measure, model_.precision.stored);
-    info_.weight_bytes = measure.bytes();
+    info_.weight_bytes = model_.weights.bytes(model_.precision.stored);
 
     const PlanFacts& facts = model_.facts;
     PagedCache& cache = model_.cache;
@@ -159,8 +176,13 @@ class CudaBackend final : public Backend {
     const std::size_t available = std::max(gpu::free_memory(device_), kReservedBytes) - kReservedBytes;
     // A desktop on the same card needs room to open a window.
     const std::size_t spare = std::min(device_.memory_bytes / 10, std::size_t{1} << 30);
+    // Quantised weights bring scratch memory of their own, which counts as theirs here.
+    const auto bytes_with = [&](Quantisation quantisation) {
+      Weights other(model_.plan, quantisation);
+      return other.bytes(model_.precision.stored) + coded_bytes(other) - coded_bytes(model_.weights);
+    };
     cache.pages = capacity_.pages = cache_pages({info_.device, available, info_.weight_bytes, info_.workspace_bytes,
-                                                 kPageTokens, page_bytes, spare, facts.has_encoder},
+                                                 kPageTokens, page_bytes, spare, facts.has_encoder, bytes_with},
                                                 options);
     info_.cache_bytes = page_bytes * capacity_.pages;
   }

@@ -188,7 +188,8 @@ class Forward {
     // Picked rows are always few, whatever their role.
     const bool whole = shape_.kind != PassKind::kGenerated && plan_.values[stage_].rows != Rows::kPicked;
     linear(queue_, model_.precision, whole ? SumOrder::kWhole : SumOrder::kSliced,
-           {memory_.values[from].narrow, rows(), model_.weights.matrix(weight), to, memory_.slice_sums},
+           {memory_.values[from].narrow, rows(), model_.weights.matrix(weight), to, memory_.slice_sums,
+            memory_.coded_scratch},
            pending_norm_ ? &*pending_norm_ : nullptr);
     pending_norm_.reset();
   }

@@ -9,7 +9,8 @@ namespace unspool::cuda {
 
 /// A plan and where everything that it uses lies on the device.
 struct DeviceModel {
-  explicit DeviceModel(Plan fused_plan) : plan(std::move(fused_plan)), facts(plan), weights(plan) {}
+  DeviceModel(Plan fused_plan, std::optional<Quantisation> quantisation)
+      : plan(std::move(fused_plan)), facts(plan), weights(plan, quantisation) {}
 
   CacheLayer cache_layer(int layer, const AttentionShape& shape) const {
     return {cache.layer(layer), shape.kv_heads, shape.head_size};

@@ -21,34 +21,35 @@ std::size_t row_bytes(const Weight& weight) { return weight.columns() * size_of(
 /// travels.
 class Uploader {
  public:
-  Uploader(const gpu::Stream& stream, const gpu::Queue& queue, Format format, std::size_t buffer_bytes)
+  Uploader(const gpu::Stream& stream, const gpu::Queue& queue, Precision precision, std::size_t buffer_bytes)
       : stream_(stream),
         queue_(queue),
-        format_(format),
+        precision_(precision),
         on_host_{gpu::Buffer::on_host(buffer_bytes), gpu::Buffer::on_host(buffer_bytes)},
         on_device_(gpu::Buffer::on_device(buffer_bytes)) {}
 
-  void send(const Weight& weight, const PackedMatrix& packed, int* overflowed) {
+  void send(const Weight& weight, const PackedMatrix& packed, const float* importance, int* overflowed) {
     PackParams params{.matrix = packed,
                       .rows = packed.rows,
                       .source = source_of(weight.type()),
                       .values = on_device_.data(),
                       .source_rows = static_cast<int>(weight.rows()),
                       .source_columns = static_cast<int>(weight.columns()),
-                      .overflowed = overflowed};
+                      .overflowed = overflowed,
+                      .importance = importance};
     if (const auto fill = weight.random_fill()) {
       params.source = PackParams::Source::kRandom;
       params.seed = fill->seed;
       params.centre = fill->centre;
       params.spread = fill->spread;
-      return pack(queue_, format_, params);
+      return pack(queue_, precision_, params);
     }
-    const auto batch = static_cast<int>(on_device_.size() / row_bytes(weight));
+    const auto batch = static_cast<int>(on_device_.size() / row_bytes(weight)) / kPadding * kPadding;
     for (; params.first_row < packed.rows; params.first_row += batch) {
       params.rows = std::min(batch, packed.rows - params.first_row);
       params.source_rows = std::clamp(static_cast<int>(weight.rows()) - params.first_row, 0, batch);
       if (params.source_rows > 0) stage(weight, params.first_row, params.source_rows);
-      pack(queue_, format_, params);
+      pack(queue_, precision_, params);
     }
   }
 
@@ -64,7 +65,7 @@ class Uploader {
 
   const gpu::Stream& stream_;
   const gpu::Queue& queue_;
-  Format format_;
+  Precision precision_;
   std::array<gpu::Buffer, 2> on_host_;
   gpu::Buffer on_device_;
   std::array<gpu::Event, 2> sent_;
@@ -73,7 +74,7 @@ class Uploader {
 
 }  // namespace
 
-Weights::Weights(const Plan& plan) {
+Weights::Weights(const Plan& plan, std::optional<Quantisation> quantisation) {
   const auto add_projection = [this](const auto& stage, int multiple = kPadding) {
     add_matrix(stage.weight, multiple);
     add_vector(stage.bias, multiple);
@@ -101,6 +102,11 @@ Weights::Weights(const Plan& plan) {
       add_projection(*cross);
     }
   }
+  for (Matrix& matrix : matrices_) {
+    matrix.packed.bits = code_bits(plan, matrix.weight, quantisation);
+    if (matrix.packed.bits != 0) matrix.importance = column_importance(plan, matrix.weight);
+    add_vector(matrix.importance);
+  }
 }
 
 void Weights::add_matrix(const Weight& weight, int row_multiple) {
@@ -116,10 +122,16 @@ void Weights::add_vector(const std::optional<Weight>& weight, int multiple) {
 
 void Weights::carve(gpu::Carver& carver, Format format) {
   for (Vector& vector : vectors_) vector.values = carver.take<float>(vector.length);
-  for (Matrix& matrix : matrices_) matrix.packed.data = carver.take<char>(matrix.packed.values() * bytes_of(format));
+  for (Matrix& matrix : matrices_) matrix.packed.data = carver.take<char>(matrix.packed.bytes(format));
 }
 
-void Weights::upload(const gpu::Stream& stream, const gpu::Queue& queue, Format format) const {
+std::size_t Weights::bytes(Format format) {
+  gpu::Carver measure;
+  carve(measure, format);
+  return measure.bytes();
+}
+
+void Weights::upload(const gpu::Stream& stream, const gpu::Queue& queue, Precision precision) const {
   for (const Vector& vector : vectors_) {
     std::vector<float> values = vector.weight.to_floats();
     values.resize(vector.length);
@@ -131,20 +143,20 @@ void Weights::upload(const gpu::Stream& stream, const gpu::Queue& queue, Format 
   std::size_t buffer_bytes = 0;
   for (const Matrix& matrix : matrices_) {
     const std::size_t row = row_bytes(matrix.weight);
-    buffer_bytes = std::max({buffer_bytes, row, std::min(kBatchBytes, row * matrix.packed.rows)});
+    buffer_bytes = std::max({buffer_bytes, row * kPadding, std::min(kBatchBytes, row * matrix.packed.rows)});
   }
   const gpu::Buffer flags = gpu::Buffer::on_host(matrices_.size() * sizeof(int));
   int* overflowed = flags.as<int>();
   std::fill_n(overflowed, matrices_.size(), 0);
-  Uploader uploader(stream, queue, format, buffer_bytes);
+  Uploader uploader(stream, queue, precision, buffer_bytes);
   for (std::size_t i = 0; i < matrices_.size(); ++i) {
-    uploader.send(matrices_[i].weight, matrices_[i].packed, overflowed + i);
+    uploader.send(matrices_[i].weight, matrices_[i].packed, vector(matrices_[i].importance), overflowed + i);
   }
   stream.wait();
   for (std::size_t i = 0; i < matrices_.size(); ++i) {
     if (overflowed[i] == 0) continue;
     refuse_param("dtype", "{} has a value too large for {}", matrices_[i].weight.name(),
-                 format == Format::kF16 ? "f16: use dtype bf16" : "bf16");
+                 precision.stored == Format::kF16 ? "f16: use dtype bf16" : "bf16");
   }
 }
 

@@ -5,21 +5,23 @@
 #include <vector>
 
 #include "backend/cuda/kernels/types.h"
+#include "backend/quantisation.h"
 #include "program/plan.h"
 #include "unspool/gpu/runtime/memory.h"
 #include "unspool/gpu/runtime/stream.h"
 
 namespace unspool::cuda {
 
-/// A plan's weights on the device: matrices packed in one format, and vectors and small tables padded in fp32. Tied
-/// weights are kept once.
+/// A plan's weights on the device: matrices packed in one format or quantised, and vectors and small tables padded in
+/// fp32. Tied weights are kept once.
 class Weights {
  public:
-  explicit Weights(const Plan& plan);
+  Weights(const Plan& plan, std::optional<Quantisation> quantisation);
 
   void carve(gpu::Carver& carver, Format format);
+  std::size_t bytes(Format format);
   /// Fills the carved memory. Throws InputError where a weight is too large for the format.
-  void upload(const gpu::Stream& stream, const gpu::Queue& queue, Format format) const;
+  void upload(const gpu::Stream& stream, const gpu::Queue& queue, Precision precision) const;
 
   PackedMatrix matrix(const Weight& weight) const { return matrices_[index_.at(weight.identity())].packed; }
   const float* vector(const Weight& weight) const { return vectors_[index_.at(weight.identity())].values; }
@@ -29,6 +31,7 @@ class Weights {
   struct Matrix {
     Weight weight;
     PackedMatrix packed;
+    std::optional<Weight> importance{};
   };
 
   struct Vector {

@@ -48,6 +48,7 @@ Workspace Workspace::carve(gpu::Carver& carver, const Plan& plan, const PlanFact
           .queries = carver.take<char>(rows * bytes_of(sizes.activations) * padded(facts.query_width)),
           .raw_heads = carver.take<float>(facts.has_head_norms ? rows * all_heads : 0),
           .slice_sums = carver.take<float>(sizes.slice_values),
+          .coded_scratch = carver.take<char>(sizes.coded_bytes),
           .partial_outputs = carver.take<float>(partials * facts.attention.head_size),
           .partial_weights = carver.take<float2>(partials),
           .arrivals = carver.take<int>(partials)};

@@ -31,6 +31,14 @@ ConformanceCase small_case(Tier tier, const std::string& name, const TinyModel& 
   return made;
 }
 
+/// The reference quantises the same weights. Only simt adds an error of its own, by making a prompt's inputs bytes.
+ConformanceCase quantised_case(Tier tier, Quantisation quantisation, const TinyModel& model) {
+  ConformanceCase made = small_case(tier, model.family + "_" + std::string(name_of(quantisation)), model);
+  made.options.quantisation = quantisation;
+  if (tier == Tier::kSimt) made.tolerance = 0.3F;
+  return made;
+}
+
 void add_cases(std::vector<ConformanceCase>& all, Tier tier) {
   all.insert(
       all.end(),
@@ -41,7 +49,15 @@ void add_cases(std::vector<ConformanceCase>& all, Tier tier) {
                   {.family = "codegen", .layers = 1, .heads = 4, .head_size = 24, .dtype = DType::kF16}),
        small_case(tier, "t5", {.family = "t5", .layers = 1, .heads = 3, .dtype = DType::kBF16}),
        small_case(tier, "marian", {.family = "marian", .layers = 1, .heads = 2, .dtype = DType::kF16})});
+  all.push_back(quantised_case(tier, Quantisation::kInt4, {.family = "gpt2", .layers = 1, .dtype = DType::kF16}));
   if (kOnHarness) return;
+
+  for (const char* family : {"llama", "qwen2", "qwen3", "codegen", "t5", "marian", "bart"}) {
+    all.push_back(quantised_case(tier, Quantisation::kInt4, {.family = family, .dtype = DType::kBF16}));
+    all.push_back(quantised_case(tier, Quantisation::kInt8, {.family = family, .dtype = DType::kF16}));
+  }
+  all.push_back(quantised_case(tier, Quantisation::kInt8, {.family = "gpt2", .dtype = DType::kBF16}));
+  all.back().sequences = 50;
 
   // Long enough for several splits, and then enough sequences for each kernel of the matrix product.
   for (const int head_size : {64, 80, 128, 256}) {

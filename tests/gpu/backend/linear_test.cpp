@@ -2,8 +2,10 @@
 
 #include <cmath>
 #include <random>
+#include <utility>
 
 #include "backend/cuda/kernels/pack.h"
+#include "base/quantiser.h"
 #include "gpu/backend/tiers.h"
 
 namespace unspool::cuda {
@@ -15,6 +17,7 @@ struct Problem {
   int depth;
   Format format;
   bool tensor_cores = true;
+  int bits = 0;
 };
 
 class LinearTest : public test::KernelTest, public testing::WithParamInterface<Problem> {
@@ -24,24 +27,37 @@ class LinearTest : public test::KernelTest, public testing::WithParamInterface<P
     if (IsSkipped()) return;
     const std::string reason = test::skip_reason(GetParam().tensor_cores ? Tier::kMma : Tier::kSimt, type());
     if (!reason.empty()) GTEST_SKIP() << reason;
-    const auto [rows, outputs, depth, format, tensor_cores] = GetParam();
+    const auto [rows, outputs, depth, format, tensor_cores, bits] = GetParam();
     input_ = random_matrix(rows, depth, padded(depth));
     weight_ = random_matrix(outputs, depth, depth);
-    std::vector<char> stored(input_.size() * size_of(type()));
-    convert(input_.data(), DType::kF32, stored.data(), type(), input_.size());
-    params_.input = tensor_cores ? static_cast<void*>(upload(stored)) : upload(input_);
+    upload_input();
     params_.slice_sums = upload(std::vector<float>(slice_scratch_values(queue.limits), NAN));
-    params_.weight = {nullptr, padded(outputs), padded(depth)};
-    params_.weight.data = upload(std::vector<char>(params_.weight.values() * bytes_of(format), -1));
-    pack(queue, format,
-         {.matrix = params_.weight,
-          .rows = params_.weight.rows,
-          .source = PackParams::Source::kF32,
-          .values = upload(weight_),
-          .source_rows = outputs,
-          .source_columns = depth,
-          .overflowed = upload(std::vector<int>(1))});
+    params_.weight = packed_weight(bits);
+    params_.coded_scratch =
+        upload(std::vector<char>(coded_scratch_bytes(queue, precision(), params_.weight, rows) + 1, -1));
+    if (bits != 0) round_weight_to_codes();
   }
+
+  static Precision precision() { return {GetParam().format, GetParam().tensor_cores}; }
+
+  static std::vector<SumOrder> orders() {
+    if (!takes_whole_order(GetParam().bits)) return {SumOrder::kSliced};
+    return {SumOrder::kWhole, SumOrder::kSliced};
+  }
+
+  void expect_a_nan_to_stay_in_its_row(SumOrder order) {
+    const int outputs = GetParam().outputs;
+    const std::vector<float> clean = multiply(order, 3);
+    const float kept = std::exchange(input_[GetParam().depth - 1], NAN);
+    upload_input();
+    const std::vector<float> spoilt = multiply(order, 3);
+    EXPECT_TRUE(std::all_of(spoilt.begin(), spoilt.begin() + outputs, [](float value) { return std::isnan(value); }));
+    EXPECT_TRUE(std::equal(spoilt.begin() + padded(outputs), spoilt.end(), clean.begin() + padded(outputs)));
+    input_[GetParam().depth - 1] = kept;
+    upload_input();
+  }
+
+  void use_floats() { params_.weight = packed_weight(0); }
 
   /// The product of the first `rows` rows.
   std::vector<float> multiply(SumOrder order, int rows) {
@@ -49,12 +65,14 @@ class LinearTest : public test::KernelTest, public testing::WithParamInterface<P
     float* output = upload(std::vector<float>(count, NAN));
     params_.rows = rows;
     params_.output = {.kind = LinearOutput::Kind::kFloat, .values = output, .stride = params_.weight.rows};
-    linear(queue, {GetParam().format, GetParam().tensor_cores}, order, params_);
+    linear(queue, precision(), order, params_);
     return download(output, count);
   }
 
-  void expect_exact_product(const std::vector<float>& result) const {
-    const auto [rows, outputs, depth, format, tensor_cores] = GetParam();
+  void expect_exact_product(SumOrder order, const std::vector<float>& result) const {
+    const auto [rows, outputs, depth, format, tensor_cores, bits] = GetParam();
+    const bool rounds_input =
+        bits != 0 && !tensor_cores && order == SumOrder::kWhole && queue.limits.code_capability >= 61;
     // Every output of a small problem, and a scattering of a large one.
     const std::size_t step = result.size() < 40000 ? 1 : result.size() / 20000 | 1;
     for (std::size_t at = 0; at < result.size(); at += step) {
@@ -62,13 +80,20 @@ class LinearTest : public test::KernelTest, public testing::WithParamInterface<P
       const auto column = static_cast<int>(at % padded(outputs));
       double sum = 0;
       double magnitude = 0;
+      double squares = 0;
       for (int k = 0; column < outputs && k < depth; ++k) {
         const double term = double{input_[row * padded(depth) + k]} * weight_[std::size_t{1} * column * depth + k];
         sum += term;
         magnitude += std::abs(term);
+        squares += std::pow(weight_[std::size_t{1} * column * depth + k], 2);
       }
       // A tensor core truncates once for 16 terms, by up to a unit in the last place, and plain rounding does no worse.
-      ASSERT_NEAR(result[at], sum, magnitude * 0x1p-23 * (divide_up(depth, 16) + kSlices)) << row << ", " << column;
+      // Unpacking without tensor cores may add and take away an offset of a few times the largest code.
+      const double rounding =
+          magnitude * (bits != 0 && !tensor_cores ? 0x1p-19 : 0x1p-23) * (divide_up(depth, 16) + kSlices);
+      // An input in [-1, 1] that becomes a byte is off by 1 / 254 at most, evenly spread: this is six deviations.
+      const double input_noise = rounds_input ? 6 * std::sqrt(squares / 3) / 254 : 0;
+      ASSERT_NEAR(result[at], sum, rounding + input_noise) << row << ", " << column;
     }
   }
 
@@ -78,15 +103,55 @@ class LinearTest : public test::KernelTest, public testing::WithParamInterface<P
     return format == Format::kF32 ? DType::kF32 : format == Format::kF16 ? DType::kF16 : DType::kBF16;
   }
 
+  void upload_input() {
+    std::vector<char> stored(input_.size() * size_of(type()));
+    convert(input_.data(), DType::kF32, stored.data(), type(), input_.size());
+    params_.input = GetParam().tensor_cores ? static_cast<void*>(upload(stored)) : upload(input_);
+  }
+
+  PackedMatrix packed_weight(int bits) {
+    const Problem& problem = GetParam();
+    PackedMatrix matrix{nullptr, padded(problem.outputs), padded(problem.depth), bits};
+    matrix.data = upload(std::vector<char>(matrix.bytes(problem.format), -1));
+    pack(queue, precision(),
+         {.matrix = matrix,
+          .rows = matrix.rows,
+          .source = PackParams::Source::kF32,
+          .values = upload(weight_),
+          .source_rows = problem.outputs,
+          .source_columns = problem.depth,
+          .overflowed = upload(std::vector<int>(1))});
+    return matrix;
+  }
+
+  static float rounded(float value) {
+    std::uint32_t stored = 0;
+    convert(&value, DType::kF32, &stored, type(), 1);
+    convert(&stored, type(), &value, DType::kF32, 1);
+    return value;
+  }
+
+  /// What the host's quantiser makes of the weight, in the format of the tensor cores if they multiply it.
+  void round_weight_to_codes() {
+    const auto [rows, outputs, depth, format, tensor_cores, bits] = GetParam();
+    for (auto row = weight_.begin(); row != weight_.end(); row += depth) {
+      std::vector<float> values(row, row + depth);
+      values.resize(padded(depth));
+      float scale = 0;
+      for (int k = 0; k < depth; ++k) {
+        if (k % group_size(bits) == 0) scale = choose_scale(&values[k], bits);
+        const float value = static_cast<float>(code_of(values[k], scale, bits)) * scale;
+        row[k] = tensor_cores ? rounded(value) : value;
+      }
+    }
+  }
+
   /// Values that the format holds exactly.
   std::vector<float> random_matrix(int rows, int columns, int stride) {
     std::vector<float> values(std::size_t{1} * rows * stride);
     std::uniform_real_distribution<float> uniform(-1, 1);
     for (std::size_t i = 0; i < values.size(); ++i) {
-      const float value = static_cast<int>(i % stride) < columns ? uniform(random_) : 0;
-      std::uint32_t stored = 0;
-      convert(&value, DType::kF32, &stored, type(), 1);
-      convert(&stored, type(), &values[i], DType::kF32, 1);
+      values[i] = static_cast<int>(i % stride) < columns ? rounded(uniform(random_)) : 0;
     }
     return values;
   }
@@ -98,9 +163,10 @@ class LinearTest : public test::KernelTest, public testing::WithParamInterface<P
 };
 
 TEST_P(LinearTest, IsRightAndGivesARowTheSameBitsAtEveryRowCount) {
-  for (const SumOrder order : {SumOrder::kWhole, SumOrder::kSliced}) {
+  for (const SumOrder order : orders()) {
     const std::vector<float> all = multiply(order, GetParam().rows);
-    expect_exact_product(all);
+    expect_exact_product(order, all);
+    expect_a_nan_to_stay_in_its_row(order);
     // The rest runs without Hopper's kernel, which must have given the same bits.
     queue.limits.wgmma = false;
     EXPECT_EQ(multiply(order, GetParam().rows), all);
@@ -110,6 +176,16 @@ TEST_P(LinearTest, IsRightAndGivesARowTheSameBitsAtEveryRowCount) {
       EXPECT_TRUE(std::equal(some.begin(), some.end(), all.begin())) << rows << " rows";
     }
   }
+  if (GetParam().bits != 0 && !GetParam().tensor_cores && takes_whole_order(GetParam().bits)) {
+    // The kernel of cards without dp4a.
+    queue.limits.code_capability = 52;
+    expect_exact_product(SumOrder::kWhole, multiply(SumOrder::kWhole, GetParam().rows));
+  }
+  if (GetParam().bits != 0 && GetParam().tensor_cores) {
+    const std::vector<float> from_codes = multiply(SumOrder::kSliced, 1);
+    use_floats();
+    EXPECT_EQ(multiply(SumOrder::kSliced, 1), from_codes) << "codes do not unpack to the same 16-bit values";
+  }
 }
 
 std::vector<Problem> problems() {
@@ -118,9 +194,18 @@ std::vector<Problem> problems() {
                               {130, 150, 130, Format::kBF16},
                               {34, 70, 700, Format::kF16},
                               {10, 20, 4470, Format::kBF16}};
+  all.insert(all.end(), {{70, 70, 130, Format::kF16, true, 4},
+                         {10, 20, 4470, Format::kBF16, true, 4},
+                         {18, 20, 1100, Format::kBF16, true, 6},
+                         {3, 1, 1, Format::kF16, true, 6},
+                         {34, 70, 700, Format::kBF16, true, 8},
+                         {9, 20, 1500, Format::kF16, true, 8}});
   if (!test::kOnHarness) {
-    all.insert(all.end(),
-               {{513, 3153, 1537, Format::kBF16}, {1100, 1536, 8960, Format::kF16}, {70, 50257, 768, Format::kF16}});
+    for (const int bits : {0, 4, 8}) {
+      all.insert(all.end(),
+                 {{513, 3153, 1537, Format::kBF16, true, bits}, {1100, 1536, 8960, Format::kF16, true, bits}});
+    }
+    all.insert(all.end(), {{70, 50257, 768, Format::kF16}, {70, 50257, 768, Format::kBF16, true, 6}});
   }
   for (std::size_t i = 0, count = all.size(); i < count; ++i) {
     all.push_back(all[i]);

@@ -33,6 +33,7 @@ using Small = BlockShape<32, 32, 8>;
 /// they are, since nothing stores the outputs that they reach.
 template <int kRows>
 struct TileLoader {
+  using Reader = OperandReader;
   static constexpr int kPieceBytes = 16 * kTileRowBytes;
 
   /// From a row-major matrix of 16-bit values, whose rows are aligned to 16 bytes. `depth` is a multiple of 8.
@@ -85,7 +86,8 @@ template <class Shape>
 struct Operands {
   using Sums = WarpSums<Shape>;
 
-  __device__ __forceinline__ void load(const OperandReader& a, const OperandReader& b, int stage_offset, int quarter) {
+  template <class ReaderB>
+  __device__ __forceinline__ void load(const OperandReader& a, const ReaderB& b, int stage_offset, int quarter) {
 #pragma unroll
     for (int i = 0; i < Sums::kDown; ++i) rows[i] = a.load(stage_offset + 16 * i * kTileRowBytes, quarter);
 #pragma unroll
@@ -111,8 +113,9 @@ struct Operands {
 /// sums += A * B^T over `steps` steps along K, in order, so a sum's bits do not depend on the block's shape.
 ///
 /// The whole block calls a loader's start(tile, step) and later its finish(tile), which fill the tile with staged
-/// copies. B must not be the previous kernel's output: its first tiles load before this waits for that kernel.
-/// after_step(step) may read and change the sums. Shared memory is free again on return.
+/// copies, in a form that B's LoadB::Reader understands. B must not be the previous kernel's output: its first tiles
+/// load before this waits for that kernel. after_step(step) may read and change the sums. Shared memory is free again
+/// on return.
 template <class T, class Shape, class LoadA, class LoadB, class AfterStep>
 __device__ __forceinline__ void main_loop(int steps, LoadA load_a, LoadB load_b, WarpSums<Shape>& sums,
                                           AfterStep after_step) {
@@ -120,7 +123,7 @@ __device__ __forceinline__ void main_loop(int steps, LoadA load_a, LoadB load_b,
   const ptx::SharedAddress a_tiles = ptx::shared_base();
   const ptx::SharedAddress b_tiles = a_tiles + Shape::kRows * kTileRowBytes;
   const auto a_reader = OperandReader::for_a(a_tiles + Shape::warp_row() * kTileRowBytes);
-  const auto b_reader = OperandReader::for_b(b_tiles + Shape::warp_column() * kTileRowBytes);
+  const auto b_reader = LoadB::Reader::for_b(b_tiles + Shape::warp_column() * kTileRowBytes);
 
 #pragma unroll 1
   for (int step = 0; step < kAhead && step < steps; ++step) {

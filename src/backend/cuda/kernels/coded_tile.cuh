@@ -93,4 +93,26 @@ __host__ __device__ __forceinline__ void with_bits(int bits, Function function) 
   function(std::integral_constant<int, 6>{});
 }
 
+/// The same for any matrix, with 0 for floats.
+template <class Function>
+void with_bits_or_none(int bits, Function function) {
+  if (bits == 0) return function(std::integral_constant<int, 0>{});
+  with_bits(bits, function);
+}
+
+/// The values of a quantised matrix in `column`, which is even, and the next. S is the type of its scales.
+template <class S, int kBits>
+__device__ __forceinline__ float2 coded_pair(const PackedMatrix& matrix, int row, int column) {
+  const auto codes = LaneCodes<kBits>::of(matrix.coded_tile(row / PackedMatrix::kPanelRows, column / kPadding),
+                                          row % 8 * 4 + column % 8 / 2);
+  const int quarter = column % kPadding / 16;
+  const int lower = row / 8 % 2;
+  const std::uint32_t pair = codes.pair(quarter, column / 8 % 2 * 2 + lower);
+  const float2 scales = ptx::unpack<S>(codes.scale_pair(quarter));
+  const auto value = [&](std::uint32_t stored) {
+    return static_cast<float>(static_cast<int>(stored) - (1 << (kBits - 1))) * (lower == 0 ? scales.x : scales.y);
+  };
+  return {value(pair & 0xffff), value(pair >> 16)};
+}
+
 }  // namespace unspool::cuda

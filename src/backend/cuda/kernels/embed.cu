@@ -1,5 +1,6 @@
 // A block for each row, and a thread for each chunk of eight values. Its time is one chain of dependent loads.
 
+#include "backend/cuda/kernels/coded_tile.cuh"
 #include "backend/cuda/kernels/embed.h"
 #include "backend/cuda/kernels/packed_matrix.cuh"
 #include "backend/cuda/kernels/vector.cuh"
@@ -9,6 +10,26 @@ namespace unspool::cuda {
 namespace {
 
 constexpr int kThreads = 256;
+
+struct Eight {
+  float4 low;
+  float4 high;
+};
+
+template <class T, class A>
+__device__ __forceinline__ Eight look_up(const PackedMatrix& table, int row, int column) {
+  if (table.bits == 0) {
+    const auto chunk = Chunk<T>::of_weight(packed_chunk<T>(table, row, column / 8));
+    return {chunk.half(0), chunk.half(1)};
+  }
+  using Scale = std::conditional_t<std::is_same_v<A, gpu::F16>, gpu::F16, gpu::BF16>;
+  float2 pairs[4];
+  with_bits(table.bits, [&](auto bits) {
+#pragma unroll
+    for (int i = 0; i < 4; ++i) pairs[i] = coded_pair<Scale, decltype(bits)::value>(table, row, column + 2 * i);
+  });
+  return {{pairs[0].x, pairs[0].y, pairs[1].x, pairs[1].y}, {pairs[2].x, pairs[2].y, pairs[3].x, pairs[3].y}};
+}
 
 template <class T, class A>
 __global__ void __launch_bounds__(kThreads) embed_kernel(EmbedParams p) {
@@ -23,11 +44,11 @@ __global__ void __launch_bounds__(kThreads) embed_kernel(EmbedParams p) {
   }
 
   for (int column = gpu::thread_index() * 8; column < p.tokens.columns; column += kThreads * 8) {
-    auto chunk = Chunk<T>::of_weight(packed_chunk<T>(p.tokens, token, column / 8));
-    float4 low = chunk.half(0) * p.scale;
-    float4 high = chunk.half(1) * p.scale;
+    const Eight values = look_up<T, A>(p.tokens, token, column);
+    float4 low = values.low * p.scale;
+    float4 high = values.high * p.scale;
     if (p.positions.data != nullptr) {
-      chunk = Chunk<T>::of_weight(packed_chunk<T>(p.positions, input.position, column / 8));
+      const auto chunk = Chunk<T>::of_weight(packed_chunk<T>(p.positions, input.position, column / 8));
       low = low + chunk.half(0);
       high = high + chunk.half(1);
     }

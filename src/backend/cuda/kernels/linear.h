@@ -15,6 +15,9 @@ enum class SumOrder {
   kSliced,
 };
 
+/// Only the output layer has codes of 6 bits, and it always takes the sliced order.
+constexpr bool takes_whole_order(int bits) { return bits != 6; }
+
 inline constexpr int kSlices = 8;
 
 /// The first of a slice's steps along K. A slice may be empty.

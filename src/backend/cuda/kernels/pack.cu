@@ -1,10 +1,12 @@
-// Converts weights to the packed layout at load. A thread makes one chunk of eight values; the copy from the host that
-// feeds it is far slower.
+// Converts weights to the packed layout at load. A thread makes one chunk of eight values, or a warp one quantised
+// tile; the copy from the host that feeds them is slower.
 
+#include "backend/cuda/kernels/coded_tile.cuh"
 #include "backend/cuda/kernels/pack.h"
 #include "backend/cuda/kernels/packed_matrix.cuh"
 #include "backend/cuda/kernels/vector.cuh"
 #include "backend/noise.h"
+#include "base/quantiser.h"
 #include "unspool/gpu/runtime/launch.h"
 
 namespace unspool::cuda {
@@ -48,12 +50,93 @@ __global__ void __launch_bounds__(kThreads) pack_kernel(PackParams p) {
   for (int i = 0; i < 8; i += 2) pack_pair(p, row, chunk * 8 + i, to + i);
 }
 
+constexpr int kPanel = PackedMatrix::kPanelRows;
+constexpr int kQuantisingWarps = kPadding / kPanel;
+
+struct TileValues {
+  /// One more than a row, which spreads the rows over the banks.
+  float values[kPanel][kPadding + 1];
+  float scales[kPanel][2];
+};
+
+template <int kBits>
+__device__ __forceinline__ void store_codes(const TileValues& tile, char* to) {
+  const int lane = gpu::lane_index();
+  std::uint32_t words[8] = {};
+#pragma unroll
+  for (int quarter = 0; quarter < 4; ++quarter) {
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      const int row = lane / 4 + 8 * (i % 2);
+      const int column = 16 * quarter + 8 * (i / 2) + 2 * (lane % 4);
+      const auto stored = [&](int at) -> std::uint32_t {
+        return code_of(tile.values[row][at], tile.scales[row][at / group_size(kBits)], kBits) + (1 << (kBits - 1));
+      };
+      const std::uint32_t pair = stored(column) | stored(column + 1) << 16;
+      if constexpr (kBits == 8) words[2 * quarter + i / 2] |= pair << 8 * (i % 2);
+      if constexpr (kBits != 8) words[quarter] |= (pair >> (kBits - 4) & 0xf000f) << 4 * i;
+      if constexpr (kBits == 6) words[4 + quarter / 2] |= (pair & 0x30003) << (8 * (quarter % 2) + 2 * i);
+    }
+  }
+  char* second = to + LaneCodes<kBits>::kSecondOffset;
+  reinterpret_cast<uint4*>(to)[lane] = {words[0], words[1], words[2], words[3]};
+  if constexpr (kBits == 6) reinterpret_cast<uint2*>(second)[lane] = {words[4], words[5]};
+  if constexpr (kBits == 8) reinterpret_cast<uint4*>(second)[lane] = {words[4], words[5], words[6], words[7]};
+}
+
+template <class Scale, int kBits>
+__global__ void __launch_bounds__(kQuantisingWarps* gpu::kWarpSize) quantise_kernel(PackParams p) {
+  using Codes = LaneCodes<kBits>;
+  ptx::await_predecessor();
+  const int lane = gpu::lane_index();
+  const auto steps = static_cast<unsigned>(p.matrix.steps());
+  const int panel = static_cast<int>(blockIdx.x / steps) * kQuantisingWarps + gpu::warp_index();
+  const auto step = static_cast<int>(blockIdx.x % steps);
+  TileValues& tile = reinterpret_cast<TileValues*>(ptx::shared_memory())[gpu::warp_index()];
+#pragma unroll 4
+  for (int at = lane; at < PackedMatrix::kTileValues; at += gpu::kWarpSize) {
+    const int row = at / kPadding;
+    tile.values[row][at % kPadding] = source_value(p, panel * kPanel + row, step * kPadding + at % kPadding);
+  }
+  ptx::sync_warp();
+
+  if (const int group = lane / kPanel; group < Codes::kGroups) {
+    const int column = group * group_size(kBits);
+    const float* importance = p.importance != nullptr ? row_of(p.importance, step, kPadding) + column : nullptr;
+    const float scale = choose_scale(tile.values[lane % kPanel] + column, kBits, importance);
+    tile.scales[lane % kPanel][group] = scale;
+    // The largest number that unpacking makes of a scale.
+    const float offset = scale * (3 << (kBits - 1));
+    if (isinf(ptx::unpack<Scale>(ptx::pack<Scale>(offset, 0)).x)) *p.overflowed = 1;
+  }
+  ptx::sync_warp();
+
+  char* to = p.matrix.coded_tile(p.first_row / kPanel + panel, step);
+  store_codes<kBits>(tile, to);
+  if (const int row = lane / Codes::kGroups; row < 8) {
+    const int group = lane % Codes::kGroups;
+    reinterpret_cast<std::uint32_t*>(to + Codes::kScalesOffset)[lane] =
+        ptx::pack<Scale>(tile.scales[row][group], tile.scales[row + 8][group]);
+  }
+}
+
+void quantise(const gpu::Queue& queue, Format scales, const PackParams& params) {
+  const gpu::LaunchShape shape{dim3(params.rows / kPadding * params.matrix.steps()), kQuantisingWarps * gpu::kWarpSize,
+                               kQuantisingWarps * sizeof(TileValues)};
+  with_half_type(scales, [&](auto type) {
+    with_bits(params.matrix.bits, [&](auto bits) {
+      gpu::launch("quantise", quantise_kernel<decltype(type), decltype(bits)::value>, shape, queue, params);
+    });
+  });
+}
+
 }  // namespace
 
-void pack(const gpu::Queue& queue, Format format, const PackParams& params) {
+void pack(const gpu::Queue& queue, Precision precision, const PackParams& params) {
+  if (params.matrix.bits != 0) return quantise(queue, precision.scales(), params);
   const std::int64_t chunks = std::int64_t{params.rows} * (params.matrix.columns / 8);
   const auto blocks = static_cast<unsigned>((chunks + kThreads - 1) / kThreads);
-  with_type(format, [&](auto type) {
+  with_type(precision.stored, [&](auto type) {
     gpu::launch("pack", pack_kernel<decltype(type)>, {dim3(blocks), kThreads}, queue, params);
   });
 }

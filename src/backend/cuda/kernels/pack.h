@@ -10,6 +10,7 @@ struct PackParams {
   enum class Source { kF32, kF16, kBF16, kRandom };
 
   PackedMatrix matrix;
+  /// Both are multiples of kPadding.
   int first_row;
   int rows;
 
@@ -26,8 +27,10 @@ struct PackParams {
 
   /// Set to 1 where a finite value is too large for the format.
   int* overflowed;
+  /// For quantising: one value for each padded column, as choose_scale() takes them, or null.
+  const float* importance;
 };
 
-void pack(const gpu::Queue& queue, Format format, const PackParams& params);
+void pack(const gpu::Queue& queue, Precision precision, const PackParams& params);
 
 }  // namespace unspool::cuda

@@ -25,6 +25,8 @@ inline bool can_fuse_norm(const LinearParams& params) {
 /// Always in the sliced order.
 void streamed_linear(const gpu::Queue& queue, Format format, const LinearParams& params, const NormParams* input_norm);
 void tiled_linear(const gpu::Queue& queue, Format format, SumOrder order, const LinearParams& params);
+/// Writes a quantised weight's values to `to`, as a packed 16-bit weight.
+PackedMatrix expand(const gpu::Queue& queue, Format format, const PackedMatrix& weight, void* to);
 void prompt_attention(const gpu::Queue& queue, Format format, const PromptAttentionParams& params);
 void split_attention(const gpu::Queue& queue, Format format, const SplitAttentionParams& params);
 

@@ -10,7 +10,7 @@
 
 #include "backend/cuda/kernels/epilogue.cuh"
 #include "backend/cuda/kernels/mma/kernels.h"
-#include "backend/cuda/kernels/packed_matrix.cuh"
+#include "backend/cuda/kernels/mma/tile_stream.cuh"
 #include "backend/cuda/kernels/row_norm.cuh"
 #include "unspool/gpu/runtime/launch.h"
 
@@ -19,16 +19,14 @@ namespace {
 
 constexpr int kThreads = kSlices * gpu::kWarpSize;
 constexpr int kPanel = PackedMatrix::kPanelRows;
-constexpr int kTileBytes = PackedMatrix::kTileValues * 2;
 constexpr int kMaxStages = 6;
 static_assert(kThreads == RowNorm::kThreads);
 
 /// Shared memory holds the rings, then the slices' sums for a batch of panels, then what a fused norm needs.
 struct Layout {
   int stages;
-  /// A weight tile and, without a fused norm, the same step of each input row.
+  /// A few steps of the weight and, without a fused norm, of each input row.
   int stage_bytes;
-  /// One chunk more than a row, which spreads the rows over the banks.
   int input_stride;
   int batch_panels;
   int sums;
@@ -37,12 +35,13 @@ struct Layout {
   int bytes;
 };
 
+template <class Stage>
 Layout lay_out(const PackedMatrix& weight, int rows, bool fused_norm, int panels, int stages) {
   constexpr int kMaxBatchRows = 16;
   Layout layout{};
   layout.stages = stages;
-  layout.input_stride = (fused_norm ? weight.columns * 2 : gpu::kTileRowBytes) + gpu::kChunkBytes;
-  layout.stage_bytes = kTileBytes + (fused_norm ? 0 : divide_up(rows * layout.input_stride, 128) * 128);
+  layout.input_stride = fused_norm ? weight.columns * 2 + gpu::kChunkBytes : Stage::kInputStride;
+  layout.stage_bytes = divide_up(Stage::kWeightBytes + (fused_norm ? 0 : rows * layout.input_stride), 128) * 128;
   layout.batch_panels = std::min(panels, kMaxBatchRows / rows);
   layout.sums = kSlices * stages * layout.stage_bytes;
   layout.norm_scratch = layout.sums + kSlices * layout.batch_panels * rows * kPanel * static_cast<int>(sizeof(float));
@@ -72,153 +71,6 @@ __device__ __forceinline__ void await_copies(int pending) {
     await_copies<kLeast + kCounts / 2, kCounts - kCounts / 2>(pending);
   }
 }
-
-/// A warp's share of the work: its slice of each of the block's panels, which lie a grid apart.
-struct Share {
-  __device__ explicit Share(const PackedMatrix& weight)
-      : first_step(slice_start(gpu::warp_index(), weight.steps())),
-        steps(slice_start(gpu::warp_index() + 1, weight.steps()) - first_step),
-        panels(divide_up(weight.panels() - static_cast<int>(blockIdx.x), static_cast<int>(gridDim.x))) {}
-
-  __device__ static int panel(int index) { return static_cast<int>(blockIdx.x + index * gridDim.x); }
-
-  int first_step;
-  int steps;
-  int panels;
-};
-
-/// A lane's source for one tile after another: `kStepBytes` on within a slice, and `panel_bytes` on for each panel.
-template <int kStepBytes>
-class Source {
- public:
-  __device__ Source(const char* first, std::int64_t panel_bytes, const Share& share)
-      : next_(ptx::pinned(first)),
-        gap_(panel_bytes - std::int64_t{share.steps} * kStepBytes),
-        steps_(share.steps),
-        left_in_slice_(share.steps),
-        left_(share.steps * share.panels) {}
-
-  __device__ bool done() const { return left_ == 0; }
-
-  __device__ __forceinline__ const char* take() {
-    const char* taken = next_;
-    --left_;
-    const bool last = --left_in_slice_ == 0;
-    next_ = ptx::pinned(next_ + kStepBytes + (last ? gap_ : 0));
-    if (last) left_in_slice_ = steps_;
-    return taken;
-  }
-
- private:
-  const char* next_;
-  std::int64_t gap_;
-  int steps_;
-  int left_in_slice_;
-  int left_;
-};
-
-class WeightStream {
- public:
-  __device__ WeightStream(const PackedMatrix& weight, const Share& share, ptx::SharedAddress ring)
-      : source_(
-            reinterpret_cast<const char*>(weight.tile<std::uint16_t>(Share::panel(0), share.first_step)) + own_offset(),
-            std::int64_t{weight.steps()} * kTileBytes * gridDim.x, share),
-        target_(ptx::pinned(ring + own_offset())) {}
-
-  __device__ __forceinline__ void load_next(int stage_offset) {
-    if (source_.done()) return;
-    const char* from = source_.take();
-    const ptx::SharedAddress to = target_ + stage_offset;
-    constexpr int kWarpBytes = gpu::kWarpSize * gpu::kChunkBytes;
-    ptx::StagedCopy copies[kTileBytes / kWarpBytes];
-#pragma unroll
-    for (int at = 0; at < kTileBytes; at += kWarpBytes) copies[at / kWarpBytes].start(to + at, from + at);
-#pragma unroll
-    for (int at = 0; at < kTileBytes; at += kWarpBytes) copies[at / kWarpBytes].finish(to + at);
-  }
-
- private:
-  __device__ static int own_offset() { return gpu::lane_index() * gpu::kChunkBytes; }
-
-  Source<kTileBytes> source_;
-  ptx::SharedAddress target_;
-};
-
-/// Copies four rows at a time, up to kRows.
-template <int kRows>
-class InputStream {
- public:
-  __device__ InputStream(const Params& p, const Share& share, ptx::SharedAddress ring)
-      : row_bytes_(p.linear.weight.columns * 2),
-        rows_left_(p.rows() - own_row()),
-        source_(row_of(row_of(static_cast<const char*>(p.linear.input), p.first_row() + own_row(), row_bytes_),
-                       share.first_step, gpu::kTileRowBytes) +
-                    own_offset(),
-                0, share),
-        target_(ptx::pinned(ring + kTileBytes + own_row() * kStride + own_offset())) {}
-
-  __device__ __forceinline__ void load_next(int stage_offset) {
-    if (source_.done()) return;
-    const char* from = source_.take();
-#pragma unroll
-    for (int row = 0; row < kRows; row += gpu::kWarpSize / gpu::kChunksInRow) {
-      if (row < rows_left_) ptx::copy_async(target_ + stage_offset + row * kStride, row_of(from, row, row_bytes_));
-    }
-  }
-
- private:
-  static constexpr int kStride = gpu::kTileRowBytes + gpu::kChunkBytes;
-
-  __device__ static int own_row() { return gpu::lane_index() / gpu::kChunksInRow; }
-  __device__ static int own_offset() { return gpu::lane_index() % gpu::kChunksInRow * gpu::kChunkBytes; }
-
-  int row_bytes_;
-  int rows_left_;
-  Source<gpu::kTileRowBytes> source_;
-  ptx::SharedAddress target_;
-};
-
-/// Multiplies a warp's tiles by groups of eight rows. The weight is the 16-row operand, so sums are [column][row].
-template <class T, int kGroups>
-class TileProduct {
- public:
-  __device__ TileProduct(ptx::SharedAddress ring, ptx::SharedAddress input, int input_stride, int rows)
-      : weight_(gpu::OperandReader::for_a(ring)) {
-    const int lane = gpu::lane_index();
-#pragma unroll
-    for (int group = 0; group < kGroups; ++group) {
-      const int row = min(group * 8 + lane % 8, rows - 1);
-      input_[group] = ptx::pinned(input + row * input_stride + lane / 8 * gpu::kChunkBytes);
-    }
-  }
-
-  __device__ __forceinline__ void load(int weight_offset, int input_offset) {
-#pragma unroll
-    for (int quarter = 0; quarter < 4; ++quarter) weights_[quarter] = weight_.load(weight_offset, quarter);
-#pragma unroll
-    for (int group = 0; group < kGroups; ++group) {
-      rows_[group][0] = ptx::load_matrices(input_[group] + input_offset);
-      rows_[group][1] = ptx::load_matrices(input_[group] + input_offset + gpu::kTileRowBytes / 2);
-    }
-  }
-
-  __device__ __forceinline__ void multiply(float4 (&sums)[kGroups]) const {
-#pragma unroll
-    for (int quarter = 0; quarter < 4; ++quarter) {
-#pragma unroll
-      for (int group = 0; group < kGroups; ++group) {
-        const uint4 rows = rows_[group][quarter / 2];
-        ptx::mma<T>(sums[group], weights_[quarter], quarter % 2 == 0 ? uint2{rows.x, rows.y} : uint2{rows.z, rows.w});
-      }
-    }
-  }
-
- private:
-  gpu::OperandReader weight_;
-  ptx::SharedAddress input_[kGroups];
-  uint4 weights_[4];
-  uint4 rows_[kGroups][2];
-};
 
 /// Writes a warp's sums as [row][column].
 template <int kGroups>
@@ -253,9 +105,10 @@ __device__ __forceinline__ void normalise_rows(const RowNorm& row_norm, const Pa
   __syncthreads();
 }
 
-template <class T, int kRows, bool kFusedNorm>
+template <class T, int kRows, bool kFusedNorm, int kBits>
 __global__ void __launch_bounds__(kThreads, 2) streamed_linear_kernel(Params p) {
-  constexpr int kGroups = divide_up(kRows, 8);
+  using Stage = RingStage<kRows, kBits>;
+  using Product = TileProduct<T, kRows, kBits>;
   ptx::require_mma<T>();
   ptx::release_successor();
   const Layout& layout = p.layout;
@@ -272,11 +125,13 @@ __global__ void __launch_bounds__(kThreads, 2) streamed_linear_kernel(Params p) 
   };
 
   const Share share(p.linear.weight);
-  WeightStream weights(p.linear.weight, share, ring);
+  WeightStream<Stage> weights(p.linear.weight, share, ring);
   fill_ring(weights);
-  InputStream<kRows> inputs(p, share, ring);
+  const int row_bytes = p.linear.weight.columns * 2;
+  InputStream<Stage, kRows> inputs(row_of(static_cast<const char*>(p.linear.input), p.first_row(), row_bytes), p.rows(),
+                                   row_bytes, share, ring);
   const ptx::SharedAddress normed = ptx::shared_base() + layout.normed_rows + share.first_step * gpu::kTileRowBytes;
-  TileProduct<T, kGroups> product(ring, kFusedNorm ? normed : ring + kTileBytes, layout.input_stride, rows);
+  const Product product(ring, kFusedNorm ? normed : ring + Stage::kWeightBytes, layout.input_stride, rows);
 
   // In each batch a thread finishes four columns of one row of one panel.
   const int own_panel = gpu::thread_index() / 4 / rows;
@@ -305,13 +160,12 @@ __global__ void __launch_bounds__(kThreads, 2) streamed_linear_kernel(Params p) 
     if (own_panel < panels) operands = epilogue.load(own_row);
 #pragma unroll 1
     for (int panel = 0; panel < panels; ++panel) {
-      float4 sums[kGroups] = {};
+      float4 sums[Product::kGroups] = {};
 #pragma unroll 1
-      for (int step = 0; step < share.steps; ++step) {
+      for (int step = 0; step < share.steps; step += Stage::kSteps) {
         await_copies(layout.stages - 1);
         ptx::sync_warp();
-        product.load(stage, kFusedNorm ? step * gpu::kTileRowBytes : stage);
-        product.multiply(sums);
+        product.add_stage(stage, kFusedNorm ? step * gpu::kTileRowBytes : stage, share.steps - step, sums);
         ptx::sync_warp();
         weights.load_next(stage);
         if constexpr (!kFusedNorm) inputs.load_next(stage);
@@ -336,36 +190,47 @@ __global__ void __launch_bounds__(kThreads, 2) streamed_linear_kernel(Params p) 
   }
 }
 
+template <int kRows, bool kFusedNorm, int kBits>
+void launch_rings(const gpu::Queue& queue, Format format, Params params) {
+  using Stage = RingStage<kRows, kBits>;
+  const PackedMatrix& weight = params.linear.weight;
+  const int multiprocessors = queue.limits.multiprocessors;
+  const int groups = divide_up(params.linear.rows, params.group_rows);
+
+  // Two blocks on a multiprocessor read a large weight 7% faster. One with a deeper ring starts a small weight sooner.
+  // Codes take more instructions for each byte, so they want the second block sooner, and a deep ring in both.
+  constexpr std::int64_t kLargeWeight = kBits == 0 ? 30'000'000 : 10'000'000;
+  const int sharing = weight.values() >= kLargeWeight || groups > 1 || !queue.overlap ? 2 : 1;
+  const int panels = divide_up(weight.panels(), std::max(1, multiprocessors * sharing / groups));
+  const int blocks = divide_up(weight.panels(), panels);
+
+  // Half of the shared memory is left for a neighbour: the next kernel's block, or this kernel's second.
+  const int budget = queue.limits.shared_bytes / 2 - 512;
+  const int depth = kMaxStages / (kBits == 0 && blocks * groups > multiprocessors ? sharing : 1);
+  const auto layout = [&](int stages) { return lay_out<Stage>(weight, params.group_rows, kFusedNorm, panels, stages); };
+  int stages = std::min(depth, panels * divide_up(weight.steps(), kSlices * Stage::kSteps));
+  while (stages > 1 && layout(stages).bytes > budget) --stages;
+
+  params.layout = layout(stages);
+  with_half_type(format, [&](auto type) {
+    gpu::launch("mma::streamed_linear", streamed_linear_kernel<decltype(type), kRows, kFusedNorm, kBits>,
+                {dim3(blocks, groups), kThreads, params.layout.bytes}, queue, params);
+  });
+}
+
 }  // namespace
 
 void streamed_linear(const gpu::Queue& queue, Format format, const LinearParams& params, const NormParams* input_norm) {
   const bool fused_norm = input_norm != nullptr;
-  const int multiprocessors = queue.limits.multiprocessors;
-  const bool has_idle_room = params.weight.panels() * divide_up(params.rows, 8) <= multiprocessors;
+  const bool has_idle_room = params.weight.panels() * divide_up(params.rows, 8) <= queue.limits.multiprocessors;
   const int rows = std::min(params.rows, has_idle_room ? 8 : kMaxStreamedRows);
-  const int groups = divide_up(params.rows, rows);
-
-  // Two blocks on a multiprocessor read a large weight 7% faster. One with a deeper ring starts a small weight sooner.
-  constexpr std::int64_t kLargeWeight = 30'000'000;
-  const int sharing = params.weight.values() >= kLargeWeight || groups > 1 || !queue.overlap ? 2 : 1;
-  const int panels = divide_up(params.weight.panels(), std::max(1, multiprocessors * sharing / groups));
-  const int blocks = divide_up(params.weight.panels(), panels);
-
-  // Half of the shared memory is left for a neighbour: the next kernel's block, or this kernel's second.
-  const int budget = queue.limits.shared_bytes / 2 - 512;
-  const int depth = kMaxStages / (blocks * groups > multiprocessors ? sharing : 1);
-  const auto layout = [&](int stages) { return lay_out(params.weight, rows, fused_norm, panels, stages); };
-  int stages = std::min(depth, panels * divide_up(params.weight.steps(), kSlices));
-  while (stages > 1 && layout(stages).bytes > budget) --stages;
-
-  const Params all{params, fused_norm ? *input_norm : NormParams{}, layout(stages), rows};
-  with_half_type(format, [&](auto type) {
-    using T = decltype(type);
-    const auto kernel = fused_norm  ? streamed_linear_kernel<T, kMaxFusedNormRows, true>
-                        : rows <= 4 ? streamed_linear_kernel<T, 4, false>
-                        : rows <= 8 ? streamed_linear_kernel<T, 8, false>
-                                    : streamed_linear_kernel<T, kMaxStreamedRows, false>;
-    gpu::launch("mma::streamed_linear", kernel, {dim3(blocks, groups), kThreads, all.layout.bytes}, queue, all);
+  with_bits_or_none(params.weight.bits, [&](auto bits) {
+    constexpr int kBits = decltype(bits)::value;
+    const auto launch = fused_norm  ? launch_rings<kMaxFusedNormRows, true, kBits>
+                        : rows <= 4 ? launch_rings<4, false, kBits>
+                        : rows <= 8 ? launch_rings<8, false, kBits>
+                                    : launch_rings<kMaxStreamedRows, false, kBits>;
+    launch(queue, format, {params, fused_norm ? *input_norm : NormParams{}, {}, rows});
   });
 }
 

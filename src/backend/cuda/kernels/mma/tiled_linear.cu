@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "backend/cuda/kernels/mma/coded_loader.cuh"
 #include "backend/cuda/kernels/mma/kernels.h"
 #include "backend/cuda/kernels/mma/slab_epilogue.cuh"
 #include "backend/cuda/kernels/packed_matrix.cuh"
@@ -18,14 +19,19 @@ using namespace gpu::mma;
 
 constexpr int kTileBytes = PackedMatrix::kTileValues * 2;
 
-template <class Shape>
-__device__ TileLoader<Shape::kColumns> weight_loader(const PackedMatrix& weight, int first_panel, int first_step) {
-  const int offset = gpu::thread_index() * gpu::kChunkBytes;
-  return {ptx::pinned(reinterpret_cast<const char*>(weight.tile<std::uint16_t>(first_panel, first_step)) + offset),
-          std::int64_t{weight.steps()} * kTileBytes, kTileBytes, offset, weight.panels() - first_panel};
+template <class T, class Shape, int kBits>
+__device__ auto weight_loader(const PackedMatrix& weight, int first_panel, int first_step) {
+  if constexpr (kBits == 0) {
+    const int offset = gpu::thread_index() * gpu::kChunkBytes;
+    return TileLoader<Shape::kColumns>{
+        ptx::pinned(reinterpret_cast<const char*>(weight.tile<std::uint16_t>(first_panel, first_step)) + offset),
+        std::int64_t{weight.steps()} * kTileBytes, kTileBytes, offset, weight.panels() - first_panel};
+  } else {
+    return CodedLoader<T, Shape, kBits>(weight, first_panel, first_step);
+  }
 }
 
-template <class T, class Shape, SumOrder kOrder>
+template <class T, int kBits, class Shape, SumOrder kOrder>
 __global__ void __launch_bounds__(Shape::kThreads, 2) tiled_linear_kernel(LinearParams p) {
   ptx::require_mma<T>();
   ptx::release_successor();
@@ -56,8 +62,8 @@ __global__ void __launch_bounds__(Shape::kThreads, 2) tiled_linear_kernel(Linear
   const auto inputs =
       TileLoader<Shape::kRows>::of_rows(first_input, p.rows - first_row, p.weight.columns, steps * kPadding);
   gpu::mma::main_loop<T>(steps, inputs,
-                         weight_loader<Shape>(p.weight, first_column / PackedMatrix::kPanelRows, first_step), sums,
-                         close_slice);
+                         weight_loader<T, Shape, kBits>(p.weight, first_column / PackedMatrix::kPanelRows, first_step),
+                         sums, close_slice);
   gpu::mma::for_each_slab(kOrder == SumOrder::kSliced ? totals : sums, [&](int row, int column, const auto& slab) {
     finish_slab<T>(p, own_slice * p.rows + first_row + row, (own_slice + 1) * p.rows, first_column + column, slab);
   });
@@ -87,52 +93,59 @@ int count_tiles(const LinearParams& p) {
   return divide_up(p.rows, Shape::kRows) * divide_up(p.weight.rows, Shape::kColumns);
 }
 
-template <class T, class Shape, SumOrder kOrder>
+template <class T, int kBits, class Shape, SumOrder kOrder>
 void launch_tiles(const gpu::Queue& queue, const LinearParams& params, int slices = 1) {
-  gpu::launch("mma::tiled_linear", tiled_linear_kernel<T, Shape, kOrder>,
+  gpu::launch("mma::tiled_linear", tiled_linear_kernel<T, kBits, Shape, kOrder>,
               {dim3(count_tiles<Shape>(params), slices), Shape::kThreads, Shape::kSharedBytes}, queue, params);
 }
 
-template <class T>
+template <class T, int kBits>
 void spread_slices(const gpu::Queue& queue, const LinearParams& params) {
   LinearParams slices = params;
   slices.output = {LinearOutput::Kind::kFloat, params.slice_sums, params.weight.rows};
-  const auto launch =
-      params.rows > Small::kRows ? launch_tiles<T, Medium, SumOrder::kWhole> : launch_tiles<T, Small, SumOrder::kWhole>;
+  const auto launch = params.rows > Small::kRows ? launch_tiles<T, kBits, Medium, SumOrder::kWhole>
+                                                 : launch_tiles<T, kBits, Small, SumOrder::kWhole>;
   launch(queue, slices, kSlices);
   const dim3 blocks(params.rows, divide_up(params.weight.rows, 4 * kAddingThreads));
   gpu::launch("mma::add_slices", add_slices_kernel<T>, {blocks, kAddingThreads}, queue, params);
 }
 
 /// Takes the largest tile that the rows fill and that gives most multiprocessors a block.
-template <class T, SumOrder kOrder>
+template <class T, int kBits, SumOrder kOrder>
 void choose_tiles(const gpu::Queue& queue, const LinearParams& params) {
   const int enough = queue.limits.multiprocessors * 2 / 3;
   // The sliced order keeps two sets of sums, which leaves no registers for a large tile.
   if constexpr (kOrder == SumOrder::kWhole) {
     if (params.rows > Medium::kRows && count_tiles<Large>(params) >= enough) {
       if constexpr (std::is_same_v<T, gpu::F16>) {
-        if (queue.limits.code_capability < 80) return launch_tiles<T, TuringLarge, kOrder>(queue, params);
+        if (queue.limits.code_capability < 80) return launch_tiles<T, kBits, TuringLarge, kOrder>(queue, params);
       }
-      return launch_tiles<T, Large, kOrder>(queue, params);
+      return launch_tiles<T, kBits, Large, kOrder>(queue, params);
     }
   }
   // The slices' sums should take no more memory than the weight.
-  const bool few_long_sums = 2 * kSlices * std::max(params.rows, Medium::kRows) <= params.weight.columns &&
-                             std::int64_t{params.rows} * params.weight.rows <= most_spread_outputs(queue.limits);
-  if (kOrder == SumOrder::kSliced && few_long_sums) return spread_slices<T>(queue, params);
-  if ((kOrder == SumOrder::kSliced || params.rows > Small::kRows) && count_tiles<Medium>(params) >= enough) {
-    return launch_tiles<T, Medium, kOrder>(queue, params);
+  [[maybe_unused]] const bool few_long_sums =
+      2 * kSlices * std::max(params.rows, Medium::kRows) <= params.weight.columns &&
+      std::int64_t{params.rows} * params.weight.rows <= most_spread_outputs(queue.limits);
+  if constexpr (kOrder == SumOrder::kSliced && takes_whole_order(kBits)) {
+    if (few_long_sums) return spread_slices<T, kBits>(queue, params);
   }
-  launch_tiles<T, Small, kOrder>(queue, params);
+  if ((kOrder == SumOrder::kSliced || params.rows > Small::kRows) && count_tiles<Medium>(params) >= enough) {
+    return launch_tiles<T, kBits, Medium, kOrder>(queue, params);
+  }
+  launch_tiles<T, kBits, Small, kOrder>(queue, params);
 }
 
 }  // namespace
 
 void tiled_linear(const gpu::Queue& queue, Format format, SumOrder order, const LinearParams& params) {
   with_half_type(format, [&](auto type) {
-    using T = decltype(type);
-    (order == SumOrder::kWhole ? choose_tiles<T, SumOrder::kWhole> : choose_tiles<T, SumOrder::kSliced>)(queue, params);
+    with_bits_or_none(params.weight.bits, [&](auto bits) {
+      using T = decltype(type);
+      constexpr int kBits = decltype(bits)::value;
+      if (order == SumOrder::kSliced) return choose_tiles<T, kBits, SumOrder::kSliced>(queue, params);
+      if constexpr (takes_whole_order(kBits)) choose_tiles<T, kBits, SumOrder::kWhole>(queue, params);
+    });
   });
 }
 

@@ -1,0 +1,60 @@
+// Turns a quantised weight into a packed 16-bit one, for a product with so many rows that Hopper's kernel repays it. A
+// warp makes one tile in shared memory, and then writes it in whole lines.
+
+#include "backend/cuda/kernels/mma/coded_operand.cuh"
+#include "backend/cuda/kernels/mma/kernels.h"
+#include "unspool/gpu/gemm/tile.cuh"
+#include "unspool/gpu/runtime/launch.h"
+
+namespace unspool::cuda::mma {
+namespace {
+
+constexpr int kWarps = 4;
+constexpr int kTileBytes = PackedMatrix::kTileValues * 2;
+
+struct Params {
+  PackedMatrix weight;
+  char* expanded;
+};
+
+template <class T, int kBits>
+__global__ void __launch_bounds__(kWarps* gpu::kWarpSize) expand_kernel(Params p) {
+  ptx::require_mma<T>();
+  const int lane = gpu::lane_index();
+  const int index = static_cast<int>(blockIdx.x) * kWarps + gpu::warp_index();
+  const auto codes = LaneCodes<kBits>::of(p.weight.coded_tile(0, index), lane);
+  char* tile = row_of(ptx::shared_memory(), gpu::warp_index(), kTileBytes);
+#pragma unroll
+  for (int quarter = 0; quarter < 4; ++quarter) {
+    const uint4 pairs = coded_operand<T>(codes, quarter);
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      const int chunk = gpu::tile_offset(lane / 4 + 8 * (i % 2), 2 * quarter + i / 2);
+      reinterpret_cast<std::uint32_t*>(tile + chunk)[lane % 4] = LaneCodes<kBits>::word(pairs, i);
+    }
+  }
+  ptx::sync_warp();
+  ptx::await_predecessor();
+  auto* to = reinterpret_cast<uint4*>(row_of(p.expanded, index, kTileBytes));
+#pragma unroll
+  for (int at = 0; at < kTileBytes / gpu::kChunkBytes; at += gpu::kWarpSize) {
+    to[at + lane] = reinterpret_cast<const uint4*>(tile)[at + lane];
+  }
+}
+
+}  // namespace
+
+PackedMatrix expand(const gpu::Queue& queue, Format format, const PackedMatrix& weight, void* to) {
+  static_assert(kPadding % (kWarps * PackedMatrix::kPanelRows) == 0);
+  const gpu::LaunchShape shape{dim3(weight.panels() / kWarps * weight.steps()), kWarps * gpu::kWarpSize,
+                               kWarps * kTileBytes};
+  with_half_type(format, [&](auto type) {
+    with_bits(weight.bits, [&](auto bits) {
+      gpu::launch("mma::expand", expand_kernel<decltype(type), decltype(bits)::value>, shape, queue,
+                  Params{weight, static_cast<char*>(to)});
+    });
+  });
+  return {to, weight.rows, weight.columns};
+}
+
+}  // namespace unspool::cuda::mma
