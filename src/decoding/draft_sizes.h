@@ -28,6 +28,13 @@ inline constexpr RowCosts kSimtCosts = [] {
   return costs;
 }();
 
+/// Quantised weights make one row cheap, but not the others. An H100 takes 1.7, 3.3, 4.7 and 5.0 ms for 1, 8, 9 and 17
+/// rows of a 7B model in int4. Without tensor cores each row adds about a fifth.
+inline constexpr RowCosts kQuantisedTensorCoreCosts{
+    .first_rows = 11, .first_cost = 0.17F, .most_rows = 32, .wait = 0.1F};
+inline constexpr RowCosts kQuantisedPlainCosts{
+    .first_rows = 4, .first_cost = 0.2F, .later_cost = 0.25F, .most_rows = 16};
+
 /// How many tokens of each guess to add to a step of `rows`, for the most tokens in a given time. All are 0 unless that
 /// clearly beats the plain step. A guess is the falling chances that its tokens are accepted.
 std::vector<int> size_drafts(std::span<const std::span<const float>> guesses, int rows, const RowCosts& costs);

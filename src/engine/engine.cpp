@@ -70,13 +70,17 @@ Scheduler::Limits limits_of(const Device& device, const EngineInfo& info, const 
           .ready_pages = ready_pages(info, capacity, options)};
 }
 
+RowCosts row_costs(const EngineInfo& info) {
+  const bool tensor_cores = on_gpu(info) && info.tier != name_of(Tier::kSimt);
+  if (info.quantize != "none") return tensor_cores ? kQuantisedTensorCoreCosts : kQuantisedPlainCosts;
+  return tensor_cores ? kTensorCoreCosts : on_gpu(info) ? kSimtCosts : kCpuCosts;
+}
+
 std::optional<SpeculationOptions> speculation_of(const EngineInfo& info, const EngineOptions& options) {
   if (!options.speculate) return std::nullopt;
-  const RowCosts& on_card = info.tier == name_of(Tier::kSimt) ? kSimtCosts : kTensorCoreCosts;
   // Whoever turns the prefix cache off may want no request's timing to tell of another's text.
-  return SpeculationOptions{.costs = on_gpu(info) ? on_card : kCpuCosts,
-                            .vocabulary = info.vocabulary,
-                            .shares_outputs = options.prefix_cache};
+  return SpeculationOptions{
+      .costs = row_costs(info), .vocabulary = info.vocabulary, .shares_outputs = options.prefix_cache};
 }
 
 bool has_work(const Settings& settings, const Scheduler::Limits& limits) {

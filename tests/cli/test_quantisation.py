@@ -62,6 +62,16 @@ def test_the_setting_that_the_error_names_does_fit(unspool, memory, setting):
     unspool.run(*command, "--quantize", setting)
 
 
+def test_the_context_that_the_error_names_fits_a_model_that_takes_short_steps(unspool):
+    sizes = {"hidden_size": 1024, "intermediate_size": 4096, "num_hidden_layers": 16, "num_attention_heads": 16}
+    config = {"model_type": "llama", "vocab_size": 8000, "num_key_value_heads": 4, "dtype": "bfloat16"} | sizes
+    shape = unspool.file("shape.json", json.dumps(config | {"tie_word_embeddings": True}).encode())
+    command = ["bench", shape, "--prompt-tokens", 2040, "--max-tokens", 8, "--context", 2048, "--device", "cpu"]
+    command += ["--threads", 1, "--memory", "310MB"]
+    advised = re.search(r"quantize int8 with a context of (\d+)", unspool.error(*command))[1]
+    assert f"; a context of {advised} would fit" in unspool.error(*command, "--quantize", "int8")
+
+
 def test_a_job_is_not_resumed_with_other_weights(unspool):
     job = ["generate", LLAMA, "--input", unspool.file("in.txt", b"You may\n"), "--output", "out.jsonl", "--json"]
     unspool.run(*job, "--quantize", "int8")

@@ -58,8 +58,8 @@ class CpuBackend final : public Backend {
 
     const int threads = machine_.pool.size();
     const DType dtype = options.dtype.value_or(program.stored_type);
-    // Quantised products are about as much faster as their weights are smaller.
-    const int usual_tokens = default_step_tokens(weights_.bytes() / size_of(dtype), threads);
+    // The same with any quantisation, so that advice on what would fit knows the workspace.
+    const int usual_tokens = default_step_tokens(weights_.parameters(), threads);
     capacity_.page_tokens = kPageTokens;
     capacity_.step_tokens = options.step_tokens > 0 ? options.step_tokens : std::max(usual_tokens, options.max_batch);
     if (program.has_encoder())

@@ -40,6 +40,12 @@ std::size_t WeightStore::bytes_with(Quantisation quantisation) const {
   return total;
 }
 
+std::size_t WeightStore::parameters() const {
+  std::size_t count = 0;
+  for (const Entry& entry : unpacked_) count += entry.source.rows() * entry.source.columns();
+  return count;
+}
+
 int WeightStore::depth() const { return std::ranges::max_element(matrices_, {}, &PackedMatrix::depth)->depth; }
 
 void WeightStore::pack(ThreadPool& pool) {

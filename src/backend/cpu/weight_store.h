@@ -27,6 +27,8 @@ class WeightStore {
   std::size_t bytes() const { return matrix_bytes_ + vector_bytes_; }
   /// What bytes() would be with this quantisation. Only before pack().
   std::size_t bytes_with(Quantisation quantisation) const;
+  /// Of the matrices. Only before pack().
+  std::size_t parameters() const;
   /// The greatest of any matrix.
   int depth() const;
   void pack(ThreadPool& pool);

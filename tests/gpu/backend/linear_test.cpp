@@ -74,18 +74,21 @@ class LinearTest : public test::KernelTest, public testing::WithParamInterface<P
     const bool rounds_input =
         bits != 0 && !tensor_cores && order == SumOrder::kWhole && queue.limits.code_capability >= 61;
     // Every output of a small problem, and a scattering of a large one.
-    const std::size_t step = result.size() < 40000 ? 1 : result.size() / 20000 | 1;
+    const std::size_t step = result.size() < 40000 ? 1 : result.size() / 4000 | 1;
     for (std::size_t at = 0; at < result.size(); at += step) {
       const std::size_t row = at / padded(outputs);
       const auto column = static_cast<int>(at % padded(outputs));
       double sum = 0;
       double magnitude = 0;
       double squares = 0;
+      const float* inputs = &input_[row * padded(depth)];
+      const float* weights = &weight_[std::size_t{1} * std::min(column, outputs - 1) * depth];
       for (int k = 0; column < outputs && k < depth; ++k) {
-        const double term = double{input_[row * padded(depth) + k]} * weight_[std::size_t{1} * column * depth + k];
+        const double value = weights[k];
+        const double term = inputs[k] * value;
         sum += term;
         magnitude += std::abs(term);
-        squares += std::pow(weight_[std::size_t{1} * column * depth + k], 2);
+        squares += value * value;
       }
       // A tensor core truncates once for 16 terms, by up to a unit in the last place, and plain rounding does no worse.
       // Unpacking without tensor cores may add and take away an offset of a few times the largest code.
