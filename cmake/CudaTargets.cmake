@@ -3,7 +3,8 @@
 
 # Machine code serves the later cards of its major version too, and PTX every later card. Each target costs about a
 # minute, so the default has one for each set of kernels, and one for Pascal, whose drivers are often too old for PTX.
-set(UNSPOOL_DEFAULT_TARGETS 50 60-real 75-real 80-real 90)
+# 6.1 has dp4a, which code for 6.0 would leave unused.
+set(UNSPOOL_DEFAULT_TARGETS 50 60-real 61-real 75-real 80-real 90)
 # No kernel uses anything newer than 9.0, so its PTX is as good as a later one's and serves more cards.
 set(UNSPOOL_RELEASE_TARGETS 50-real 60-real 61-real 70-real 75-real 80-real 86-real 90 100-real 120-real)
 

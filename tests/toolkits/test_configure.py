@@ -68,9 +68,9 @@ def machine(tmp_path):
 @pytest.mark.parametrize(
     ("version", "cards", "asked", "targets"),
     [
-        ("11.2", [], None, "50;60-real;75-real;80"),
-        ("11.8", [], None, "50;60-real;75-real;80-real;90"),
-        ("12.9", [PASCAL], None, "50;60-real;75-real;80-real;90"),
+        ("11.2", [], None, "50;60-real;61-real;75-real;80"),
+        ("11.8", [], None, "50;60-real;61-real;75-real;80-real;90"),
+        ("12.9", [PASCAL], None, "50;60-real;61-real;75-real;80-real;90"),
         ("13.0", [ADA], None, "75-real;80-real;90"),
         ("11.8", [], "ends", "50-real;90"),
         ("13.0", [], "ends", "75-real;121"),
