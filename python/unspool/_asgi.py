@@ -1,0 +1,70 @@
+"""Carries calls and replies over ASGI."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any
+
+from unspool import _engine
+from unspool._service import Receive, Reply, Send
+
+Handle = Callable[[str, str, bytes], Awaitable[Reply]]
+
+
+async def _send_head(send: Send, status: int, headers: Mapping[str, str]) -> None:
+    pairs = [(name.encode(), value.encode()) for name, value in headers.items()]
+    await send({"type": "http.response.start", "status": status, "headers": pairs})
+
+
+async def _answer(handle: Handle, scope: Mapping[str, Any], body: bytes, send: Send) -> None:
+    path, root = scope["path"], scope.get("root_path", "").rstrip("/")
+    if f"{path}/".startswith(f"{root}/"):
+        path = path.removeprefix(root) or "/"
+    reply = await handle(scope["method"], path, body)
+    try:
+        await _send_head(send, reply.status, reply.headers)
+        if scope["method"] != "HEAD":
+            async for piece in reply:
+                await send({"type": "http.response.body", "body": piece, "more_body": True})
+        await send({"type": "http.response.body", "body": b""})
+    finally:
+        reply.close()
+
+
+async def _until_gone(receive: Receive) -> None:
+    while (await receive())["type"] != "http.disconnect":
+        await asyncio.sleep(0)
+
+
+async def _live(receive: Receive, send: Send) -> None:
+    for stage in ("startup", "shutdown"):
+        await receive()
+        await send({"type": f"lifespan.{stage}.complete"})
+
+
+async def serve(handle: Handle, max_body_bytes: int, scope: Mapping[str, Any], receive: Receive, send: Send) -> None:
+    if scope["type"] == "lifespan":
+        return await _live(receive, send)
+    if scope["type"] != "http":
+        return await send({"type": "websocket.close"})
+
+    body = bytearray()
+    has_more = True
+    while has_more:
+        message = await receive()
+        if message["type"] == "http.disconnect":
+            return
+        body += message.get("body", b"")
+        has_more = message.get("more_body", False)
+        if len(body) > max_body_bytes:
+            refusal = _engine.error_body(413, "body_too_large", f"the body is longer than {max_body_bytes} bytes")
+            await _send_head(send, 413, {"content-type": "application/json"})
+            return await send({"type": "http.response.body", "body": refusal})
+
+    tasks = [asyncio.create_task(_answer(handle, scope, bytes(body), send)), asyncio.create_task(_until_gone(receive))]
+    try:
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        for task in done:
+            task.result()
+    finally:
+        for task in tasks:
+            task.cancel()

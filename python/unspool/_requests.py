@@ -1,0 +1,131 @@
+"""Requests travel to the engine as JSON, so its table of fields alone decides what is valid. Here are their types."""
+
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Literal, TypedDict
+
+from unspool import _engine
+from unspool._errors import InputError
+
+Prompt = str | Sequence[int]
+"""Text, or token ids, which are fed as they are. NumPy and PyTorch arrays of ids work too."""
+
+
+class _Text(TypedDict):
+    text: str
+
+
+class ContextFile(_Text, total=False):
+    """The `text` of another file, which helps to complete the current one."""
+
+    name: str | None
+
+
+class Fields(TypedDict, total=False):
+    """The request fields. One that is left out, or None, takes the model's value, and is otherwise neutral."""
+
+    max_tokens: int | None
+    ignore_eos: bool | None
+    temperature: float | None
+    top_k: int | None
+    top_p: float | None
+    seed: int | None
+    stop: str | Sequence[str] | None
+    logprobs: int | None
+    echo: bool | None
+    n: int | None
+    min_tokens: int | None
+    min_p: float | None
+    top_p_decay: float | None
+    top_p_min: float | None
+    top_p_reset_id: int | None
+    repetition_penalty: float | None
+    no_repeat_ngram_size: int | None
+    presence_penalty: float | None
+    frequency_penalty: float | None
+    logit_bias: Mapping[int, float] | None
+    bad_words: Sequence[str | Sequence[int]] | None
+    num_beams: int | None
+    length_penalty: float | None
+    early_stopping: bool | Literal["never"] | None
+    diversity_rate: float | None
+    truncate: bool | None
+    suffix: str | None
+    files: Sequence[ContextFile] | None
+    filename: str | None
+    token_healing: bool | None
+    max_prompt_tokens: int | None
+    max_suffix_tokens: int | None
+    fill_cache: bool | None
+
+
+class Request(Fields):
+    """A prompt with fields of its own, like a line of a .jsonl file. They beat a call's keywords."""
+
+    prompt: Prompt
+
+
+_TABLE = [field for field in _engine.request_fields() if field[0] != "prompt"]
+_KEYWORDS = {name for name, _, _ in _TABLE}
+Fields.__doc__ = f"{Fields.__doc__}\n\n" + "\n".join(
+    f"    {name}: {about.removesuffix('; may be given several times')}"
+    for name, kind, about in _TABLE
+    if kind != "neutral_only"
+)
+
+
+def _plain(value: Any) -> Any:
+    """What JSON lacks: arrays, their scalars, and other containers."""
+    if hasattr(value, "tolist") and not isinstance(value, memoryview):
+        return value.tolist()
+    if isinstance(value, Mapping):
+        return {_plain(key) if hasattr(key, "tolist") else key: item for key, item in value.items()}
+    if isinstance(value, Iterable) and not isinstance(value, bytes | bytearray | memoryview):
+        return list(value)
+    raise TypeError(f"a value of type {type(value).__name__} has no meaning there")
+
+
+_encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False, default=_plain).encode
+
+
+def _json_of(request: Mapping[str, Any]) -> bytes:
+    members = []
+    for name, value in request.items():
+        try:
+            # The encoder does not ask `default` about keys.
+            text = _encode(_plain(value) if isinstance(value, dict) else value)
+            members.append(f"{_encode(str(name))}:{text}".encode())
+        except (TypeError, ValueError, RecursionError) as error:
+            raise InputError(f"{name} is not valid: {error}", str(name)) from None
+    return b"{" + b",".join(members) + b"}"
+
+
+def defaults_of(fields: Mapping[str, Any]) -> _engine.Request:
+    """Checks the keywords of a call."""
+    for name in fields:
+        if name not in _KEYWORDS:
+            from difflib import get_close_matches
+
+            hint = "".join(f". Did you mean {near!r}?" for near in get_close_matches(name, _KEYWORDS, n=1))
+            raise TypeError(f"unexpected keyword argument {name!r}, which is not a request field{hint}")
+    return _engine.Request().updated(_json_of({**fields, "prompt": ""}))
+
+
+def request_of(prompt: object, defaults: _engine.Request) -> _engine.Request:
+    request = prompt if isinstance(prompt, Mapping) else {"prompt": prompt}
+    if request.get("prompt") is None:
+        raise InputError("prompt is missing", "prompt")
+    return defaults.updated(_json_of(request))
+
+
+def prompts_of(given: Any) -> tuple[list[Any], bool]:
+    """The prompts in an argument, and whether it is one prompt and not a collection of them."""
+    if isinstance(given, str | bytes | bytearray | memoryview | Mapping):
+        return [given], True
+    items = given.tolist() if hasattr(given, "tolist") else given
+    if not isinstance(items, Iterable):
+        return [items], True
+    items = list(items)
+    if items and hasattr(items[0], "__float__") and getattr(items[0], "ndim", 0) == 0:
+        return [items], True
+    return items, False

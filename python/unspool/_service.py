@@ -1,0 +1,152 @@
+"""The routes of `unspool serve`, for any asyncio server. The protocols are the server's own code."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Awaitable, Callable, Mapping, MutableMapping
+from typing import TYPE_CHECKING, Any
+
+from unspool import _engine
+from unspool._errors import InputError
+from unspool._model import Model
+from unspool._requests import Fields, defaults_of
+from unspool._waiting import until_rung
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+Receive = Callable[[], Awaitable[Mapping[str, Any]]]
+Send = Callable[[MutableMapping[str, Any]], Awaitable[None]]
+
+# A longer body is parsed and tokenized on another thread, so that other replies go on meanwhile.
+_SMALL_BODY_BYTES = 16 << 10
+
+
+class Reply:
+    """The answer to a call, from when its status is known. `async for` gives the pieces of its body.
+
+    Dropping or closing it cancels its work.
+    """
+
+    status: int
+    content_type: str
+    streamed: bool
+    """Whether the body is a stream of events. Otherwise it is one piece, and all there."""
+    headers: dict[str, str]
+    """What to send with it, with names in lower case."""
+
+    def __init__(self, native: _engine.Reply, first: bytes) -> None:
+        self._native = native
+        self._unread = first
+        self.status, self.content_type, self.streamed, allow = native.head()
+        self.headers = {"content-type": self.content_type}
+        if self.streamed:
+            self.headers |= {"cache-control": "no-cache", "x-accel-buffering": "no"}
+        else:
+            self.headers["content-length"] = str(len(first))
+        if allow:
+            self.headers["allow"] = allow
+
+    def __aiter__(self) -> Reply:
+        return self
+
+    async def __anext__(self) -> bytes:
+        piece, self._unread = self._unread, b""
+        while not piece:
+            if self._native.done():
+                raise StopAsyncIteration
+            piece = await _more_of(self._native)
+        return piece
+
+    async def read(self) -> bytes:
+        """All that is left of the body."""
+        return b"".join([piece async for piece in self])
+
+    def close(self) -> None:
+        """Cancels the work, and ends the body."""
+        self._native.close()
+
+
+async def _more_of(native: _engine.Reply) -> bytes:
+    try:
+        await until_rung(native.on_change)
+        return native.poll()
+    except BaseException:
+        native.close()
+        raise
+
+
+class Service:
+    """Every API route of `unspool serve`, without sockets. It is an ASGI application, and `handle` fits other servers.
+
+    It checks no key, host or origin: that is left to what stands in front of it.
+
+    Args:
+        model: Best loaded with `interactive=True`.
+        name: What clients see. Some pick their prompt template from it. By default the hub name, or the folder's own.
+        editor_context: The most prompt tokens on the editors' routes. By default it follows from the model's speed.
+        max_choices: The largest `n` of a request.
+        max_prompts: The most prompts in a request.
+        max_queue: The most unfinished prompts. More get the status 503.
+        max_body_bytes: A longer body gets the status 413 from the ASGI application.
+        **defaults: Request fields. A request's own beat them.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        *,
+        name: str | None = None,
+        editor_context: int | None = None,
+        max_choices: int = 16,
+        max_prompts: int = 64,
+        max_queue: int = 1024,
+        max_body_bytes: int = 4 << 20,
+        **defaults: Unpack[Fields],
+    ) -> None:
+        limits = {
+            "editor_context": 1 if editor_context is None else editor_context,
+            "max_choices": max_choices,
+            "max_prompts": max_prompts,
+            "max_queue": max_queue,
+            "max_body_bytes": max_body_bytes,
+        }
+        for option, limit in limits.items():
+            if not isinstance(limit, int) or not 0 < limit < 2**31:
+                raise InputError(f"{option} must be a whole number from 1 to 2^31 - 1, not {limit!r}", option)
+        own_name = os.path.basename(os.path.abspath(model.name)) if os.path.isdir(model.name) else model.name
+        self.model = model
+        self.name = name or own_name
+        self._max_body_bytes = max_body_bytes
+        self._native = _engine.Service(
+            model._engine, self.name, defaults_of(defaults), editor_context or 0, max_choices, max_prompts, max_queue
+        )
+
+    @property
+    def queued(self) -> int:
+        """How many prompts count against `max_queue` now."""
+        return self._native.queued()
+
+    async def handle(self, method: str, target: str, body: bytes = b"") -> Reply:
+        """Answers one HTTP request, such as `handle("POST", "/v1/completions", b'{"prompt":"Hi"}')`.
+
+        It returns once the status is known: at the first token of a stream, and otherwise at the end. A bad call gives
+        a reply, not an exception. Cancelling the task cancels the work. HEAD is answered like GET.
+        """
+        import asyncio
+
+        call = (method.encode(errors="replace"), target.encode(errors="replace"), bytes(body))
+        if len(body) <= _SMALL_BODY_BYTES:
+            native = self._native.handle(*call)
+        else:
+            native = await asyncio.to_thread(self._native.handle, *call)
+        first = native.poll()
+        while native.head()[0] == 0:
+            first += await _more_of(native)
+        return Reply(native, first)
+
+    async def __call__(self, scope: Mapping[str, Any], receive: Receive, send: Send) -> None:
+        """The ASGI application. A client that leaves cancels its request."""
+        from unspool._asgi import serve
+
+        await serve(self.handle, self._max_body_bytes, scope, receive, send)
