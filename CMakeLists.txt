@@ -10,9 +10,17 @@ option(UNSPOOL_UNITY "Compile each source folder as one file: a quicker first bu
 option(UNSPOOL_SANITIZE "Build host code with ASan and UBSan" OFF)
 option(UNSPOOL_SANITIZE_THREADS "Build host code with TSan" OFF)
 
+# An sdist has no repository, so it takes its commit along in a file. Nothing is built for it.
+if(SKBUILD_STATE STREQUAL "sdist")
+  execute_process(COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR} -DOUTPUT=${PROJECT_SOURCE_DIR}/.commit
+    -P ${PROJECT_SOURCE_DIR}/cmake/Commit.cmake)
+  return()
+endif()
+
 include(cmake/Toolchain.cmake)
 include(cmake/Cuda.cmake)
 include(cmake/Targets.cmake)
+include(cmake/Install.cmake)
 
 if(NOT UNSPOOL_ENGINE)
   if(NOT UNSPOOL_HAS_CUDA OR UNSPOOL_TESTS OR UNSPOOL_BENCHMARKS OR UNSPOOL_PYTHON)
@@ -26,6 +34,10 @@ endif()
 include(cmake/Dependencies.cmake)
 include(cmake/Embed.cmake)
 add_subdirectory(src)
+if(UNSPOOL_INSTALL)
+  add_subdirectory(src/library)
+  add_subdirectory(packaging)
+endif()
 if(UNSPOOL_PYTHON)
   add_subdirectory(python)
 endif()

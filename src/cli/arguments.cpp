@@ -12,8 +12,11 @@
 #include <limits>
 
 #include "base/fail.h"
+#include "cli/commit.h"
+#include "cli/completion.h"
 #include "cli/output.h"
 #include "cli/prompt_file.h"
+#include "unspool/self_test.h"
 #include "unspool/version.h"
 
 namespace unspool::cli {
@@ -126,11 +129,13 @@ void add_engine_flags(CLI::App& command, EngineOptions& options) {
   const auto add_count = [&](const char* flag, auto& value, const char* description) {
     add(flag, value, description)->type_name("N")->check(positive().description(""));
   };
-  add("--device", options.device, "auto, cpu, cuda, cuda:N, or reference (a slow oracle)");
-  add("--tier", options.tier, "The GPU kernels: auto, simt (every card), mma (tensor cores) or wgmma (Hopper)");
-  add("--dtype", options.dtype, "The weights' format: auto, f32, f16 or bf16");
-  add("--quantize", options.quantize,
-      "Round the weights as they load, for less memory and more speed: none, int8 or int4");
+  add("--device", options.device, "auto, cpu, cuda, cuda:N, or reference (a slow oracle)")
+      ->type_name("auto|cpu|cuda|reference");
+  add("--tier", options.tier, "The GPU kernels: auto, simt (every card), mma (tensor cores) or wgmma (Hopper)")
+      ->type_name("auto|simt|mma|wgmma");
+  add("--dtype", options.dtype, "The weights' format")->type_name("auto|f32|f16|bf16");
+  add("--quantize", options.quantize, "Round the weights as they load, for less memory and more speed")
+      ->type_name("none|int8|int4");
   add_count("--threads", options.threads, "CPU threads (default: the cores that this process may use)");
   add_count("--context", options.context, "The most tokens in a sequence (default: the model's)");
   add_count("--max-batch", options.max_batch,
@@ -247,7 +252,8 @@ class PromptSource {
     command.add_option("--input", path_, "One prompt a line, or in a .jsonl file one request; - is standard input")
         ->type_name("FILE");
     command.add_option("--input-format", format_, "Overrides the file's extension")
-        ->check(CLI::IsMember({"auto", "text", "jsonl"}));
+        ->check(CLI::IsMember({"auto", "text", "jsonl"}).description(""))
+        ->type_name("auto|text|jsonl");
     command.add_option("--output", arguments.output, "Write results here, not to standard output")->type_name("FILE");
     command.add_option("--prompt-prefix", arguments.prompt_prefix, "Text to put before each prompt")->type_name("TEXT");
   }
@@ -295,13 +301,31 @@ void read_resume_flags(const CLI::App& command, Arguments& arguments) {
   }
 }
 
+std::string version_text() {
+  const std::string targets = gpu_targets();
+  return fmt::format("unspool {}\ncommit: {}\nGPU targets: {}", version(), commit(),
+                     targets.empty() ? "none: built without CUDA" : targets);
+}
+
+/// What the help lists.
+Usage usage_of(const CLI::App& app) {
+  Usage usage{.name = app.get_name(), .description = app.get_description()};
+  for (const CLI::Option* option : app.get_options()) {
+    if (option->get_group().empty()) continue;
+    const std::string type = option->get_items_expected_max() == 0 ? "" : option->get_type_name();
+    usage.parameters.push_back(make_parameter(option->get_name(), option->get_description(), type));
+  }
+  for (const CLI::App* command : app.get_subcommands({})) usage.commands.push_back(usage_of(*command));
+  return usage;
+}
+
 }  // namespace
 
 std::optional<Arguments> parse_arguments(int argc, const char* const* argv) {
   Arguments arguments;
   PromptSource source;
   CLI::App app("Turns a Hugging Face checkpoint into text.", "unspool");
-  app.set_version_flag("--version", fmt::format("unspool {}", version()));
+  app.set_version_flag("--version", version_text());
   app.option_defaults()->take_last();
   app.require_subcommand(0, 1);
 
@@ -342,6 +366,10 @@ std::optional<Arguments> parse_arguments(int argc, const char* const* argv) {
       ->type_name("CARD");
   doctor.add_flag("--json", arguments.doctor.json, "Print the report as JSON");
 
+  std::string shell;
+  CLI::App& completion = *app.add_subcommand("completion", "Print a shell's script for completing with the Tab key");
+  completion.add_option("SHELL", shell, "The shell that will read it")->type_name("bash|zsh|fish")->required();
+
   for (CLI::App* command : {&generate, &serve, &bench}) {
     if (command != &serve) command->add_flag("--json", arguments.json, "Print JSON, one line for each result");
     add_request_flags(*command, command == &generate);
@@ -375,8 +403,11 @@ std::optional<Arguments> parse_arguments(int argc, const char* const* argv) {
     read_request_flags(bench, arguments.request);
   } else if (doctor.parsed()) {
     arguments.command = Command::kDoctor;
+  } else if (completion.parsed()) {
+    Output("-").write(completion_script(shell, usage_of(app)));
+    return std::nullopt;
   } else {
-    refuse("give a command: generate, tokenize, serve, bench or doctor (see --help)");
+    refuse("give a command: generate, tokenize, serve, bench, doctor or completion (see --help)");
   }
   return arguments;
 }

@@ -207,7 +207,7 @@ def test_a_gpu_that_is_not_there_is_a_failure(unspool):
 
 
 def test_version_and_help(unspool):
-    assert re.fullmatch(r"unspool \d+\.\d+\.\d+\n", unspool.run("--version")[0])
+    assert re.match(r"unspool \d+\.\d+\.\d+\n", unspool.run("--version")[0])
     assert "--top-p" in unspool.run("generate", "--help")[0]
     assert "genrate" in unspool.error("genrate")
 
