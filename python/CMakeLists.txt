@@ -34,7 +34,7 @@ file(GLOB sources CONFIGURE_DEPENDS src/*.cpp)
 unspool_extension(_engine ${sources})
 set_target_properties(_engine PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 target_compile_options(_engine PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
-target_link_libraries(_engine PRIVATE unspool unspool_protocols unspool_base)
+target_link_libraries(_engine PRIVATE unspool unspool_server unspool_protocols unspool_base)
 
 if(UNSPOOL_HAS_CUDA)
   add_subdirectory(gpu)

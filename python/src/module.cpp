@@ -64,6 +64,7 @@ void bind_all(nb::module_& module) {
   bind_stream(module);
   bind_engine(module);
   bind_service(module);
+  bind_guard(module);
 }
 
 }  // namespace

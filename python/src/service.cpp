@@ -55,11 +55,12 @@ class ReplyHandle {
 };
 
 void start_service(ServiceHandle* self, const EngineHandle& handle, const std::string& name, const Request& defaults,
-                   int editor_context, int choices, int prompts, int queue) {
+                   int editor_context, int choices, int prompts, int queue, const std::string& copilot_token) {
   const server::ServiceOptions options{.model_name = name,
                                        .defaults = defaults,
                                        .editor_context = editor_context,
-                                       .limits = {.choices = choices, .prompts = prompts, .queue = queue}};
+                                       .limits = {.choices = choices, .prompts = prompts, .queue = queue},
+                                       .copilot_token = copilot_token};
   const auto start = [&](Engine& engine) { return std::make_shared<server::Service>(engine, options); };
   new (self) ServiceHandle{handle.shared, handle.shared->use(start)};
 }

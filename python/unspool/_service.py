@@ -89,6 +89,7 @@ class Service:
         max_prompts: The most prompts in a request.
         max_queue: The most unfinished prompts. More get the status 503.
         max_body_bytes: A longer body gets the status 413 from the ASGI application.
+        copilot_token: What Copilot's token route hands out.
         **defaults: Request fields. A request's own beat them.
     """
 
@@ -102,6 +103,7 @@ class Service:
         max_prompts: int = 64,
         max_queue: int = 1024,
         max_body_bytes: int = 4 << 20,
+        copilot_token: str = "unspool",
         **defaults: Unpack[Fields],
     ) -> None:
         limits = {
@@ -118,9 +120,8 @@ class Service:
         self.model = model
         self.name = name or own_name
         self._max_body_bytes = max_body_bytes
-        self._native = _engine.Service(
-            model._engine, self.name, defaults_of(defaults), editor_context or 0, max_choices, max_prompts, max_queue
-        )
+        sizes = (editor_context or 0, max_choices, max_prompts, max_queue)
+        self._native = _engine.Service(model._engine, self.name, defaults_of(defaults), *sizes, copilot_token)
 
     @property
     def queued(self) -> int:
