@@ -1,6 +1,7 @@
 #include "checkpoint/hub/http.h"
 
 #include <curl/curl.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cctype>
@@ -82,6 +83,19 @@ struct Transfer {
   }
 };
 
+/// The libcurl in a wheel or a tarball knows only where its own distribution keeps the trusted certificates.
+void find_system_certificates(CURL* curl) {
+  const char* own = curl_version_info(CURLVERSION_NOW)->cainfo;
+  if (own == nullptr) return;
+  for (const char* file :
+       {own, "/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt",
+        "/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem", "/etc/ssl/ca-bundle.pem", "/etc/ssl/cert.pem"}) {
+    if (access(file, R_OK) != 0) continue;
+    curl_easy_setopt(curl, CURLOPT_CAINFO, file);
+    return;
+  }
+}
+
 void configure(CURL* curl, const Settings& settings, Transfer& transfer) {
   const Request& request = transfer.request;
   curl_easy_setopt(curl, CURLOPT_USERAGENT, "unspool");
@@ -99,6 +113,7 @@ void configure(CURL* curl, const Settings& settings, Transfer& transfer) {
   curl_easy_setopt(curl, CURLOPT_QUICK_EXIT, 1L);
 #endif
   if (request.range_start > 0) curl_easy_setopt(curl, CURLOPT_RANGE, fmt::format("{}-", request.range_start).c_str());
+  find_system_certificates(curl);
   if (!settings.ca_file.empty()) curl_easy_setopt(curl, CURLOPT_CAINFO, settings.ca_file.c_str());
   if (!settings.ca_folder.empty()) curl_easy_setopt(curl, CURLOPT_CAPATH, settings.ca_folder.c_str());
 }
