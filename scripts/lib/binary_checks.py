@@ -11,7 +11,10 @@ from pathlib import Path
 RELEASE_MACHINE_CODE = {50, 60, 61, 70, 75, 80, 86, 90, 100, 120}
 RELEASE_PTX = {90}
 RELEASE_BYTES = 60_000_000
-NVIDIA_LIBRARY = re.compile(r"lib(cu(dart|blas|dnn|fft|file|pti|rand|solver|sparse|tensor)|nv|npp|nccl)")
+# The C and C++ runtimes, and the libraries of cmake/Dependencies.cmake. None is NVIDIA's.
+RELEASE_LIBRARIES = re.compile(
+    r"ld-linux|lib(c|dl|gcc_s|m|pthread|rt|stdc\+\+|crypto|curl|fmt|hwy|pcre2-8|sentencepiece|utf8proc|zip)\.so"
+)
 
 # Half precision runs at 1/64 of the fp32 rate on 6.1.
 HALF_MULTIPLY = re.compile(r"\b(HMUL2|HFMA2)")
@@ -72,7 +75,7 @@ def release_faults(size: int, dynamic_section: str, elf_listing: str, ptx_listin
         faults.append(f"The binary has {size} bytes, and must have fewer than {RELEASE_BYTES}")
     # The static runtime opens the driver on first use. Linking to it would stop the binary on a machine without one.
     needed = re.findall(r"\(NEEDED\).*\[(.+)\]", dynamic_section)
-    faults += [f"The binary needs {name}" for name in needed if NVIDIA_LIBRARY.match(name) or "libcuda." in name]
+    faults += [f"The binary needs {name}" for name in needed if not RELEASE_LIBRARIES.match(name)]
     for kind, listing, promised in (
         ("machine code", elf_listing, RELEASE_MACHINE_CODE),
         ("PTX", ptx_listing, RELEASE_PTX),

@@ -11,12 +11,16 @@ from_conda_forge() {
   micromamba create --quiet --yes --prefix "$1" --override-channels --channel conda-forge "cuda-version=$2" "${@:3}"
 }
 
+# debian_mirror prints the one that is asked for, or apt's, or nothing.
+debian_mirror() {
+  # shellcheck disable=SC2016  # apt-get expands it.
+  echo "${UNSPOOL_DEBIAN_MIRROR:-$(apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' 2>/dev/null | sed -n 1p)}"
+}
+
 # from_debian FOLDER unpacks CUDA 11.8 from Debian 12's non-free, with package lists of its own.
 from_debian() {
   local folder=$1 work=$1/download mirror
-  # shellcheck disable=SC2016  # apt-get expands it.
-  mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' 2>/dev/null | sed -n 1p) || true
-  mirror=${UNSPOOL_DEBIAN_MIRROR:-$mirror}
+  mirror=$(debian_mirror)
   local keyring=/usr/share/keyrings/debian-archive-keyring.gpg
   if [[ -z $mirror || ! -f $keyring ]]; then
     say "CUDA 11.8 comes from Debian 12. On Debian, run apt-get update first. Elsewhere, install" \

@@ -1,7 +1,9 @@
 """Dependencies between source folders run one way, and what only a GPU can run stays in one place."""
 
+import ast
 import posixpath
 import re
+import sys
 from pathlib import Path
 
 import pytest
@@ -33,6 +35,8 @@ USES = {
     "server/protocols/": ["base/", "text/utf8.h", "text/cut_points.h"],
     "server/": ["server/protocols/"],
     "cli/": ["unspool/"],
+    "python/src/": ["server/"],
+    "python/gpu/": ["unspool/gpu/"],
 }
 # The command line is a client like any other, but for the doctor, the server and header-only helpers for its messages.
 CLI_EXTRAS = {"base/fail.h", "base/arithmetic.h", "doctor/doctor.h", "server/options.h", "server/server.h"}
@@ -53,6 +57,8 @@ def reach_of(layer: str) -> set[str]:
 
 
 def may_include(path: str, bracket: str, target: str) -> bool:
+    if path.startswith("python/") and bracket == '"' and "/" not in target:
+        return True
     layer, target_layer = layer_of(path), layer_of(posixpath.normpath(target))
     if target_layer:
         return target_layer in reach_of(layer) or (layer == "cli/" and target in CLI_EXTRAS)
@@ -67,6 +73,8 @@ def faults(path: str, text: str) -> list[str]:
         return ["is in no layer"]
     found = [f"includes {name}" for bracket, name in INCLUDE.findall(text) if not may_include(path, bracket, name)]
     code = COMMENT_OR_STRING.sub(" ", text)
+    if path.startswith("backend/cpu/simd/"):  # Its assembly is the host's.
+        code = re.sub(r"\basm\b", "", code)
     if not path.startswith("unspool/gpu/ptx/"):
         found += [f"uses {match[0]}" for match in DEVICE_ONLY.finditer(code)]
     if "<<<" in code:
@@ -76,8 +84,8 @@ def faults(path: str, text: str) -> list[str]:
 
 def test_the_sources_keep_to_their_layers():
     sources = {
-        path.relative_to(ROOT / top).as_posix(): path.read_text()
-        for top in ("src", "include")
+        path.relative_to(ROOT if top == "python" else ROOT / top).as_posix(): path.read_text()
+        for top in ("src", "include", "python")
         for path in (ROOT / top).rglob("*")
         if path.suffix in {".h", ".cpp", ".cuh", ".cu", ".inc"}
     }
@@ -103,8 +111,29 @@ def test_the_sources_keep_to_their_layers():
         ("backend/cuda/a.cu", "#if __CUDA_ARCH__ >= 800"),
         ("backend/cuda/a.cu", 'asm volatile("trap;");'),
         ("unspool/gpu/ptx/a.cuh", "kernel<<<1, 1>>>();"),
+        ("python/src/a.cpp", '#include "engine/channel.h"'),
+        ("python/gpu/a.cpp", '#include "unspool/engine.h"'),
         ("misc/a.cpp", ""),
     ],
 )
 def test_each_rule_catches_a_breach(path, text):
     assert len(faults(path, text)) == 1
+
+
+def packages_imported_by(text: str) -> set[str]:
+    """Those beyond the standard library that loading a module imports, whatever happens."""
+    names = set()
+    for node in ast.parse(text).body:
+        if isinstance(node, ast.Import):
+            names |= {alias.name for alias in node.names}
+        elif isinstance(node, ast.ImportFrom) and node.level == 0:
+            names.add(node.module)
+    return {name.partition(".")[0] for name in names} - {"unspool", *sys.stdlib_module_names}
+
+
+def test_only_the_ray_extra_needs_other_python_packages():
+    package = ROOT / "python/unspool"
+    imports = {path.relative_to(package): packages_imported_by(path.read_text()) for path in package.rglob("*.py")}
+    assert Path("__init__.py") in imports
+    assert {path: names for path, names in imports.items() if names and path.parts[0] != "ray"} == {}
+    assert packages_imported_by("import os, torch.cuda\nfrom numpy import array\nfrom . import a") == {"torch", "numpy"}

@@ -61,6 +61,7 @@ RELEASE = {
         ({"size": 60_000_000}, "60000000 bytes"),
         ({"dynamic_section": " 0x01 (NEEDED)  Shared library: [libcudart.so.12]\n"}, "needs libcudart.so.12"),
         ({"dynamic_section": " 0x01 (NEEDED)  Shared library: [libcublasLt.so.12]\n"}, "needs libcublasLt"),
+        ({"dynamic_section": " 0x01 (NEEDED)  Shared library: [libgomp.so.1]\n"}, "needs libgomp"),
         ({"elf_listing": RELEASE["elf_listing"].replace("sm_61", "sm_62")}, "sm_61 from 0 of 2"),
         ({"elf_listing": RELEASE["elf_listing"].replace("2.sm_50", "2.sm_52")}, "sm_50 from 1 of 2"),
         ({"ptx_listing": ""}, "PTX for sm_90"),

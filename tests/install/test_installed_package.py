@@ -1,0 +1,84 @@
+"""What `cmake --install` leaves, used from outside the checkout after the prefix has moved."""
+
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+MODEL = ROOT / "tests/data/tiny/llama"
+NO_TOOLKIT = "-DCMAKE_DISABLE_FIND_PACKAGE_CUDAToolkit=ON"
+
+
+def output_of(*command) -> str:
+    return subprocess.run(command, stdout=subprocess.PIPE, text=True, timeout=600, check=True).stdout
+
+
+@pytest.fixture(scope="module")
+def prefix(unspool_bin, tmp_path_factory) -> Path:
+    folder = tmp_path_factory.mktemp("install")
+    output_of("cmake", "--install", unspool_bin.parent, "--prefix", folder / "first")
+    return (folder / "first").rename(folder / "moved here")
+
+
+def configure(folder: Path, prefix: Path, *options: str) -> subprocess.CompletedProcess:
+    shutil.copy(ROOT / "tests/install/consumer/CMakeLists.txt", folder)
+    shutil.copy(ROOT / "examples/stream.cpp", folder)
+    command = ["cmake", "-S", folder, "-B", folder / "build", "-G", "Ninja", f"-DCMAKE_PREFIX_PATH={prefix}", *options]
+    return subprocess.run(command, capture_output=True, text=True)
+
+
+def functions_in(*arguments) -> set[str]:
+    listing = output_of("nm", "--defined-only", "--demangle", *arguments)
+    return set(re.findall(r"^\w+ T (.+)", listing, re.MULTILINE))
+
+
+def test_a_program_needs_only_the_package_to_generate_text(prefix, tmp_path):
+    configured = configure(tmp_path, prefix, NO_TOOLKIT)
+    assert configured.returncode == 0, configured.stderr
+    commands = output_of("cmake", "--build", tmp_path / "build", "--verbose")
+    assert set(re.findall(r"(?:/lib| -l)(\w+)(?:\.so|\.a|\s)", commands)) == {"unspool"}
+    assert f"{ROOT}/" not in commands
+
+    text = output_of(prefix / "bin/unspool", "generate", MODEL, "def fibonacci(n):", "--max-tokens", "32")
+    assert text.strip()
+    assert output_of(tmp_path / "build/stream", MODEL).startswith(text)
+
+    # The program catches the library's exception by its type.
+    failed = subprocess.run([tmp_path / "build/stream", tmp_path], capture_output=True, text=True)
+    assert failed.returncode == 1
+    assert "config.json" in failed.stderr
+
+
+def test_the_library_exports_what_the_headers_declare_and_no_more(prefix, unspool_bin):
+    headers = re.sub(r"//.*", "", "".join(path.read_text() for path in prefix.glob("include/unspool/*.h")))
+    free = "|".join(re.findall(r"^\w.* (\w+)\(", headers, re.MULTILINE))
+    types = "|".join(re.findall(r"^(?:class|struct) (\w+) .*{", headers, re.MULTILINE))
+    is_declared = re.compile(rf"unspool::({free}|({types})::[^:(\[]+)[(\[]").match
+    declared = set(filter(is_declared, functions_in(*unspool_bin.parent.glob("src/**/libunspool_*.a"))))
+    assert "unspool::version()" in declared
+
+    [library] = prefix.glob("lib*/**/libunspool.so")
+    assert functions_in("--dynamic", library) == declared
+    assert re.findall(r"^\w+ [^T] (?!typeinfo .*unspool::).*", output_of("nm", "-DC", library), re.MULTILINE) == []
+
+
+@pytest.mark.parametrize(("component", "cause"), [("gpu", "CUDA"), ("ray", "the components are engine and gpu")])
+def test_a_component_that_cannot_be_used_is_explained(prefix, tmp_path, component, cause):
+    configured = configure(tmp_path, prefix, NO_TOOLKIT, f"-DCOMPONENTS={component}")
+    assert configured.returncode != 0
+    assert re.search(f"The component {component} cannot be used: .*{cause}", " ".join(configured.stderr.split()))
+
+
+@pytest.mark.parametrize(
+    ("shell", "path"),
+    [
+        ("bash", "bash-completion/completions/unspool"),
+        ("zsh", "zsh/vendor-completions/_unspool"),
+        ("fish", "fish/vendor_completions.d/unspool.fish"),
+    ],
+)
+def test_the_completion_scripts_are_the_programs_own(prefix, shell, path):
+    assert (prefix / "share" / path).read_text() == output_of(prefix / "bin/unspool", "completion", shell)
