@@ -16,7 +16,7 @@ USES = {
     "unspool/gpu/noise.h": [],
     "unspool/gpu/": ["unspool/error.h", "unspool/gpu/noise.h"],
     "unspool/": ["unspool/error.h"],
-    "base/": ["unspool/"],
+    "base/": ["unspool/", "unspool/gpu/noise.h"],
     "gpu/": ["unspool/error.h", "unspool/gpu/"],
     "checkpoint/": ["base/"],
     "text/utf8.h": [],
