@@ -1,0 +1,76 @@
+"""The native half of unspool.gpu. It trusts the addresses and sizes that it is given."""
+
+from typing import Protocol
+
+class _Call(Protocol):
+    device: int
+    stream: int
+    def scratch(self, size: int, /) -> int | None: ...
+
+class Tensor:
+    def describe(self) -> tuple[int, tuple[int, ...], tuple[int, ...], tuple[int, int, int], tuple[int, int], bool]:
+        """The first item's address, shape, strides, (code, bits, lanes), (device type, index), and writability."""
+
+def consume(capsule: object, /) -> Tensor: ...
+def sort(
+    call: _Call,
+    dtype: str,
+    itemsize: int,
+    keys: int,
+    sorted_keys: int,
+    rows: int,
+    columns: int,
+    descending: bool,
+    value_size: int,
+    value_alignment: int,
+    values: int,
+    sorted_values: int,
+    /,
+) -> None: ...
+def argsort(
+    call: _Call, dtype: str, itemsize: int, keys: int, indices: int, rows: int, columns: int, descending: bool, /
+) -> None: ...
+def top_k(
+    call: _Call,
+    dtype: str,
+    itemsize: int,
+    values: int,
+    top_values: int,
+    top_indices: int,
+    rows: int,
+    columns: int,
+    row_stride: int,
+    k: int,
+    largest: bool,
+    /,
+) -> None: ...
+def scan(
+    call: _Call, dtype: str, items: int, out: int, rows: int, columns: int, op: str, exclusive: bool, /
+) -> None: ...
+def sample(
+    call: _Call,
+    dtype: str,
+    logits: int,
+    tokens: int,
+    logprobs: int,
+    rows: int,
+    vocabulary: int,
+    row_stride: int,
+    /,
+    *settings: tuple[int, float],
+) -> None: ...
+def matmul(
+    call: _Call,
+    dtype: str,
+    out_dtype: str,
+    a: tuple[int, int, bool, int],
+    b: tuple[int, int, bool, int],
+    out: int,
+    batches: int,
+    m: int,
+    n: int,
+    k: int,
+    alpha: complex,
+    beta: complex,
+    /,
+) -> None: ...
