@@ -1,20 +1,23 @@
 # find_package(unspool [COMPONENTS engine gpu])
 # engine gives unspool::unspool, which needs nothing else. gpu gives unspool::gpu, which needs a CUDA toolkit.
 # Without COMPONENTS, it gives whichever can be used.
+
+# Where /lib is a link to /usr/lib, the prefix is still /usr.
+get_filename_component(_unspool_folder "${CMAKE_CURRENT_LIST_DIR}" REALPATH)
 set(unspool_engine_FOUND FALSE)
 set(unspool_gpu_FOUND FALSE)
 set(_unspool_engine_lack "it was not installed")
 set(_unspool_gpu_lack "it was not installed, or unspool was built without CUDA")
 
-if(EXISTS "${CMAKE_CURRENT_LIST_DIR}/engineTargets.cmake")
-  include("${CMAKE_CURRENT_LIST_DIR}/engineTargets.cmake")
+if(EXISTS "${_unspool_folder}/engineTargets.cmake")
+  include("${_unspool_folder}/engineTargets.cmake")
   set(unspool_engine_FOUND TRUE)
 endif()
 
-if(EXISTS "${CMAKE_CURRENT_LIST_DIR}/gpuTargets.cmake" AND NOT unspool_FIND_COMPONENTS STREQUAL "engine")
+if(EXISTS "${_unspool_folder}/gpuTargets.cmake" AND NOT unspool_FIND_COMPONENTS STREQUAL "engine")
   find_package(CUDAToolkit QUIET)
   if(CUDAToolkit_FOUND)
-    include("${CMAKE_CURRENT_LIST_DIR}/gpuTargets.cmake")
+    include("${_unspool_folder}/gpuTargets.cmake")
     set(unspool_gpu_FOUND TRUE)
   endif()
   set(_unspool_gpu_lack "no CUDA toolkit was found. Put nvcc on PATH, or set CUDAToolkit_ROOT")

@@ -19,6 +19,16 @@ install(CODE "
     LICENCES [[${CMAKE_INSTALL_DOCDIR}/libraries]])"
   COMPONENT tarball EXCLUDE_FROM_ALL)
 
+# The terms of the libraries that are compiled in, and the texts to which Debian's copyright files refer.
+set(licences ${CMAKE_INSTALL_DOCDIR}/libraries)
+foreach(component deb tarball)
+  foreach(package libboost-dev libcli11-dev nlohmann-json3-dev)
+    install(FILES /usr/share/doc/${package}/copyright DESTINATION ${licences} RENAME ${package}
+      COMPONENT ${component} EXCLUDE_FROM_ALL OPTIONAL)
+  endforeach()
+endforeach()
+install(DIRECTORY /usr/share/common-licenses DESTINATION ${licences} COMPONENT tarball EXCLUDE_FROM_ALL OPTIONAL)
+
 set(CPACK_GENERATOR DEB TGZ)
 set(CPACK_PROJECT_CONFIG_FILE ${CMAKE_CURRENT_SOURCE_DIR}/Components.cmake)
 set(CPACK_VERBATIM_VARIABLES ON)

@@ -52,6 +52,13 @@ def test_a_program_needs_only_the_package_to_generate_text(prefix, tmp_path):
     assert "config.json" in failed.stderr
 
 
+def test_the_package_is_found_through_a_link_as_lib_is_on_debian(prefix, tmp_path):
+    [folder] = prefix.glob("lib*")
+    (tmp_path / folder.name).symlink_to(folder)
+    configured = configure(tmp_path, tmp_path, NO_TOOLKIT)
+    assert configured.returncode == 0, configured.stderr
+
+
 def test_the_library_exports_what_the_headers_declare_and_no_more(prefix, unspool_bin):
     headers = re.sub(r"//.*", "", "".join(path.read_text() for path in prefix.glob("include/unspool/*.h")))
     free = "|".join(re.findall(r"^\w.* (\w+)\(", headers, re.MULTILINE))
