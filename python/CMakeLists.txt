@@ -17,7 +17,8 @@ if(NOT nanobind_FOUND)
 endif()
 
 set(UNSPOOL_PYTHON_PACKAGE ${CMAKE_CURRENT_BINARY_DIR}/unspool)
-add_custom_target(unspool_python DEPENDS unspool_cli)
+add_custom_target(unspool_python)
+add_dependencies(unspool_python unspool_cli)
 
 # unspool_extension(NAME sources...) makes the target NAME, which is the module unspool.NAME.
 function(unspool_extension name)
@@ -48,5 +49,8 @@ foreach(module ${modules})
 endforeach()
 file(CREATE_LINK ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/unspool ${UNSPOOL_PYTHON_PACKAGE}/bin/unspool SYMBOLIC)
 
-install(DIRECTORY unspool DESTINATION . COMPONENT python EXCLUDE_FROM_ALL PATTERN __pycache__ EXCLUDE)
+# Under pip, scikit-build-core takes these files itself.
+if(NOT SKBUILD)
+  install(DIRECTORY unspool DESTINATION . COMPONENT python EXCLUDE_FROM_ALL PATTERN __pycache__ EXCLUDE)
+endif()
 install(TARGETS unspool_cli RUNTIME DESTINATION unspool/bin COMPONENT python EXCLUDE_FROM_ALL)

@@ -68,3 +68,4 @@ async def serve(handle: Handle, max_body_bytes: int, scope: Mapping[str, Any], r
     finally:
         for task in tasks:
             task.cancel()
+        await asyncio.wait(tasks)

@@ -1,5 +1,6 @@
 """Loads a model on a thread of the extension, while this one stays free for Ctrl-C and callbacks."""
 
+import math
 import os
 import re
 from collections.abc import Callable, Mapping
@@ -12,10 +13,12 @@ OnDownload = Callable[[str, int, int], object]
 
 def _bytes_in(size: str) -> int:
     match = re.fullmatch(r"(\d+\.?\d*) *(?:([kmgt])(i?))?b?", size.strip().lower())
-    if not match:
-        raise InputError(f"memory must be a number of bytes or a size such as '8GB' or '512MiB', not {size!r}", "memory")
+    if not match or not float(match[1]):
+        raise InputError(
+            f"memory must be a number of bytes or a size such as '8GB' or '512MiB', not {size!r}", "memory"
+        )
     power = "kmgt".index(match[2]) + 1 if match[2] else 0
-    return int(float(match[1]) * (1024 if match[3] else 1000) ** power)
+    return math.ceil(float(match[1]) * (1024 if match[3] else 1000) ** power)
 
 
 def _options_of(given: Mapping[str, object]) -> _engine.Options:

@@ -165,7 +165,11 @@ class Model:
 
     def detokenize(self, token_ids: Sequence[int]) -> str:
         """The text of token ids, without special tokens."""
-        return self._engine.detokenize(request_of({"prompt": token_ids}, defaults_of({})))
+        try:
+            request = request_of({"prompt": token_ids}, defaults_of({}))
+        except InputError:
+            raise InputError(f"token_ids must be token ids, not {token_ids!r:.60}", "token_ids") from None
+        return self._engine.detokenize(request)
 
     def stats(self) -> Stats:
         """Counts since the model was loaded, and its present load."""

@@ -118,6 +118,10 @@ def request_of(prompt: object, defaults: _engine.Request) -> _engine.Request:
     return defaults.updated(_json_of(request))
 
 
+def _is_number(value: object) -> bool:
+    return hasattr(value, "__float__") and not isinstance(value, str) and getattr(value, "ndim", 0) == 0
+
+
 def prompts_of(given: Any) -> tuple[list[Any], bool]:
     """The prompts in an argument, and whether it is one prompt and not a collection of them."""
     if isinstance(given, str | bytes | bytearray | memoryview | Mapping):
@@ -126,6 +130,4 @@ def prompts_of(given: Any) -> tuple[list[Any], bool]:
     if not isinstance(items, Iterable):
         return [items], True
     items = list(items)
-    if items and hasattr(items[0], "__float__") and getattr(items[0], "ndim", 0) == 0:
-        return [items], True
-    return items, False
+    return ([items], True) if items and _is_number(items[0]) else (items, False)

@@ -44,6 +44,8 @@ class Reply:
             self.headers |= {"cache-control": "no-cache", "x-accel-buffering": "no"}
         else:
             self.headers["content-length"] = str(len(first))
+        if self.status == 503:
+            self.headers["retry-after"] = "1"
         if allow:
             self.headers["allow"] = allow
 
