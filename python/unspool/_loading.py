@@ -18,7 +18,7 @@ def _bytes_in(size: str) -> int:
             f"memory must be a number of bytes or a size such as '8GB' or '512MiB', not {size!r}", "memory"
         )
     power = "kmgt".index(match[2]) + 1 if match[2] else 0
-    return math.ceil(float(match[1]) * (1024 if match[3] else 1000) ** power)
+    return math.ceil(float(match[1]) * math.pow(1024 if match[3] else 1000, power))
 
 
 def _options_of(given: Mapping[str, object]) -> _engine.Options:

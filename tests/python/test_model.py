@@ -30,8 +30,8 @@ def bits(numbers):
 
 @pytest.mark.parametrize("family", ["gpt2", "llama", "marian", "t5"])
 def test_tokens_are_those_of_transformers(family, tmp_path):
-    for name in ("config.json", "model.safetensors"):
-        (tmp_path / name).symlink_to(DATA / "tiny" / family / name)
+    for file in (DATA / "tiny" / family).iterdir():
+        (tmp_path / file.name).write_bytes(file.read_bytes())
     for line in (DATA / f"generate/{family}.jsonl").read_text().splitlines():
         case = json.loads(line)
         (tmp_path / "generation_config.json").write_text(json.dumps(case["config"]))
