@@ -25,7 +25,8 @@ install_packages() {
     [build]="ca-certificates cmake g++ libboost-dev libcli11-dev libcurl4-openssl-dev libfmt-dev libhwy-dev
              libpcre2-dev libsentencepiece-dev libssl-dev libutf8proc-dev libzip-dev ninja-build nlohmann-json3-dev
              pkgconf"
-    [test]="ccache fish git libboost-context-dev libgmock-dev libgtest-dev librapidcheck-dev openssl python3-pytest zsh"
+    [test]="ccache curl fish git libboost-context-dev libgmock-dev libgtest-dev librapidcheck-dev openssl
+            python3-pytest zsh"
     [python]="python3-dev python3-venv"
     [package]="dpkg-dev file patchelf"
     [debootstrap]="debootstrap"

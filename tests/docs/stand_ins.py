@@ -1,0 +1,41 @@
+"""A Hugging Face cache in which the manual's models are tiny ones, so that its commands run as they are written."""
+
+import json
+import shutil
+from pathlib import Path
+
+from checkpoints import coder
+from serving import TINY
+
+COMMIT = "607a30d783dfa663caf39e06633721c8d4cfcd7e"  # The one that docs/hub.md pins.
+CONTEXT = 32768
+
+STAND_INS = {
+    "HuggingFaceTB/SmolLM2-135M-Instruct": "llama",
+    "openai-community/gpt2": "llama",  # The tiny GPT-2 has no tokenizer.
+    "Qwen/Qwen2.5-Coder-1.5B": "coder",
+    "Qwen/Qwen2.5-Coder-7B": "coder",
+    "google-t5/t5-small": "t5",
+    "Helsinki-NLP/opus-mt-en-ROMANCE": "marian's tokenizer",
+}
+
+
+def with_long_context(model: Path) -> Path:
+    config = json.loads((model / "config.json").read_text())
+    (model / "config.json").write_text(json.dumps(config | {"max_position_embeddings": CONTEXT}))
+    return model
+
+
+def make_cache(folder: Path) -> Path:
+    models = {
+        "llama": with_long_context(shutil.copytree(TINY / "llama", folder / "llama")),
+        "coder": with_long_context(coder(folder)),
+        "t5": TINY / "t5",
+        "marian's tokenizer": TINY.parent / "tokenizers/marian",
+    }
+    for name, model in STAND_INS.items():
+        repository = folder / "hub" / f"models--{name.replace('/', '--')}"
+        shutil.copytree(models[model], repository / "snapshots" / COMMIT)
+        (repository / "refs").mkdir()
+        (repository / "refs/main").write_text(COMMIT)
+    return folder / "hub"
