@@ -1,0 +1,38 @@
+"""Which requests belong together, because they are likely to start alike."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from typing import Any
+
+# Prompts that differ within this many characters or ids have too little in common to be worth keeping together.
+_PROMPT_START = 256
+
+
+def _object_in(body: bytes) -> dict[str, Any]:
+    try:
+        request = json.loads(body)
+    except (ValueError, RecursionError):
+        return {}
+    return request if isinstance(request, dict) else {}
+
+
+def _owner(path: str, headers: Mapping[str, str], body: bytes, peer: str) -> object:
+    if session := headers.get("x-session-id"):
+        return session
+    request = _object_in(body)
+    if (user := request.get("user")) and isinstance(user, str):
+        return user
+    prompt = request.get("prompt")
+    # An editor sends a window that moves with the cursor, and the engine gets other text before it.
+    is_plain = path == "/v1/completions" and request.get("suffix") is None and not request.get("files")
+    if is_plain and isinstance(prompt, list) and prompt and isinstance(prompt[0], str | list):
+        prompt = prompt[0]
+    if is_plain and isinstance(prompt, str | list):
+        return prompt[:_PROMPT_START]
+    return headers.get("x-forwarded-for", peer).split(",")[0].strip()
+
+
+def session_of(path: str, headers: Mapping[str, str], body: bytes, peer: str) -> str:
+    """A digest, so that nothing of a request reaches Ray's logs. Any body will do: the replica judges it."""
+    return hashlib.sha256(ascii(_owner(path, headers, body, peer)).encode()).hexdigest()

@@ -1,0 +1,125 @@
+"""What clients reach. It guards the door, and relays each request to the replica of its session."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from ray.exceptions import RayActorError
+from ray.serve.exceptions import BackPressureError, DeploymentUnavailableError, ReplicaUnavailableError
+from ray.serve.handle import DeploymentHandle
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response, StreamingResponse
+
+from unspool import _engine
+from unspool.ray._affinity import session_of
+from unspool.ray._replica import Head
+
+# A request that itself kills replicas must not get to try them all.
+_ATTEMPTS = 2
+_HEALTH_SECONDS = 10
+_LOST = (RayActorError, ReplicaUnavailableError)
+
+
+@dataclass(frozen=True)
+class Access:
+    hosts: list[str]
+    origins: list[str]
+    api_key: str = field(repr=False)
+    max_body_bytes: int
+    client_timeout: float
+
+    def guard(self) -> _engine.Guard:
+        return _engine.Guard(self.hosts, self.origins, self.api_key)
+
+
+def _refusal(status: int, code: str, message: str) -> Response:
+    return Response(_engine.error_body(status, code, message), status, media_type="application/json")
+
+
+def _headers_in(lines: bytes) -> dict[str, str]:
+    return dict(line.split(": ", 1) for line in lines.decode("latin-1").split("\r\n") if line)
+
+
+async def _pieces_of(call: Any) -> AsyncIterator[bytes]:
+    try:
+        async for piece in call:
+            yield piece
+    except _LOST:
+        yield b"data: %b\n\n" % _engine.error_body(503, "replica_lost", "the replica died: send the request again")
+    finally:
+        call.cancel()
+
+
+class Gateway:
+    def __init__(self, replicas: DeploymentHandle[Any], access: Access) -> None:
+        self._replicas = replicas
+        self._access = access
+        self._guard = access.guard()
+
+    async def __call__(self, request: Request) -> Response:
+        """Serve cancels this when the client leaves."""
+        scope = request.scope
+        path = scope["path"].removeprefix(scope.get("root_path", "").rstrip("/")) or "/"
+        own, cors = self._guard.judge(request.method, path.encode(), scope["http_version"], scope["headers"])
+        if own:
+            status, content_type, lines, body = own
+            response = Response(body, status, _headers_in(lines), content_type or None)
+        else:
+            response = await self._answer(request, path)
+        response.headers.update({"cache-control": "no-store", "x-content-type-options": "nosniff", **_headers_in(cors)})
+        if response.status_code == 503:
+            response.headers["retry-after"] = "1"
+        return response
+
+    async def _answer(self, request: Request, path: str) -> Response:
+        seconds, limit = self._access.client_timeout, self._access.max_body_bytes
+        try:
+            body = await asyncio.wait_for(_body_of(request, limit), seconds)
+        except (asyncio.TimeoutError, ClientDisconnect):
+            return _closing(_refusal(408, "request_timeout", f"the request did not arrive within {seconds} s"))
+        if body is None:
+            return _closing(_refusal(413, "body_too_large", f"the body is over the limit of {limit} bytes"))
+
+        session = session_of(path, request.headers, body, request.client.host if request.client else "")
+        relay = self._relay(session, request.method, path, body)
+        with contextlib.suppress(asyncio.TimeoutError, DeploymentUnavailableError):
+            return await asyncio.wait_for(relay, _HEALTH_SECONDS if path == "/health" else None)
+        return _refusal(503, "no_replica", "no replica is ready")
+
+    async def _relay(self, session: str, method: str, path: str, body: bytes) -> Response:
+        for _ in range(_ATTEMPTS):
+            call: Any = self._replicas.options(stream=True, session_id=session).remote(method, path, body)
+            try:
+                head: Head = await anext(call)
+            except _LOST:
+                # The client has seen nothing yet, and the router has now struck that replica off.
+                continue
+            except BackPressureError:
+                return _refusal(503, "queue_full", "every replica is busy, and the queue is full")
+            except asyncio.CancelledError:
+                call.cancel()
+                raise
+            if head.streamed:
+                return StreamingResponse(_pieces_of(call), head.status, head.headers)
+            return Response(head.body, head.status, head.headers)
+        return _refusal(503, "replica_lost", f"{_ATTEMPTS} replicas died while they ran this request")
+
+
+async def _body_of(request: Request, limit: int) -> bytes | None:
+    """None where it is too long."""
+    if int(request.headers.get("content-length", 0)) > limit:
+        return None
+    body = bytearray()
+    async for piece in request.stream():
+        body += piece
+        if len(body) > limit:
+            return None
+    return bytes(body)
+
+
+def _closing(response: Response) -> Response:
+    """Otherwise Ray's proxy would go on reading the body."""
+    response.headers["connection"] = "close"
+    return response
