@@ -18,7 +18,7 @@ using Address = std::uintptr_t;
 
 template <class T = void>
 T* at(Address address) {
-  return reinterpret_cast<T*>(address);  // NOLINT(performance-no-int-to-ptr)
+  return reinterpret_cast<T*>(address);
 }
 
 /// Runs `primitives` on the GPU and the stream of `call`, an unspool.gpu._call.Call, with its scratch and without the

@@ -3,15 +3,11 @@
 import ctypes
 import itertools
 import math
-import os
-import subprocess
-import sys
 from importlib.util import find_spec
-from pathlib import Path
 
 import pytest
+from python_api import finish, start_python, unspool
 
-unspool = pytest.importorskip("unspool", reason="the Python package is optional")
 gpu = unspool.gpu
 needs_cuda = pytest.mark.skipif(find_spec("unspool._gpu") is None, reason="the build has no GPU code")
 
@@ -81,12 +77,6 @@ class Fake:
 class OldFake(Fake):
     def __dlpack__(self, stream=None):
         return self.export({"stream": stream}, Legacy(self.tensor, None, self.deleter), b"dltensor")
-
-
-def run_python(code):
-    environment = os.environ | {"PYTHONPATH": str(Path(unspool.__file__).parents[1])}
-    done = subprocess.run([sys.executable, "-c", code], env=environment, capture_output=True, text=True)
-    return done.stdout + done.stderr
 
 
 @pytest.mark.parametrize(
@@ -201,16 +191,19 @@ def test_a_right_call_says_that_the_gpu_is_missing(call):
 
 
 def test_a_build_without_cuda_says_so():
-    output = run_python(
-        "import sys, unspool\n"
-        "sys.modules['unspool._gpu'] = None\n"
-        "class Array:\n"
-        "    __dlpack__ = None\n"
-        "    def __dlpack_device__(self): return 2, 0\n"
-        "unspool.gpu.sort(Array())"
-    )
-    assert "unspool.Error: this unspool was built without CUDA" in output
+    code = """
+        import unspool
+        sys.modules["unspool._gpu"] = None
+
+        class Array:
+            __dlpack__ = None
+            __dlpack_device__ = lambda self: (2, 0)
+
+        unspool.gpu.sort(Array())
+    """
+    assert "unspool.Error: this unspool was built without CUDA" in finish(start_python(code))[2]
 
 
 def test_no_array_library_is_imported():
-    assert run_python("import sys, unspool.gpu; print({'torch', 'cupy', 'numpy'} & set(sys.modules))") == "set()\n"
+    code = "import unspool.gpu; print({'torch', 'cupy', 'numpy'} & set(sys.modules))"
+    assert finish(start_python(code)) == (0, "set()\n", "")

@@ -3,8 +3,8 @@
 from importlib.util import find_spec
 
 import pytest
+from python_api import LLAMA, unspool
 
-unspool = pytest.importorskip("unspool", reason="the Python package is optional")
 if find_spec("unspool._gpu") is None or find_spec("cupy") is None:
     pytest.skip("needs a GPU build and CuPy", allow_module_level=True)
 torch = pytest.importorskip("torch", reason="needs PyTorch for a GPU")
@@ -216,10 +216,12 @@ def hold_up(stream):
 def test_calls_queue_on_the_current_stream_without_waiting(library):
     source = library.wrap(random(33, 1001))
     x, stream = source * 0, library.new_stream()
+    torch.cuda.synchronize()
     with library.using(stream):
-        every_primitive(x)  # loading a kernel and growing a pool both wait for the GPU
+        # Loading a kernel, the library's own too, and growing a pool both wait for the GPU.
+        x += x
+        every_primitive(x)
     expected = every_primitive(source)
-    x += source * 0
     torch.cuda.synchronize()
     with library.using(stream):
         passed = hold_up(stream)
@@ -290,6 +292,17 @@ def test_nothing_is_copied_or_kept(library):
     assert 0 < scratch < whole.nbytes / 50
     assert library.allocated() == before
     assert (whole[0].item(), whole[-1].item()) == (1, 2**25)
+
+
+def test_a_model_shares_the_process_and_the_gpu():
+    keys = random(100_003)
+    with unspool.Model(LLAMA, device="cuda") as model:
+        request = {"max_tokens": 200, "ignore_eos": True}
+        alone = model.generate([5, 6, 7], **request)
+        stream = model.stream([5, 6, 7], **request)
+        for _ in stream:
+            assert torch.equal(gpu.sort(keys), keys.sort().values)
+        assert stream.result().token_ids == alone.token_ids
 
 
 def test_libraries_mix():

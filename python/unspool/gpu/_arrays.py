@@ -147,7 +147,8 @@ def borrow(name: str, array: Array, dtypes: Collection[str], stream: int) -> Vie
         raise TypeError(f"{name} must have dtype {one_of(dtypes)}, not {dtype}")
     # Some versions of CuPy divide a negative stride in bytes as if it had no sign.
     wrap = 2**64 // ITEMSIZES[dtype]
-    strides = tuple(stride - wrap if stride >= wrap // 2 else stride for stride in strides)
+    if strides and max(strides) >= wrap // 2:
+        strides = tuple(stride - wrap if stride >= wrap // 2 else stride for stride in strides)
     view = View(name, address, dtype, shape, strides, writable, tensor)
     if address % view.alignment and view.size:
         raise refusal(name, f"must start at a multiple of {view.alignment} bytes")

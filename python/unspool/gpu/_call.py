@@ -30,7 +30,7 @@ class Call:
         if stream is not None:
             self.stream = stream_handle(stream)
         else:
-            self.stream = self._library.current_stream() if self._library else LEGACY_STREAM
+            self.stream = self._library.current_stream if self._library else LEGACY_STREAM
         self._views: list[View] = []
         self._scratch: object = None
 
@@ -38,7 +38,7 @@ class Call:
         array = self._arrays[name]
         if array is None:
             raise TypeError(f"{name} must be an array that supports DLPack, not None")
-        library = library_of(array, self.device)
+        library = library_of(array, self.device, self._library)
         view = (library.borrow if library else borrow)(name, array, dtypes, self.stream)
         self._views.append(view)
         return view

@@ -3,12 +3,13 @@
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Collection
-from contextlib import ExitStack
+from contextlib import nullcontext
 from typing import Any
 
 from ._arrays import View, borrow, refusal
 
 LEGACY_STREAM = 1  # to CUDA and to DLPack, which forbids 0
+_AS_IT_IS = nullcontext()
 
 
 def stream_handle(stream: Any) -> int:
@@ -26,34 +27,32 @@ def stream_handle(stream: Any) -> int:
 
 
 class Library(ABC):
-    """PyTorch or CuPy, on one GPU."""
+    """PyTorch or CuPy, on one GPU, for the length of one call."""
 
     def __init__(self, module: Any, device: int) -> None:
         self.module = module
         self.device = device
-
-    @abstractmethod
-    def current_stream(self) -> int: ...
+        self.current_stream = self._current_stream() or LEGACY_STREAM
+        self._on_device = self._using_device()
 
     def empty(self, shape: tuple[int, ...], dtype: str, stream: int) -> tuple[Any, int]:
         """A new array that the allocator knows to be used on `stream`, and its address."""
-        with ExitStack() as stack:
-            self._enter_device(stack)
-            if stream != self.current_stream():
-                stack.enter_context(self._using(stream))
+        with self._on_device, _AS_IT_IS if stream == self.current_stream else self._using(stream):
             return self._allocate(shape, dtype)
 
     def borrow(self, name: str, array: Any, dtypes: Collection[str], stream: int) -> View:
-        with ExitStack() as stack:
-            self._enter_device(stack)
-            if stream == self.current_stream():
+        with self._on_device:
+            if stream == self.current_stream:
                 return borrow(name, array, dtypes, -1)
             view = borrow(name, array, dtypes, stream)
             self._note_use(array, stream)
             return view
 
     @abstractmethod
-    def _enter_device(self, stack: ExitStack) -> None: ...
+    def _current_stream(self) -> int: ...
+
+    @abstractmethod
+    def _using_device(self) -> Any: ...
 
     @abstractmethod
     def _using(self, stream: int) -> Any: ...
@@ -67,12 +66,12 @@ class Library(ABC):
 
 
 class _Torch(Library):
-    def current_stream(self) -> int:
-        return self.module.cuda.current_stream(self.device).cuda_stream or LEGACY_STREAM
+    def _current_stream(self) -> int:
+        return int(self.module.cuda.current_stream(self.device).cuda_stream)
 
-    def _enter_device(self, stack: ExitStack) -> None:
-        if self.module.cuda.current_device() != self.device:
-            stack.enter_context(self.module.cuda.device(self.device))
+    def _using_device(self) -> Any:
+        cuda = self.module.cuda
+        return _AS_IT_IS if cuda.current_device() == self.device else cuda.device(self.device)
 
     def _stream(self, stream: int) -> Any:
         cuda = self.module.cuda
@@ -100,12 +99,12 @@ class _Handle:
 
 
 class _CuPy(Library):
-    def current_stream(self) -> int:
-        return self.module.cuda.get_current_stream(self.device).ptr or LEGACY_STREAM
+    def _current_stream(self) -> int:
+        return int(self.module.cuda.get_current_stream(self.device).ptr)
 
-    def _enter_device(self, stack: ExitStack) -> None:
-        if self.module.cuda.runtime.getDevice() != self.device:
-            stack.enter_context(self.module.cuda.Device(self.device))
+    def _using_device(self) -> Any:
+        cuda = self.module.cuda
+        return _AS_IT_IS if cuda.runtime.getDevice() == self.device else cuda.Device(self.device)
 
     def _using(self, stream: int) -> Any:
         cuda = self.module.cuda
@@ -123,10 +122,10 @@ class _CuPy(Library):
         """CuPy's pool has no way to be told."""
 
 
-def library_of(array: object, device: int) -> Library | None:
-    """Whoever holds an array of a library has imported it."""
+def library_of(array: object, device: int, known: Library | None = None) -> Library | None:
+    """Whoever holds an array of a library has imported it. `known` is used again if it is the one."""
     for name, kind, library in (("torch", "Tensor", _Torch), ("cupy", "ndarray", _CuPy)):
         module = sys.modules.get(name)
         if isinstance(array, getattr(module, kind, ())):
-            return library(module, device)
+            return known if isinstance(known, library) else library(module, device)
     return None
