@@ -3,9 +3,14 @@
 import contextlib
 import os
 import secrets
+import sys
 import tempfile
 from pathlib import Path
 from unittest import mock
+
+# Without bytecode, each of some thirty processes would compile Ray anew, which takes minutes in all.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+sys.dont_write_bytecode = False
 
 # Ray reads these as it is imported, and its processes inherit them.
 os.environ.pop("RAY_ADDRESS", None)

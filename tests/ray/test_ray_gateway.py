@@ -1,0 +1,79 @@
+"""The gateway alone, for what a healthy cluster does not show."""
+
+import asyncio
+import json
+
+import pytest
+from ray.exceptions import ActorDiedError
+from starlette.requests import Request
+
+from unspool.ray import _gateway
+from unspool.ray._replica import Head
+
+
+class Replicas:
+    """Stands for the handle, and for its calls. Each gives `outcome`, or for None never ends."""
+
+    def __init__(self, outcome=None):
+        self.outcome, self.paths, self.cancelled = outcome, [], False
+
+    def options(self, **_):
+        return self
+
+    def remote(self, _method, path, _body):
+        self.paths.append(path)
+        return self
+
+    def cancel(self):
+        self.cancelled = True
+
+    async def __anext__(self):
+        if isinstance(self.outcome, Exception):
+            raise self.outcome
+        return self.outcome or await asyncio.Future()
+
+
+def get(replicas, path, root="", stalls=False):
+    async def receive():
+        return await asyncio.Future() if stalls else {"type": "http.request"}
+
+    gateway = _gateway.Gateway(replicas, _gateway.Access([], [], "key", 100, 0.01 if stalls else 120))
+    headers = [(b"host", b"localhost")] + ([] if path.endswith("/health") else [(b"authorization", b"Bearer key")])
+    scope = {
+        "type": "http",
+        "http_version": "1.1",
+        "method": "GET",
+        "path": path,
+        "root_path": root,
+        "headers": headers,
+    }
+    return asyncio.run(gateway(Request(scope, receive)))
+
+
+def error_of(response):
+    return response.status_code, json.loads(response.body)["error"]["code"]
+
+
+def test_a_body_that_never_comes():
+    assert error_of(get(Replicas(), "/v1/models", stalls=True)) == (408, "request_timeout")
+
+
+def test_health_does_not_wait_for_ever(monkeypatch):
+    monkeypatch.setattr(_gateway, "_HEALTH_SECONDS", 0.01)
+    replicas = Replicas()
+    assert error_of(get(replicas, "/health")) == (503, "no_replica")
+    assert replicas.cancelled == bool(replicas.paths)
+
+
+def test_a_request_that_kills_replicas_gets_only_two():
+    replicas = Replicas(ActorDiedError())
+    response = get(replicas, "/v1/models")
+    assert (error_of(response), response.headers["retry-after"]) == ((503, "replica_lost"), "1")
+    assert len(replicas.paths) == 2
+
+
+@pytest.mark.parametrize("path", ["/health", "/v1/models"])
+def test_under_a_route_prefix(path):
+    replicas = Replicas(Head(200, {}, False, b"{}"))
+    assert get(replicas, f"/code{path}", root="/code").status_code == 200
+    assert replicas.paths == [path]
