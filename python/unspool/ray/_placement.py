@@ -3,7 +3,7 @@
 import inspect
 import math
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -36,7 +36,8 @@ def machines() -> list[Mapping[str, float]]:
     """The resources of each live node."""
     if not ray.is_initialized():
         ray.init()
-    return [node["Resources"] for node in ray.nodes() if node["Alive"]]
+    nodes: Callable[[], list[dict[str, Any]]] = ray.nodes
+    return [node["Resources"] for node in nodes() if node["Alive"]]
 
 
 def place(nodes: Sequence[Mapping[str, float]], copies: int | None, engine: Mapping[str, Any] | None) -> Placement:

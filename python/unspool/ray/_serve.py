@@ -98,15 +98,17 @@ def application(
         service["copilot_token"] = token
     placement = place(machines(), replicas, {"interactive": True, **(engine or {})})
 
+    router: dict[str, Any] = {
+        "request_router_class": _ROUTER,
+        "request_router_kwargs": {"num_fallback_replicas": placement.copies - 1},
+    }
     pool = ray.serve.deployment(
         Replica,
         num_replicas=placement.copies,
         ray_actor_options={"num_cpus": placement.cpus, "num_gpus": placement.gpus},
         max_ongoing_requests=max_requests,
         max_queued_requests=max_queue,
-        request_router_config=RequestRouterConfig(
-            request_router_class=_ROUTER, request_router_kwargs={"num_fallback_replicas": placement.copies - 1}
-        ),
+        request_router_config=RequestRouterConfig(**router),
         logging_config=_NO_ACCESS_LOG,
     )
     gateway = ray.serve.deployment(
@@ -138,7 +140,8 @@ def serve(model: str | os.PathLike[str], *, host: str = "127.0.0.1", port: int =
         warnings.warn(f"anyone who can reach {host} can use this server: give it an api_key", stacklevel=2)
     ray.serve.start(proxy_location="HeadOnly", http_options={"host": host, "port": port}, logging_config=_NO_ACCESS_LOG)
     # A Serve that was running keeps its own address, which may be open to far more people.
-    actual = _get_global_client().http_config
+    client: Any = _get_global_client()
+    actual = client.http_config
     if (actual.host, actual.port) != (host, port):
         raise InputError(f"Ray Serve already listens on {actual.host}, port {actual.port}, not {host}, {port}", "host")
     ray.serve.run(app, name="unspool")
