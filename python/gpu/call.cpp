@@ -2,6 +2,7 @@
 
 #include <string>
 
+#include "gil.h"
 #include "unspool/gpu/runtime/check.h"
 #include "unspool/gpu/runtime/device.h"
 
@@ -39,7 +40,7 @@ void run(nb::handle call, const std::function<void(gpu::On)>& primitives) {
     const nb::object scratch = call.attr("scratch")(bytes);
     if (!scratch.is_none()) on = {stream, at(nb::cast<Address>(scratch)), bytes};
   }
-  const nb::gil_scoped_release release;
+  const WithoutGil released;
   primitives(on);
 }
 

@@ -1,6 +1,6 @@
 """The requests of one call of generate."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sized
 from typing import Any
 
 from unspool import _engine
@@ -10,6 +10,8 @@ from unspool._results import Result, result_of
 
 # The engine starts on the first group while the next is tokenized, and Ctrl-C is noticed between groups.
 _GROUP = 512
+# Characters or ids that take a millisecond or so to tokenize.
+_QUICK_LENGTH = 16 << 10
 
 
 class Batch:
@@ -21,18 +23,35 @@ class Batch:
         self._return_exceptions = return_exceptions
         self._running: dict[int, _engine.Stream] = {}
         self._outcomes: dict[int, Result | Error] = {}
+        self._has_ended = False
 
     def __enter__(self) -> "Batch":
         return self
 
     def __exit__(self, *exception: object) -> None:
-        for stream in self._running.values():
+        self._has_ended = True
+        for stream in list(self._running.values()):
             stream.cancel()
 
-    def run(self, engine: _engine.Engine) -> Iterator[_engine.Stream]:
-        """Submits everything, so that a bad prompt is met early. Then yields each stream before it takes its result."""
-        for first in range(0, len(self._prompts), _GROUP):
-            self._submit(engine, first)
+    def is_quick_to_submit(self) -> bool:
+        """Whether an event loop can afford to."""
+        prompts = self._prompts[: _GROUP + 1]
+        lengths = (len(p) if isinstance(p, Sized) and not isinstance(p, Mapping) else _QUICK_LENGTH for p in prompts)
+        return len(prompts) <= _GROUP and sum(lengths) < _QUICK_LENGTH
+
+    def submit(self, engine: _engine.Engine) -> None:
+        """Everything at once, so that a bad prompt is met early. On another thread it stops when the block ends."""
+        try:
+            for first in range(0, len(self._prompts), _GROUP):
+                if self._has_ended:
+                    break
+                self._submit(engine, first)
+        finally:
+            if self._has_ended:
+                self.__exit__()
+
+    def streams(self) -> Iterator[_engine.Stream]:
+        """Yields each stream before it takes its result."""
         for index in list(self._running):
             yield self._running[index]
             self._collect(index)

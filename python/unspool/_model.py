@@ -109,6 +109,10 @@ class Model:
         self, prompt: Iterable[Prompt | Request], *, return_exceptions: Literal[False] = False, **fields: Unpack[Fields]
     ) -> list[Result]: ...
     @overload
+    def generate(  # type: ignore[overload-overlap]
+        self, prompt: Prompt | Request, *, return_exceptions: bool, **fields: Unpack[Fields]
+    ) -> Result | InputError: ...
+    @overload
     def generate(
         self, prompt: Iterable[Prompt | Request], *, return_exceptions: bool, **fields: Unpack[Fields]
     ) -> list[Result | InputError]: ...
@@ -117,7 +121,9 @@ class Model:
 
         Args:
             prompt: Text, token ids, or a dict with "prompt" and fields of its own; or any iterable of these.
+                An empty list is no prompts.
             return_exceptions: Puts a bad prompt's `InputError` in its place in the list, and runs the others.
+                A bad keyword still raises.
             **fields: Request fields, such as `max_tokens`, `temperature` or `stop`. `help(unspool.Fields)` has all.
 
         Raises:
@@ -125,7 +131,8 @@ class Model:
             Error: Where the device fails or the model is closed.
         """
         with Batch(prompt, fields, return_exceptions) as batch:
-            for stream in batch.run(self._engine):
+            batch.submit(self._engine)
+            for stream in batch.streams():
                 stream.wait_for_end()
         relay_log(self._engine)
         return batch.outcome()
@@ -139,13 +146,23 @@ class Model:
         self, prompt: Iterable[Prompt | Request], *, return_exceptions: Literal[False] = False, **fields: Unpack[Fields]
     ) -> list[Result]: ...
     @overload
+    async def agenerate(  # type: ignore[overload-overlap]
+        self, prompt: Prompt | Request, *, return_exceptions: bool, **fields: Unpack[Fields]
+    ) -> Result | InputError: ...
+    @overload
     async def agenerate(
         self, prompt: Iterable[Prompt | Request], *, return_exceptions: bool, **fields: Unpack[Fields]
     ) -> list[Result | InputError]: ...
     async def agenerate(self, prompt: object, *, return_exceptions: bool = False, **fields: Unpack[Fields]) -> Any:
         """`generate` for asyncio. Cancelling the task cancels its requests."""
+        import asyncio
+
         with Batch(prompt, fields, return_exceptions) as batch:
-            for stream in batch.run(self._engine):
+            if batch.is_quick_to_submit():
+                batch.submit(self._engine)
+            else:
+                await asyncio.to_thread(batch.submit, self._engine)
+            for stream in batch.streams():
                 await until_rung(stream.on_end)
         relay_log(self._engine)
         return batch.outcome()

@@ -38,6 +38,7 @@ class Reply:
     def __init__(self, native: _engine.Reply, first: bytes) -> None:
         self._native = native
         self._unread = first
+        self._is_awaited = False
         self.status, self.content_type, self.streamed, allow = native.head()
         self.headers = {"content-type": self.content_type}
         if self.streamed:
@@ -53,11 +54,17 @@ class Reply:
         return self
 
     async def __anext__(self) -> bytes:
+        if self._is_awaited:
+            raise RuntimeError("another task is already waiting for this reply")
         piece, self._unread = self._unread, b""
-        while not piece:
-            if self._native.done():
-                raise StopAsyncIteration
-            piece = await _more_of(self._native)
+        self._is_awaited = True
+        try:
+            while not piece:
+                if self._native.done():
+                    raise StopAsyncIteration
+                piece = await _more_of(self._native)
+        finally:
+            self._is_awaited = False
         return piece
 
     async def read(self) -> bytes:
@@ -66,6 +73,7 @@ class Reply:
 
     def close(self) -> None:
         """Cancels the work, and ends the body."""
+        self._unread = b""
         self._native.close()
 
 

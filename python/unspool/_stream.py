@@ -1,9 +1,11 @@
 """A request that is read while it runs."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from unspool import _engine
+from unspool._errors import Error
 from unspool._results import Chunk, Result, chunk_of, result_of
 from unspool._waiting import until_rung
 
@@ -19,6 +21,7 @@ class Stream:
         self._native = native
         self._engine = engine  # Or it would end with the last reference to its model.
         self._is_awaited = False
+        self._process = os.getpid()
 
     def __iter__(self) -> "Stream":
         return self
@@ -68,6 +71,8 @@ class Stream:
 
     @contextmanager
     def _cancel_on_error(self) -> Iterator[None]:
+        if os.getpid() != self._process:
+            raise Error("a stream does not survive fork(): read it in the process that started it")
         # A traceback would keep the stream, and so the request, alive.
         try:
             yield

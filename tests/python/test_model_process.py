@@ -75,6 +75,39 @@ print(os.waitstatus_to_exitcode(os.wait()[1]), len(model.generate([1], max_token
     assert "fork" in output
 
 
+def test_a_forked_child_cannot_read_a_stream(endless_config):
+    code = """
+stream = model.stream([1], **forever)
+if os.fork() == 0:
+    try:
+        stream.result()
+    except unspool.Error as error:
+        print(error, flush=True)
+    os._exit(0)
+os.wait()
+"""
+    status, output, _ = finish(start_python(ENDLESS + code, endless_config))
+    assert (status, "fork" in output) == (0, True)
+
+
+def test_a_large_async_batch_lets_other_tasks_run_and_cancels_whole(endless_config):
+    code = """
+async def main():
+    task = asyncio.create_task(model.agenerate([[1]] * 600, **forever))
+    while model.stats().running_sequences == 0:
+        await asyncio.sleep(0.002)
+    task.cancel()
+    await asyncio.wait([task])
+    return task
+task = asyncio.run(main())
+while (stats := model.stats()).running_sequences + stats.waiting_sequences:
+    time.sleep(0.002)
+print(task.cancelled())
+"""
+    status, output, _ = finish(start_python(ENDLESS + code, endless_config))
+    assert (status, output) == (0, "True\n")
+
+
 @pytest.fixture
 def hub():
     with Hub() as server:

@@ -111,3 +111,12 @@ def test_a_client_that_leaves_cancels(endless, stream):
         wait_for(lambda: load_of(endless) == 0)
 
     run(leave())
+
+
+def test_a_closed_reply_has_no_more_body(model):
+    async def close_and_read():
+        reply = await unspool.Service(model).handle("POST", ROUTE, json.dumps(BODY).encode())
+        reply.close()
+        return await reply.read()
+
+    assert run(close_and_read()) == b""

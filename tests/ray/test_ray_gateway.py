@@ -54,6 +54,28 @@ def error_of(response):
     return response.status_code, json.loads(response.body)["error"]["code"]
 
 
+def test_large_bodies_are_refused_while_too_many_wait():
+    size = 100_000
+    gateway = _gateway.Gateway(Replicas(), _gateway.Access([], [], "", size, 120))
+
+    def send(method="POST"):
+        headers = [(b"host", b"localhost"), (b"content-length", b"%d" % size), (b"content-type", b"application/json")]
+        scope = {"type": "http", "http_version": "1.1", "method": method, "path": "/v1/completions", "headers": headers}
+        return asyncio.create_task(gateway(Request(scope, asyncio.Future)))
+
+    async def crowd():
+        waiting = [send() for _ in range(64)]
+        refused = await send()
+        assert not any(task.done() for task in waiting)
+        waiting[0].cancel()
+        await asyncio.wait(waiting[:1])
+        admitted, with_get = send(), await send("GET")
+        assert not admitted.done()
+        return error_of(refused), error_of(with_get)
+
+    assert asyncio.run(crowd()) == ((503, "overloaded"), (413, "body_too_large"))
+
+
 def test_a_body_that_never_comes():
     assert error_of(get(Replicas(), "/v1/models", stalls=True)) == (408, "request_timeout")
 

@@ -7,6 +7,8 @@ from typing import Any
 
 # Prompts that differ within this many characters or ids have too little in common to be worth keeping together.
 _PROMPT_START = 256
+# Parsing more would stall every stream that passes through the gateway.
+_MOST_PARSED_BYTES = 256 << 10
 
 
 def _object_in(body: bytes) -> dict[str, Any]:
@@ -20,7 +22,7 @@ def _object_in(body: bytes) -> dict[str, Any]:
 def _owner(path: str, headers: Mapping[str, str], body: bytes, peer: str) -> object:
     if session := headers.get("x-session-id"):
         return session
-    request = _object_in(body)
+    request = _object_in(body) if len(body) <= _MOST_PARSED_BYTES else {}
     if (user := request.get("user")) and isinstance(user, str):
         return user
     prompt = request.get("prompt")

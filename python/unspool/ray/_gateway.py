@@ -19,6 +19,9 @@ from unspool.ray._replica import Head
 # A request that itself kills replicas must not get to try them all.
 _ATTEMPTS = 2
 _HEALTH_SECONDS = 10
+# As in `unspool serve`: all bodies together may take so many times the limit of one, and a small one always passes.
+_BODIES_HELD = 64
+_SMALL_BODY_BYTES = 64 << 10
 _LOST = (RayActorError, ReplicaUnavailableError)
 
 
@@ -57,6 +60,7 @@ class Gateway:
         self._replicas = replicas
         self._access = access
         self._guard = access.guard()
+        self._held_bytes = 0
 
     async def __call__(self, request: Request) -> Response:
         """Serve cancels this when the client leaves."""
@@ -74,6 +78,19 @@ class Gateway:
         return response
 
     async def _answer(self, request: Request, path: str) -> Response:
+        limit = self._access.max_body_bytes
+        size = int(request.headers.get("content-length", limit if "transfer-encoding" in request.headers else 0))
+        if request.method in ("GET", "HEAD") and size > _SMALL_BODY_BYTES:
+            return _closing(_refusal(413, "body_too_large", f"{request.method} takes no body"))
+        if _SMALL_BODY_BYTES < size <= limit and self._held_bytes + size > _BODIES_HELD * limit:
+            return _closing(_refusal(503, "overloaded", "too many large requests are waiting"))
+        self._held_bytes += min(size, limit)
+        try:
+            return await self._read_and_relay(request, path)
+        finally:
+            self._held_bytes -= min(size, limit)
+
+    async def _read_and_relay(self, request: Request, path: str) -> Response:
         seconds, limit = self._access.client_timeout, self._access.max_body_bytes
         try:
             body = await asyncio.wait_for(_body_of(request, limit), seconds)

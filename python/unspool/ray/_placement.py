@@ -41,11 +41,11 @@ def machines() -> list[Mapping[str, float]]:
 
 
 def place(nodes: Sequence[Mapping[str, float]], copies: int | None, engine: Mapping[str, Any] | None) -> Placement:
-    options = dict(engine or {})
+    options = {name: value for name, value in (engine or {}).items() if value is not None}
     for name in options.keys() - inspect.getfullargspec(Model.__init__).kwonlyargs:
         raise InputError(f"engine has {name!r}, which is not an option of unspool.Model", name)
     check_counts(threads=options.get("threads"))
-    device = options.get("device", "auto")
+    device = str(options.get("device", "auto"))
     if device.startswith("cuda:"):
         raise InputError(f"Ray gives each copy its own GPU, so device must be 'cuda', not {device!r}", "device")
 
