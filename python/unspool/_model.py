@@ -105,7 +105,7 @@ class Model:
         self, prompt: Prompt | Request, *, return_exceptions: Literal[False] = False, **fields: Unpack[Fields]
     ) -> Result: ...
     @overload
-    def generate(
+    def generate(  # type: ignore[overload-overlap]
         self, prompt: Iterable[Prompt | Request], *, return_exceptions: Literal[False] = False, **fields: Unpack[Fields]
     ) -> list[Result]: ...
     @overload
@@ -142,7 +142,7 @@ class Model:
         self, prompt: Prompt | Request, *, return_exceptions: Literal[False] = False, **fields: Unpack[Fields]
     ) -> Result: ...
     @overload
-    async def agenerate(
+    async def agenerate(  # type: ignore[overload-overlap]
         self, prompt: Iterable[Prompt | Request], *, return_exceptions: Literal[False] = False, **fields: Unpack[Fields]
     ) -> list[Result]: ...
     @overload

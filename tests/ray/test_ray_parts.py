@@ -39,6 +39,7 @@ CPUS = [{}, {"CPU": 9}, {"CPU": 16}]
         (GPUS, None, {"dtype": "f16"}, Placement(5, 0, 1, {"dtype": "f16", "device": "cuda"})),
         (GPUS, None, {"device": "cpu"}, Placement(3, 3, 0, {"device": "cpu", "threads": 3})),
         (CPUS, None, None, Placement(2, 8, 0, {"device": "cpu", "threads": 8})),
+        (CPUS, None, {"device": None, "tier": None}, Placement(2, 8, 0, {"device": "cpu", "threads": 8})),
         (CPUS, 3, None, Placement(3, 4, 0, {"device": "cpu", "threads": 4})),
         (CPUS, None, {"threads": 2}, Placement(2, 2, 0, {"device": "cpu", "threads": 2})),
         (CPUS, 8, {"device": "cuda"}, Placement(8, 0, 1, {"device": "cuda"})),
