@@ -82,6 +82,11 @@ T atomicOr(T* to, T bits) {
   return std::exchange(*to, *to | bits);
 }
 
+template <class T>
+T atomicMin(T* to, T value) {
+  return std::exchange(*to, value < *to ? value : *to);
+}
+
 enum cudaError_t {
   cudaSuccess = 0,
   cudaErrorInvalidValue = 1,
