@@ -12,5 +12,6 @@ void bind_sort(nanobind::module_& module);
 void bind_scan(nanobind::module_& module);
 void bind_sample(nanobind::module_& module);
 void bind_matmul(nanobind::module_& module);
+void bind_embedding_bag(nanobind::module_& module);
 
 }  // namespace unspool::python

@@ -8,4 +8,5 @@ NB_MODULE(_gpu, module) {
   bind_scan(module);
   bind_sample(module);
   bind_matmul(module);
+  bind_embedding_bag(module);
 }

@@ -5,7 +5,7 @@
     model = unspool.Model("openai-community/gpt2")
     print(model.generate("Once upon a time", max_tokens=20).text)
 
-`unspool.gpu` and `unspool.ray` are loaded when they are first used.
+`unspool.gpu`, `unspool.ray` and `unspool.torch` are loaded when they are first used.
 """
 
 from importlib import import_module
@@ -42,9 +42,10 @@ __version__: str = _engine.version()
 if TYPE_CHECKING:
     from unspool import gpu as gpu
     from unspool import ray as ray
+    from unspool import torch as torch
 else:
 
     def __getattr__(name):
-        if name in ("gpu", "ray"):
+        if name in ("gpu", "ray", "torch"):
             return import_module(f"{__name__}.{name}")
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

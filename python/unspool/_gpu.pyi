@@ -74,3 +74,19 @@ def matmul(
     beta: complex,
     /,
 ) -> None: ...
+
+# Address, dtype, rows and width.
+_Table = tuple[int, str, int, int]
+# Keys and their number, offsets and the number of bags, bytes of an index, whether to take the mean, and weights.
+_Bags = tuple[int, int, int, int, int, bool, int]
+# Rule, learning rate, squares, epsilon, means, step and the two betas.
+_Optimiser = tuple[int, float, int, float, int, int, float, float]
+
+def check_bags(call: _Call, rows: int, bags: _Bags, faults: int, /) -> None: ...
+def pool_bags(call: _Call, table: _Table, bags: _Bags, pooled: int, faults: int, /) -> None: ...
+def update_rows(
+    call: _Call, table: _Table, bags: _Bags, gradient: int, optimiser: _Optimiser, faults: int, /
+) -> None: ...
+def row_gradients(
+    call: _Call, table: _Table, bags: _Bags, gradient: int, rows: int, sums: int, count: int, faults: int, /
+) -> None: ...

@@ -21,7 +21,7 @@ REASONS = {
     "benchmark": 11,  # Takes minutes, or needs a peer.
     "builds": 5,  # Compiles the project.
     "cluster": 3,  # Needs Ray. tests/ray runs the Python of docs/scale-out.md, which therefore has no mark.
-    "gpu": 3,  # Needs a GPU or its libraries.
+    "gpu": 5,  # Needs a GPU or its libraries.
     "installs": 7,  # Changes the machine, or downloads packages.
     "settings": 5,  # Belongs in another program's settings.
     "tests": 3,  # Runs the tests, and so these too.

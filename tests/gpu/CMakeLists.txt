@@ -44,7 +44,7 @@ function(unspool_primitive_test name)
   endif()
 endfunction()
 
-foreach(part scan select sort segmented_sort top_k gemm sampling)
+foreach(part scan select sort segmented_sort top_k gemm sampling embedding)
   get_property(sources GLOBAL PROPERTY UNSPOOL_GPU_${part}_SOURCES)
   if(sources)
     unspool_harness_library(unspool_harness_${part} ${sources})

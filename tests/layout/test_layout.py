@@ -131,9 +131,9 @@ def packages_imported_by(text: str) -> set[str]:
     return {name.partition(".")[0] for name in names} - {"unspool", *sys.stdlib_module_names}
 
 
-def test_only_the_ray_extra_needs_other_python_packages():
+def test_only_the_extras_need_other_python_packages():
     package = ROOT / "python/unspool"
     imports = {path.relative_to(package): packages_imported_by(path.read_text()) for path in package.rglob("*.py")}
     assert Path("__init__.py") in imports
-    assert {path: names for path, names in imports.items() if names and path.parts[0] != "ray"} == {}
+    assert {path: names for path, names in imports.items() if names and path.parts[0] not in ("ray", "torch")} == {}
     assert packages_imported_by("import os, torch.cuda\nfrom numpy import array\nfrom . import a") == {"torch", "numpy"}

@@ -1,0 +1,72 @@
+#pragma once
+
+// Reads and checks keys and offsets, and makes each key a term of its row's gradient.
+
+#include "gpu/embedding/strip.cuh"
+#include "unspool/gpu/embedding_bag.h"
+
+namespace unspool::gpu::embedding {
+
+__device__ __forceinline__ std::int64_t index_at(const Indices& indices, std::int64_t at) {
+  return indices.bytes == 4 ? ptx::load_input(static_cast<const int*>(indices.data) + at)
+                            : ptx::load_input(static_cast<const long long*>(indices.data) + at);
+}
+
+__device__ __forceinline__ bool any_fault(const BagFaults* faults) { return faults->key >= 0 || faults->offset >= 0; }
+
+/// So many times a row of the gradient.
+struct alignas(8) Term {
+  std::uint32_t source;
+  float scale;
+};
+
+struct CheckParams {
+  Bags bags;
+  std::int64_t table_rows;
+  /// Starts as -1 twice.
+  BagFaults* faults;
+  /// One for each key, or both null.
+  std::uint32_t* rows;
+  Term* terms;
+};
+
+/// Without a sign -1 is the largest position.
+__device__ __forceinline__ void note_fault(std::int64_t* first, std::int64_t position) {
+  atomicMin(reinterpret_cast<unsigned long long*>(first), static_cast<unsigned long long>(position));
+}
+
+/// Stays within the offsets whatever they hold.
+__device__ __forceinline__ Term term_of(const Bags& bags, std::int64_t position) {
+  auto bag = 0U;
+  for (auto end = static_cast<unsigned>(bags.count); end - bag > 1;) {
+    const unsigned middle = bag + (end - bag) / 2;
+    if (index_at(bags.offsets, middle) <= position) {
+      bag = middle;
+    } else {
+      end = middle;
+    }
+  }
+  const float weight = bags.weights != nullptr ? bags.weights[position] : 1;
+  if (bags.pooling == Pooling::kSum || bags.count == 0) return {bag, weight};
+  const auto length = static_cast<std::uint64_t>(index_at(bags.offsets, bag + 1)) - index_at(bags.offsets, bag);
+  return {bag, weight / static_cast<float>(length)};
+}
+
+static __global__ void __launch_bounds__(kThreads) check_bags_kernel(CheckParams p) {
+  ptx::await_predecessor();
+  const Bags& bags = p.bags;
+  const std::int64_t at = global_thread();
+  if (at <= bags.count) {
+    const std::int64_t offset = index_at(bags.offsets, at);
+    const bool wrong = at == 0 ? offset != 0 : offset < index_at(bags.offsets, at - 1);
+    if (wrong || (at == bags.count && offset != bags.key_count)) note_fault(&p.faults->offset, at);
+  }
+  if (at >= bags.key_count) return;
+  const std::int64_t key = index_at(bags.keys, at);
+  if (key < 0 || key >= p.table_rows) note_fault(&p.faults->key, at);
+  if (p.rows == nullptr) return;
+  p.rows[at] = static_cast<std::uint32_t>(key);
+  p.terms[at] = term_of(bags, at);
+}
+
+}  // namespace unspool::gpu::embedding

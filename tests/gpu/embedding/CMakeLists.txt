@@ -1,0 +1,1 @@
+unspool_primitive_test(embedding PARTS embedding sort scan SOURCES embedding_test.cpp)
