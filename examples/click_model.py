@@ -41,7 +41,8 @@ def read_clicks(path: Path, most_rows: int) -> Clicks:
                 if fields[0] not in ("0", "1"):
                     raise ValueError(f"the label must be 0 or 1, not {fields[0]!r}")
                 labels.append(int(fields[0]))
-                counts.extend(int(field or 0) for field in fields[1 : 1 + COUNTS])
+                # pandas writes a column of integers with gaps as "5.0".
+                counts.extend(int(field.removesuffix(".0") or 0) for field in fields[1 : 1 + COUNTS])
                 categories.extend(int(field, 16) % 2**63 if field else MISSING for field in fields[1 + COUNTS :])
             except (ValueError, OverflowError) as error:
                 raise ValueError(f"line {number}: {error}") from None

@@ -12,7 +12,7 @@ spec = importlib.util.spec_from_file_location("click_model", Path(__file__).pare
 example = importlib.util.module_from_spec(spec)
 spec.loader.exec_module(example)
 
-LINE = "\t".join(["1", "-2", "", *["7"] * 11, "ff", *["68fd1e64"] * 24, ""])
+LINE = "\t".join(["1", "-2", "", *["7.0"] * 11, "ff", *["68fd1e64"] * 24, ""])
 
 
 @pytest.mark.parametrize(("name", "ending", "start"), [("a.tsv", "\n", ""), ("a.txt.gz", "\r\n", "\ufeff")])
