@@ -153,7 +153,7 @@ def main() -> None:
     parser.add_argument("file", nargs="?", type=Path, metavar="FILE")
     parser.add_argument("--layer", choices=["unspool", "torch"], default="unspool", help="whose embedding bag")
     parser.add_argument("--device", default="cuda", help="cpu needs --layer torch")
-    parser.add_argument("--rows", type=positive, default=1_000_000, help="the most to use; all are held in memory")
+    parser.add_argument("--rows", type=positive, default=1_000_000, help="the most to read (%(default)s)")
     parser.add_argument("--buckets", type=positive, default=100_000, help="rows of the table for each feature")
     parser.add_argument("--width", type=positive, default=16)
     parser.add_argument("--batch", type=positive, default=2048)

@@ -89,6 +89,31 @@ def test_a_run_that_resumes_from_its_state_dict_has_the_same_bits(rule, dtype):
     torch.testing.assert_close(second.state_dict(), first.state_dict(), rtol=0, atol=0)
 
 
+def test_the_table_itself_is_trained_when_saved_tensors_are_offloaded():
+    layer, oracle = layer_and_oracle(8, "sum", optimizer=ours.SGD(0.5))
+    keys = torch.tensor([[3]], device="cuda")
+    with torch.autograd.graph.save_on_cpu():
+        loss = layer(keys).sum() + layer(keys).sum()
+    loss.backward()
+    assert_near(layer.weight[3], oracle.weight[3] - 1)
+
+
+def test_a_gradient_that_needs_the_table_from_before_its_update_is_refused():
+    layer, _ = layer_and_oracle(8, "sum", optimizer=ours.SGD(0.5))
+    tied = torch.nn.functional.linear(torch.ones(8, device="cuda", requires_grad=True), layer.weight)
+    loss = tied.sum() + layer(torch.tensor([[3]], device="cuda")).sum()
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+
+
+def test_a_reset_clears_the_optimisers_state():
+    layer, _ = layer_and_oracle(8, "sum", optimizer=ours.LazyAdam())
+    train(layer, [0])
+    assert [bool(state.any()) for state in layer.buffers()] == [True] * 3
+    layer.reset_parameters()
+    assert [bool(state.any()) for state in layer.buffers()] == [False] * 3
+
+
 def test_other_forms_of_input():
     layer, oracle = layer_and_oracle(8, "mean")
     keys = torch.randint(ROWS, (5, 6), device="cuda")

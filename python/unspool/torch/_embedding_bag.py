@@ -48,8 +48,9 @@ class _Pool(torch.autograd.Function):  # type: ignore[misc]
         offsets: torch.Tensor,
         module: "EmbeddingBag",
     ) -> torch.Tensor:
-        ctx.save_for_backward(table, weights, keys, offsets)
-        ctx.module, ctx.mean = module, module.mode == "mean"
+        # A hook may turn a saved tensor into a copy, and the update must reach the table itself.
+        ctx.save_for_backward(table if ctx.needs_input_grad[1] else None, weights, keys, offsets)
+        ctx.table, ctx.module, ctx.mean = table, module, module.mode == "mean"
         return Lookup(table, keys, offsets, weights, ctx.mean).pool().to(table.dtype)
 
     @staticmethod
@@ -63,7 +64,7 @@ class _Pool(torch.autograd.Function):  # type: ignore[misc]
             of_bags = gradient / lengths.clamp(min=1)[:, None] if ctx.mean else gradient
             of_weights = (table[keys] * of_bags.repeat_interleave(lengths, 0, output_size=len(keys))).sum(1)
         if ctx.needs_input_grad[0]:
-            of_table = ctx.module._use_gradient(Lookup(table, keys, offsets, weights, ctx.mean), gradient)
+            of_table = ctx.module._use_gradient(Lookup(ctx.table, keys, offsets, weights, ctx.mean), gradient)
         return of_table, of_weights, None, None, None
 
 
@@ -106,6 +107,8 @@ class EmbeddingBag(torch.nn.Module):  # type: ignore[misc]
 
     def reset_parameters(self) -> None:
         torch.nn.init.normal_(self.weight)
+        for state in self.buffers():
+            state.zero_()
 
     def forward(
         self, input: torch.Tensor, offsets: torch.Tensor | None = None, per_sample_weights: torch.Tensor | None = None
@@ -115,6 +118,8 @@ class EmbeddingBag(torch.nn.Module):  # type: ignore[misc]
             raise TypeError(f"weight must have dtype float32, float16 or bfloat16, not {self.weight.dtype}")
         if not self.weight.is_contiguous() or self.weight.dim() != 2:
             raise refusal("weight", "must be a contiguous matrix")
+        if input.is_nested:
+            raise refusal("input", "must not be nested: pass its values() and offsets()")
         for name, indices in (("input", input), ("offsets", offsets)):
             if indices is not None and indices.dtype not in (torch.int32, torch.int64):
                 raise TypeError(f"{name} must have dtype int32 or int64, not {indices.dtype}")
@@ -153,6 +158,8 @@ class EmbeddingBag(torch.nn.Module):  # type: ignore[misc]
         step, betas = (int(self.step) + 1, rule.betas) if isinstance(rule, LazyAdam) else (1, (0.0, 0.0))
         eps = 0.0 if isinstance(rule, SGD) else rule.eps
         lookup.update(gradient, (list(_STATES).index(type(rule)), rule.lr, squares, eps, means, step, *betas))
+        # Autograd then refuses a gradient that needs the old values.
+        torch.autograd.graph.increment_version(self.weight)
         if isinstance(rule, LazyAdam):
             self.step.fill_(step)
         return None
