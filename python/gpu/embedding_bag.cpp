@@ -39,10 +39,6 @@ gpu::Optimiser optimiser_of(const OptimiserTuple& tuple) {
       static_cast<gpu::Optimiser::Rule>(rule), rate, at<float>(squares), epsilon, at<float>(means), step, beta1, beta2};
 }
 
-void check_bags(nb::handle call, std::int64_t rows, const BagsTuple& bags, Address faults) {
-  run(call, [&](gpu::On on) { gpu::check_bags(rows, bags_of(bags), at<gpu::BagFaults>(faults), on); });
-}
-
 void pool_bags(nb::handle call, const TableTuple& table, const BagsTuple& bags, Address pooled, Address faults) {
   run(call, [&](gpu::On on) {
     gpu::embedding_bag(table_of(table), bags_of(bags), at<float>(pooled), at<gpu::BagFaults>(faults), on);
@@ -69,7 +65,6 @@ void row_gradients(nb::handle call, const TableTuple& table, const BagsTuple& ba
 }  // namespace
 
 void bind_embedding_bag(nb::module_& module) {
-  module.def("check_bags", check_bags);
   module.def("pool_bags", pool_bags);
   module.def("update_rows", update_rows);
   module.def("row_gradients", row_gradients);

@@ -82,7 +82,6 @@ _Bags = tuple[int, int, int, int, int, bool, int]
 # Rule, learning rate, squares, epsilon, means, step and the two betas.
 _Optimiser = tuple[int, float, int, float, int, int, float, float]
 
-def check_bags(call: _Call, rows: int, bags: _Bags, faults: int, /) -> None: ...
 def pool_bags(call: _Call, table: _Table, bags: _Bags, pooled: int, faults: int, /) -> None: ...
 def update_rows(
     call: _Call, table: _Table, bags: _Bags, gradient: int, optimiser: _Optimiser, faults: int, /

@@ -1,5 +1,6 @@
 """unspool.torch on a GPU, against PyTorch's own layer and optimisers."""
 
+import copy
 import io
 import re
 import subprocess
@@ -136,11 +137,27 @@ def test_other_forms_of_input():
         ([[1, 2]], [0], "input must be 2-D without offsets"),
     ],
 )
-def test_bad_bags_are_refused(keys, offsets, message):
-    layer, oracle = layer_and_oracle(8, "sum", optimizer=ours.SGD(1))
+@pytest.mark.parametrize("rule", [None, ours.LazyAdam])
+def test_bad_bags_are_refused(keys, offsets, message, rule):
+    layer, oracle = layer_and_oracle(8, "sum", optimizer=rule and rule(1))
+    bags = torch.tensor(keys, device="cuda"), torch.tensor(offsets, device="cuda")
     with pytest.raises(unspool.InputError, match=message):
-        layer(torch.tensor(keys, device="cuda"), torch.tensor(offsets, device="cuda")).sum().backward()
+        layer(*bags).sum().backward()
+    with pytest.raises(unspool.InputError, match=message), torch.no_grad():
+        layer(*bags)
     assert torch.equal(layer.weight.double(), oracle.weight)
+    assert layer.weight.grad is None
+    assert not any(state.any() for state in layer.buffers())
+    assert layer(torch.tensor([[1]], device="cuda")).isfinite().all()
+
+
+def test_a_bad_key_without_backward_gives_nan_and_is_reported_once_by_the_next_call():
+    layer, _ = layer_and_oracle(8, "sum")
+    good = torch.tensor([[1]], device="cuda")
+    assert layer(good + ROWS).isnan().all()
+    with pytest.raises(unspool.InputError, match="at position 0"):
+        layer(good)
+    assert torch.equal(copy.deepcopy(layer)(good), layer(good))
 
 
 def test_a_wrong_device_is_refused():

@@ -44,7 +44,7 @@ struct Bags {
   const float* weights = nullptr;
 };
 
-/// Every call writes this to device memory. Where it finds a fault it changes no other output, no row and no state.
+/// Every call writes this to device memory. Where it finds a fault it changes no row and no state.
 struct BagFaults {
   /// The position of the first key that is no row of the table, or -1.
   std::int64_t key;
@@ -78,10 +78,7 @@ struct RowGradients {
   std::int64_t* count = nullptr;
 };
 
-/// Only looks for faults, as each of the calls below does first.
-void check_bags(std::int64_t table_rows, const Bags& bags, BagFaults* faults, On on = {});
-
-/// `pooled` is [bags.count, table.width], as is `gradient` below.
+/// `pooled` is [bags.count, table.width], as is `gradient` below. After a fault it is all NaN.
 void embedding_bag(const Table& table, const Bags& bags, float* pooled, BagFaults* faults, On on = {});
 
 /// Sums each row's share of the gradient of `pooled`, and updates the row with that.

@@ -3,11 +3,12 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal
+from weakref import WeakKeyDictionary
 
 import torch
 
 from ..gpu._arrays import refusal
-from ._lookup import TABLE_TYPES, Lookup, address
+from ._lookup import TABLE_TYPES, Lookup, Verdict, address
 
 
 @dataclass
@@ -37,6 +38,9 @@ class LazyAdam:
 # In the order of gpu::Optimiser::Rule, with the names that PyTorch gives the squares and the means.
 _STATES: dict[type, tuple[str, ...]] = {SGD: (), AdaGrad: ("sum",), LazyAdam: ("exp_avg_sq", "exp_avg")}
 
+# Of each module's last call. They are kept apart, since a module must be able to pickle.
+_verdicts: "WeakKeyDictionary[EmbeddingBag, Verdict]" = WeakKeyDictionary()
+
 
 class _Pool(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
@@ -51,7 +55,9 @@ class _Pool(torch.autograd.Function):  # type: ignore[misc]
         # A hook may turn a saved tensor into a copy, and the update must reach the table itself.
         ctx.save_for_backward(table if ctx.needs_input_grad[1] else None, weights, keys, offsets)
         ctx.table, ctx.module, ctx.mean = table, module, module.mode == "mean"
-        return Lookup(table, keys, offsets, weights, ctx.mean).pool().to(table.dtype)
+        pooled, ctx.verdict = Lookup(table, keys, offsets, weights, ctx.mean).pool()
+        _verdicts[module] = ctx.verdict
+        return pooled.to(table.dtype)
 
     @staticmethod
     @torch.autograd.function.once_differentiable  # type: ignore[untyped-decorator]
@@ -60,11 +66,14 @@ class _Pool(torch.autograd.Function):  # type: ignore[misc]
         gradient = gradient.float().contiguous()
         of_table = of_weights = None
         if ctx.needs_input_grad[1]:
+            ctx.verdict.report()
             lengths = offsets.diff()
             of_bags = gradient / lengths.clamp(min=1)[:, None] if ctx.mean else gradient
             of_weights = (table[keys] * of_bags.repeat_interleave(lengths, 0, output_size=len(keys))).sum(1)
         if ctx.needs_input_grad[0]:
-            of_table = ctx.module._use_gradient(Lookup(ctx.table, keys, offsets, weights, ctx.mean), gradient)
+            of_table = ctx.module._use_gradient(
+                Lookup(ctx.table, keys, offsets, weights, ctx.mean), gradient, ctx.verdict
+            )
         return of_table, of_weights, None, None, None
 
 
@@ -76,6 +85,7 @@ class EmbeddingBag(torch.nn.Module):  # type: ignore[misc]
 
     Raises:
         unspool.InputError: For a key outside the table, or offsets that do not rise from 0. Nothing is changed.
+            While training the call gives NaN without waiting for the GPU, and backward raises.
     """
 
     def __init__(
@@ -114,6 +124,8 @@ class EmbeddingBag(torch.nn.Module):  # type: ignore[misc]
         self, input: torch.Tensor, offsets: torch.Tensor | None = None, per_sample_weights: torch.Tensor | None = None
     ) -> torch.Tensor:
         """Pools each row of a 2-D `input`, or the bags of a 1-D one that start at `offsets`."""
+        if earlier := _verdicts.pop(self, None):
+            earlier.report_if_new()
         if self.weight.dtype not in TABLE_TYPES:
             raise TypeError(f"weight must have dtype float32, float16 or bfloat16, not {self.weight.dtype}")
         if not self.weight.is_contiguous() or self.weight.dim() != 2:
@@ -130,7 +142,10 @@ class EmbeddingBag(torch.nn.Module):  # type: ignore[misc]
         offsets = self._whole_offsets(input, offsets)
         index_type = torch.promote_types(input.dtype, offsets.dtype)
         keys = input.to(index_type).contiguous().view(-1)
-        return _Pool.apply(self.weight, per_sample_weights, keys, offsets.to(index_type).contiguous(), self)
+        pooled = _Pool.apply(self.weight, per_sample_weights, keys, offsets.to(index_type).contiguous(), self)
+        if not (self.training and pooled.requires_grad):
+            _verdicts.pop(self).report()
+        return pooled
 
     def extra_repr(self) -> str:
         return f"{self.num_embeddings}, {self.embedding_dim}, mode={self.mode!r}, optimizer={self.optimizer}"
@@ -144,8 +159,9 @@ class EmbeddingBag(torch.nn.Module):  # type: ignore[misc]
             return offsets
         return torch.nn.functional.pad(offsets, (0, 1), value=len(keys))
 
-    def _use_gradient(self, lookup: Lookup, gradient: torch.Tensor) -> torch.Tensor | None:
+    def _use_gradient(self, lookup: Lookup, gradient: torch.Tensor, verdict: Verdict) -> torch.Tensor | None:
         if self.optimizer is None:
+            verdict.report()
             rows, sums = lookup.row_gradients(gradient)
             sums = sums.to(self.weight.dtype)
             if not self.sparse:
@@ -158,6 +174,8 @@ class EmbeddingBag(torch.nn.Module):  # type: ignore[misc]
         step, betas = (int(self.step) + 1, rule.betas) if isinstance(rule, LazyAdam) else (1, (0.0, 0.0))
         eps = 0.0 if isinstance(rule, SGD) else rule.eps
         lookup.update(gradient, (list(_STATES).index(type(rule)), rule.lr, squares, eps, means, step, *betas))
+        # Only now, so that the GPU has work meanwhile. After a fault the update does nothing.
+        verdict.report()
         # Autograd then refuses a gradient that needs the old values.
         torch.autograd.graph.increment_version(self.weight)
         if isinstance(rule, LazyAdam):

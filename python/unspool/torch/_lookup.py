@@ -13,6 +13,32 @@ def address(tensor: torch.Tensor | None) -> int:
     return 0 if tensor is None else int(tensor.data_ptr())
 
 
+class Verdict:
+    """What the GPU finds wrong with a batch, on its way to the host."""
+
+    def __init__(self, faults: torch.Tensor, keys: torch.Tensor, offsets: torch.Tensor, rows: int) -> None:
+        self._keys, self._offsets, self._rows = keys, offsets, rows
+        self._faults = faults.to("cpu", non_blocking=True)
+        self._arrived = torch.cuda.current_stream(faults.device).record_event()
+        self._was_reported = False
+
+    def report_if_new(self) -> None:
+        """Never waits."""
+        if not self._was_reported and self._arrived.query():
+            self.report()
+
+    def report(self) -> None:
+        """Waits, and raises InputError for a fault."""
+        self._was_reported = True
+        self._arrived.synchronize()
+        key, offset = self._faults.tolist()
+        if key >= 0:
+            raise refusal("input", f"has {int(self._keys[key])} at position {key}, but the table has {self._rows} rows")
+        if offset >= 0:
+            rule = f"must rise from 0 to the {len(self._keys)} keys"
+            raise refusal("offsets", f"{rule}, but {int(self._offsets[offset])} is at position {offset}")
+
+
 class Lookup:
     """Keys and offsets are contiguous and of one type, the offsets end with the number of keys, and weights are f32."""
 
@@ -35,21 +61,10 @@ class Lookup:
         )
         self._faults = table.new_empty(2, dtype=torch.int64)
 
-    def pool(self) -> torch.Tensor:
-        """Waits for the check of the bags, but not for their rows, so that the GPU has work meanwhile."""
-        native.check_bags(self._call, self._rows, self._bags, address(self._faults))
-        faults = self._faults.to("cpu", non_blocking=True)
-        checked = torch.cuda.current_stream(self._table.device).record_event()
+    def pool(self) -> tuple[torch.Tensor, Verdict]:
         pooled = self._table.new_empty((self._count, self._width), dtype=torch.float32)
         native.pool_bags(self._call, self._native_table, self._bags, address(pooled), address(self._faults))
-        checked.synchronize()
-        key, offset = faults.tolist()
-        if key >= 0:
-            raise refusal("input", f"has {int(self._keys[key])} at position {key}, but the table has {self._rows} rows")
-        if offset >= 0:
-            rule = f"must rise from 0 to the {len(self._keys)} keys"
-            raise refusal("offsets", f"{rule}, but {int(self._offsets[offset])} is at position {offset}")
-        return pooled
+        return pooled, Verdict(self._faults, self._keys, self._offsets, self._rows)
 
     def update(self, gradient: torch.Tensor, optimiser: tuple[int, float, int, float, int, int, float, float]) -> None:
         native.update_rows(

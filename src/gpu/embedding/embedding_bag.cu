@@ -191,12 +191,6 @@ Target target_of(const Call& call, const Table& table, const Optimiser& optimise
 
 using namespace embedding;
 
-void check_bags(std::int64_t table_rows, const Bags& bags, BagFaults* faults, On on) {
-  const Call call("check_bags", on);
-  require_bags(call, table_rows, bags, faults);
-  if (!call.measuring()) find_faults(call, {bags, table_rows, faults, nullptr, nullptr});
-}
-
 void embedding_bag(const Table& table, const Bags& bags, float* pooled, BagFaults* faults, On on) {
   const Call call("embedding_bag", on);
   require_step(call, table, bags, "pooled", pooled, faults);

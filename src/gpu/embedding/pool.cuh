@@ -2,6 +2,8 @@
 
 // The forward pass. A thread adds one strip of one bag's rows, in the order of the keys. Memory is the limit.
 
+#include <cmath>
+
 #include "gpu/embedding/bags.cuh"
 
 namespace unspool::gpu::embedding {
@@ -20,7 +22,12 @@ __global__ void __launch_bounds__(kThreads) pool_kernel(PoolParams p) {
   const std::int64_t width = p.table.width;
   const std::int64_t bag = global_thread() * kColumns / width;
   const std::int64_t column = global_thread() * kColumns - bag * width;
-  if (bag >= p.bags.count || any_fault(p.faults)) return;
+  if (bag >= p.bags.count) return;
+  if (any_fault(p.faults)) {
+#pragma unroll
+    for (int i = 0; i < kColumns; ++i) p.pooled[bag * width + column + i] = NAN;
+    return;
+  }
   const T* strips = static_cast<const T*>(p.table.values) + column;
   const std::int64_t first = index_at(p.bags.offsets, bag);
   const std::int64_t end = index_at(p.bags.offsets, bag + 1);

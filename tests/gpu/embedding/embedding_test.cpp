@@ -209,7 +209,7 @@ TEST_F(EmbeddingBag, UpdatesOnlyTheTouchedRowsByEachRule) {
 TEST_F(EmbeddingBag, ReportsTheFirstFaultAndChangesNothing) {
   const auto expect_refusal = [&](const std::pair<int64_t, int64_t>& wanted) {
     const vector<float> before = table_now();
-    EXPECT_EQ(pool(), vector<float>(gradient.size(), 99));
+    EXPECT_TRUE(std::ranges::all_of(pool(), [](float value) { return std::isnan(value); }));
     EXPECT_EQ(found_faults(), wanted);
     EXPECT_TRUE(row_gradients().first.empty());
     EXPECT_EQ(found_faults(), wanted);
