@@ -79,7 +79,7 @@ struct RowUpdate {
 };
 
 template <class T, int kColumns, Use kUse>
-__global__ void __launch_bounds__(kThreads) sum_runs_kernel(RunParams p) {
+__global__ void __launch_bounds__(kThreads, 7) sum_runs_kernel(RunParams p) {
   constexpr int kInFlight = kUse >= Use::kAdaGrad ? 2 : 4;
   ptx::await_predecessor();
   const std::int64_t width = p.target.width;
