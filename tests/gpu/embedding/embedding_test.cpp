@@ -163,7 +163,7 @@ TEST_F(EmbeddingBag, PoolsAndSumsGradientsWithTheSameBitsTwice) {
     const auto found = row_gradients();
     vector<int64_t> unique = keys;
     std::ranges::sort(unique);
-    unique.erase(std::ranges::unique(unique).begin(), unique.end());
+    unique.erase(std::unique(unique.begin(), unique.end()), unique.end());
     ASSERT_EQ(found.first, unique);
     for (std::size_t i = 0; i < found.second.size(); ++i) {
       const std::size_t at = unique[i / each.width] * each.width + i % each.width;
