@@ -109,6 +109,8 @@ cudaError_t cudaFreeHost(void* memory) { return cudaFree(memory); }
 
 cudaError_t cudaMemcpyAsync(void* to, const void* from, std::size_t bytes, cudaMemcpyKind /*kind*/,
                             cudaStream_t stream) {
+  // An empty array may have no address, which memcpy() forbids.
+  if (bytes == 0) return cudaSuccess;
   return enqueue(stream, [=] { std::memcpy(to, from, bytes); });
 }
 
