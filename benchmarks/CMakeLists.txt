@@ -1,6 +1,6 @@
 add_executable(tokenize_benchmark tokenize.cpp)
 unspool_source_settings(tokenize_benchmark)
-target_link_libraries(tokenize_benchmark PRIVATE unspool_text)
+target_link_libraries(tokenize_benchmark PRIVATE unspool_tokenizer)
 
 add_executable(draft_cost_benchmark draft_cost.cpp)
 unspool_source_settings(draft_cost_benchmark)

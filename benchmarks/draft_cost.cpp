@@ -12,7 +12,7 @@
 
 #include "base/arithmetic.h"
 #include "base/fail.h"
-#include "engine/device.h"
+#include "engine/load/device.h"
 
 namespace unspool {
 namespace {

@@ -10,7 +10,7 @@
 #include <string>
 
 #include "base/mapped_file.h"
-#include "text/tokenizer.h"
+#include "tokenizer/tokenizer.h"
 
 namespace {
 

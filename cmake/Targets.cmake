@@ -1,12 +1,23 @@
 # unspool_library(NAME [PUBLIC targets...] [PRIVATE targets...])
-# Makes the static library unspool_NAME from the C++ files of the calling folder.
+# Makes the static library unspool_NAME from the C++ files under the calling folder.
 function(unspool_library name)
   cmake_parse_arguments(arg "" "" "PUBLIC;PRIVATE" ${ARGN})
-  file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+  unspool_find_sources(sources)
   add_library(unspool_${name} STATIC ${sources})
   unspool_source_settings(unspool_${name})
   unspool_allow_unity(unspool_${name})
   target_link_libraries(unspool_${name} PUBLIC ${arg_PUBLIC} PRIVATE ${arg_PRIVATE})
+endfunction()
+
+# Sets `out` to the C++ files under the calling folder, less those of a subfolder that has a CMakeLists.txt of its own.
+function(unspool_find_sources out)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.cpp)
+  file(GLOB others RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */CMakeLists.txt)
+  foreach(other ${others})
+    cmake_path(GET other PARENT_PATH folder)
+    list(FILTER sources EXCLUDE REGEX "^${folder}/")
+  endforeach()
+  set(${out} ${sources} PARENT_SCOPE)
 endfunction()
 
 function(unspool_source_settings target)

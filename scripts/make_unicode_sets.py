@@ -1,4 +1,4 @@
-"""Write src/text/unicode_sets.inc by asking the `tokenizers` package about every code point.
+"""Write src/tokenizer/regex/unicode_sets.inc by asking the `tokenizers` package about every code point.
 
 That package takes its Unicode data from four libraries of three Unicode versions, and the system's PCRE2 and utf8proc
 bring two more. Only sets measured from the package give its ids on every machine.
@@ -11,7 +11,7 @@ from pathlib import Path
 import tokenizers
 from tokenizers import AddedToken, Regex, Tokenizer, models, normalizers, pre_tokenizers
 
-OUTPUT = Path(__file__).resolve().parents[1] / "src/text/unicode_sets.inc"
+OUTPUT = Path(__file__).resolve().parents[1] / "src/tokenizer/regex/unicode_sets.inc"
 CHARACTERS = [chr(code) for code in range(0x110000) if not 0xD800 <= code < 0xE000]
 SUBCATEGORIES = {"L": "ultmo", "M": "nce", "N": "dlo", "P": "cdseifo", "S": "mcko", "Z": "slp", "C": "cfo"}
 

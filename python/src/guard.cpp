@@ -3,7 +3,7 @@
 #include "server/guard.h"
 
 #include "bindings.h"
-#include "server/page.h"
+#include "server/page/page.h"
 
 namespace unspool::python {
 namespace {

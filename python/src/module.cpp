@@ -1,7 +1,7 @@
 #include <cstdlib>
 
-#include "bell.h"
 #include "bindings.h"
+#include "notifier.h"
 #include "unspool/error.h"
 #include "unspool/version.h"
 

@@ -2,8 +2,8 @@
 
 #include <utility>
 
-#include "bell.h"
 #include "bindings.h"
+#include "notifier.h"
 
 namespace unspool::python {
 namespace {

@@ -1,6 +1,6 @@
 // Results cross as tuples, of which unspool/_results.py makes its classes.
-#include "bell.h"
 #include "bindings.h"
+#include "notifier.h"
 
 namespace unspool::python {
 namespace {

@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "backend/quantisation.h"
+#include "backend/quant/quantisation.h"
 #include "backend/step.h"
 #include "base/dtype.h"
 

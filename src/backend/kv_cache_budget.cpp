@@ -1,4 +1,4 @@
-#include "backend/cache_budget.h"
+#include "backend/kv_cache_budget.h"
 
 #include <fmt/format.h>
 

@@ -5,7 +5,7 @@
 #include <optional>
 #include <vector>
 
-#include "backend/rules.h"
+#include "backend/sampling/rules.h"
 #include "unspool/token.h"
 
 namespace unspool {

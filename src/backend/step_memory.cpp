@@ -4,7 +4,7 @@
 #include <cstddef>
 #include <iterator>
 
-#include "backend/beams.h"
+#include "backend/sampling/beams.h"
 
 namespace unspool {
 

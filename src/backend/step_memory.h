@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "backend/backend.h"
-#include "backend/selection.h"
+#include "backend/sampling/sampler.h"
 
 namespace unspool {
 

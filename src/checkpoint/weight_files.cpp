@@ -6,8 +6,8 @@
 
 #include "base/fail.h"
 #include "checkpoint/config.h"
-#include "checkpoint/safetensors.h"
-#include "checkpoint/torch_file.h"
+#include "checkpoint/formats/safetensors.h"
+#include "checkpoint/formats/torch_file.h"
 #include "checkpoint/weight_listing.h"
 
 namespace unspool {

@@ -9,7 +9,7 @@ add_library(unspool_commit STATIC ${commit_file})
 unspool_source_settings(unspool_commit)
 add_dependencies(unspool_commit unspool_find_commit)
 
-file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+unspool_find_sources(sources)
 add_executable(unspool_cli ${sources})
 set_target_properties(unspool_cli PROPERTIES OUTPUT_NAME unspool)
 unspool_source_settings(unspool_cli)

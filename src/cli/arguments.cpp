@@ -12,10 +12,10 @@
 #include <limits>
 
 #include "base/fail.h"
+#include "cli/batch/prompt_file.h"
 #include "cli/commit.h"
-#include "cli/completion.h"
-#include "cli/output.h"
-#include "cli/prompt_file.h"
+#include "cli/io/output.h"
+#include "cli/terminal/completion.h"
 #include "unspool/self_test.h"
 #include "unspool/version.h"
 

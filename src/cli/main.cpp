@@ -1,9 +1,9 @@
 #include <exception>
 #include <new>
 
-#include "cli/commands.h"
-#include "cli/console.h"
-#include "cli/signals.h"
+#include "cli/commands/commands.h"
+#include "cli/terminal/console.h"
+#include "cli/terminal/signals.h"
 
 namespace unspool::cli {
 namespace {

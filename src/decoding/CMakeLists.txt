@@ -1,1 +1,1 @@
-unspool_library(decoding PUBLIC unspool_backend PRIVATE PkgConfig::utf8proc)
+unspool_library(decoding PUBLIC unspool_request)

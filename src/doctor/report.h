@@ -4,11 +4,11 @@
 #include <string>
 #include <vector>
 
-#include "doctor/cuda_libraries.h"
-#include "doctor/device_code.h"
-#include "doctor/driver.h"
+#include "doctor/binary/device_code.h"
+#include "doctor/machine/cuda_libraries.h"
+#include "doctor/machine/driver.h"
+#include "doctor/machine/toolkits.h"
 #include "doctor/problem.h"
-#include "doctor/toolkits.h"
 #include "unspool/self_test.h"
 
 namespace unspool::doctor {

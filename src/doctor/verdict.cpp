@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <charconv>
 
-#include "doctor/environment.h"
+#include "doctor/machine/environment.h"
 #include "doctor/report.h"
 
 namespace unspool::doctor {

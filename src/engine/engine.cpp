@@ -4,10 +4,10 @@
 #include <utility>
 
 #include "base/fail.h"
-#include "engine/device.h"
-#include "engine/model_files.h"
+#include "engine/load/device.h"
+#include "engine/load/model_files.h"
+#include "engine/load/warm_up.h"
 #include "engine/step_loop.h"
-#include "engine/warm_up.h"
 #include "unspool/version.h"
 
 namespace unspool {

@@ -1,4 +1,4 @@
-#include "engine/stepper.h"
+#include "engine/engine_core.h"
 
 #include <algorithm>
 #include <utility>

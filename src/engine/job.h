@@ -4,12 +4,12 @@
 #include <optional>
 #include <vector>
 
-#include "decoding/beam_search.h"
-#include "decoding/settings.h"
+#include "decoding/beam/beam_search.h"
+#include "decoding/beam/beam_stops.h"
 #include "decoding/stop_matcher.h"
-#include "engine/beam_stops.h"
 #include "engine/channel.h"
-#include "text/tokenizer.h"
+#include "request/settings.h"
+#include "tokenizer/tokenizer.h"
 
 namespace unspool {
 

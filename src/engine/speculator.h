@@ -3,8 +3,8 @@
 #include <span>
 #include <vector>
 
-#include "decoding/draft_sizes.h"
-#include "decoding/drafter.h"
+#include "decoding/speculation/draft_sizes.h"
+#include "decoding/speculation/drafter.h"
 #include "scheduler/scheduler.h"
 
 namespace unspool {

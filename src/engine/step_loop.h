@@ -7,7 +7,7 @@
 #include <thread>
 #include <vector>
 
-#include "engine/stepper.h"
+#include "engine/engine_core.h"
 
 namespace unspool {
 

@@ -1,7 +1,7 @@
 #include "unspool/tokenizer.h"
 
 #include "base/fail.h"
-#include "engine/model_files.h"
+#include "engine/load/model_files.h"
 
 namespace unspool {
 

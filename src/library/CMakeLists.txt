@@ -1,6 +1,6 @@
 # libunspool.so, which is unspool::unspool in an installed package. It hides every library that the engine uses.
 # These two define all that include/unspool declares, so they go in whole.
-add_library(unspool_shared SHARED $<TARGET_OBJECTS:unspool_engine> $<TARGET_OBJECTS:unspool_decoding>)
+add_library(unspool_shared SHARED $<TARGET_OBJECTS:unspool_engine> $<TARGET_OBJECTS:unspool_request>)
 target_link_libraries(unspool_shared PRIVATE unspool)
 target_compile_features(unspool_shared INTERFACE cxx_std_20)
 set(exports ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)

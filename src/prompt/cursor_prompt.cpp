@@ -1,4 +1,4 @@
-#include "text/cursor_prompt.h"
+#include "prompt/cursor_prompt.h"
 
 #include <algorithm>
 #include <array>

@@ -5,8 +5,8 @@
 #include <string_view>
 #include <vector>
 
-#include "text/fim_template.h"
-#include "text/tokenizer.h"
+#include "prompt/fim_template.h"
+#include "tokenizer/tokenizer.h"
 #include "unspool/request.h"
 
 namespace unspool::text {

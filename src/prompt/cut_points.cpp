@@ -1,4 +1,4 @@
-#include "text/cut_points.h"
+#include "prompt/cut_points.h"
 
 #include <algorithm>
 #include <cstdint>

@@ -1,4 +1,4 @@
-#include "text/fim_template.h"
+#include "prompt/fim_template.h"
 
 #include <algorithm>
 #include <array>

@@ -1,4 +1,4 @@
-#include "decoding/healing.h"
+#include "prompt/healing.h"
 
 #include <algorithm>
 #include <map>

@@ -8,7 +8,7 @@
 #include <string_view>
 #include <vector>
 
-#include "decoding/token_index.h"
+#include "prompt/token_index.h"
 
 namespace unspool {
 

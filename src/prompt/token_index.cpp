@@ -1,4 +1,4 @@
-#include "decoding/token_index.h"
+#include "prompt/token_index.h"
 
 #include <algorithm>
 #include <utility>

@@ -1,4 +1,4 @@
-#include "text/trimming.h"
+#include "prompt/trimming.h"
 
 #include <algorithm>
 #include <array>
@@ -6,7 +6,7 @@
 
 #include "base/arithmetic.h"
 #include "base/fail.h"
-#include "text/cut_points.h"
+#include "prompt/cut_points.h"
 
 namespace unspool::text {
 namespace {

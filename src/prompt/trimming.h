@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "text/cursor_prompt.h"
+#include "prompt/cursor_prompt.h"
 
 namespace unspool::text {
 

@@ -1,4 +1,4 @@
-#include "decoding/request_checks.h"
+#include "request/checks.h"
 
 #include <utf8proc.h>
 
@@ -8,7 +8,7 @@
 
 #include "backend/step.h"
 #include "base/fail.h"
-#include "decoding/model_settings.h"
+#include "request/model_settings.h"
 
 namespace unspool {
 namespace {

@@ -1,11 +1,11 @@
-#include "decoding/fields.h"
+#include "request/fields.h"
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
 #include "base/fail.h"
-#include "decoding/json_values.h"
-#include "decoding/request_checks.h"
+#include "request/checks.h"
+#include "request/json_values.h"
 
 namespace unspool {
 namespace {

@@ -4,7 +4,7 @@
 #include <string_view>
 
 #include "base/json.h"
-#include "decoding/model_settings.h"
+#include "request/model_settings.h"
 #include "unspool/request.h"
 
 namespace unspool {

@@ -1,4 +1,4 @@
-#include "decoding/json_values.h"
+#include "request/json_values.h"
 
 #include <algorithm>
 #include <charconv>

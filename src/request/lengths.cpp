@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/fail.h"
-#include "decoding/precedence.h"
+#include "request/precedence.h"
 
 namespace unspool {
 namespace {

@@ -1,13 +1,13 @@
-#include "decoding/model_defaults.h"
+#include "request/model_defaults.h"
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
 #include <span>
 
 #include "base/fail.h"
-#include "decoding/fields.h"
-#include "decoding/json_values.h"
-#include "decoding/request_checks.h"
+#include "request/checks.h"
+#include "request/fields.h"
+#include "request/json_values.h"
 
 namespace unspool {
 namespace {

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "base/json.h"
-#include "decoding/model_settings.h"
+#include "request/model_settings.h"
 #include "unspool/request.h"
 
 namespace unspool {

@@ -4,8 +4,8 @@
 #include <string>
 #include <string_view>
 
-#include "decoding/model_defaults.h"
-#include "decoding/settings.h"
+#include "request/model_defaults.h"
+#include "request/settings.h"
 
 namespace unspool {
 

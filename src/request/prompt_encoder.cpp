@@ -1,11 +1,11 @@
-#include "engine/prompt_encoder.h"
+#include "request/prompt_encoder.h"
 
 #include <algorithm>
 #include <utility>
 
 #include "base/fail.h"
-#include "text/trimming.h"
-#include "text/utf8.h"
+#include "base/utf8.h"
+#include "prompt/trimming.h"
 
 namespace unspool {
 namespace {

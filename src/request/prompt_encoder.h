@@ -6,9 +6,9 @@
 #include <optional>
 #include <string_view>
 
-#include "decoding/settings.h"
-#include "decoding/token_index.h"
-#include "text/cursor_prompt.h"
+#include "prompt/cursor_prompt.h"
+#include "prompt/token_index.h"
+#include "request/settings.h"
 #include "unspool/engine.h"
 
 namespace unspool {

@@ -4,7 +4,7 @@
 
 #include "base/fail.h"
 #include "base/printable.h"
-#include "decoding/precedence.h"
+#include "request/precedence.h"
 
 namespace unspool {
 namespace {

@@ -1,13 +1,13 @@
-#include "decoding/settings.h"
+#include "request/settings.h"
 
 #include <algorithm>
 #include <random>
 
-#include "backend/noise.h"
+#include "backend/sampling/noise.h"
 #include "base/fail.h"
-#include "decoding/fields.h"
-#include "decoding/precedence.h"
-#include "decoding/request_checks.h"
+#include "request/checks.h"
+#include "request/fields.h"
+#include "request/precedence.h"
 
 namespace unspool {
 namespace {

@@ -8,8 +8,8 @@
 #include <vector>
 
 #include "backend/step.h"
-#include "decoding/healing.h"
-#include "decoding/model_defaults.h"
+#include "prompt/healing.h"
+#include "request/model_defaults.h"
 #include "unspool/request.h"
 
 namespace unspool {

@@ -7,7 +7,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "scheduler/page_pool.h"
+#include "scheduler/kv_cache/page_pool.h"
 #include "unspool/token.h"
 
 namespace unspool {

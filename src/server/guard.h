@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "server/message.h"
+#include "server/http/message.h"
 #include "server/options.h"
 
 namespace unspool::server {

@@ -8,7 +8,7 @@
 #include <set>
 #include <thread>
 
-#include "server/connection.h"
+#include "server/http/connection.h"
 
 namespace unspool::server {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <fmt/core.h>
 
-#include "server/page.h"
+#include "server/page/page.h"
 
 namespace unspool::server {
 namespace {

@@ -4,8 +4,8 @@
 #include <string_view>
 
 #include "server/guard.h"
+#include "server/http/message.h"
 #include "server/log.h"
-#include "server/message.h"
 #include "server/metrics.h"
 
 namespace unspool::server {

@@ -7,13 +7,13 @@
 #include <string_view>
 #include <vector>
 
-#include "text/added_tokens.h"
-#include "text/decoder.h"
-#include "text/normalizer.h"
-#include "text/post_processor.h"
-#include "text/pre_tokenizer.h"
-#include "text/tokenizer.h"
-#include "text/word_model.h"
+#include "tokenizer/models/word_model.h"
+#include "tokenizer/stages/added_tokens.h"
+#include "tokenizer/stages/decoder.h"
+#include "tokenizer/stages/normalizer.h"
+#include "tokenizer/stages/post_processor.h"
+#include "tokenizer/stages/pre_tokenizer.h"
+#include "tokenizer/tokenizer.h"
 
 namespace unspool::text {
 

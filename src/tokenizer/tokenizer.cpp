@@ -1,13 +1,13 @@
-#include "text/tokenizer.h"
+#include "tokenizer/tokenizer.h"
 
 #include <algorithm>
 #include <utility>
 
 #include "base/fail.h"
 #include "base/mapped_file.h"
-#include "text/pipeline.h"
-#include "text/tokenizer_config.h"
-#include "text/vocabulary_files.h"
+#include "tokenizer/files/tokenizer_config.h"
+#include "tokenizer/files/vocabulary_files.h"
+#include "tokenizer/pipeline.h"
 
 namespace unspool::text {
 

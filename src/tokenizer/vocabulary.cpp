@@ -1,4 +1,4 @@
-#include "text/vocabulary.h"
+#include "tokenizer/vocabulary.h"
 
 #include <fmt/core.h>
 

@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "text/document.h"
+#include "tokenizer/files/document.h"
 #include "unspool/token.h"
 
 namespace unspool::text {

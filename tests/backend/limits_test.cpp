@@ -1,8 +1,8 @@
 #include <cmath>
 #include <limits>
 
-#include "backend/cache_budget.h"
 #include "backend/checks.h"
+#include "backend/kv_cache_budget.h"
 #include "support/expect_error.h"
 
 namespace unspool::test {

@@ -1,4 +1,4 @@
-#include "backend/quantisation.h"
+#include "backend/quant/quantisation.h"
 
 #include <gtest/gtest.h>
 
@@ -9,8 +9,8 @@
 #include <limits>
 #include <random>
 
+#include "backend/quant/quantiser.h"
 #include "base/dtype.h"
-#include "base/quantiser.h"
 #include "support/tiny_program.h"
 
 namespace unspool::test {

@@ -1,5 +1,5 @@
+#include "backend/conformance/conformance.h"
 #include "backend/reference/reference_backend.h"
-#include "support/conformance.h"
 
 namespace unspool::test {
 namespace {

@@ -1,4 +1,4 @@
-#include "backend/selection.h"
+#include "backend/sampling/sampler.h"
 
 #include <gtest/gtest.h>
 
@@ -8,9 +8,9 @@
 #include <random>
 #include <vector>
 
-#include "backend/beams.h"
-#include "backend/noise.h"
-#include "backend/row_rules.h"
+#include "backend/sampling/beams.h"
+#include "backend/sampling/noise.h"
+#include "backend/sampling/row_rules.h"
 
 namespace unspool {
 namespace {

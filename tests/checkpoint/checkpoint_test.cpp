@@ -1,6 +1,6 @@
 #include <cstring>
 
-#include "backend/noise.h"
+#include "backend/sampling/noise.h"
 #include "checkpoint/config.h"
 #include "checkpoint/weight_files.h"
 #include "support/expect_error.h"

@@ -1,4 +1,4 @@
-"""Tiny models with the tokenizers of code models, which tests/text/make_completions.py writes."""
+"""Tiny models with the tokenizers of code models, which tests/tokenizer/make_completions.py writes."""
 
 import json
 import random

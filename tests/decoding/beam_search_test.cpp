@@ -1,6 +1,6 @@
 // Agreement with transformers is tested through the command line. Here: what is settled, and the ends of the ranges.
 
-#include "decoding/beam_search.h"
+#include "decoding/beam/beam_search.h"
 
 #include <gtest/gtest.h>
 

@@ -3,8 +3,8 @@
 #include <numeric>
 #include <random>
 
-#include "decoding/draft_sizes.h"
-#include "decoding/drafter.h"
+#include "decoding/speculation/draft_sizes.h"
+#include "decoding/speculation/drafter.h"
 
 namespace unspool {
 namespace {

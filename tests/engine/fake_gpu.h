@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "backend/cache_budget.h"
+#include "backend/kv_cache_budget.h"
 
 namespace unspool::testing {
 

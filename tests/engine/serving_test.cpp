@@ -4,8 +4,8 @@
 #include <future>
 #include <thread>
 
+#include "engine/load/warm_up.h"
 #include "engine/pipeline.h"
-#include "engine/warm_up.h"
 
 namespace unspool::testing {
 namespace {

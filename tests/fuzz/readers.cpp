@@ -1,8 +1,8 @@
 #include "fuzz/readers.h"
 
-#include "checkpoint/safetensors.h"
-#include "checkpoint/torch_file.h"
-#include "doctor/device_code.h"
+#include "checkpoint/formats/safetensors.h"
+#include "checkpoint/formats/torch_file.h"
+#include "doctor/binary/device_code.h"
 
 namespace unspool::fuzz {
 namespace {

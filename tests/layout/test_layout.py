@@ -16,23 +16,35 @@ USES = {
     "unspool/gpu/noise.h": [],
     "unspool/gpu/": ["unspool/error.h", "unspool/gpu/noise.h"],
     "unspool/": ["unspool/error.h"],
-    "base/": ["unspool/", "unspool/gpu/noise.h"],
+    "base/": ["unspool/"],
     "gpu/": ["unspool/error.h", "unspool/gpu/"],
-    "checkpoint/": ["base/"],
-    "text/utf8.h": [],
-    "text/cut_points.h": [],
-    "text/": ["base/", "text/utf8.h", "text/cut_points.h"],
+    "checkpoint/hub/": ["base/", "checkpoint/weight_listing.h"],
+    "checkpoint/weight_listing.h": ["base/"],
+    "checkpoint/": ["checkpoint/hub/"],
+    "tokenizer/": ["base/"],
+    "prompt/cut_points.h": [],
+    "prompt/": ["tokenizer/", "prompt/cut_points.h"],
     "program/": ["base/"],
-    "models/": ["program/", "checkpoint/"],
+    "models/layers/": ["models/module.h", "models/settings.h"],
+    "models/module.h": ["program/", "checkpoint/"],
+    "models/settings.h": ["program/", "checkpoint/"],
+    "models/": ["models/layers/"],
     "backend/": ["program/", "unspool/gpu/noise.h"],
     "backend/reference/": ["backend/"],
-    "backend/cpu/": ["backend/"],
+    "backend/cpu/system/": ["base/"],
+    "backend/cpu/": ["backend/", "backend/cpu/system/"],
     "backend/cuda/": ["backend/", "gpu/"],
-    "decoding/": ["backend/"],
-    "scheduler/": ["base/"],
-    "engine/": ["models/", "text/", "decoding/", "scheduler/", "backend/reference/", "backend/cpu/", "backend/cuda/"],
+    "request/": ["prompt/", "backend/"],
+    "decoding/": ["request/"],
+    "scheduler/kv_cache/": ["base/"],
+    "scheduler/": ["scheduler/kv_cache/"],
+    "engine/": ["models/", "decoding/", "scheduler/"],
+    "engine/load/": ["engine/", "backend/reference/", "backend/cpu/", "backend/cuda/"],
+    "engine/self_test/": ["models/", "backend/reference/", "backend/cpu/", "backend/cuda/"],
+    "engine/engine.cpp": ["engine/load/"],
+    "engine/tokenizer.cpp": ["engine/load/"],
     "doctor/": ["base/"],
-    "server/protocols/": ["base/", "text/utf8.h", "text/cut_points.h"],
+    "server/protocols/": ["base/", "prompt/cut_points.h"],
     "server/": ["server/protocols/"],
     "cli/": ["unspool/"],
     "python/src/": ["server/"],
@@ -40,6 +52,8 @@ USES = {
 }
 # The command line is a client like any other, but for the doctor, the server and header-only helpers for its messages.
 CLI_EXTRAS = {"base/fail.h", "base/arithmetic.h", "doctor/doctor.h", "server/options.h", "server/server.h"}
+
+LARGEST_FOLDER = 24
 
 DEVICE_ONLY = re.compile(
     r"\b(asm|__asm|__asm__|__CUDA_ARCH\w*|__shfl\w*|__syncwarp|__activemask|__(ballot|any|all|match_\w+|reduce_\w+)_sync)\b"
@@ -96,10 +110,14 @@ def test_the_sources_keep_to_their_layers():
 @pytest.mark.parametrize(
     ("path", "text"),
     [
-        ("base/a.h", '#include "text/tokenizer.h"'),
-        ("base/a.h", '#include "../text/tokenizer.h"'),
-        ("base/a.h", '#include "base/../text/tokenizer.h"'),
+        ("base/a.h", '#include "tokenizer/tokenizer.h"'),
+        ("base/a.h", '#include "../tokenizer/tokenizer.h"'),
+        ("base/a.h", '#include "base/../tokenizer/tokenizer.h"'),
         ("decoding/a.h", "#include <backend/cpu/cpu_backend.h>"),
+        ("request/a.h", '#include "decoding/stop_matcher.h"'),
+        ("models/layers/a.h", '#include "models/families/llama.h"'),
+        ("engine/a.cpp", '#include "backend/cpu/cpu_backend.h"'),
+        ("scheduler/kv_cache/a.h", '#include "scheduler/scheduler.h"'),
         ("backend/cpu/a.h", '#include "unspool/gpu/runtime/launch.h"'),
         ("gpu/a.cuh", '#include "base/fail.h"'),
         ("gpu/a.cuh", '#include "unspool/token.h"'),
@@ -118,6 +136,17 @@ def test_the_sources_keep_to_their_layers():
 )
 def test_each_rule_catches_a_breach(path, text):
     assert len(faults(path, text)) == 1
+
+
+def test_every_layer_exists():
+    tops = [ROOT / "src", ROOT / "include", ROOT]
+    assert [layer for layer in USES if not any((top / layer).exists() for top in tops)] == []
+
+
+def test_a_folder_can_be_read_at_a_glance():
+    folders = {path.parent for top in ("src", "include") for path in (ROOT / top).rglob("*")}
+    sizes = {folder.relative_to(ROOT): sum(path.is_file() for path in folder.iterdir()) for folder in folders}
+    assert {folder: size for folder, size in sizes.items() if size > LARGEST_FOLDER} == {}
 
 
 def packages_imported_by(text: str) -> set[str]:

@@ -8,7 +8,7 @@
 
 #include "backend/reference/reference_backend.h"
 #include "checkpoint/random_tensors.h"
-#include "models/distance_buckets.h"
+#include "models/layers/distance_buckets.h"
 #include "program/plan.h"
 #include "support/driver.h"
 #include "support/expect_error.h"

@@ -1,4 +1,4 @@
-#include "backend/noise.h"
+#include "backend/sampling/noise.h"
 #include "program/builder.h"
 #include "program/memory_plan.h"
 #include "support/expect_error.h"

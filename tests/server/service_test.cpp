@@ -8,7 +8,7 @@
 #include <latch>
 
 #include "engine/fake_gpu.h"
-#include "server/protocols/alignment.h"
+#include "server/protocols/routes/alignment.h"
 
 namespace unspool::server {
 namespace {

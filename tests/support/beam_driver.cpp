@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "backend/beams.h"
+#include "backend/sampling/beams.h"
 #include "base/arithmetic.h"
 #include "base/fail.h"
 #include "support/driver.h"

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <cstddef>
 
-#include "backend/noise.h"
+#include "backend/sampling/noise.h"
 #include "program/builder.h"
 
 namespace unspool::test {

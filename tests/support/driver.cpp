@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "backend/noise.h"
+#include "backend/sampling/noise.h"
 #include "base/fail.h"
 
 namespace unspool::test {

@@ -9,7 +9,7 @@
 #include <sstream>
 
 #include "base/fail.h"
-#include "text/tokenizer.h"
+#include "tokenizer/tokenizer.h"
 
 namespace {
 

@@ -1,4 +1,4 @@
-#include "text/tokenizer.h"
+#include "tokenizer/tokenizer.h"
 
 #include <gtest/gtest.h>
 
@@ -10,8 +10,8 @@
 #include <random>
 
 #include "base/json.h"
-#include "text/decimal.h"
-#include "text/utf8.h"
+#include "base/utf8.h"
+#include "tokenizer/files/decimal.h"
 #include "unspool/error.h"
 
 namespace unspool::text {

@@ -9,13 +9,13 @@
 #include <unordered_map>
 #include <utility>
 
-#include "backend/cache_budget.h"
 #include "backend/checks.h"
-#include "backend/cpu/attention_stage.h"
-#include "backend/cpu/chooser.h"
-#include "backend/cpu/dense_stages.h"
-#include "backend/cpu/host_limits.h"
-#include "backend/cpu/region.h"
+#include "backend/cpu/sampler.h"
+#include "backend/cpu/stages/attention_stage.h"
+#include "backend/cpu/stages/dense_stages.h"
+#include "backend/cpu/system/host_limits.h"
+#include "backend/cpu/system/region.h"
+#include "backend/kv_cache_budget.h"
 #include "backend/step_memory.h"
 #include "base/fail.h"
 #include "program/memory_plan.h"

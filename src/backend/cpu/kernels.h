@@ -6,8 +6,8 @@
 #include <string_view>
 #include <vector>
 
-#include "backend/cpu/head_cache.h"
-#include "backend/cpu/packed_matrix.h"
+#include "backend/cpu/kv_cache/head_cache.h"
+#include "backend/cpu/weights/packed_matrix.h"
 #include "program/program.h"
 
 namespace unspool::cpu {

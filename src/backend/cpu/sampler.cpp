@@ -1,4 +1,4 @@
-#include "backend/cpu/chooser.h"
+#include "backend/cpu/sampler.h"
 
 #include <algorithm>
 #include <array>
@@ -9,8 +9,8 @@
 #include <numeric>
 #include <vector>
 
-#include "backend/noise.h"
-#include "backend/row_rules.h"
+#include "backend/sampling/noise.h"
+#include "backend/sampling/row_rules.h"
 
 namespace unspool::cpu {
 namespace {

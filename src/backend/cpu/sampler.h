@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "backend/cpu/kernels.h"
-#include "backend/selection.h"
+#include "backend/sampling/sampler.h"
 
 namespace unspool::cpu {
 

@@ -1,4 +1,4 @@
-# tests/gpu/backend builds the same files for the host harness.
+# tests/backend/cuda builds the same files for the host harness.
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp *.cu)
 list(FILTER sources EXCLUDE REGEX "/absent\\.cpp$")
 set_property(GLOBAL PROPERTY UNSPOOL_CUDA_BACKEND_SOURCES ${sources})

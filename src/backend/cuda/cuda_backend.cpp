@@ -5,11 +5,11 @@
 #include <cstdlib>
 #include <map>
 
-#include "backend/cache_budget.h"
 #include "backend/checks.h"
 #include "backend/cuda/forward.h"
 #include "backend/cuda/kernels/linear.h"
 #include "backend/cuda/tier.h"
+#include "backend/kv_cache_budget.h"
 #include "base/arithmetic.h"
 #include "base/fail.h"
 

@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "backend/cuda/kernels/attention.h"
-#include "backend/cuda/kernels/pages.h"
-#include "backend/cuda/selection.h"
+#include "backend/cuda/kernels/kv_cache.h"
+#include "backend/cuda/sampler.h"
 #include "backend/step.h"
 
 namespace unspool::cuda {

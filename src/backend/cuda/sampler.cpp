@@ -1,4 +1,4 @@
-#include "backend/cuda/selection.h"
+#include "backend/cuda/sampler.h"
 
 #include <algorithm>
 #include <bit>

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "backend/cuda/kernels/types.h"
-#include "backend/quantisation.h"
+#include "backend/quant/quantisation.h"
 #include "program/plan.h"
 #include "unspool/gpu/runtime/memory.h"
 #include "unspool/gpu/runtime/stream.h"

@@ -1,10 +1,10 @@
-#include "backend/quantisation.h"
+#include "backend/quant/quantisation.h"
 
 #include <cmath>
 #include <vector>
 
+#include "backend/quant/quantiser.h"
 #include "base/arithmetic.h"
-#include "base/quantiser.h"
 
 namespace unspool {
 namespace {

@@ -8,7 +8,7 @@
 #include <numeric>
 #include <utility>
 
-#include "base/quantiser.h"
+#include "backend/quant/quantiser.h"
 
 namespace unspool::reference {
 namespace {

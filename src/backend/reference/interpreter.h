@@ -6,8 +6,8 @@
 #include <span>
 #include <vector>
 
-#include "backend/quantisation.h"
-#include "backend/reference/paged_cache.h"
+#include "backend/quant/quantisation.h"
+#include "backend/reference/kv_cache.h"
 #include "backend/step.h"
 #include "program/program.h"
 

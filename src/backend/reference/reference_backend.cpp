@@ -5,10 +5,10 @@
 #include <limits>
 #include <utility>
 
-#include "backend/cache_budget.h"
 #include "backend/checks.h"
+#include "backend/kv_cache_budget.h"
 #include "backend/reference/interpreter.h"
-#include "backend/selection.h"
+#include "backend/sampling/sampler.h"
 #include "backend/step_memory.h"
 #include "base/fail.h"
 

@@ -1,4 +1,4 @@
-#include "backend/beams.h"
+#include "backend/sampling/beams.h"
 
 #include <algorithm>
 #include <cstddef>

@@ -1,4 +1,4 @@
-#include "backend/row_rules.h"
+#include "backend/sampling/row_rules.h"
 
 #include <algorithm>
 #include <cmath>

@@ -1,4 +1,4 @@
-#include "backend/selection.h"
+#include "backend/sampling/sampler.h"
 
 #include <algorithm>
 #include <cmath>
@@ -6,9 +6,9 @@
 #include <limits>
 #include <numeric>
 
-#include "backend/beams.h"
-#include "backend/noise.h"
-#include "backend/row_rules.h"
+#include "backend/sampling/beams.h"
+#include "backend/sampling/noise.h"
+#include "backend/sampling/row_rules.h"
 
 namespace unspool {
 namespace {

@@ -1,4 +1,4 @@
-#include "checkpoint/state_dict.h"
+#include "checkpoint/formats/state_dict.h"
 
 #include <algorithm>
 #include <array>

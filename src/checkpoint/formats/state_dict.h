@@ -6,7 +6,7 @@
 #include <functional>
 #include <string_view>
 
-#include "checkpoint/pickle.h"
+#include "checkpoint/formats/pickle.h"
 #include "checkpoint/stored_tensor.h"
 
 namespace unspool {

@@ -1,11 +1,11 @@
-#include "checkpoint/torch_file.h"
+#include "checkpoint/formats/torch_file.h"
 
 #include <map>
 
 #include "base/printable.h"
-#include "checkpoint/pickle.h"
-#include "checkpoint/state_dict.h"
-#include "checkpoint/zip_archive.h"
+#include "checkpoint/formats/pickle.h"
+#include "checkpoint/formats/state_dict.h"
+#include "checkpoint/formats/zip_archive.h"
 
 namespace unspool {
 namespace {

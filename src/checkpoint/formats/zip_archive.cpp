@@ -1,4 +1,4 @@
-#include "checkpoint/zip_archive.h"
+#include "checkpoint/formats/zip_archive.h"
 
 #include <zip.h>
 

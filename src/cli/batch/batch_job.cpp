@@ -1,11 +1,11 @@
-#include "cli/batch_job.h"
+#include "cli/batch/batch_job.h"
 
 #include <fmt/format.h>
 
 #include <algorithm>
 #include <utility>
 
-#include "cli/plain_text.h"
+#include "cli/io/plain_text.h"
 
 namespace unspool::cli {
 namespace {

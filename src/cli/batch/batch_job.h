@@ -9,10 +9,10 @@
 #include <vector>
 
 #include "cli/arguments.h"
-#include "cli/earlier_output.h"
-#include "cli/output.h"
-#include "cli/prompt_file.h"
-#include "cli/tally.h"
+#include "cli/batch/earlier_output.h"
+#include "cli/batch/progress.h"
+#include "cli/batch/prompt_file.h"
+#include "cli/io/output.h"
 
 namespace unspool::cli {
 

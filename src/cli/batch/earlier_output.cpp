@@ -1,4 +1,4 @@
-#include "cli/earlier_output.h"
+#include "cli/batch/earlier_output.h"
 
 #include <algorithm>
 #include <bit>

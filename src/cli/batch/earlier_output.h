@@ -8,7 +8,7 @@
 #include <string_view>
 
 #include "cli/arguments.h"
-#include "cli/prompt_file.h"
+#include "cli/batch/prompt_file.h"
 
 namespace unspool::cli {
 

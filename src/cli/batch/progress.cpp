@@ -1,8 +1,8 @@
-#include "cli/tally.h"
+#include "cli/batch/progress.h"
 
 #include <fmt/format.h>
 
-#include "cli/line_reader.h"
+#include "cli/io/line_reader.h"
 
 namespace unspool::cli {
 namespace {

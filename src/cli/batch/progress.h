@@ -4,8 +4,8 @@
 #include <cstdint>
 #include <string>
 
-#include "cli/console.h"
-#include "cli/file.h"
+#include "cli/io/file.h"
+#include "cli/terminal/console.h"
 #include "unspool/engine.h"
 #include "unspool/result.h"
 

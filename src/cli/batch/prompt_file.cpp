@@ -1,9 +1,9 @@
-#include "cli/prompt_file.h"
+#include "cli/batch/prompt_file.h"
 
 #include <fmt/core.h>
 
 #include "base/fail.h"
-#include "cli/console.h"
+#include "cli/terminal/console.h"
 
 namespace unspool::cli {
 

@@ -6,7 +6,7 @@
 #include <string_view>
 
 #include "cli/arguments.h"
-#include "cli/line_reader.h"
+#include "cli/io/line_reader.h"
 
 namespace unspool::cli {
 

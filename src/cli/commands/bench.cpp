@@ -8,9 +8,9 @@
 #include <vector>
 
 #include "base/fail.h"
-#include "cli/commands.h"
-#include "cli/console.h"
-#include "cli/output.h"
+#include "cli/commands/commands.h"
+#include "cli/io/output.h"
+#include "cli/terminal/console.h"
 
 namespace unspool::cli {
 namespace {

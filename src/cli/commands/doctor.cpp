@@ -1,8 +1,8 @@
 #include "doctor/doctor.h"
 
-#include "cli/commands.h"
-#include "cli/console.h"
-#include "cli/output.h"
+#include "cli/commands/commands.h"
+#include "cli/io/output.h"
+#include "cli/terminal/console.h"
 
 namespace unspool::cli {
 

@@ -1,5 +1,5 @@
-#include "cli/batch_job.h"
-#include "cli/commands.h"
+#include "cli/batch/batch_job.h"
+#include "cli/commands/commands.h"
 
 namespace unspool::cli {
 

@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
-#include "cli/commands.h"
-#include "cli/console.h"
-#include "cli/output.h"
-#include "cli/plain_text.h"
-#include "cli/tally.h"
+#include "cli/batch/progress.h"
+#include "cli/commands/commands.h"
+#include "cli/io/output.h"
+#include "cli/io/plain_text.h"
+#include "cli/terminal/console.h"
 
 namespace unspool::cli {
 namespace {

@@ -1,9 +1,9 @@
 #include <cstdlib>
 #include <filesystem>
 
-#include "cli/commands.h"
-#include "cli/console.h"
-#include "cli/signals.h"
+#include "cli/commands/commands.h"
+#include "cli/terminal/console.h"
+#include "cli/terminal/signals.h"
 #include "server/server.h"
 
 namespace unspool::cli {

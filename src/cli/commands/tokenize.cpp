@@ -1,7 +1,7 @@
-#include "cli/commands.h"
-#include "cli/output.h"
-#include "cli/plain_text.h"
-#include "cli/prompt_file.h"
+#include "cli/batch/prompt_file.h"
+#include "cli/commands/commands.h"
+#include "cli/io/output.h"
+#include "cli/io/plain_text.h"
 #include "unspool/tokenizer.h"
 
 namespace unspool::cli {

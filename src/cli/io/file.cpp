@@ -1,4 +1,4 @@
-#include "cli/file.h"
+#include "cli/io/file.h"
 
 #include <fcntl.h>
 #include <fmt/core.h>

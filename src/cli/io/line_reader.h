@@ -6,8 +6,8 @@
 #include <string>
 #include <string_view>
 
-#include "cli/file.h"
-#include "cli/transcoder.h"
+#include "cli/io/file.h"
+#include "cli/io/transcoder.h"
 
 namespace unspool::cli {
 

@@ -1,4 +1,4 @@
-#include "cli/output.h"
+#include "cli/io/output.h"
 
 #include <fmt/core.h>
 #include <poll.h>
@@ -12,8 +12,8 @@
 #include <utility>
 
 #include "base/fail.h"
-#include "cli/console.h"
-#include "cli/signals.h"
+#include "cli/terminal/console.h"
+#include "cli/terminal/signals.h"
 
 namespace unspool::cli {
 namespace {

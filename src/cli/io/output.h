@@ -3,7 +3,7 @@
 #include <string>
 #include <string_view>
 
-#include "cli/file.h"
+#include "cli/io/file.h"
 
 namespace unspool::cli {
 

@@ -1,4 +1,4 @@
-#include "cli/plain_text.h"
+#include "cli/io/plain_text.h"
 
 #include <fmt/format.h>
 

@@ -1,4 +1,4 @@
-#include "cli/transcoder.h"
+#include "cli/io/transcoder.h"
 
 #include <utf8proc.h>
 

@@ -1,4 +1,4 @@
-#include "cli/completion.h"
+#include "cli/terminal/completion.h"
 
 #include <fmt/format.h>
 

@@ -1,4 +1,4 @@
-#include "cli/console.h"
+#include "cli/terminal/console.h"
 
 #include <fmt/core.h>
 #include <sys/ioctl.h>

@@ -1,4 +1,4 @@
-#include "cli/signals.h"
+#include "cli/terminal/signals.h"
 
 #include <unistd.h>
 
@@ -7,7 +7,7 @@
 #include <thread>
 #include <utility>
 
-#include "cli/console.h"
+#include "cli/terminal/console.h"
 
 namespace unspool::cli {
 namespace {

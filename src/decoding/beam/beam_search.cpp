@@ -1,10 +1,10 @@
-#include "decoding/beam_search.h"
+#include "decoding/beam/beam_search.h"
 
 #include <algorithm>
 #include <cmath>
 #include <limits>
 
-#include "backend/beams.h"
+#include "backend/sampling/beams.h"
 
 namespace unspool {
 namespace {

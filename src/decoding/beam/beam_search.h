@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "backend/step.h"
-#include "decoding/beam_tree.h"
-#include "decoding/settings.h"
+#include "decoding/beam/beam_tree.h"
+#include "request/settings.h"
 
 namespace unspool {
 

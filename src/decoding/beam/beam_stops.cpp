@@ -1,4 +1,4 @@
-#include "engine/beam_stops.h"
+#include "decoding/beam/beam_stops.h"
 
 #include <utility>
 

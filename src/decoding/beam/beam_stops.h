@@ -6,7 +6,7 @@
 
 #include "backend/step.h"
 #include "decoding/stop_matcher.h"
-#include "text/tokenizer.h"
+#include "tokenizer/tokenizer.h"
 
 namespace unspool {
 

@@ -1,4 +1,4 @@
-#include "decoding/beam_tree.h"
+#include "decoding/beam/beam_tree.h"
 
 #include <algorithm>
 #include <utility>

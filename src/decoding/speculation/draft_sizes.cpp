@@ -1,4 +1,4 @@
-#include "decoding/draft_sizes.h"
+#include "decoding/speculation/draft_sizes.h"
 
 #include <algorithm>
 #include <cstddef>

@@ -1,4 +1,4 @@
-#include "decoding/drafter.h"
+#include "decoding/speculation/drafter.h"
 
 #include <algorithm>
 #include <utility>

@@ -4,8 +4,8 @@
 #include <span>
 #include <vector>
 
-#include "decoding/settings.h"
-#include "decoding/suffix_index.h"
+#include "decoding/speculation/suffix_index.h"
+#include "request/settings.h"
 
 namespace unspool {
 

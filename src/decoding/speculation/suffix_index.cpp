@@ -1,4 +1,4 @@
-#include "decoding/suffix_index.h"
+#include "decoding/speculation/suffix_index.h"
 
 #include <algorithm>
 #include <bit>

@@ -1,4 +1,4 @@
-#include "doctor/device_code.h"
+#include "doctor/binary/device_code.h"
 
 #include <fmt/format.h>
 

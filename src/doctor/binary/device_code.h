@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "base/bytes.h"
-#include "doctor/fatbin.h"
+#include "doctor/binary/fatbin.h"
 
 namespace unspool::doctor {
 

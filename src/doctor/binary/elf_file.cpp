@@ -1,4 +1,4 @@
-#include "doctor/elf_file.h"
+#include "doctor/binary/elf_file.h"
 
 #include <algorithm>
 #include <map>

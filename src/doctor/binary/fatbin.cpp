@@ -1,6 +1,6 @@
 // NVIDIA does not document these layouts. The tests compare what is read here with what cuobjdump lists.
 
-#include "doctor/fatbin.h"
+#include "doctor/binary/fatbin.h"
 
 #include <algorithm>
 

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "base/bytes.h"
-#include "doctor/elf_file.h"
+#include "doctor/binary/elf_file.h"
 #include "doctor/versions.h"
 
 namespace unspool::doctor {

@@ -1,4 +1,4 @@
-#include "doctor/cuda_libraries.h"
+#include "doctor/machine/cuda_libraries.h"
 
 #include <algorithm>
 #include <array>
@@ -6,8 +6,8 @@
 #include <utility>
 
 #include "base/mapped_file.h"
-#include "doctor/device_code.h"
-#include "doctor/environment.h"
+#include "doctor/binary/device_code.h"
+#include "doctor/machine/environment.h"
 
 namespace unspool::doctor {
 namespace {

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "doctor/loader.h"
+#include "doctor/machine/loader.h"
 #include "doctor/problem.h"
 #include "doctor/versions.h"
 

@@ -1,4 +1,4 @@
-#include "doctor/driver.h"
+#include "doctor/machine/driver.h"
 
 #include <dlfcn.h>
 #include <fmt/core.h>
@@ -8,7 +8,7 @@
 #include <array>
 #include <cstdlib>
 
-#include "doctor/environment.h"
+#include "doctor/machine/environment.h"
 
 namespace unspool::doctor {
 namespace {

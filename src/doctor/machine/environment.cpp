@@ -1,4 +1,4 @@
-#include "doctor/environment.h"
+#include "doctor/machine/environment.h"
 
 #include <algorithm>
 #include <cstdlib>

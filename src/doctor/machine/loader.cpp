@@ -1,6 +1,6 @@
 // The order of search is the one in ld.so(8).
 
-#include "doctor/loader.h"
+#include "doctor/machine/loader.h"
 
 #include <unistd.h>
 
@@ -8,8 +8,8 @@
 #include <set>
 
 #include "base/mapped_file.h"
-#include "doctor/elf_file.h"
-#include "doctor/environment.h"
+#include "doctor/binary/elf_file.h"
+#include "doctor/machine/environment.h"
 
 namespace unspool::doctor {
 namespace {

@@ -1,4 +1,4 @@
-#include "doctor/toolkits.h"
+#include "doctor/machine/toolkits.h"
 
 #include <unistd.h>
 
@@ -7,7 +7,7 @@
 
 #include "base/bytes.h"
 #include "base/mapped_file.h"
-#include "doctor/environment.h"
+#include "doctor/machine/environment.h"
 
 namespace unspool::doctor {
 namespace {

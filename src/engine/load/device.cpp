@@ -1,18 +1,18 @@
 // With self_test.cpp, the only place that names back ends.
 
-#include "engine/device.h"
+#include "engine/load/device.h"
 
 #include <algorithm>
 #include <charconv>
 #include <functional>
 #include <utility>
 
-#include "backend/cache_budget.h"
 #include "backend/cpu/cpu_backend.h"
 #include "backend/cuda/cuda_backend.h"
+#include "backend/kv_cache_budget.h"
 #include "backend/reference/reference_backend.h"
 #include "base/fail.h"
-#include "engine/demand.h"
+#include "engine/load/workload.h"
 
 namespace unspool {
 namespace {

@@ -5,7 +5,7 @@
 #include <string>
 
 #include "backend/backend.h"
-#include "engine/model_files.h"
+#include "engine/load/model_files.h"
 #include "unspool/engine.h"
 
 namespace unspool {

@@ -1,12 +1,12 @@
-#include "engine/model_files.h"
+#include "engine/load/model_files.h"
 
 #include <limits>
 #include <utility>
 
 #include "base/fail.h"
 #include "checkpoint/config.h"
-#include "decoding/request_checks.h"
-#include "engine/prompt_encoder.h"
+#include "request/checks.h"
+#include "request/prompt_encoder.h"
 
 namespace unspool {
 namespace {

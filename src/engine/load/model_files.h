@@ -6,9 +6,9 @@
 #include <string_view>
 
 #include "checkpoint/hub/hub.h"
-#include "decoding/settings.h"
 #include "models/model.h"
-#include "text/tokenizer.h"
+#include "request/settings.h"
+#include "tokenizer/tokenizer.h"
 #include "unspool/engine.h"
 
 namespace unspool {

@@ -1,4 +1,4 @@
-#include "engine/warm_up.h"
+#include "engine/load/warm_up.h"
 
 #include <algorithm>
 #include <array>

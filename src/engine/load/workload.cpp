@@ -1,4 +1,4 @@
-#include "engine/demand.h"
+#include "engine/load/workload.h"
 
 #include <algorithm>
 #include <functional>

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "backend/backend.h"
-#include "engine/model_files.h"
+#include "engine/load/model_files.h"
 
 namespace unspool {
 

@@ -1,13 +1,13 @@
-#include "engine/trial.h"
+#include "engine/self_test/kernel_checks.h"
 
 #include <algorithm>
 #include <array>
 #include <cmath>
 #include <limits>
 
-#include "backend/noise.h"
 #include "backend/reference/reference_backend.h"
-#include "backend/selection.h"
+#include "backend/sampling/noise.h"
+#include "backend/sampling/sampler.h"
 #include "base/fail.h"
 #include "checkpoint/random_tensors.h"
 #include "models/model.h"

@@ -4,11 +4,11 @@
 #include <array>
 #include <cmath>
 
-#include "backend/beams.h"
-#include "backend/noise.h"
 #include "backend/reference/reference_backend.h"
+#include "backend/sampling/beams.h"
+#include "backend/sampling/noise.h"
 #include "base/fail.h"
-#include "engine/trial.h"
+#include "engine/self_test/kernel_checks.h"
 
 namespace unspool {
 namespace {

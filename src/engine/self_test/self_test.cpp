@@ -4,7 +4,7 @@
 
 #include "backend/cpu/cpu_backend.h"
 #include "backend/cuda/cuda_backend.h"
-#include "engine/trial.h"
+#include "engine/self_test/kernel_checks.h"
 #include "unspool/error.h"
 
 namespace unspool {

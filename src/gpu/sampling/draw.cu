@@ -1,7 +1,7 @@
 // The draw. It keeps the best score among the tokens that surely pass the filters, and the best among the doubtful.
 // Only where the second is higher do the exact thresholds matter.
 
-#include "gpu/sampling/doubt.cuh"
+#include "gpu/sampling/thresholds.cuh"
 
 namespace unspool::gpu::sampling {
 namespace {

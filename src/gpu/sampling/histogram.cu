@@ -1,6 +1,6 @@
 // Narrows the thresholds of top-k and top-p to a few bins, from one histogram of counts and of probability.
 
-#include "gpu/sampling/odds.cuh"
+#include "gpu/sampling/probability.cuh"
 
 namespace unspool::gpu::sampling {
 namespace {

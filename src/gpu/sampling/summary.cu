@@ -1,6 +1,6 @@
 // The log-softmax and the greedy choice: one read of the logits.
 
-#include "gpu/sampling/odds.cuh"
+#include "gpu/sampling/probability.cuh"
 
 namespace unspool::gpu::sampling {
 namespace {

@@ -2,7 +2,7 @@
 
 // Where the best score of a draw belongs to a token in a doubtful bin, one block finds the exact thresholds.
 
-#include "gpu/sampling/odds.cuh"
+#include "gpu/sampling/probability.cuh"
 #include "unspool/gpu/noise.h"
 
 namespace unspool::gpu::sampling {

@@ -1,9 +1,9 @@
-#include "models/bart.h"
+#include "models/families/bart.h"
 
 #include <cmath>
 
-#include "models/blocks.h"
 #include "models/families.h"
+#include "models/layers/blocks.h"
 #include "models/settings.h"
 
 namespace unspool {

@@ -1,8 +1,8 @@
 #pragma once
 
 #include "checkpoint/config.h"
+#include "models/layers/token_tables.h"
 #include "models/module.h"
-#include "models/token_tables.h"
 
 namespace unspool {
 

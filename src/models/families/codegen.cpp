@@ -2,7 +2,7 @@
 
 #include "base/fail.h"
 #include "models/families.h"
-#include "models/gptj.h"
+#include "models/families/gptj.h"
 
 namespace unspool {
 

@@ -1,7 +1,7 @@
-#include "models/gpt2.h"
+#include "models/families/gpt2.h"
 
 #include "models/families.h"
-#include "models/token_tables.h"
+#include "models/layers/token_tables.h"
 
 namespace unspool {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "models/blocks.h"
+#include "models/layers/blocks.h"
 #include "models/module.h"
 #include "models/settings.h"
 

@@ -1,5 +1,5 @@
 #include "models/families.h"
-#include "models/gpt2.h"
+#include "models/families/gpt2.h"
 
 namespace unspool {
 namespace {

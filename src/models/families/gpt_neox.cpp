@@ -1,8 +1,8 @@
-#include "models/blocks.h"
 #include "models/families.h"
-#include "models/rope.h"
+#include "models/layers/blocks.h"
+#include "models/layers/rope.h"
+#include "models/layers/token_tables.h"
 #include "models/settings.h"
-#include "models/token_tables.h"
 
 namespace unspool {
 

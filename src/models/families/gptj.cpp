@@ -1,10 +1,10 @@
-#include "models/gptj.h"
+#include "models/families/gptj.h"
 
 #include "base/fail.h"
 #include "models/families.h"
-#include "models/rope.h"
+#include "models/layers/rope.h"
+#include "models/layers/token_tables.h"
 #include "models/settings.h"
-#include "models/token_tables.h"
 
 namespace unspool {
 namespace {

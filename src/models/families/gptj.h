@@ -3,7 +3,7 @@
 #include <functional>
 
 #include "checkpoint/config.h"
-#include "models/blocks.h"
+#include "models/layers/blocks.h"
 #include "models/module.h"
 
 namespace unspool {

@@ -1,11 +1,11 @@
-#include "models/llama.h"
+#include "models/families/llama.h"
 
 #include "base/fail.h"
-#include "models/blocks.h"
 #include "models/families.h"
-#include "models/rope.h"
+#include "models/layers/blocks.h"
+#include "models/layers/rope.h"
+#include "models/layers/token_tables.h"
 #include "models/settings.h"
-#include "models/token_tables.h"
 
 namespace unspool {
 namespace {

@@ -3,8 +3,8 @@
 #include <vector>
 
 #include "base/fail.h"
-#include "models/bart.h"
 #include "models/families.h"
+#include "models/families/bart.h"
 
 namespace unspool {
 namespace {

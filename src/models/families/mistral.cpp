@@ -1,6 +1,6 @@
 #include "models/families.h"
-#include "models/llama.h"
-#include "models/sliding_window.h"
+#include "models/families/llama.h"
+#include "models/layers/sliding_window.h"
 
 namespace unspool {
 

@@ -3,11 +3,11 @@
 #include <vector>
 
 #include "base/fail.h"
-#include "models/blocks.h"
-#include "models/distance_buckets.h"
 #include "models/families.h"
+#include "models/layers/blocks.h"
+#include "models/layers/distance_buckets.h"
+#include "models/layers/token_tables.h"
 #include "models/settings.h"
-#include "models/token_tables.h"
 
 namespace unspool {
 namespace {

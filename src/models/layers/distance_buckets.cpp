@@ -1,4 +1,4 @@
-#include "models/distance_buckets.h"
+#include "models/layers/distance_buckets.h"
 
 #include <algorithm>
 #include <cmath>

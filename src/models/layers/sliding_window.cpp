@@ -1,4 +1,4 @@
-#include "models/sliding_window.h"
+#include "models/layers/sliding_window.h"
 
 #include <algorithm>
 #include <limits>

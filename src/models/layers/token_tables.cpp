@@ -1,4 +1,4 @@
-#include "models/token_tables.h"
+#include "models/layers/token_tables.h"
 
 #include <algorithm>
 #include <vector>

@@ -3,7 +3,7 @@
 #include <cassert>
 #include <vector>
 
-#include "scheduler/prefix_cache.h"
+#include "scheduler/kv_cache/prefix_cache.h"
 
 namespace unspool {
 

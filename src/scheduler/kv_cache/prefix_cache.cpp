@@ -1,4 +1,4 @@
-#include "scheduler/prefix_cache.h"
+#include "scheduler/kv_cache/prefix_cache.h"
 
 #include <algorithm>
 #include <cassert>

@@ -6,7 +6,7 @@
 #include <optional>
 #include <string>
 
-#include "server/network.h"
+#include "server/http/network.h"
 #include "server/options.h"
 #include "server/site.h"
 #include "server/workers.h"

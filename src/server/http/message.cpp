@@ -1,4 +1,4 @@
-#include "server/message.h"
+#include "server/http/message.h"
 
 #include <fmt/core.h>
 

@@ -1,4 +1,4 @@
-#include "server/network.h"
+#include "server/http/network.h"
 
 // Asio 1.74 uses std::exchange without including it.
 #include <utility>

@@ -11,7 +11,7 @@
 #include <string>
 #include <string_view>
 
-#include "server/message.h"
+#include "server/http/message.h"
 
 namespace unspool::server {
 

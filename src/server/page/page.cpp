@@ -1,4 +1,4 @@
-#include "server/page.h"
+#include "server/page/page.h"
 
 namespace unspool::server {
 namespace {

@@ -3,7 +3,7 @@
 #include <optional>
 #include <string_view>
 
-#include "server/message.h"
+#include "server/http/message.h"
 
 namespace unspool::server {
 

@@ -6,7 +6,7 @@
 #include <iterator>
 #include <limits>
 
-#include "text/utf8.h"
+#include "base/utf8.h"
 
 namespace unspool::server {
 namespace {

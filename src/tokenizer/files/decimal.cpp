@@ -1,4 +1,4 @@
-#include "text/decimal.h"
+#include "tokenizer/files/decimal.h"
 
 #include <charconv>
 #include <cmath>

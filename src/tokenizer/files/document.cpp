@@ -1,4 +1,4 @@
-#include "text/document.h"
+#include "tokenizer/files/document.h"
 
 #include <cmath>
 #include <nlohmann/json.hpp>
@@ -6,8 +6,8 @@
 #include "base/fail.h"
 #include "base/json.h"
 #include "base/mapped_file.h"
-#include "text/decimal.h"
-#include "text/utf8.h"
+#include "base/utf8.h"
+#include "tokenizer/files/decimal.h"
 
 namespace unspool::text {
 

@@ -1,4 +1,4 @@
-#include "text/sentencepiece_file.h"
+#include "tokenizer/files/sentencepiece_file.h"
 
 #include <cstdint>
 #include <exception>
@@ -6,7 +6,7 @@
 
 #include "base/fail.h"
 #include "base/mapped_file.h"
-#include "text/utf8.h"
+#include "base/utf8.h"
 
 namespace unspool::text {
 namespace {

@@ -5,7 +5,7 @@
 #include <filesystem>
 #include <optional>
 
-#include "text/character_map.h"
+#include "tokenizer/stages/character_map.h"
 
 namespace unspool::text {
 

@@ -5,8 +5,8 @@
 #include <string_view>
 #include <vector>
 
-#include "text/added_tokens.h"
-#include "text/document.h"
+#include "tokenizer/files/document.h"
+#include "tokenizer/stages/added_tokens.h"
 
 namespace unspool::text {
 

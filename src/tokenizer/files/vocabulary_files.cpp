@@ -1,4 +1,4 @@
-#include "text/vocabulary_files.h"
+#include "tokenizer/files/vocabulary_files.h"
 
 #include <algorithm>
 #include <initializer_list>
@@ -6,10 +6,10 @@
 #include <utility>
 
 #include "base/fail.h"
-#include "text/bpe.h"
-#include "text/marian_model.h"
-#include "text/tokenizer_config.h"
-#include "text/unigram.h"
+#include "tokenizer/files/tokenizer_config.h"
+#include "tokenizer/models/bpe.h"
+#include "tokenizer/models/marian_model.h"
+#include "tokenizer/models/unigram.h"
 
 namespace unspool::text {
 namespace {

@@ -3,7 +3,7 @@
 #include <filesystem>
 #include <optional>
 
-#include "text/pipeline.h"
+#include "tokenizer/pipeline.h"
 
 namespace unspool::text {
 

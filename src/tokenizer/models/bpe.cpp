@@ -1,11 +1,11 @@
-#include "text/bpe.h"
+#include "tokenizer/models/bpe.h"
 
 #include <fmt/core.h>
 
 #include <algorithm>
 #include <utility>
 
-#include "text/byte_tokens.h"
+#include "tokenizer/stages/byte_tokens.h"
 
 namespace unspool::text {
 namespace {

@@ -5,8 +5,8 @@
 #include <string_view>
 #include <vector>
 
-#include "text/merges.h"
-#include "text/word_model.h"
+#include "tokenizer/models/merges.h"
+#include "tokenizer/models/word_model.h"
 
 namespace unspool::text {
 

@@ -1,4 +1,4 @@
-#include "text/marian_model.h"
+#include "tokenizer/models/marian_model.h"
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
@@ -6,7 +6,7 @@
 #include <string>
 
 #include "base/fail.h"
-#include "text/byte_tokens.h"
+#include "tokenizer/stages/byte_tokens.h"
 
 namespace unspool::text {
 namespace {

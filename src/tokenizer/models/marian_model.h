@@ -3,8 +3,8 @@
 #include <filesystem>
 #include <optional>
 
-#include "text/sentencepiece_file.h"
-#include "text/unigram.h"
+#include "tokenizer/files/sentencepiece_file.h"
+#include "tokenizer/models/unigram.h"
 
 namespace unspool::text {
 

@@ -1,4 +1,4 @@
-#include "text/merges.h"
+#include "tokenizer/models/merges.h"
 
 #include <fmt/core.h>
 
@@ -8,7 +8,7 @@
 #include <queue>
 #include <utility>
 
-#include "text/utf8.h"
+#include "base/utf8.h"
 
 namespace unspool::text {
 namespace {

@@ -6,8 +6,8 @@
 #include <span>
 #include <vector>
 
-#include "text/document.h"
-#include "text/vocabulary.h"
+#include "tokenizer/files/document.h"
+#include "tokenizer/vocabulary.h"
 
 namespace unspool::text {
 

@@ -1,4 +1,4 @@
-#include "text/prefix_trie.h"
+#include "tokenizer/models/prefix_trie.h"
 
 #include <algorithm>
 #include <utility>

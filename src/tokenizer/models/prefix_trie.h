@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "text/vocabulary.h"
+#include "tokenizer/vocabulary.h"
 
 namespace unspool::text {
 

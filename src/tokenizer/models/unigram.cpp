@@ -1,9 +1,9 @@
-#include "text/unigram.h"
+#include "tokenizer/models/unigram.h"
 
 #include <algorithm>
 
 #include "base/fail.h"
-#include "text/byte_tokens.h"
+#include "tokenizer/stages/byte_tokens.h"
 
 namespace unspool::text {
 namespace {

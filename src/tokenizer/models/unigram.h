@@ -4,8 +4,8 @@
 #include <string_view>
 #include <vector>
 
-#include "text/prefix_trie.h"
-#include "text/word_model.h"
+#include "tokenizer/models/prefix_trie.h"
+#include "tokenizer/models/word_model.h"
 
 namespace unspool::text {
 

@@ -1,7 +1,7 @@
-#include "text/word_model.h"
+#include "tokenizer/models/word_model.h"
 
-#include "text/bpe.h"
-#include "text/unigram.h"
+#include "tokenizer/models/bpe.h"
+#include "tokenizer/models/unigram.h"
 
 namespace unspool::text {
 

@@ -5,9 +5,9 @@
 #include <string_view>
 #include <vector>
 
-#include "text/document.h"
-#include "text/vocabulary.h"
-#include "text/words.h"
+#include "tokenizer/files/document.h"
+#include "tokenizer/vocabulary.h"
+#include "tokenizer/words.h"
 
 namespace unspool::text {
 

@@ -1,4 +1,4 @@
-#include "text/character_set.h"
+#include "tokenizer/regex/character_set.h"
 
 #include <algorithm>
 #include <array>
@@ -17,7 +17,7 @@ struct StoredSet {
 };
 
 constexpr auto kStoredSets = std::to_array<StoredSet>({
-#include "text/unicode_sets.inc"
+#include "tokenizer/regex/unicode_sets.inc"
 });
 
 void parse_ranges(std::string_view text, std::vector<CharacterSet::Range>& ranges) {

@@ -1,4 +1,4 @@
-#include "text/pattern.h"
+#include "tokenizer/regex/pattern.h"
 
 #define PCRE2_CODE_UNIT_WIDTH 8
 #include <pcre2.h>
@@ -10,7 +10,7 @@
 #include <new>
 
 #include "base/fail.h"
-#include "text/pattern_syntax.h"
+#include "tokenizer/regex/pattern_syntax.h"
 
 namespace unspool::text {
 namespace {

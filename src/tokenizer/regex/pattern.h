@@ -5,9 +5,9 @@
 #include <string>
 #include <string_view>
 
-#include "text/character_set.h"
-#include "text/document.h"
-#include "text/utf8.h"
+#include "base/utf8.h"
+#include "tokenizer/files/document.h"
+#include "tokenizer/regex/character_set.h"
 
 namespace unspool::text {
 

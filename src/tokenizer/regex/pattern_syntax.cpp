@@ -1,11 +1,11 @@
-#include "text/pattern_syntax.h"
+#include "tokenizer/regex/pattern_syntax.h"
 
 #include <algorithm>
 #include <cctype>
 #include <cstdint>
 
 #include "base/fail.h"
-#include "text/utf8.h"
+#include "base/utf8.h"
 
 namespace unspool::text {
 namespace {

@@ -3,7 +3,7 @@
 #include <string>
 #include <string_view>
 
-#include "text/character_set.h"
+#include "tokenizer/regex/character_set.h"
 
 namespace unspool::text {
 

@@ -3,8 +3,8 @@
 #include <cstddef>
 #include <string_view>
 
-#include "text/character_set.h"
-#include "text/utf8.h"
+#include "base/utf8.h"
+#include "tokenizer/regex/character_set.h"
 
 namespace unspool::text {
 

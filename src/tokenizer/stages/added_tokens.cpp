@@ -1,4 +1,4 @@
-#include "text/added_tokens.h"
+#include "tokenizer/stages/added_tokens.h"
 
 #include <fmt/core.h>
 

@@ -7,10 +7,10 @@
 #include <unordered_map>
 #include <vector>
 
-#include "text/document.h"
-#include "text/normalizer.h"
-#include "text/token_matcher.h"
-#include "text/vocabulary.h"
+#include "tokenizer/files/document.h"
+#include "tokenizer/stages/normalizer.h"
+#include "tokenizer/stages/token_matcher.h"
+#include "tokenizer/vocabulary.h"
 
 namespace unspool::text {
 

@@ -1,4 +1,4 @@
-#include "text/byte_tokens.h"
+#include "tokenizer/stages/byte_tokens.h"
 
 #include <fmt/core.h>
 
@@ -6,7 +6,7 @@
 #include <charconv>
 #include <cstdint>
 
-#include "text/utf8.h"
+#include "base/utf8.h"
 
 namespace unspool::text {
 namespace {

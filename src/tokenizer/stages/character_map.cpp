@@ -1,4 +1,4 @@
-#include "text/character_map.h"
+#include "tokenizer/stages/character_map.h"
 
 #include <openssl/evp.h>
 #include <utf8proc.h>
@@ -7,8 +7,8 @@
 #include <cstring>
 #include <utility>
 
-#include "text/character_set.h"
-#include "text/utf8.h"
+#include "base/utf8.h"
+#include "tokenizer/regex/character_set.h"
 
 namespace unspool::text {
 namespace {

@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "text/document.h"
+#include "tokenizer/files/document.h"
 
 namespace unspool::text {
 

@@ -1,13 +1,13 @@
-#include "text/decoder.h"
+#include "tokenizer/stages/decoder.h"
 
 #include <fmt/core.h>
 
 #include <limits>
 #include <utility>
 
-#include "text/byte_tokens.h"
-#include "text/metaspace.h"
-#include "text/pattern.h"
+#include "tokenizer/regex/pattern.h"
+#include "tokenizer/stages/byte_tokens.h"
+#include "tokenizer/stages/metaspace.h"
 
 namespace unspool::text {
 namespace {

@@ -1,4 +1,4 @@
-#include "text/metaspace.h"
+#include "tokenizer/stages/metaspace.h"
 
 namespace unspool::text {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "text/document.h"
+#include "tokenizer/files/document.h"
 
 namespace unspool::text {
 

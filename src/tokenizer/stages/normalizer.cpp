@@ -1,4 +1,4 @@
-#include "text/normalizer.h"
+#include "tokenizer/stages/normalizer.h"
 
 #include <utf8proc.h>
 
@@ -6,9 +6,9 @@
 #include <array>
 #include <utility>
 
-#include "text/character_set.h"
-#include "text/pattern.h"
-#include "text/spaces.h"
+#include "tokenizer/regex/character_set.h"
+#include "tokenizer/regex/pattern.h"
+#include "tokenizer/regex/spaces.h"
 
 namespace unspool::text {
 namespace {

@@ -6,8 +6,8 @@
 #include <string_view>
 #include <vector>
 
-#include "text/character_map.h"
-#include "text/document.h"
+#include "tokenizer/files/document.h"
+#include "tokenizer/stages/character_map.h"
 
 namespace unspool::text {
 

@@ -1,4 +1,4 @@
-#include "text/post_processor.h"
+#include "tokenizer/stages/post_processor.h"
 
 namespace unspool::text {
 namespace {

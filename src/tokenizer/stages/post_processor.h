@@ -4,7 +4,7 @@
 #include <optional>
 #include <vector>
 
-#include "text/document.h"
+#include "tokenizer/files/document.h"
 #include "unspool/token.h"
 
 namespace unspool::text {

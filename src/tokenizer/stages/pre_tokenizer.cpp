@@ -1,8 +1,8 @@
-#include "text/pre_tokenizer.h"
+#include "tokenizer/stages/pre_tokenizer.h"
 
-#include "text/byte_tokens.h"
-#include "text/metaspace.h"
-#include "text/pattern.h"
+#include "tokenizer/regex/pattern.h"
+#include "tokenizer/stages/byte_tokens.h"
+#include "tokenizer/stages/metaspace.h"
 
 namespace unspool::text {
 namespace {

@@ -4,8 +4,8 @@
 #include <optional>
 #include <vector>
 
-#include "text/document.h"
-#include "text/words.h"
+#include "tokenizer/files/document.h"
+#include "tokenizer/words.h"
 
 namespace unspool::text {
 

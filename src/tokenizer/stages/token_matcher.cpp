@@ -1,9 +1,9 @@
-#include "text/token_matcher.h"
+#include "tokenizer/stages/token_matcher.h"
 
 #include <algorithm>
 
-#include "text/character_set.h"
-#include "text/spaces.h"
+#include "tokenizer/regex/character_set.h"
+#include "tokenizer/regex/spaces.h"
 
 namespace unspool::text {
 namespace {

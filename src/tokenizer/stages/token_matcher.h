@@ -8,7 +8,7 @@
 #include <utility>
 #include <vector>
 
-#include "text/utf8.h"
+#include "base/utf8.h"
 #include "unspool/token.h"
 
 namespace unspool::text {

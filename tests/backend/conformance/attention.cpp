@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
+#include "backend/conformance/rig.h"
 #include "backend/reference/reference_backend.h"
 #include "base/fail.h"
-#include "support/rig.h"
 
 namespace unspool::test {
 namespace {

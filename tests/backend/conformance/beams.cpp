@@ -4,10 +4,10 @@
 #include <cmath>
 #include <set>
 
+#include "backend/conformance/naive_search.h"
+#include "backend/conformance/rig.h"
 #include "backend/reference/interpreter.h"
 #include "support/bigram_model.h"
-#include "support/naive_search.h"
-#include "support/rig.h"
 
 namespace unspool::test {
 namespace {

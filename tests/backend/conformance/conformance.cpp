@@ -1,11 +1,11 @@
-#include "support/conformance.h"
+#include "backend/conformance/conformance.h"
 
 #include <algorithm>
 #include <numeric>
 #include <random>
 
+#include "backend/conformance/rig.h"
 #include "base/fail.h"
-#include "support/rig.h"
 
 namespace unspool::test {
 

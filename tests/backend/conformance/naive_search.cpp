@@ -1,4 +1,4 @@
-#include "support/naive_search.h"
+#include "backend/conformance/naive_search.h"
 
 #include <gtest/gtest.h>
 
@@ -6,7 +6,7 @@
 #include <cmath>
 #include <limits>
 
-#include "backend/row_rules.h"
+#include "backend/sampling/row_rules.h"
 
 namespace unspool::test {
 namespace {

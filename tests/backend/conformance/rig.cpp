@@ -1,11 +1,11 @@
-#include "support/rig.h"
+#include "backend/conformance/rig.h"
 
 #include <algorithm>
 #include <cmath>
 #include <set>
 
-#include "backend/noise.h"
 #include "backend/reference/reference_backend.h"
+#include "backend/sampling/noise.h"
 #include "base/arithmetic.h"
 #include "base/fail.h"
 

@@ -3,7 +3,7 @@
 #include <memory>
 #include <vector>
 
-#include "support/conformance.h"
+#include "backend/conformance/conformance.h"
 #include "support/driver.h"
 
 namespace unspool::test {

@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <limits>
 
-#include "backend/noise.h"
-#include "backend/selection.h"
+#include "backend/conformance/rig.h"
+#include "backend/sampling/noise.h"
+#include "backend/sampling/sampler.h"
 #include "base/arithmetic.h"
 #include "support/bigram_model.h"
-#include "support/rig.h"
 
 namespace unspool::test {
 namespace {

@@ -5,10 +5,10 @@
 #include <limits>
 #include <numeric>
 
-#include "backend/noise.h"
-#include "backend/selection.h"
+#include "backend/conformance/rig.h"
+#include "backend/sampling/noise.h"
+#include "backend/sampling/sampler.h"
 #include "support/bigram_model.h"
-#include "support/rig.h"
 
 namespace unspool::test {
 namespace {

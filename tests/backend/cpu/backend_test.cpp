@@ -9,10 +9,10 @@
 #include <string>
 #include <vector>
 
+#include "backend/conformance/conformance.h"
 #include "backend/cpu/cpu_backend.h"
 #include "backend/cpu/kernels.h"
 #include "backend/reference/reference_backend.h"
-#include "support/conformance.h"
 #include "support/driver.h"
 #include "unspool/error.h"
 

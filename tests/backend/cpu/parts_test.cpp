@@ -14,11 +14,11 @@
 #include <stdexcept>
 #include <thread>
 
-#include "backend/cpu/chooser.h"
-#include "backend/cpu/host_limits.h"
 #include "backend/cpu/kernels.h"
-#include "backend/cpu/thread_pool.h"
-#include "backend/selection.h"
+#include "backend/cpu/sampler.h"
+#include "backend/cpu/system/host_limits.h"
+#include "backend/cpu/system/thread_pool.h"
+#include "backend/sampling/sampler.h"
 
 namespace unspool::cpu {
 namespace {

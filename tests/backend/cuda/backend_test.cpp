@@ -1,5 +1,5 @@
-#include "gpu/backend/tiers.h"
-#include "support/conformance.h"
+#include "backend/conformance/conformance.h"
+#include "backend/cuda/tiers.h"
 
 namespace unspool::test {
 namespace {

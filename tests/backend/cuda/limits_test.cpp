@@ -2,8 +2,8 @@
 
 #include <cstdlib>
 
+#include "backend/cuda/tiers.h"
 #include "backend/reference/reference_backend.h"
-#include "gpu/backend/tiers.h"
 #include "support/driver.h"
 #include "support/tiny_program.h"
 #include "unspool/error.h"

@@ -5,8 +5,8 @@
 #include <utility>
 
 #include "backend/cuda/kernels/pack.h"
-#include "base/quantiser.h"
-#include "gpu/backend/tiers.h"
+#include "backend/cuda/tiers.h"
+#include "backend/quant/quantiser.h"
 
 namespace unspool::cuda {
 namespace {

@@ -3,8 +3,8 @@
 #include <numeric>
 
 #include "backend/cuda/kernels/types.h"
-#include "backend/cuda/selection.h"
-#include "backend/noise.h"
+#include "backend/cuda/sampler.h"
+#include "backend/sampling/noise.h"
 #include "gpu/sampling/rows.h"
 
 namespace unspool::cuda {

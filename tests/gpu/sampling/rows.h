@@ -1,13 +1,13 @@
 #pragma once
 
-// Rows of logits, and comparisons with the plain rules of backend/selection.h, which sort and sum in double.
+// Rows of logits, and comparisons with the plain rules of backend/sampling/sampler.h, which sort and sum in double.
 
 #include <algorithm>
 #include <cmath>
 #include <random>
 
-#include "backend/beams.h"
-#include "backend/selection.h"
+#include "backend/sampling/beams.h"
+#include "backend/sampling/sampler.h"
 #include "gpu/kernel_fixture.h"
 
 namespace unspool::test {

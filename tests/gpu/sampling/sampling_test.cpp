@@ -2,7 +2,7 @@
 
 #include <numeric>
 
-#include "backend/noise.h"
+#include "backend/sampling/noise.h"
 #include "base/dtype.h"
 #include "gpu/sampling/rows.h"
 #include "unspool/gpu/beam.h"

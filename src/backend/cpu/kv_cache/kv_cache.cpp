@@ -1,4 +1,4 @@
-#include "backend/cpu/page_cache.h"
+#include "backend/cpu/kv_cache/kv_cache.h"
 
 #include <algorithm>
 #include <variant>

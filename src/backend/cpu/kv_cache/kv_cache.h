@@ -4,8 +4,8 @@
 #include <optional>
 #include <vector>
 
-#include "backend/cpu/head_cache.h"
-#include "backend/cpu/region.h"
+#include "backend/cpu/kv_cache/head_cache.h"
+#include "backend/cpu/system/region.h"
 #include "program/plan.h"
 
 namespace unspool::cpu {

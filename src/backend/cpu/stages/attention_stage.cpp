@@ -1,9 +1,9 @@
-#include "backend/cpu/attention_stage.h"
+#include "backend/cpu/stages/attention_stage.h"
 
 #include <algorithm>
 
-#include "backend/cpu/attender.h"
-#include "backend/cpu/dense_stages.h"
+#include "backend/cpu/stages/dense_stages.h"
+#include "backend/cpu/stages/paged_attention.h"
 
 namespace unspool::cpu {
 namespace {

@@ -1,4 +1,4 @@
-#include "backend/cpu/dense_stages.h"
+#include "backend/cpu/stages/dense_stages.h"
 
 #include <algorithm>
 

@@ -2,8 +2,8 @@
 
 #include <memory>
 
-#include "backend/cpu/stage.h"
-#include "backend/cpu/weight_store.h"
+#include "backend/cpu/stages/stage.h"
+#include "backend/cpu/weights/weight_store.h"
 
 namespace unspool::cpu {
 

@@ -1,4 +1,4 @@
-#include "backend/cpu/attender.h"
+#include "backend/cpu/stages/paged_attention.h"
 
 #include <algorithm>
 #include <array>

@@ -4,7 +4,7 @@
 #include <span>
 #include <vector>
 
-#include "backend/cpu/stage.h"
+#include "backend/cpu/stages/stage.h"
 
 namespace unspool::cpu {
 

@@ -1,4 +1,4 @@
-#include "backend/cpu/rotary_table.h"
+#include "backend/cpu/stages/rotary_table.h"
 
 #include <cmath>
 #include <cstddef>

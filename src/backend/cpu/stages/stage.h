@@ -5,9 +5,9 @@
 
 #include "backend/cpu/batch.h"
 #include "backend/cpu/kernels.h"
-#include "backend/cpu/page_cache.h"
-#include "backend/cpu/rotary_table.h"
-#include "backend/cpu/thread_pool.h"
+#include "backend/cpu/kv_cache/kv_cache.h"
+#include "backend/cpu/stages/rotary_table.h"
+#include "backend/cpu/system/thread_pool.h"
 #include "program/plan.h"
 
 namespace unspool::cpu {

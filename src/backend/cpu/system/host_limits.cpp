@@ -1,4 +1,4 @@
-#include "backend/cpu/host_limits.h"
+#include "backend/cpu/system/host_limits.h"
 
 #include <fmt/core.h>
 #include <sched.h>

@@ -1,4 +1,4 @@
-#include "backend/cpu/region.h"
+#include "backend/cpu/system/region.h"
 
 #include <sys/mman.h>
 

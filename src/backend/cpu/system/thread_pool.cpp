@@ -1,4 +1,4 @@
-#include "backend/cpu/thread_pool.h"
+#include "backend/cpu/system/thread_pool.h"
 
 #include <hwy/cache_control.h>
 #include <linux/futex.h>

@@ -6,8 +6,8 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "backend/quant/quantiser.h"
 #include "base/arithmetic.h"
-#include "base/quantiser.h"
 
 namespace unspool::cpu {
 

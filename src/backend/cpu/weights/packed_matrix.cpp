@@ -1,11 +1,11 @@
-#include "backend/cpu/packed_matrix.h"
+#include "backend/cpu/weights/packed_matrix.h"
 
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
 #include <vector>
 
-#include "backend/cpu/quantised_panels.h"
+#include "backend/cpu/weights/quantised_panels.h"
 #include "base/fail.h"
 
 namespace unspool::cpu {

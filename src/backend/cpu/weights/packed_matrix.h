@@ -3,8 +3,8 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "backend/cpu/code_layout.h"
-#include "backend/cpu/thread_pool.h"
+#include "backend/cpu/system/thread_pool.h"
+#include "backend/cpu/weights/code_layout.h"
 #include "base/arithmetic.h"
 #include "base/weight.h"
 

@@ -1,4 +1,4 @@
-#include "backend/cpu/quantised_panels.h"
+#include "backend/cpu/weights/quantised_panels.h"
 
 #include <algorithm>
 #include <bit>

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "backend/cpu/packed_matrix.h"
+#include "backend/cpu/weights/packed_matrix.h"
 
 namespace unspool::cpu {
 

@@ -1,4 +1,4 @@
-#include "backend/cpu/weight_store.h"
+#include "backend/cpu/weights/weight_store.h"
 
 #include <algorithm>
 

@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "backend/cpu/kernels.h"
-#include "backend/cpu/region.h"
-#include "backend/quantisation.h"
+#include "backend/cpu/system/region.h"
+#include "backend/quant/quantisation.h"
 
 namespace unspool::cpu {
 

@@ -1,8 +1,8 @@
 // A block for each row, and a thread for each chunk of eight values. Its time is one chain of dependent loads.
 
-#include "backend/cuda/kernels/coded_tile.cuh"
 #include "backend/cuda/kernels/embed.h"
 #include "backend/cuda/kernels/packed_matrix.cuh"
+#include "backend/cuda/kernels/quantised_tile.cuh"
 #include "backend/cuda/kernels/vector.cuh"
 #include "unspool/gpu/runtime/launch.h"
 

@@ -2,7 +2,7 @@
 // A lane that has children is its own parent, so no block reads what another changes. Bound by latency for a few lanes,
 // and by memory for many.
 
-#include "backend/cuda/kernels/pages.h"
+#include "backend/cuda/kernels/kv_cache.h"
 #include "backend/cuda/kernels/vector.cuh"
 #include "unspool/gpu/runtime/launch.h"
 #include "unspool/gpu/warp/collectives.cuh"

@@ -1,12 +1,12 @@
 // Converts weights to the packed layout at load. A thread makes one chunk of eight values, or a warp one quantised
 // tile; the copy from the host that feeds them is slower.
 
-#include "backend/cuda/kernels/coded_tile.cuh"
 #include "backend/cuda/kernels/pack.h"
 #include "backend/cuda/kernels/packed_matrix.cuh"
+#include "backend/cuda/kernels/quantised_tile.cuh"
 #include "backend/cuda/kernels/vector.cuh"
-#include "backend/noise.h"
-#include "base/quantiser.h"
+#include "backend/quant/quantiser.h"
+#include "backend/sampling/noise.h"
 #include "unspool/gpu/runtime/launch.h"
 
 namespace unspool::cuda {

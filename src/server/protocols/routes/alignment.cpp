@@ -1,8 +1,8 @@
-#include "server/protocols/alignment.h"
+#include "server/protocols/routes/alignment.h"
 
 #include <algorithm>
 
-#include "text/utf8.h"
+#include "base/utf8.h"
 
 namespace unspool::server {
 namespace {

@@ -4,9 +4,9 @@
 #include <chrono>
 #include <utility>
 
-#include "server/protocols/indented_text.h"
+#include "prompt/cut_points.h"
 #include "server/protocols/routes.h"
-#include "text/cut_points.h"
+#include "server/protocols/routes/indented_text.h"
 
 namespace unspool::server {
 namespace {

@@ -6,8 +6,8 @@
 
 #include "base/fail.h"
 #include "base/printable.h"
-#include "server/protocols/openai_reply.h"
 #include "server/protocols/routes.h"
+#include "server/protocols/routes/openai_reply.h"
 
 namespace unspool::server {
 namespace {

@@ -1,10 +1,10 @@
-#include "server/protocols/openai_reply.h"
+#include "server/protocols/routes/openai_reply.h"
 
 #include <algorithm>
 #include <functional>
 #include <utility>
 
-#include "server/protocols/transcript.h"
+#include "server/protocols/routes/transcript.h"
 
 namespace unspool::server {
 namespace {

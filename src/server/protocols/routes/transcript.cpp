@@ -1,11 +1,11 @@
-#include "server/protocols/transcript.h"
+#include "server/protocols/routes/transcript.h"
 
 #include <fmt/core.h>
 
 #include <algorithm>
 #include <utility>
 
-#include "text/utf8.h"
+#include "base/utf8.h"
 
 namespace unspool::server {
 namespace {

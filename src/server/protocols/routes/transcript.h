@@ -7,8 +7,8 @@
 #include <string_view>
 #include <vector>
 
-#include "server/protocols/alignment.h"
 #include "server/protocols/json_writer.h"
+#include "server/protocols/routes/alignment.h"
 #include "unspool/result.h"
 #include "unspool/tokenizer.h"
 

@@ -1,8 +1,8 @@
 // Turns a quantised weight into a packed 16-bit one, for a product with so many rows that Hopper's kernel repays it. A
 // warp makes one tile in shared memory, and then writes it in whole lines.
 
-#include "backend/cuda/kernels/mma/coded_operand.cuh"
 #include "backend/cuda/kernels/mma/kernels.h"
+#include "backend/cuda/kernels/mma/quantised_operand.cuh"
 #include "unspool/gpu/gemm/tile.cuh"
 #include "unspool/gpu/runtime/launch.h"
 

@@ -2,7 +2,7 @@
 // from shared memory is the limit.
 
 #include "backend/cuda/kernels/mma/kernels.h"
-#include "backend/cuda/kernels/mma/prompt_job.cuh"
+#include "backend/cuda/kernels/mma/prefill_job.cuh"
 #include "unspool/gpu/runtime/launch.h"
 
 namespace unspool::cuda::mma {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "backend/cuda/kernels/mma/coded_operand.cuh"
+#include "backend/cuda/kernels/mma/quantised_operand.cuh"
 #include "unspool/gpu/gemm/mma_main_loop.cuh"
 
 namespace unspool::cuda::mma {

@@ -3,7 +3,7 @@
 // Makes a tensor core's operand from a quantised tile. Each value is code * scale, rounded once to T, so every kernel
 // gives the bits that it would give for a 16-bit weight with those values.
 
-#include "backend/cuda/kernels/coded_tile.cuh"
+#include "backend/cuda/kernels/quantised_tile.cuh"
 
 namespace unspool::cuda::mma {
 

@@ -3,7 +3,7 @@
 // How a warp of the streamed product brings its tiles into its ring, and multiplies them.
 
 #include "backend/cuda/kernels/linear.h"
-#include "backend/cuda/kernels/mma/coded_operand.cuh"
+#include "backend/cuda/kernels/mma/quantised_operand.cuh"
 #include "backend/cuda/kernels/packed_matrix.cuh"
 
 namespace unspool::cuda::mma {

@@ -5,8 +5,8 @@
 
 #include <algorithm>
 
-#include "backend/cuda/kernels/mma/coded_loader.cuh"
 #include "backend/cuda/kernels/mma/kernels.h"
+#include "backend/cuda/kernels/mma/quantised_loader.cuh"
 #include "backend/cuda/kernels/mma/slab_epilogue.cuh"
 #include "backend/cuda/kernels/packed_matrix.cuh"
 #include "unspool/gpu/gemm/mma_main_loop.cuh"

@@ -5,9 +5,9 @@
 
 #include "backend/cuda/kernels/simt/byte_linear.h"
 
-#include "backend/cuda/kernels/coded_tile.cuh"
+#include "backend/cuda/kernels/quantised_tile.cuh"
 #include "backend/cuda/kernels/simt/byte_inputs.cuh"
-#include "backend/cuda/kernels/simt/coded_epilogue.cuh"
+#include "backend/cuda/kernels/simt/quantised_epilogue.cuh"
 #include "unspool/gpu/runtime/launch.h"
 
 namespace unspool::cuda::simt {

@@ -3,9 +3,9 @@
 // multiply-add make each into its exact weight. Inputs pass through the warp's own shared memory, which puts a lane's
 // four values of a quarter side by side. Memory is the limit for a row or two, and multiply-adds for more.
 
-#include "backend/cuda/kernels/coded_tile.cuh"
-#include "backend/cuda/kernels/simt/coded_epilogue.cuh"
+#include "backend/cuda/kernels/quantised_tile.cuh"
 #include "backend/cuda/kernels/simt/kernels.h"
+#include "backend/cuda/kernels/simt/quantised_epilogue.cuh"
 #include "unspool/gpu/runtime/launch.h"
 #include "unspool/gpu/warp/collectives.cuh"
 

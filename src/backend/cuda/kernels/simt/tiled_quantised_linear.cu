@@ -1,10 +1,10 @@
 // The matrix product of prompts for a quantised weight, without tensor cores. Cards that cannot multiply bytes run the
 // fp32 main loop, and unpack each weight on its way into shared memory.
 
-#include "backend/cuda/kernels/coded_tile.cuh"
+#include "backend/cuda/kernels/quantised_tile.cuh"
 #include "backend/cuda/kernels/simt/byte_linear.h"
-#include "backend/cuda/kernels/simt/coded_epilogue.cuh"
 #include "backend/cuda/kernels/simt/kernels.h"
+#include "backend/cuda/kernels/simt/quantised_epilogue.cuh"
 #include "backend/cuda/kernels/simt/tiled_product.cuh"
 #include "unspool/gpu/ptx/occupancy.h"
 #include "unspool/gpu/runtime/launch.h"

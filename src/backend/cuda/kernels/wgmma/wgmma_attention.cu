@@ -3,7 +3,7 @@
 // swizzled stages while the scores are multiplied, and one barrier a step hands a stage over. A step's chain of
 // product, softmax and product is the limit, which a second block on the multiprocessor partly hides.
 
-#include "backend/cuda/kernels/mma/prompt_job.cuh"
+#include "backend/cuda/kernels/mma/prefill_job.cuh"
 #include "backend/cuda/kernels/wgmma/kernels.h"
 #include "unspool/gpu/gemm/tile.cuh"
 #include "unspool/gpu/ptx/hopper.cuh"

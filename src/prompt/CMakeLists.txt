@@ -1,0 +1,1 @@
+unspool_library(prompt PUBLIC unspool_tokenizer)

@@ -1,0 +1,1 @@
+unspool_library(request PUBLIC unspool_backend unspool_prompt PRIVATE PkgConfig::utf8proc)
