@@ -22,8 +22,8 @@ constexpr int kContext = 1024;
 constexpr int kSteps = 16;
 constexpr int kRounds = 5;
 
-Span span_of(const Backend& backend, Role role, int position, int tokens) {
-  Span span{.role = role,
+Span span_of(const Backend& backend, Phase phase, int position, int tokens) {
+  Span span{.phase = phase,
             .position = position,
             .tokens = std::vector<TokenId>(tokens),
             .pages = std::vector<int>(ceil_div(position + tokens, backend.capacity().page_tokens))};
@@ -34,7 +34,7 @@ Span span_of(const Backend& backend, Role role, int position, int tokens) {
 
 // As in the engine, plain steps are submitted ahead, but the host reads a step of drafts before it submits the next.
 double step_ms(Backend& backend, int drafts) {
-  Span span = span_of(backend, Role::kGenerated, kPromptTokens, 1 + drafts);
+  Span span = span_of(backend, Phase::kDecode, kPromptTokens, 1 + drafts);
   for (int offset = 0; offset <= drafts; ++offset) span.picks.push_back({.offset = offset});
   const Step step{.spans = {span}};
   const int in_flight = drafts == 0 ? backend.capacity().steps_in_flight : 1;
@@ -55,12 +55,12 @@ double step_ms(Backend& backend, int drafts) {
 void run(const char* model, const EngineOptions& options) {
   const DeviceChoice choice = choose_device(options);
   const ModelFiles files = open_model(model, options);
-  if (files.interpreter.limits.has_encoder) fail("{} has an encoder: only a model without one can be timed", model);
+  if (files.resolver.limits.has_encoder) fail("{} has an encoder: only a model without one can be timed", model);
   const Device device = open_device(files, choice, options);
   Backend& backend = *device.backend;
   const int chunk = backend.capacity().step_tokens;
   for (int position = 0; position < kPromptTokens; position += chunk) {
-    backend.submit({.spans = {span_of(backend, Role::kPrompt, position, std::min(chunk, kPromptTokens - position))}});
+    backend.submit({.spans = {span_of(backend, Phase::kPrefill, position, std::min(chunk, kPromptTokens - position))}});
     backend.collect();
   }
 

@@ -12,7 +12,7 @@
 
 namespace unspool {
 
-struct Interpreter;
+struct RequestResolver;
 
 /// A model's tokenizer, without its weights. Copies are cheap, and all calls are thread-safe.
 class Tokenizer {
@@ -37,7 +37,7 @@ class Tokenizer {
 
  private:
   friend class Engine;
-  explicit Tokenizer(const Interpreter& loaded);
+  explicit Tokenizer(const RequestResolver& loaded);
 
   struct Impl;
   std::shared_ptr<const Impl> impl_;

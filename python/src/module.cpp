@@ -59,7 +59,10 @@ void bind_all(nb::module_& module) {
   Py_AtExit([] { std::atexit(SharedEngine::end_all); });
 
   module.def("version", &version);
-  nb::class_<Bell>(module, "Bell").def(nb::init<>()).def("fileno", &Bell::fileno).def("take", &Bell::take);
+  nb::class_<Notifier>(module, "Notifier")
+      .def(nb::init<>())
+      .def("fileno", &Notifier::fileno)
+      .def("take", &Notifier::take);
   bind_request(module);
   bind_stream(module);
   bind_engine(module);

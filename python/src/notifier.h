@@ -17,12 +17,12 @@
 namespace unspool::python {
 
 /// Tells an event loop which of its waiters may go on, from any thread and without the GIL.
-class Bell {
+class Notifier {
  public:
   int fileno() const { return state_->descriptor; }
 
-  /// A function that rings for `ticket`. It may outlive the bell.
-  std::function<void()> ringer(std::uint64_t ticket) const {
+  /// A function that notifies `ticket`. It may outlive the notifier.
+  std::function<void()> callback_for(std::uint64_t ticket) const {
     return [state = state_, ticket] {
       const std::lock_guard lock(state->mutex);
       if (state->tickets.empty()) eventfd_write(state->descriptor, 1);
@@ -30,7 +30,7 @@ class Bell {
     };
   }
 
-  /// The tickets that were rung for. The descriptor is readable while there are any.
+  /// The tickets that were notified. The descriptor is readable while there are any.
   std::vector<std::uint64_t> take() {
     const std::lock_guard lock(state_->mutex);
     eventfd_t count = 0;

@@ -34,8 +34,8 @@ class ReplyHandle {
 
   bool done() const { return !reply_ || reply_->done(); }
 
-  void on_change(const Bell& bell, std::uint64_t ticket) {
-    wake_ = bell.ringer(ticket);
+  void on_change(const Notifier& notifier, std::uint64_t ticket) {
+    wake_ = notifier.callback_for(ticket);
     if (reply_) {
       reply_->on_change(wake_);
     } else {

@@ -63,9 +63,11 @@ void bind_stream(nb::module_& module) {
       .def("wait_for_end", &wait_for_end)
       .def("result", &result_of)
       .def("cancel", &Stream::cancel)
-      .def("on_change",
-           [](Stream& self, const Bell& bell, std::uint64_t ticket) { self.on_change(bell.ringer(ticket)); })
-      .def("on_end", [](Stream& self, const Bell& bell, std::uint64_t ticket) { self.on_end(bell.ringer(ticket)); });
+      .def("on_change", [](Stream& self, const Notifier& notifier,
+                           std::uint64_t ticket) { self.on_change(notifier.callback_for(ticket)); })
+      .def("on_end", [](Stream& self, const Notifier& notifier, std::uint64_t ticket) {
+        self.on_end(notifier.callback_for(ticket));
+      });
 }
 
 }  // namespace unspool::python

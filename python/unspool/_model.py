@@ -12,7 +12,7 @@ from unspool._loading import OnDownload, load, relay_log
 from unspool._requests import Fields, Prompt, Request, defaults_of, request_of
 from unspool._results import Info, Result, Stats
 from unspool._stream import Stream
-from unspool._waiting import until_rung
+from unspool._waiting import until_notified
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -163,7 +163,7 @@ class Model:
             else:
                 await asyncio.to_thread(batch.submit, self._engine)
             for stream in batch.streams():
-                await until_rung(stream.on_end)
+                await until_notified(stream.on_end)
         relay_log(self._engine)
         return batch.outcome()
 

@@ -10,7 +10,7 @@ from unspool import _engine
 from unspool._errors import InputError
 from unspool._model import Model
 from unspool._requests import Fields, defaults_of
-from unspool._waiting import until_rung
+from unspool._waiting import until_notified
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -79,7 +79,7 @@ class Reply:
 
 async def _more_of(native: _engine.Reply) -> bytes:
     try:
-        await until_rung(native.on_change)
+        await until_notified(native.on_change)
         return native.poll()
     except BaseException:
         native.close()

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from unspool import _engine
 from unspool._errors import Error
 from unspool._results import Chunk, Result, chunk_of, result_of
-from unspool._waiting import until_rung
+from unspool._waiting import until_notified
 
 
 class Stream:
@@ -42,7 +42,7 @@ class Stream:
         self._is_awaited = True
         try:
             with self._cancel_on_error():
-                await until_rung(self._native.on_change)
+                await until_notified(self._native.on_change)
                 event = self._native.next()
         finally:
             self._is_awaited = False

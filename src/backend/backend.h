@@ -71,7 +71,7 @@ struct BackendInfo {
 
 /// A compiled model with its cache. One thread at a time uses it, which need not be the thread that made it.
 ///
-/// A choice depends only on its own sequence's tokens and their roles, to the last bit: not on the other spans, on how
+/// A choice depends only on its own sequence's tokens and their phases, to the last bit: not on the other spans, on how
 /// the sequence was cut into spans, on which pages hold it, or on what those pages held before.
 class Backend {
  public:

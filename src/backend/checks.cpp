@@ -138,7 +138,7 @@ void check_search_spans(const BeamStep& search, std::span<const Span> spans, int
   check_range("a search's count of shared pages", search.shared_pages, 0, first.position / page_tokens);
   check_range("a lane's position", first.position, 1, kLargestInt);
   for (const Span& span : spans) {
-    if (span.role != Role::kGenerated || span.tokens.size() != 1 || span.picks.size() != 1) {
+    if (span.phase != Phase::kDecode || span.tokens.size() != 1 || span.picks.size() != 1) {
       fail("bad step: a lane's span must have one generated token and one pick");
     }
     check_range("a lane's position", span.position, first.position, first.position);

@@ -14,21 +14,21 @@ namespace unspool {
 namespace {
 
 template <class Base>
-struct WithShortfall : Base, CacheShortfall {
-  WithShortfall(const Base& error, CacheShortfall shortfall) : Base(error), CacheShortfall(shortfall) {}
+struct WithShortfall : Base, KvCacheShortfall {
+  WithShortfall(const Base& error, KvCacheShortfall shortfall) : Base(error), KvCacheShortfall(shortfall) {}
 };
 
-std::size_t fitting_pages(const CacheBudget& budget, std::size_t limit, std::size_t weight_bytes) {
+std::size_t fitting_pages(const KvCacheBudget& budget, std::size_t limit, std::size_t weight_bytes) {
   const std::size_t fixed = weight_bytes + budget.workspace_bytes;
   return limit > fixed ? (limit - fixed) / std::max<std::size_t>(budget.page_bytes, 1) : 0;
 }
 
-std::size_t fitting_context(const CacheBudget& budget, std::size_t limit, std::size_t weight_bytes) {
+std::size_t fitting_context(const KvCacheBudget& budget, std::size_t limit, std::size_t weight_bytes) {
   return fitting_pages(budget, limit, weight_bytes) / (budget.has_encoder ? 2 : 1) * budget.page_tokens;
 }
 
 /// The settings that would fit, from the mildest up to the first that keeps the whole context.
-std::string advice_for(const CacheBudget& budget, std::size_t limit, const BackendOptions& options) {
+std::string advice_for(const KvCacheBudget& budget, std::size_t limit, const BackendOptions& options) {
   std::vector<std::string> settings;
   std::size_t longest = fitting_context(budget, limit, budget.weight_bytes);
   if (longest > 0) settings.push_back(fmt::format("a context of {}", longest));
@@ -48,7 +48,7 @@ std::string advice_for(const CacheBudget& budget, std::size_t limit, const Backe
 
 }  // namespace
 
-int cache_pages(const CacheBudget& budget, const BackendOptions& options) {
+int kv_cache_pages(const KvCacheBudget& budget, const BackendOptions& options) {
   const auto page_tokens = static_cast<std::size_t>(budget.page_tokens);
   const std::size_t parts = budget.has_encoder ? 2 : 1;
   const std::size_t context_pages = parts * ceil_div<std::size_t>(options.context, page_tokens);
@@ -63,7 +63,7 @@ int cache_pages(const CacheBudget& budget, const BackendOptions& options) {
         fmt::format("the model needs {} ({} of weights, {} of workspace, and {} of cache for a context of {} tokens)",
                     format_bytes(fixed + cache), format_bytes(budget.weight_bytes),
                     format_bytes(budget.workspace_bytes), format_bytes(cache), options.context);
-    const CacheShortfall shortfall{static_cast<int>(fitting_context(budget, limit, budget.weight_bytes))};
+    const KvCacheShortfall shortfall{static_cast<int>(fitting_context(budget, limit, budget.weight_bytes))};
     const std::string advice = advice_for(budget, limit, options);
     if (capped) {
       const std::string message = fmt::format("{}, but memory is limited to {}{}", need, format_bytes(limit), advice);

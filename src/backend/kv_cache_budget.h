@@ -9,7 +9,7 @@
 namespace unspool {
 
 /// What a back end knows before it allocates anything.
-struct CacheBudget {
+struct KvCacheBudget {
   /// For messages, such as "cpu" or "cuda:0".
   std::string device;
   /// What the device can give to weights, workspace and cache together.
@@ -27,8 +27,8 @@ struct CacheBudget {
   std::function<std::size_t(Quantisation)> quantised_weight_bytes;
 };
 
-/// Mixed into the errors of cache_pages(), for a caller that may shorten the context.
-struct CacheShortfall {
+/// Mixed into the errors of kv_cache_pages(), for a caller that may shorten the context.
+struct KvCacheShortfall {
   /// The longest context that would fit, which may be 0.
   int fitting_context = 0;
 };
@@ -36,6 +36,6 @@ struct CacheShortfall {
 /// How many pages the cache gets: enough for `max_batch` whole contexts, cut down to `cache_tokens`, to `memory` and to
 /// what is available. Where one context does not fit it throws, with the numbers and the settings that would:
 /// InputError if `memory` is the limit, and Error if the device is. With an encoder a context counts twice.
-int cache_pages(const CacheBudget& budget, const BackendOptions& options);
+int kv_cache_pages(const KvCacheBudget& budget, const BackendOptions& options);
 
 }  // namespace unspool

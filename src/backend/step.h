@@ -13,8 +13,8 @@ namespace unspool {
 inline constexpr int kMaxAlternatives = 20;
 inline constexpr int kMaxBeams = 64;
 
-/// A token's role picks the order of its sums on a GPU, so a token keeps its role when it is computed again.
-enum class Role { kPrompt, kGenerated };
+/// A token's phase picks the order of its sums on a GPU, so a token keeps its phase when it is computed again.
+enum class Phase { kPrefill, kDecode };
 
 /// How to choose a token from one row of logits, once its Rules have changed it.
 ///
@@ -50,9 +50,9 @@ struct Pick {
   std::shared_ptr<const std::vector<std::uint32_t>> allowed;
 };
 
-/// Consecutive tokens of one sequence, all in one role. A step holds at most one span of a sequence.
+/// Consecutive tokens of one sequence, all in one phase. A step holds at most one span of a sequence.
 struct Span {
-  Role role = Role::kPrompt;
+  Phase phase = Phase::kPrefill;
   /// The position of the first token. All earlier positions are in the cache.
   int position = 0;
   std::vector<TokenId> tokens;

@@ -12,7 +12,7 @@ namespace unspool {
 /// and searches need no code in the back end:
 ///
 ///     const Step& plain = memory.begin(step);  // Then make its copies, and run its sources and spans.
-///     choices[i] = chooser.choose(logits[i], memory.questions()[i], spare);
+///     choices[i] = sampler.choose(logits[i], memory.questions()[i], spare);
 ///     memory.finish(choices);
 class StepMemory {
  public:

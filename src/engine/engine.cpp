@@ -19,15 +19,15 @@ EngineInfo describe(const ModelFiles& files, const Device& device, const EngineO
           .device = backend.device,
           .tier = backend.tier,
           .dtype = std::string(name_of(backend.dtype)),
-          .vocabulary = files.interpreter.limits.vocabulary,
+          .vocabulary = files.resolver.limits.vocabulary,
           .context = device.context,
           .max_batch = device.backend->capacity().slots,
-          .has_tokenizer = files.interpreter.tokenizer.has_value(),
+          .has_tokenizer = files.resolver.tokenizer.has_value(),
           .weight_bytes = backend.weight_bytes,
           .workspace_bytes = backend.workspace_bytes,
           .cache_bytes = backend.cache_bytes,
-          .has_encoder = files.interpreter.limits.has_encoder,
-          .prompt_vocabulary = files.interpreter.limits.prompt_vocabulary,
+          .has_encoder = files.resolver.limits.has_encoder,
+          .prompt_vocabulary = files.resolver.limits.prompt_vocabulary,
           .page_tokens = device.backend->capacity().page_tokens,
           .chunk_tokens = device.backend->capacity().step_tokens,
           .quantize = options.quantize};
@@ -124,17 +124,17 @@ std::string announce(const Device& device, const DeviceChoice& choice, int full_
 struct Engine::Impl {
   Impl(ModelFiles files, Device device, EngineInfo described, const EngineOptions& options)
       : info(std::move(described)),
-        interpreter(std::move(files.interpreter)),
+        resolver(std::move(files.resolver)),
         longest(device.longest),
         limits(limits_of(device, info, options)),
         loop(std::move(device.backend), limits, speculation_of(info, options)) {
-    interpreter.limits.context = device.context;
-    if (interpreter.tokenizer) tokenizer = Tokenizer(interpreter);
+    resolver.limits.context = device.context;
+    if (resolver.tokenizer) tokenizer = Tokenizer(resolver);
   }
 
   /// Tokenizes and checks on the caller's thread, which leaves the loop only its steps.
   Settings settings_for(const Request& request) const {
-    Settings settings = interpreter.settings_for(request);
+    Settings settings = resolver.settings_for(request);
     if (settings.max_length > longest) {
       refuse_param("max_tokens", "the request may reach {} tokens, but the engine's workload was sized for {}",
                    settings.max_length, longest);
@@ -148,7 +148,7 @@ struct Engine::Impl {
   }
 
   EngineInfo info;
-  Interpreter interpreter;
+  RequestResolver resolver;
   std::optional<Tokenizer> tokenizer;
   int longest;
   Scheduler::Limits limits;
@@ -159,10 +159,10 @@ Engine::Engine(std::string_view model, const EngineOptions& options) {
   const DeviceChoice choice = choose_device(options);
   ModelFiles files = open_model(model, options);
   if (options.refuse_bad_workload) {
-    for (const Request& request : options.workload) files.interpreter.settings_for(request);
+    for (const Request& request : options.workload) files.resolver.settings_for(request);
   }
   Device device = open_device(files, choice, options);
-  if (options.callbacks.on_log) options.callbacks.on_log(announce(device, choice, files.interpreter.limits.context));
+  if (options.callbacks.on_log) options.callbacks.on_log(announce(device, choice, files.resolver.limits.context));
   EngineInfo info = describe(files, device, options);
   if (options.interactive) measure(device, options, info);
   impl_ = std::make_unique<Impl>(std::move(files), std::move(device), std::move(info), options);
@@ -195,7 +195,7 @@ std::vector<Stream> Engine::submit(std::span<const Request> requests) {
                    .truncated_tokens = settings.truncated};
       const auto channel = std::make_shared<Channel>(std::move(start), now, impl_->loop.cancel_flag());
       if (has_work(settings, impl_->limits)) {
-        jobs.push_back(std::make_shared<Job>(std::move(settings), impl_->interpreter.tokenizer, channel));
+        jobs.push_back(std::make_shared<Job>(std::move(settings), impl_->resolver.tokenizer, channel));
       } else {
         channel->finish(FinishReason::kLength);
       }

@@ -28,8 +28,8 @@ Scheduler::Admission admission_of(const Settings& settings) {
           .chooses = chooses};
 }
 
-Stepper::Stepper(std::unique_ptr<Backend> backend, const Scheduler::Limits& limits,
-                 const std::optional<SpeculationOptions>& speculation)
+EngineCore::EngineCore(std::unique_ptr<Backend> backend, const Scheduler::Limits& limits,
+                       const std::optional<SpeculationOptions>& speculation)
     : backend_(std::move(backend)),
       limits_(limits),
       scheduler_(limits),
@@ -37,7 +37,7 @@ Stepper::Stepper(std::unique_ptr<Backend> backend, const Scheduler::Limits& limi
       speculator_(speculation),
       stats_{.total_pages = limits.pages} {}
 
-void Stepper::add(const std::shared_ptr<Job>& job) {
+void EngineCore::add(const std::shared_ptr<Job>& job) {
   const Settings& settings = job->settings();
   const int choices = settings.generates() && !settings.beams ? settings.choices : 1;
   // More choices than can run at once go in several parts, each of which computes the prompt for itself.
@@ -51,37 +51,37 @@ void Stepper::add(const std::shared_ptr<Job>& job) {
   count_load();
 }
 
-void Stepper::turn() {
+void EngineCore::turn() {
   // A draft follows a token that the host knows. All wait for it, or its sequence would miss every other step.
   const bool submitted = (in_flight_.empty() || drafts().empty()) && submit();
   if (in_flight_.empty()) return;
   if (!submitted || std::ssize(in_flight_) == backend_->capacity().steps_in_flight) collect();
 }
 
-void Stepper::drop_ended() {
+void EngineCore::drop_ended() {
   const std::lock_guard lock(stats_mutex_);
   release_ended();
   count_load();
 }
 
-void Stepper::cancel_all() {
+void EngineCore::cancel_all() {
   for (const auto& [id, task] : tasks_) task.job->channel().cancel();
   drop_ended();
 }
 
-void Stepper::fail_all(const std::exception_ptr& error) {
+void EngineCore::fail_all(const std::exception_ptr& error) {
   for (const auto& [id, task] : tasks_) task.job->channel().fail(error);
   for (const auto& [id, task] : tasks_) answered_.push_back(task.job);
   drop_ended();
   wake_readers();
 }
 
-EngineStats Stepper::stats() const {
+EngineStats EngineCore::stats() const {
   const std::lock_guard lock(stats_mutex_);
   return stats_;
 }
 
-bool Stepper::submit() {
+bool EngineCore::submit() {
   const Scheduler::Batch& batch = scheduler_.plan(drafts());
   count(batch);
   if (batch.chunks.empty()) return false;
@@ -105,7 +105,7 @@ bool Stepper::submit() {
   return true;
 }
 
-void Stepper::count(const Scheduler::Batch& batch) {
+void EngineCore::count(const Scheduler::Batch& batch) {
   const std::lock_guard lock(stats_mutex_);
   count_load();
   if (!batch.chunks.empty()) ++stats_.steps;
@@ -126,7 +126,7 @@ void Stepper::count(const Scheduler::Batch& batch) {
   }
 }
 
-void Stepper::count_load() {
+void EngineCore::count_load() {
   stats_.preemptions = scheduler_.preemptions();
   stats_.running_sequences = scheduler_.running();
   stats_.waiting_sequences = scheduler_.waiting();
@@ -134,7 +134,7 @@ void Stepper::count_load() {
   stats_.cached_pages = scheduler_.cached_pages();
 }
 
-void Stepper::collect() {
+void EngineCore::collect() {
   const std::vector<Choice> choices = backend_->collect();
   std::unique_lock lock(stats_mutex_);
   extended_.clear();
@@ -155,13 +155,13 @@ void Stepper::collect() {
   if (speculator_) choose_drafts(*speculator_);
 }
 
-void Stepper::wake_readers() {
+void EngineCore::wake_readers() {
   for (const std::shared_ptr<Job>& job : answered_) job->channel().wake_reader();
   answered_.clear();
 }
 
 // NOLINTNEXTLINE(performance-unnecessary-value-param): the copy keeps the job alive once its task is erased.
-void Stepper::deliver(const Claim& claim, Task task, std::span<const Choice> results) {
+void EngineCore::deliver(const Claim& claim, Task task, std::span<const Choice> results) {
   if (!claim.draft.empty()) {
     deliver_draft(claim, task, results);
     return;
@@ -190,7 +190,7 @@ void Stepper::deliver(const Claim& claim, Task task, std::span<const Choice> res
 }
 
 // What follows a wrong token is never looked at: it may well be blocked, or not finite.
-void Stepper::deliver_draft(const Claim& claim, const Task& task, std::span<const Choice> results) {
+void EngineCore::deliver_draft(const Claim& claim, const Task& task, std::span<const Choice> results) {
   for (std::size_t kept = 0;; ++kept) {
     const std::span<const Choice> next = results.subspan(kept, 1);
     if (!task.job->check(next)) {
@@ -211,7 +211,7 @@ void Stepper::deliver_draft(const Claim& claim, const Task& task, std::span<cons
   }
 }
 
-void Stepper::deliver_tokens(SequenceId sequence, const Task& task, std::span<const Choice> tokens) {
+void EngineCore::deliver_tokens(SequenceId sequence, const Task& task, std::span<const Choice> tokens) {
   std::vector<Scheduler::Move> moves;
   std::vector<Task> going_on;
   for (int i = 0; i < std::ssize(tokens); ++i) {
@@ -228,7 +228,7 @@ void Stepper::deliver_tokens(SequenceId sequence, const Task& task, std::span<co
 }
 
 // Returns whether the task goes on.
-bool Stepper::accept(const Task& task, const Choice& token) {
+bool EngineCore::accept(const Task& task, const Choice& token) {
   const bool goes_on = task.job->accept_token(task.choice, token);
   if (!speculator_) return goes_on;
   task.drafter->push(token.token);
@@ -236,12 +236,12 @@ bool Stepper::accept(const Task& task, const Choice& token) {
   return goes_on;
 }
 
-std::span<const Scheduler::Draft> Stepper::drafts() const {
+std::span<const Scheduler::Draft> EngineCore::drafts() const {
   return speculator_ ? speculator_->drafts() : std::span<const Scheduler::Draft>();
 }
 
 // With a step still in flight these drafts are a token out of date, and only say that it is worth waiting for.
-void Stepper::choose_drafts(Speculator& speculator) {
+void EngineCore::choose_drafts(Speculator& speculator) {
   if (!speculator.start(scheduler_.running_lanes())) return;
   for (const SequenceId sequence : extended_) {
     const auto task = tasks_.find(sequence);
@@ -253,7 +253,7 @@ void Stepper::choose_drafts(Speculator& speculator) {
   speculator.finish();
 }
 
-void Stepper::release_ended() {
+void EngineCore::release_ended() {
   std::erase_if(tasks_, [&](const auto& entry) {
     const bool ended = entry.second.job->channel().ended();
     if (ended) scheduler_.release(entry.first);
@@ -261,7 +261,7 @@ void Stepper::release_ended() {
   });
 }
 
-void Stepper::release(SequenceId sequence) {
+void EngineCore::release(SequenceId sequence) {
   scheduler_.release(sequence);
   tasks_.erase(sequence);
 }

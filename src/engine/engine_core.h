@@ -24,10 +24,10 @@ Scheduler::Admission admission_of(const Settings& settings);
 /// Runs jobs on a back end, step by step. It submits as many steps as the back end takes before it reads the first, so
 /// the device never waits for the host, and discards what they compute for a sequence that has ended meanwhile.
 /// Only while drafts are likely to pay does it read each step before it submits the next.
-class Stepper {
+class EngineCore {
  public:
-  Stepper(std::unique_ptr<Backend> backend, const Scheduler::Limits& limits,
-          const std::optional<SpeculationOptions>& speculation);
+  EngineCore(std::unique_ptr<Backend> backend, const Scheduler::Limits& limits,
+             const std::optional<SpeculationOptions>& speculation);
 
   void add(const std::shared_ptr<Job>& job);
   bool idle() const { return tasks_.empty() && in_flight_.empty(); }

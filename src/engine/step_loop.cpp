@@ -9,7 +9,7 @@ namespace unspool {
 
 StepLoop::StepLoop(std::unique_ptr<Backend> backend, const Scheduler::Limits& limits,
                    const std::optional<SpeculationOptions>& speculation)
-    : stepper_(std::move(backend), limits, speculation), thread_([this] { run(); }) {}
+    : core_(std::move(backend), limits, speculation), thread_([this] { run(); }) {}
 
 StepLoop::~StepLoop() {
   {
@@ -36,7 +36,7 @@ void StepLoop::post(std::vector<std::shared_ptr<Job>> jobs) {
 
 EngineStats StepLoop::stats() const {
   const std::lock_guard lock(mutex_);
-  EngineStats stats = stepper_.stats();
+  EngineStats stats = core_.stats();
   stats.waiting_sequences += static_cast<int>(arrivals_.size());
   return stats;
 }
@@ -48,9 +48,9 @@ bool StepLoop::failed() const {
 
 void StepLoop::run() {
   try {
-    while (read_mail()) stepper_.turn();
-    stepper_.cancel_all();
-    while (!stepper_.idle()) stepper_.turn();
+    while (read_mail()) core_.turn();
+    core_.cancel_all();
+    while (!core_.idle()) core_.turn();
   } catch (const std::exception& error) {
     fail_all(error.what());
   }
@@ -59,16 +59,16 @@ void StepLoop::run() {
 // Waits while there is nothing to do. Returns false once the loop must end.
 bool StepLoop::read_mail() {
   std::unique_lock lock(mutex_);
-  has_mail_.wait(lock, [&] { return closing_ || !arrivals_.empty() || !stepper_.idle(); });
+  has_mail_.wait(lock, [&] { return closing_ || !arrivals_.empty() || !core_.idle(); });
   const bool goes_on = !closing_;
   // The flag is lowered first: a job that is cancelled from here on raises it again.
   const bool any_cancelled = cancel_flag_->exchange(false);
   for (const std::shared_ptr<Job>& job : arrivals_) {
-    if (!job->channel().ended()) stepper_.add(job);
+    if (!job->channel().ended()) core_.add(job);
   }
   arrivals_.clear();
   lock.unlock();
-  if (any_cancelled) stepper_.drop_ended();
+  if (any_cancelled) core_.drop_ended();
   return goes_on;
 }
 
@@ -77,7 +77,7 @@ void StepLoop::fail_all(const char* reason) {
   failure_ = std::make_exception_ptr(Error(std::string("the device failed: ") + reason));
   const std::vector<std::shared_ptr<Job>> jobs = std::exchange(arrivals_, {});
   lock.unlock();  // A reader that is woken may call the engine.
-  stepper_.fail_all(failure_);
+  core_.fail_all(failure_);
   for (const std::shared_ptr<Job>& job : jobs) {
     job->channel().fail(failure_);
     job->channel().wake_reader();

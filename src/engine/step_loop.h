@@ -11,7 +11,7 @@
 
 namespace unspool {
 
-/// The one thread that owns a Stepper, and the mailbox through which other threads reach it.
+/// The one thread that owns a EngineCore, and the mailbox through which other threads reach it.
 class StepLoop {
  public:
   StepLoop(std::unique_ptr<Backend> backend, const Scheduler::Limits& limits,
@@ -33,7 +33,7 @@ class StepLoop {
   bool read_mail();
   void fail_all(const char* reason);
 
-  Stepper stepper_;
+  EngineCore core_;
   Channel::CancelFlag cancel_flag_ = std::make_shared<std::atomic<bool>>(false);
 
   mutable std::mutex mutex_;

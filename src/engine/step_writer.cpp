@@ -43,7 +43,7 @@ void StepWriter::add_span(const Scheduler::Chunk& chunk, const Scheduler::Lane& 
   const Settings& settings = job.settings();
   Span& span = reuse(step_.spans, spans_);
   // A decoder's start token joins the generated ones, whose pass a GPU replays from a graph.
-  span.role = chunk.generated || !settings.source.empty() ? Role::kGenerated : Role::kPrompt;
+  span.phase = chunk.generated || !settings.source.empty() ? Phase::kDecode : Phase::kPrefill;
   span.position = chunk.position;
   span.tokens.assign(chunk.tokens.begin(), chunk.tokens.end());
   span.first_token_slot.reset();

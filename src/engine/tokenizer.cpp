@@ -7,7 +7,7 @@ namespace unspool {
 
 struct Tokenizer::Impl {
   text::Tokenizer tokenizer;
-  Interpreter interpreter;
+  RequestResolver resolver;
 };
 
 Tokenizer::Tokenizer(std::string_view model, const Callbacks& callbacks) : Tokenizer(model, callbacks, {}) {}
@@ -15,13 +15,13 @@ Tokenizer::Tokenizer(std::string_view model, const Callbacks& callbacks) : Token
 Tokenizer::Tokenizer(std::string_view model, const Callbacks& callbacks, std::string_view fim_template)
     : Tokenizer(open_tokenizer(model, {.callbacks = callbacks, .fim_template = std::string(fim_template)})) {}
 
-Tokenizer::Tokenizer(const Interpreter& loaded) {
+Tokenizer::Tokenizer(const RequestResolver& loaded) {
   if (!loaded.tokenizer) refuse("the model has no tokenizer.json, and no other tokenizer that unspool reads");
   impl_ = std::make_shared<const Impl>(Impl{*loaded.tokenizer, loaded});
 }
 
 std::vector<TokenId> Tokenizer::encode_prompt(const Request& request) const {
-  return impl_->interpreter.encode(request).prompt;
+  return impl_->resolver.encode(request).prompt;
 }
 
 std::vector<TokenId> Tokenizer::encode(std::string_view text) const { return impl_->tokenizer.encode(text); }

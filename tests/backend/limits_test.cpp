@@ -8,48 +8,49 @@
 namespace unspool::test {
 namespace {
 
-const CacheBudget kBudget{.device = "cuda:0",
-                          .available_bytes = 100'000'000,
-                          .weight_bytes = 50'000'000,
-                          .workspace_bytes = 10'000'000,
-                          .page_tokens = 16,
-                          .page_bytes = 1'000'000};
+const KvCacheBudget kBudget{.device = "cuda:0",
+                            .available_bytes = 100'000'000,
+                            .weight_bytes = 50'000'000,
+                            .workspace_bytes = 10'000'000,
+                            .page_tokens = 16,
+                            .page_bytes = 1'000'000};
 
-TEST(CacheBudget, TakesTheSmallestLimit) {
-  EXPECT_EQ(cache_pages(kBudget, {.context = 33, .max_batch = 4}), 12);
-  EXPECT_EQ(cache_pages(kBudget, {.context = 33, .max_batch = 100}), 40);
-  EXPECT_EQ(cache_pages(kBudget, {.context = 33, .max_batch = 100, .memory = 67'500'000}), 7);
-  EXPECT_EQ(cache_pages(kBudget, {.context = 33, .max_batch = 100, .memory = 900'000'000}), 40);
-  EXPECT_EQ(cache_pages(kBudget, {.context = 33, .max_batch = 100, .cache_tokens = 65}), 5);
-  EXPECT_EQ(cache_pages(kBudget, {.context = 33, .max_batch = 100, .cache_tokens = 1}), 3);
-  EXPECT_EQ(cache_pages(kBudget, {.context = 33, .cache_tokens = std::numeric_limits<std::size_t>::max()}), 3);
-  EXPECT_EQ(cache_pages(kBudget, {.context = 640}), 40);
+TEST(KvCacheBudget, TakesTheSmallestLimit) {
+  EXPECT_EQ(kv_cache_pages(kBudget, {.context = 33, .max_batch = 4}), 12);
+  EXPECT_EQ(kv_cache_pages(kBudget, {.context = 33, .max_batch = 100}), 40);
+  EXPECT_EQ(kv_cache_pages(kBudget, {.context = 33, .max_batch = 100, .memory = 67'500'000}), 7);
+  EXPECT_EQ(kv_cache_pages(kBudget, {.context = 33, .max_batch = 100, .memory = 900'000'000}), 40);
+  EXPECT_EQ(kv_cache_pages(kBudget, {.context = 33, .max_batch = 100, .cache_tokens = 65}), 5);
+  EXPECT_EQ(kv_cache_pages(kBudget, {.context = 33, .max_batch = 100, .cache_tokens = 1}), 3);
+  EXPECT_EQ(kv_cache_pages(kBudget, {.context = 33, .cache_tokens = std::numeric_limits<std::size_t>::max()}), 3);
+  EXPECT_EQ(kv_cache_pages(kBudget, {.context = 640}), 40);
 }
 
-TEST(CacheBudget, TellsACallerTheContextThatWouldFit) {
+TEST(KvCacheBudget, TellsACallerTheContextThatWouldFit) {
   try {
-    cache_pages(kBudget, {.context = 4096});
+    kv_cache_pages(kBudget, {.context = 4096});
     FAIL() << "a context that does not fit went through";
-  } catch (const CacheShortfall& shortfall) {
+  } catch (const KvCacheShortfall& shortfall) {
     EXPECT_EQ(shortfall.fitting_context, 640);
   }
 }
 
-TEST(CacheBudget, SaysWhatDoesNotFit) {
-  EXPECT_TRUE(fails_with<Error>([] { cache_pages(kBudget, {.context = 641}); },
+TEST(KvCacheBudget, SaysWhatDoesNotFit) {
+  EXPECT_TRUE(fails_with<Error>([] { kv_cache_pages(kBudget, {.context = 641}); },
                                 {"needs 101 MB", "50 MB of weights", "cuda:0 has 100 MB", "context of 640 would fit"}));
-  EXPECT_TRUE(fails_with([] { cache_pages(kBudget, {.context = 16, .memory = 1000}); }, {"61 MB", "limited to 1 kB"}));
+  EXPECT_TRUE(
+      fails_with([] { kv_cache_pages(kBudget, {.context = 16, .memory = 1000}); }, {"61 MB", "limited to 1 kB"}));
 }
 
-TEST(CacheBudget, NamesTheSettingsThatWouldFitFromTheMildest) {
+TEST(KvCacheBudget, NamesTheSettingsThatWouldFitFromTheMildest) {
   const auto advice = [](std::size_t megabytes, BackendOptions options) -> std::string {
     const auto bytes_of = [](Quantisation to) { return to == Quantisation::kInt8 ? 26'000'000 : 14'000'000; };
-    CacheBudget budget = kBudget;
+    KvCacheBudget budget = kBudget;
     budget.available_bytes = megabytes * 1'000'000;
     budget.quantised_weight_bytes = bytes_of;
     if (options.quantisation) budget.weight_bytes = bytes_of(*options.quantisation);
     try {
-      cache_pages(budget, options);
+      kv_cache_pages(budget, options);
     } catch (const Error& error) {
       const std::string message = error.what();
       return message.substr(message.find(" free") + 5);
@@ -67,13 +68,13 @@ TEST(CacheBudget, NamesTheSettingsThatWouldFitFromTheMildest) {
   EXPECT_EQ(advice(24, {.context = 16}), "");
 }
 
-TEST(CacheBudget, HoldsASourceBesideEachSequence) {
-  CacheBudget budget = kBudget;
+TEST(KvCacheBudget, HoldsASourceBesideEachSequence) {
+  KvCacheBudget budget = kBudget;
   budget.has_encoder = true;
-  EXPECT_EQ(cache_pages(budget, {.context = 33, .max_batch = 4}), 24);
-  EXPECT_EQ(cache_pages(budget, {.context = 33, .max_batch = 4, .cache_tokens = 1}), 6);
-  EXPECT_EQ(cache_pages(budget, {.context = 320}), 40);
-  EXPECT_TRUE(fails_with<Error>([&] { cache_pages(budget, {.context = 321}); }, {"context of 320 would fit"}));
+  EXPECT_EQ(kv_cache_pages(budget, {.context = 33, .max_batch = 4}), 24);
+  EXPECT_EQ(kv_cache_pages(budget, {.context = 33, .max_batch = 4, .cache_tokens = 1}), 6);
+  EXPECT_EQ(kv_cache_pages(budget, {.context = 320}), 40);
+  EXPECT_TRUE(fails_with<Error>([&] { kv_cache_pages(budget, {.context = 321}); }, {"context of 320 would fit"}));
 }
 
 TEST(CheckOptions, NamesTheOption) {
@@ -91,7 +92,7 @@ void expect_refused(const std::string& message, void (*change)(Step& step, Span&
   };
   const Pick pick{.offset = 2, .forced = 9, .alternatives = kMaxAlternatives, .slot = 1};
   Step step{{{0, 2}},
-            {{Role::kPrompt, 5, {9, 0, 1}, 1, {2, 0}, {pick}}, {Role::kGenerated, 0, {-1}, 0, {1}, {Pick{}}}}};
+            {{Phase::kPrefill, 5, {9, 0, 1}, 1, {2, 0}, {pick}}, {Phase::kDecode, 0, {-1}, 0, {1}, {Pick{}}}}};
   check(step);
   change(step, step.spans.front());
   EXPECT_TRUE(fails_with<Error>([&] { check(step); }, {message}));
@@ -131,8 +132,8 @@ struct SearchStep {
   std::shared_ptr<Rules> rules = std::make_shared<Rules>(
       Rules{.biases = {{32, -INFINITY}}, .bad_words = {{32, 0}}, .end_tokens = {32}, .top_p_reset = 32});
   Pick pick{.rules = rules, .allowed = std::make_shared<std::vector<std::uint32_t>>(2)};
-  Span lane{Role::kGenerated, 4, {-1}, {}, {0, 1}, {pick}, 5, {2, 3}};
-  Step step{.spans = {{Role::kPrompt, 3, {1}, {}, {0}, {Pick{}}, 1, {2}}, lane, lane},
+  Span lane{Phase::kDecode, 4, {-1}, {}, {0, 1}, {pick}, 5, {2, 3}};
+  Step step{.spans = {{Phase::kPrefill, 3, {1}, {}, {0}, {Pick{}}, 1, {2}}, lane, lane},
             .sources = {{{39, 0, 0, 0, 0}, {2, 3}}, {{0, 0, 0}, {1}}},
             .searches = {{0, true, {3, 2}, 1}, {1, false, {0, 1}, 1, {{1, 32, -INFINITY}, {1, 0, 0}}, {32}}}};
   BeamStep& first = step.searches[0];
@@ -190,7 +191,7 @@ TEST(CheckStep, RefusesEachBreachInASearch) {
   expect_refused("pick of its last token", [](SearchStep& s) { s.step.spans[0].picks.clear(); });
   expect_refused("shared pages is 0", [](SearchStep& s) { s.first.shared_pages = 0; });
   expect_refused("shared pages is 2", [](SearchStep& s) { s.later.shared_pages = 2; });
-  expect_refused("one generated token", [](SearchStep& s) { s.step.spans[2].role = Role::kPrompt; });
+  expect_refused("one generated token", [](SearchStep& s) { s.step.spans[2].phase = Phase::kPrefill; });
   expect_refused("lane's position is 5", [](SearchStep& s) { s.step.spans[2].position = 5; });
   expect_refused("seated lanes is 1", [](SearchStep& s) { s.later.lanes.pop_back(); });
   expect_refused("seated lanes is 2", [](SearchStep& s) { s.first.lanes = s.later.lanes; });

@@ -39,7 +39,7 @@ void expect_draws(const Floats& logits, Sampling sampling, const Floats& weights
   }
 }
 
-TEST(Selection, GreedyAndAlternativesGiveTiesToTheLowerId) {
+TEST(Sampler, GreedyAndAlternativesGiveTiesToTheLowerId) {
   const Choice choice = choose(logs_of({0.1F, 0.35F, 0.1F, 0.35F, 0.1F}), {.alternatives = 4}, 0);
   EXPECT_EQ(choice.token, 1);
   EXPECT_NEAR(choice.logprob, std::log(0.35), 1e-6);
@@ -50,7 +50,7 @@ TEST(Selection, GreedyAndAlternativesGiveTiesToTheLowerId) {
   EXPECT_NEAR(choice.alternatives.back().logprob, std::log(0.1), 1e-6);
 }
 
-TEST(Selection, UnchoosableTokensAreScoredButNeverOffered) {
+TEST(Sampler, UnchoosableTokensAreScoredButNeverOffered) {
   const Floats logits = logs_of({0.1F, 0.2F, 0.7F});
   const Choice choice = choose(logits, {.alternatives = kMaxAlternatives}, 2);
   EXPECT_EQ(choice.token, 1);
@@ -60,7 +60,7 @@ TEST(Selection, UnchoosableTokensAreScoredButNeverOffered) {
   expect_draws(logits, {.temperature = 1e6F}, {1, 1, 0}, 2);
 }
 
-TEST(Selection, DrawsFollowTheFilteredDistribution) {
+TEST(Sampler, DrawsFollowTheFilteredDistribution) {
   const Floats logits = logs_of({0.1F, 0.4F, 0, 0.2F, 0.1F, 0.15F, 0.05F});
   expect_draws(logits, {.temperature = 1}, {10, 40, 0, 20, 10, 15, 5});
   expect_draws(logits, {.temperature = 0.5F}, {100, 1600, 0, 400, 100, 225, 25});
@@ -73,13 +73,13 @@ TEST(Selection, DrawsFollowTheFilteredDistribution) {
   expect_draws(logits, {.temperature = 0.5F, .top_p = 0.7F}, {0, 1600, 0, 400, 0, 0, 0});
 }
 
-TEST(Selection, ExtremeSettingsGiveTheLikeliestToken) {
+TEST(Sampler, ExtremeSettingsGiveTheLikeliestToken) {
   expect_draws({-kInfinity, 3, -kInfinity}, {.temperature = 1, .top_k = 1 << 30}, {0, 1, 0});
   expect_draws({1, 3, 2}, {.temperature = 1, .top_p = 0}, {0, 1, 0});
   expect_draws({1, 3, 2}, {.temperature = 1e-44F, .top_p = 0.5F}, {0, 1, 0});
 }
 
-TEST(Selection, ARowThatIsNotFiniteFails) {
+TEST(Sampler, ARowThatIsNotFiniteFails) {
   for (const Floats& row : {Floats{1, 2, std::nanf("")}, Floats{1, kInfinity, 2}, Floats{-kInfinity, -kInfinity, 1}}) {
     EXPECT_EQ(choose(row, {.alternatives = 2}, 2), Choice{.finite = false});
   }

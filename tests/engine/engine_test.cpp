@@ -46,14 +46,14 @@ TEST_F(Pipeline, RequestsSubmittedTogetherStartInOneStep) {
   EXPECT_EQ(fake_gpu().steps.at(0).spans.size(), 8U);
 }
 
-TEST_F(Pipeline, ReplayKeepsEachTokensRole) {
+TEST_F(Pipeline, ReplayKeepsEachTokensPhase) {
   constexpr int kPrompt = 20;
   Engine engine = on_gpu({.context = 96, .cache_tokens = 96});
   run_together(engine, {greedy(kPrompt, 60, 1), greedy(kPrompt, 60, 2)});
   int replays = 0;
   for (const Step& step : fake_gpu().steps) {
     for (const Span& span : step.spans) {
-      const bool generated = span.role == Role::kGenerated;
+      const bool generated = span.phase == Phase::kDecode;
       EXPECT_TRUE(generated ? span.position >= kPrompt : span.position + std::ssize(span.tokens) <= kPrompt);
       if (generated && span.tokens.size() > 1) ++replays;
     }
@@ -225,7 +225,7 @@ TEST_F(Pipeline, ABurstOfTranslationsStartsInOneStepOfGeneratedTokens) {
   run_together(engine, burst);
   ASSERT_EQ(fake_gpu().steps.size(), 2U);
   EXPECT_EQ(fake_gpu().steps[0].sources.size(), 128U);
-  EXPECT_EQ(fake_gpu().steps[0].spans.at(0).role, Role::kGenerated);
+  EXPECT_EQ(fake_gpu().steps[0].spans.at(0).phase, Phase::kDecode);
   const std::vector<Span>& lanes = fake_gpu().steps[1].spans;
   ASSERT_EQ(lanes.size(), 512U);
   EXPECT_EQ(lanes[3].source_pages, fake_gpu().steps[0].sources[0].pages);

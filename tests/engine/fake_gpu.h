@@ -18,7 +18,7 @@ struct FakeGpu {
   /// A longer context does not fit.
   int longest_context = 1 << 20;
   /// Where set, the model must fit in this too.
-  std::optional<CacheBudget> budget;
+  std::optional<KvCacheBudget> budget;
   /// Sees each step's results on the engine's thread, and may change them, wait or throw.
   std::function<void(int step, std::vector<Choice>&)> on_collect;
 

@@ -39,16 +39,16 @@ class SelfTestOnGpu : public ::testing::Test {
   }
 };
 
-TEST_F(SelfTestOnGpu, FindsWrongNumbersInEachRole) {
-  const auto shift = [](Role role) {
-    return [role](const Step& step, Choices& choices) {
-      if (step.spans.size() == 1 && step.spans[0].role == role && step.spans[0].picks[0].forced) {
+TEST_F(SelfTestOnGpu, FindsWrongNumbersInEachPhase) {
+  const auto shift = [](Phase phase) {
+    return [phase](const Step& step, Choices& choices) {
+      if (step.spans.size() == 1 && step.spans[0].phase == phase && step.spans[0].picks[0].forced) {
         choices.back().logprob += 0.05F;
       }
     };
   };
-  EXPECT_EQ(failures(shift(Role::kPrompt)), (Names{"prompt", "same"}));
-  EXPECT_EQ(failures(shift(Role::kGenerated)), (Names{"decoding", "same"}));
+  EXPECT_EQ(failures(shift(Phase::kPrefill)), (Names{"prompt", "same"}));
+  EXPECT_EQ(failures(shift(Phase::kDecode)), (Names{"decoding", "same"}));
 }
 
 TEST_F(SelfTestOnGpu, FindsANanInOneRowOfABatch) {

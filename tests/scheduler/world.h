@@ -18,7 +18,7 @@ namespace unspool {
 
 using Tokens = std::vector<TokenId>;
 
-/// Stands for a key and a value: it depends on every token so far, and on the role of each.
+/// Stands for a key and a value: it depends on every token so far, and on the phase of each.
 inline std::uint32_t mix(std::uint32_t before, TokenId token, bool generated) {
   return (before ^ (token * 2U + (generated ? 1 : 0))) * 2654435761U + 1;
 }

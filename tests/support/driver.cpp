@@ -16,7 +16,7 @@ struct Room {
   int source_tokens = 0;
 };
 
-/// The longest span from `position` that has one role and fits the room, which it then takes up. It may be empty.
+/// The longest span from `position` that has one phase and fits the room, which it then takes up. It may be empty.
 Span next_span(const Script& script, int position, Chunking chunking, Room& room) {
   const bool in_prompt = position < script.prompt_length;
   const int end = in_prompt ? script.prompt_length : static_cast<int>(script.tokens.size());
@@ -79,7 +79,7 @@ std::vector<Choice> run_alone(Backend& backend, const Script& script, Chunking c
 }
 
 Span span_at(const Script& script, int position, TokenId token) {
-  return {.role = position < script.prompt_length ? Role::kPrompt : Role::kGenerated,
+  return {.phase = position < script.prompt_length ? Phase::kPrefill : Phase::kDecode,
           .position = position,
           .tokens = {token},
           .pages = script.pages,

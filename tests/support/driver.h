@@ -12,7 +12,7 @@ namespace unspool::test {
 /// A sequence whose tokens are all known ahead, with what to ask about it.
 struct Script {
   std::vector<TokenId> tokens;
-  /// The tokens from here on have the generated role.
+  /// The tokens from here on have the generated phase.
   int prompt_length = 0;
   /// Each offset is a position in the sequence, and they do not decrease.
   std::vector<Pick> picks;
@@ -24,7 +24,7 @@ struct Script {
   std::vector<int> source_pages;
 };
 
-/// The longest span of each role. A back end's capacity may cut a span shorter.
+/// The longest span of each phase. A back end's capacity may cut a span shorter.
 struct Chunking {
   int prompt = 1 << 20;
   int generated = 1;

@@ -115,7 +115,7 @@ def runs(request, unspool_bin, tmp_path_factory):
 
 
 def reported(prompt, choice):
-    """For each role, every (row of logits, token, log-probability) that unspool reported."""
+    """For each phase, every (row of logits, token, log-probability) that unspool reported."""
     echoed = zip(prompt[1:], choice.get("prompt_logprobs", [None])[1:], strict=True)
     generated = []
     positions = zip(choice["token_ids"], choice["logprobs"], choice["top_logprobs"], strict=True)
@@ -144,17 +144,17 @@ def test_error_is_near_that_of_transformers(name, dtype, runs, capsys):
         prompt, source = ([config.decoder_start_token_id], given) if config.is_encoder_decoder else (given, None)
         tokens = prompt + choice["token_ids"]
         exact, narrow = (reference_models.log_softmax(model, tokens, source) for model in (exact_model, narrow_model))
-        for role, scores in reported(prompt, choice).items():
+        for phase, scores in reported(prompt, choice).items():
             if not scores:
                 continue
             rows, ids, logprobs = map(list, zip(*scores, strict=True))
-            ours[role].append(torch.tensor(logprobs, dtype=torch.float64) - exact[rows, ids])
-            theirs[role].append(narrow[rows, ids] - exact[rows, ids])
+            ours[phase].append(torch.tensor(logprobs, dtype=torch.float64) - exact[rows, ids])
+            theirs[phase].append(narrow[rows, ids] - exact[rows, ids])
 
-    ratios = {role: rms(ours[role]) / rms(theirs[role]) for role in ours}
-    figures = (f"{role} {rms(ours[role]):.1e} / {rms(theirs[role]):.1e} = {ratios[role]:.3f}" for role in ours)
+    ratios = {phase: rms(ours[phase]) / rms(theirs[phase]) for phase in ours}
+    figures = (f"{phase} {rms(ours[phase]):.1e} / {rms(theirs[phase]):.1e} = {ratios[phase]:.3f}" for phase in ours)
     with capsys.disabled():
         print(f"\n{name:16} {dtype:4}  RMS error, unspool / transformers:  {'  '.join(figures)} ", end="")
-    for role, ratio in ratios.items():
+    for phase, ratio in ratios.items():
         # A ratio of 0 would mean that transformers overflowed, which proves nothing.
-        assert 0 < ratio <= LARGEST_RATIO, role
+        assert 0 < ratio <= LARGEST_RATIO, phase

@@ -26,8 +26,8 @@ namespace {
 constexpr int kMaxThreads = 1024;
 /// Logits are made and used up this many rows at a time.
 constexpr int kLogitRows = 11 * kTileRows;
-/// A Chooser's scratch, and the spare row of its rules.
-constexpr int kChooserRows = 2;
+/// A SimdSampler's scratch, and the spare row of its rules.
+constexpr int kSamplerRows = 2;
 
 Kernels kernels_for(std::string_view tier) {
   std::string names;
@@ -82,15 +82,15 @@ class CpuBackend final : public Backend {
              .dtype = dtype,
              .weight_bytes = weights_.bytes(),
              .workspace_bytes = blocks_start + (options.quantisation ? block_bytes : 0)};
-    capacity_.pages = cache_pages({.device = info_.device,
-                                   .available_bytes = memory_to_use(),
-                                   .weight_bytes = info_.weight_bytes,
-                                   .workspace_bytes = info_.workspace_bytes,
-                                   .page_tokens = kPageTokens,
-                                   .page_bytes = page_bytes,
-                                   .has_encoder = program.has_encoder(),
-                                   .quantised_weight_bytes = quantised_bytes},
-                                  options);
+    capacity_.pages = kv_cache_pages({.device = info_.device,
+                                      .available_bytes = memory_to_use(),
+                                      .weight_bytes = info_.weight_bytes,
+                                      .workspace_bytes = info_.workspace_bytes,
+                                      .page_tokens = kPageTokens,
+                                      .page_bytes = page_bytes,
+                                      .has_encoder = program.has_encoder(),
+                                      .quantised_weight_bytes = quantised_bytes},
+                                     options);
     info_.cache_bytes = capacity_.pages * page_bytes;
 
     machine_.cache.reserve(capacity_.pages);
@@ -162,7 +162,7 @@ class CpuBackend final : public Backend {
   }
 
   std::size_t scratch_floats() const {
-    std::size_t floats = kChooserRows * stride_for(limits_.vocabulary) * std::min(logit_rows(), machine_.pool.size());
+    std::size_t floats = kSamplerRows * stride_for(limits_.vocabulary) * std::min(logit_rows(), machine_.pool.size());
     for (const auto& stage : stages_) {
       floats = std::max(floats, stage->scratch_floats(capacity_.step_tokens, machine_.pool.size()));
     }
@@ -172,7 +172,7 @@ class CpuBackend final : public Backend {
   /// The first copies are of whole pages. The rest make a search's lanes continue their parents, and need only the
   /// tokens before the lane's next.
   void copy_pages(const Step& step, std::size_t whole_pages) {
-    const PageCache& cache = machine_.cache;
+    const KvCache& cache = machine_.cache;
     std::unordered_map<int, int> tokens_in;
     if (step.copies.size() > whole_pages) {
       for (const Span& span : step.spans)
@@ -211,10 +211,10 @@ class CpuBackend final : public Backend {
       machine_.pool.run(count, 1, [&](Share share) {
         // There is scratch for each thread or for each row, whichever are fewer.
         const int owner = machine_.pool.size() < logit_rows() ? share.thread : share.begin;
-        const MatrixView own = scratch.from_row(kChooserRows * owner);
-        const Chooser chooser(machine_.kernels, choosable_tokens_, own.row(0));
+        const MatrixView own = scratch.from_row(kSamplerRows * owner);
+        const SimdSampler sampler(machine_.kernels, choosable_tokens_, own.row(0));
         for (int i = share.begin; i < share.end; ++i) {
-          choices[first + i] = chooser.choose(whole(logits.row(i)), questions[first + i], whole(own.row(1)));
+          choices[first + i] = sampler.choose(whole(logits.row(i)), questions[first + i], whole(own.row(1)));
         }
       });
     }

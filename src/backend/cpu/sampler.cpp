@@ -81,17 +81,17 @@ float threshold(const Kernels& kernels, Logits logits, const float* weights, con
 
 }  // namespace
 
-double Chooser::log_sum_exp(Values row) const {
+double SimdSampler::log_sum_exp(Values row) const {
   const float top = kernels_->largest(row);
   // A NaN or +infinity anywhere makes this NaN, and so does a top of -infinity.
   return top + std::log(kernels_->sum_exp(row, top));
 }
 
-void Chooser::write_logprobs(Values logits, double normaliser, std::span<float> row) const {
+void SimdSampler::write_logprobs(Values logits, double normaliser, std::span<float> row) const {
   kernels_->subtract(logits, normaliser, row.data());
 }
 
-std::vector<TokenId> Chooser::likeliest(Values row, int count) const {
+std::vector<TokenId> SimdSampler::likeliest(Values row, int count) const {
   std::vector<TokenId> tokens;
   float floor = -kInfinity;
   for_each_at_least(*kernels_, row, floor, [&](TokenId token) {
@@ -103,7 +103,7 @@ std::vector<TokenId> Chooser::likeliest(Values row, int count) const {
   return tokens;
 }
 
-TokenId Chooser::select(Values row, const Sampling& sampling) const {
+TokenId SimdSampler::select(Values row, const Sampling& sampling) const {
   const float top = kernels_->largest(row);
   TokenId best = kernels_->find_at_least(row, top);
   if (sampling.temperature == 0) return best;

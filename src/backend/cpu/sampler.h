@@ -8,11 +8,11 @@
 namespace unspool::cpu {
 
 /// Makes a few vectorised passes over a row, and never sorts it.
-class Chooser final : public RowChooser {
+class SimdSampler final : public Sampler {
  public:
   /// `scratch` is room for a padded row of logits.
-  Chooser(const Kernels& kernels, int choosable_tokens, float* scratch)
-      : RowChooser(choosable_tokens), kernels_(&kernels), scratch_(scratch) {}
+  SimdSampler(const Kernels& kernels, int choosable_tokens, float* scratch)
+      : Sampler(choosable_tokens), kernels_(&kernels), scratch_(scratch) {}
 
  private:
   double log_sum_exp(Values row) const override;

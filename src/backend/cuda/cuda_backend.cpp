@@ -93,7 +93,7 @@ class CudaBackend final : public Backend {
     std::vector<Choice> choices;
     choices.reserve(flight.picks.size());
     for (const Flight::Wanted& pick : flight.picks) {
-      choices.push_back(model_.selection.choice(result++, pick.alternatives, pick.search_width));
+      choices.push_back(model_.sampler.choice(result++, pick.alternatives, pick.search_width));
     }
     return choices;
   }
@@ -112,7 +112,7 @@ class CudaBackend final : public Backend {
   }
 
   /// The most that one product of a prompt or a source needs.
-  std::size_t coded_bytes(const Weights& weights) const {
+  std::size_t quantised_bytes(const Weights& weights) const {
     std::size_t most = 0;
     for (std::size_t i = 0; i < model_.plan.stages.size(); ++i) {
       if (model_.plan.values[i].rows == Rows::kPicked) continue;
@@ -120,7 +120,8 @@ class CudaBackend final : public Backend {
           [&](const auto& stage) {
             if constexpr (requires { stage.weight; }) {
               const PackedMatrix weight = weights.matrix(stage.weight);
-              most = std::max(most, coded_scratch_bytes(queue_, model_.precision, weight, model_.passes.largest.rows));
+              most =
+                  std::max(most, quantised_scratch_bytes(queue_, model_.precision, weight, model_.passes.largest.rows));
             }
           },
           model_.plan.stages[i]);
@@ -133,8 +134,8 @@ class CudaBackend final : public Backend {
     const int slice_values = model_.precision.tensor_cores ? slice_scratch_values(queue_.limits) : 0;
     model_.workspace = Workspace::carve(carver, model_.plan, model_.facts,
                                         {passes, capacity_.slots, limits_.context, model_.precision.activations(),
-                                         slice_values, coded_bytes(model_.weights)});
-    model_.selection.carve(carver, passes.largest.selection.picks, model_.facts.vocabulary, passes.choosable_tokens);
+                                         slice_values, quantised_bytes(model_.weights)});
+    model_.sampler.carve(carver, passes.largest.sampler.picks, model_.facts.vocabulary, passes.choosable_tokens);
   }
 
   /// Takes the most tokens in a step whose workspace is still small.
@@ -150,7 +151,7 @@ class CudaBackend final : public Backend {
                  .step_picks = std::max(options.max_batch, kLeastPicks),
                  .slots = options.max_batch,
                  .steps_in_flight = kStepsInFlight};
-    // Shorter steps would not shrink the logits of a large batch, which selection may hold twice.
+    // Shorter steps would not shrink the logits of a large batch, which the sampler may hold twice.
     const std::size_t more_logits = 2 * sizeof(float) * (capacity_.step_picks - kLeastPicks) * model_.facts.vocabulary;
     for (;; capacity_.step_tokens /= 2) {
       model_.passes = pass_limits(options);
@@ -159,7 +160,7 @@ class CudaBackend final : public Backend {
       info_.workspace_bytes = measure.bytes();
       const bool may_halve = options.step_tokens == 0 && capacity_.step_tokens > 512 &&
                              capacity_.step_tokens / 2 >= std::max(least_tokens, options.max_batch);
-      if (!may_halve || measure.bytes() <= kWorkspaceGoal + more_logits + coded_bytes(model_.weights)) break;
+      if (!may_halve || measure.bytes() <= kWorkspaceGoal + more_logits + quantised_bytes(model_.weights)) break;
     }
   }
 
@@ -168,7 +169,7 @@ class CudaBackend final : public Backend {
     info_.weight_bytes = model_.weights.bytes(model_.precision.stored);
 
     const PlanFacts& facts = model_.facts;
-    PagedCache& cache = model_.cache;
+    KvCache& cache = model_.cache;
     cache = {.layers = facts.layers,
              .runs = 2 * facts.attention.kv_heads,
              .token_bytes = facts.attention.head_size * bytes_of(model_.precision.stored)};
@@ -179,11 +180,11 @@ class CudaBackend final : public Backend {
     // Quantised weights bring scratch memory of their own, which counts as theirs here.
     const auto bytes_with = [&](Quantisation quantisation) {
       Weights other(model_.plan, quantisation);
-      return other.bytes(model_.precision.stored) + coded_bytes(other) - coded_bytes(model_.weights);
+      return other.bytes(model_.precision.stored) + quantised_bytes(other) - quantised_bytes(model_.weights);
     };
-    cache.pages = capacity_.pages = cache_pages({info_.device, available, info_.weight_bytes, info_.workspace_bytes,
-                                                 kPageTokens, page_bytes, spare, facts.has_encoder, bytes_with},
-                                                options);
+    cache.pages = capacity_.pages = kv_cache_pages({info_.device, available, info_.weight_bytes, info_.workspace_bytes,
+                                                    kPageTokens, page_bytes, spare, facts.has_encoder, bytes_with},
+                                                   options);
     info_.cache_bytes = page_bytes * capacity_.pages;
   }
 
@@ -206,7 +207,7 @@ class CudaBackend final : public Backend {
     stream_.clear(cache_.data(), cache_.size());
     model_.cache.data = cache_.data();
     model_.cache.tokens = reinterpret_cast<int*>(model_.cache.layer(model_.cache.layers));
-    model_.selection.allocate_results(capacity_.step_picks * kStepsInFlight);
+    model_.sampler.allocate_results(capacity_.step_picks * kStepsInFlight);
     for (Flight& flight : flights_) flight.staging = gpu::Buffer::on_host(kFirstStagingBytes);
   }
 
@@ -225,7 +226,7 @@ class CudaBackend final : public Backend {
       stream_.copy(model_.workspace.input, next, bytes);
       next += bytes;
       // The kernels of a prompt or a source outlast their launches, and its shapes seldom repeat.
-      if (shape.kind == PassKind::kGenerated) {
+      if (shape.kind == PassKind::kDecode) {
         graph_for(shape).launch(stream_);
       } else {
         enqueue_forward(queue_, model_, shape);

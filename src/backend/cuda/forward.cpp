@@ -32,13 +32,13 @@ class Forward {
     for (stage_ = 0; stage_ < stage_count(); ++stage_) {
       if (rows() > 0) std::visit([this](const auto& stage) { enqueue(stage); }, plan_.stages[stage_]);
     }
-    if (shape_.selection.picks == 0) return;
-    model_.selection.enqueue(queue_, shape_.selection,
-                             {.logits = memory_.values.back().wide,
-                              .input = input<char>(layout_.selection),
-                              .pages = input<int>(layout_.pages),
-                              .cached_tokens = model_.cache.tokens,
-                              .slots = memory_.slots});
+    if (shape_.sampler.picks == 0) return;
+    model_.sampler.enqueue(queue_, shape_.sampler,
+                           {.logits = memory_.values.back().wide,
+                            .input = input<char>(layout_.sampler),
+                            .pages = input<int>(layout_.pages),
+                            .cached_tokens = model_.cache.tokens,
+                            .slots = memory_.slots});
   }
 
  private:
@@ -127,7 +127,7 @@ class Forward {
   }
 
   void enqueue(const fused::CrossAttention& stage) {
-    const CacheLayer no_keys{nullptr, 0, stage.shape.head_size};
+    const KvCacheLayer no_keys{nullptr, 0, stage.shape.head_size};
     multiply(stage.input, stage.weight, heads_output(stage.shape.heads, no_keys, stage.bias));
     attend(attention_of(stage.shape, stage.layer), Keys::kSource);
   }
@@ -136,7 +136,7 @@ class Forward {
     return {memory_.queries, output().narrow, shape.heads, model_.cache_layer(layer, shape), shape.scale};
   }
 
-  LinearOutput heads_output(int query_heads, const CacheLayer& cache, const std::optional<Weight>& bias) const {
+  LinearOutput heads_output(int query_heads, const KvCacheLayer& cache, const std::optional<Weight>& bias) const {
     return {.kind = LinearOutput::Kind::kQueriesAndCache,
             .values = memory_.queries,
             .stride = padded(query_heads * cache.head_size),
@@ -164,32 +164,32 @@ class Forward {
   void attend(const AttentionParams& attention, Keys keys) const {
     const AttentionCounts& counts = keys == Keys::kOwn ? shape_.self : shape_.cross;
     const PassLayout::Attention& place = keys == Keys::kOwn ? layout_.self : layout_.cross;
-    if (shape_.kind != PassKind::kGenerated) {
-      const bool causal = keys == Keys::kOwn && shape_.kind == PassKind::kPrompt;
-      prompt_attention(queue_, model_.precision,
-                       {attention, input<QueryTile>(place.tiles), counts.tiles, input<int>(layout_.pages), causal});
+    if (shape_.kind != PassKind::kDecode) {
+      const bool causal = keys == Keys::kOwn && shape_.kind == PassKind::kPrefill;
+      prefill_attention(queue_, model_.precision,
+                        {attention, input<QueryTile>(place.tiles), counts.tiles, input<int>(layout_.pages), causal});
       return;
     }
     const PassLimits& limits = model_.passes;
     for (int first = 0; first < counts.splits; first += limits.launch_splits) {
-      split_attention(queue_, model_.precision,
-                      {.attention = attention,
-                       .splits = input<KeySplit>(place.splits) + first,
-                       .split_count = std::min(limits.launch_splits, counts.splits - first),
-                       .most_rows = limits.rows_in_split,
-                       .most_pages = counts.most_pages,
-                       .partial_outputs = memory_.partial_outputs,
-                       .partial_weights = memory_.partial_weights,
-                       .arrivals = memory_.arrivals});
+      decode_attention(queue_, model_.precision,
+                       {.attention = attention,
+                        .splits = input<KeySplit>(place.splits) + first,
+                        .split_count = std::min(limits.launch_splits, counts.splits - first),
+                        .most_rows = limits.rows_in_split,
+                        .most_pages = counts.most_pages,
+                        .partial_outputs = memory_.partial_outputs,
+                        .partial_weights = memory_.partial_weights,
+                        .arrivals = memory_.arrivals});
     }
   }
 
   void multiply(ValueId from, const Weight& weight, const LinearOutput& to) {
-    // Picked rows are always few, whatever their role.
-    const bool whole = shape_.kind != PassKind::kGenerated && plan_.values[stage_].rows != Rows::kPicked;
+    // Picked rows are always few, whatever their phase.
+    const bool whole = shape_.kind != PassKind::kDecode && plan_.values[stage_].rows != Rows::kPicked;
     linear(queue_, model_.precision, whole ? SumOrder::kWhole : SumOrder::kSliced,
            {memory_.values[from].narrow, rows(), model_.weights.matrix(weight), to, memory_.slice_sums,
-            memory_.coded_scratch},
+            memory_.quantised_scratch},
            pending_norm_ ? &*pending_norm_ : nullptr);
     pending_norm_.reset();
   }
@@ -205,7 +205,7 @@ class Forward {
 
   int rows() const {
     const Rows kind = plan_.values[stage_].rows;
-    if (kind == Rows::kPicked) return shape_.selection.picks;
+    if (kind == Rows::kPicked) return shape_.sampler.picks;
     return (kind == Rows::kSource) == (shape_.kind == PassKind::kSource) ? shape_.rows : 0;
   }
 

@@ -12,7 +12,7 @@ struct DeviceModel {
   DeviceModel(Plan fused_plan, std::optional<Quantisation> quantisation)
       : plan(std::move(fused_plan)), facts(plan), weights(plan, quantisation) {}
 
-  CacheLayer cache_layer(int layer, const AttentionShape& shape) const {
+  KvCacheLayer cache_layer(int layer, const AttentionShape& shape) const {
     return {cache.layer(layer), shape.kv_heads, shape.head_size};
   }
 
@@ -22,11 +22,11 @@ struct DeviceModel {
   Precision precision{};
   PassLimits passes;
   Workspace workspace;
-  Selection selection;
-  PagedCache cache{};
+  Sampler sampler;
+  KvCache cache{};
 };
 
-/// Launches the kernels of a pass, from embedding to token selection. They find the pass in the workspace's `input`.
+/// Launches the kernels of a pass, from embedding to sampling. They find the pass in the workspace's `input`.
 void enqueue_forward(const gpu::Queue& queue, const DeviceModel& model, const PassShape& shape);
 
 }  // namespace unspool::cuda

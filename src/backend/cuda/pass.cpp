@@ -23,11 +23,11 @@ PassLayout::PassLayout(const PassShape& shape) {
     return Attention{place(counts.splits, sizeof(KeySplit)), place(counts.tiles, sizeof(QueryTile))};
   };
   rows = place(shape.rows, sizeof(RowInput));
-  picked_rows = place(shape.selection.picks, sizeof(int));
+  picked_rows = place(shape.sampler.picks, sizeof(int));
   lanes = place(shape.lanes, sizeof(LaneInput));
   self = place_attention(shape.self);
   cross = place_attention(shape.cross);
-  selection = place(shape.selection.bytes(), 1);
+  sampler = place(shape.sampler.bytes(), 1);
   pages = end;
 }
 
@@ -36,7 +36,7 @@ PassShape Pass::shape() const {
   const auto counts = [&](const Attention& work) {
     return AttentionCounts{count(work.splits), work.most_pages, count(work.tiles)};
   };
-  return {kind, count(rows), count(lanes), counts(self), counts(cross), selection.shape()};
+  return {kind, count(rows), count(lanes), counts(self), counts(cross), sampler.shape()};
 }
 
 void Pass::write(char* to) const {
@@ -51,7 +51,7 @@ void Pass::write(char* to) const {
   put(layout.self.tiles, self.tiles);
   put(layout.cross.splits, cross.splits);
   put(layout.cross.tiles, cross.tiles);
-  selection.write(to + layout.selection);
+  sampler.write(to + layout.sampler);
   put(layout.pages, pages);
 }
 

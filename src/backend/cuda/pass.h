@@ -12,12 +12,12 @@
 namespace unspool::cuda {
 
 /// Whose tokens a pass takes.
-enum class PassKind { kSource, kPrompt, kGenerated };
+enum class PassKind { kSource, kPrefill, kDecode };
 
 /// The work of one kind of attention in a pass: splits for generated tokens, and tiles for the others.
 struct AttentionCounts {
   int splits = 0;
-  /// As in SplitAttentionParams.
+  /// As in DecodeAttentionParams.
   int most_pages = 0;
   int tiles = 0;
 
@@ -26,13 +26,13 @@ struct AttentionCounts {
 
 /// All that decides which kernels a pass launches, and with what arguments. Passes of one shape share a graph.
 struct PassShape {
-  PassKind kind = PassKind::kPrompt;
+  PassKind kind = PassKind::kPrefill;
   int rows = 0;
   /// Of beam searches, after their first step.
   int lanes = 0;
   AttentionCounts self;
   AttentionCounts cross;
-  SelectionShape selection;
+  SamplerShape sampler;
 
   auto operator<=>(const PassShape&) const = default;
 };
@@ -53,7 +53,7 @@ struct PassLayout {
   std::size_t lanes;
   Attention self;
   Attention cross;
-  std::size_t selection;
+  std::size_t sampler;
   /// Last, so that their count is no part of the shape.
   std::size_t pages;
 };
@@ -66,7 +66,7 @@ struct Pass {
     std::vector<QueryTile> tiles;
   };
 
-  Pass(PassKind pass_kind, int choosable_tokens) : kind(pass_kind), selection(choosable_tokens) {}
+  Pass(PassKind pass_kind, int choosable_tokens) : kind(pass_kind), sampler(choosable_tokens) {}
 
   PassShape shape() const;
   std::size_t bytes() const { return PassLayout(shape()).bytes(pages.size()); }
@@ -78,7 +78,7 @@ struct Pass {
   std::vector<LaneInput> lanes;
   Attention self;
   Attention cross;
-  SelectionInput selection;
+  SamplerInput sampler;
   std::vector<int> pages;
 };
 

@@ -38,7 +38,7 @@ RowInput row_input(const Span& span, int offset) {
 class PassBuilder {
  public:
   PassBuilder(const Step& step, const PassLimits& limits, int first_result)
-      : step_(step), limits_(limits), result_(first_result), prompts_(PassKind::kPrompt, limits.choosable_tokens) {}
+      : step_(step), limits_(limits), result_(first_result), prompts_(PassKind::kPrefill, limits.choosable_tokens) {}
 
   std::vector<Pass> build() && {
     if (!step_.sources.empty()) add_sources();
@@ -48,7 +48,7 @@ class PassBuilder {
       const BeamStep* search = search_of[i];
       if (search != nullptr && !search->is_first) {
         add_lanes(*search);
-      } else if (step_.spans[i].role == Role::kPrompt) {
+      } else if (step_.spans[i].phase == Phase::kPrefill) {
         add_prompt(step_.spans[i], search);
       } else {
         add_generated(step_.spans[i], search);
@@ -56,7 +56,7 @@ class PassBuilder {
       i += search != nullptr ? search->spans() : 1;
     }
     for (Pass& pass : passes_) {
-      if (pass.kind == PassKind::kGenerated) fill_buckets(pass);
+      if (pass.kind == PassKind::kDecode) fill_buckets(pass);
     }
     if (!prompts_.rows.empty()) {
       // The longest tiles start first, so that the short ones fill the gaps at the end.
@@ -91,7 +91,7 @@ class PassBuilder {
     for (const Pick& pick : span.picks) {
       add_pick(pass, first_row + pick.offset, pick, {result_++, page_list, span.position + pick.offset + 1});
     }
-    if (search != nullptr) pass.selection.add_search(*search);
+    if (search != nullptr) pass.sampler.add_search(*search);
   }
 
   void add_generated(const Span& span, const BeamStep* search) {
@@ -109,7 +109,7 @@ class PassBuilder {
       }
     }
     result_ += count_of(span.picks);
-    if (search != nullptr) passes_.back().selection.add_search(*search);
+    if (search != nullptr) passes_.back().sampler.add_search(*search);
   }
 
   void add_lanes(const BeamStep& search) {
@@ -135,7 +135,7 @@ class PassBuilder {
                             .first_split = count_of(pass.self.splits) - splits_for(position + 1),
                             .page_list = page_list});
     }
-    pass.selection.add_search(search);
+    pass.sampler.add_search(search);
   }
 
   /// The last pass, or a new one where that has no room for so many rows with so many keys each.
@@ -144,10 +144,10 @@ class PassBuilder {
       // A row that does not fit in the rest of a launch leaves that empty, so it may take twice its own.
       return count_of(work.splits) + rows * std::max(2 * splits_for(each) - 1, 0) <= largest.splits;
     };
-    if (passes_.empty() || passes_.back().kind != PassKind::kGenerated ||
+    if (passes_.empty() || passes_.back().kind != PassKind::kDecode ||
         !fits(passes_.back().self, limits_.largest.self, keys) ||
         !fits(passes_.back().cross, limits_.largest.cross, source_keys)) {
-      passes_.emplace_back(PassKind::kGenerated, limits_.choosable_tokens);
+      passes_.emplace_back(PassKind::kDecode, limits_.choosable_tokens);
     }
     return passes_.back();
   }
@@ -188,16 +188,16 @@ class PassBuilder {
     work.most_pages = std::max(work.most_pages, ceil_div(all.keys, kPageTokens));
   }
 
-  static void add_pick(Pass& pass, int row, const Pick& pick, const SelectionInput::Place& place) {
+  static void add_pick(Pass& pass, int row, const Pick& pick, const SamplerInput::Place& place) {
     pass.picked_rows.push_back(row);
-    pass.selection.add_pick(pick, place);
+    pass.sampler.add_pick(pick, place);
   }
 
   void fill_buckets(Pass& pass) const {
     pass.rows.resize(bucket(count_of(pass.rows)), {.token_slot = -1, .page = -1});
     if (!pass.lanes.empty()) pass.lanes.resize(pass.rows.size(), {.slot = -1});
     pass.picked_rows.resize(bucket(count_of(pass.picked_rows)));
-    pass.selection.fill_buckets(count_of(pass.picked_rows));
+    pass.sampler.fill_buckets(count_of(pass.picked_rows));
     for (Pass::Attention* work : {&pass.self, &pass.cross}) {
       work->splits.resize(bucket(count_of(work->splits)));
       const int needed = static_cast<int>(std::bit_ceil(static_cast<unsigned>(std::max(work->most_pages, 2))));
@@ -229,7 +229,7 @@ PassLimits::PassLimits(const PlanFacts& facts, const Capacity& capacity, int con
              .lanes = rows,
              .self = attention,
              .cross = facts.has_encoder ? attention : AttentionCounts{},
-             .selection = SelectionShape::largest(bucket(capacity.step_picks), facts.vocabulary)};
+             .sampler = SamplerShape::largest(bucket(capacity.step_picks), facts.vocabulary)};
   pages = std::size_t{facts.has_encoder ? 2U : 1U} * capacity.slots * ceil_div(context, kPageTokens);
   // Each token of the sources may have a page of its own.
   if (facts.has_encoder) pages = std::max<std::size_t>(pages, capacity.step_tokens);

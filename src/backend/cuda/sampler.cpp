@@ -43,13 +43,13 @@ bool penalises(const Rules& rules) {
 
 }  // namespace
 
-SelectionShape SelectionShape::largest(int picks, int vocabulary) {
+SamplerShape SamplerShape::largest(int picks, int vocabulary) {
   const int rules = kWordsIn<sampling::RowRules> + kMaxBiases * kWordsIn<TokenBias> + kMaxBadWordTokens + kMaxEndTokens;
   const int search = kWordsIn<sampling::Search> + kMaxBeams + kMaxEndTokens;
   return {picks, word_bucket(picks * (rules + search + ceil_div(vocabulary, 32))), true, true, true, true, true};
 }
 
-std::size_t SelectionShape::bytes() const {
+std::size_t SamplerShape::bytes() const {
   return picks * sizeof(sampling::Row) + round_up<std::size_t>(words * sizeof(int), 16);
 }
 
@@ -60,10 +60,10 @@ bool reads_history(const Pick& pick) {
          std::ranges::any_of(rules.bad_words, [](const auto& word) { return word.size() > 1; });
 }
 
-SelectionInput::SelectionInput(int choosable) : choosable_(choosable) {}
+SamplerInput::SamplerInput(int choosable) : choosable_(choosable) {}
 
 template <class Append>
-sampling::WordRange SelectionInput::shared_words(const void* object, Append append) {
+sampling::WordRange SamplerInput::shared_words(const void* object, Append append) {
   if (object != last_shared_.first) {
     const auto [entry, is_new] = shared_.try_emplace(object);
     if (is_new) entry->second = append();
@@ -73,7 +73,7 @@ sampling::WordRange SelectionInput::shared_words(const void* object, Append appe
 }
 
 /// The bad words follow the rules, and then the end tokens as words of one token.
-sampling::WordRange SelectionInput::append_rules(const Rules& rules) {
+sampling::WordRange SamplerInput::append_rules(const Rules& rules) {
   const sampling::RowRules packed{.repetition_penalty = rules.repetition_penalty,
                                   .presence_penalty = rules.presence_penalty,
                                   .frequency_penalty = rules.frequency_penalty,
@@ -93,7 +93,7 @@ sampling::WordRange SelectionInput::append_rules(const Rules& rules) {
   return {first, static_cast<int>(words_.size()) - first};
 }
 
-void SelectionInput::add_pick(const Pick& pick, const Place& place) {
+void SamplerInput::add_pick(const Pick& pick, const Place& place) {
   sampling::Row row{.task = sampling::Task::kGreedy,
                     .alternatives = std::min(pick.alternatives, choosable_),
                     .forced = pick.forced.value_or(sampling::kNone),
@@ -127,7 +127,7 @@ void SelectionInput::add_pick(const Pick& pick, const Place& place) {
   rows_.push_back(row);
 }
 
-void SelectionInput::add_search(const BeamStep& search) {
+void SamplerInput::add_search(const BeamStep& search) {
   const sampling::Search packed{.first_row = static_cast<int>(rows_.size()) - search.spans(),
                                 .width = search.width(),
                                 .is_first = search.is_first ? 1 : 0,
@@ -142,13 +142,13 @@ void SelectionInput::add_search(const BeamStep& search) {
   }
 }
 
-void SelectionInput::fill_buckets(int picks) {
+void SamplerInput::fill_buckets(int picks) {
   rows_.resize(picks);
   words_.resize(word_bucket(static_cast<int>(words_.size())));
 }
 
-SelectionShape SelectionInput::shape() const {
-  SelectionShape shape{static_cast<int>(rows_.size()), static_cast<int>(words_.size())};
+SamplerShape SamplerInput::shape() const {
+  SamplerShape shape{static_cast<int>(rows_.size()), static_cast<int>(words_.size())};
   for (const sampling::Row& row : rows_) {
     shape.summary |= row.needs_summary();
     shape.histogram |= row.filters();
@@ -159,13 +159,13 @@ SelectionShape SelectionInput::shape() const {
   return shape;
 }
 
-void SelectionInput::write(char* to) const {
+void SamplerInput::write(char* to) const {
   const std::size_t row_bytes = rows_.size() * sizeof(sampling::Row);
   if (!rows_.empty()) std::memcpy(to, rows_.data(), row_bytes);
   if (!words_.empty()) std::memcpy(to + row_bytes, words_.data(), words_.size() * sizeof(int));
 }
 
-void Selection::carve(gpu::Carver& carver, int picks, int vocabulary, int choosable) {
+void Sampler::carve(gpu::Carver& carver, int picks, int vocabulary, int choosable) {
   vocabulary_ = vocabulary;
   choosable_ = choosable;
   scratch_ = sampling::Scratch::carve(carver, {.rows = picks,
@@ -176,7 +176,7 @@ void Selection::carve(gpu::Carver& carver, int picks, int vocabulary, int choosa
                                                .draws_with_rules = true});
 }
 
-void Selection::allocate_results(int results) {
+void Sampler::allocate_results(int results) {
   const auto place = [&](gpu::Carver carver) {
     const auto count = static_cast<std::size_t>(results);
     results_ = {.tokens = carver.take<int>(count),
@@ -190,7 +190,7 @@ void Selection::allocate_results(int results) {
   place(gpu::Carver(result_memory_));
 }
 
-void Selection::enqueue(const gpu::Queue& queue, const SelectionShape& shape, const Operands& operands) const {
+void Sampler::enqueue(const gpu::Queue& queue, const SamplerShape& shape, const Operands& operands) const {
   const auto* words = reinterpret_cast<const int*>(operands.input + shape.picks * sizeof(sampling::Row));
   const SlotState& slots = operands.slots;
   sampling::enqueue(queue, {shape.summary, shape.histogram, shape.draw, shape.alternatives, shape.beams},
@@ -205,7 +205,7 @@ void Selection::enqueue(const gpu::Queue& queue, const SelectionShape& shape, co
                      .scratch = scratch_});
 }
 
-Choice Selection::choice(int result, int alternatives, int search_width) const {
+Choice Sampler::choice(int result, int alternatives, int search_width) const {
   const int token = results_.tokens[result];
   Choice choice{.finite = token != gpu::kNotFinite,
                 .token = std::max(token, 0),

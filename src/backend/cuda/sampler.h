@@ -1,6 +1,6 @@
 #pragma once
 
-// The back end's side of token selection: turns picks and searches into the input of the sampling kernels, and their
+// The back end's side of sampling: turns picks and searches into the input of the sampling kernels, and their
 // output into choices.
 
 #include <compare>
@@ -14,12 +14,12 @@
 
 namespace unspool::cuda {
 
-/// All that decides which kernels the selection of a pass launches, and with what arguments.
-struct SelectionShape {
+/// All that decides which kernels the sampler of a pass launches, and with what arguments.
+struct SamplerShape {
   /// Enough for any pass of so many picks.
-  static SelectionShape largest(int picks, int vocabulary);
+  static SamplerShape largest(int picks, int vocabulary);
 
-  /// Of the selection's part of the pass's input: a multiple of 16.
+  /// Of the sampler's part of the pass's input: a multiple of 16.
   std::size_t bytes() const;
 
   /// Rows of logits.
@@ -32,17 +32,17 @@ struct SelectionShape {
   bool alternatives = false;
   bool beams = false;
 
-  auto operator<=>(const SelectionShape&) const = default;
+  auto operator<=>(const SamplerShape&) const = default;
 };
 
 /// Whether a pick reads its history, and so needs its sequence's pages.
 bool reads_history(const Pick& pick);
 
-/// The selection's part of a pass, on the host. Pick number i reads row i of the logits.
-class SelectionInput {
+/// The sampler's part of a pass, on the host. Pick number i reads row i of the logits.
+class SamplerInput {
  public:
   struct Place {
-    /// Which of the Selection's results receives the choice.
+    /// Which of the Sampler's results receives the choice.
     int result = 0;
     /// Where the sequence's pages start in the pass's page list, if the pick reads its history.
     int page_list = 0;
@@ -51,7 +51,7 @@ class SelectionInput {
   };
 
   /// `choosable` is at most the vocabulary.
-  explicit SelectionInput(int choosable);
+  explicit SamplerInput(int choosable);
 
   void add_pick(const Pick& pick, const Place& place);
   /// Makes the last search.spans() picks the lanes of a search.
@@ -59,7 +59,7 @@ class SelectionInput {
   /// Fills up to `picks` with rows that have no effect, and rounds the other counts up, so that few graphs serve.
   void fill_buckets(int picks);
 
-  SelectionShape shape() const;
+  SamplerShape shape() const;
   /// Writes shape().bytes() bytes.
   void write(char* to) const;
 
@@ -77,7 +77,7 @@ class SelectionInput {
   std::pair<const void*, gpu::sampling::WordRange> last_shared_;
 };
 
-/// What one step leaves on the device for the next, each with an entry for every slot. Selection writes the token of a
+/// What one step leaves on the device for the next, each with an entry for every slot. Sampler writes the token of a
 /// pick with a slot, and all three for each lane of a search. It reads a lane's score in a search's later steps.
 struct SlotState {
   int* tokens = nullptr;
@@ -85,13 +85,13 @@ struct SlotState {
   float* scores = nullptr;
 };
 
-/// The selection's memory and launches.
-class Selection {
+/// The sampler's memory and launches.
+class Sampler {
  public:
   struct Operands {
-    /// [picks][padded(vocabulary)], which selection may overwrite.
+    /// [picks][padded(vocabulary)], which the sampler may overwrite.
     float* logits = nullptr;
-    /// What SelectionInput wrote, on the device.
+    /// What SamplerInput wrote, on the device.
     const char* input = nullptr;
     /// The pass's page list, and the id of each token in the cache as [page][kPageTokens].
     const int* pages = nullptr;
@@ -104,7 +104,7 @@ class Selection {
   /// Allocates host memory that the kernels write, for so many picks in flight. A search's are consecutive.
   void allocate_results(int results);
 
-  void enqueue(const gpu::Queue& queue, const SelectionShape& shape, const Operands& operands) const;
+  void enqueue(const gpu::Queue& queue, const SamplerShape& shape, const Operands& operands) const;
 
   /// Once the step is done. `search_width` is 0 unless this is the choice of a search's first span.
   Choice choice(int result, int alternatives, int search_width) const;

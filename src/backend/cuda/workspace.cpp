@@ -12,7 +12,7 @@ std::vector<Workspace::Value> carve_values(gpu::Carver& carver, const Plan& plan
   std::vector<std::size_t> bytes(count);
   for (std::size_t i = 0; i < count; ++i) {
     const PassShape& largest = sizes.passes.largest;
-    const std::size_t rows = plan.values[i].rows == Rows::kPicked ? largest.selection.picks : largest.rows;
+    const std::size_t rows = plan.values[i].rows == Rows::kPicked ? largest.sampler.picks : largest.rows;
     const std::size_t numbers = rows * padded(plan.values[i].width);
     wide_bytes[i] = forms[i].wide ? numbers * sizeof(float) : 0;
     bytes[i] = wide_bytes[i] + (forms[i].narrow ? numbers * bytes_of(sizes.activations) : 0);
@@ -48,7 +48,7 @@ Workspace Workspace::carve(gpu::Carver& carver, const Plan& plan, const PlanFact
           .queries = carver.take<char>(rows * bytes_of(sizes.activations) * padded(facts.query_width)),
           .raw_heads = carver.take<float>(facts.has_head_norms ? rows * all_heads : 0),
           .slice_sums = carver.take<float>(sizes.slice_values),
-          .coded_scratch = carver.take<char>(sizes.coded_bytes),
+          .quantised_scratch = carver.take<char>(sizes.quantised_bytes),
           .partial_outputs = carver.take<float>(partials * facts.attention.head_size),
           .partial_weights = carver.take<float2>(partials),
           .arrivals = carver.take<int>(partials)};

@@ -8,7 +8,7 @@
 
 namespace unspool::cuda {
 
-/// All the device memory that a pass uses beside the weights, the cache and the selection's scratch.
+/// All the device memory that a pass uses beside the weights, the cache and the sampler's scratch.
 struct Workspace {
   struct Sizes {
     PassLimits passes;
@@ -16,7 +16,7 @@ struct Workspace {
     int context = 0;
     Format activations = Format::kF32;
     int slice_values = 0;
-    std::size_t coded_bytes = 0;
+    std::size_t quantised_bytes = 0;
   };
 
   /// Null for a form that the value does not have.
@@ -42,7 +42,7 @@ struct Workspace {
   /// Queries, keys and values before their heads are normalised.
   float* raw_heads = nullptr;
   float* slice_sums = nullptr;
-  char* coded_scratch = nullptr;
+  char* quantised_scratch = nullptr;
   float* partial_outputs = nullptr;
   float2* partial_weights = nullptr;
   int* arrivals = nullptr;

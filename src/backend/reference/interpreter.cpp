@@ -120,7 +120,7 @@ void Interpreter::compute(ValueId value, Token& token) const {
   token.values[value] = std::visit([&](const auto& op) { return evaluate(op, token); }, program_.operations[value]);
 }
 
-void Interpreter::encode(const Source& source, PagedCache& cache) const {
+void Interpreter::encode(const Source& source, KvCache& cache) const {
   std::vector<Token> tokens(source.tokens.size());
   for (int i = 0; i < std::ssize(tokens); ++i) {
     tokens[i] = {source.tokens[i], i, std::vector<Row>(program_.values.size()), nullptr, nullptr, tokens};
@@ -137,7 +137,7 @@ void Interpreter::encode(const Source& source, PagedCache& cache) const {
   }
 }
 
-Row Interpreter::run(const Span& span, int offset, PagedCache& cache) const {
+Row Interpreter::run(const Span& span, int offset, KvCache& cache) const {
   const bool picked = std::ranges::count(span.picks, offset, &Pick::offset) > 0;
   Token token{span.tokens[offset], span.position + offset, std::vector<Row>(program_.values.size()), &span, &cache};
   for (ValueId value = 0; value < std::ssize(program_.values); ++value) {

@@ -26,9 +26,9 @@ class Interpreter {
   std::size_t cache_width() const { return cache_width_; }
 
   /// Writes to the source's pages what cross-attention reads.
-  void encode(const Source& source, PagedCache& cache) const;
+  void encode(const Source& source, KvCache& cache) const;
   /// Adds one of a span's tokens to the cache. Returns its logits if it is picked.
-  Row run(const Span& span, int offset, PagedCache& cache) const;
+  Row run(const Span& span, int offset, KvCache& cache) const;
 
  private:
   struct Token {
@@ -38,7 +38,7 @@ class Interpreter {
     std::vector<Row> values;
     /// A decoder's token has these two, and an encoder's has all the tokens of its source.
     const Span* span = nullptr;
-    PagedCache* cache = nullptr;
+    KvCache* cache = nullptr;
     std::span<const Token> source;
   };
 

@@ -11,11 +11,11 @@ namespace unspool::reference {
 
 /// One row of floats for each position of a sequence. Pages are made on first use, full of NaN, so that reading a
 /// position that nothing wrote spoils the result.
-class PagedCache {
+class KvCache {
  public:
   static constexpr int kPageTokens = 16;
 
-  PagedCache(int pages, std::size_t width) : width_(width), pages_(pages) {}
+  KvCache(int pages, std::size_t width) : width_(width), pages_(pages) {}
 
   std::span<float> row(std::span<const int> pages, int position) {
     std::vector<float>& page = pages_[pages[position / kPageTokens]];

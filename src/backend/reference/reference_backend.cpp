@@ -21,20 +21,20 @@ constexpr int kStepPicks = 64;
 constexpr int kStepsInFlight = 2;
 
 std::size_t page_bytes(const Interpreter& interpreter) {
-  return PagedCache::kPageTokens * interpreter.cache_width() * sizeof(float);
+  return KvCache::kPageTokens * interpreter.cache_width() * sizeof(float);
 }
 
 Capacity capacity_for(const Interpreter& interpreter, const BackendOptions& options, bool has_encoder) {
-  const CacheBudget budget{.device = "cpu",
-                           .available_bytes = std::numeric_limits<std::size_t>::max(),
-                           .weight_bytes = interpreter.weight_bytes(),
-                           .page_tokens = PagedCache::kPageTokens,
-                           .page_bytes = page_bytes(interpreter),
-                           .has_encoder = has_encoder};
+  const KvCacheBudget budget{.device = "cpu",
+                             .available_bytes = std::numeric_limits<std::size_t>::max(),
+                             .weight_bytes = interpreter.weight_bytes(),
+                             .page_tokens = KvCache::kPageTokens,
+                             .page_bytes = page_bytes(interpreter),
+                             .has_encoder = has_encoder};
   const int step_tokens =
       options.step_tokens > 0 ? options.step_tokens : std::max(kDefaultStepTokens, options.max_batch);
-  return {.page_tokens = PagedCache::kPageTokens,
-          .pages = cache_pages(budget, options),
+  return {.page_tokens = KvCache::kPageTokens,
+          .pages = kv_cache_pages(budget, options),
           .step_tokens = has_encoder ? std::max({step_tokens, options.context, options.max_batch}) : step_tokens,
           .step_picks = std::max(kStepPicks, options.max_batch),
           .slots = options.max_batch,
@@ -98,7 +98,7 @@ class ReferenceBackend final : public Backend {
   int choosable_tokens_;
   Capacity capacity_;
   BackendInfo info_;
-  PagedCache cache_;
+  KvCache cache_;
   StepMemory memory_;
   std::deque<std::vector<Choice>> finished_;
 };

@@ -39,9 +39,9 @@ float threshold(std::span<const float> logits, const Sampling& sampling) {
   return kept[std::ranges::lower_bound(running_mass, sampling.top_p * mass) - running_mass.begin()];
 }
 
-class PlainChooser final : public RowChooser {
+class PlainSampler final : public Sampler {
  public:
-  using RowChooser::RowChooser;
+  using Sampler::Sampler;
 
  private:
   double log_sum_exp(Values row) const override {
@@ -89,15 +89,15 @@ float logprob_of(float logit, double normaliser) { return static_cast<float>(log
 
 }  // namespace
 
-RowChooser::Values RowChooser::choosable(Values row) const {
+Sampler::Values Sampler::choosable(Values row) const {
   return choosable_tokens_ > 0 && choosable_tokens_ < std::ssize(row) ? row.first(choosable_tokens_) : row;
 }
 
-void RowChooser::write_logprobs(Values logits, double normaliser, std::span<float> row) const {
+void Sampler::write_logprobs(Values logits, double normaliser, std::span<float> row) const {
   std::ranges::transform(logits, row.begin(), [=](float logit) { return logprob_of(logit, normaliser); });
 }
 
-Choice RowChooser::choose(Values logits, const Question& question, std::span<float> spare) const {
+Choice Sampler::choose(Values logits, const Question& question, std::span<float> spare) const {
   if (question.search != nullptr && question.score == -kInfinity) return {};
   const double normaliser = log_sum_exp(logits);
   if (std::isnan(normaliser) || !has_candidate(choosable(logits))) return {.finite = false};
@@ -122,7 +122,7 @@ Choice RowChooser::choose(Values logits, const Question& question, std::span<flo
   return choice;
 }
 
-std::optional<TokenId> RowChooser::ruled_token(Values logits, const Question& question, std::span<float> spare) const {
+std::optional<TokenId> Sampler::ruled_token(Values logits, const Question& question, std::span<float> spare) const {
   const Pick& pick = *question.pick;
   if (!has_rules(pick)) return select(choosable(logits), pick.sampling);
   const std::span<float> row = spare.first(logits.size());
@@ -132,8 +132,8 @@ std::optional<TokenId> RowChooser::ruled_token(Values logits, const Question& qu
   return select(choosable(row), sampling_after(pick, question.history));
 }
 
-std::vector<BeamCandidate> RowChooser::children(Values logits, double normaliser, const Question& question,
-                                                std::span<float> row) const {
+std::vector<BeamCandidate> Sampler::children(Values logits, double normaliser, const Question& question,
+                                             std::span<float> row) const {
   const auto child = [&](TokenId token, float gain) {
     return BeamCandidate{question.lane, token, question.score + gain, logprob_of(logits[token], normaliser)};
   };
@@ -154,7 +154,7 @@ std::vector<BeamCandidate> RowChooser::children(Values logits, double normaliser
 
 Choice answer(std::span<const float> logits, const Question& question, int choosable_tokens) {
   std::vector<float> spare(logits.size());
-  return PlainChooser(choosable_tokens).choose(logits, question, spare);
+  return PlainSampler(choosable_tokens).choose(logits, question, spare);
 }
 
 Choice choose(std::span<const float> logits, const Pick& pick, int choosable_tokens, std::span<const TokenId> history) {

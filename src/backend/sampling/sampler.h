@@ -21,13 +21,13 @@ struct Question {
 };
 
 /// Answers questions by the rules in step.h. A back end supplies the three passes over a row.
-class RowChooser {
+class Sampler {
  public:
   using Values = std::span<const float>;
 
   /// `choosable_tokens` is as in BackendOptions.
-  explicit RowChooser(int choosable_tokens) : choosable_tokens_(choosable_tokens) {}
-  virtual ~RowChooser() = default;
+  explicit Sampler(int choosable_tokens) : choosable_tokens_(choosable_tokens) {}
+  virtual ~Sampler() = default;
 
   /// `spare` is room for a row, which only rules and beams touch. The passes read `logits` or `spare`, from the start.
   Choice choose(Values logits, const Question& question, std::span<float> spare) const;
@@ -50,7 +50,7 @@ class RowChooser {
   int choosable_tokens_;
 };
 
-/// RowChooser::choose() with plain passes, which sort and sum in double.
+/// Sampler::choose() with plain passes, which sort and sum in double.
 Choice answer(std::span<const float> logits, const Question& question, int choosable_tokens);
 
 /// The same for a pick outside a search.

@@ -54,14 +54,14 @@ bool BatchJob::starts_with_beams() const {
 
 ExitStatus BatchJob::run(Engine& engine) {
   engine_ = &engine;
-  tally_.emplace(input_.lines().file());
+  progress_.emplace(input_.lines().file());
   in_engine_.lines = std::max(in_engine_.lines, engine.info().max_batch * kRequestsPerLane);
   if (earlier_.is_empty()) output_.start();
 
   start(std::move(first_));
   for (;;) {
     write_ready();
-    tally_->show_progress();
+    progress_->show_progress();
     if (answers_.empty()) {
       std::optional<Entry> entry = input_.next();
       if (!entry) break;
@@ -71,7 +71,7 @@ ExitStatus BatchJob::run(Engine& engine) {
     collect();
   }
   earlier_.expect_end();
-  tally_->log_summary(engine.stats());
+  progress_->log_summary(engine.stats());
   return status_;
 }
 
@@ -98,7 +98,7 @@ void BatchJob::start(std::vector<Entry> entries) {
   std::vector<Request> requests;
   for (Entry& entry : entries) {
     std::optional<EarlierLine> earlier = earlier_.take(entry);
-    if (earlier && earlier->is_whole) tally_->add_kept_line();
+    if (earlier && earlier->is_whole) progress_->add_kept_line();
     if (earlier && !earlier->runs_again) continue;
     Task task{.entry = std::move(entry), .earlier = std::move(earlier), .answer = &answers_.emplace_back()};
     if (std::optional<Request>& request = task.entry.request) {
@@ -148,7 +148,7 @@ void BatchJob::finish(const Task& task) {
     const InputError located = PromptFile::locate(error, entry.index);
     answer = {.status = status, .remark = located.what()};
     if (json_) line = to_json(located, entry.index);
-    tally_->add_failure();
+    progress_->add_failure();
   };
   try {
     if (entry.error) record_failure(*entry.error, kBadInput);
@@ -159,7 +159,7 @@ void BatchJob::finish(const Task& task) {
       is_random = result.seed && !entry.request->seed;
       if (!task.is_kept()) {
         answer.remark = remark_on(result, is_random && !json_, entry.index);
-        tally_->add_result(result);
+        progress_->add_result(result);
       }
     }
   } catch (const InputError& error) {
@@ -172,7 +172,7 @@ void BatchJob::finish(const Task& task) {
   if (task.earlier) earlier_.compare(*task.earlier, line, is_random, entry.index);
   if (!task.is_kept()) {
     if (!json_ || !entry.is_blank()) answer.output = line + '\n';
-    tally_->add_new_line();
+    progress_->add_new_line();
   }
   answer.is_ready = true;
   answer_bytes_ += answer.output.size() + answer.remark.size();

@@ -69,7 +69,7 @@ class BatchJob {
   EarlierOutput earlier_;
   std::vector<Entry> first_;
   Engine* engine_ = nullptr;
-  std::optional<Tally> tally_;
+  std::optional<Progress> progress_;
 
   Allowance in_engine_;
   std::list<Task> running_;

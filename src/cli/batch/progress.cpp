@@ -22,17 +22,17 @@ std::string draft_summary(const EngineStats& stats) {
   return fmt::format("; {} of {} drafted tokens accepted", stats.accepted_tokens, stats.drafted_tokens);
 }
 
-Tally::Tally(const File& input) : total_lines_(count_lines(input)) {}
+Progress::Progress(const File& input) : total_lines_(count_lines(input)) {}
 
-void Tally::add_result(const Result& result) {
+void Progress::add_result(const Result& result) {
   ++completed_;
   prompt_tokens_ += result.prompt_token_ids.size();
   for (const Completion& choice : result.choices) generated_tokens_ += choice.token_ids.size();
 }
 
-double Tally::tokens_per_second() const { return static_cast<double>(generated_tokens_) / seconds_since(started_); }
+double Progress::tokens_per_second() const { return static_cast<double>(generated_tokens_) / seconds_since(started_); }
 
-void Tally::show_progress() const {
+void Progress::show_progress() const {
   if (!shows_progress()) return;
   const std::int64_t done = kept_lines_ + new_lines_;
   std::string caption = fmt::to_string(done);
@@ -45,7 +45,7 @@ void Tally::show_progress() const {
   draw_progress(total_lines_ > 0 ? static_cast<double>(done) / static_cast<double>(total_lines_) : -1, caption);
 }
 
-void Tally::log_summary(const EngineStats& stats) const {
+void Progress::log_summary(const EngineStats& stats) const {
   std::string line =
       fmt::format("{} done, {} failed; {} prompt tokens, {} generated in {:.2f} s, {:.1f} tokens/s", completed_,
                   failed_, prompt_tokens_, generated_tokens_, seconds_since(started_), tokens_per_second());

@@ -15,9 +15,9 @@ namespace unspool::cli {
 std::string draft_summary(const EngineStats& stats);
 
 /// The counts of a run over a file, for its progress bar and its last line.
-class Tally {
+class Progress {
  public:
-  explicit Tally(const File& input);
+  explicit Progress(const File& input);
 
   void add_result(const Result& result);
   void add_failure() { ++failed_; }

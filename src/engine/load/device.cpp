@@ -72,20 +72,20 @@ struct Maker {
 };
 
 // Where the caller left the context open, it is lowered to what fits.
-Device open_with(const Maker& maker, const ModelFiles& files, const Demand& demand, BackendOptions wanted) {
+Device open_with(const Maker& maker, const ModelFiles& files, const Workload& workload, BackendOptions wanted) {
   const bool may_lower = wanted.context == 0;
   const Batching batching =
-      wanted.max_batch > 0 ? Batching{wanted.max_batch, wanted.max_batch} : demand.batching(maker.usual);
-  wanted.context = files.interpreter.limits.context;
+      wanted.max_batch > 0 ? Batching{wanted.max_batch, wanted.max_batch} : workload.batching(maker.usual);
+  wanted.context = files.resolver.limits.context;
   while (true) {
-    const BackendOptions options = demand.trim(wanted, batching);
+    const BackendOptions options = workload.trim(wanted, batching);
     try {
       return {.backend = maker.make(files.model.program, options),
               .context = wanted.context,
               .longest = options.context,
               .sequences = std::min(batching.sequences, options.max_batch)};
     } catch (const Error& error) {
-      const auto* shortfall = dynamic_cast<const CacheShortfall*>(&error);
+      const auto* shortfall = dynamic_cast<const KvCacheShortfall*>(&error);
       if (!may_lower || shortfall == nullptr || shortfall->fitting_context < kLeastContext) throw;
       wanted.context = shortfall->fitting_context;
     }
@@ -116,20 +116,20 @@ DeviceChoice choose_device(const EngineOptions& options) {
 }
 
 Device open_device(const ModelFiles& files, const DeviceChoice& choice, const EngineOptions& options) {
-  const Interpreter& interpreter = files.interpreter;
-  const Demand demand(options, interpreter);
-  const int ids = interpreter.tokenizer ? static_cast<int>(interpreter.tokenizer->id_count()) : 0;
+  const RequestResolver& resolver = files.resolver;
+  const Workload workload(options, resolver);
+  const int ids = resolver.tokenizer ? static_cast<int>(resolver.tokenizer->id_count()) : 0;
   const BackendOptions wanted{.dtype = choice.dtype,
                               .context = options.context,
                               .max_batch = options.max_batch,
-                              .choosable_tokens = std::min(ids, interpreter.limits.vocabulary),
+                              .choosable_tokens = std::min(ids, resolver.limits.vocabulary),
                               .threads = options.threads,
                               .step_tokens = options.step_tokens,
                               .memory = options.memory,
                               .cache_tokens = options.cache_tokens,
                               .tier = choice.tier,
                               .quantisation = choice.quantisation};
-  const auto open = [&](const Maker& maker) { return open_with(maker, files, demand, wanted); };
+  const auto open = [&](const Maker& maker) { return open_with(maker, files, workload, wanted); };
   const Maker on_cpu{cpu::make_backend, kCpuBatch};
   const Maker on_gpu{[&](const Program& program, const BackendOptions& backend_options) {
                        return cuda::make_backend(program, backend_options, choice.gpu);
@@ -147,7 +147,7 @@ Device open_device(const ModelFiles& files, const DeviceChoice& choice, const En
       return open(on_gpu);
     } catch (const Error& error) {
       obstacle = error.what();
-      if (dynamic_cast<const CacheShortfall*>(&error) != nullptr) gpu_shortfall = "; not on the GPU: " + *obstacle;
+      if (dynamic_cast<const KvCacheShortfall*>(&error) != nullptr) gpu_shortfall = "; not on the GPU: " + *obstacle;
     }
   }
   try {

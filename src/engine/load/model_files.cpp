@@ -5,7 +5,6 @@
 
 #include "base/fail.h"
 #include "checkpoint/config.h"
-#include "request/checks.h"
 #include "request/prompt_encoder.h"
 
 namespace unspool {
@@ -19,18 +18,17 @@ bool is_there(const fs::path& path) {
   return fs::exists(fs::symlink_status(path, ignored));
 }
 
-void prepare_prompts(Interpreter& interpreter, const EngineOptions& options) {
-  if (!interpreter.tokenizer) {
+void prepare_prompts(RequestResolver& resolver, const EngineOptions& options) {
+  if (!resolver.tokenizer) {
     if (options.fim_template.empty()) return;
     refuse_param("fim_template", "fim_template needs text, but the model has no tokenizer.json");
   }
-  const text::Tokenizer& tokenizer = *interpreter.tokenizer;
+  const text::Tokenizer& tokenizer = *resolver.tokenizer;
   // What the tokenizer puts before every text is the begin token, whatever the config calls so.
   for (const std::span<const TokenId> frame : {tokenizer.closing(), tokenizer.opening()}) {
-    if (!frame.empty()) interpreter.defaults.begin_token = frame.front();
+    if (!frame.empty()) resolver.defaults.begin_token = frame.front();
   }
-  interpreter.prompts =
-      std::make_shared<const PromptEncoder>(tokenizer, interpreter.defaults, interpreter.limits, options);
+  resolver.prompts = std::make_shared<const PromptEncoder>(tokenizer, resolver.defaults, resolver.limits, options);
 }
 
 ModelDefaults read_defaults(const fs::path& folder, const Config& config) {
@@ -58,42 +56,16 @@ fs::path locate_model(std::string_view model, hub::Files files, const Callbacks&
   return hub::resolve(model, {.files = files, .on_progress = on_progress});
 }
 
-EncodedRequest Interpreter::encode(const Request& request) const {
-  check_request(request);
-  const bool heals = check_cursor_fields(request, defaults, limits);
-  EncodedRequest encoded{.request = request};
-  if (prompts) {
-    prompts->encode(encoded, heals, cursor_budget(request, defaults, limits));
-  } else if (const auto* ids = std::get_if<std::vector<TokenId>>(&request.prompt)) {
-    encoded.prompt = *ids;
-  } else {
-    refuse_param("prompt", "the model has no tokenizer.json, so the prompt must be token ids");
-  }
-  return encoded;
-}
-
-Settings Interpreter::settings_for(const Request& request) const {
-  EncodedRequest encoded = encode(request);
-  encoded.encode_word = [&](std::string_view word) {
-    if (!tokenizer) refuse_param("bad_words", "the model has no tokenizer, so bad_words must hold token ids");
-    return tokenizer->encode(word, {.add_special_tokens = false, .target = true});
-  };
-  Settings settings = resolve_settings(std::move(encoded), defaults, limits);
-  if (!tokenizer && !settings.stop.empty())
-    refuse_param("stop", "stop needs text, but the model has no tokenizer.json");
-  return settings;
-}
-
-Interpreter open_tokenizer(std::string_view name, const EngineOptions& options) {
+RequestResolver open_tokenizer(std::string_view name, const EngineOptions& options) {
   const fs::path folder = locate_model(name, hub::Files::kTokenizer, options.callbacks);
   const std::optional<text::Tokenizer> tokenizer = text::Tokenizer::from_folder(folder);
   if (!tokenizer) refuse("{} has no tokenizer.json, and no other tokenizer that unspool reads", folder.string());
-  Interpreter interpreter{
+  RequestResolver resolver{
       .tokenizer = tokenizer,
       .defaults = boundary_tokens_of(folder),
       .limits = {.vocabulary = static_cast<int>(tokenizer->id_count()), .context = std::numeric_limits<int>::max()}};
-  prepare_prompts(interpreter, options);
-  return interpreter;
+  prepare_prompts(resolver, options);
+  return resolver;
 }
 
 ModelFiles open_model(std::string_view name, const EngineOptions& options) {
@@ -110,20 +82,19 @@ ModelFiles open_model(std::string_view name, const EngineOptions& options) {
                  program.max_context);
   }
 
-  Interpreter& interpreter = files.interpreter;
+  RequestResolver& resolver = files.resolver;
   const int usual_context = program.usual_context > 0 ? program.usual_context : program.max_context;
-  interpreter.limits = {
-      .vocabulary = program.vocabulary(),
-      .context = options.context > 0 ? options.context : usual_context,
-      .has_encoder = program.has_encoder(),
-      .prompt_vocabulary = program.has_encoder() ? program.prompt_vocabulary() : program.vocabulary()};
-  interpreter.defaults = read_defaults(path, files.model.config);
+  resolver.limits = {.vocabulary = program.vocabulary(),
+                     .context = options.context > 0 ? options.context : usual_context,
+                     .has_encoder = program.has_encoder(),
+                     .prompt_vocabulary = program.has_encoder() ? program.prompt_vocabulary() : program.vocabulary()};
+  resolver.defaults = read_defaults(path, files.model.config);
   if (is_folder) {
-    interpreter.tokenizer = text::Tokenizer::from_folder(path);
+    resolver.tokenizer = text::Tokenizer::from_folder(path);
   } else if (const fs::path beside = fs::path(path).replace_extension(".tokenizer.json"); is_there(beside)) {
-    interpreter.tokenizer = text::Tokenizer::from_file(beside);
+    resolver.tokenizer = text::Tokenizer::from_file(beside);
   }
-  prepare_prompts(interpreter, options);
+  prepare_prompts(resolver, options);
   return files;
 }
 

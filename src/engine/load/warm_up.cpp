@@ -30,7 +30,7 @@ class Rehearsal {
 
   /// The last of `length` tokens. Those before it are whatever their pages hold.
   Step decode(int length, const Sampling& sampling, int source_length = 1) const {
-    Span span{.role = Role::kGenerated,
+    Span span{.phase = Phase::kDecode,
               .position = length - 1,
               .tokens = {0},
               .pages = pages(0, length),

@@ -14,20 +14,20 @@ constexpr int kPageBound = 256;
 
 }  // namespace
 
-Demand::Demand(const EngineOptions& options, const Interpreter& interpreter)
-    : has_encoder_(interpreter.limits.has_encoder),
-      expects_beams_(has_encoder_ || (options.workload.empty() &&
-                                      (options.expect_beams || interpreter.defaults.fields.num_beams > 1))) {
+Workload::Workload(const EngineOptions& options, const RequestResolver& resolver)
+    : has_encoder_(resolver.limits.has_encoder),
+      expects_beams_(has_encoder_ ||
+                     (options.workload.empty() && (options.expect_beams || resolver.defaults.fields.num_beams > 1))) {
   for (const Request& request : options.workload) {
     try {
-      add(interpreter.settings_for(request));
+      add(resolver.settings_for(request));
     } catch (const InputError&) {
       lanes_.push_back({.own = 1});  // It will be refused again when it is submitted.
     }
   }
 }
 
-void Demand::add(const Settings& settings) {
+void Workload::add(const Settings& settings) {
   longest_ = std::max({longest_, settings.max_length, settings.source_length()});
   lanes_.insert(lanes_.end(), settings.beams ? 1 : settings.choices, {settings.max_length, settings.source_length()});
   if (!settings.beams) return;
@@ -36,14 +36,14 @@ void Demand::add(const Settings& settings) {
   lanes_.insert(lanes_.end(), settings.beams->width - 1, {.own = settings.max_length - shared});
 }
 
-Batching Demand::batching(const UsualBatch& usual) const {
+Batching Workload::batching(const UsualBatch& usual) const {
   if (expects_beams_) return {.sequences = usual.beams, .lanes = usual.beams};
   // Any request may still ask for beams. Lanes cost next to nothing: it is the sequences that the cache is sized for.
   return {.sequences = usual.sequences,
           .lanes = lanes_.empty() ? std::max(usual.sequences, kMaxBeams) : usual.sequences};
 }
 
-BackendOptions Demand::trim(BackendOptions options, const Batching& batching) const {
+BackendOptions Workload::trim(BackendOptions options, const Batching& batching) const {
   const auto room = [&](int tokens) { return round_up<std::size_t>(std::min(tokens, options.context), kPageBound); };
   std::size_t usable = 0;
   options.max_batch = batching.lanes;

@@ -21,10 +21,10 @@ struct Batching {
 };
 
 /// How much of a back end a workload can use.
-class Demand {
+class Workload {
  public:
   /// An empty workload is an unknown one.
-  Demand(const EngineOptions& options, const Interpreter& interpreter);
+  Workload(const EngineOptions& options, const RequestResolver& resolver);
 
   /// For a caller that names no max_batch.
   Batching batching(const UsualBatch& usual) const;

@@ -66,7 +66,7 @@ TokenId token_at(int text, int position) {
 struct Piece {
   int sequence = 0;
   int text = 0;
-  Role role = Role::kGenerated;
+  Phase phase = Phase::kDecode;
   int position = 0;
   int length = 1;
   /// Asked of the last token. By default, every fifth token and each generated one scores the next.
@@ -80,11 +80,11 @@ Choices run_step(Backend& backend, const std::vector<Piece>& pieces) {
   Step step;
   std::size_t picks = 0;
   for (const Piece& piece : pieces) {
-    Span span{.role = piece.role, .position = piece.position, .picks = piece.picks};
+    Span span{.phase = piece.phase, .position = piece.position, .picks = piece.picks};
     for (int offset = 0; offset < piece.length; ++offset) {
       const int position = piece.position + offset;
       span.tokens.push_back(token_at(piece.text, position));
-      if (piece.picks.empty() && (piece.role == Role::kGenerated || position % 5 == 0)) {
+      if (piece.picks.empty() && (piece.phase == Phase::kDecode || position % 5 == 0)) {
         span.picks.push_back({.offset = offset, .forced = token_at(piece.text, position + 1), .alternatives = 3});
       }
     }
@@ -100,12 +100,12 @@ Choices run_step(Backend& backend, const std::vector<Piece>& pieces) {
 }
 
 /// Each family throws Error at the first thing that is wrong. They run in order, and build on each other's cache.
-class Trial {
+class KernelChecks {
  public:
-  Trial(Backend& backend, const Program& program)
-      : backend_(backend), reference_(reference::make_backend(program, trial_options(program.stored_type))) {}
+  KernelChecks(Backend& backend, const Program& program)
+      : backend_(backend), reference_(reference::make_backend(program, self_test_options(program.stored_type))) {}
 
-  void prompt() { compare({{.role = Role::kPrompt, .length = kPrompt}}, &alone_); }
+  void prompt() { compare({{.phase = Phase::kPrefill, .length = kPrompt}}, &alone_); }
 
   void decoding() {
     for (int i = 0; i < kDecoded; ++i) compare({{.position = kPrompt + i}}, &alone_);
@@ -113,7 +113,7 @@ class Trial {
 
   // A product picks its kernel by the number of rows.
   void batches() {
-    compare(crowd(kCrowd, {.role = Role::kPrompt, .length = 3}));
+    compare(crowd(kCrowd, {.phase = Phase::kPrefill, .length = 3}));
     int position = 3;
     for (const int rows : {kCrowd, 9, 3}) compare(crowd(rows, {.position = position++}));
   }
@@ -142,11 +142,11 @@ class Trial {
   // The first text again, in other pages, cut in two, and beside other sequences.
   void same_bits() {
     constexpr int kTwin = kCrowd + 1, kCut = 33;
-    Choices again = run_step(backend_, {{.sequence = kTwin, .role = Role::kPrompt, .length = kCut}});
+    Choices again = run_step(backend_, {{.sequence = kTwin, .phase = Phase::kPrefill, .length = kCut}});
     for (int i = -1; i < kDecoded; ++i) {
       std::vector<Piece> pieces = crowd(3, {.position = 7 + i});
       const std::size_t others = pieces.size();
-      pieces.push_back(i < 0 ? Piece{kTwin, 0, Role::kPrompt, kCut, kPrompt - kCut}
+      pieces.push_back(i < 0 ? Piece{kTwin, 0, Phase::kPrefill, kCut, kPrompt - kCut}
                              : Piece{.sequence = kTwin, .position = kPrompt + i});
       const Choices choices = run_step(backend_, pieces);
       again.insert(again.end(), choices.begin() + others, choices.end());
@@ -154,7 +154,7 @@ class Trial {
     if (again != alone_) fail("a sequence gave other results in a batch than alone");
   }
 
-  void run(void (Trial::*family)(), SelfCheck& check) {
+  void run(void (KernelChecks::*family)(), SelfCheck& check) {
     judge(backend_.info().dtype, check, [&] {
       largest_error_ = 0;
       (this->*family)();
@@ -203,7 +203,7 @@ class Trial {
 
 }  // namespace
 
-Program trial_program(DType type) {
+Program self_test_program(DType type) {
   constexpr std::string_view kGpt2 = R"("model_type": "gpt2", "n_layer": 2, "n_embd": 64, "n_head": 1, "n_inner": 136)";
   const std::string llama =
       fmt::format(R"("model_type": "{}", "num_hidden_layers": 2, "hidden_size": 72, "intermediate_size": 136, )"
@@ -212,24 +212,25 @@ Program trial_program(DType type) {
   return tiny_model(type == DType::kF16 ? kGpt2 : llama, type);
 }
 
-BackendOptions trial_options(DType type) {
+BackendOptions self_test_options(DType type) {
   return {.dtype = type, .context = kContext, .max_batch = kMaxBatch, .step_tokens = 128, .cache_tokens = 4096};
 }
 
-void run_trial(Backend& backend, const Program& program, std::vector<SelfCheck>& checks) {
-  constexpr std::array kFamilies = {
-      std::pair{"prompt products and attention", &Trial::prompt},
-      std::pair{"decoding products and attention", &Trial::decoding}, std::pair{"batched rows", &Trial::batches},
-      std::pair{"sampling filters", &Trial::sampling}, std::pair{"same bits alone and in a batch", &Trial::same_bits}};
-  Trial trial(backend, program);
+void check_kernels(Backend& backend, const Program& program, std::vector<SelfCheck>& checks) {
+  constexpr std::array kFamilies = {std::pair{"prompt products and attention", &KernelChecks::prompt},
+                                    std::pair{"decoding products and attention", &KernelChecks::decoding},
+                                    std::pair{"batched rows", &KernelChecks::batches},
+                                    std::pair{"sampling filters", &KernelChecks::sampling},
+                                    std::pair{"same bits alone and in a batch", &KernelChecks::same_bits}};
+  KernelChecks tester(backend, program);
   checks.resize(kFamilies.size());
   for (std::size_t i = 0; i < kFamilies.size(); ++i) {
     checks[i].name = kFamilies[i].first;
-    trial.run(kFamilies[i].second, checks[i]);
+    tester.run(kFamilies[i].second, checks[i]);
   }
 }
 
-void run_search_trial(const MakeBackend& make_backend, DType type, SelfCheck& check) {
+void check_beam_search(const MakeBackend& make_backend, DType type, SelfCheck& check) {
   // T5 does not scale its scores, so a larger head would magnify rounding.
   constexpr std::string_view kT5 =
       R"("model_type": "t5", "num_layers": 1, "d_model": 64, "d_ff": 136, "num_heads": 2, "d_kv": 8)";
@@ -239,7 +240,7 @@ void run_search_trial(const MakeBackend& make_backend, DType type, SelfCheck& ch
   check.name = "encoders and beams";
   judge(type, check, [&] {
     const Program program = tiny_model(type == DType::kF16 ? kBart : kT5, type);
-    return largest_search_error(*make_backend(program, trial_options(type)), program);
+    return largest_search_error(*make_backend(program, self_test_options(type)), program);
   });
 }
 

@@ -11,16 +11,16 @@
 namespace unspool {
 
 /// A tiny model over seeded weights. Each format has its own family, so that together they use every operation.
-Program trial_program(DType type);
-BackendOptions trial_options(DType type);
+Program self_test_program(DType type);
+BackendOptions self_test_options(DType type);
 
 /// Runs each family of kernels on a back end that was made from the two above, and adds the results to `checks`.
-void run_trial(Backend& backend, const Program& program, std::vector<SelfCheck>& checks);
+void check_kernels(Backend& backend, const Program& program, std::vector<SelfCheck>& checks);
 
 using MakeBackend = std::function<std::unique_ptr<Backend>(const Program&, BackendOptions)>;
 
 /// Runs beam searches on a tiny encoder-decoder model, and adds the result to `check`.
-void run_search_trial(const MakeBackend& make_backend, DType type, SelfCheck& check);
+void check_beam_search(const MakeBackend& make_backend, DType type, SelfCheck& check);
 /// How far a candidate's score is from the reference's. Throws Error for any other fault.
 double largest_search_error(Backend& backend, const Program& program);
 

@@ -37,7 +37,7 @@ Step search_step(const Backend& backend, const Program& program, int position,
     for (int lane = 0; lane < kSearchWidth; ++lane, ++page) {
       search.slots.push_back(i * kSearchWidth + lane);
       if (search.is_first && lane > 0) continue;
-      step.spans.push_back({.role = Role::kGenerated,
+      step.spans.push_back({.phase = Phase::kDecode,
                             .position = position,
                             .tokens = {0},
                             .pages = {page},
@@ -66,7 +66,7 @@ std::vector<std::vector<BeamCandidate>> candidates_of(Backend& backend, const St
 
 // Rounding may reorder close candidates, so scores are compared rank by rank, and both go on from the reference's.
 double largest_search_error(Backend& backend, const Program& program) {
-  const std::unique_ptr<Backend> reference = reference::make_backend(program, trial_options(program.stored_type));
+  const std::unique_ptr<Backend> reference = reference::make_backend(program, self_test_options(program.stored_type));
   double largest = 0;
   std::vector<std::vector<BeamCandidate>> lanes;
   for (int position = 0; position < kSearchSteps; ++position) {

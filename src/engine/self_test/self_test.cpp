@@ -15,10 +15,10 @@ TierTest test_tier(const MakeBackend& make_backend) {
   std::string refusal;
   SelfCheck searches;
   for (const DType type : {DType::kF32, DType::kF16, DType::kBF16}) {
-    const Program program = trial_program(type);
+    const Program program = self_test_program(type);
     std::unique_ptr<Backend> backend;
     try {
-      backend = make_backend(program, trial_options(type));
+      backend = make_backend(program, self_test_options(type));
     } catch (const InputError& error) {
       refusal = error.what();  // Not every tier takes every format.
       continue;
@@ -28,9 +28,9 @@ TierTest test_tier(const MakeBackend& make_backend) {
     }
     test.tier = backend->info().tier;
     test.dtypes.emplace_back(name_of(type));
-    run_trial(*backend, program, test.checks);
+    check_kernels(*backend, program, test.checks);
     backend.reset();
-    run_search_trial(make_backend, type, searches);
+    check_beam_search(make_backend, type, searches);
   }
   if (!test.checks.empty()) test.checks.push_back(std::move(searches));
   if (test.checks.empty() && test.obstacle.empty()) test.obstacle = refusal;

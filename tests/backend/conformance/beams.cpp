@@ -85,7 +85,7 @@ std::vector<Trace> expect_sound_cache(Backend& backend, const Searches& searches
 std::vector<float> recompute(const reference::Interpreter& interpreter, const std::vector<TokenId>& source,
                              const std::vector<TokenId>& tokens) {
   constexpr int kPages = 8;
-  reference::PagedCache cache(2 * kPages, interpreter.cache_width());
+  reference::KvCache cache(2 * kPages, interpreter.cache_width());
   const auto last = static_cast<int>(tokens.size()) - 1;
   const Span span{.tokens = tokens,
                   .pages = page_range(0, kPages),

@@ -183,7 +183,7 @@ void Rig::expect_same_bits_alone_and_batched() const {
   for (std::size_t i = 0; i < scripts.size(); ++i) {
     EXPECT_TRUE(same_bits(batched[i], run_alone(backend(), scripts[i]))) << "sequence " << i;
   }
-  // In small chunks the short prompts finish first, so that steps mix the roles, and in either order.
+  // In small chunks the short prompts finish first, so that steps mix the phases, and in either order.
   const Chunking mixed{.prompt = ceil_div(case_.prompt_tokens, 4)};
   std::swap(scripts.front(), scripts[scripts.size() / 2]);
   std::vector<Choices> swapped = run_together(backend(), scripts, mixed);

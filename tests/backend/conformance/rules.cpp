@@ -1,4 +1,4 @@
-// Rules and masks, against the plain chooser on logits that are known exactly.
+// Rules and masks, against the plain sampler on logits that are known exactly.
 
 #include <algorithm>
 #include <limits>

@@ -166,7 +166,7 @@ void expect_as_by_sorting(const std::vector<float>& logits, const Pick& pick, in
   std::vector<float> scratch(logits.size() + kRowPadding);
   std::vector<float> spare(logits.size());
   for (const Kernels& kernels : supported_kernels()) {
-    const Choice choice = Chooser(kernels, choosable, scratch.data()).choose(logits, {&pick}, spare);
+    const Choice choice = SimdSampler(kernels, choosable, scratch.data()).choose(logits, {&pick}, spare);
     ASSERT_EQ(choice.finite, expected.finite) << kernels.tier;
     ASSERT_EQ(choice.token, expected.token) << kernels.tier;
     ASSERT_NEAR(choice.logprob, expected.logprob, 2e-6 * std::max(1.F, -expected.logprob)) << kernels.tier;
@@ -175,7 +175,7 @@ void expect_as_by_sorting(const std::vector<float>& logits, const Pick& pick, in
   }
 }
 
-TEST(Chooser, AgreesWithSorting) {
+TEST(SimdSampler, AgreesWithSorting) {
   std::mt19937_64 random(1);
   const auto one_of = [&]<class T>(std::initializer_list<T> values) {
     return values.begin()[random() % values.size()];
@@ -195,7 +195,7 @@ TEST(Chooser, AgreesWithSorting) {
   }
 }
 
-TEST(Chooser, FindsANaNOrAnInfinityAnywhere) {
+TEST(SimdSampler, FindsANaNOrAnInfinityAnywhere) {
   for (const float bad : {kNaN, kInfinity}) {
     for (int at = 0; at < 37; ++at) {
       std::vector<float> logits(37, 1);

@@ -33,8 +33,8 @@ class LinearTest : public test::KernelTest, public testing::WithParamInterface<P
     upload_input();
     params_.slice_sums = upload(std::vector<float>(slice_scratch_values(queue.limits), NAN));
     params_.weight = packed_weight(bits);
-    params_.coded_scratch =
-        upload(std::vector<char>(coded_scratch_bytes(queue, precision(), params_.weight, rows) + 1, -1));
+    params_.quantised_scratch =
+        upload(std::vector<char>(quantised_scratch_bytes(queue, precision(), params_.weight, rows) + 1, -1));
     if (bits != 0) round_weight_to_codes();
   }
 

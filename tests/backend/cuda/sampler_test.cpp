@@ -1,4 +1,4 @@
-// The back end's selection against the plain rules, with every kind of row in one launch.
+// The back end's sampler against the plain rules, with every kind of row in one launch.
 
 #include <numeric>
 
@@ -22,7 +22,7 @@ struct Case {
 
 std::shared_ptr<const Rules> shared(Rules rules) { return std::make_shared<const Rules>(std::move(rules)); }
 
-class SelectTest : public test::SelectionTest {
+class SelectTest : public test::SamplerTest {
  protected:
   void add_picks(const Row& logits, const std::vector<Pick>& picks, const std::vector<TokenId>& history = {}) {
     for (Pick pick : picks) {
@@ -124,18 +124,18 @@ class SelectTest : public test::SelectionTest {
       }
     }
 
-    Selection selection;
+    Sampler sampler;
     gpu::Carver measure;
-    selection.carve(measure, count + 1, vocabulary, choosable);
+    sampler.carve(measure, count + 1, vocabulary, choosable);
     gpu::Carver carver(zeros(measure.bytes()));
-    selection.carve(carver, count + 1, vocabulary, choosable);
-    selection.allocate_results(count + 2);
+    sampler.carve(carver, count + 1, vocabulary, choosable);
+    sampler.allocate_results(count + 2);
     const std::vector<int> unset(slots_, -7);
-    Selection::Operands operands{
+    Sampler::Operands operands{
         upload(logits), nullptr, upload(pages), upload(cache), {upload(unset), upload(unset), upload(scores)}};
     queue.overlap = together && queue.limits.code_capability >= 90;
     for (int row = 0; row < count;) {
-      SelectionInput input(choosable);
+      SamplerInput input(choosable);
       const int first_row = row;
       do {
         const BeamStep* search = search_at[row];
@@ -146,10 +146,10 @@ class SelectTest : public test::SelectionTest {
       } while (together && row < count);
       input.fill_buckets(row - first_row + 1);
       std::vector<char> bytes(input.shape().bytes());
-      EXPECT_LE(bytes.size(), SelectionShape::largest(input.shape().picks, vocabulary).bytes());
+      EXPECT_LE(bytes.size(), SamplerShape::largest(input.shape().picks, vocabulary).bytes());
       input.write(bytes.data());
       operands.input = upload(bytes);
-      selection.enqueue(queue, input.shape(), operands);
+      sampler.enqueue(queue, input.shape(), operands);
       operands.logits += std::ptrdiff_t{row - first_row} * padded(vocabulary);
     }
     tokens_ = download(operands.slots.tokens, slots_);
@@ -158,7 +158,7 @@ class SelectTest : public test::SelectionTest {
     std::vector<Choice> choices(count);
     for (int row = 0; row < count; ++row) {
       const int width = search_at[row] != nullptr ? search_at[row]->width() : 0;
-      choices[row] = selection.choice(row + 2, cases_[row].pick.alternatives, width);
+      choices[row] = sampler.choice(row + 2, cases_[row].pick.alternatives, width);
     }
     return choices;
   }
@@ -296,10 +296,10 @@ TEST_F(SelectTest, FindsTheBestOfRowsThatAreSortedOrCrowded) {
   expect_plain_choices(kVocabulary);
 }
 
-TEST(SelectionInputTest, SendsSharedRulesAndMasksOnce) {
+TEST(SamplerInputTest, SendsSharedRulesAndMasksOnce) {
   const Pick pick{.rules = shared({.biases = std::vector<TokenBias>(kMaxBiases)}),
                   .allowed = std::make_shared<const std::vector<std::uint32_t>>(4000)};
-  SelectionInput input(128000);
+  SamplerInput input(128000);
   input.add_pick(pick, {});
   const int words = input.shape().words;
   input.add_pick({}, {});

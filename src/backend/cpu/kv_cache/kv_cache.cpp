@@ -5,7 +5,7 @@
 
 namespace unspool::cpu {
 
-PageCache::PageCache(const Plan& plan, int panel_width) : panel_width_(panel_width) {
+KvCache::KvCache(const Plan& plan, int panel_width) : panel_width_(panel_width) {
   const auto make_room = [&](const auto& stage) {
     if constexpr (requires { stage.layer; }) {
       if (stage.layer >= layers()) layers_.resize(stage.layer + 1);
@@ -22,14 +22,14 @@ PageCache::PageCache(const Plan& plan, int panel_width) : panel_width_(panel_wid
   }
 }
 
-HeadCache PageCache::head(int layer, const AttentionShape& shape, int kv_head) const {
+HeadCache KvCache::head(int layer, const AttentionShape& shape, int kv_head) const {
   HeadCache cache{nullptr, page_floats_, shape.head_size, panel_width_};
   // NOLINTNEXTLINE(bugprone-unchecked-optional-access)
   cache.in_first_page = memory_->floats() + layers_[layer].offset + kv_head * cache.floats();
   return cache;
 }
 
-void PageCache::copy(int from, int to, int layer, int tokens) const {
+void KvCache::copy(int from, int to, int layer, int tokens) const {
   const AttentionShape& shape = layers_[layer].shape;
   for (int kv_head = 0; kv_head < shape.kv_heads; ++kv_head) head(layer, shape, kv_head).copy(from, to, tokens);
 }

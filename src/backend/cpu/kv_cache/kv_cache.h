@@ -12,9 +12,9 @@ namespace unspool::cpu {
 
 /// The keys and values. A page holds the parts of all layers together, so that memory is touched only as pages come
 /// into use.
-class PageCache {
+class KvCache {
  public:
-  PageCache(const Plan& plan, int panel_width);
+  KvCache(const Plan& plan, int panel_width);
 
   std::size_t page_bytes() const { return page_floats_ * sizeof(float); }
   /// The rest needs this first.

@@ -62,7 +62,7 @@ class SelfAttention final : public HeadsStage {
   SelfAttention(const fused::SelfAttention& attention, WeightStore& weights)
       : HeadsStage(attention, weights),
         rotation_(attention.rotation),
-        attender_(attention.shape, attention.layer, attention.locality) {
+        paged_attention_(attention.shape, attention.layer, attention.locality) {
     if (const auto& norms = attention.head_norms) {
       query_norm_ = {.width = shape().head_size, .epsilon = norms->epsilon, .gain = weights.vector(norms->query_gain)};
       key_norm_ = {.width = shape().head_size, .epsilon = norms->epsilon, .gain = weights.vector(norms->key_gain)};
@@ -70,7 +70,7 @@ class SelfAttention final : public HeadsStage {
   }
 
   std::size_t scratch_floats(int rows, int threads) const override {
-    return HeadsStage::scratch_floats(rows, threads) + threads * attender_.thread_floats();
+    return HeadsStage::scratch_floats(rows, threads) + threads * paged_attention_.thread_floats();
   }
 
   void run(Machine& machine, const RowRange& rows) override {
@@ -84,7 +84,7 @@ class SelfAttention final : public HeadsStage {
       }
       normalise_and_rotate(machine, row, key_norm_, head_in(keys.row(row), shape(), kv_head));
     });
-    attender_.run(machine, {machine.batch.own_keys, projected, rows.output, projected.row(rows.count)});
+    paged_attention_.run(machine, {machine.batch.own_keys, projected, rows.output, projected.row(rows.count)});
   }
 
  private:
@@ -98,7 +98,7 @@ class SelfAttention final : public HeadsStage {
   NormTask query_norm_;
   NormTask key_norm_;
   Rotation rotation_;
-  Attender attender_;
+  PagedAttention paged_attention_;
 };
 
 class CacheSource final : public HeadsStage {
@@ -113,19 +113,19 @@ class CacheSource final : public HeadsStage {
 class CrossAttention final : public HeadsStage {
  public:
   CrossAttention(const fused::CrossAttention& attention, WeightStore& weights)
-      : HeadsStage(attention, weights), attender_(attention.shape, attention.layer) {}
+      : HeadsStage(attention, weights), paged_attention_(attention.shape, attention.layer) {}
 
   std::size_t scratch_floats(int rows, int threads) const override {
-    return HeadsStage::scratch_floats(rows, threads) + threads * attender_.thread_floats();
+    return HeadsStage::scratch_floats(rows, threads) + threads * paged_attention_.thread_floats();
   }
 
   void run(Machine& machine, const RowRange& rows) override {
     const MatrixView projected = project(machine, rows.count);
-    attender_.run(machine, {machine.batch.source_keys, projected, rows.output, projected.row(rows.count)});
+    paged_attention_.run(machine, {machine.batch.source_keys, projected, rows.output, projected.row(rows.count)});
   }
 
  private:
-  Attender attender_;
+  PagedAttention paged_attention_;
 };
 
 }  // namespace

@@ -5,7 +5,7 @@
 
 namespace unspool::cpu {
 
-Attender::Attender(const AttentionShape& shape, int layer, const Locality& locality)
+PagedAttention::PagedAttention(const AttentionShape& shape, int layer, const Locality& locality)
     : shape_(shape), group_(shape.heads / shape.kv_heads), layer_(layer), window_(locality.window) {
   if (!locality.distance_bias) return;
   reach_ = static_cast<int>(locality.distance_bias->rows() / 2);
@@ -17,7 +17,7 @@ Attender::Attender(const AttentionShape& shape, int layer, const Locality& local
   }
 }
 
-void Attender::run(Machine& machine, const Operands& operands) {
+void PagedAttention::run(Machine& machine, const Operands& operands) {
   list_bundles(operands.keys, machine.pool.size());
   machine.pool.run(static_cast<int>(bundles_.size()), 1, [&](Share share) {
     for (int i = share.begin; i < share.end; ++i) attend(machine, operands, bundles_[i], share.thread);
@@ -25,7 +25,7 @@ void Attender::run(Machine& machine, const Operands& operands) {
 }
 
 /// Bundles are as large as leaves one for each thread. A head's latest queries, which cost the most, come first.
-void Attender::list_bundles(std::span<const KeyRange> keys, int threads) {
+void PagedAttention::list_bundles(std::span<const KeyRange> keys, int threads) {
   const auto rows = static_cast<int>(keys.size());
   const int size = std::min(kAttentionRows, ceil_div(rows * shape_.heads, threads));
   bundles_.clear();
@@ -42,7 +42,7 @@ void Attender::list_bundles(std::span<const KeyRange> keys, int threads) {
   }
 }
 
-void Attender::attend(const Machine& machine, const Operands& operands, const Bundle& bundle, int thread) const {
+void PagedAttention::attend(const Machine& machine, const Operands& operands, const Bundle& bundle, int thread) const {
   const MatrixView queries{operands.scratch + thread * thread_floats(), stride_for(shape_.head_size)};
   const MatrixView results = queries.from_row(kAttentionRows);
   const auto row_of = [&](int i) { return (bundle.first_query + i) / group_; };

@@ -9,7 +9,7 @@
 namespace unspool::cpu {
 
 /// Attention over one layer of the cache, shared out among the threads.
-class Attender {
+class PagedAttention {
  public:
   struct Operands {
     /// One for each row.
@@ -21,7 +21,7 @@ class Attender {
     float* scratch;
   };
 
-  Attender(const AttentionShape& shape, int layer, const Locality& locality = {});
+  PagedAttention(const AttentionShape& shape, int layer, const Locality& locality = {});
 
   std::ptrdiff_t thread_floats() const { return 2 * stride_for(shape_.head_size) * kAttentionRows; }
   void run(Machine& machine, const Operands& operands);

@@ -24,7 +24,7 @@ struct Machine {
   RotaryTable rotary;
   /// Where each of the plan's values lies.
   std::vector<MatrixView> values;
-  PageCache cache;
+  KvCache cache;
   /// For the stage that is running.
   float* scratch = nullptr;
   /// For the product that is running, if its weights are quantised.

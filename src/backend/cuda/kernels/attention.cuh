@@ -82,13 +82,13 @@ __device__ __forceinline__ Part merge(int count, Load load) {
 /// either the heads of one token or the tokens that share a source.
 template <int kQueries>
 struct SplitJob {
-  static dim3 grid(const SplitAttentionParams& all) {
+  static dim3 grid(const DecodeAttentionParams& all) {
     const int tiles = all.attention.cache.kv_heads * divide_up(all.attention.group(), kQueries);
     return {static_cast<unsigned>(all.split_count), static_cast<unsigned>(tiles)};
   }
 
   /// Reads only the pass's input, so it can come before ptx::await_predecessor().
-  __device__ explicit SplitJob(const SplitAttentionParams& all) : split(all.splits + blockIdx.x) {
+  __device__ explicit SplitJob(const DecodeAttentionParams& all) : split(all.splits + blockIdx.x) {
     const int group = all.attention.group();
     const int tiles = divide_up(group, kQueries);
     const int in_group = static_cast<int>(blockIdx.y) % tiles * kQueries;
@@ -113,7 +113,7 @@ struct SplitJob {
   /// Merges `count` results from shared memory, and then the token's splits if this block is the last of them to end.
   /// result_of(index, query) has kHead values, then the peak and the weight. The whole block calls this.
   template <class A, int kHead, class ResultOf>
-  __device__ __forceinline__ void finish(const SplitAttentionParams& all, int count, ResultOf result_of) const {
+  __device__ __forceinline__ void finish(const DecodeAttentionParams& all, int count, ResultOf result_of) const {
     const AttentionParams& p = all.attention;
     const int head_size = p.cache.head_size;
     const auto own_split = static_cast<int>(blockIdx.x);

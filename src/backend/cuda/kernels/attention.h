@@ -20,7 +20,7 @@ struct AttentionParams {
   const void* queries;
   void* output;
   int heads;
-  CacheLayer cache;
+  KvCacheLayer cache;
   float scale;
   /// A query sees no key that is this far behind it.
   int window = kNoWindow;
@@ -43,7 +43,7 @@ struct QueryTile {
   int keys;
 };
 
-struct PromptAttentionParams {
+struct PrefillAttentionParams {
   AttentionParams attention;
   const QueryTile* tiles;
   int tile_count;
@@ -52,7 +52,7 @@ struct PromptAttentionParams {
   bool causal;
 };
 
-void prompt_attention(const gpu::Queue& queue, Precision precision, const PromptAttentionParams& params);
+void prefill_attention(const gpu::Queue& queue, Precision precision, const PrefillAttentionParams& params);
 
 /// One generated token's view of kKeys positions, from a multiple of kKeys on. A token's splits are consecutive.
 /// Neighbouring tokens with one source share their splits of it.
@@ -75,7 +75,7 @@ struct KeySplit {
   int pages[kPages];
 };
 
-struct SplitAttentionParams {
+struct DecodeAttentionParams {
   AttentionParams attention;
   const KeySplit* splits;
   int split_count;
@@ -92,6 +92,6 @@ struct SplitAttentionParams {
 /// How many tokens may share a split.
 constexpr int most_rows_in_split(Precision precision) { return precision.tensor_cores ? 4 : 2; }
 
-void split_attention(const gpu::Queue& queue, Precision precision, const SplitAttentionParams& params);
+void decode_attention(const gpu::Queue& queue, Precision precision, const DecodeAttentionParams& params);
 
 }  // namespace unspool::cuda

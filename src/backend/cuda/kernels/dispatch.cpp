@@ -19,7 +19,7 @@ void tensor_core_linear(const gpu::Queue& queue, Format format, SumOrder order, 
   if (queue.limits.wgmma && order == SumOrder::kWhole && wgmma::pays(queue, params)) {
     LinearParams wide = params;
     if (params.weight.bits != 0 && may_expand(queue, params.rows)) {
-      wide.weight = mma::expand(queue, format, params.weight, params.coded_scratch);
+      wide.weight = mma::expand(queue, format, params.weight, params.quantised_scratch);
     }
     if (wide.weight.bits == 0) return wgmma::tiled_linear(queue, format, wide);
   }
@@ -29,9 +29,10 @@ void tensor_core_linear(const gpu::Queue& queue, Format format, SumOrder order, 
 
 }  // namespace
 
-std::size_t coded_scratch_bytes(const gpu::Queue& queue, Precision precision, const PackedMatrix& weight, int rows) {
+std::size_t quantised_scratch_bytes(const gpu::Queue& queue, Precision precision, const PackedMatrix& weight,
+                                    int rows) {
   if (weight.bits == 0) return 0;
-  if (!precision.tensor_cores) return simt::coded_scratch_bytes(queue, weight, rows);
+  if (!precision.tensor_cores) return simt::quantised_scratch_bytes(queue, weight, rows);
   return may_expand(queue, rows) ? weight.values() * bytes_of(precision.stored) : 0;
 }
 
@@ -44,29 +45,29 @@ void linear(const gpu::Queue& queue, Precision precision, SumOrder order, const 
   const bool fused = precision.tensor_cores && streamed && mma::can_fuse_norm(params);
   if (input_norm != nullptr && !fused) norm(queue, precision.activations(), *input_norm);
 
-  const bool coded = params.weight.bits != 0;
+  const bool quantised = params.weight.bits != 0;
   if (precision.tensor_cores && streamed) {
     mma::streamed_linear(queue, precision.stored, params, fused ? input_norm : nullptr);
   } else if (precision.tensor_cores) {
     tensor_core_linear(queue, precision.stored, order, params);
   } else if (streamed) {
-    (coded ? simt::streamed_coded_linear : simt::streamed_linear)(queue, precision.stored, params);
+    (quantised ? simt::streamed_quantised_linear : simt::streamed_linear)(queue, precision.stored, params);
   } else {
-    (coded ? simt::tiled_coded_linear : simt::tiled_linear)(queue, precision.stored, params);
+    (quantised ? simt::tiled_quantised_linear : simt::tiled_linear)(queue, precision.stored, params);
   }
 }
 
-void prompt_attention(const gpu::Queue& queue, Precision precision, const PromptAttentionParams& params) {
+void prefill_attention(const gpu::Queue& queue, Precision precision, const PrefillAttentionParams& params) {
 #ifdef UNSPOOL_WGMMA
   if (precision.tensor_cores && queue.limits.wgmma && params.attention.cache.head_size <= wgmma::kWidestHead) {
-    return wgmma::prompt_attention(queue, precision.stored, params);
+    return wgmma::prefill_attention(queue, precision.stored, params);
   }
 #endif
-  (precision.tensor_cores ? mma::prompt_attention : simt::prompt_attention)(queue, precision.stored, params);
+  (precision.tensor_cores ? mma::prefill_attention : simt::prefill_attention)(queue, precision.stored, params);
 }
 
-void split_attention(const gpu::Queue& queue, Precision precision, const SplitAttentionParams& params) {
-  (precision.tensor_cores ? mma::split_attention : simt::split_attention)(queue, precision.stored, params);
+void decode_attention(const gpu::Queue& queue, Precision precision, const DecodeAttentionParams& params) {
+  (precision.tensor_cores ? mma::decode_attention : simt::decode_attention)(queue, precision.stored, params);
 }
 
 }  // namespace unspool::cuda

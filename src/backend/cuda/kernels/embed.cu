@@ -26,7 +26,7 @@ __device__ __forceinline__ Eight look_up(const PackedMatrix& table, int row, int
   float2 pairs[4];
   with_bits(table.bits, [&](auto bits) {
 #pragma unroll
-    for (int i = 0; i < 4; ++i) pairs[i] = coded_pair<Scale, decltype(bits)::value>(table, row, column + 2 * i);
+    for (int i = 0; i < 4; ++i) pairs[i] = quantised_pair<Scale, decltype(bits)::value>(table, row, column + 2 * i);
   });
   return {{pairs[0].x, pairs[0].y, pairs[1].x, pairs[1].y}, {pairs[2].x, pairs[2].y, pairs[3].x, pairs[3].y}};
 }

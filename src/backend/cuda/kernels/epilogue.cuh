@@ -31,7 +31,7 @@ class Epilogue {
   __device__ Epilogue(const LinearOutput& output, int column)
       : out_(&output), column_(column), bias_(output.bias != nullptr ? load4(output.bias + column) : float4{}) {
     if (out_->kind != Kind::kQueriesAndCache) return;
-    const CacheLayer& cache = out_->cache;
+    const KvCacheLayer& cache = out_->cache;
     // Counts key heads and then value heads, and is negative for a query.
     const int head = column / cache.head_size - out_->heads;
     const int in_head = column % cache.head_size;

@@ -12,10 +12,10 @@ namespace {
 
 constexpr int kThreads = 256;
 
-__device__ bool keeps_ids(const PagedCache& cache) { return static_cast<int>(blockIdx.y) == cache.layers; }
+__device__ bool keeps_ids(const KvCache& cache) { return static_cast<int>(blockIdx.y) == cache.layers; }
 
 /// Copies this block's part of a page's first `count` tokens.
-__device__ __forceinline__ void copy_tokens(const PagedCache& cache, int from, int to, int count) {
+__device__ __forceinline__ void copy_tokens(const KvCache& cache, int from, int to, int count) {
   const int thread = gpu::thread_index();
   if (keeps_ids(cache)) {
     if (thread < count) row_of(cache.tokens, to, kPageTokens)[thread] = row_of(cache.tokens, from, kPageTokens)[thread];

@@ -8,7 +8,7 @@
 namespace unspool::cuda {
 
 /// The whole cache.
-struct PagedCache {
+struct KvCache {
   /// As [layers][pages][runs][kPageTokens][token_bytes], where a run is one head's keys or values.
   char* data;
   int layers;
@@ -25,7 +25,7 @@ struct PagedCache {
 };
 
 struct CopyPageParams {
-  PagedCache cache;
+  KvCache cache;
   int from;
   int to;
 };
@@ -55,7 +55,7 @@ struct LaneInput {
 
 /// Makes each lane continue its parent, before the pass that computes it.
 struct FollowParams {
-  PagedCache cache;
+  KvCache cache;
   const LaneInput* lanes;
   int lane_count;
   int* slot_tokens;

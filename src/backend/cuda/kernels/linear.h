@@ -6,7 +6,7 @@
 
 namespace unspool::cuda {
 
-/// The order of a sum along K, which a token's role picks. Every kernel of a tier gives the same bits for the same
+/// The order of a sum along K, which a token's phase picks. Every kernel of a tier gives the same bits for the same
 /// order.
 enum class SumOrder {
   /// From first to last: the best for many rows.
@@ -47,7 +47,7 @@ struct LinearOutput {
   Nonlinearity nonlinearity;
 
   int heads;
-  CacheLayer cache;
+  KvCacheLayer cache;
   const RowInput* inputs;
   const float2* turns;
   int rotary_pairs;
@@ -60,8 +60,8 @@ struct LinearParams {
   LinearOutput output;
   /// Room for slice_scratch_values().
   float* slice_sums = nullptr;
-  /// For a quantised weight in the whole order: room for coded_scratch_bytes().
-  void* coded_scratch = nullptr;
+  /// For a quantised weight in the whole order: room for quantised_scratch_bytes().
+  void* quantised_scratch = nullptr;
 };
 
 /// A product with too few outputs to occupy the card gives each slice a block of its own. These are its most outputs.
@@ -69,7 +69,7 @@ inline int most_spread_outputs(const gpu::DeviceLimits& limits) { return limits.
 inline int slice_scratch_values(const gpu::DeviceLimits& limits) { return kSlices * most_spread_outputs(limits); }
 
 /// What linear() needs for a quantised weight and up to `rows` rows.
-std::size_t coded_scratch_bytes(const gpu::Queue& queue, Precision precision, const PackedMatrix& weight, int rows);
+std::size_t quantised_scratch_bytes(const gpu::Queue& queue, Precision precision, const PackedMatrix& weight, int rows);
 
 /// `input_norm`, unless null, makes the input first: in the same kernel where there are few enough rows. Its own input
 /// must not share memory with the output.

@@ -111,7 +111,7 @@ __global__ void __launch_bounds__(kQuantisingWarps* gpu::kWarpSize) quantise_ker
   }
   ptx::sync_warp();
 
-  char* to = p.matrix.coded_tile(p.first_row / kPanel + panel, step);
+  char* to = p.matrix.quantised_tile(p.first_row / kPanel + panel, step);
   store_codes<kBits>(tile, to);
   if (const int row = lane / Codes::kGroups; row < 8) {
     const int group = lane % Codes::kGroups;

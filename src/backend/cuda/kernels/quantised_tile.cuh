@@ -102,8 +102,8 @@ void with_bits_or_none(int bits, Function function) {
 
 /// The values of a quantised matrix in `column`, which is even, and the next. S is the type of its scales.
 template <class S, int kBits>
-__device__ __forceinline__ float2 coded_pair(const PackedMatrix& matrix, int row, int column) {
-  const auto codes = LaneCodes<kBits>::of(matrix.coded_tile(row / PackedMatrix::kPanelRows, column / kPadding),
+__device__ __forceinline__ float2 quantised_pair(const PackedMatrix& matrix, int row, int column) {
+  const auto codes = LaneCodes<kBits>::of(matrix.quantised_tile(row / PackedMatrix::kPanelRows, column / kPadding),
                                           row % 8 * 4 + column % 8 / 2);
   const int quarter = column % kPadding / 16;
   const int lower = row / 8 % 2;

@@ -58,7 +58,7 @@ void with_types(Precision precision, Function function) {
 
 /// A weight as panels of 16 rows. A panel is a run of swizzled tiles (gpu/gemm/tile.cuh) along K, so a warp streams it
 /// as one contiguous range, and a plain copy makes it ready for the tensor cores. A quantised weight has the tiles of
-/// coded_tile.cuh instead. Padding is zero.
+/// quantised_tile.cuh instead. Padding is zero.
 struct PackedMatrix {
   static constexpr int kPanelRows = 16;
   static constexpr int kTileValues = kPanelRows * kPadding;
@@ -70,7 +70,7 @@ struct PackedMatrix {
   /// Of each code, or 0 for floats.
   int bits = 0;
 
-  __host__ __device__ static constexpr int coded_tile_bytes(int bits) {
+  __host__ __device__ static constexpr int quantised_tile_bytes(int bits) {
     return kTileValues * bits / 8 + (bits == 8 ? 1 : 2) * kPanelRows * 2;
   }
 
@@ -79,11 +79,11 @@ struct PackedMatrix {
   __host__ __device__ std::int64_t values() const { return std::int64_t{rows} * columns; }
 
   std::int64_t bytes(Format format) const {
-    return bits == 0 ? values() * bytes_of(format) : values() / kTileValues * coded_tile_bytes(bits);
+    return bits == 0 ? values() * bytes_of(format) : values() / kTileValues * quantised_tile_bytes(bits);
   }
 
-  __host__ __device__ char* coded_tile(int panel, int step) const {
-    return static_cast<char*>(data) + (std::int64_t{panel} * steps() + step) * coded_tile_bytes(bits);
+  __host__ __device__ char* quantised_tile(int panel, int step) const {
+    return static_cast<char*>(data) + (std::int64_t{panel} * steps() + step) * quantised_tile_bytes(bits);
   }
 
   template <class T>
@@ -93,7 +93,7 @@ struct PackedMatrix {
 };
 
 /// One layer's keys and values, as [page][KV head][keys, values][token][head_size].
-struct CacheLayer {
+struct KvCacheLayer {
   void* data;
   int kv_heads;
   int head_size;

@@ -27,7 +27,7 @@ struct Buffers {
 };
 
 struct Params {
-  SplitAttentionParams split;
+  DecodeAttentionParams split;
   /// How many pages a warp holds at once: 1 or 2.
   int stages;
 };
@@ -50,7 +50,7 @@ __device__ __forceinline__ void share_result(const WarpAttention<T, kHead>& stat
 }
 
 template <class T, int kHead, int kWarps>
-__global__ void __launch_bounds__(kWarps* gpu::kWarpSize) split_attention_kernel(Params params) {
+__global__ void __launch_bounds__(kWarps* gpu::kWarpSize) decode_attention_kernel(Params params) {
   using B = Buffers<kHead>;
   constexpr int kRounds = KeySplit::kPages / kWarps;
   ptx::require_mma<T>();
@@ -109,19 +109,19 @@ __global__ void __launch_bounds__(kWarps* gpu::kWarpSize) split_attention_kernel
 }
 
 template <class T, int kHead, int kWarps>
-void launch_splits(const gpu::Queue& queue, const SplitAttentionParams& params) {
+void launch_splits(const gpu::Queue& queue, const DecodeAttentionParams& params) {
   // Warps that would have no page are left out, so that more blocks of short sequences run at once.
   const int warps = std::min(kWarps, params.most_pages);
   const int stage_bytes = warps * Buffers<kHead>::kPageBytes;
   const int stages = params.most_pages > kWarps && 2 * stage_bytes <= queue.limits.shared_bytes ? 2 : 1;
-  gpu::launch("mma::split_attention", split_attention_kernel<T, kHead, kWarps>,
+  gpu::launch("mma::decode_attention", decode_attention_kernel<T, kHead, kWarps>,
               {SplitJob<kQueries>::grid(params), warps * gpu::kWarpSize, stages * stage_bytes}, queue,
               Params{params, stages});
 }
 
 }  // namespace
 
-void split_attention(const gpu::Queue& queue, Format format, const SplitAttentionParams& params) {
+void decode_attention(const gpu::Queue& queue, Format format, const DecodeAttentionParams& params) {
   with_half_type(format, [&](auto type) {
     with_head_capacity(params.attention.cache.head_size, [&](auto capacity) {
       using T = decltype(type);

@@ -22,11 +22,11 @@ __global__ void __launch_bounds__(kWarps* gpu::kWarpSize) expand_kernel(Params p
   ptx::require_mma<T>();
   const int lane = gpu::lane_index();
   const int index = static_cast<int>(blockIdx.x) * kWarps + gpu::warp_index();
-  const auto codes = LaneCodes<kBits>::of(p.weight.coded_tile(0, index), lane);
+  const auto codes = LaneCodes<kBits>::of(p.weight.quantised_tile(0, index), lane);
   char* tile = row_of(ptx::shared_memory(), gpu::warp_index(), kTileBytes);
 #pragma unroll
   for (int quarter = 0; quarter < 4; ++quarter) {
-    const uint4 pairs = coded_operand<T>(codes, quarter);
+    const uint4 pairs = quantised_operand<T>(codes, quarter);
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
       const int chunk = gpu::tile_offset(lane / 4 + 8 * (i % 2), 2 * quarter + i / 2);

@@ -27,7 +27,7 @@ void streamed_linear(const gpu::Queue& queue, Format format, const LinearParams&
 void tiled_linear(const gpu::Queue& queue, Format format, SumOrder order, const LinearParams& params);
 /// Writes a quantised weight's values to `to`, as a packed 16-bit weight.
 PackedMatrix expand(const gpu::Queue& queue, Format format, const PackedMatrix& weight, void* to);
-void prompt_attention(const gpu::Queue& queue, Format format, const PromptAttentionParams& params);
-void split_attention(const gpu::Queue& queue, Format format, const SplitAttentionParams& params);
+void prefill_attention(const gpu::Queue& queue, Format format, const PrefillAttentionParams& params);
+void decode_attention(const gpu::Queue& queue, Format format, const DecodeAttentionParams& params);
 
 }  // namespace unspool::cuda::mma

@@ -11,7 +11,7 @@ namespace {
 template <int kHead>
 struct Buffers {
   static constexpr int kKeys = kHead <= 128 ? 64 : 32;
-  using Job = PromptJob<kKeys>;
+  using Job = PrefillJob<kKeys>;
   static constexpr int kPartBytes = kKeys * kTokenBytes<kHead>;
 
   /// `part` is 0 for keys and 1 for values.
@@ -21,13 +21,13 @@ struct Buffers {
 };
 
 struct Params {
-  PromptAttentionParams prompt;
+  PrefillAttentionParams prompt;
   /// 2, or 1 where shared memory is short.
   int stages;
 };
 
 template <class T, int kHead, class Job>
-__device__ __forceinline__ void load_step(const CacheLayer& cache, const Job& job, int step, int stage) {
+__device__ __forceinline__ void load_step(const KvCacheLayer& cache, const Job& job, int step, int stage) {
   constexpr int kPages = Buffers<kHead>::kKeys / kPageTokens;
 #pragma unroll
   for (int i = 0; i < 2 * kPages / Job::kWarps; ++i) {
@@ -42,7 +42,7 @@ __device__ __forceinline__ void load_step(const CacheLayer& cache, const Job& jo
 
 template <class T, int kHead>
 __global__ void __launch_bounds__(Buffers<kHead>::Job::kThreads, kHead <= 128 ? 3 : 1)
-    prompt_attention_kernel(Params all) {
+    prefill_attention_kernel(Params all) {
   using B = Buffers<kHead>;
   ptx::require_mma<T>();
   ptx::release_successor();
@@ -72,14 +72,14 @@ __global__ void __launch_bounds__(Buffers<kHead>::Job::kThreads, kHead <= 128 ? 
 
 }  // namespace
 
-void prompt_attention(const gpu::Queue& queue, Format format, const PromptAttentionParams& params) {
+void prefill_attention(const gpu::Queue& queue, Format format, const PrefillAttentionParams& params) {
   with_half_type(format, [&](auto type) {
     with_head_capacity(params.attention.cache.head_size, [&](auto capacity) {
       constexpr int kHead = decltype(capacity)::value;
       using Job = typename Buffers<kHead>::Job;
       constexpr int kStageBytes = 2 * Buffers<kHead>::kPartBytes;
       const int stages = 2 * kStageBytes <= queue.limits.shared_bytes ? 2 : 1;
-      gpu::launch("mma::prompt_attention", prompt_attention_kernel<decltype(type), kHead>,
+      gpu::launch("mma::prefill_attention", prefill_attention_kernel<decltype(type), kHead>,
                   {Job::grid(params), Job::kThreads, stages * kStageBytes}, queue, Params{params, stages});
     });
   });

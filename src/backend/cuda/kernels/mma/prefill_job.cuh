@@ -7,14 +7,14 @@ namespace unspool::cuda::mma {
 /// A block's work on a prompt or a source: up to 64 queries of one head, 16 for each warp. It walks over the keys in
 /// steps of kKeys that start at fixed positions, so a result does not depend on how the prompt was chunked.
 template <int kKeys>
-struct PromptJob {
+struct PrefillJob {
   static constexpr int kWarps = QueryTile::kMaxRows / 16;
   static constexpr int kThreads = kWarps * gpu::kWarpSize;
 
-  static dim3 grid(const PromptAttentionParams& all) { return dim3(all.tile_count * all.attention.heads); }
+  static dim3 grid(const PrefillAttentionParams& all) { return dim3(all.tile_count * all.attention.heads); }
 
   /// Reads only the pass's input, so it can come before ptx::await_predecessor().
-  __device__ explicit PromptJob(const PromptAttentionParams& all)
+  __device__ explicit PrefillJob(const PrefillAttentionParams& all)
       : tile(all.tiles[blockIdx.x / all.attention.heads]),
         pages(all.pages + tile.page_list),
         head(static_cast<int>(blockIdx.x % all.attention.heads)),

@@ -8,21 +8,21 @@ namespace unspool::cuda::mma {
 /// Feeds gpu::mma::main_loop() from a quantised weight. Tiles are copied as they are, each to the place of a 16-bit
 /// tile, and the warps unpack what they read.
 template <class T, class Shape, int kBits>
-class CodedLoader {
+class QuantisedLoader {
  public:
   struct Reader {
     __device__ static Reader for_b(ptx::SharedAddress tiles) { return {shared_pointer(tiles)}; }
 
     __device__ __forceinline__ uint4 load(int offset, int quarter) const {
-      const uint4 pairs = coded_operand<T>(LaneCodes<kBits>::of(tiles + offset, gpu::lane_index()), quarter);
+      const uint4 pairs = quantised_operand<T>(LaneCodes<kBits>::of(tiles + offset, gpu::lane_index()), quarter);
       return {pairs.x, pairs.z, pairs.y, pairs.w};
     }
 
     const char* tiles;
   };
 
-  __device__ CodedLoader(const PackedMatrix& weight, int first_panel, int first_step)
-      : first_(ptx::pinned<char>(weight.coded_tile(first_panel + gpu::warp_index(), first_step) + own_offset())),
+  __device__ QuantisedLoader(const PackedMatrix& weight, int first_panel, int first_step)
+      : first_(ptx::pinned<char>(weight.quantised_tile(first_panel + gpu::warp_index(), first_step) + own_offset())),
         panel_bytes_(weight.steps() * kTileBytes),
         panels_(min(kPanels, weight.panels() - first_panel) - gpu::warp_index()) {}
 
@@ -39,7 +39,7 @@ class CodedLoader {
   }
 
  private:
-  static constexpr int kTileBytes = PackedMatrix::coded_tile_bytes(kBits);
+  static constexpr int kTileBytes = PackedMatrix::quantised_tile_bytes(kBits);
   static constexpr int kPanels = Shape::kColumns / PackedMatrix::kPanelRows;
   static constexpr int kWarps = Shape::kThreads / gpu::kWarpSize;
   static constexpr int kWarpBytes = gpu::kWarpSize * gpu::kChunkBytes;

@@ -9,7 +9,7 @@ namespace unspool::cuda::mma {
 
 /// As the first operand of ptx::mma(), for one quarter of the tile.
 template <class T, int kBits>
-__device__ __forceinline__ uint4 coded_operand(const LaneCodes<kBits>& codes, int quarter) {
+__device__ __forceinline__ uint4 quantised_operand(const LaneCodes<kBits>& codes, int quarter) {
   constexpr int kMantissaBits = std::is_same_v<T, gpu::F16> ? 10 : 7;
   constexpr std::uint32_t kExponentBias = std::is_same_v<T, gpu::F16> ? 15 : 127;
   constexpr std::uint32_t kBoth = 0x10001;

@@ -12,7 +12,8 @@ namespace unspool::cuda::mma {
 /// small tiles, which then share the loop's own instructions.
 template <int kRows, int kBits>
 struct RingStage {
-  static constexpr int kTileBytes = kBits == 0 ? PackedMatrix::kTileValues * 2 : PackedMatrix::coded_tile_bytes(kBits);
+  static constexpr int kTileBytes =
+      kBits == 0 ? PackedMatrix::kTileValues * 2 : PackedMatrix::quantised_tile_bytes(kBits);
   static constexpr int kSteps = kBits == 0 || kRows > 8 ? 1 : kBits == 4 && kRows <= 4 ? 4 : 2;
   static constexpr int kWeightBytes = kSteps * kTileBytes;
   /// One chunk more than a row, which spreads the rows over the banks.
@@ -175,7 +176,7 @@ class TileProduct {
 #pragma unroll
       for (int step = 0; step < Stage::kSteps; ++step) {
         if (step > 0 && step >= steps) break;
-        add_step([&](int quarter) { return coded_operand<T>(codes[step], quarter); },
+        add_step([&](int quarter) { return quantised_operand<T>(codes[step], quarter); },
                  input_offset + step * gpu::kTileRowBytes, sums);
       }
     }

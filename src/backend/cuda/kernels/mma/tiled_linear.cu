@@ -27,7 +27,7 @@ __device__ auto weight_loader(const PackedMatrix& weight, int first_panel, int f
         ptx::pinned(reinterpret_cast<const char*>(weight.tile<std::uint16_t>(first_panel, first_step)) + offset),
         std::int64_t{weight.steps()} * kTileBytes, kTileBytes, offset, weight.panels() - first_panel};
   } else {
-    return CodedLoader<T, Shape, kBits>(weight, first_panel, first_step);
+    return QuantisedLoader<T, Shape, kBits>(weight, first_panel, first_step);
   }
 }
 

@@ -25,7 +25,7 @@ struct ByteInputs {
   }
 
   __device__ explicit ByteInputs(const LinearParams& p)
-      : parts(static_cast<uint4*>(p.coded_scratch)),
+      : parts(static_cast<uint4*>(p.quantised_scratch)),
         scales(reinterpret_cast<float*>(row_of(parts, p.weight.columns / kPartBytes, p.rows))) {}
 
   /// [part][row].

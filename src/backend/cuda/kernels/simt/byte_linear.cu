@@ -70,7 +70,8 @@ class WeightCarrier {
  public:
   /// Past the edge the last panels are repeated.
   __device__ WeightCarrier(const PackedMatrix& weight, int first_column)
-      : next_(weight.coded_tile(min(first_column / PackedMatrix::kPanelRows + panel(0), weight.panels() - kPanels), 0)),
+      : next_(weight.quantised_tile(min(first_column / PackedMatrix::kPanelRows + panel(0), weight.panels() - kPanels),
+                                    0)),
         panel_bytes_(weight.steps() * kTileBytes) {}
 
   __device__ __forceinline__ void load() {
@@ -101,7 +102,7 @@ class WeightCarrier {
   }
 
  private:
-  static constexpr int kTileBytes = PackedMatrix::coded_tile_bytes(kBits);
+  static constexpr int kTileBytes = PackedMatrix::quantised_tile_bytes(kBits);
   static constexpr int kWarps = kByteThreads / gpu::kWarpSize;
   static constexpr int kPanels = Shape::kColumns / PackedMatrix::kPanelRows / kWarps;
 
@@ -186,8 +187,8 @@ __device__ __forceinline__ void multiply_group(const ByteStage<Shape>& stage, in
 
 /// The sums pass through the thread's own part of shared memory, four rows at a time, so that a loop can visit them.
 template <class Shape>
-__device__ __forceinline__ void finish_tile(const CodedParams& p, const float4 (&sums)[Shape::kRowsEach], int first_row,
-                                            int column) {
+__device__ __forceinline__ void finish_tile(const QuantisedParams& p, const float4 (&sums)[Shape::kRowsEach],
+                                            int first_row, int column) {
   auto& staged = *reinterpret_cast<float4(*)[4][kByteThreads]>(ptx::shared_memory());
   static_assert(sizeof staged <= 2 * sizeof(ByteStage<Shape>));
 #pragma unroll 1
@@ -207,7 +208,7 @@ __device__ __forceinline__ void finish_tile(const CodedParams& p, const float4 (
 }
 
 template <int kBits, class Shape>
-__global__ void __launch_bounds__(kByteThreads, Shape::kBlocks) byte_linear_kernel(CodedParams p) {
+__global__ void __launch_bounds__(kByteThreads, Shape::kBlocks) byte_linear_kernel(QuantisedParams p) {
   // Older code never runs this, so it need not hold it.
   if (ptx::code_capability() < kByteCapability) return;
   ptx::release_successor();
@@ -255,7 +256,7 @@ std::int64_t busiest_load(const gpu::Queue& queue, const LinearParams& params) {
 }
 
 template <class Shape>
-void launch_tiles(const gpu::Queue& queue, const CodedParams& params) {
+void launch_tiles(const gpu::Queue& queue, const QuantisedParams& params) {
   gpu::launch("simt::byte_linear",
               params.weight.bits == 4 ? byte_linear_kernel<4, Shape> : byte_linear_kernel<8, Shape>,
               {dim3(tile_count<Shape>(params)), kByteThreads, 2 * sizeof(ByteStage<Shape>)}, queue, params);

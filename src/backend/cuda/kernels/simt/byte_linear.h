@@ -11,7 +11,7 @@ inline constexpr int kByteCapability = 61;
 
 inline bool multiplies_bytes(const gpu::DeviceLimits& limits) { return limits.code_capability >= kByteCapability; }
 
-/// What byte_linear() needs at `coded_scratch`.
+/// What byte_linear() needs at `quantised_scratch`.
 std::size_t byte_scratch_bytes(const PackedMatrix& weight, int rows);
 
 /// For codes of 4 or 8 bits. It rounds each group of 32 inputs to 8 bits with a scale of its own.

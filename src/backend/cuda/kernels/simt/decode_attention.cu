@@ -17,7 +17,7 @@ struct Results {
 };
 
 template <class T, int kHead>
-__global__ void __launch_bounds__(Team<kHead>::kThreads, 1) split_attention_kernel(SplitAttentionParams params) {
+__global__ void __launch_bounds__(Team<kHead>::kThreads, 1) decode_attention_kernel(DecodeAttentionParams params) {
   using Own = Team<kHead>;
   using State = TeamAttention<kHead>;
   ptx::release_successor();
@@ -62,12 +62,12 @@ __global__ void __launch_bounds__(Team<kHead>::kThreads, 1) split_attention_kern
 
 }  // namespace
 
-void split_attention(const gpu::Queue& queue, Format format, const SplitAttentionParams& params) {
+void decode_attention(const gpu::Queue& queue, Format format, const DecodeAttentionParams& params) {
   with_type(format, [&](auto type) {
     with_head_capacity(params.attention.cache.head_size, [&](auto capacity) {
       constexpr int kHead = decltype(capacity)::value;
       const dim3 blocks = SplitJob<TeamAttention<kHead>::kQueries>::grid(params);
-      gpu::launch("simt::split_attention", split_attention_kernel<decltype(type), kHead>,
+      gpu::launch("simt::decode_attention", decode_attention_kernel<decltype(type), kHead>,
                   {blocks, Team<kHead>::kThreads, sizeof(Results<kHead>)}, queue, params);
     });
   });

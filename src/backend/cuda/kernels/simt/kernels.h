@@ -13,11 +13,11 @@ void streamed_linear(const gpu::Queue& queue, Format format, const LinearParams&
 void tiled_linear(const gpu::Queue& queue, Format format, const LinearParams& params);
 
 /// The same two orders for a quantised weight.
-void streamed_coded_linear(const gpu::Queue& queue, Format format, const LinearParams& params);
-void tiled_coded_linear(const gpu::Queue& queue, Format format, const LinearParams& params);
-std::size_t coded_scratch_bytes(const gpu::Queue& queue, const PackedMatrix& weight, int rows);
+void streamed_quantised_linear(const gpu::Queue& queue, Format format, const LinearParams& params);
+void tiled_quantised_linear(const gpu::Queue& queue, Format format, const LinearParams& params);
+std::size_t quantised_scratch_bytes(const gpu::Queue& queue, const PackedMatrix& weight, int rows);
 
-void prompt_attention(const gpu::Queue& queue, Format format, const PromptAttentionParams& params);
-void split_attention(const gpu::Queue& queue, Format format, const SplitAttentionParams& params);
+void prefill_attention(const gpu::Queue& queue, Format format, const PrefillAttentionParams& params);
+void decode_attention(const gpu::Queue& queue, Format format, const DecodeAttentionParams& params);
 
 }  // namespace unspool::cuda::simt

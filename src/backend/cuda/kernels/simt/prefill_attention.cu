@@ -22,7 +22,7 @@ template <int kHead>
 constexpr int kBlockRows = Team<kHead>::kInBlock* TeamAttention<kHead>::kQueries;
 
 template <class T, int kHead>
-__device__ __forceinline__ void load_step(const CacheLayer& cache, const int* pages, int kv_head, int first_key,
+__device__ __forceinline__ void load_step(const KvCacheLayer& cache, const int* pages, int kv_head, int first_key,
                                           int keys, SharedStep<kHead>& shared) {
   static_assert(SharedStep<kHead>::kKeys == Team<kHead>::kInBlock);
   const int key = first_key + Team<kHead>::index();
@@ -38,7 +38,7 @@ __device__ __forceinline__ void load_step(const CacheLayer& cache, const int* pa
 
 template <class T, int kHead>
 __global__ void __launch_bounds__(Team<kHead>::kThreads, 512 / Team<kHead>::kThreads)
-    prompt_attention_kernel(PromptAttentionParams params) {
+    prefill_attention_kernel(PrefillAttentionParams params) {
   using Own = Team<kHead>;
   // Eight keys at once would not fit in the registers.
   using State = TeamAttention<kHead, 4>;
@@ -101,12 +101,12 @@ __global__ void __launch_bounds__(Team<kHead>::kThreads, 512 / Team<kHead>::kThr
 
 }  // namespace
 
-void prompt_attention(const gpu::Queue& queue, Format format, const PromptAttentionParams& params) {
+void prefill_attention(const gpu::Queue& queue, Format format, const PrefillAttentionParams& params) {
   with_type(format, [&](auto type) {
     with_head_capacity(params.attention.cache.head_size, [&](auto capacity) {
       constexpr int kHead = decltype(capacity)::value;
       const dim3 blocks(params.tile_count * params.attention.heads, QueryTile::kMaxRows / kBlockRows<kHead>);
-      gpu::launch("simt::prompt_attention", prompt_attention_kernel<decltype(type), kHead>,
+      gpu::launch("simt::prefill_attention", prefill_attention_kernel<decltype(type), kHead>,
                   {blocks, Team<kHead>::kThreads, sizeof(SharedStep<kHead>)}, queue, params);
     });
   });

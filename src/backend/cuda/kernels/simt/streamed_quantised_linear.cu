@@ -12,7 +12,7 @@
 namespace unspool::cuda::simt {
 namespace {
 
-constexpr int kCodedThreads = kSlices * gpu::kWarpSize;
+constexpr int kQuantisedThreads = kSlices * gpu::kWarpSize;
 constexpr int kQuarters = 4;
 
 /// A warp multiplies kPanels by kSteps tiles in a round, while those of the next round are in flight.
@@ -25,7 +25,7 @@ struct StreamShape {
   /// How many blocks a multiprocessor has registers for.
   static constexpr int kBlocks = kBlockCount;
   static constexpr int kColumns = kPanels * PackedMatrix::kPanelRows;
-  static constexpr int kTileBytes = PackedMatrix::coded_tile_bytes(kBits);
+  static constexpr int kTileBytes = PackedMatrix::quantised_tile_bytes(kBits);
 
   using Inputs = float[kSteps][kRows][kPadding];
   /// [row][panel][upper or lower row of the tile].
@@ -155,7 +155,7 @@ struct RoundInputs {
 
 /// Adds up the four lanes of each output, and then the slices in order.
 template <class Shape>
-__device__ __forceinline__ void finish_slices(const CodedParams& p, const typename Shape::Sums& sums, int first_row,
+__device__ __forceinline__ void finish_slices(const QuantisedParams& p, const typename Shape::Sums& sums, int first_row,
                                               int first_column) {
   auto& totals = reinterpret_cast<typename Shape::Shared*>(ptx::shared_memory())->totals;
 #pragma unroll
@@ -181,7 +181,7 @@ __device__ __forceinline__ void finish_slices(const CodedParams& p, const typena
 }
 
 template <class Shape>
-__global__ void __launch_bounds__(kCodedThreads, Shape::kBlocks) streamed_coded_kernel(CodedParams p) {
+__global__ void __launch_bounds__(kQuantisedThreads, Shape::kBlocks) streamed_quantised_kernel(QuantisedParams p) {
   ptx::release_successor();
   const auto groups = static_cast<unsigned>(divide_up(p.rows, Shape::kRows));
   const int first_row = static_cast<int>(blockIdx.x % groups) * Shape::kRows;
@@ -190,7 +190,7 @@ __global__ void __launch_bounds__(kCodedThreads, Shape::kBlocks) streamed_coded_
   const int first_step = slice_start(gpu::warp_index(), p.weight.steps());
   int left = slice_start(gpu::warp_index() + 1, p.weight.steps()) - first_step;
 
-  const char* tile = p.weight.coded_tile(first_panel, first_step);
+  const char* tile = p.weight.quantised_tile(first_panel, first_step);
   const int panel_bytes = p.weight.steps() * Shape::kTileBytes;
   RoundCodes<Shape> next_codes{};
   next_codes.load(tile, panel_bytes, left);
@@ -218,22 +218,22 @@ __global__ void __launch_bounds__(kCodedThreads, Shape::kBlocks) streamed_coded_
 }
 
 template <class Shape>
-void launch_streamed(const gpu::Queue& queue, const CodedParams& params) {
+void launch_streamed(const gpu::Queue& queue, const QuantisedParams& params) {
   const dim3 blocks(params.weight.rows / Shape::kColumns * divide_up(params.rows, Shape::kRows));
-  gpu::launch("simt::streamed_coded_linear", streamed_coded_kernel<Shape>,
-              {blocks, kCodedThreads, sizeof(typename Shape::Shared)}, queue, params);
+  gpu::launch("simt::streamed_quantised_linear", streamed_quantised_kernel<Shape>,
+              {blocks, kQuantisedThreads, sizeof(typename Shape::Shared)}, queue, params);
 }
 
 }  // namespace
 
-void streamed_coded_linear(const gpu::Queue& queue, Format format, const LinearParams& params) {
-  const CodedParams coded{params, format};
+void streamed_quantised_linear(const gpu::Queue& queue, Format format, const LinearParams& params) {
+  const QuantisedParams quantised{params, format};
   with_bits(params.weight.bits, [&](auto bits) {
     constexpr int kBits = decltype(bits)::value;
-    if (params.rows == 1) return launch_streamed<StreamShape<kBits, 1, 1, 2, 3>>(queue, coded);
-    if (params.rows <= 4) return launch_streamed<StreamShape<kBits, 4, 1, 2, 2>>(queue, coded);
+    if (params.rows == 1) return launch_streamed<StreamShape<kBits, 1, 1, 2, 3>>(queue, quantised);
+    if (params.rows <= 4) return launch_streamed<StreamShape<kBits, 4, 1, 2, 2>>(queue, quantised);
     // With a second panel each input that is read serves four products.
-    launch_streamed<StreamShape<kBits, 8, 2, 1, 1>>(queue, coded);
+    launch_streamed<StreamShape<kBits, 8, 2, 1, 1>>(queue, quantised);
   });
 }
 

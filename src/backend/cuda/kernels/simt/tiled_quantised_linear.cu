@@ -14,7 +14,7 @@ namespace {
 
 /// Eight weights of a row: the same pair of four neighbouring lanes.
 template <int kBits>
-struct CodedChunk {
+struct QuantisedChunk {
   __device__ __forceinline__ float4 half(int which) const {
     const std::uint32_t first = words[2 * which] >> shift;
     const std::uint32_t second = words[2 * which + 1] >> shift;
@@ -34,16 +34,16 @@ struct CodedChunk {
 
 /// A step of the main loop is a quarter of a tile.
 template <int kBits>
-class CodedReader {
+class QuantisedReader {
  public:
-  __device__ CodedReader(const PackedMatrix& weight, int row, int half)
-      : codes_(ptx::pinned<char>(weight.coded_tile(row / PackedMatrix::kPanelRows, 0) + codes_at(row, half))),
+  __device__ QuantisedReader(const PackedMatrix& weight, int row, int half)
+      : codes_(ptx::pinned<char>(weight.quantised_tile(row / PackedMatrix::kPanelRows, 0) + codes_at(row, half))),
         to_scale_(Codes::kScalesOffset + row % 8 * 4 * Codes::kGroups + row / 8 % 2 * 2 - codes_at(row, half)),
         shift_(row / 8 % 2 * kBits + (kBits == 4 ? 8 * half : 0)) {}
 
-  __device__ __forceinline__ CodedChunk<kBits> operator()(int step) const {
+  __device__ __forceinline__ QuantisedChunk<kBits> operator()(int step) const {
     const int quarter = step & 3;
-    const int tile_at = (step >> 2) * PackedMatrix::coded_tile_bytes(kBits);
+    const int tile_at = (step >> 2) * PackedMatrix::quantised_tile_bytes(kBits);
     const int quarter_at = kBits == 4 ? 4 * quarter : quarter / 2 * Codes::kSecondOffset + quarter % 2 * 8;
     const auto* words = reinterpret_cast<const std::uint32_t*>(codes_ + (tile_at + quarter_at));
     const int group_at = kBits == 4 ? quarter / 2 * 4 : 0;
@@ -68,17 +68,18 @@ class CodedReader {
 /// Later cards run it only under the limits of an older one, and their code needs more registers.
 template <int kBits, class Shape>
 __global__ void __launch_bounds__(Shape::kThreads, ptx::kBeforeVolta ? Shape::kBlocks : 1)
-    tiled_coded_kernel(CodedParams p) {
-  tiled_product<Shape, CodedReader<kBits>>(p, [&](int column, auto function) { with_epilogue(p, column, function); });
+    tiled_quantised_kernel(QuantisedParams p) {
+  tiled_product<Shape, QuantisedReader<kBits>>(p,
+                                               [&](int column, auto function) { with_epilogue(p, column, function); });
 }
 
 }  // namespace
 
-std::size_t coded_scratch_bytes(const gpu::Queue& queue, const PackedMatrix& weight, int rows) {
+std::size_t quantised_scratch_bytes(const gpu::Queue& queue, const PackedMatrix& weight, int rows) {
   return multiplies_bytes(queue.limits) ? byte_scratch_bytes(weight, rows) : 0;
 }
 
-void tiled_coded_linear(const gpu::Queue& queue, Format format, const LinearParams& params) {
+void tiled_quantised_linear(const gpu::Queue& queue, Format format, const LinearParams& params) {
   const int bits = params.weight.bits;
   if (bits != 4 && bits != 8) {
     throw Error("a prompt's matrix product takes codes of 4 or 8 bits, not " + std::to_string(bits));
@@ -86,8 +87,9 @@ void tiled_coded_linear(const gpu::Queue& queue, Format format, const LinearPara
   if (multiplies_bytes(queue.limits)) return byte_linear(queue, format, params);
   gpu::simt::with_best_shape(params.rows, params.weight.rows, 1, queue.limits, [&](auto shape, unsigned tiles) {
     using Shape = decltype(shape);
-    gpu::launch("simt::tiled_coded_linear", bits == 4 ? tiled_coded_kernel<4, Shape> : tiled_coded_kernel<8, Shape>,
-                {dim3(tiles), Shape::kThreads, gpu::simt::kSharedBytes<Shape>}, queue, CodedParams{params, format});
+    gpu::launch("simt::tiled_quantised_linear",
+                bits == 4 ? tiled_quantised_kernel<4, Shape> : tiled_quantised_kernel<8, Shape>,
+                {dim3(tiles), Shape::kThreads, gpu::simt::kSharedBytes<Shape>}, queue, QuantisedParams{params, format});
   });
 }
 

@@ -19,6 +19,6 @@ void tiled_linear(const gpu::Queue& queue, Format format, const LinearParams& pa
 
 inline constexpr int kWidestHead = 128;
 
-void prompt_attention(const gpu::Queue& queue, Format format, const PromptAttentionParams& params);
+void prefill_attention(const gpu::Queue& queue, Format format, const PrefillAttentionParams& params);
 
 }  // namespace unspool::cuda::wgmma

@@ -19,7 +19,7 @@ constexpr int kBoxBytes = kKeys * gpu::kTileRowBytes;
 /// The swizzle needs a start at a multiple of this.
 constexpr int kAlignment = 1024;
 
-using Job = mma::PromptJob<kKeys>;
+using Job = mma::PrefillJob<kKeys>;
 static_assert(Job::kWarps * kPageTokens == kKeys);
 
 template <int kHead>
@@ -33,7 +33,7 @@ class Ring {
 
   /// Starts to copy this warp's page. Tokens past the end become zero, as in mma::load_page().
   template <class T>
-  __device__ __forceinline__ void load(const CacheLayer& cache, const Job& job, int step, int page) const {
+  __device__ __forceinline__ void load(const KvCacheLayer& cache, const Job& job, int step, int page) const {
     constexpr int kTokensAtOnce = gpu::kWarpSize / gpu::kChunksInRow;
     const int chunk = gpu::lane_index() % gpu::kChunksInRow;
     const int own_token = gpu::lane_index() / gpu::kChunksInRow;
@@ -80,7 +80,7 @@ __device__ __forceinline__ void add_values(const float4 (&weights)[kKeys / 8], p
 }
 
 template <class T, int kHead>
-__global__ void __launch_bounds__(Job::kThreads, kHead == 64 ? 3 : 2) attention_kernel(PromptAttentionParams params) {
+__global__ void __launch_bounds__(Job::kThreads, kHead == 64 ? 3 : 2) attention_kernel(PrefillAttentionParams params) {
   ptx::release_successor();
   const AttentionParams& p = params.attention;
   const Job job(params);
@@ -120,11 +120,11 @@ __global__ void __launch_bounds__(Job::kThreads, kHead == 64 ? 3 : 2) attention_
 
 }  // namespace
 
-void prompt_attention(const gpu::Queue& queue, Format format, const PromptAttentionParams& params) {
+void prefill_attention(const gpu::Queue& queue, Format format, const PrefillAttentionParams& params) {
   with_half_type(format, [&](auto type) {
     using T = decltype(type);
     const bool narrow = params.attention.cache.head_size <= 64;
-    gpu::launch("wgmma::prompt_attention", narrow ? attention_kernel<T, 64> : attention_kernel<T, kWidestHead>,
+    gpu::launch("wgmma::prefill_attention", narrow ? attention_kernel<T, 64> : attention_kernel<T, kWidestHead>,
                 {Job::grid(params), Job::kThreads, narrow ? Ring<64>::kBytes : Ring<kWidestHead>::kBytes}, queue,
                 params);
   });

@@ -1,0 +1,37 @@
+#include "request/resolver.h"
+
+#include <utility>
+
+#include "base/fail.h"
+#include "request/checks.h"
+#include "request/prompt_encoder.h"
+
+namespace unspool {
+
+EncodedRequest RequestResolver::encode(const Request& request) const {
+  check_request(request);
+  const bool heals = check_cursor_fields(request, defaults, limits);
+  EncodedRequest encoded{.request = request};
+  if (prompts) {
+    prompts->encode(encoded, heals, cursor_budget(request, defaults, limits));
+  } else if (const auto* ids = std::get_if<std::vector<TokenId>>(&request.prompt)) {
+    encoded.prompt = *ids;
+  } else {
+    refuse_param("prompt", "the model has no tokenizer.json, so the prompt must be token ids");
+  }
+  return encoded;
+}
+
+Settings RequestResolver::settings_for(const Request& request) const {
+  EncodedRequest encoded = encode(request);
+  encoded.encode_word = [&](std::string_view word) {
+    if (!tokenizer) refuse_param("bad_words", "the model has no tokenizer, so bad_words must hold token ids");
+    return tokenizer->encode(word, {.add_special_tokens = false, .target = true});
+  };
+  Settings settings = resolve_settings(std::move(encoded), defaults, limits);
+  if (!tokenizer && !settings.stop.empty())
+    refuse_param("stop", "stop needs text, but the model has no tokenizer.json");
+  return settings;
+}
+
+}  // namespace unspool
