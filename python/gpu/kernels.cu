@@ -16,6 +16,9 @@ struct Table {
   Rule rule;
 };
 
+/// Writes items[i] = rule(i), to build the row offsets, column numbers and sampling settings that the primitives take.
+/// Threads stride over the items, one at a time, and do not communicate. A small table takes the latency of a launch,
+/// and a large one is limited by its writes to memory.
 template <class T, class Rule>
 __global__ void fill_table(Table<T, Rule> table) {
   const std::int64_t step = std::int64_t{gridDim.x} * kThreads;

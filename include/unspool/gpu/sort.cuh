@@ -14,7 +14,8 @@
 namespace unspool::gpu {
 namespace merge {
 
-/// Asks the kernel itself, since the user's targets need not be the library's.
+/// Whether the kernel supports programmatic dependent launch. This asks the kernel itself, since the user may have
+/// compiled it for other architectures than the library.
 template <class Params>
 bool can_overlap(void (*kernel)(Params)) {
   cudaFuncAttributes attributes{};
@@ -36,7 +37,7 @@ void run(const char* name, Params<Key, Value, Less> p, const On& on) {
   p.tiles = (p.count + Own::kSize - 1) / Own::kSize;
   int rounds = 0;
   while (std::int64_t{1} << rounds < p.tiles) ++rounds;
-  // The last round writes the first of each.
+  // Rounds alternate between two buffers, in such a way that the last round writes buffer 0, the output.
   Key* keys[2] = {p.sorted_keys};
   Value* values[2] = {p.sorted_values};
   const bool runs = call.take_scratch([&](Carver& carver) {

@@ -14,7 +14,7 @@ __device__ __forceinline__ std::int64_t index_at(const Indices& indices, std::in
 
 __device__ __forceinline__ bool any_fault(const BagFaults* faults) { return faults->key >= 0 || faults->offset >= 0; }
 
-/// So many times a row of the gradient.
+/// One key's share of its table row's gradient: `scale` times row `source` of the pooled gradient.
 struct alignas(8) Term {
   std::uint32_t source;
   float scale;
@@ -23,19 +23,19 @@ struct alignas(8) Term {
 struct CheckParams {
   Bags bags;
   std::int64_t table_rows;
-  /// Starts as -1 twice.
+  /// Both fields start as -1.
   BagFaults* faults;
-  /// One for each key, or both null.
+  /// Outputs for the backward pass, with an entry for each key. Both are null in the forward pass.
   std::uint32_t* rows;
   Term* terms;
 };
 
-/// Without a sign -1 is the largest position.
+/// Keeps the lowest position. The comparison is unsigned, so any position replaces -1.
 __device__ __forceinline__ void note_fault(std::int64_t* first, std::int64_t position) {
   atomicMin(reinterpret_cast<unsigned long long*>(first), static_cast<unsigned long long>(position));
 }
 
-/// Stays within the offsets whatever they hold.
+/// Finds a key's bag by binary search. It reads only inside the array of offsets, even if they are not in order.
 __device__ __forceinline__ Term term_of(const Bags& bags, std::int64_t position) {
   auto bag = 0U;
   for (auto end = static_cast<unsigned>(bags.count); end - bag > 1;) {
@@ -52,6 +52,10 @@ __device__ __forceinline__ Term term_of(const Bags& bags, std::int64_t position)
   return {bag, weight / static_cast<float>(length)};
 }
 
+/// Records the first key that is no row of the table, and the first offset that is wrong. For the backward pass it also
+/// writes each key's row and Term. Thread i takes key i and offset i. Threads do not communicate, except by an atomic
+/// minimum on a fault. The checks only stream through memory; a Term adds a binary search of the offsets, whose
+/// dependent loads are bound by latency.
 static __global__ void __launch_bounds__(kThreads) check_bags_kernel(CheckParams p) {
   ptx::await_predecessor();
   const Bags& bags = p.bags;

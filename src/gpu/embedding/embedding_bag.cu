@@ -148,7 +148,7 @@ class Backward {
   /// Before and after sorting.
   std::array<std::uint32_t*, 2> rows_{};
   std::array<Term*, 2> terms_{};
-  /// Levels take turns.
+  /// Successive launches of sum_runs_kernel read one of these and write the other.
   std::array<Carries, 2> carries_{};
   /// For the sort and the scan.
   char* borrowed_ = nullptr;

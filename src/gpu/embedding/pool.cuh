@@ -1,6 +1,6 @@
 #pragma once
 
-// The forward pass. A thread adds one strip of one bag's rows, in the order of the keys. Memory is the limit.
+// The forward pass of the embedding bag.
 
 #include <cmath>
 
@@ -15,6 +15,10 @@ struct PoolParams {
   const BagFaults* faults;
 };
 
+/// Writes the weighted sum or mean of each bag's table rows, or NaN if check_bags_kernel found a fault. A thread takes
+/// one strip of kColumns columns of one bag, and neighbouring threads take neighbouring strips, so a row's loads
+/// coalesce. It adds the rows in the order of the keys, with four loads in flight. Threads do not communicate. The
+/// memory bandwidth of gathering the rows is the limit.
 template <class T, int kColumns>
 __global__ void __launch_bounds__(kThreads) pool_kernel(PoolParams p) {
   constexpr int kInFlight = 4;

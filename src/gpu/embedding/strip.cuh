@@ -1,7 +1,7 @@
 #pragma once
 
-// A thread works on a strip: four neighbouring columns where the width and the addresses allow, and otherwise one. No
-// thread meets another, so any width fills the warps.
+// A thread works on a strip of a row: four neighbouring columns where the width and the alignment allow, and otherwise
+// one. Threads never communicate, so a warp may span several rows, and any width fills the warps.
 
 #include <type_traits>
 

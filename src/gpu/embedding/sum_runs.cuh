@@ -1,8 +1,6 @@
 #pragma once
 
-// Sums the runs of a list of terms that is sorted by row, and applies each sum to its row. A thread takes one strip of
-// one chunk of 32 terms, whatever the runs' lengths. A run that crosses a chunk's border leaves its part in one of the
-// chunk's two carries. Those are a sorted list again, a sixteenth as long, which the next launch takes.
+// The backward pass of the embedding bag, after the terms have been sorted by table row. A run is the terms of one row.
 
 #include "gpu/embedding/bags.cuh"
 
@@ -78,6 +76,11 @@ struct RowUpdate {
   Stored<float, kColumns> means;
 };
 
+/// A segmented reduction: sums each run of terms, and stores the sum or applies it to the row with the optimiser. A
+/// thread takes one strip of columns of one chunk of 32 terms, so the work is even whatever the runs' lengths. A run
+/// that crosses a chunk's border leaves its partial sum in one of the chunk's two carries. The carries are a sorted
+/// list again, a sixteenth as long, which the next launch takes. There are thus no barriers or atomics, and the order
+/// of every sum is fixed. The memory bandwidth of gathering gradients and updating rows is the limit.
 template <class T, int kColumns, Use kUse>
 __global__ void __launch_bounds__(kThreads, 7) sum_runs_kernel(RunParams p) {
   constexpr int kInFlight = kUse >= Use::kAdaGrad ? 2 : 4;
@@ -144,12 +147,18 @@ struct RankParams {
   const BagFaults* faults;
 };
 
+/// Writes 1 to `ranks` at the start of every run but the first, and 0 elsewhere, so that an inclusive sum gives each
+/// term the number of its run. A thread compares one term's row with the one before. Threads do not communicate, and
+/// memory bandwidth is the limit.
 static __global__ void __launch_bounds__(kThreads) mark_runs_kernel(RankParams p) {
   ptx::await_predecessor();
   const std::int64_t at = global_thread();
   if (at < p.count) p.ranks[at] = at > 0 && p.rows[at] != p.rows[at - 1] ? 1 : 0;
 }
 
+/// Lists the distinct rows and their count, once `ranks` holds the number of each term's run. A thread takes one term,
+/// and writes its row if it starts a run; the thread of the last term writes the count. Threads do not communicate, and
+/// memory bandwidth is the limit.
 static __global__ void __launch_bounds__(kThreads) list_runs_kernel(RankParams p) {
   ptx::await_predecessor();
   const std::int64_t at = global_thread();

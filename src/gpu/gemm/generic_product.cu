@@ -1,6 +1,4 @@
-// One kernel for the integer, double and complex pairs, at any strides and on every card. A block makes 64 x 64
-// outputs, 4 x 4 for each thread, and converts each input to the sums' type on its way into shared memory. Bound by
-// arithmetic and shared memory; it uses no tensor cores.
+// The GEMM for integers, doubles and complex numbers, at any strides and on every card.
 
 #include "gpu/gemm/product.h"
 #include "unspool/gpu/warp/collectives.cuh"
@@ -82,6 +80,10 @@ class Loader {
   In values_[kLoads];
 };
 
+/// Computes output = alpha * rows * columns^T + beta * output, for each batch. A block makes 64 x 64 outputs, 4 x 4 for
+/// each thread. It walks K in steps of 8 through a double buffer in shared memory, with one block barrier for each
+/// step, and converts each input to the sums' type on its way in. It uses no tensor cores, so arithmetic and
+/// shared-memory reads limit it.
 template <class In, class Out>
 __global__ void __launch_bounds__(kThreads, 1) generic_product_kernel(Product<Out> p) {
   auto& stages = *reinterpret_cast<SharedLines<Out>(*)[2][2]>(ptx::shared_memory());

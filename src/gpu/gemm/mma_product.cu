@@ -1,4 +1,4 @@
-// 16-bit products on tensor cores: the shared main loop on lines that run along K.
+// The GEMM for 16-bit floats on mma.sync tensor cores. Both operands must have K as their unit stride.
 
 #include "gpu/gemm/float_output.cuh"
 #include "unspool/gpu/gemm/mma_main_loop.cuh"
@@ -12,6 +12,10 @@ __device__ mma::TileLoader<kLines> loader_of(const Lines& lines, int batch, int 
                                           depth);
 }
 
+/// Computes output = alpha * rows * columns^T + beta * output, with fp32 sums. A block makes one tile of one batch, and
+/// each of its four warps a quarter of that, in mma::main_loop(), which has one block barrier for each step along K.
+/// Each warp then passes its sums through shared memory, so that its stores coalesce. Blocks do not communicate. The
+/// tensor cores limit a large product.
 template <class T, class Shape>
 __global__ void __launch_bounds__(Shape::kThreads, 2) mma_product_kernel(FloatProduct p) {
   ptx::require_mma<T>();

@@ -12,7 +12,7 @@
 
 namespace unspool::gpu::gemm_kernels {
 
-/// `lines` runs of values along K. Strides count values, and one of the first two is 1.
+/// An operand, seen as `lines` vectors along K. Strides count values, and either line_stride or depth_stride is 1.
 struct Lines {
   template <class T>
   __host__ __device__ const T* line(int batch, int index) const {

@@ -1,5 +1,4 @@
-// A block moves 64 lines by 64 values through shared memory, so that it reads along the source's unit stride and
-// writes along K. Bound by memory.
+// Copies a GEMM operand that the chosen kernel cannot read in place.
 
 #include "gpu/gemm/product.h"
 #include "unspool/gpu/warp/collectives.cuh"
@@ -18,10 +17,13 @@ struct Params {
   int depth_tiles;
 };
 
-/// Rows are an odd number of 32-bit words long.
+/// Rows are padded to an odd number of 32-bit words, so that a transposing store has no bank conflicts.
 template <class Word>
 using SharedTile = Word[kSide][kSide + 4 / sizeof(Word)];
 
+/// Copies an operand into aligned lines that run along K, transposing it if need be, with zeros past the depth. A block
+/// moves 64 lines by 64 values through shared memory, so that both its reads, along the source's unit stride, and its
+/// writes coalesce. One block barrier lies between the two. Memory bandwidth is the limit.
 template <class Word>
 __global__ void __launch_bounds__(kThreads) repack_kernel(Params p) {
   auto& tile = *reinterpret_cast<SharedTile<Word>*>(ptx::shared_memory());

@@ -1,4 +1,4 @@
-// fp32 and 16-bit products without tensor cores: the shared main loop on lines that run along K.
+// The GEMM for fp32 and 16-bit floats without tensor cores. Both operands must have K as their unit stride.
 
 #include "gpu/gemm/float_output.cuh"
 #include "unspool/gpu/gemm/simt_main_loop.cuh"
@@ -24,6 +24,9 @@ struct LineLoader {
   int end;
 };
 
+/// Computes output = alpha * rows * columns^T + beta * output, with fp32 sums. A block makes one tile of one batch in
+/// simt::main_loop(): 128 x 128 outputs with 8 x 8 for each thread, or 32 x 64 with 4 x 4. There is one block barrier
+/// for each step along K, and blocks do not communicate. The rate of fp32 multiply-adds limits a large product.
 template <class T, class Shape>
 __global__ void __launch_bounds__(Shape::kThreads, Shape::kBlocks) simt_product_kernel(FloatProduct p) {
   const Tiling<Shape::kRows, Shape::kColumns> tile(p, blockIdx.x);

@@ -1,5 +1,4 @@
-// 16-bit products on Hopper: the shared main loop on operands either way round. An aligned 16-bit output leaves by bulk
-// copies, which run while the next tile is multiplied.
+// The GEMM for 16-bit floats on Hopper. Either operand may be transposed.
 
 #include "gpu/gemm/float_output.cuh"
 #include "unspool/gpu/gemm/wgmma_main_loop.cuh"
@@ -50,6 +49,10 @@ __device__ __forceinline__ void store_in_bulk(const Params& p, const wgmma::Tile
   }
 }
 
+/// Computes output = alpha * rows * columns^T + beta * output, with fp32 sums. Persistent blocks, at most one for each
+/// multiprocessor, work through tiles of 128 x 256 in wgmma::main_loop(): one thread loads by TMA, two warpgroups
+/// multiply, and they synchronise on the mbarriers of a ring of stages. Where beta is 0, an aligned 16-bit output
+/// leaves by TMA stores, which run on while the next tile is multiplied. The tensor cores are the limit.
 template <class T, class Shape, bool kAcrossRows, bool kAcrossColumns>
 __global__ void __launch_bounds__(wgmma::kThreads, 1) wgmma_product_kernel(const UNSPOOL_GRID_CONSTANT Params p) {
   const auto load = [&](const wgmma::Tile& tile, int step, const wgmma::Delivery& to) {

@@ -6,6 +6,9 @@
 namespace unspool::gpu {
 namespace {
 
+/// Writes the capability that the running code was compiled for, which proves that the GPU runs this build's kernels.
+/// It is launched as one warp, whose threads all store the same value, and waits only for the stream's previous kernel.
+/// Its time is the latency of a launch.
 __global__ void probe(int* capability) {
   ptx::await_predecessor();
   *capability = ptx::code_capability();

@@ -1,7 +1,7 @@
 #pragma once
 
-// Many blocks sort each long segment. Each pass of the radix sort is two kernels: one counts the digits of every chunk,
-// and one moves the items. No block waits for another.
+// Segments longer than a tile are cut into chunks, so that many blocks sort each one. Each pass of their radix sort is
+// two kernels: one counts the digits of every chunk, and one moves the items. No block waits for another.
 
 #include "gpu/segmented_sort/tile.cuh"
 
@@ -59,6 +59,10 @@ __device__ __forceinline__ int tile_length(const Span& span, std::int64_t done) 
 
 inline constexpr int kCountSharedBytes = kDigits * sizeof(std::uint32_t);
 
+/// The first half of a radix pass (the upsweep): fills the DigitTable. A block takes one listed chunk at a time, and
+/// builds its histogram with shared-memory atomics, between block barriers; thread d then writes the count of digit d.
+/// An atomic counter finds the last block to finish a segment, which turns that segment's counts into running sums.
+/// Reading the keys limits the speed, or the atomics do where many keys share a digit.
 template <class Bits>
 __global__ void __launch_bounds__(kThreads) count_long_segments(const LongParams<Bits> p) {
   auto* histogram = reinterpret_cast<std::uint32_t*>(ptx::shared_memory());
@@ -95,6 +99,10 @@ struct MoveMemory {
   std::int64_t warp_totals[kWarps];
 };
 
+/// The second half of a radix pass (the downsweep): scatters keys and values by one digit, stably. A block takes one
+/// listed chunk at a time, and thread d works out from the DigitTable where the chunk's items with digit d go. The
+/// block then sorts each tile by digit in shared memory, so that neighbouring threads write neighbouring items. It
+/// needs only block barriers. The ranking and the scattered writes limit the speed.
 template <class Bits>
 __global__ void __launch_bounds__(kThreads, kResidentBlocks<Bits>) move_long_segments(const LongParams<Bits> p) {
   auto& memory = *reinterpret_cast<MoveMemory<Bits>*>(ptx::shared_memory());

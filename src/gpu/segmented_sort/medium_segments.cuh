@@ -1,6 +1,6 @@
 #pragma once
 
-// One block sorts each segment of up to a tile, with every pass of a radix sort in shared memory.
+// Segments that are too long for sort_short_segments, and fit in one tile.
 
 #include "gpu/segmented_sort/tile.cuh"
 
@@ -16,6 +16,10 @@ struct MediumParams {
   Lists lists;
 };
 
+/// Sorts the segments that sort_short_segments listed as medium. A block takes one at a time, holds its items in
+/// registers, and runs every pass of a least-significant-digit radix sort through shared memory. It needs only block
+/// barriers, four for each pass. Global memory is read and written once, so the ranking in shared memory limits the
+/// speed.
 template <class Bits>
 __global__ void __launch_bounds__(kThreads, kResidentBlocks<Bits>) sort_medium_segments(const MediumParams<Bits> p) {
   auto& memory = *reinterpret_cast<TileMemory<Bits>*>(ptx::shared_memory());

@@ -1,7 +1,6 @@
 #pragma once
 
-// A few lanes sort each short segment. An item's place is the number of items that go before it, so lanes count that,
-// four keys to a read, and exchange nothing.
+// The first kernel of the segmented sort, which sorts the short segments and lists the others.
 
 #include "gpu/segmented_sort/items.cuh"
 
@@ -55,7 +54,8 @@ __device__ __forceinline__ void list_segment(const ShortParams<Bits>& p, std::in
   }
 }
 
-/// The keys are padded to whole quads with the largest word, which is below none.
+/// How many keys go before the one at `place` in a stable sort. The keys are padded to whole quads with the largest
+/// word, so the padding is never counted.
 template <class Bits>
 __device__ __forceinline__ int count_before(const Quad<Bits>* quads, int length, int place) {
   const auto* words = reinterpret_cast<const typename Quad<Bits>::Word*>(quads);
@@ -78,6 +78,11 @@ __device__ __forceinline__ int count_before(const Quad<Bits>* quads, int length,
   return before;
 }
 
+/// Sorts each segment of up to 8 items a lane, lists longer ones for the other kernels, and flags invalid offsets. A
+/// group of 8, 16 or 32 lanes takes one segment at a time, and puts its keys in shared memory. An item's place is the
+/// number of items that go before it, so each lane counts that for its own items, four keys to a read, and writes them
+/// straight to the output. Only warps synchronise, and the lists grow by global atomics. The comparisons grow with the
+/// square of a segment's length, and limit the longer segments; memory limits the shortest.
 template <class Bits>
 __global__ void __launch_bounds__(kThreads, (ptx::kBlocksUpTo<kThreads, 6>))
     sort_short_segments(const ShortParams<Bits> p) {
@@ -105,7 +110,7 @@ __global__ void __launch_bounds__(kThreads, (ptx::kBlocksUpTo<kThreads, 6>))
       }
     }
 
-    // Asked for early: most lanes have only this item.
+    // Loaded early to hide its latency: most lanes have only this one item.
     std::uint32_t tag = lane < length ? trip.values.tag(begin, lane) : 0;
     const Bits* keys = trip.from + begin;
 #pragma unroll 1

@@ -1,8 +1,6 @@
 #pragma once
 
-// Finds where each digit starts in the output of each pass, in one read of the keys. Blocks stride over the keys and
-// count in shared memory, with a copy of the counters for each lane where they fit, so that lanes never share a bank. A
-// prefix sum is linear, so each block adds its own to the result. Reading the keys limits the speed.
+// The first kernel of the onesweep radix sort.
 
 #include <algorithm>
 #include <cstdint>
@@ -30,10 +28,10 @@ struct HistogramParams {
   int passes;
   /// [passes][kDigits], zero at first.
   Offset* starts;
-  /// Zeroed on the way, for the passes.
+  /// The look-back's status words, which this kernel clears for the passes.
   uint4* statuses;
   int status_vectors;
-  /// A power of two.
+  /// How many copies of the counters a block keeps: a power of two.
   int copies;
 };
 
@@ -63,6 +61,11 @@ __device__ __forceinline__ void count_digits(const HistogramParams<Bits>& p, std
   }
 }
 
+/// Finds where each digit starts in the output of every pass, in one read of the keys, and clears the look-back's
+/// status words. Threads stride over the keys and count with shared-memory atomics. Where they fit, each lane has its
+/// own copy of the counters, so that lanes never share a bank. After a block barrier, each block takes the exclusive
+/// prefix sum of its own counts and adds it to `starts` with global atomics: a prefix sum is linear, so no block waits
+/// for another. Reading the keys limits the speed.
 template <class Bits>
 __global__ __launch_bounds__(kHistogramThreads) void digit_histogram(HistogramParams<Bits> p) {
   constexpr int kWarps = kHistogramThreads / kWarpSize;

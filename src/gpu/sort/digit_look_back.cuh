@@ -1,9 +1,10 @@
 #pragma once
 
-// Tells each tile how many keys of each digit the tiles before it hold. A tile publishes its own count early and its
-// running total when it knows it, as one status word a digit: a state in the top two bits, and the number below them.
-// Every launch leaves all words in the state "total", which the next launch reads as "nothing yet". So states advance
-// by two a launch, and the words are cleared only once.
+// The radix sort's decoupled look-back, which tells each tile how many keys of each digit the tiles before it hold. A
+// tile publishes its own count early, and its running total once it knows it. It has one status word for each digit,
+// with a state in the top two bits and the number below them. Every launch leaves all words in the state "total", which
+// the next launch reads as "nothing yet". The states thus advance by two with each launch, modulo four, and the words
+// are cleared only once for the whole sort.
 
 #include <cstdint>
 
@@ -27,7 +28,9 @@ struct DigitLookBack {
     ptx::store_signal(statuses + tile * kDigits + thread_index(), nothing_yet + state + number);
   }
 
-  /// Reads kWindow tiles at a time: a large card starts dozens of tiles in the time of one load.
+  /// Walks back over the earlier tiles and adds their counts, until it meets a running total; it spins on a tile that
+  /// has published nothing. It reads kWindow tiles at a time, since a large card starts dozens of tiles in the time of
+  /// one load.
   template <int kWindow>
   __device__ __forceinline__ std::uint32_t count_before(int tile) const {
     std::uint32_t sum = 0;

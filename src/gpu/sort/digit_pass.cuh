@@ -1,9 +1,6 @@
 #pragma once
 
-// One pass of the radix sort: moves keys and values to their places by one digit, in one read and one write. A block
-// takes the next tile, publishes its digit counts, sorts the tile in shared memory, learns from the earlier tiles where
-// each of its runs goes, and writes the runs out. Ranking limits the speed of keys alone, and the scattered writes that
-// of pairs.
+// The kernel that moves the keys and values of the radix sort, launched for each digit.
 
 #include <cstdint>
 #include <type_traits>
@@ -34,7 +31,7 @@ struct PassParams {
   RadixKey<Bits> key;
   int shift;
   std::uint32_t mask;
-  /// Where each digit of this portion starts in the output, and for the last tile to say the same of the next portion.
+  /// Where each digit of this portion starts in the output. The last tile writes the same for the next portion.
   const Offset* starts;
   Offset* next_starts;
   /// Zero at first. Where one tile holds all keys, neither this nor `starts` is read.
@@ -117,6 +114,12 @@ __device__ __forceinline__ void move_words(const PassParams<Bits>& p, const Memo
   }
 }
 
+/// One pass of the onesweep radix sort: moves keys and values to their places by one 8-bit digit, stably, in one read
+/// and one write. A block takes the next tile from an atomic counter, with kItems keys for each thread. It publishes
+/// its digit counts, and sorts the tile by digit in shared memory. Thread d then learns where the keys with digit d go,
+/// by a decoupled look-back that spins on earlier tiles. The block writes the keys out in runs, and the values follow
+/// through the same shared memory, with block barriers between the phases. Ranking limits the speed for keys alone, and
+/// the scattered writes limit it for pairs.
 template <class Shape, class Bits, class Value>
 __global__ __launch_bounds__(Shape::kThreads, Shape::kBlocks) void digit_pass(PassParams<Bits> p) {
   using Memory = PassMemory<Shape, Bits, Value>;
@@ -183,7 +186,7 @@ __global__ __launch_bounds__(Shape::kThreads, Shape::kBlocks) void digit_pass(Pa
       p.next_starts[thread] = start + before + run.count;
     }
   }
-  // Any earlier, and the look-back's loads would queue behind these.
+  // The values load only now, or the look-back's loads would queue behind them.
   [[maybe_unused]] Value values[kItems] = {};
   if constexpr (kWordValue) load_striped<Shape>(static_cast<const Value*>(p.values) + first, size, values);
   __syncthreads();

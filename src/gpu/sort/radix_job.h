@@ -20,9 +20,9 @@ inline bool has_large_tiles(const DeviceLimits& limits) {
 struct TileShape {
   int threads;
   int items;
-  /// That should fit a multiprocessor.
+  /// How many blocks should fit on a multiprocessor.
   int blocks;
-  /// Of the look-back.
+  /// How many earlier tiles the look-back reads at a time.
   int window;
 
   constexpr int size() const { return threads * items; }

@@ -1,6 +1,6 @@
 #pragma once
 
-// The launches of one radix sort: a histogram, then one pass for each digit from the lowest up.
+// The launches of one onesweep radix sort: a histogram of all digits, then one pass for each digit from the lowest up.
 
 #include <algorithm>
 

@@ -1,7 +1,8 @@
 #pragma once
 
-// One read of the input: each block keeps the best k of a slice of a row, and a second kernel the best k of those. An
-// entry is a value's ordered bits above its column, so no two are equal and the lower column wins.
+// Top-k in one read of the input: each block keeps the best k of a slice of a row, and a second kernel the best k of
+// those. A 64-bit entry has a value's ordered bits in its high part and the column in its low part, so no two entries
+// are equal, and among equal values the lower column wins.
 
 #include "gpu/top_k/shortlist.cuh"
 #include "unspool/gpu/device/radix_key.cuh"
@@ -54,7 +55,11 @@ __device__ __forceinline__ void write_row(const ShortlistParams<Bits>& p, std::i
   }
 }
 
-/// The grid is rows by slices.
+/// Finds the best k values of each slice of each row. blockIdx.x strides over the rows, and blockIdx.y is the slice,
+/// which is every `slices`th tile of the row. Each thread offers 16 values of a tile to the block's Shortlist, which
+/// takes block barriers and shared-memory atomics. A row of one slice is sorted and written here; otherwise the
+/// survivors go to `candidates`. Most values fail one comparison, so memory bandwidth limits long rows, and cutting and
+/// sorting the list limit short rows or a large k.
 template <class Bits>
 __global__ void __launch_bounds__(kThreads, 4) select_in_slices(const ShortlistParams<Bits> p) {
   const auto slice = static_cast<int>(blockIdx.y);
@@ -73,6 +78,9 @@ __global__ void __launch_bounds__(kThreads, 4) select_in_slices(const ShortlistP
   }
 }
 
+/// Finds the best k of the candidates that select_in_slices left for a row, sorts them, and writes their values and
+/// columns. One block takes each row, and streams its slices * k candidates through a Shortlist. There are few blocks
+/// and little data, so the latency of the list's block barriers is the limit.
 template <class Bits>
 __global__ void __launch_bounds__(kThreads) select_among_slices(const ShortlistParams<Bits> p) {
   Shortlist list(*reinterpret_cast<ShortlistMemory*>(ptx::shared_memory()), p.k);

@@ -1,6 +1,6 @@
 #pragma once
 
-// For a large k or 64-bit values, whole rows go through the segmented sort. These kernels come before and after it.
+// For a large k or 64-bit values, whole rows go through the segmented sort. This kernel runs before and after it.
 
 #include "unspool/gpu/warp/collectives.cuh"
 
@@ -8,7 +8,6 @@
 
 namespace unspool::gpu::selection {
 
-/// Copies the first `columns` of each row, and their indices, to packed rows.
 template <class Bits>
 struct PackParams {
   const Bits* values;
@@ -23,6 +22,9 @@ struct PackParams {
   std::int64_t* offsets;
 };
 
+/// Copies the first `columns` values of each row, and their indices, to packed rows. Before the sort it numbers the
+/// columns and writes the segments' offsets; after it, it takes the first k of each row. Threads stride over the
+/// output, one value at a time, and do not communicate. Memory bandwidth is the limit.
 template <class Bits>
 __global__ void pack_rows(const PackParams<Bits> p) {
   const std::int64_t threads = std::int64_t{gridDim.x} * blockDim.x;

@@ -108,7 +108,8 @@ class Shortlist {
     bound_ = Entry{high} << 32 | (~0U - 1);
   }
 
-  /// A value that exactly k entries do not exceed, found a byte at a time from the top. Leaves memory_.size at 0.
+  /// Radix select: finds a value that exactly k entries do not exceed, a byte at a time from the top. Leaves
+  /// memory_.size at 0.
   __device__ __forceinline__ Entry find_bound() {
     Entry prefix = 0;
     int wanted = k_;

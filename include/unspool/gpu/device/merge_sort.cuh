@@ -1,9 +1,8 @@
 #pragma once
 
-// The kernels of the merge sort. sort_tiles sorts each tile in shared memory. Then each round doubles the length of the
-// sorted runs: split_merges finds, by a search along the merge path, the keys that make each tile of the output, and
-// merge_tiles merges them. Values never enter shared memory: a key carries its place, and its value is fetched last.
-// The comparator sees only real keys. Memory bandwidth limits the rounds.
+// The kernels of the stable merge sort. sort_tiles runs once. Then each round, a launch of split_merges and one of
+// merge_tiles, doubles the length of the sorted runs. Values never enter shared memory: a key carries its place in the
+// tile, and its value is fetched from there last. Tiles are not padded, so the comparator sees only real keys.
 
 #include <algorithm>
 #include <cstdint>
@@ -32,7 +31,8 @@ struct Params {
   Less less;
 };
 
-/// How many of the first `taken` keys of a stable merge come from the left run.
+/// The merge-path search: finds, by bisection, how many of the first `taken` keys of a stable merge come from the left
+/// run.
 template <class Index, class Key, class Less>
 __device__ __forceinline__ Index merge_path(const Key* left, Index left_size, const Key* right, Index right_size,
                                             Index taken, Less& less) {
@@ -140,6 +140,11 @@ struct Tile {
   }
 };
 
+/// Sorts each tile of the input on its own, which makes the first sorted runs. A block takes one tile. Each thread
+/// sorts kItems consecutive keys in registers, by odd-even transposition. The block then merges runs of doubling length
+/// in shared memory, where each thread finds its part of a merge by a merge-path search. Two block barriers follow each
+/// merge, and blocks do not communicate. Global memory is read and written once, so most of the work is comparisons and
+/// shared-memory traffic.
 template <class Key, class Value, class Less>
 __global__ __launch_bounds__(Tile<Key, Value>::kThreads) void sort_tiles(Params<Key, Value, Less> p) {
   using Own = Tile<Key, Value>;
@@ -207,6 +212,9 @@ __device__ __forceinline__ Runs runs_of(const Params<Key, Value, Less>& p, std::
 
 inline constexpr int kSplitThreads = 64;
 
+/// Divides one round's merges among the blocks of merge_tiles. A thread takes one tile of the output, and finds by a
+/// merge-path search where in the two input runs that tile's keys start. Threads do not communicate; the kernel only
+/// waits for the one before it. The search is a chain of dependent loads from global memory, so latency limits it.
 template <class Key, class Value, class Less>
 __global__ __launch_bounds__(kSplitThreads) void split_merges(Params<Key, Value, Less> p) {
   ptx::release_successor();
@@ -219,6 +227,10 @@ __global__ __launch_bounds__(kSplitThreads) void split_merges(Params<Key, Value,
                               runs.end - runs.middle, runs.taken, less);
 }
 
+/// Merges each pair of neighbouring sorted runs into one. A block makes one tile of the output: it loads the two ranges
+/// of keys that split_merges found into shared memory, and each thread merges kItems consecutive outputs. Block
+/// barriers separate the load, the merge and the store, and blocks do not communicate. A round reads and writes every
+/// key and value once, so memory bandwidth limits it.
 template <class Key, class Value, class Less>
 __global__ __launch_bounds__(Tile<Key, Value>::kThreads) void merge_tiles(Params<Key, Value, Less> p) {
   using Own = Tile<Key, Value>;

@@ -17,7 +17,7 @@ struct RadixKey {
   static constexpr Bits kSign = Bits{1} << (8 * sizeof(Bits) - 1);
   static constexpr Bits kAll = static_cast<Bits>(~Bits{0});
 
-  /// Larger bits than these are a negative float.
+  /// A key whose bits are above this is a negative float. For integers no key is.
   Bits last_positive;
   Bits flip;
 
@@ -27,7 +27,8 @@ struct RadixKey {
             order == Order::kDescending ? static_cast<Bits>(~sign) : sign};
   }
 
-  /// Rises in the order of the sort. +0 and -0 give the same, so the key cannot be had back from it.
+  /// Maps a key to an unsigned number that rises in the order of the sort. +0 and -0 map to the same number, so the
+  /// mapping cannot be undone.
   __host__ __device__ __forceinline__ Bits ordered(Bits key) const {
     return static_cast<Bits>((key > last_positive ? static_cast<Bits>(kSign - key) : key) ^ flip);
   }

@@ -13,13 +13,13 @@ inline constexpr int kDigitBits = 8;
 inline constexpr int kDigits = 1 << kDigitBits;
 inline constexpr std::uint32_t kLastDigit = kDigits - 1;
 
-/// The place in the tile of this thread's item. Each warp holds one run, and its lanes take turns.
+/// The place in the tile of this thread's item. Each warp holds consecutive places, dealt to its lanes in turn.
 template <int kItems>
 __device__ __forceinline__ int striped_place(int item) {
   return (warp_index() * kItems + item) * kWarpSize + lane_index();
 }
 
-/// The items of one digit in the ranked tile.
+/// Where the items with one digit lie, once the tile is sorted by digit.
 struct DigitRun {
   std::uint32_t start;
   std::uint32_t count;

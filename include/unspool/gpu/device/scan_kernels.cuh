@@ -1,7 +1,7 @@
 #pragma once
 
-// Each thread owns a row of neighbouring items in shared memory. It totals them, learns what came before, and goes over
-// them again. No operator needs an identity: threads past the end stand in with a real item, and nobody comes after.
+// The kernels of scans and reductions. No operator needs an identity: a thread past the end of the array stands in with
+// a real item, which does no harm because no real item comes after it.
 
 #include <cstdint>
 
@@ -12,7 +12,7 @@
 
 namespace unspool::gpu::scanning {
 
-/// T needs no default constructor.
+/// Holds the initial value in a union, so that T needs no default constructor.
 template <class T>
 union Initial {
   char none = 0;
@@ -42,6 +42,12 @@ struct ScanShared : Tiling<sizeof(T)> {
   Meeting<T> meeting;
 };
 
+/// An inclusive scan, an exclusive scan or a reduction of one array, in a single pass. A block loads one tile into
+/// shared memory, and each thread totals its own consecutive items. A block-wide scan of those totals and a decoupled
+/// look-back over the earlier tiles (scan_look_back.cuh) give each thread its prefix, with which it goes over its items
+/// again. A reduction skips that second visit, and its last tile writes the result. Warps meet at block barriers, and
+/// the first warp spins in the look-back. Each item is read once and written at most once, so memory bandwidth is the
+/// limit.
 template <class T, class Combine>
 __global__ void __launch_bounds__(kThreads) scan_kernel(const ScanParams<T, Combine, T> p) {
   using Shared = ScanShared<T>;
@@ -98,7 +104,7 @@ __device__ __forceinline__ std::int64_t offset_at(const Segments& segments, std:
   return ptx::load_input(static_cast<const std::int64_t*>(segments.offsets) + index);
 }
 
-/// The index of the first offset that is `item` or more. A warp calls it, and tries 32 places at a time.
+/// The index of the first offset that is `item` or more. A whole warp calls it, and probes 32 offsets in each step.
 __device__ __forceinline__ std::int64_t first_offset_from(const Segments& segments, std::int64_t item) {
   std::int64_t low = 0;
   std::int64_t high = segments.count + 1;
@@ -123,7 +129,11 @@ __device__ __forceinline__ void for_each_offset(const Segments& segments, std::i
   }
 }
 
-/// Tiles divide the items and not the segments, so any mix of lengths keeps all blocks busy.
+/// Scans or reduces every segment of an array, in a single pass. Blocks divide the items and not the segments, so any
+/// mix of lengths keeps all blocks busy. A block searches the offsets for the segments that begin in its tile, and sets
+/// a head flag on each one's first item. From there it maps threads and synchronises as scan_kernel does, with an
+/// operator that starts afresh at each head. A reduction writes the running total at each segment's end. Each item is
+/// read once, so memory bandwidth is the limit, after the latency of the search.
 template <class T, class Combine>
 __global__ void __launch_bounds__(kThreads) segmented_kernel(const ScanParams<T, Combine, Stretch<T, bool>> p) {
   using Shared = SegmentedShared<T>;

@@ -1,10 +1,12 @@
 #pragma once
 
-// How a tile learns the combination of all tiles before it, in one pass and with the same bits on every run.
+// Decoupled look-back with a fixed order: how a tile learns the combination of all tiles before it (its exclusive
+// prefix), in one pass and with the same bits on every run.
 //
-// Plain decoupled look-back brackets the tiles by whichever has finished. Here the brackets are fixed: 32 tiles make a
-// group, a warp scan combines the tiles of a group, and groups are combined from left to right. A tile may pick up that
-// fold from any earlier group that has published it, since it then makes the very steps that the others would.
+// In plain decoupled look-back the order of the operations depends on which tiles happen to have finished, so a sum of
+// floats varies from run to run. Here the order is fixed: 32 tiles make a group, a warp scan combines the tiles of a
+// group, and groups are combined from left to right. A tile may resume that fold from any earlier group that has
+// published its running total, since it then makes exactly the steps that it would have made from the start.
 
 #include <cstdint>
 #include <cstring>
@@ -17,8 +19,9 @@ inline constexpr int kTilesInGroup = kWarpSize;
 
 enum class Posted : std::uint32_t { kNothing, kOwnTotal, kRunningTotal };
 
-/// A value that one block posts for others, in global memory that starts as zeros. Each 32 bits of it travel in one
-/// word with their state, so a value of any size needs no fence.
+/// A value that one block publishes for others, in global memory that starts as zeros. Each 32 bits of the value share
+/// a 64-bit word with a copy of the state. A reader can thus tell a half-written value, and no size needs a memory
+/// fence.
 template <class T>
 class Notice {
  public:
@@ -50,7 +53,8 @@ class Notice {
   std::uint64_t words_[kParts];
 };
 
-/// All null where there is only one tile.
+/// The look-back's state in global memory: the counter that hands out tiles, and a Notice for each tile and each group.
+/// All are null where there is only one tile.
 template <class T>
 struct Board {
   int* tickets = nullptr;
@@ -81,7 +85,8 @@ __device__ __forceinline__ T look_back(const Board<T>& board, int tile, const T&
   if (posts) board.groups[group].post(group == 0 ? Posted::kRunningTotal : Posted::kOwnTotal, within);
   if (group == 0) return before_in_group;
 
-  // Then one of the 32 groups before it. All running tiles read these few lines, so to ask early only slows the posts.
+  // Then each lane watches one of the 32 groups before this one. All running tiles read these few cache lines, so
+  // polling them any earlier would only delay the writes to them.
   const int watched = group - kWarpSize + lane;
   T of_group = total;
   Posted state = Posted::kNothing;
@@ -89,7 +94,8 @@ __device__ __forceinline__ T look_back(const Board<T>& board, int tile, const T&
   do {
     if (watched >= 0 && (state == Posted::kNothing || running == 0)) state = board.groups[watched].read(of_group);
     running = ptx::ballot(state == Posted::kRunningTotal);
-    // The masks share no bit, so the greater one holds the nearest group.
+    // Spin until a running total lies nearer than any group that has posted nothing. The two masks share no bit, so the
+    // greater one holds the nearest group.
   } while (running <= ptx::ballot(state == Posted::kNothing));
   const int nearest = kWarpSize - 1 - __clz(running);
   T before_group = value_of_lane(of_group, nearest);

@@ -1,7 +1,8 @@
 #pragma once
 
-// What all one-pass kernels share. A block takes a tile, holds it in shared memory, and waits there for the tiles
-// before it: a multiprocessor can keep far more loads under way in shared memory than in registers.
+// What the single-pass kernels (scan, compaction and runs) share. A block takes a tile, and holds it in shared memory
+// while it waits for the tiles before it. Shared memory is used because a multiprocessor can keep far more loads in
+// flight to it than to registers.
 
 #include <climits>
 #include <cstdint>
@@ -20,7 +21,7 @@ inline constexpr int kWarps = kThreads / kWarpSize;
 inline constexpr int kThreadBytes = 172;
 inline constexpr int kVectorBytes = 16;
 
-/// For items that need kBytes of shared memory each.
+/// The size of a tile, for items that need kBytes of shared memory each.
 template <int kBytes>
 struct Tiling {
   static_assert(kBytes <= kThreadBytes, "these items are too large for a tile in shared memory");
@@ -47,7 +48,8 @@ struct Meeting {
   int ticket;
 };
 
-/// Tiles go out in the order in which blocks start, so no block waits for one that has no place to run.
+/// Takes the next tile from an atomic counter. Tiles thus go out in the order in which blocks start, so the look-back
+/// never waits for a block that has not been scheduled, which could deadlock.
 template <int kItems, class T>
 __device__ __forceinline__ Tile take_tile(const Board<T>& board, std::int64_t count, Meeting<T>& meeting) {
   ptx::await_predecessor();
@@ -69,7 +71,8 @@ __device__ __forceinline__ void for_each_piece(const void* array, int bytes, Vec
   if (thread_index() < bytes - end) byte(end + thread_index());
 }
 
-/// Shared memory for a tile. The items lie as far off a multiple of 16 as their source, so any array loads in vectors.
+/// Shared memory for a tile. The items get the same offset from a multiple of 16 bytes as they have in global memory,
+/// so an array of any alignment loads in 16-byte vectors.
 template <class T, int kItems>
 struct Room {
   /// The items are there after await_loads().
@@ -108,8 +111,9 @@ __device__ __forceinline__ void store_tile(T* array, const Tile& tile, const T* 
   }
 }
 
-/// The combination of the totals of all earlier warps of all tiles. Only the last lane's `total` counts. The result
-/// means nothing in the first warp of tile 0, or in a tile that has not `wanted` it, which then seldom waits.
+/// This warp's exclusive prefix: the combination of the totals of all earlier warps, in this tile and all earlier ones.
+/// The whole block calls it, and the last lane of each warp gives the warp's `total`. The result means nothing in the
+/// first warp of tile 0. Nor does it where `wanted` is false: such a tile skips the look-back unless it ends a group.
 template <class T, class Combine>
 __device__ __forceinline__ T before_warp(const T& total, Combine combine, const Board<T>& board, const Tile& tile,
                                          Meeting<T>& meeting, bool wanted = true) {
@@ -133,7 +137,7 @@ __device__ __forceinline__ T before_warp(const T& total, Combine combine, const 
 
 __device__ __forceinline__ bool is_first_thread(const Tile& tile) { return tile.index == 0 && thread_index() == 0; }
 
-/// The same for threads. It means nothing where is_first_thread().
+/// This thread's exclusive prefix, as before_warp() gives a warp's. It means nothing where is_first_thread().
 template <class T, class Combine>
 __device__ __forceinline__ T before_thread(const T& total, Combine combine, const Board<T>& board, const Tile& tile,
                                            Meeting<T>& meeting, bool wanted = true) {
@@ -161,7 +165,7 @@ struct JoinStretches {
   Combine combine;
 };
 
-/// Also keeps every size in bytes far from overflow.
+/// Refuses a count that is negative or too large. The limit also keeps every size in bytes far from overflow.
 inline void require_items(const Call& call, const char* argument, std::int64_t count) {
   constexpr std::int64_t kMost = std::int64_t{INT_MAX} * kThreads;
   call.require_count(argument, count);
@@ -169,7 +173,8 @@ inline void require_items(const Call& call, const char* argument, std::int64_t c
     call.refuse(argument, "must be at most " + std::to_string(kMost) + ", not " + std::to_string(count));
 }
 
-/// Takes and clears the board, and launches a block for each tile, or one where there are no items.
+/// Takes the look-back's Board from scratch memory and clears it. Launches a block for each tile, or one block where
+/// there are no items.
 template <class Shared, class Params>
 void launch_tiles(Call& call, const char* name, void (*kernel)(Params), Params params) {
   using Entry = std::remove_pointer_t<decltype(params.board.tiles)>;

@@ -27,8 +27,10 @@ struct CompactShared : Shape {
   Meeting<std::int64_t> meeting;
 };
 
-/// Each warp closes the gaps in its part of the tile, and then copies it out. Every earlier tile has been loaded by
-/// then, so the output may be the input.
+/// Stream compaction: copies the items that a flag or a predicate keeps, in order, and counts them. A block loads one
+/// tile into shared memory, and each warp closes the gaps in its own part, 32 items to a ballot. A scan of the warps'
+/// counts, between block barriers, and a decoupled look-back over the earlier tiles tell each warp where to write.
+/// Every earlier tile has been loaded by then, so the output may be the input. Memory bandwidth is the limit.
 template <class T, class Keep>
 __global__ void __launch_bounds__(kThreads) compact_kernel(const CompactParams<T, Keep> p) {
   constexpr bool kFlagged = std::is_same_v<Keep, ByFlags>;
@@ -83,7 +85,11 @@ struct RunShared : Shape {
   Meeting<Stretch<Value, std::int64_t>> meeting;
 };
 
-/// The item that begins a run writes its own key, and the total of the run before it.
+/// Reduce-by-key and run-length encoding: writes the key and the total, or the length, of each run of equal keys. A
+/// block loads one tile into shared memory, and each thread finds the heads of runs among its own consecutive items. A
+/// segmented scan, with block barriers and a decoupled look-back, gives it the number of earlier runs and the total of
+/// the run that is still open. Each warp then lists its heads, so that its writes coalesce: a head writes its own key,
+/// and the total of the run before it. The input is read once, so memory bandwidth is the limit.
 template <class Key, class Value, class Combine>
 __global__ void __launch_bounds__(kThreads) runs_kernel(const RunParams<Key, Value, Combine> p) {
   constexpr bool kCounts = std::is_same_v<Combine, CountItems>;

@@ -24,7 +24,7 @@ struct BlockShape {
 };
 
 using Large = BlockShape<128, 128, 3>;
-/// Turing has 64 KB, and its copies pass through registers.
+/// Turing has only 64 KB of shared memory, and no cp.async, so its copies pass through registers.
 using TuringLarge = BlockShape<128, 64, 2>;
 using Medium = BlockShape<64, 64, 4>;
 using Small = BlockShape<32, 32, 8>;
@@ -110,7 +110,11 @@ struct Operands {
   uint4 columns[Sums::kAcross / 2];
 };
 
-/// sums += A * B^T over `steps` steps along K, in order, so a sum's bits do not depend on the block's shape.
+/// The GEMM main loop on mma.sync tensor cores: sums += A * B^T for one block's tile, over `steps` steps of 64 along K.
+/// The steps go in order, with no split-K, so a sum's bits do not depend on the block's shape. Four warps each hold a
+/// quarter of the tile in fp32 registers. Operands pass through a ring of kStages swizzled tiles in shared memory,
+/// which cp.async fills kStages - 1 steps ahead and ldmatrix reads. Each step has one wait for copies and one block
+/// barrier. The tensor cores limit a large tile; a small one loads more for each product, so memory limits it sooner.
 ///
 /// The whole block calls a loader's start(tile, step) and later its finish(tile), which fill the tile with staged
 /// copies, in a form that B's LoadB::Reader understands. B must not be the previous kernel's output: its first tiles
@@ -142,7 +146,8 @@ __device__ __forceinline__ void main_loop(int steps, LoadA load_a, LoadB load_b,
   ptx::await_copies<kAhead - 1>();
   __syncthreads();
 
-  // Operands load one quarter ahead of their product, across the barrier too, and copies start between products.
+  // Software pipelining: the operands for each quarter of a step load into registers while the quarter before is
+  // multiplied, across the barrier too. Copies from global memory start between the products.
   Operands<Shape> even;
   Operands<Shape> odd;
   int reading = 0;

@@ -85,12 +85,15 @@ __device__ __forceinline__ void multiply_step(const Stage<Shape>& stage, ThreadS
   }
 }
 
-/// sums += A * B^T in fp32 over `steps` steps along K, a multiple of Shape::kAhead, term by term in order, so a sum's
-/// bits do not depend on the block's shape.
+/// The GEMM main loop without tensor cores: sums += A * B^T in fp32 for one block's tile, over `steps` steps of 16
+/// along K, a multiple of Shape::kAhead. Terms are added one by one in order, so a sum's bits do not depend on the
+/// block's shape. Each thread holds 4 x 4 or 8 x 8 sums in registers, and adds an outer product to them for each k.
+/// Operands load into registers kAhead steps early, and pass through a double buffer in shared memory, with one block
+/// barrier for each step. The rate of fp32 multiply-adds limits the large tile, and shared-memory reads the small one.
 ///
-/// Thread t calls load(step) for eight values of line t / 2, the second eight if t is odd. It returns them in any form
-/// with half(0) and half(1), which are called only after the previous step's arithmetic. Shared memory is free again on
-/// return.
+/// Thread t calls load(step) for eight values of row t / 2 of an operand, the second eight if t is odd. It returns them
+/// in any form with half(0) and half(1), which are called only after the previous step's arithmetic. Shared memory is
+/// free again on return.
 template <class Shape, class LoadA, class LoadB>
 __device__ __forceinline__ void main_loop(int steps, const LoadA& load_a, const LoadB& load_b,
                                           ThreadSums<Shape>& sums) {

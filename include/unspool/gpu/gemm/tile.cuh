@@ -4,8 +4,9 @@
 
 namespace unspool::gpu {
 
-/// A tile is rows of 64 16-bit values: one step along K. Each row is eight chunks of 16 bytes, and row r keeps chunk c
-/// in place c ^ (r % 8), so that the same chunk of eight rows covers every bank. Hopper's own 128-byte swizzle is this.
+/// A tile in shared memory is rows of 64 16-bit values: one step along K. Each row is eight chunks of 16 bytes, which
+/// are swizzled: row r keeps chunk c in place c ^ (r % 8). The same chunk of eight rows then covers every bank, so
+/// ldmatrix has no bank conflicts. This is the layout of TMA's 128-byte swizzle.
 inline constexpr int kTileDepth = 64;
 inline constexpr int kTileRowBytes = 128;
 inline constexpr int kChunkBytes = 16;

@@ -1,9 +1,6 @@
 #pragma once
 
-// Hopper's matrix product. A block stays on its multiprocessor and makes one output tile after another. One thread
-// feeds a ring of stages with bulk copies, and runs ahead into the next tile; two warpgroups each multiply 64 rows.
-// The two blocks of a cluster take neighbouring rows, and each fetches half of the columns for both. A stage has a
-// barrier for "full" and one for "free". The tensor cores are the limit.
+// The GEMM for Hopper, on warpgroup products (wgmma) and the tensor memory accelerator (TMA). Start at main_loop().
 
 #include <algorithm>
 
@@ -18,7 +15,7 @@ inline constexpr int kGroupThreads = 4 * kWarpSize;
 inline constexpr int kConsumerWarps = 8;
 inline constexpr int kThreads = 3 * kGroupThreads;
 inline constexpr int kRows = 128;
-/// 64 lines of one step along K.
+/// The box that one TMA copy moves: 64 rows of an operand, for one step along K.
 inline constexpr int kBoxBytes = 64 * kTileRowBytes;
 
 /// Each multiplying warp has kStagingBytes of its own for the epilogue.
@@ -42,7 +39,7 @@ struct Tile {
   int batch;
 };
 
-/// The tiles of a launch, in units of a cluster's.
+/// The tiles of a launch. `down` and `across` count the tiles of whole clusters, and `steps` the steps along K.
 struct Schedule {
   template <class Shape>
   static Schedule of(int rows, int columns, int depth, int batches, const DeviceLimits& limits) {
@@ -93,7 +90,7 @@ struct Delivery {
     ptx::load_box(stage + offset, map, at, full);
   }
 
-  /// Call it for both halves of the columns; a cluster loads each once.
+  /// Loads a box of the columns. Call it for both halves: in a cluster, each block multicasts the half of its rank.
   __device__ __forceinline__ void columns(int half, int offset, const TensorMap& map, int3 at) const {
     const ptx::SharedAddress to = stage + kRows * kTileRowBytes + offset;
     if (cluster == 1) {
@@ -109,6 +106,7 @@ struct Delivery {
   int rank;
 };
 
+/// One thread's position in the ring of stages, with the phase parity that it waits for on their mbarriers.
 template <class Shape>
 class Ring {
  public:
@@ -166,10 +164,16 @@ __device__ __forceinline__ void multiply_tile(const Schedule& schedule, Ring<Sha
   release(previous);
 }
 
-/// The whole kernel. Sums run along K in order, and have the bits of mma::main_loop()'s.
+/// The whole of a persistent, warp-specialised GEMM kernel: a block stays on its multiprocessor, and computes one tile
+/// of A * B^T after another. In the first warpgroup one producer thread fills a ring of stages by TMA, and runs ahead
+/// into the next tile. Two consumer warpgroups each multiply 64 of the tile's 128 rows. In a cluster of two, the blocks
+/// take neighbouring rows, and each multicasts half of the columns to both. Each stage has two mbarriers: consumers
+/// wait for "full", and the producer for "free". The tensor cores are the limit. Sums run along K in order, and have
+/// the bits of mma::main_loop()'s.
 ///
-/// One thread calls load(tile, step, delivery). Each multiplying warp calls finish(tile, sums, staging), where the
-/// tile's row is that of the warp's own 16.
+/// The producer calls load(tile, step, delivery). Each consumer warp calls finish(tile, sums, staging), where the
+/// tile's row is that of the warp's own 16. kAcrossA and kAcrossB say that an operand is transposed: K is not its unit
+/// stride.
 template <class T, class Shape, bool kAcrossA = false, bool kAcrossB = false, class Load, class Finish>
 __device__ __forceinline__ void main_loop(const Schedule& schedule, Load load, Finish finish) {
   const int slack = -static_cast<int>(ptx::shared_base()) & 1023;

@@ -39,7 +39,8 @@ __device__ __forceinline__ const T* pinned(const T* address) {
   return address;
 }
 
-/// Lets the stream's next kernel start, if it was launched to overlap, once every block has called this.
+/// Programmatic dependent launch: lets the stream's next kernel start, if it was launched to overlap, once every block
+/// has called this.
 __device__ __forceinline__ void release_successor() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.launch_dependents;");

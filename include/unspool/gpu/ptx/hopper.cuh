@@ -1,6 +1,6 @@
 #pragma once
 
-// Bulk tensor copies, their barriers, clusters and warpgroup products: only for the target sm_90a.
+// Bulk tensor copies (TMA), their mbarriers, clusters and warpgroup products (wgmma): only for the target sm_90a.
 
 #include <cstdint>
 #include <type_traits>
@@ -56,7 +56,7 @@ __device__ __forceinline__ void load_box(SharedAddress to, const TensorMap& map,
       : "memory");
 }
 
-/// The same, to both blocks of a cluster of two.
+/// The same, multicast to both blocks of a cluster of two.
 __device__ __forceinline__ void load_box_to_pair(SharedAddress to, const TensorMap& map, int3 at,
                                                  SharedAddress barrier) {
   asm volatile(
@@ -66,7 +66,8 @@ __device__ __forceinline__ void load_box_to_pair(SharedAddress to, const TensorM
       : "memory");
 }
 
-/// Each thread that wrote a box calls this, and then meets the threads that store or multiply it.
+/// Makes this thread's writes to shared memory visible to TMA and wgmma. Each thread that wrote a box calls this, and
+/// then synchronises with the threads that store or multiply it.
 __device__ __forceinline__ void fence_for_store() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
 /// Starts to copy a box out, without what lies beyond the tensor.

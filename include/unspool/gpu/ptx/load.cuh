@@ -28,7 +28,7 @@ __device__ __forceinline__ T load_input(const T* from) {
 #endif
 }
 
-/// For what another block of the same launch wrote: it passes by this multiprocessor's own cache.
+/// For what another block of the same launch wrote: it bypasses this multiprocessor's L1 cache.
 template <class T>
 __device__ __forceinline__ T load_coherent(const T* from) {
   return __ldcg(from);

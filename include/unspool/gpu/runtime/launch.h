@@ -18,7 +18,8 @@ struct LaunchShape {
 /// Checks a launch's shared memory against the device's limit, and sets what the kernel needs in order to have it.
 void prepare_kernel(const char* name, const void* kernel, int shared_bytes, const Queue& queue);
 
-/// The one way to launch a kernel. It calls ptx::await_predecessor(), since the queue may let it start early.
+/// The one way to launch a kernel. Where the queue may let it start early (programmatic dependent launch), the kernel
+/// must call ptx::await_predecessor().
 template <class Params>
 void launch(const char* name, void (*kernel)(Params), const LaunchShape& shape, const Queue& queue,
             const Params& params) {

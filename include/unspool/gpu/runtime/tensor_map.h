@@ -20,7 +20,7 @@ struct TensorShape {
   bool swizzled = true;
 };
 
-/// What Hopper's copy engine is told about a tensor.
+/// What Hopper's copy engine, the tensor memory accelerator (TMA), is told about a tensor.
 struct alignas(64) TensorMap {
   std::uint64_t opaque[16];
 };
