@@ -1,6 +1,8 @@
 #pragma once
 
-// What the attention kernels of all tiers share.
+// What the attention kernels of all tiers share. All use the online softmax of flash attention. Here "peak" is its
+// running maximum, and "weight" is its running sum of exponentials. Scores are scaled by log2(e), so that exp2 serves
+// for exp.
 
 #include <cfloat>
 #include <type_traits>
@@ -40,7 +42,7 @@ __device__ __forceinline__ float bias_at(const AttentionParams& p, int head, int
   return row_of(p.bias.table, row, p.heads)[head] * ptx::fast_reciprocal(p.scale);
 }
 
-/// Where two queries stand among a run of keys, counted from its first.
+/// What masks a thread's two queries (x and y) against a run of keys. Positions count from the run's first key.
 struct Sight {
   int2 position;
   /// The first key that each does not see.
@@ -50,12 +52,13 @@ struct Sight {
 /// Four columns of attention over some of the keys, not yet divided by the weight.
 struct Part {
   float4 output;
-  /// The largest score, in powers of two.
+  /// The largest score, in base-2 units.
   float peak;
   float weight;
 };
 
-/// Merges load(0) to load(count - 1), with kUnroll loads in flight.
+/// Merges the partial results load(0) to load(count - 1) in order, rescaling them to a common maximum. It keeps kUnroll
+/// loads in flight.
 template <int kUnroll, class Load>
 __device__ __forceinline__ Part merge(int count, Load load) {
   Part merged{{}, -FLT_MAX, 0};
@@ -78,8 +81,8 @@ __device__ __forceinline__ Part merge(int count, Load load) {
   return merged;
 }
 
-/// A block's work on generated tokens: one split of the keys of one KV head, for up to kQueries queries. These are
-/// either the heads of one token or the tokens that share a source.
+/// A block's work in decode attention: one split of the keys of one KV head, for up to kQueries queries. These are
+/// either one token's query heads that share the KV head, or the tokens that share a source in cross-attention.
 template <int kQueries>
 struct SplitJob {
   static dim3 grid(const DecodeAttentionParams& all) {
@@ -98,7 +101,7 @@ struct SplitJob {
     queries = group == 1 ? split->rows : min(kQueries, group - in_group);
     first_row = split->row;
     position = split->query;
-    // Splits that lie before the window take no part.
+    // Splits that lie before the sliding window take no part.
     const int index = split->index;
     const int skipped = max(0, index * KeySplit::kKeys + position + 1 - all.attention.window) / KeySplit::kKeys;
     keys = index < skipped ? 0 : split->keys;
@@ -110,8 +113,9 @@ struct SplitJob {
   __device__ int head(int query) const { return first_head + query * (1 - across_rows); }
   __device__ Sight sight_from(int key) const { return {{position - key, position - key}, {keys - key, keys - key}}; }
 
-  /// Merges `count` results from shared memory, and then the token's splits if this block is the last of them to end.
-  /// result_of(index, query) has kHead values, then the peak and the weight. The whole block calls this.
+  /// Merges the block's `count` partial results, which lie in shared memory. With several splits it then writes the
+  /// outcome to scratch, and the last of the token's blocks to arrive merges all splits in order. result_of(index,
+  /// query) points to kHead values, then the peak and the weight. The whole block calls this.
   template <class A, int kHead, class ResultOf>
   __device__ __forceinline__ void finish(const DecodeAttentionParams& all, int count, ResultOf result_of) const {
     const AttentionParams& p = all.attention;

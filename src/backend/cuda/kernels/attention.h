@@ -5,14 +5,15 @@
 
 namespace unspool::cuda {
 
-/// What is added to a head's scores, by how far the key stands after the query.
+/// A relative position bias: what is added to a head's scores, by how far the key stands after the query. Distances
+/// beyond `reach` count as `reach`.
 struct DistanceBias {
   /// [2 * reach + 1][heads], or null for none.
   const float* table;
   int reach;
 };
 
-/// Attention over keys and values that are already in the cache.
+/// Attention over keys and values that are already in the KV cache.
 struct AttentionParams {
   static constexpr int kNoWindow = 1 << 30;
 
@@ -22,7 +23,7 @@ struct AttentionParams {
   int heads;
   KvCacheLayer cache;
   float scale;
-  /// A query sees no key that is this far behind it.
+  /// The sliding window: a query sees no key that is this many positions behind it, or more.
   int window = kNoWindow;
   DistanceBias bias = {};
 
@@ -30,7 +31,7 @@ struct AttentionParams {
   __host__ __device__ int group() const { return heads / cache.kv_heads; }
 };
 
-/// Consecutive tokens of one prompt or one source.
+/// The queries of a tile of prefill: consecutive tokens of one prompt, or of one source (an encoder's input).
 struct QueryTile {
   static constexpr int kMaxRows = 64;
 
@@ -48,28 +49,29 @@ struct PrefillAttentionParams {
   const QueryTile* tiles;
   int tile_count;
   const int* pages;
-  /// Otherwise every query sees all of its tile's keys.
+  /// Without the causal mask, every query sees all of its tile's keys.
   bool causal;
 };
 
 void prefill_attention(const gpu::Queue& queue, Precision precision, const PrefillAttentionParams& params);
 
-/// One generated token's view of kKeys positions, from a multiple of kKeys on. A token's splits are consecutive.
-/// Neighbouring tokens with one source share their splits of it.
+/// Decode attention cuts a token's keys into splits, which blocks take in parallel (split-KV). A split covers kKeys
+/// positions, from a multiple of kKeys on, and a token's splits are consecutive in the list. In cross-attention,
+/// neighbouring tokens that have the same source share their splits.
 struct KeySplit {
   static constexpr int kPages = 16;
   static constexpr int kKeys = kPages * kPageTokens;
 
   int row;
-  /// More than 1 only where each KV head has one query head.
+  /// How many tokens share the split. It is more than 1 only where each KV head has one query head.
   int rows;
   /// The token's own position, counted from this split's first.
   int query;
-  /// How many of the positions the token sees; 0 in a split that only fills a graph's fixed size.
+  /// How many of the positions the token sees; 0 in a split that only pads a CUDA graph's fixed size.
   int keys;
-  /// How many were in the cache before this pass.
+  /// How many were in the KV cache before this pass.
   int old_keys;
-  /// This is number `index` of the token's `count`.
+  /// The token has `count` splits, and this is number `index`.
   int index;
   int count;
   int pages[kPages];
@@ -79,11 +81,12 @@ struct DecodeAttentionParams {
   AttentionParams attention;
   const KeySplit* splits;
   int split_count;
-  /// No split has more rows, or more pages. Neither changes a result.
+  /// Upper bounds on the rows and the pages of any split. Neither changes a result.
   int most_rows;
   int most_pages;
-  /// Scratch of [split_count][most_rows][heads], with head_size values each in `partial_outputs`. `arrivals` starts at
-  /// zero.
+  /// Scratch for merging splits, each [split_count][most_rows][heads]. An entry is head_size values in
+  /// `partial_outputs`, the softmax's maximum and sum in `partial_weights`, and a count of finished blocks in
+  /// `arrivals`, which must start at zero.
   float* partial_outputs;
   float2* partial_weights;
   int* arrivals;

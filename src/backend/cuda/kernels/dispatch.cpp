@@ -1,4 +1,5 @@
-// Sends matrix products and attention to the kernels of a tier.
+// Sends matrix products and attention to the kernels of a tier: simt (no tensor cores), mma (tensor cores) or wgmma
+// (Hopper). A "streamed" product is decode's GEMV-style kernel, and a "tiled" one is a GEMM.
 
 #include <string>
 
@@ -11,7 +12,7 @@ namespace unspool::cuda {
 
 namespace {
 
-/// Hopper's kernel reads only 16-bit weights. It repays their making from about this many rows.
+/// Hopper's GEMM reads only 16-bit weights. Dequantising a weight for it pays from about this many rows.
 bool may_expand(const gpu::Queue& queue, int rows) { return queue.limits.wgmma && rows > 256; }
 
 void tensor_core_linear(const gpu::Queue& queue, Format format, SumOrder order, const LinearParams& params) {

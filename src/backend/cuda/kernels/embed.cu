@@ -1,4 +1,4 @@
-// A block for each row, and a thread for each chunk of eight values. Its time is one chain of dependent loads.
+// The first kernel of a pass: token embeddings and rotary angles.
 
 #include "backend/cuda/kernels/embed.h"
 #include "backend/cuda/kernels/packed_matrix.cuh"
@@ -31,9 +31,16 @@ __device__ __forceinline__ Eight look_up(const PackedMatrix& table, int row, int
   return {{pairs[0].x, pairs[0].y, pairs[1].x, pairs[1].y}, {pairs[2].x, pairs[2].y, pairs[3].x, pairs[3].y}};
 }
 
+/// Looks up and scales each row's token embedding, dequantising it if need be, and adds the position embedding if the
+/// model has one. It also stores the token's id beside its KV cache page, and computes the row's RoPE angles.
+///
+/// A block takes one row. A thread takes eight values at a time, and at most one rotary pair; threads do not
+/// synchronise. Latency is the limit: the time is one chain of dependent loads, from the row's input to its token to
+/// the table.
 template <class T, class A>
 __global__ void __launch_bounds__(kThreads) embed_kernel(EmbedParams p) {
-  // Waiting first means that no later kernel of the pass starts, and reads the cache, before all earlier work is done.
+  // Waiting first means that no later kernel of the pass starts, and reads the KV cache, before all earlier work is
+  // done.
   ptx::await_predecessor();
   ptx::release_successor();
   const auto row = static_cast<int>(blockIdx.x);
@@ -61,7 +68,7 @@ __global__ void __launch_bounds__(kThreads) embed_kernel(EmbedParams p) {
     store4(narrow + 4, high);
   }
 
-  // Counting down gives these to the threads that had no chunk above, if there are any.
+  // Counting down gives the rotary pairs to the threads that had no chunk above, if there are any.
   const int pair = kThreads - 1 - gpu::thread_index();
   static_assert(kMaxHeadSize / 2 <= kThreads);
   if (pair < p.rotary_pairs) {

@@ -5,7 +5,7 @@
 
 namespace unspool::cuda {
 
-/// The first kernel of a pass: looks up each row's embedding, notes its token beside the cache, and works out its
+/// The first kernel of a pass: looks up each row's embedding, notes its token beside the KV cache, and works out its
 /// rotary angles once for all layers.
 struct EmbedParams {
   const RowInput* inputs;
@@ -15,7 +15,7 @@ struct EmbedParams {
   int* cached_tokens;
   PackedMatrix tokens;
   float scale;
-  /// Its data is null in a model without such a table.
+  /// Learned or fixed position embeddings. The data is null in a model without such a table.
   PackedMatrix positions;
   float* output;
   /// Takes the output in the format of activations too, unless null.

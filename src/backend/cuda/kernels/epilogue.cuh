@@ -13,8 +13,10 @@ __device__ __forceinline__ float activate(Nonlinearity function, float x) {
   return x * ptx::fast_reciprocal(1 + ptx::fast_exp2(-kLog2E * argument));
 }
 
-/// Finishes four consecutive columns of a product, for every kernel. The work is in three parts so that a kernel can
-/// start each load long before it needs the result. T is the format of the cache, and A that of activations.
+/// The epilogue of every matrix product. For four consecutive columns it adds the bias, and then applies the
+/// activation, the residual, or RoPE and the write to the KV cache. The work is in three parts (the constructor, load()
+/// and store()) so that a kernel can start each load long before it needs the result. T is the format of the KV cache,
+/// and A that of activations.
 template <class T, class A = T>
 class Epilogue {
  public:

@@ -1,5 +1,4 @@
-// A warp for each head of each row, and four values in every 128 for each lane. Bound by latency for a few rows, and by
-// memory for prompts.
+// The norm of query and key heads (QK norm), for the models that have one.
 
 #include "backend/cuda/kernels/epilogue.cuh"
 #include "backend/cuda/kernels/head_norm.h"
@@ -13,6 +12,11 @@ constexpr int kWarps = 4;
 constexpr int kSpan = 4 * gpu::kWarpSize;
 constexpr int kEach = kMaxHeadSize / kSpan;
 
+/// Takes the RMS norm of each query and key head, applies RoPE, and writes the queries to the output and the keys and
+/// values to the KV cache. Value heads pass through unchanged.
+///
+/// A warp takes one head of one row, and a lane four values in every 128. The sum of squares is a warp reduction, so
+/// there is no barrier. Latency is the limit for the few rows of decode, and memory bandwidth in prefill.
 template <class T, class A>
 __global__ void __launch_bounds__(kWarps* gpu::kWarpSize) head_norm_kernel(HeadNormParams p) {
   ptx::release_successor();

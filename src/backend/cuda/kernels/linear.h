@@ -6,16 +6,17 @@
 
 namespace unspool::cuda {
 
-/// The order of a sum along K, which a token's phase picks. Every kernel of a tier gives the same bits for the same
-/// order.
+/// The order of a sum along K. Floating-point addition is not associative, so the order follows from a token's phase
+/// and never from the size of the batch. Every kernel of a tier gives the same bits for the same order.
 enum class SumOrder {
-  /// From first to last: the best for many rows.
+  /// One sum from first to last, for prefill: the best for many rows.
   kWhole,
-  /// kSlices ranges, each from first to last, and then their totals in order: a few rows need that parallelism.
+  /// Split-K, for decode: kSlices ranges, each from first to last, and then their totals in order. A few rows need that
+  /// parallelism.
   kSliced,
 };
 
-/// Only the output layer has codes of 6 bits, and it always takes the sliced order.
+/// Only the output layer is quantised to 6 bits, and it always takes the split-K order.
 constexpr bool takes_whole_order(int bits) { return bits != 6; }
 
 inline constexpr int kSlices = 8;
@@ -25,16 +26,17 @@ __host__ __device__ constexpr int slice_start(int slice, int steps) { return sli
 
 enum class Nonlinearity { kRelu, kGelu, kGeluTanh, kSilu };
 
-/// What becomes of y = input * weight^T + bias.
+/// The epilogue: what becomes of y = input * weight^T + bias.
 struct LinearOutput {
   enum class Kind {
     /// y + addend, in fp32.
     kFloat,
-    /// f(y), in the format of activations, as are the rest.
+    /// f(y). This kind and the next two write `values` in the format of activations.
     kActivated,
     /// f(y[2i]) * y[2i + 1].
     kGated,
-    /// y is queries, keys and values. The first two are rotated; queries go to `values` and the rest to the cache.
+    /// y is queries, keys and values. Queries and keys get the rotary embedding (RoPE). Queries then go to `values`,
+    /// and keys and values to the KV cache.
     kQueriesAndCache,
   };
 
@@ -46,6 +48,7 @@ struct LinearOutput {
   const float* addend;
   Nonlinearity nonlinearity;
 
+  // The rest serve kQueriesAndCache. `turns` holds each row's rotary cosines and sines, which embed() writes.
   int heads;
   KvCacheLayer cache;
   const RowInput* inputs;
@@ -64,15 +67,17 @@ struct LinearParams {
   void* quantised_scratch = nullptr;
 };
 
-/// A product with too few outputs to occupy the card gives each slice a block of its own. These are its most outputs.
+/// A split-K product with too few outputs to occupy the card gives each slice blocks of its own. This is the largest
+/// number of outputs for which it may do so.
 inline int most_spread_outputs(const gpu::DeviceLimits& limits) { return limits.multiprocessors * 2 / 3 * 64 * 64; }
 inline int slice_scratch_values(const gpu::DeviceLimits& limits) { return kSlices * most_spread_outputs(limits); }
 
-/// What linear() needs for a quantised weight and up to `rows` rows.
+/// The scratch memory that linear() needs for a quantised weight and up to `rows` rows.
 std::size_t quantised_scratch_bytes(const gpu::Queue& queue, Precision precision, const PackedMatrix& weight, int rows);
 
-/// `input_norm`, unless null, makes the input first: in the same kernel where there are few enough rows. Its own input
-/// must not share memory with the output.
+/// Runs a linear layer on the kernel that suits the tier and the shape. If `input_norm` is given, that norm first makes
+/// the layer's input, inside the same kernel where there are few enough rows. The norm's own input must not share
+/// memory with the layer's output.
 void linear(const gpu::Queue& queue, Precision precision, SumOrder order, const LinearParams& params,
             const NormParams* input_norm = nullptr);
 

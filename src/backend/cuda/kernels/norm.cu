@@ -1,4 +1,4 @@
-// A block for each row. Bound by memory for prompts, and by latency for a few rows.
+// The norm as a kernel of its own. mma/streamed_linear.cu can instead fuse it into a product.
 
 #include "backend/cuda/kernels/row_norm.cuh"
 #include "unspool/gpu/runtime/launch.h"
@@ -6,6 +6,11 @@
 namespace unspool::cuda {
 namespace {
 
+/// RMS norm or layer norm of each fp32 row, written in the format T.
+///
+/// A block of 256 threads takes one row, and a thread four values in every 1,024 (see RowNorm). The variance takes one
+/// block-wide reduction with a barrier, and a layer norm's mean takes another. Memory bandwidth is the limit in
+/// prefill, and latency for the few rows of decode.
 template <class T>
 __global__ void __launch_bounds__(RowNorm::kThreads) norm_kernel(NormParams p) {
   ptx::release_successor();

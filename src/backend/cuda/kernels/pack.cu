@@ -1,5 +1,4 @@
-// Converts weights to the packed layout at load. A thread makes one chunk of eight values, or a warp one quantised
-// tile; the copy from the host that feeds them is slower.
+// Converts weights to the packed layout, once, as a model loads.
 
 #include "backend/cuda/kernels/pack.h"
 #include "backend/cuda/kernels/packed_matrix.cuh"
@@ -37,6 +36,11 @@ __device__ void pack_pair(const PackParams& p, int row, int column, T* to) {
   }
 }
 
+/// Converts row-major weights to the format T in PackedMatrix's swizzled tiles, with zeros in the padding. It sets
+/// `overflowed` where a finite value does not fit in T.
+///
+/// A thread makes one chunk of eight values of a row, and threads do not synchronise. The copy from the host that feeds
+/// the kernel is slower than the kernel itself.
 template <class T>
 __global__ void __launch_bounds__(kThreads) pack_kernel(PackParams p) {
   ptx::await_predecessor();
@@ -59,6 +63,7 @@ struct TileValues {
   float scales[kPanel][2];
 };
 
+/// Rounds a tile's values to codes, and writes this lane's words in the layout of quantised_tile.cuh.
 template <int kBits>
 __device__ __forceinline__ void store_codes(const TileValues& tile, char* to) {
   const int lane = gpu::lane_index();
@@ -84,6 +89,12 @@ __device__ __forceinline__ void store_codes(const TileValues& tile, char* to) {
   if constexpr (kBits == 8) reinterpret_cast<uint4*>(second)[lane] = {words[4], words[5], words[6], words[7]};
 }
 
+/// Quantises row-major weights to codes of kBits and their scales, in the layout of quantised_tile.cuh.
+///
+/// A block takes 64 rows by 64 columns, and each of its four warps one tile of 16 rows. The warp loads the tile into
+/// shared memory, one lane searches for the scale of each group of a row, and then all lanes round and store their
+/// codes. Only warp barriers part these three phases. The copy from the host that feeds the kernel is slower than the
+/// kernel itself.
 template <class Scale, int kBits>
 __global__ void __launch_bounds__(kQuantisingWarps* gpu::kWarpSize) quantise_kernel(PackParams p) {
   using Codes = LaneCodes<kBits>;
@@ -105,7 +116,7 @@ __global__ void __launch_bounds__(kQuantisingWarps* gpu::kWarpSize) quantise_ker
     const float* importance = p.importance != nullptr ? row_of(p.importance, step, kPadding) + column : nullptr;
     const float scale = choose_scale(tile.values[lane % kPanel] + column, kBits, importance);
     tile.scales[lane % kPanel][group] = scale;
-    // The largest number that unpacking makes of a scale.
+    // Dequantising multiplies a scale by at most this factor, and the result must be finite in the scale's format.
     const float offset = scale * (3 << (kBits - 1));
     if (isinf(ptx::unpack<Scale>(ptx::pack<Scale>(offset, 0)).x)) *p.overflowed = 1;
   }

@@ -1,7 +1,7 @@
 #pragma once
 
-// A quantised tile: the codes of 16 rows by 64 columns, and then their scales. Codes lie in the order of a tensor
-// core's operand, so that a lane unpacks its own words without meeting another lane.
+// A quantised tile: the integer codes of 16 rows by 64 columns, and then their scales. A weight is code * scale. Codes
+// lie in the order of a tensor core's operand, so that a lane dequantises its own words and needs no shuffle.
 //
 // Lane l has rows l / 4 and l / 4 + 8. In each quarter of 16 columns it has four pairs of neighbouring columns: pair p
 // is in row l / 4 + 8 * (p % 2), from column 16 * quarter + 8 * (p / 2) + 2 * (l % 4) on. A pair's first code is in the
@@ -28,7 +28,7 @@ struct LaneCodes {
   static constexpr int kScalesOffset = PackedMatrix::kTileValues * kBits / 8;
   static constexpr int kSecondOffset = 512;
 
-  /// From shared or global memory.
+  /// Loads a lane's share from a tile in shared or global memory.
   __device__ __forceinline__ static LaneCodes of(const char* tile, int lane) {
     LaneCodes codes{};
     codes.first = reinterpret_cast<const uint4*>(tile)[lane];
@@ -45,7 +45,7 @@ struct LaneCodes {
     return codes;
   }
 
-  /// A pair's stored codes, from bit `kPlace` of each half of a word on, joined with `others`.
+  /// Extracts a pair's stored codes to bit `kPlace` of each half of a word, and ORs in the bits of `others`.
   template <int kPlace = 0>
   __device__ __forceinline__ std::uint32_t pair(int quarter, int index, std::uint32_t others = 0) const {
     if constexpr (kBits == 8) {

@@ -3,8 +3,9 @@
 // What the kernels and the host both know about device memory. The device code is C++17, so it shares no other header
 // with the engine.
 //
-// A matrix of activations is row-major, and its rows are padded to a multiple of kPadding values. Whoever writes a row
-// writes zeros to its padding.
+// A pass is one run of the model over a batch of rows, with one row for each token. A matrix of activations is
+// row-major, and its rows are padded to a multiple of kPadding values. Whoever writes a row writes zeros to its
+// padding.
 
 #include <cuda_runtime.h>
 
@@ -26,13 +27,13 @@ enum class Format { kF16, kBF16, kF32 };
 constexpr int bytes_of(Format format) { return format == Format::kF32 ? 4 : 2; }
 
 struct Precision {
-  /// Of the weights and the cache.
+  /// The format of the weights and of the KV cache.
   Format stored;
   bool tensor_cores;
 
-  /// Of what enters a matrix product or attention. Residuals and logits are always fp32.
+  /// The format of what enters a matrix product or attention. Residuals and logits are always fp32.
   Format activations() const { return tensor_cores ? stored : Format::kF32; }
-  /// Of a quantised weight's scales.
+  /// The format of a quantised weight's scales.
   Format scales() const { return tensor_cores ? stored : Format::kBF16; }
 };
 
@@ -56,9 +57,9 @@ void with_types(Precision precision, Function function) {
   with_type(precision.stored, [&](auto type) { function(type, float{}); });
 }
 
-/// A weight as panels of 16 rows. A panel is a run of swizzled tiles (gpu/gemm/tile.cuh) along K, so a warp streams it
-/// as one contiguous range, and a plain copy makes it ready for the tensor cores. A quantised weight has the tiles of
-/// quantised_tile.cuh instead. Padding is zero.
+/// A weight of [outputs][K], stored as panels of 16 rows. A panel is a run of swizzled tiles (gpu/gemm/tile.cuh), one
+/// for each "step" of 64 columns along K. So a warp streams a panel as one contiguous range, and a plain copy makes it
+/// ready for the tensor cores. A quantised weight has the tiles of quantised_tile.cuh instead. Padding is zero.
 struct PackedMatrix {
   static constexpr int kPanelRows = 16;
   static constexpr int kTileValues = kPanelRows * kPadding;
@@ -67,7 +68,7 @@ struct PackedMatrix {
   /// Both are multiples of kPadding.
   int rows;
   int columns;
-  /// Of each code, or 0 for floats.
+  /// The width of a quantised weight's integer codes, or 0 for a weight of floats.
   int bits = 0;
 
   __host__ __device__ static constexpr int quantised_tile_bytes(int bits) {
@@ -92,7 +93,7 @@ struct PackedMatrix {
   }
 };
 
-/// One layer's keys and values, as [page][KV head][keys, values][token][head_size].
+/// One layer of the paged KV cache, as [page][KV head][keys, values][token][head_size].
 struct KvCacheLayer {
   void* data;
   int kv_heads;
@@ -111,10 +112,10 @@ struct KvCacheLayer {
 /// One token of a pass.
 struct RowInput {
   int token;
-  /// Where to find the token instead, or -1.
+  /// The slot on the device where an earlier step left this row's token, or -1 to use `token`.
   int token_slot;
   int position;
-  /// The page that takes its key and value, or -1 in a row that only fills a graph's fixed size.
+  /// The KV cache page that takes its key and value, or -1 in a row that only pads a CUDA graph's fixed size.
   int page;
 };
 

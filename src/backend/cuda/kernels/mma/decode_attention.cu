@@ -1,7 +1,4 @@
-// Attention for generated tokens. A block takes one split of a token's keys for one KV head, with up to 16 queries
-// as the rows of the product. Warps take the split's pages in turn and load them before the previous kernel has
-// ended, except those that it writes. The warps' parts are merged in order, and then the splits' parts, by the last
-// block to finish. Latency is the limit for a few tokens, and memory for many.
+// Decode attention on tensor cores.
 
 #include <algorithm>
 
@@ -32,6 +29,7 @@ struct Params {
   int stages;
 };
 
+/// Writes a warp's partial result to shared memory, in the form that SplitJob::finish() merges.
 template <class T, int kHead>
 __device__ __forceinline__ void share_result(const WarpAttention<T, kHead>& state, int queries) {
   const float2 weight = state.total_weight();
@@ -49,6 +47,13 @@ __device__ __forceinline__ void share_result(const WarpAttention<T, kHead>& stat
   }
 }
 
+/// Split-KV flash attention for decode: softmax(Q K^T) V over the paged KV cache, with an online softmax.
+///
+/// A block takes one split of a token's keys for one KV head, with up to 16 queries as the rows of the product. Its
+/// warps take the split's pages in turn, each through shared memory of its own. On Hopper they load their first pages
+/// while the previous kernel still runs, except pages that this pass writes. After a barrier the block merges its
+/// warps' results in order, and the last block to arrive at an atomic counter merges the splits. Latency is the limit
+/// for a few tokens, and memory bandwidth for many.
 template <class T, int kHead, int kWarps>
 __global__ void __launch_bounds__(kWarps* gpu::kWarpSize) decode_attention_kernel(Params params) {
   using B = Buffers<kHead>;
@@ -127,7 +132,7 @@ void decode_attention(const gpu::Queue& queue, Format format, const DecodeAttent
       using T = decltype(type);
       constexpr int kHead = decltype(capacity)::value;
       constexpr int kWarps = kHead <= 128 ? 8 : 4;
-      // Turing has only f16, and 64 KB.
+      // Turing has only f16, and 64 KB of shared memory.
       if constexpr (std::is_same_v<T, gpu::F16> && kHead >= 128) {
         if (kWarps * Buffers<kHead>::kPageBytes > queue.limits.shared_bytes) {
           return launch_splits<T, kHead, kWarps / 2>(queue, params);

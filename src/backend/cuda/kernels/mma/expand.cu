@@ -1,5 +1,5 @@
-// Turns a quantised weight into a packed 16-bit one, for a product with so many rows that Hopper's kernel repays it. A
-// warp makes one tile in shared memory, and then writes it in whole lines.
+// Dequantises a whole weight ahead of a prefill GEMM with so many rows that Hopper's 16-bit kernel repays the extra
+// pass.
 
 #include "backend/cuda/kernels/mma/kernels.h"
 #include "backend/cuda/kernels/mma/quantised_operand.cuh"
@@ -17,6 +17,10 @@ struct Params {
   char* expanded;
 };
 
+/// Dequantises a weight into scratch memory, as a packed 16-bit weight.
+///
+/// A warp takes one tile of 16 x 64 values. It builds the swizzled tile in shared memory and, after a warp barrier,
+/// writes it out in coalesced stores. There is little arithmetic for each byte, so memory bandwidth is the limit.
 template <class T, int kBits>
 __global__ void __launch_bounds__(kWarps* gpu::kWarpSize) expand_kernel(Params p) {
   ptx::require_mma<T>();

@@ -1,5 +1,4 @@
-// Flash-style attention for prompts and sources. One barrier a step hands over a double buffer. Reading keys and values
-// from shared memory is the limit.
+// Prefill attention on tensor cores, for prompts and for an encoder's sources.
 
 #include "backend/cuda/kernels/mma/kernels.h"
 #include "backend/cuda/kernels/mma/prefill_job.cuh"
@@ -21,11 +20,12 @@ struct Buffers {
 };
 
 struct Params {
-  PrefillAttentionParams prompt;
+  PrefillAttentionParams prefill;
   /// 2, or 1 where shared memory is short.
   int stages;
 };
 
+/// Starts to copy one step's keys and values from the KV cache into a stage. Each warp copies whole pages.
 template <class T, int kHead, class Job>
 __device__ __forceinline__ void load_step(const KvCacheLayer& cache, const Job& job, int step, int stage) {
   constexpr int kPages = Buffers<kHead>::kKeys / kPageTokens;
@@ -40,14 +40,20 @@ __device__ __forceinline__ void load_step(const KvCacheLayer& cache, const Job& 
   ptx::commit_copies();
 }
 
+/// Flash attention for prefill: softmax(Q K^T) V over the paged KV cache, with an online softmax.
+///
+/// A block takes up to 64 queries of one head, and each of its four warps keeps 16 of them in registers. The block
+/// walks over the keys in steps of 64 (32 for the widest heads), which all warps read from a double buffer in shared
+/// memory. One barrier a step hands a buffer over; a card with room for only one buffer needs two. Reading keys and
+/// values from shared memory is the limit.
 template <class T, int kHead>
 __global__ void __launch_bounds__(Buffers<kHead>::Job::kThreads, kHead <= 128 ? 3 : 1)
     prefill_attention_kernel(Params all) {
   using B = Buffers<kHead>;
   ptx::require_mma<T>();
   ptx::release_successor();
-  const AttentionParams& p = all.prompt.attention;
-  const typename B::Job job(all.prompt);
+  const AttentionParams& p = all.prefill.attention;
+  const typename B::Job job(all.prefill);
   ptx::await_predecessor();
 
   load_step<T, kHead>(p.cache, job, job.first_step, job.first_step & (all.stages - 1));

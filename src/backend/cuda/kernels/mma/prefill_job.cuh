@@ -4,8 +4,8 @@
 
 namespace unspool::cuda::mma {
 
-/// A block's work on a prompt or a source: up to 64 queries of one head, 16 for each warp. It walks over the keys in
-/// steps of kKeys that start at fixed positions, so a result does not depend on how the prompt was chunked.
+/// A block's work in prefill attention: up to 64 queries of one head, 16 for each warp. It walks over the keys in steps
+/// of kKeys that start at fixed positions, so a result does not depend on how the prompt was chunked.
 template <int kKeys>
 struct PrefillJob {
   static constexpr int kWarps = QueryTile::kMaxRows / 16;
@@ -25,9 +25,10 @@ struct PrefillJob {
   __device__ static int warp_row() { return 16 * gpu::warp_index(); }
   __device__ int warp_rows() const { return tile.rows - warp_row(); }
   __device__ bool has_step(int step) const { return step * kKeys < tile.keys; }
-  /// Past the last page it gives the first, none of which is then read.
+  /// The KV cache page number `index` of the sequence. Past the last page it gives the first, and none of that is read.
   __device__ int page(int index) const { return pages[index * kPageTokens < tile.keys ? index : 0]; }
 
+  /// False where the warp has no queries, or the causal mask hides all of the step's keys from them.
   __device__ bool warp_sees(int step) const {
     return warp_rows() > 0 && (tile.first_position + warp_row() + 15 >= step * kKeys || !causal);
   }

@@ -6,7 +6,7 @@
 namespace unspool::cuda::mma {
 
 /// Feeds gpu::mma::main_loop() from a quantised weight. Tiles are copied as they are, each to the place of a 16-bit
-/// tile, and the warps unpack what they read.
+/// tile, and the warps dequantise what they read, in registers.
 template <class T, class Shape, int kBits>
 class QuantisedLoader {
  public:

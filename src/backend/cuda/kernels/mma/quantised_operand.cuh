@@ -1,7 +1,7 @@
 #pragma once
 
-// Makes a tensor core's operand from a quantised tile. Each value is code * scale, rounded once to T, so every kernel
-// gives the bits that it would give for a 16-bit weight with those values.
+// Dequantises a tile into a tensor core's operand, in registers. Each value is code * scale, rounded once to T, so
+// every kernel gives the bits that it would give for a 16-bit weight with those values.
 
 #include "backend/cuda/kernels/quantised_tile.cuh"
 
@@ -18,7 +18,8 @@ __device__ __forceinline__ uint4 quantised_operand(const LaneCodes<kBits>& codes
   std::uint32_t pairs[4];
 
   if constexpr (kBits <= kMantissaBits) {
-    // At the top of a mantissa the stored bits read as 1.5 * 2^bits + code.
+    // This needs no conversion from integers. At the top of a mantissa, under the exponent of 2^bits, the stored bits
+    // read as 1.5 * 2^bits + code. One multiply-add then scales that and takes away the offset.
     constexpr std::uint32_t kPower = ((kExponentBias + kBits) << kMantissaBits) * kBoth;
     constexpr std::uint32_t kMinusOffset = kMinusZero | kPower | kBoth << (kMantissaBits - 1);
     const std::uint32_t offsets = ptx::multiply_add_pairs<T>(scales, kMinusOffset, kMinusZero);
@@ -28,7 +29,8 @@ __device__ __forceinline__ uint4 quantised_operand(const LaneCodes<kBits>& codes
                                             ptx::repeat_half(scales, i % 2), ptx::repeat_half(offsets, i % 2));
     }
   } else {
-    // A byte is too long for bf16. Its low bits make 128 + low, and its top bit picks -128 or -256 to add to that.
+    // A byte is too long for bf16's mantissa. Its low seven bits make 128 + low, and its top bit picks -128 or -256 to
+    // add to that.
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
       const std::uint32_t bytes = codes.byte_word(quarter, i) >> 8 * (i % 2);

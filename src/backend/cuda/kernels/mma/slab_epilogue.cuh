@@ -5,7 +5,8 @@
 
 namespace unspool::cuda {
 
-/// A lane finishes the same four columns of several rows, whose operands it loads together.
+/// Runs the epilogue on a slab: 16 rows of a warp's sums, staged in shared memory. A lane finishes the same four
+/// columns of several rows, and loads their operands together so that the latencies overlap.
 template <class T, int kColumns>
 __device__ __forceinline__ void finish_slab(const LinearParams& p, int first_row, int end_row, int first_column,
                                             const gpu::Slab<kColumns>& slab) {

@@ -1,10 +1,8 @@
-// The matrix product of decoding: a few rows times a weight that is read once, so memory is the limit.
+// The tensor-core product of decode, where a few rows meet a weight that is read once, as in a GEMV.
 //
-// A block takes whole panels of 16 output columns, and each of its eight warps takes one slice of K. A warp streams its
-// tiles through a ring of its own in shared memory, which it fills before the previous kernel has ended. Warps meet
-// only after a batch of panels, to add up their slices. All blocks run at once and have equal work, so they end
-// together. With so few warps on a multiprocessor each instruction's latency counts, so addresses advance by addition
-// alone. A small weight takes more rows in groups, each with blocks of its own.
+// All blocks run at once and have equal work, so they end together. With so few warps on a multiprocessor each
+// instruction's latency counts, so addresses advance by addition alone. A small weight can take more than 16 rows: they
+// go in groups, each with blocks of its own (blockIdx.y).
 
 #include <algorithm>
 
@@ -60,7 +58,8 @@ struct Params {
   __device__ int rows() const { return min(group_rows, linear.rows - first_row()); }
 };
 
-/// The instruction takes its count as a constant, so this searches for it.
+/// Waits until at most `pending` groups of copies are in flight. The instruction takes its count as a constant, so a
+/// binary search picks the right one.
 template <int kLeast = 0, int kCounts = kMaxStages>
 __device__ __forceinline__ void await_copies(int pending) {
   if constexpr (kCounts == 1) {
@@ -90,7 +89,8 @@ __device__ __forceinline__ void share_sums(const float4 (&sums)[kGroups], int ro
   }
 }
 
-/// Block 0 also stores the rows, for any later stage that reads the norm.
+/// The fused norm: every block normalises the rows into its own shared memory. Block 0 also writes them to global
+/// memory, for any later stage that reads the norm.
 template <class T>
 __device__ __forceinline__ void normalise_rows(const RowNorm& row_norm, const Params& p) {
   auto* scratch = reinterpret_cast<RowNorm::Scratch*>(ptx::shared_memory() + p.layout.norm_scratch);
@@ -105,6 +105,12 @@ __device__ __forceinline__ void normalise_rows(const RowNorm& row_norm, const Pa
   __syncthreads();
 }
 
+/// Split-K GEMV for up to kRows rows: input * weight^T and its epilogue, after a norm of the input if kFusedNorm.
+///
+/// A block takes whole panels of 16 output columns, and each of its eight warps takes one slice of K. A warp streams
+/// its weight tiles through a ring buffer of its own in shared memory; on Hopper it fills the ring while the previous
+/// kernel still runs. Apart from the norm, warps meet at a barrier only after a batch of panels, to add their slices in
+/// order. Reading the weight is nearly all the work, so memory bandwidth is the limit.
 template <class T, int kRows, bool kFusedNorm, int kBits>
 __global__ void __launch_bounds__(kThreads, 2) streamed_linear_kernel(Params p) {
   using Stage = RingStage<kRows, kBits>;
@@ -198,7 +204,8 @@ void launch_rings(const gpu::Queue& queue, Format format, Params params) {
   const int groups = divide_up(params.linear.rows, params.group_rows);
 
   // Two blocks on a multiprocessor read a large weight 7% faster. One with a deeper ring starts a small weight sooner.
-  // Codes take more instructions for each byte, so they want the second block sooner, and a deep ring in both.
+  // A quantised weight takes more instructions for each byte, so it wants the second block sooner, and a deep ring in
+  // both.
   constexpr std::int64_t kLargeWeight = kBits == 0 ? 30'000'000 : 10'000'000;
   const int sharing = weight.values() >= kLargeWeight || groups > 1 || !queue.overlap ? 2 : 1;
   const int panels = divide_up(weight.panels(), std::max(1, multiprocessors * sharing / groups));

@@ -1,6 +1,7 @@
 #pragma once
 
-// How a warp of the streamed product brings its tiles into its ring, and multiplies them.
+// How a warp of streamed_linear_kernel copies weight tiles and inputs into its ring buffer in shared memory, and
+// multiplies them.
 
 #include "backend/cuda/kernels/linear.h"
 #include "backend/cuda/kernels/mma/quantised_operand.cuh"
@@ -8,8 +9,8 @@
 
 namespace unspool::cuda::mma {
 
-/// One stage of a ring, for up to kRows rows and a weight with codes of kBits, or 16-bit values for 0. It takes several
-/// small tiles, which then share the loop's own instructions.
+/// One stage of a ring buffer, for up to kRows rows and a weight quantised to kBits (0 for a 16-bit weight). Quantised
+/// tiles are small, so a stage may take several, which then share the loop's overhead.
 template <int kRows, int kBits>
 struct RingStage {
   static constexpr int kTileBytes =
@@ -37,7 +38,8 @@ struct Share {
   int panels;
 };
 
-/// A lane's source for one stage after another: `kStepBytes` on for each step, and `panel_bytes` on for each panel.
+/// A lane's read pointer in global memory, stage after stage. It advances by kStepBytes for each step along K, and by
+/// `panel_bytes` from one panel to the next.
 template <class Stage, int kStepBytes>
 class Source {
  public:
@@ -49,7 +51,7 @@ class Source {
         left_(share.steps * share.panels) {}
 
   __device__ bool done() const { return left_ == 0; }
-  /// Of the next take().
+  /// How many bytes the next take() covers.
   __device__ int bytes() const { return Stage::steps(left_in_slice_) * kStepBytes; }
 
   __device__ __forceinline__ const char* take() {
@@ -72,6 +74,7 @@ class Source {
   int left_;
 };
 
+/// Copies a warp's weight tiles into its ring, one stage for each call, with 16 bytes for a lane at a time.
 template <class Stage>
 class WeightStream {
  public:
@@ -108,7 +111,8 @@ class WeightStream {
   ptx::SharedAddress target_;
 };
 
-/// Copies as many rows at a time as the lanes cover, up to kRows.
+/// Copies the inputs that match a stage's weight tiles into the ring. It takes as many rows at a time as the lanes
+/// cover, up to kRows.
 template <class Stage, int kRows>
 class InputStream {
  public:
@@ -142,7 +146,8 @@ class InputStream {
   ptx::SharedAddress target_;
 };
 
-/// Multiplies a warp's tiles by groups of eight rows. The weight is the 16-row operand, so sums are [column][row].
+/// Multiplies a warp's tiles by groups of eight rows. The weight is the tensor core's 16-row operand, so sums are
+/// [column][row].
 template <class T, int kRows, int kBits>
 class TileProduct {
  public:

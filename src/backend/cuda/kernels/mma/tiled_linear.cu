@@ -1,7 +1,6 @@
-// The matrix product of prompts and large batches, on the shared main loop. A block makes one tile of the output, and
-// each warp then passes its quarter through shared memory, so that a thread finishes four consecutive columns. Large
-// tiles are bound by the tensor cores; small ones spread a few rows over the card. Where even those are too few, each
-// slice of K has blocks of its own, and a second kernel adds the slices.
+// The tensor-core GEMM of prefill and of large decode batches, on the main loop of gpu/gemm/mma_main_loop.cuh. Where a
+// split-K product has too few tiles to occupy the card, each slice of K gets blocks of its own, and a second kernel
+// adds the slices.
 
 #include <algorithm>
 
@@ -31,15 +30,21 @@ __device__ auto weight_loader(const PackedMatrix& weight, int first_panel, int f
   }
 }
 
+/// GEMM: input * weight^T and its epilogue, for a 16-bit weight or one that is dequantised in registers.
+///
+/// A block of 2 x 2 warps makes one tile of the output. It pipelines steps of 64 along K through shared memory, with
+/// one barrier a step. Each warp then passes its quarter of the tile through shared memory, so that a thread finishes
+/// four consecutive columns. Tensor cores limit the large tiles; small tiles serve to spread a few rows over the card,
+/// so that more multiprocessors read the weight.
 template <class T, int kBits, class Shape, SumOrder kOrder>
 __global__ void __launch_bounds__(Shape::kThreads, 2) tiled_linear_kernel(LinearParams p) {
   ptx::require_mma<T>();
   ptx::release_successor();
-  // Neighbouring blocks share their weights, which then come from memory once.
+  // Neighbouring blocks read the same weights, which then come from memory once and from the L2 cache after that.
   const auto row_tiles = static_cast<unsigned>(divide_up(p.rows, Shape::kRows));
   const int first_row = static_cast<int>(blockIdx.x % row_tiles) * Shape::kRows;
   const int first_column = static_cast<int>(blockIdx.x / row_tiles) * Shape::kColumns;
-  // A grid with a row for each slice writes each slice's sums as a matrix of its own.
+  // With gridDim.y > 1 a block takes only slice blockIdx.y of K, and each slice's sums go to a matrix of their own.
   const auto own_slice = static_cast<int>(blockIdx.y);
   const int first_step = slice_start(own_slice, p.weight.steps());
   const int steps = gridDim.y == 1 ? p.weight.steps() : slice_start(own_slice + 1, p.weight.steps()) - first_step;
@@ -47,6 +52,7 @@ __global__ void __launch_bounds__(Shape::kThreads, 2) tiled_linear_kernel(Linear
   WarpSums<Shape> sums;
   [[maybe_unused]] WarpSums<Shape> totals;
   [[maybe_unused]] int slice = 0;
+  // One block can also give the bits of split-K: at the end of each slice it adds the sums to the totals and restarts.
   const auto close_slice = [&]([[maybe_unused]] int step) {
     if constexpr (kOrder == SumOrder::kSliced) {
       while (slice_start(slice + 1, steps) <= step) ++slice;
@@ -71,6 +77,10 @@ __global__ void __launch_bounds__(Shape::kThreads, 2) tiled_linear_kernel(Linear
 
 constexpr int kAddingThreads = 128;
 
+/// The reduction of split-K: adds the kSlices partial sums of each output in order, and runs the epilogue.
+///
+/// A block takes 512 columns of one row, and a thread four of them; threads do not synchronise. It runs only on
+/// products with few outputs, so the latency of the launch and of its loads is the limit.
 template <class T>
 __global__ void __launch_bounds__(kAddingThreads) add_slices_kernel(LinearParams p) {
   ptx::release_successor();
@@ -99,6 +109,7 @@ void launch_tiles(const gpu::Queue& queue, const LinearParams& params, int slice
               {dim3(count_tiles<Shape>(params), slices), Shape::kThreads, Shape::kSharedBytes}, queue, params);
 }
 
+/// Split-K across blocks: one launch writes each slice's sums to scratch, and a second adds them.
 template <class T, int kBits>
 void spread_slices(const gpu::Queue& queue, const LinearParams& params) {
   LinearParams slices = params;
@@ -114,7 +125,7 @@ void spread_slices(const gpu::Queue& queue, const LinearParams& params) {
 template <class T, int kBits, SumOrder kOrder>
 void choose_tiles(const gpu::Queue& queue, const LinearParams& params) {
   const int enough = queue.limits.multiprocessors * 2 / 3;
-  // The sliced order keeps two sets of sums, which leaves no registers for a large tile.
+  // The split-K order keeps two sets of sums, which leaves no registers for a large tile.
   if constexpr (kOrder == SumOrder::kWhole) {
     if (params.rows > Medium::kRows && count_tiles<Large>(params) >= enough) {
       if constexpr (std::is_same_v<T, gpu::F16>) {

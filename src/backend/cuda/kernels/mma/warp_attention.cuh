@@ -24,13 +24,13 @@ __device__ __forceinline__ void load_page(ptx::SharedAddress to, const T* from, 
   }
 }
 
-/// One warp's running softmax for 16 queries, in fp32. A lane holds two of them: "upper" is number lane / 4, and
-/// "lower" is eight further on. Keys that a query does not see leave its state exactly as it was.
+/// One warp's online softmax for 16 queries, in fp32. A lane holds two of them: "upper" is number lane / 4, and "lower"
+/// is eight further on. Keys that a query does not see leave its state exactly as it was.
 template <class T, int kHead>
 struct WarpAttention {
   /// The unnormalised result, in the 16x8 pieces of ptx::mma().
   float4 output[kHead / 8] = {};
-  /// The largest score so far, in powers of two, for upper and lower.
+  /// The largest score so far, in base-2 units, for upper and lower.
   float2 peak{-FLT_MAX, -FLT_MAX};
   /// This lane's share of the sum of weights.
   float2 weight{0, 0};
@@ -60,7 +60,8 @@ struct WarpAttention {
     accumulate(scores, values);
   }
 
-  /// Turns the scores of a run of keys into weights, and rescales what came before to match.
+  /// Adds the position bias to the scores of a run of keys and masks them. It then turns them into softmax weights, and
+  /// rescales the running output and sum to the new maximum.
   template <int kPieces>
   __device__ __forceinline__ void weigh(const AttentionParams& p, float4 (&scores)[kPieces], const Sight& sight,
                                         int2 heads) {
@@ -72,10 +73,10 @@ struct WarpAttention {
       mask(scores, {sight.position.x - p.window, sight.position.y - p.window},
            [](int key, int last_unseen) { return key <= last_unseen; });
     }
-    soften(scores, p.scale * kLog2E);
+    update_softmax(scores, p.scale * kLog2E);
   }
 
-  /// Two neighbouring pieces of weights as the first operand of a product.
+  /// Rounds two neighbouring pieces of softmax weights to T, as the first operand of the product with the values.
   __device__ __forceinline__ static uint4 operand_of(float4 left, float4 right) {
     return {ptx::pack<T>(left.x, left.y), ptx::pack<T>(left.z, left.w), ptx::pack<T>(right.x, right.y),
             ptx::pack<T>(right.z, right.w)};
@@ -125,7 +126,7 @@ struct WarpAttention {
   }
 
   template <int kPieces>
-  __device__ __forceinline__ void soften(float4 (&scores)[kPieces], float scale) {
+  __device__ __forceinline__ void update_softmax(float4 (&scores)[kPieces], float scale) {
     float2 top{-INFINITY, -INFINITY};
 #pragma unroll
     for (const float4& s : scores) top = {fmaxf(top.x, fmaxf(s.x, s.y)), fmaxf(top.y, fmaxf(s.z, s.w))};

@@ -1,6 +1,6 @@
 #pragma once
 
-// The inputs of a product as signed bytes, with a scale for each group of 32 values in a row.
+// The inputs of a product quantised to int8, with a scale for each group of 32 values in a row.
 //
 // Bytes are in the order that is cheapest to unpack from a quantised tile. Word 2 * t + q of a group has the columns
 // 16 * q + 2 * t + {0, 8, 1, 9}, and a part is four words.
@@ -14,11 +14,11 @@ namespace unspool::cuda::simt {
 inline constexpr int kByteGroup = 32;
 inline constexpr int kPartBytes = 16;
 
-/// A float whose low bits count ones, upwards and downwards. Adding it or taking it away converts to or from an integer
-/// at four times the rate of the instructions for that.
+/// A float whose lowest mantissa bit is worth 1, with room for negative integers too. Adding it or taking it away
+/// converts to or from an integer, at four times the rate of the conversion instructions.
 inline constexpr float kIntegerCarrier = 0x1.8p23F;
 
-/// Rows come last, so that a warp reads and writes whole lines.
+/// The quantised inputs in scratch memory. The row is the fastest index, so that a warp's reads and writes coalesce.
 struct ByteInputs {
   static std::size_t bytes(int rows, int columns) {
     return std::size_t{1} * rows * (columns + columns / kByteGroup * sizeof(float));
@@ -34,7 +34,7 @@ struct ByteInputs {
   float* scales;
 };
 
-/// Four neighbouring lanes round one group of a row together, and store it if `wanted`. The scale of a group is not
+/// Four neighbouring lanes quantise one group of a row together, and store it if `wanted`. The scale of a group is not
 /// finite if a value is not.
 __device__ __forceinline__ void round_to_bytes(const LinearParams& p, int row, int group, bool wanted) {
   const int share = gpu::lane_index() % 4;

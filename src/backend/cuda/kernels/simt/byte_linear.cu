@@ -1,7 +1,6 @@
-// A first kernel rounds the inputs to bytes. In the second a block makes one tile of the output, and unpacks each code
-// to a byte on its way into shared memory. A thread holds a group of four columns in registers and passes its rows by
-// them: 32 products of an output are eight integer instructions, and two more scale their sum and add it. The sums are
-// exact within a group, and groups are added in order, so the tile's shape does not change the bits.
+// The int8 GEMM of prefill, in two kernels: one quantises the inputs, and the other multiplies them by the weight's
+// codes with dp4a. The sums are exact within a group of 32 along K, and groups are added in order, so the tile's shape
+// does not change the bits.
 
 #include "backend/cuda/kernels/simt/byte_linear.h"
 
@@ -18,6 +17,10 @@ constexpr int kRoundedRows = kByteThreads / 4;
 constexpr int kGroupsInStep = kPadding / kByteGroup;
 constexpr int kPartsInStep = kPadding / kPartBytes;
 
+/// Quantises the fp32 inputs to int8, with a scale for each group of 32 values of a row, in the layout of ByteInputs.
+///
+/// A block takes one group of each of 32 rows, with four lanes for a row. Those lanes find the largest magnitude by
+/// shuffles, so there is no barrier. It makes one pass over the input, so memory bandwidth is the limit.
 __global__ void __launch_bounds__(kByteThreads) round_inputs_kernel(LinearParams p) {
   ptx::release_successor();
   const auto groups = static_cast<unsigned>(p.weight.columns / kByteGroup);
@@ -64,7 +67,7 @@ __device__ __forceinline__ std::uint32_t signed_bytes(const LaneCodes<kBits>& co
   }
 }
 
-/// Carries a step's tiles to shared memory, a warp to one or two panels.
+/// Moves a step's weight tiles through registers to shared memory, as signed bytes. A warp takes one or two panels.
 template <int kBits, class Shape>
 class WeightCarrier {
  public:
@@ -113,7 +116,8 @@ class WeightCarrier {
   LaneCodes<kBits> codes_[kPanels];
 };
 
-/// Carries a step's inputs to shared memory. A thread takes some parts of one row, and the scale of the first.
+/// Moves a step's inputs through registers to shared memory. A thread takes some parts of one row, and the scale of the
+/// first.
 template <class Shape>
 class InputCarrier {
  public:
@@ -207,12 +211,18 @@ __device__ __forceinline__ void finish_tile(const QuantisedParams& p, const floa
   }
 }
 
+/// GEMM in int8 for a weight quantised to 4 or 8 bits: quantised input * weight^T and its epilogue.
+///
+/// A block makes one tile of the output, and a thread four columns of Shape::kRowsEach rows. Steps of 64 along K pass
+/// through a double buffer in shared memory, with one barrier a step, and each code becomes a byte on its way there. A
+/// thread holds one group of its columns' weights in registers and runs its rows past them. The instruction rate is the
+/// limit: 32 products of an output take eight dp4a, and two multiply-adds scale their sum and add it.
 template <int kBits, class Shape>
 __global__ void __launch_bounds__(kByteThreads, Shape::kBlocks) byte_linear_kernel(QuantisedParams p) {
-  // Older code never runs this, so it need not hold it.
+  // Code for older cards never runs this kernel, so the compiler may drop its body there.
   if (ptx::code_capability() < kByteCapability) return;
   ptx::release_successor();
-  // Neighbouring blocks share their weights, which then come from memory once.
+  // Neighbouring blocks read the same weights, which then come from memory once and from the L2 cache after that.
   const auto row_tiles = static_cast<unsigned>(divide_up(p.rows, Shape::kRows));
   const int first_row = static_cast<int>(blockIdx.x % row_tiles) * Shape::kRows;
   const int first_column = static_cast<int>(blockIdx.x / row_tiles) * Shape::kColumns;

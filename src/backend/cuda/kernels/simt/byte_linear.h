@@ -1,12 +1,12 @@
 #pragma once
 
-// The matrix product of prompts for a quantised weight, in 8-bit integers.
+// The GEMM of prefill for a quantised weight, in 8-bit integers.
 
 #include "backend/cuda/kernels/linear.h"
 
 namespace unspool::cuda::simt {
 
-/// From here on, the dot product of four bytes is one instruction.
+/// From this compute capability (6.1) on, the dot product of four bytes is one instruction, dp4a.
 inline constexpr int kByteCapability = 61;
 
 inline bool multiplies_bytes(const gpu::DeviceLimits& limits) { return limits.code_capability >= kByteCapability; }
@@ -14,7 +14,7 @@ inline bool multiplies_bytes(const gpu::DeviceLimits& limits) { return limits.co
 /// What byte_linear() needs at `quantised_scratch`.
 std::size_t byte_scratch_bytes(const PackedMatrix& weight, int rows);
 
-/// For codes of 4 or 8 bits. It rounds each group of 32 inputs to 8 bits with a scale of its own.
+/// For weights quantised to 4 or 8 bits. It quantises each group of 32 inputs to 8 bits with a scale of its own.
 void byte_linear(const gpu::Queue& queue, Format format, const LinearParams& params);
 
 }  // namespace unspool::cuda::simt

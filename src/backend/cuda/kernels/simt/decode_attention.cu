@@ -1,7 +1,4 @@
-// Attention for generated tokens without tensor cores. A block takes one split of a token's keys for two queries of
-// one KV head. Its teams take eight keys at a time in turn, straight from the cache to registers. The teams' parts are
-// merged in order, and then the splits' parts, by the last block to finish. Latency is the limit for a few tokens, and
-// memory for many.
+// Decode attention without tensor cores.
 
 #include "backend/cuda/kernels/simt/kernels.h"
 #include "backend/cuda/kernels/simt/team_attention.cuh"
@@ -10,12 +7,18 @@
 namespace unspool::cuda::simt {
 namespace {
 
-/// A head's values, its peak and weight, and padding to 16 bytes.
+/// Each team's partial result for each query: a head's values, the softmax's peak and weight, and padding to 16 bytes.
 template <int kHead>
 struct Results {
   float of[Team<kHead>::kInBlock][TeamAttention<kHead>::kQueries][kHead + 4];
 };
 
+/// Split-KV flash attention for decode in fp32: softmax(Q K^T) V over the paged KV cache, with an online softmax.
+///
+/// A block takes one split of a token's keys for two queries of one KV head. Its teams (groups of lanes that share a
+/// head; see Team) take eight keys at a time in turn, straight from the KV cache to registers. After a barrier the
+/// block merges its teams' results in order, and the last block to arrive at an atomic counter merges the splits.
+/// Latency is the limit for a few tokens, and memory bandwidth for many.
 template <class T, int kHead>
 __global__ void __launch_bounds__(Team<kHead>::kThreads, 1) decode_attention_kernel(DecodeAttentionParams params) {
   using Own = Team<kHead>;

@@ -1,15 +1,15 @@
 #pragma once
 
-// The tier for every card: weights and cache in any format, fp32 activations and arithmetic, 48 KB of shared memory.
+// The tier for every card: weights and KV cache in any format, fp32 activations and arithmetic, 48 KB of shared memory.
 
 #include "backend/cuda/kernels/attention.h"
 #include "backend/cuda/kernels/linear.h"
 
 namespace unspool::cuda::simt {
 
-/// In the sliced order, for any number of rows.
+/// Sums in the split-K order, for any number of rows.
 void streamed_linear(const gpu::Queue& queue, Format format, const LinearParams& params);
-/// In the whole order.
+/// Sums in the whole order.
 void tiled_linear(const gpu::Queue& queue, Format format, const LinearParams& params);
 
 /// The same two orders for a quantised weight.

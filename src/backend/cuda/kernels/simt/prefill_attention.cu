@@ -1,7 +1,4 @@
-// Flash-style attention for prompts and sources without tensor cores. Each team of a block takes two queries of one
-// head. The block widens a step of keys and values into shared memory, between two barriers, and every team then reads
-// them all. Steps start at fixed positions, so a result does not depend on how the prompt was chunked. Bound by shared
-// memory.
+// Prefill attention without tensor cores, for prompts and for an encoder's sources.
 
 #include "backend/cuda/kernels/simt/kernels.h"
 #include "backend/cuda/kernels/simt/team_attention.cuh"
@@ -21,6 +18,7 @@ struct SharedStep {
 template <int kHead>
 constexpr int kBlockRows = Team<kHead>::kInBlock* TeamAttention<kHead>::kQueries;
 
+/// Converts one step's keys and values to fp32 in shared memory. Each team loads one token.
 template <class T, int kHead>
 __device__ __forceinline__ void load_step(const KvCacheLayer& cache, const int* pages, int kv_head, int first_key,
                                           int keys, SharedStep<kHead>& shared) {
@@ -36,6 +34,12 @@ __device__ __forceinline__ void load_step(const KvCacheLayer& cache, const int* 
   }
 }
 
+/// Flash attention for prefill in fp32: softmax(Q K^T) V over the paged KV cache, with an online softmax.
+///
+/// A block takes up to 64 queries of one head (32 for the widest heads), two for each team of lanes (see Team). Between
+/// two barriers the block loads a step of keys and values into shared memory, and every team then reads them all. Steps
+/// start at fixed positions, so a result does not depend on how the prompt was chunked. The bandwidth of shared memory
+/// is the limit.
 template <class T, int kHead>
 __global__ void __launch_bounds__(Team<kHead>::kThreads, 512 / Team<kHead>::kThreads)
     prefill_attention_kernel(PrefillAttentionParams params) {

@@ -4,12 +4,13 @@
 
 namespace unspool::cuda::simt {
 
-/// A quantised product needs the cache's format only to store keys and values, so one kernel serves all three.
+/// A quantised product needs the KV cache's format only to store keys and values, so one kernel serves all three
+/// formats.
 struct QuantisedParams : LinearParams {
   Format cache_format;
 };
 
-/// Calls `function` with the Epilogue for four columns. Each 16-bit format adds only the code that writes the cache.
+/// Calls `function` with the Epilogue for four columns. Each 16-bit format adds only the code that writes the KV cache.
 template <class Function>
 __device__ __forceinline__ void with_epilogue(const QuantisedParams& p, int column, Function function) {
   if (p.output.kind != LinearOutput::Kind::kQueriesAndCache || p.cache_format == Format::kF32) {

@@ -1,8 +1,4 @@
-// The matrix product of decoding without tensor cores. A block takes one panel of 16 output columns for up to eight
-// rows, and each of its warps one slice of K. A lane multiplies the same eight values of each step for four columns,
-// so it loads an input once for four products, and weights go straight from memory to registers. Eight lanes then add
-// up their sums, and after one barrier the slices are added in order. Memory is the limit up to about eight rows; more
-// rows take more blocks, which run side by side and share the weight in the L2 cache.
+// The product of decode without tensor cores, where a few rows meet a weight that is read once, as in a GEMV.
 
 #include "backend/cuda/kernels/epilogue.cuh"
 #include "backend/cuda/kernels/packed_matrix.cuh"
@@ -69,9 +65,16 @@ struct Tiles {
 template <int kRows>
 using SliceSums = float[kSlices][kRows][kPanel];
 
+/// Split-K GEMV in fp32 for up to kRows rows a block: input * weight^T and its epilogue.
+///
+/// A block takes one panel of 16 output columns, and each of its eight warps one slice of K. A lane takes eight values
+/// of each step for four columns, so it loads an input once for four products, and weights go straight from memory to
+/// registers. Eight lanes then add up their sums, and after one barrier the slices are added in order. Memory bandwidth
+/// is the limit up to about eight rows. More rows take more blocks, which run side by side and share the weight in the
+/// L2 cache.
 template <class T, int kRows>
 __global__ void __launch_bounds__(kThreads, kRows == 1 ? 3 : 2) streamed_linear_kernel(LinearParams p) {
-  // As many as the registers hold beside the sums.
+  // As many tiles are in flight as the registers hold beside the sums.
   constexpr int kSteps = sizeof(T) == 4 || kRows > 4 ? 1 : kRows == 1 ? 3 : 2;
   ptx::release_successor();
   const auto groups = static_cast<unsigned>(divide_up(p.rows, kRows));

@@ -1,7 +1,4 @@
-// The matrix product of decoding for a quantised weight, without tensor cores. A block takes one or two panels for up
-// to eight rows, and each of its warps one slice of K. Codes go straight from memory to registers, where a mask and a
-// multiply-add make each into its exact weight. Inputs pass through the warp's own shared memory, which puts a lane's
-// four values of a quarter side by side. Memory is the limit for a row or two, and multiply-adds for more.
+// The product of decode for a quantised weight, without tensor cores.
 
 #include "backend/cuda/kernels/quantised_tile.cuh"
 #include "backend/cuda/kernels/simt/kernels.h"
@@ -37,17 +34,18 @@ struct StreamShape {
   };
 };
 
-/// The lane of the tile's layout that this one plays. Neighbours then read the same inputs, which shared memory serves
-/// at twice the rate.
+/// Which lane's share of a quantised tile this lane takes. The permutation makes neighbouring lanes read the same
+/// inputs, which shared memory serves at twice the rate.
 __device__ __forceinline__ int played_lane() {
   const int lane = gpu::lane_index();
   return (lane & 24) | (lane & 1) << 2 | (lane >> 1 & 3);
 }
 
-/// The bits of the float in which bit `place` counts 1. A code put there is added to it, without a conversion.
+/// The bits of a "carrier": the power of two in whose mantissa bit `place` is worth 1. ORing a code in at that place
+/// adds it to the float, so no conversion from integers is needed.
 __device__ constexpr std::uint32_t carrier(int place) { return (127U + 23 - place) << 23; }
 
-/// code * scale from a stored code in its carrier. It is exact, since a scale has only six bits.
+/// code * scale from a stored code in its carrier. It is exact, since a scale has only six significant bits.
 template <int kBits>
 __device__ __forceinline__ float weight_of(std::uint32_t carried, int place, float scale) {
   const auto excess = static_cast<float>((1 << (23 - place)) + (1 << (kBits - 1)));
@@ -180,6 +178,12 @@ __device__ __forceinline__ void finish_slices(const QuantisedParams& p, const ty
                 [&](const auto& epilogue) { epilogue.store(first_row + row, total, epilogue.load(first_row + row)); });
 }
 
+/// Split-K GEMV in fp32 for a quantised weight and up to eight rows a block: input * weight^T and its epilogue.
+///
+/// A block takes one or two panels of 16 output columns, and each of its eight warps one slice of K. Codes go straight
+/// from memory to registers, where a mask and a multiply-add dequantise each exactly. Inputs pass through the warp's
+/// own shared memory, between warp barriers, which puts the four that a lane needs side by side. After one block
+/// barrier the slices are added in order. Memory bandwidth is the limit for a row or two, and multiply-adds for more.
 template <class Shape>
 __global__ void __launch_bounds__(kQuantisedThreads, Shape::kBlocks) streamed_quantised_kernel(QuantisedParams p) {
   ptx::release_successor();

@@ -4,8 +4,8 @@
 
 namespace unspool::cuda::simt {
 
-/// A team is the kLanes neighbouring lanes that share a head, with 16 of its values each: chunk number `lane`, and the
-/// chunk kLanes further on.
+/// A team is kLanes neighbouring lanes of a warp that hold one head between them. Each has 16 of its values, as two
+/// chunks of eight: chunk number `lane`, and the chunk kLanes further on.
 template <int kHead>
 struct Team {
   static constexpr int kLanes = kHead / 16;
@@ -24,7 +24,8 @@ struct Slice {
   float4 quarters[4];
 };
 
-/// Zero past the head's end, and throughout unless `real`: a page may hold NaN where no token has been written.
+/// Loads a lane's values as fp32. They are zero past the head's end, and throughout unless `real`: a page may hold NaN
+/// where no token has been written.
 template <int kHead, class T>
 __device__ __forceinline__ Slice load_slice(const T* head, int head_size, bool real) {
   Slice slice;
@@ -38,7 +39,7 @@ __device__ __forceinline__ Slice load_slice(const T* head, int head_size, bool r
   return slice;
 }
 
-/// A team's running softmax for two queries, which share each key and value that it loads. Keys that a query does not
+/// A team's online softmax for two queries, which share each key and value that it loads. Keys that a query does not
 /// see leave its state exactly as it was. The teams of a warp call absorb() together.
 template <int kHead, int kKeysAtOnce = 8>
 struct TeamAttention {
@@ -48,7 +49,7 @@ struct TeamAttention {
   Slice queries[kQueries];
   /// Not yet divided by the weight.
   Slice output[kQueries] = {};
-  /// The largest score so far, in powers of two.
+  /// The largest score so far, in base-2 units.
   float peak[kQueries] = {-FLT_MAX, -FLT_MAX};
   float weight[kQueries] = {};
 
@@ -75,8 +76,8 @@ struct TeamAttention {
         scores[1][i] += bias_at(p, heads.y, i - sight.position.y);
       }
     }
-    soften(0, scores[0], sight.position.x + 1 - p.window, sight.end.x, p.scale * kLog2E);
-    soften(1, scores[1], sight.position.y + 1 - p.window, sight.end.y, p.scale * kLog2E);
+    update_softmax(0, scores[0], sight.position.x + 1 - p.window, sight.end.x, p.scale * kLog2E);
+    update_softmax(1, scores[1], sight.position.y + 1 - p.window, sight.end.y, p.scale * kLog2E);
 #pragma unroll
     for (int i = 0; i < kKeys; ++i) {
       const Slice value = value_at(i);
@@ -92,7 +93,7 @@ struct TeamAttention {
 
  private:
   /// Turns the scores from `first` to `end` into weights, and rescales what came before to the new peak.
-  __device__ __forceinline__ void soften(int query, float (&scores)[kKeys], int first, int end, float scale) {
+  __device__ __forceinline__ void update_softmax(int query, float (&scores)[kKeys], int first, int end, float scale) {
     float top = peak[query];
 #pragma unroll
     for (int i = 0; i < kKeys; ++i) {

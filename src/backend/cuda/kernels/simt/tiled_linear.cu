@@ -1,5 +1,4 @@
-// The matrix product of prompts without tensor cores, on the shared main loop. A block makes one tile of the output,
-// and widens each weight once, on its way into shared memory. Bound by fp32 multiply-adds.
+// The GEMM of prefill without tensor cores, on the main loop of gpu/gemm/simt_main_loop.cuh.
 
 #include "backend/cuda/kernels/epilogue.cuh"
 #include "backend/cuda/kernels/packed_matrix.cuh"
@@ -10,6 +9,7 @@
 namespace unspool::cuda::simt {
 namespace {
 
+/// The main loop's loader for a weight of floats: it gives a thread eight values of its row for each step.
 template <class T>
 class FloatReader {
  public:
@@ -30,6 +30,11 @@ class FloatReader {
   int first_chunk_;
 };
 
+/// GEMM in fp32: input * weight^T and its epilogue.
+///
+/// A block makes one tile of the output, and a thread keeps 4 x 4 or 8 x 8 of its sums in registers. Steps of 16 along
+/// K pass through a double buffer in shared memory, with one barrier a step, and each weight is converted to fp32 once,
+/// on its way there. The rate of fp32 multiply-adds is the limit.
 template <class T, class Shape>
 __global__ void __launch_bounds__(Shape::kThreads, Shape::kBlocks) tiled_linear_kernel(LinearParams p) {
   tiled_product<Shape, FloatReader<T>>(

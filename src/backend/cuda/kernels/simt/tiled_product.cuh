@@ -12,7 +12,7 @@ template <class Shape, class Reader, class WithEpilogue>
 __device__ __forceinline__ void tiled_product(const LinearParams& p, WithEpilogue with_epilogue) {
   using gpu::simt::kDepth;
   ptx::release_successor();
-  // Neighbouring blocks share their weights, which then come from memory once.
+  // Neighbouring blocks read the same weights, which then come from memory once and from the L2 cache after that.
   const auto row_tiles = static_cast<unsigned>(divide_up(p.rows, Shape::kRows));
   const int first_row = static_cast<int>(blockIdx.x % row_tiles) * Shape::kRows;
   const int first_column = static_cast<int>(blockIdx.x / row_tiles) * Shape::kColumns;

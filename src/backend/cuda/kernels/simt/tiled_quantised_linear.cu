@@ -1,5 +1,5 @@
-// The matrix product of prompts for a quantised weight, without tensor cores. Cards that cannot multiply bytes run the
-// fp32 main loop, and unpack each weight on its way into shared memory.
+// The GEMM of prefill for a quantised weight, without tensor cores. Cards with the dp4a instruction go on to
+// byte_linear.cu, and older ones run the kernel here.
 
 #include "backend/cuda/kernels/quantised_tile.cuh"
 #include "backend/cuda/kernels/simt/byte_linear.h"
@@ -21,7 +21,7 @@ struct QuantisedChunk {
     return {weight(first), weight(first >> 16), weight(second), weight(second >> 16)};
   }
 
-  /// The low bits of 2^23 count ones, so this needs no conversion.
+  /// The lowest mantissa bit of 2^23 is worth 1, so ORing a code in makes it a float without a conversion.
   __device__ __forceinline__ float weight(std::uint32_t word) const {
     const float carried = __uint_as_float(ptx::mask_or(word, (1U << kBits) - 1, 0x4b000000));
     return (carried - (0x1p23F + (1 << (kBits - 1)))) * __uint_as_float(scale << 16);
@@ -32,7 +32,7 @@ struct QuantisedChunk {
   int shift;
 };
 
-/// A step of the main loop is a quarter of a tile.
+/// The main loop's loader for a quantised weight. A step of that loop is a quarter of a tile.
 template <int kBits>
 class QuantisedReader {
  public:
@@ -48,7 +48,7 @@ class QuantisedReader {
     const auto* words = reinterpret_cast<const std::uint32_t*>(codes_ + (tile_at + quarter_at));
     const int group_at = kBits == 4 ? quarter / 2 * 4 : 0;
     const auto* scale = reinterpret_cast<const std::uint16_t*>(codes_ + (tile_at + group_at + to_scale_));
-    // Each line is read again for the next quarters, so these loads go through the cache.
+    // The next quarters read the same lines again, so these loads go through the multiprocessor's L1 cache.
     return {
         {ptx::load_input(words), ptx::load_input(words + 4), ptx::load_input(words + 8), ptx::load_input(words + 12)},
         ptx::load_input(scale),
@@ -65,7 +65,12 @@ class QuantisedReader {
   int shift_;
 };
 
-/// Later cards run it only under the limits of an older one, and their code needs more registers.
+/// GEMM in fp32 for a quantised weight: input * weight^T and its epilogue.
+///
+/// A block makes one tile of the output, and a thread keeps 4 x 4 or 8 x 8 of its sums in registers. Steps of 16 along
+/// K pass through a double buffer in shared memory, with one barrier a step, and each weight is dequantised on its way
+/// there. The rate of fp32 multiply-adds is the limit. Cards from Volta on run this only under the limits of an older
+/// card, and their code needs more registers, so it gets the looser launch bound.
 template <int kBits, class Shape>
 __global__ void __launch_bounds__(Shape::kThreads, ptx::kBeforeVolta ? Shape::kBlocks : 1)
     tiled_quantised_kernel(QuantisedParams p) {

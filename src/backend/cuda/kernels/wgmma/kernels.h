@@ -1,7 +1,6 @@
 #pragma once
 
-// Hopper's tier is the mma tier with other kernels for the products and the attention of prompts. It gives the same
-// bits.
+// Hopper's tier is the mma tier with its own kernels for prefill's GEMMs and attention. It gives the same bits.
 
 #include "backend/cuda/kernels/attention.h"
 #include "backend/cuda/kernels/linear.h"
@@ -14,7 +13,7 @@ inline bool pays(const gpu::Queue& queue, const LinearParams& params) {
          2 * divide_up(params.rows, 128) * divide_up(params.weight.rows, 192) >= queue.limits.multiprocessors;
 }
 
-/// In the whole order.
+/// Always sums in the whole order, never split-K.
 void tiled_linear(const gpu::Queue& queue, Format format, const LinearParams& params);
 
 inline constexpr int kWidestHead = 128;

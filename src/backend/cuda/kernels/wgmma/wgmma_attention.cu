@@ -1,7 +1,5 @@
-// Flash-style attention for prompts and sources on Hopper, with the softmax and the bits of the mma tier's. A block is
-// one warpgroup, whose queries and weights stay in registers. Each warp copies one page of a step into a ring of
-// swizzled stages while the scores are multiplied, and one barrier a step hands a stage over. A step's chain of
-// product, softmax and product is the limit, which a second block on the multiprocessor partly hides.
+// Prefill attention on Hopper, for prompts and for an encoder's sources. It shares the mma tier's online softmax, and
+// gives the same bits.
 
 #include "backend/cuda/kernels/mma/prefill_job.cuh"
 #include "backend/cuda/kernels/wgmma/kernels.h"
@@ -14,7 +12,7 @@ namespace {
 
 constexpr int kKeys = 64;
 constexpr int kStages = 3;
-/// 64 values of each key or value of a step.
+/// A box holds 64 columns of all the keys of a step, or of all its values.
 constexpr int kBoxBytes = kKeys * gpu::kTileRowBytes;
 /// The swizzle needs a start at a multiple of this.
 constexpr int kAlignment = 1024;
@@ -60,6 +58,7 @@ class Ring {
   ptx::SharedAddress base_ = (ptx::shared_base() + kAlignment - 1) / kAlignment * kAlignment;
 };
 
+/// Adds softmax weights * values to the running output, and waits for the product.
 template <class T, int kHead>
 __device__ __forceinline__ void add_values(const float4 (&weights)[kKeys / 8], ptx::SharedAddress values,
                                            mma::WarpAttention<T, kHead>& state) {
@@ -79,6 +78,12 @@ __device__ __forceinline__ void add_values(const float4 (&weights)[kKeys / 8], p
   ptx::await_products<0>(state.output);
 }
 
+/// Flash attention for prefill with wgmma: softmax(Q K^T) V over the paged KV cache, with an online softmax.
+///
+/// A block is one warpgroup with up to 64 queries of one head. The queries and the softmax weights stay in registers.
+/// Keys come in steps of 64: while the scores are multiplied, each warp copies one page of a later step into a ring of
+/// three swizzled stages, and one barrier a step hands a stage over. The limit is the latency of a step's chain of
+/// product, softmax and product, which another block on the multiprocessor partly hides.
 template <class T, int kHead>
 __global__ void __launch_bounds__(Job::kThreads, kHead == 64 ? 3 : 2) attention_kernel(PrefillAttentionParams params) {
   ptx::release_successor();

@@ -1,5 +1,5 @@
-// The matrix product of long prompts on Hopper, on the shared main loop. Packed weights are already swizzled, so the
-// copy engine moves whole panels' tiles as plain bytes.
+// The GEMM of long prefills on Hopper, on the main loop of gpu/gemm/wgmma_main_loop.cuh. Packed weights are already
+// swizzled, so the TMA (Hopper's copy engine) moves their tiles as plain bytes.
 
 #include "backend/cuda/kernels/mma/slab_epilogue.cuh"
 #include "backend/cuda/kernels/wgmma/kernels.h"
@@ -26,6 +26,12 @@ struct Params {
 template <class Shape>
 constexpr int kHalfPanels = Shape::kColumns / 2 / PackedMatrix::kPanelRows;
 
+/// Persistent, warp-specialised GEMM: input * weight^T and its epilogue, for a 16-bit weight.
+///
+/// A block stays on its multiprocessor and makes one output tile of 128 x Shape::kColumns after another. One thread
+/// feeds a ring of stages by TMA, and two warpgroups each multiply 64 of the rows. They synchronise on a "full" and a
+/// "free" barrier for each stage. In a cluster of two, each block fetches half of the weight tile for both. Tensor
+/// cores are the limit.
 template <class T, class Shape>
 __global__ void __launch_bounds__(gpu::wgmma::kThreads, 1) linear_kernel(const UNSPOOL_GRID_CONSTANT Params p) {
   ptx::release_successor();
