@@ -8,7 +8,7 @@
 
 namespace unspool::cpu {
 
-/// The keys that a row may attend to. Neighbouring rows that read the same pages have the same pointer.
+/// The keys that a row may attend to. Neighbouring rows that read the same KV cache pages have the same pointer.
 struct KeyRange {
   const int* pages = nullptr;
   int end = 0;

@@ -35,10 +35,10 @@ inline constexpr int kAttentionRows = 8 * kTileRows;
 /// Some rows and some panels of a fused::Linear.
 struct LinearTask {
   const PackedMatrix* weight = nullptr;
-  /// By column, or null.
+  /// One value for each column of the product, or null.
   const float* bias = nullptr;
   std::optional<Activation> activation;
-  /// For a matrix of floats, and for one of codes.
+  /// A weight of floats reads `input`, and a quantised weight reads `quantised_input`.
   MatrixView input;
   QuantisedRows quantised_input;
   /// Has no data where nothing is added.
@@ -68,43 +68,45 @@ inline constexpr int kKeyBlock = 4 * kPageTokens;
 struct Sight {
   int begin;
   int end;
-  /// The query's own.
+  /// The query's own position.
   int position;
   /// Null, or bias[d] serves a key d positions after the query. It goes on for kKeyBlock past the reach on each side.
   const float* bias;
 };
 
-/// Queries that share their pages and a key-value head.
+/// Queries that share their KV cache pages and a KV head.
 struct AttentionTask {
   HeadCache cache;
   const int* pages = nullptr;
   float scale = 0;
   /// As in Locality::distance_bias.
   int reach = 0;
-  /// One for each query. Neither the beginnings nor the ends fall.
+  /// One for each query, in an order in which neither `begin` nor `end` ever decreases.
   std::span<const Sight> sights;
   MatrixView queries;
   MatrixView output;
 };
 
-/// The vector code for one instruction set. No result depends on how the work was cut into tasks.
+/// The SIMD kernels for one instruction set. Each call runs on one thread; the stages cut the work into tasks for the
+/// thread pool, and no result depends on how they cut it.
 struct Kernels {
   std::string_view tier;
-  /// Two vectors.
+  /// How many outputs a panel of weights holds: the lanes of two vectors.
   int panel_width;
   /// Whether integer products use VNNI.
   bool vnni;
 
   decltype(WeightQuantiser::quantise_group) quantise_weights;
-  /// Fills the first row of `to`, for a product with codes of `weight_bits`. The row needs no padding.
+  /// Quantises a row to int8 as the first row of `to`, for a product with weights of `weight_bits`. The row needs no
+  /// padding.
   void (*quantise)(std::span<const float> row, int weight_bits, const QuantisedRows& to);
   void (*linear)(const LinearTask& task);
   void (*norm)(const NormTask& task);
-  /// Turns each pair of values: x' = x * cosine + y * sine, with a cosine and a signed sine for each value.
+  /// RoPE. Turns each pair of values: x' = x * cosine + y * sine, with a cosine and a signed sine for each value.
   void (*rotate)(std::span<float> pairs, const float* cosines, const float* sines);
   void (*attend)(const AttentionTask& task);
 
-  // These take any number of values, which need no padding.
+  // The sampler's passes over a row of logits. They take any number of values, which need no padding.
 
   /// Unspecified where a value is NaN.
   float (*largest)(std::span<const float> values);

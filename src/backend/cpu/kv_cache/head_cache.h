@@ -10,8 +10,8 @@ namespace unspool::cpu {
 /// A multiple of every tier's panel width.
 inline constexpr int kPageTokens = 32;
 
-/// One key-value head's part of every cache page. Both halves are panels, as in PackedMatrix, so that attention is two
-/// ordinary products: keys are [token / panel, head_size, panel], and values are [head_size / panel, token, panel].
+/// One KV head's part of every page of the KV cache. Both halves are panels, as in PackedMatrix, so that attention is
+/// two ordinary products: keys are [token / panel, head_size, panel], and values are [head_size / panel, token, panel].
 struct HeadCache {
   float* in_first_page = nullptr;
   std::size_t page_floats = 0;

@@ -10,14 +10,14 @@
 
 namespace unspool::cpu {
 
-/// The keys and values. A page holds the parts of all layers together, so that memory is touched only as pages come
-/// into use.
+/// The paged KV cache, in fp32. A page holds the parts of all layers together, so that memory is touched only as pages
+/// come into use.
 class KvCache {
  public:
   KvCache(const Plan& plan, int panel_width);
 
   std::size_t page_bytes() const { return page_floats_ * sizeof(float); }
-  /// The rest needs this first.
+  /// Maps the memory. Call it before head() or copy().
   void reserve(int pages) { memory_.emplace(pages * page_bytes(), "cache"); }
 
   HeadCache head(int layer, const AttentionShape& shape, int kv_head) const;
@@ -31,7 +31,7 @@ class KvCache {
     std::size_t offset = 0;
     /// An encoder's heads may need more room than the decoder's.
     std::size_t floats = 0;
-    /// The decoder's.
+    /// The shape of the decoder's attention.
     AttentionShape shape;
   };
 

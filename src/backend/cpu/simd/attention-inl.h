@@ -1,5 +1,6 @@
-// Attention with a running softmax. Keys are taken in blocks at fixed positions and values page by page, so a query's
-// sums are the same whichever queries it is computed with. Pages that no query sees are never read.
+// Flash attention over the paged KV cache, for prefill and decode alike. Keys are taken in blocks at fixed positions
+// and values page by page, so a query's sums are the same whichever queries it is computed with. Pages that no query
+// sees are never read.
 
 namespace unspool::cpu::HWY_NAMESPACE {
 
@@ -8,11 +9,12 @@ struct BlockScores {
   float* scores;
   int begin;
   int end;
-  /// By key, or null.
+  /// The position bias of each key, or null.
   const float* bias;
 };
 
-struct RunningSoftmax {
+/// One query's online softmax: the largest score so far, and the sum of exp(score - top).
+struct OnlineSoftmax {
   float top = -kInfinity;
   float total = 0;
 
@@ -105,11 +107,17 @@ void add_page_values(const AttentionTask& task, int position, MatrixView weights
   }
 }
 
+/// softmax(Q K^T) V with an online softmax, for up to kAttentionRows queries that share a KV head.
+///
+/// One thread runs a task. For each block of kKeyBlock keys it computes the scores, updates each query's softmax, and
+/// adds the weighted values. Both products are multiply(): a lane holds one key in the first, and one column of the
+/// head in the second. Reading the KV cache from memory is the limit for the few queries of decode, and multiply-adds
+/// are in prefill.
 void attend(const AttentionTask& task) {
   const int head_size = task.cache.head_size;
   HWY_ALIGN_MAX std::array<float, std::size_t{kAttentionRows} * kKeyBlock> scores;
   const auto scores_from = [&](int key) { return MatrixView{scores.data() + key, kKeyBlock}; };
-  std::array<RunningSoftmax, kAttentionRows> softmax;
+  std::array<OnlineSoftmax, kAttentionRows> softmax;
 
   const int last_end = task.sights.back().end;
   for (int start = task.sights.front().begin / kKeyBlock * kKeyBlock; start < last_end; start += kKeyBlock) {

@@ -10,7 +10,8 @@ using Words = hn::Vec<BitsTag>;
 HWY_INLINE Words splat_word(std::uint32_t word) { return hn::Set(BitsTag(), word); }
 HWY_INLINE Words load_words(const std::uint32_t* from) { return hn::LoadU(BitsTag(), from); }
 
-/// An integer below 2^22 that is added to this float, or to its bits, gives the same result.
+/// Adding an integer below 2^22 to this float gives the same result as adding it to the float's bits. That converts
+/// between integers and floats with one addition.
 constexpr float kIntegerBase = 0x1.8p23F;
 
 #if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
@@ -54,7 +55,7 @@ struct VnniDot : VectorDot {
   static HWY_INLINE Words end(Words sum, std::uint32_t /*start*/) { return sum; }
 };
 
-/// Adds neighbouring products in 16 bits, which would saturate.
+/// For processors without VNNI. It adds neighbouring products in 16 bits, and must keep those sums from saturating.
 template <int kBits>
 struct PlainDot : VectorDot {
   /// 255 * 128 fits, so inputs are scaled until no two neighbours add up to more than 128.

@@ -1,16 +1,17 @@
-// The product of quantised inputs and quantised weights.
+// The integer GEMM and GEMV, of int8 inputs and quantised weights.
 //
-// A block's products are added in integers. Then sum += (integer * weight's scale) * input's scale, block after block
-// in one lane, so neither the shape of a tile nor the length of a chunk changes a bit.
+// The depth (K) is cut into blocks of 32, whose products are added exactly, in integers. Then sum += (integer *
+// weight's scale) * input's scale, block after block in one lane, so neither the shape of a tile nor the length of a
+// chunk changes a bit.
 
 namespace unspool::cpu::HWY_NAMESPACE {
 
-constexpr int kCodeTileRows = kLanes == 1 ? 2 : kRegisters == 32 ? kTileRows : 4;
-/// From this many tiles of rows on, the multipliers limit the speed, and each panel in turn stays in the first cache.
+constexpr int kQuantisedTileRows = kLanes == 1 ? 2 : kRegisters == 32 ? kTileRows : 4;
+/// From this many tiles of rows on, the multipliers limit the speed, and each panel in turn stays in the L1 cache.
 constexpr int kResidentTiles = 3;
 
 /// One chunk of the depth, for some panels.
-struct CodeProduct {
+struct QuantisedProduct {
   const InputBlock* input;
   std::ptrdiff_t input_stride;
   int rows;
@@ -26,7 +27,7 @@ struct CodeProduct {
   const void* upcoming;
 };
 
-/// A block's operands, from a CodeLayout.
+/// Unpacks a step's weight codes from a CodeLayout into bytes: one vector for each half of the panel.
 template <int kBits, int kGroupBlocks = CodeLayout{kBits}.group_blocks>
 struct Codes {
   static constexpr CodeLayout kLayout{kBits, kGroupBlocks};
@@ -51,7 +52,7 @@ using SpreadCodes = Codes<8, 1>;
 template <int kRows>
 using TileSums = std::array<std::array<Vector, 2>, kRows>;
 
-/// Adds one block of one panel, and fetches kFetches cache lines on the way.
+/// Adds one block of one panel, and prefetches kFetches CPU cache lines on the way.
 template <class Dot, class Format, int kRows, int kFetches>
 HWY_INLINE void add_block(const InputBlock* input, std::ptrdiff_t input_stride, const std::uint32_t* panel, int block,
                           const char* upcoming, TileSums<kRows>& sums) {
@@ -92,11 +93,15 @@ HWY_INLINE void add_block(const InputBlock* input, std::ptrdiff_t input_stride, 
   }
 }
 
-/// Takes up to kPanels panels side by side. It fetches its rows' share of the upcoming weights, which are in the format
-/// Stored, as one of at least kTiles tiles.
+/// The micro-kernel: kRows rows of int8 input times up to kPanels panels of quantised weights, over one chunk of depth.
+///
+/// Each lane holds one output column, and a step adds the dot product of its four weight bytes and four broadcast input
+/// bytes. One thread runs a tile. Memory bandwidth is the limit for the few rows of decode, and the integer multipliers
+/// for many. As one of at least kTiles tiles, it prefetches its rows' share of the upcoming weights, which are in the
+/// format Stored.
 template <class Dot, class Format, class Stored, int kRows, int kPanels, int kTiles>
-HWY_NOINLINE void multiply_code_tile(const CodeProduct& shared_product, int first_row) {
-  const CodeProduct product = shared_product;
+HWY_NOINLINE void multiply_quantised_tile(const QuantisedProduct& shared_product, int first_row) {
+  const QuantisedProduct product = shared_product;
   const int panels = kPanels == 1 ? 1 : product.panels;
   const MatrixView output = product.sums.from_row(first_row);
   const auto place = [&](int panel, int i) {
@@ -131,16 +136,17 @@ HWY_NOINLINE void multiply_code_tile(const CodeProduct& shared_product, int firs
 }
 
 /// Covers the rows from `row` on with tiles that read all panels as they are stored.
-template <class Dot, class Stored, int kRows = kCodeTileRows>
-void multiply_streams(const CodeProduct& product, int row) {
+template <class Dot, class Stored, int kRows = kQuantisedTileRows>
+void multiply_streams(const QuantisedProduct& product, int row) {
   for (; row + kRows <= product.rows; row += kRows) {
-    multiply_code_tile<Dot, Stored, Stored, kRows, kTilePanels, 1>(product, row);
+    multiply_quantised_tile<Dot, Stored, Stored, kRows, kTilePanels, 1>(product, row);
   }
   if constexpr (kRows > 1) {
     if (row < product.rows) multiply_streams<Dot, Stored, kRows - 1>(product, row);
   }
 }
 
+/// Unpacks one panel's chunk of 4-bit codes to a byte each, in the layout of SpreadCodes.
 HWY_INLINE void spread_codes(const std::uint32_t* panel, int blocks, std::uint32_t* to) {
   const auto put = [&](Words words) HWY_ATTR { hn::StoreU(words, BitsTag(), std::exchange(to, to + kLanes)); };
   for (int block = 0; block < blocks; ++block) {
@@ -156,7 +162,7 @@ HWY_INLINE void spread_codes(const std::uint32_t* panel, int blocks, std::uint32
 
 /// Covers `rows` rows, in whole tiles, of one panel. Codes of 4 bits are unpacked once for all of them.
 template <class Dot, int kBits>
-void multiply_resident(CodeProduct product, int rows) {
+void multiply_resident(QuantisedProduct product, int rows) {
   using Format = std::conditional_t<kBits == 4, SpreadCodes, Codes<kBits>>;
   HWY_ALIGN_MAX std::array<std::uint32_t, SpreadCodes::kLayout.scales_at(QuantisedRows::kMostChunkBlocks) * kLanes>
       spread;
@@ -164,17 +170,19 @@ void multiply_resident(CodeProduct product, int rows) {
     spread_codes(product.weights, product.blocks, spread.data());
     product.weights = spread.data();
   }
-  for (int row = 0; row < rows; row += kCodeTileRows) {
-    multiply_code_tile<Dot, Format, Codes<kBits>, kCodeTileRows, 1, kResidentTiles>(product, row);
+  for (int row = 0; row < rows; row += kQuantisedTileRows) {
+    multiply_quantised_tile<Dot, Format, Codes<kBits>, kQuantisedTileRows, 1, kResidentTiles>(product, row);
   }
 }
 
+/// With many rows, as in prefill, whole tiles take one panel at a time while it stays in the L1 cache. Any other rows
+/// stream all the panels side by side.
 template <class Dot, int kBits>
-void multiply_codes(const CodeProduct& product) {
-  const int tiles = product.rows / kCodeTileRows;
-  const int resident_rows = tiles >= kResidentTiles ? tiles * kCodeTileRows : 0;
+void multiply_quantised(const QuantisedProduct& product) {
+  const int tiles = product.rows / kQuantisedTileRows;
+  const int resident_rows = tiles >= kResidentTiles ? tiles * kQuantisedTileRows : 0;
   for (std::ptrdiff_t panel = 0; resident_rows > 0 && panel < product.panels; ++panel) {
-    CodeProduct one = product;
+    QuantisedProduct one = product;
     one.weights += panel * product.panel_stride;
     one.upcoming = static_cast<const std::uint32_t*>(product.upcoming) + panel * product.panel_stride;
     one.sums.data += panel * product.sums_spacing;
@@ -183,7 +191,7 @@ void multiply_codes(const CodeProduct& product) {
   multiply_streams<Dot, Codes<kBits>>(product, resident_rows);
 }
 
-/// For one row and one whole panel.
+/// Adds the products of one row's outlier remainders with one panel. `panel` is the panel's start, not a chunk's.
 template <class Dot, int kBits>
 HWY_INLINE void add_remainders(const Remainders& remainders, const std::uint32_t* panel, float* row) {
   TileSums<1> sums{{{load(row), load(row + kLanes)}}};

@@ -1,12 +1,13 @@
-// A linear layer: products over blocks that stay in the cache, then bias, activation, gate and addend in one pass.
+// A linear layer: products over blocks that stay in the CPU cache, then the epilogue (bias, activation, gate and
+// residual) in one pass.
 
 namespace unspool::cpu::HWY_NAMESPACE {
 
 /// The depth is cut into equal blocks of at most this. Each is summed from zero and then added, for any row count.
 constexpr int kDepthBlock = 512;
-/// How far ahead a single tile fetches, for each of its rows. Several tiles fetch the next block between them.
+/// How far ahead a lone tile prefetches, for each of its rows. Several tiles share the prefetch of the next block.
 constexpr int kLookAheadBytes = 512;
-constexpr int kCodeLookAheadBytes = 1024;
+constexpr int kQuantisedLookAheadBytes = 1024;
 constexpr int kBlockColumns = kTilePanels * kPanelWidth;
 
 /// Panels that are multiplied together: first, first + spacing, and so on.
@@ -16,7 +17,7 @@ struct PanelGroup {
   int count;
 };
 
-/// Turns one panel's sums into outputs, which may lie in the same place.
+/// The epilogue. Turns one panel's sums into outputs, which may lie in the same place.
 void finish(const LinearTask& shared_task, int panel, MatrixView sums) {
   // A vector store may alias anything, so a copy keeps the task in registers.
   const LinearTask task = shared_task;
@@ -41,6 +42,7 @@ void finish(const LinearTask& shared_task, int panel, MatrixView sums) {
 /// Writes a group's products, each panel's `sums_spacing` after the last's.
 using GroupProduct = void (*)(const LinearTask& task, const PanelGroup& group, MatrixView sums, int sums_spacing);
 
+/// The GroupProduct for a weight of floats, one block of the depth at a time.
 template <class Panel>
 void float_group(const LinearTask& task, const PanelGroup& group, MatrixView sums, int sums_spacing) {
   using Element = typename Panel::Element;
@@ -65,28 +67,29 @@ void float_group(const LinearTask& task, const PanelGroup& group, MatrixView sum
   }
 }
 
+/// The GroupProduct for a quantised weight: one chunk of the depth at a time, and then each row's outlier remainders.
 template <class Dot, int kBits>
-void code_group(const LinearTask& task, const PanelGroup& group, MatrixView sums, int sums_spacing) {
+void quantised_group(const LinearTask& task, const PanelGroup& group, MatrixView sums, int sums_spacing) {
   const QuantisedRows& input = task.quantised_input;
   const auto panel_stride =
       static_cast<std::ptrdiff_t>(task.weight->panel_bytes() / sizeof(std::uint32_t) * group.spacing);
-  const std::size_t look_ahead = task.rows * kCodeLookAheadBytes / sizeof(std::uint32_t);
+  const std::size_t look_ahead = task.rows * kQuantisedLookAheadBytes / sizeof(std::uint32_t);
   const auto* first_panel = reinterpret_cast<const std::uint32_t*>(task.weight->panel(group.first));
   const std::uint32_t* weights = first_panel;
   for (int first = 0; first < input.blocks(); first += input.chunk_blocks()) {
     const int blocks = std::min(input.chunk_blocks(), input.blocks() - first);
     const std::uint32_t* next_chunk = weights + Codes<kBits>::kLayout.scales_at(blocks) * kLanes;
-    multiply_codes<Dot, kBits>({.input = input.chunk(first, 0),
-                                .input_stride = input.chunk_blocks(),
-                                .rows = task.rows,
-                                .blocks = blocks,
-                                .weights = weights,
-                                .panel_stride = panel_stride,
-                                .panels = group.count,
-                                .sums = sums,
-                                .sums_spacing = sums_spacing,
-                                .add = first > 0,
-                                .upcoming = task.rows > kCodeTileRows ? next_chunk : weights + look_ahead});
+    multiply_quantised<Dot, kBits>({.input = input.chunk(first, 0),
+                                    .input_stride = input.chunk_blocks(),
+                                    .rows = task.rows,
+                                    .blocks = blocks,
+                                    .weights = weights,
+                                    .panel_stride = panel_stride,
+                                    .panels = group.count,
+                                    .sums = sums,
+                                    .sums_spacing = sums_spacing,
+                                    .add = first > 0,
+                                    .upcoming = task.rows > kQuantisedTileRows ? next_chunk : weights + look_ahead});
     weights = next_chunk;
   }
   for (int row = 0; row < task.rows; ++row) {
@@ -100,7 +103,8 @@ void code_group(const LinearTask& task, const PanelGroup& group, MatrixView sums
 void linear_group(const LinearTask& task, const PanelGroup& group, GroupProduct product) {
   const PackedMatrix& weight = *task.weight;
   HWY_ALIGN_MAX std::array<float, std::size_t{kLinearRows} * kBlockColumns> block;
-  // Where they fit, tiles write straight to the output, so that its cache misses pass while the next tile multiplies.
+  // Where they fit, tiles write straight to the output, so that its CPU cache misses pass while the next tile
+  // multiplies.
   const MatrixView in_output{task.output.data + (weight.gated ? 0 : group.first * kPanelWidth), task.output.stride};
   const MatrixView sums = weight.gated ? MatrixView{block.data(), kBlockColumns} : in_output;
   const int sums_spacing = weight.gated ? kPanelWidth : group.spacing * kPanelWidth;
@@ -113,14 +117,18 @@ void linear_group(const LinearTask& task, const PanelGroup& group, GroupProduct 
 
 template <template <int> class Dot>
 GroupProduct product_for(const PackedMatrix& weight) {
-  if (weight.bits == 4) return code_group<Dot<4>, 4>;
-  if (weight.bits == 6) return code_group<Dot<6>, 6>;
-  if (weight.bits == 8) return code_group<Dot<8>, 8>;
+  if (weight.bits == 4) return quantised_group<Dot<4>, 4>;
+  if (weight.bits == 6) return quantised_group<Dot<6>, 6>;
+  if (weight.bits == 8) return quantised_group<Dot<8>, 8>;
   if (weight.type == DType::kF32) return float_group<F32Panel>;
   return weight.type == DType::kF16 ? float_group<F16Panel> : float_group<BF16Panel>;
 }
 
-/// The task's panels are read as kTilePanels unbroken streams, since each new start costs a wait for memory.
+/// One thread's task of a linear layer: input * weight^T and its epilogue, for some rows and a range of panels.
+///
+/// Each lane of a vector holds one output column, so threads share no sums. The panels are read as kTilePanels unbroken
+/// streams, since each new start costs a wait for memory. Memory bandwidth is the limit in decode, where this is a
+/// GEMV, and the multipliers are in prefill, where it is a GEMM.
 template <template <int> class Dot>
 void linear(const LinearTask& task) {
   const GroupProduct product = product_for<Dot>(*task.weight);

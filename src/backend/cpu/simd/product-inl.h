@@ -1,12 +1,9 @@
-// The one matrix product, under linear layers and attention alike.
-//
-// A tile keeps the sums of a few rows and panels in registers. Each step of the depth widens one row of each
-// panel and multiplies it by one broadcast input of each row. A lane only ever adds its own products, in order, so the
-// shape of the tile changes no bit. With one row memory limits the speed; from about six, the multipliers do.
+// The fp32 GEMM and GEMV, under linear layers and attention alike. "Depth" is K, the dimension that is summed over, and
+// a "panel" is the weights of two vectors' worth of outputs (see PackedMatrix).
 
 namespace unspool::cpu::HWY_NAMESPACE {
 
-/// A core draws more from memory in four streams than in one or two.
+/// A core draws more from memory in four sequential streams than in one or two.
 constexpr int kTilePanels = 4;
 
 /// sums[rows, panels * kPanelWidth] = input[rows, depth] * weights, or that added to them.
@@ -26,6 +23,7 @@ struct Product {
   int sums_spacing = kPanelWidth;
 };
 
+// Each format's widen() loads one row of a panel as two vectors of fp32.
 struct F32Panel {
   using Element = float;
   static HWY_INLINE void widen(const Element* row, Vector& first, Vector& second) {
@@ -73,6 +71,12 @@ struct F16Panel {
 #endif
 };
 
+/// The micro-kernel: kRows rows of input times kPanels panels of weights, with all the sums in registers.
+///
+/// Each lane holds one output column. A step along the depth widens one row of each panel to fp32, and multiplies it by
+/// one broadcast input of each row. A lane only ever adds its own products, in order, so the shape of the tile changes
+/// no bit. One thread runs a tile. With one row, as in decode, memory bandwidth is the limit; from about six rows, the
+/// multiply-add units are.
 template <class Panel, int kRows, int kPanels>
 HWY_NOINLINE void multiply_tile(const Product& product, int first_row, int first_panel) {
   constexpr int kVectors = 2 * kPanels;
@@ -85,7 +89,7 @@ HWY_NOINLINE void multiply_tile(const Product& product, int first_row, int first
 #pragma GCC unroll 32
   for (int i = 0; i < kRows * kVectors; ++i) sums[i / kVectors][i % kVectors] = splat(0);
 
-  // Each tile fetches its rows' share of the upcoming weights, so memory is busy for as long as the multipliers are.
+  // Each tile prefetches its rows' share of the upcoming weights, so memory is busy for as long as the multipliers are.
   constexpr int kRowBytes = kPanelWidth * sizeof *weights;
   const std::ptrdiff_t panel_bytes = product.panel_stride * sizeof *weights;
   const char* upcoming = static_cast<const char*>(product.upcoming) + first_panel * panel_bytes +
@@ -141,7 +145,8 @@ HWY_INLINE void multiply_rows(const Product& product, int row, int panel = 0) {
 template <class Panel, int kRows = kTileRows>
 void multiply(const Product& product, int row = 0) {
   for (; row + kRows <= product.rows; row += kRows) {
-    // A tile of one or two rows waits for its weights, so it shares a full tile's rows: 4 + 3, or 4 + 4.
+    // A tile of one or two rows would stall on its weights, so the last seven or eight rows are split evenly: 4 + 3, or
+    // 4 + 4.
     if constexpr (kRows == kTileRows) {
       const int rest = product.rows - row - kRows;
       if (rest == 1 || rest == 2) return multiply<Panel, kRows - 2>(product, row);

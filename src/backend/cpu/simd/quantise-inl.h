@@ -1,8 +1,10 @@
-// Quantises the operands of an integer product.
+// Quantises the operands of an integer product: the weights once at load, and the inputs before each product.
 
 namespace unspool::cpu::HWY_NAMESPACE {
 
-/// The shared quantiser, inlined so that the compiler gives it this tier's vectors.
+/// Quantises one group of a weight's row and returns its scale. This is the quantiser that all back ends share, inlined
+/// so that the compiler vectorises it for this tier, with a candidate scale in each lane. The arithmetic of that search
+/// is the limit. Threads take different panels of the weight.
 template <int kBits>
 HWY_FLATTEN float quantise_weights_to(const float* HWY_RESTRICT values, const float* importance,
                                       std::uint8_t* HWY_RESTRICT codes) {
@@ -20,7 +22,8 @@ float quantise_weights(const float* values, int bits, const float* importance, s
 /// A block is scaled as if its largest input were at least this, which keeps the reciprocal finite.
 constexpr float kLeastTop = 0x1p-100F;
 
-/// Each block of each row of inputs has its own scale, so an outlier or a NaN reaches no other.
+/// Quantises a block of 32 inputs to int8. Each block of each row has its own scale, so an outlier or a NaN reaches no
+/// other.
 template <class Dot, int kBits>
 HWY_INLINE void quantise_block(const float* inputs, InputBlock& block) {
   constexpr int kVectors = kBlockDepth / kLanes;
@@ -60,7 +63,8 @@ HWY_INLINE void for_each_block(const QuantisedRows rows, const Visit& visit) {
   }
 }
 
-/// Lists the first row's coarsest blocks, among those whose scale is far above the geometric mean.
+/// Lists the first row's outlier blocks, whose scale is far above the geometric mean. Where there are more than
+/// Remainders::kMost, it keeps those with the largest scales.
 void find_outliers(const QuantisedRows& rows) {
   constexpr float kOutlier = 4;
   // A float's bits are nearly its logarithm. Blocks of zeros do not count.
@@ -86,6 +90,11 @@ void find_outliers(const QuantisedRows& rows) {
   });
 }
 
+/// Quantises one row of inputs to int8, block by block, and then quantises again what rounding lost in its outlier
+/// blocks (see Remainders).
+///
+/// One thread takes a row, and vectors run along a block's 32 values. Every block needs two reductions across lanes and
+/// a division, whose latency is the limit.
 template <class Dot, int kBits>
 void quantise_for(std::span<const float> row, const QuantisedRows& to) {
   std::array<float, kBlockDepth> last{};

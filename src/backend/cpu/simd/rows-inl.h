@@ -1,7 +1,11 @@
-// Passes over one row: norms, rotations, and the parts of a softmax.
+// Kernels that pass over one row: norms, RoPE, and the parts of the sampler's softmax. One thread takes a whole row, a
+// vector of consecutive values at a time, and callers give different rows to different threads.
 
 namespace unspool::cpu::HWY_NAMESPACE {
 
+/// RMS norm, or layer norm if `centred`. It makes one pass for the mean (layer norm only), one for the variance and one
+/// to scale. Each lane keeps a partial sum, and the lanes are added at the end. The row stays in the CPU cache between
+/// passes, so the latency of the chain of additions limits the sums.
 void norm(const NormTask& task) {
   const std::span<const float> input(task.input, task.width);
   const auto width = static_cast<float>(task.width);
@@ -23,6 +27,8 @@ void norm(const NormTask& task) {
   }
 }
 
+/// RoPE on one head, in place. The two values of a pair lie in neighbouring lanes, so one swap of lanes gives each its
+/// partner. Loads and stores are the limit.
 void rotate(std::span<float> pairs, const float* cosines, const float* sines) {
   std::size_t i = 0;
 #if HWY_TARGET != HWY_SCALAR
@@ -38,6 +44,8 @@ void rotate(std::span<float> pairs, const float* cosines, const float* sines) {
   }
 }
 
+/// The maximum. Each lane keeps its own, at one load and one comparison a vector, and the lanes are compared at the
+/// end.
 float largest(std::span<const float> values) {
   Vector top = splat(-kInfinity);
   for (std::size_t i = 0; i < values.size(); i += kLanes) top = hn::Max(top, load_or(values, i, -kInfinity));
@@ -47,6 +55,7 @@ float largest(std::span<const float> values) {
   return *std::max_element(lanes.begin(), lanes.end());
 }
 
+/// Compares a vector at a time and stops at the first hit, so the sampler skips low logits as fast as it can load them.
 int find_at_least(std::span<const float> values, float floor) {
   for (std::size_t i = 0; i < values.size(); i += kLanes) {
     const auto lane = hn::FindFirstTrue(Tag(), hn::Ge(load_or(values, i, -kInfinity), splat(floor)));
@@ -55,6 +64,8 @@ int find_at_least(std::span<const float> values, float floor) {
   return static_cast<int>(values.size());
 }
 
+/// The softmax's denominator. Lanes sum short runs in fp32, and the runs are added in double. The polynomial in exp is
+/// the limit.
 double sum_exp(std::span<const float> values, float top) {
   // One long sum in fp32 would lose the many small terms that follow a large one.
   constexpr std::size_t kRun = std::size_t{32} * kLanes;
@@ -69,6 +80,8 @@ double sum_exp(std::span<const float> values, float top) {
   return total;
 }
 
+/// Subtracts `amount` from each value. It widens half a vector of floats at a time to doubles, and those conversions
+/// are most of the work.
 void subtract(std::span<const float> values, double amount, float* differences) {
   const hn::ScalableTag<double> wide;
   const hn::Rebind<float, decltype(wide)> narrow;
@@ -80,6 +93,8 @@ void subtract(std::span<const float> values, double amount, float* differences) 
   for (; i < values.size(); ++i) differences[i] = static_cast<float>(values[i] - amount);
 }
 
+/// The softmax's numerators at a temperature. The division and exp are the limit. It stores whole vectors, so `weights`
+/// needs room up to a multiple of kLanes.
 void weigh(std::span<const float> values, float top, float temperature, float* weights) {
   for (std::size_t i = 0; i < values.size(); i += kLanes) {
     store(exp_nonpositive(hn::Div(hn::Sub(load_or(values, i, top), splat(top)), splat(temperature))), weights + i);

@@ -1,4 +1,4 @@
-// The vector type, and functions of each lane.
+// The vector type of the instruction set being compiled, and element-wise functions: exp and the activations.
 
 namespace unspool::cpu::HWY_NAMESPACE {
 

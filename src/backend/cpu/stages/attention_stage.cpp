@@ -29,10 +29,11 @@ class HeadsStage : public Stage {
     return projected;
   }
 
-  /// Caches the keys and then the values that start each row, once prepare(row, key-value head) has run.
+  /// Writes each row's keys and values, which start the row in that order, to the KV cache. It first calls prepare(row,
+  /// KV head).
   template <class Prepare>
   void cache_rows(Machine& machine, int rows, MatrixView keys, const Prepare& prepare) const {
-    // Neighbouring tokens' keys share cache lines, so a thread takes a run of them.
+    // Neighbouring tokens' keys share CPU cache lines, so a thread takes a run of them.
     constexpr int kRun = kPageTokens / 2;
     const int heads = shape_.kv_heads;
     machine.pool.run(ceil_div(rows, kRun) * heads, ceil_div(kRun, rows), [&](Share share) {

@@ -7,7 +7,7 @@
 
 namespace unspool::cpu {
 
-// The stages that use the cache. Each makes all of a pass's rows at once.
+// The stages that use the KV cache. Each makes all of a pass's rows at once.
 
 std::unique_ptr<Stage> make_stage(const fused::SelfAttention& attention, WeightStore& weights);
 std::unique_ptr<Stage> make_stage(const fused::CacheSource& source, WeightStore& weights);

@@ -24,7 +24,8 @@ void PagedAttention::run(Machine& machine, const Operands& operands) {
   });
 }
 
-/// Bundles are as large as leaves one for each thread. A head's latest queries, which cost the most, come first.
+/// Bundles are as large as they can be while every thread still gets one. A head's latest queries see the most keys and
+/// so cost the most; they come first.
 void PagedAttention::list_bundles(std::span<const KeyRange> keys, int threads) {
   const auto rows = static_cast<int>(keys.size());
   const int size = std::min(kAttentionRows, ceil_div(rows * shape_.heads, threads));

@@ -8,7 +8,7 @@
 
 namespace unspool::cpu {
 
-/// Attention over one layer of the cache, shared out among the threads.
+/// Attention over one layer of the KV cache, shared out among the threads.
 class PagedAttention {
  public:
   struct Operands {
@@ -27,8 +27,8 @@ class PagedAttention {
   void run(Machine& machine, const Operands& operands);
 
  private:
-  /// Queries of one key-value head, in rows that read the same pages. Query q is member q % group_ of the head's group,
-  /// in row q / group_.
+  /// One thread's task: queries of one KV head, in rows that read the same pages. Query q is member q % group_ of the
+  /// head's group, in row q / group_.
   struct Bundle {
     int kv_head;
     int first_query;
@@ -41,7 +41,7 @@ class PagedAttention {
   std::ptrdiff_t padded_reach() const { return reach_ + kKeyBlock; }
 
   AttentionShape shape_;
-  /// Query heads for each key-value head.
+  /// Query heads for each KV head.
   int group_;
   int layer_;
   int window_;

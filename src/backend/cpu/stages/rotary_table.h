@@ -7,10 +7,10 @@
 
 namespace unspool::cpu {
 
-/// The cosines and sines for the rows of a step, which all its layers share.
+/// RoPE's cosines and sines for the rows of a step, which all its layers share.
 class RotaryTable {
  public:
-  /// Does nothing where both are as they were the last time.
+  /// Fills the table, unless the rotation and the positions are those of the last call.
   void prepare(const Rotation& rotation, const std::vector<int>& positions);
   void rotate(const Kernels& kernels, int row, float* head) const;
 

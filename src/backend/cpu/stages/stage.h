@@ -25,9 +25,9 @@ struct Machine {
   /// Where each of the plan's values lies.
   std::vector<MatrixView> values;
   KvCache cache;
-  /// For the stage that is running.
+  /// Scratch memory for the stage that is running.
   float* scratch = nullptr;
-  /// For the product that is running, if its weights are quantised.
+  /// Room for the int8 inputs of the running product, if its weights are quantised.
   std::byte* quantised_input = nullptr;
 };
 
@@ -51,7 +51,7 @@ class Stage {
 /// The distance between the rows of a value.
 inline std::ptrdiff_t stride_for(int width) {
   const int padded = round_up(width, kRowPadding);
-  // Rows that lie a multiple of 4 KB apart compete for one set of the cache.
+  // Rows that lie a multiple of 4 KB apart compete for one set of the CPU cache.
   return padded % 512 == 0 ? padded + kRowPadding : padded;
 }
 

@@ -1,6 +1,6 @@
 #pragma once
 
-// How quantised weights and their inputs lie in memory.
+// How quantised weights and their inputs lie in memory. A "code" is a quantised integer, and "depth" is K.
 
 #include <array>
 #include <cstddef>
@@ -35,7 +35,7 @@ struct CodeLayout {
   }
 };
 
-/// One row's inputs to one block: input = code * scale.
+/// One block of a row's inputs, quantised to int8: input = code * scale.
 struct InputBlock {
   std::array<std::int8_t, kBlockDepth> codes;
   /// NaN where an input is not finite.
@@ -44,8 +44,8 @@ struct InputBlock {
   std::uint32_t start;
 };
 
-/// An outlier makes its block's steps so coarse that its neighbours are lost. What rounding left over in a row's
-/// coarsest blocks is therefore quantised again, and multiplied after the rest.
+/// An outlier makes its block's scale so large that the other values round to almost nothing. What rounding left over
+/// in a row's coarsest blocks is therefore quantised again, and multiplied after the rest.
 struct Remainders {
   static constexpr int kMost = 4;
 
@@ -54,8 +54,8 @@ struct Remainders {
   std::array<InputBlock, kMost> inputs;
 };
 
-/// Quantised rows. The depth is cut into equal chunks whose weights stay in the first cache, and all rows of a chunk
-/// lie together, so that a product reads them in one run.
+/// A product's inputs, quantised. The depth is cut into equal chunks whose weights stay in the L1 cache, and all rows
+/// of a chunk lie together, so that a product reads them in one run.
 class QuantisedRows {
  public:
   QuantisedRows() = default;
@@ -74,7 +74,7 @@ class QuantisedRows {
   }
 
   int blocks() const { return blocks_; }
-  /// Whole groups. It is also the distance between rows.
+  /// The blocks in a chunk, which make whole groups of the weight. It is also the distance between a chunk's rows.
   int chunk_blocks() const { return chunk_blocks_; }
   /// A row's part of the chunk that starts with `first_block`.
   InputBlock* chunk(int first_block, int row) const {

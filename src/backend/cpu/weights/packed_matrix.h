@@ -27,7 +27,7 @@ struct PackedMatrix {
   int panel_width = 0;
   /// A panel's even outputs fill its first vector and the odd ones its second, so that each pair shares a lane.
   bool gated = false;
-  /// Unless this is 0, panels hold codes in a CodeLayout, and `type` does not count.
+  /// The width of a quantised weight's codes, or 0 for floats. Quantised panels have a CodeLayout, and ignore `type`.
   int bits = 0;
 
   int panels() const { return ceil_div(outputs, panel_width); }
@@ -43,7 +43,7 @@ struct PackedMatrix {
   int column_of(int output) const;
 
   /// Fills `data`, which must be zeroed, and gives back the source's mapped pages as it goes. Throws InputError for a
-  /// value that is too large for `type`. Only a matrix of codes needs the quantiser.
+  /// value that is too large for `type`. Only a quantised matrix needs the quantiser.
   void pack(const Weight& weight, ThreadPool& pool, const WeightQuantiser& quantiser) const;
   /// Adds one row of the weight to `sums`.
   void add_row(int output, float* sums) const;

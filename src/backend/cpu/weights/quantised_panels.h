@@ -4,7 +4,7 @@
 
 namespace unspool::cpu {
 
-/// The parts of PackedMatrix::pack() and PackedMatrix::add_row() for a matrix of codes.
+/// The parts of PackedMatrix::pack() and PackedMatrix::add_row() for a quantised matrix.
 void quantise_panels(const PackedMatrix& matrix, const Weight& weight, const WeightQuantiser& quantiser, int begin,
                      int end);
 void add_quantised_row(const PackedMatrix& matrix, int output, float* sums);

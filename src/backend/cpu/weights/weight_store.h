@@ -19,7 +19,7 @@ class WeightStore {
               const Kernels& kernels)
       : plan_(&plan), type_(type), quantisation_(quantisation), kernels_(kernels) {}
 
-  /// Has data after pack(). Tied weights give the same matrix.
+  /// Lists a matrix, which has no data until pack(). Tied weights give the same matrix.
   const PackedMatrix& matrix(const Weight& weight, bool gated = false);
   /// Padded fp32 values, or null for no weight. A bias follows the columns of its matrix.
   const float* vector(const std::optional<Weight>& weight, const PackedMatrix* bias_of = nullptr);
@@ -27,9 +27,9 @@ class WeightStore {
   std::size_t bytes() const { return matrix_bytes_ + vector_bytes_; }
   /// What bytes() would be with this quantisation. Only before pack().
   std::size_t bytes_with(Quantisation quantisation) const;
-  /// Of the matrices. Only before pack().
+  /// The number of values in all matrices. Only before pack().
   std::size_t parameters() const;
-  /// The greatest of any matrix.
+  /// The greatest depth of any matrix.
   int depth() const;
   void pack(ThreadPool& pool);
 
