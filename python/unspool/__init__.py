@@ -14,9 +14,10 @@ from typing import TYPE_CHECKING
 from unspool import _engine
 from unspool._errors import Error, InputError
 from unspool._model import Model
+from unspool._reply import Reply
 from unspool._requests import ContextFile, Fields, Prompt, Request
 from unspool._results import Choice, Chunk, Info, Result, Stats, TokenLogprob
-from unspool._service import Reply, Service
+from unspool._service import Service
 from unspool._stream import Stream
 
 __all__ = [

@@ -1,12 +1,16 @@
-"""Carries calls and replies over ASGI."""
+"""Carries calls and replies over ASGI.
 
-import asyncio
-from collections.abc import Awaitable, Callable, Mapping
+The functions import asyncio themselves, since it is slow to load and `import unspool` loads this module.
+"""
+
+from collections.abc import Awaitable, Callable, Mapping, MutableMapping
 from typing import Any
 
 from unspool import _engine
-from unspool._service import Receive, Reply, Send
+from unspool._reply import Reply
 
+Receive = Callable[[], Awaitable[Mapping[str, Any]]]
+Send = Callable[[MutableMapping[str, Any]], Awaitable[None]]
 Handle = Callable[[str, str, bytes], Awaitable[Reply]]
 
 
@@ -31,6 +35,8 @@ async def _answer(handle: Handle, scope: Mapping[str, Any], body: bytes, send: S
 
 
 async def _until_gone(receive: Receive) -> None:
+    import asyncio
+
     while (await receive())["type"] != "http.disconnect":
         await asyncio.sleep(0)
 
@@ -42,6 +48,8 @@ async def _live(receive: Receive, send: Send) -> None:
 
 
 async def serve(handle: Handle, max_body_bytes: int, scope: Mapping[str, Any], receive: Receive, send: Send) -> None:
+    import asyncio
+
     if scope["type"] == "lifespan":
         return await _live(receive, send)
     if scope["type"] != "http":

@@ -3,87 +3,21 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Awaitable, Callable, Mapping, MutableMapping
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from unspool import _engine
+from unspool._asgi import Receive, Send, serve
 from unspool._errors import InputError
 from unspool._model import Model
+from unspool._reply import Reply, more_of
 from unspool._requests import Fields, defaults_of
-from unspool._waiting import until_notified
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
-Receive = Callable[[], Awaitable[Mapping[str, Any]]]
-Send = Callable[[MutableMapping[str, Any]], Awaitable[None]]
-
 # A longer body is parsed and tokenized on another thread, so that other replies go on meanwhile.
 _SMALL_BODY_BYTES = 16 << 10
-
-
-class Reply:
-    """The answer to a call, from when its status is known. `async for` gives the pieces of its body.
-
-    Dropping or closing it cancels its work.
-    """
-
-    status: int
-    content_type: str
-    streamed: bool
-    """Whether the body is a stream of events. Otherwise it is one piece, and all there."""
-    headers: dict[str, str]
-    """What to send with it, with names in lower case."""
-
-    def __init__(self, native: _engine.Reply, first: bytes) -> None:
-        self._native = native
-        self._unread = first
-        self._is_awaited = False
-        self.status, self.content_type, self.streamed, allow = native.head()
-        self.headers = {"content-type": self.content_type}
-        if self.streamed:
-            self.headers |= {"cache-control": "no-cache", "x-accel-buffering": "no"}
-        else:
-            self.headers["content-length"] = str(len(first))
-        if self.status == 503:
-            self.headers["retry-after"] = "1"
-        if allow:
-            self.headers["allow"] = allow
-
-    def __aiter__(self) -> Reply:
-        return self
-
-    async def __anext__(self) -> bytes:
-        if self._is_awaited:
-            raise RuntimeError("another task is already waiting for this reply")
-        piece, self._unread = self._unread, b""
-        self._is_awaited = True
-        try:
-            while not piece:
-                if self._native.done():
-                    raise StopAsyncIteration
-                piece = await _more_of(self._native)
-        finally:
-            self._is_awaited = False
-        return piece
-
-    async def read(self) -> bytes:
-        """All that is left of the body."""
-        return b"".join([piece async for piece in self])
-
-    def close(self) -> None:
-        """Cancels the work, and ends the body."""
-        self._unread = b""
-        self._native.close()
-
-
-async def _more_of(native: _engine.Reply) -> bytes:
-    try:
-        await until_notified(native.on_change)
-        return native.poll()
-    except BaseException:
-        native.close()
-        raise
 
 
 class Service:
@@ -153,11 +87,9 @@ class Service:
             native = await asyncio.to_thread(self._native.handle, *call)
         first = native.poll()
         while native.head()[0] == 0:
-            first += await _more_of(native)
+            first += await more_of(native)
         return Reply(native, first)
 
     async def __call__(self, scope: Mapping[str, Any], receive: Receive, send: Send) -> None:
         """The ASGI application. A client that leaves cancels its request."""
-        from unspool._asgi import serve
-
         await serve(self.handle, self._max_body_bytes, scope, receive, send)

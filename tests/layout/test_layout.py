@@ -4,6 +4,8 @@ import ast
 import posixpath
 import re
 import sys
+from graphlib import CycleError, TopologicalSorter
+from importlib.util import resolve_name
 from pathlib import Path
 
 import pytest
@@ -166,3 +168,53 @@ def test_only_the_extras_need_other_python_packages():
     assert Path("__init__.py") in imports
     assert {path: names for path, names in imports.items() if names and path.parts[0] not in ("ray", "torch")} == {}
     assert packages_imported_by("import os, torch.cuda\nfrom numpy import array\nfrom . import a") == {"torch", "numpy"}
+
+
+def import_graph(sources: dict[str, str]) -> dict[str, set[str]]:
+    """For each module, which of the others it imports: at the top, in a function, or only for the type checker."""
+    modules = {path: posixpath.splitext(path)[0].removesuffix("/__init__").replace("/", ".") for path in sources}
+    graph: dict[str, set[str]] = {module: set() for module in modules.values()}
+    for path, text in sources.items():
+        names = set()
+        for node in ast.walk(ast.parse(text)):
+            if isinstance(node, ast.Import):
+                names |= {alias.name for alias in node.names}
+            elif isinstance(node, ast.ImportFrom):
+                base = resolve_name("." * node.level + (node.module or ""), posixpath.dirname(path).replace("/", "."))
+                # `from a import b` needs the module a.b if there is one, and otherwise what a itself defines.
+                names |= {name if (name := f"{base}.{alias.name}") in graph else base for alias in node.names}
+        graph[modules[path]] = names & graph.keys()
+    return graph
+
+
+def cycle_in(graph: dict[str, set[str]]) -> list[str]:
+    try:
+        TopologicalSorter(graph).prepare()
+    except CycleError as error:
+        return error.args[1]
+    return []
+
+
+def test_the_python_modules_import_each_other_without_a_cycle():
+    top = ROOT / "python"
+    paths = [path for path in (top / "unspool").rglob("*") if path.suffix in {".py", ".pyi"}]
+    graph = import_graph({path.relative_to(top).as_posix(): path.read_text() for path in paths})
+    assert "unspool._engine" in graph["unspool"]
+    assert cycle_in(graph) == []
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "import p.a",
+        "from p.a import f",
+        "from .. import a",
+        "from p import g",
+        "def f():\n    from ..a import g",
+        "if TYPE_CHECKING:\n    from p import a",
+    ],
+)
+def test_each_kind_of_import_can_close_a_cycle(text):
+    sources = {"p/__init__.py": "from .a import g", "p/a.py": "from p.q import b", "p/q/__init__.py": ""}
+    assert cycle_in(import_graph(sources | {"p/q/b.py": "import os"})) == []
+    assert "p.q.b" in cycle_in(import_graph(sources | {"p/q/b.py": text}))

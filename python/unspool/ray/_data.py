@@ -9,8 +9,10 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 from ray.data import ActorPoolStrategy, Dataset
 
-from unspool import Error, Fields, InputError, Model, Request, Result
-from unspool._requests import defaults_of
+from unspool._errors import Error, InputError
+from unspool._model import Model
+from unspool._requests import Fields, Request, defaults_of
+from unspool._results import Result
 from unspool.ray._placement import check_counts, machines, place, portable_name
 from unspool.ray._rows import FIELDS, requests_in, with_outcomes
 

@@ -9,7 +9,8 @@ from typing import Any
 
 import ray
 
-from unspool import InputError, Model
+from unspool._errors import InputError
+from unspool._model import Model
 
 
 @dataclass(frozen=True)

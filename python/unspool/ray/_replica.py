@@ -5,7 +5,9 @@ from typing import Any, NamedTuple
 
 from ray import serve
 
-from unspool import Error, Model, Service
+from unspool._errors import Error
+from unspool._model import Model
+from unspool._service import Service
 
 
 class Head(NamedTuple):

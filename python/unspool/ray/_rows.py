@@ -7,7 +7,9 @@ from typing import Any
 
 import pyarrow as pa
 
-from unspool import Choice, Error, InputError, Request, Result
+from unspool._errors import Error, InputError
+from unspool._requests import Request
+from unspool._results import Choice, Result
 
 FIELDS = Request.__required_keys__ | Request.__optional_keys__
 

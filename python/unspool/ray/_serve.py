@@ -13,8 +13,8 @@ from ray.serve import Application
 from ray.serve.config import RequestRouterConfig
 from ray.serve.context import _get_global_client
 
-from unspool import Fields, InputError
-from unspool._requests import defaults_of
+from unspool._errors import InputError
+from unspool._requests import Fields, defaults_of
 from unspool.ray._gateway import Access, Gateway
 from unspool.ray._placement import check_counts, machines, place, portable_name
 from unspool.ray._replica import Replica
