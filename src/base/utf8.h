@@ -1,5 +1,8 @@
 #pragma once
 
+// Steps through UTF-8. utf8proc_iterate() does not serve here: it cannot tell an unfinished character from an invalid
+// one or say how many bytes to replace, and the tokenizer needs its step for each character to be inlined.
+
 #include <cstddef>
 #include <string>
 #include <string_view>
@@ -22,6 +25,9 @@ struct Character {
   std::size_t size = 0;
 };
 
+/// Whether the byte is the second or a later one of its character.
+constexpr bool is_continuation_byte(char byte) { return (static_cast<unsigned char>(byte) & 0xC0U) == 0x80; }
+
 /// The first character of `text`, which is valid UTF-8 and not empty.
 inline Character first_character(std::string_view text) {
   const auto lead = static_cast<unsigned char>(text[0]);
@@ -35,7 +41,7 @@ inline Character first_character(std::string_view text) {
 /// The last character of `text`, which is valid UTF-8 and not empty.
 inline Character last_character(std::string_view text) {
   std::size_t begin = text.size() - 1;
-  while ((static_cast<unsigned char>(text[begin]) & 0xC0U) == 0x80) --begin;
+  while (is_continuation_byte(text[begin])) --begin;
   return first_character(text.substr(begin));
 }
 

@@ -1,10 +1,12 @@
 #include "checkpoint/weight_files.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
-#include <system_error>
 #include <utility>
 
 #include "base/fail.h"
+#include "base/has_file.h"
 #include "checkpoint/config.h"
 #include "checkpoint/formats/safetensors.h"
 #include "checkpoint/formats/torch_file.h"
@@ -15,15 +17,9 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// True for a broken link too, which then fails under its own name.
-bool is_listed(const fs::path& path) {
-  std::error_code ignored;
-  return fs::exists(fs::symlink_status(path, ignored));
-}
-
 WeightListing find_listing(const fs::path& folder) {
   for (const WeightListing& listing : kWeightListings) {
-    if (is_listed(folder / listing.file)) return listing;
+    if (has_file(folder, listing.file)) return listing;
   }
   refuse("{} {}", folder.string(), kNoWeights);
 }
@@ -33,12 +29,6 @@ bool stays_in_folder(const std::string& name) {
   const fs::path path(name);
   return !name.empty() && name.find('\0') == std::string::npos && path.is_relative() &&
          std::find(path.begin(), path.end(), "..") == path.end();
-}
-
-std::string format_shape(const std::vector<std::int64_t>& shape) {
-  std::string sides;
-  for (const std::int64_t side : shape) sides += fmt::format("{}{}", sides.empty() ? "" : ", ", side);
-  return "[" + sides + "]";
 }
 
 /// Lazy wherever the file holds the numbers as a back end reads them.
@@ -99,8 +89,8 @@ Weight WeightFiles::get(const TensorRequest& request) const {
            tensor.type.name);
   }
   if (tensor.shape != request.shape) {
-    refuse("{}: tensor {} has shape {}, but the config calls for {}", origin, request.name, format_shape(tensor.shape),
-           format_shape(request.shape));
+    refuse("{}: tensor {} has shape [{}], but the config calls for [{}]", origin, request.name,
+           fmt::join(tensor.shape, ", "), fmt::join(request.shape, ", "));
   }
   try {
     return weight_of(tensor, file, request.layout(*tensor.type.weight_type));

@@ -4,6 +4,8 @@
 #include <cstdint>
 #include <optional>
 
+#include "base/utf8.h"
+
 namespace unspool::text {
 namespace {
 
@@ -35,7 +37,7 @@ std::optional<std::size_t> lowest_place(std::string_view text, std::size_t first
 
 std::size_t character_start(std::string_view text, std::size_t offset) {
   if (offset >= text.size()) return text.size();
-  while ((static_cast<unsigned char>(text[offset]) & 0xC0U) == 0x80) --offset;
+  while (is_continuation_byte(text[offset])) --offset;
   return offset;
 }
 

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "base/arithmetic.h"
+#include "base/utf8.h"
 
 namespace unspool {
 namespace {
@@ -12,9 +13,7 @@ namespace {
 constexpr std::size_t kMostHealedBytes = 128;
 constexpr std::size_t kMostHealedTokens = 8;
 /// How many of the tokens that could cross the cursor from one place are tried.
-constexpr std::size_t kTrialEndings = 8;
-
-bool is_inside_character(char byte) { return (static_cast<unsigned char>(byte) & 0xC0U) == 0x80; }
+constexpr std::size_t kTriedEndings = 8;
 
 /// The shortest end of `word` that holds every place from which a token could cross the cursor.
 Healing take_back(std::span<const TokenId> word, const TokenIndex& index) {
@@ -28,7 +27,7 @@ Healing take_back(std::span<const TokenId> word, const TokenIndex& index) {
     for (std::size_t start = 0; start < bytes.size() && !is_crossed; ++start) {
       is_crossed = !index.extending(std::string_view(tail).substr(start)).empty();
     }
-    if (!is_crossed || is_inside_character(tail.front())) continue;
+    if (!is_crossed || text::is_continuation_byte(tail.front())) continue;
     const std::span<const TokenId> tokens = word.last(count);
     healing = {.tokens = {tokens.begin(), tokens.end()}, .bytes = tail};
     is_crossed = false;
@@ -72,7 +71,7 @@ Healing plan_healing(std::span<const TokenId> last_word, const TokenIndex& index
   note_spelling(healing.tokens, text, index, inner);
   for (std::size_t start = 0; start < text.size(); ++start) {
     const std::span<const TokenId> endings = index.extending(text.substr(start));
-    for (std::size_t i = 0; i < endings.size(); i += ceil_div(endings.size(), kTrialEndings)) {
+    for (std::size_t i = 0; i < endings.size(); i += ceil_div(endings.size(), kTriedEndings)) {
       note_spelling(spell(std::string(text.substr(0, start)).append(index.bytes(endings[i]))), text, index, inner);
     }
   }

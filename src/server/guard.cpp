@@ -1,6 +1,7 @@
 #include "server/guard.h"
 
 #include <arpa/inet.h>
+#include <fmt/format.h>
 #include <openssl/crypto.h>
 #include <openssl/sha.h>
 #include <unistd.h>
@@ -78,9 +79,8 @@ Guard::Guard(const AccessOptions& options, std::string_view host) : hosts_{"loca
   if (std::ranges::any_of(options.api_key, [](char c) { return c <= ' ' || c > '~'; })) {
     refuse_param("api_key", "the API key must be printable ASCII without spaces, on one line");
   }
-  for (const unsigned char byte : digest_of("unspool copilot token " + options.api_key)) {
-    copilot_token_ += fmt::format("{:02x}", byte);
-  }
+  const Digest token = digest_of("unspool copilot token " + options.api_key);
+  copilot_token_ = fmt::format("{:02x}", fmt::join(token, ""));
   keys_ = {digest_of(options.api_key), digest_of(copilot_token_)};
 }
 

@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <utility>
+
 #include "server/page/page.h"
 
 namespace unspool::server {
@@ -32,7 +34,7 @@ std::optional<Response> Site::answer(const RequestHead& head) const {
   // Neither a browser's preflight, nor its load of the page, nor a health check can carry a key.
   if (auto preflight = answer_preflight(head)) return preflight;
   const std::string_view path = head.path();
-  if (is_page_path(path)) return head.only_reads() ? page_file(path) : method_not_allowed();
+  if (auto file = page_file(path)) return head.only_reads() ? std::move(file) : method_not_allowed();
   if (path != kHealthPath || !head.only_reads()) {
     if (auto refused = guard_.check_key(head)) return refused;
   }

@@ -4,8 +4,8 @@
 #include <utility>
 
 #include "base/fail.h"
+#include "base/has_file.h"
 #include "base/mapped_file.h"
-#include "tokenizer/files/tokenizer_config.h"
 #include "tokenizer/files/vocabulary_files.h"
 #include "tokenizer/pipeline.h"
 

@@ -1,13 +1,13 @@
 #include "checkpoint/hub/blob.h"
 
 #include <fcntl.h>
+#include <fmt/format.h>
 #include <openssl/evp.h>
 #include <sys/file.h>
 #include <unistd.h>
 
 #include <array>
 #include <cerrno>
-#include <span>
 #include <system_error>
 #include <utility>
 
@@ -106,9 +106,7 @@ bool PartialBlob::finish() {
   std::array<unsigned char, EVP_MAX_MD_SIZE> digest{};
   unsigned length = 0;
   EVP_DigestFinal_ex(hash_.get(), digest.data(), &length);
-  std::string hash;
-  for (const unsigned char byte : std::span(digest).first(length)) hash += fmt::format("{:02x}", byte);
-  if (hash != id_.hash) {
+  if (fmt::format("{:02x}", fmt::join(digest.data(), digest.data() + length, "")) != id_.hash) {
     fs::remove(file_.path());
     return false;
   }

@@ -5,6 +5,8 @@
 #include <unordered_map>
 #include <utility>
 
+#include "base/has_file.h"
+
 namespace unspool::text {
 namespace {
 
@@ -29,11 +31,6 @@ TokenId id_in_key(Field entry) {
 }
 
 }  // namespace
-
-bool has_file(const std::filesystem::path& folder, std::string_view name) {
-  std::error_code ignored;
-  return exists(symlink_status(folder / name, ignored));
-}
 
 TokenizerConfig::TokenizerConfig(const std::filesystem::path& folder)
     : config_(read_if_there(folder, "tokenizer_config.json")) {

@@ -37,7 +37,4 @@ class TokenizerConfig {
   std::optional<Document> added_;
 };
 
-/// A link to nothing counts as there, so that it is reported and not passed over.
-bool has_file(const std::filesystem::path& folder, std::string_view name);
-
 }  // namespace unspool::text

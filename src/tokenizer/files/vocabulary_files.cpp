@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/fail.h"
+#include "base/has_file.h"
 #include "tokenizer/files/tokenizer_config.h"
 #include "tokenizer/models/bpe.h"
 #include "tokenizer/models/marian_model.h"

@@ -97,7 +97,7 @@ bool CharacterMap::is_sound() const {
     if (unit.base(index) >= units_.size()) return false;  // A byte moves it only within its block.
     if (!unit.has_value()) continue;
     const std::size_t begin = TrieUnit{units_[unit.base(index)]}.value();
-    if (begin >= replacements_.size() || (replacements_[begin] & 0xC0) == 0x80) return false;
+    if (begin >= replacements_.size() || is_continuation_byte(replacements_[begin])) return false;
   }
   return true;
 }

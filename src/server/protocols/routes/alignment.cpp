@@ -77,7 +77,7 @@ std::size_t retyped_bytes(std::string_view typed, std::string_view tokens, std::
 }
 
 std::ptrdiff_t count_characters(std::string_view text) {
-  return std::ranges::count_if(text, [](char byte) { return (static_cast<unsigned char>(byte) & 0xC0U) != 0x80; });
+  return std::ranges::count_if(text, [](char byte) { return !text::is_continuation_byte(byte); });
 }
 
 }  // namespace unspool::server
