@@ -15,6 +15,7 @@ constexpr std::string_view name_of(DType type) {
   return type == DType::kF32 ? "f32" : type == DType::kF16 ? "f16" : "bf16";
 }
 
+// C++20 has no 16-bit floating-point types, so the conversions work on the bits.
 inline float bf16_to_float(std::uint16_t bits) { return std::bit_cast<float>(std::uint32_t{bits} << 16); }
 float f16_to_float(std::uint16_t bits);
 

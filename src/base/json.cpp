@@ -9,7 +9,7 @@
 namespace unspool {
 namespace {
 
-// Copying or printing a document recurses, so depth is checked before one exists.
+// The library has no limit on nesting, and copying or printing a document recurses. So the depth is checked first.
 void check_depth(std::string_view text, std::string_view origin) {
   int depth = 0;
   bool in_string = false;

@@ -1,5 +1,12 @@
 #pragma once
 
+// This folder reads a checkpoint: its config (config.h) and its tensors.
+//
+// A model asks a TensorSource (tensor_source.h) for each tensor by name and shape. WeightFiles answers from the files,
+// and RandomTensors makes up values, for timing a shape. WeightFiles maps each file, and a reader in formats/ describes
+// where its tensors lie (stored_tensor.h). The answer is a Weight (base/weight.h), which is a view of the mapped file
+// wherever the stored layout allows that. Before any of this, hub/ turns a model's name into a local folder.
+
 #include <filesystem>
 #include <map>
 #include <memory>

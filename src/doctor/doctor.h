@@ -1,5 +1,11 @@
 #pragma once
 
+// `unspool doctor`, which says why CUDA code will or will not run on a machine.
+//
+// examine() first gathers facts into a Report (report.h): machine/ finds the driver, the toolkits and the libraries
+// that the loader would pick, and binary/ reads which GPU code a file holds. verdict.cpp then judges the facts by
+// NVIDIA's rules (versions.h), and text.cpp or json.cpp prints both.
+
 #include <optional>
 #include <string>
 #include <vector>

@@ -1,5 +1,11 @@
 #pragma once
 
+// Turns a checkpoint into a Program. Nothing in this folder knows a device.
+//
+// The config's model_type picks a family from the table in model.cpp. A family (families/) is one function: it reads
+// its sizes from the config (settings.h), names its tensors as the PyTorch modules did (module.h), and writes its
+// layers with the parts that families share (layers/), such as attention, the feed-forward network and RoPE.
+
 #include <filesystem>
 #include <string>
 

@@ -48,13 +48,13 @@ struct SelfAttention {
   Rotation rotation;
   Locality locality;
   std::optional<HeadNorms> head_norms;
-  /// Which layer of a page holds the keys and values. An encoder's, which sees its whole source and keeps nothing, has
-  /// 0: a source's pages are free until the CacheSource stages, and one layer of them is large enough.
+  /// Which layer of the KV cache holds the keys and values. An encoder keeps nothing once a stage is done, so all of
+  /// its stages borrow layer 0 of the source's pages, which are unused until the CacheSource stages write them.
   int layer = 0;
 };
 
 /// Projects an encoder's output to all key heads and then all value heads, and writes them to a layer of the source's
-/// pages. Its own value has no width.
+/// pages in the KV cache. Its own value has no width.
 struct CacheSource {
   ValueId input;
   Weight weight;
@@ -64,7 +64,7 @@ struct CacheSource {
 };
 
 /// Projects queries, and attends over what the CacheSource of the same layer wrote. The heads are those of the
-/// decoder's SelfAttention, so one kind of page serves both.
+/// decoder's SelfAttention, so one kind of KV cache page serves both.
 struct CrossAttention {
   ValueId input;
   Weight weight;

@@ -1,5 +1,11 @@
 #pragma once
 
+// A Program says what a model computes, as a list of operations on matrices, and nothing of how a device runs them.
+//
+// A model family writes one with ProgramBuilder (builder.h), which checks the shapes. The reference back end runs it
+// as it is. The other back ends first call fuse() (plan.h), which groups the operations into stages by the rules in
+// fusion_rules.h, and then plan_memory() (memory_plan.h), which places the stages' results in one workspace.
+
 #include <optional>
 #include <variant>
 #include <vector>
@@ -11,8 +17,8 @@ namespace unspool {
 /// An index into a program's or a plan's `values`.
 using ValueId = int;
 
-/// A step has one row for each of its tokens, and fewer once those that need logits have been picked. An encoder's
-/// values have one row for each token of the step's sources.
+/// What a value's rows stand for. kTokens is one row for each token of a step, in prefill or decode. kPicked keeps only
+/// the tokens that need logits. kSource is one row for each token of the step's sources, which an encoder reads.
 enum class Rows { kTokens, kPicked, kSource };
 
 /// A matrix [rows, width]. Only the row count varies at run time.
@@ -102,9 +108,9 @@ struct Rotary {
 };
 
 /// The rows of its operands say what a query sees:
-/// - All tokens: its sequence up to itself. Keys and values go to this operation's own cache.
+/// - All tokens: its sequence up to itself. Keys and values go to this operation's layer of the KV cache.
 /// - All source: its whole source.
-/// - Queries from tokens, keys and values from the source: its sequence's whole source. They are cached too.
+/// - Queries from tokens, keys and values from the source: its sequence's whole source. The KV cache holds them too.
 struct Attention {
   ValueId query;
   ValueId key;

@@ -25,7 +25,7 @@ void check_tables(const Program& program) {
   }
 }
 
-/// A source is kept in pages that are laid out for the decoder's self-attention.
+/// A source is kept in KV cache pages that are laid out for the decoder's self-attention.
 void check_source_fits_pages(const Program& program) {
   std::vector<AttentionShape> decoder;
   std::vector<AttentionShape> encoder;

@@ -1,5 +1,12 @@
 #pragma once
 
+// This folder makes the prompt for completing text at an editor's cursor.
+//
+// A FimTemplate (fim_template.h) knows a model's markers for fill-in-the-middle, and write_prompt() arranges the text
+// around the cursor by it. trimming.h does the same within a budget of tokens, and cuts at places that seldom move as
+// the user types (cut_points.h), so that the prefix cache stays of use. healing.h takes back the end of the prompt's
+// last word, for the model to write again.
+
 #include <optional>
 #include <span>
 #include <string_view>

@@ -12,7 +12,8 @@
 
 namespace unspool {
 
-/// The end of a prompt that is taken back, for the model to write again together with what follows it.
+/// Token healing. A prompt that stops inside a word may end in tokens that the whole word would not have. So its end is
+/// taken back, for the model to write again together with what follows it.
 struct Healing {
   /// Empty where nothing is taken back.
   std::vector<TokenId> tokens;

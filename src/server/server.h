@@ -1,5 +1,15 @@
 #pragma once
 
+// `unspool serve`. A request passes through these parts:
+//
+//   http/       A Connection reads the request, and later writes the response. Asio and Beast lie behind network.h.
+//   site.h      Answers whatever the request's head decides: a refusal by the Guard (guard.h), a file of the web page
+//               (page/), the metrics, or a 503 while the model loads.
+//   protocols/  A Service routes the rest. A route turns the JSON body into requests for the engine, and the engine's
+//               events into a reply. It knows no sockets, so the Python package serves it too.
+//
+// Workers (workers.h) take parsing, tokenizing and long replies off the thread that serves the sockets.
+
 #include <memory>
 
 #include "server/options.h"

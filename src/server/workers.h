@@ -10,7 +10,8 @@
 
 namespace unspool::server {
 
-/// A fixed set of threads that take tasks in order. Tasks must not throw.
+/// A fixed set of threads that take tasks in order. Tasks must not throw. Unlike Asio's thread_pool, it tells
+/// how many tasks wait, which the log needs.
 class Workers {
  public:
   explicit Workers(int threads);

@@ -1,5 +1,17 @@
 #pragma once
 
+// Turns text into token ids and back, with the results of Hugging Face's tokenizers. Other folders need only this
+// header.
+//
+// A Tokenizer wraps a Pipeline (pipeline.h), which encodes in this order: it cuts out the added tokens, normalises the
+// text between them, splits that into words, gives each word to a model, and puts the post-processor's ids around the
+// result. Its decoder goes the other way, one token at a time.
+//
+//   files/   reads tokenizer.json, or the vocabulary files that stand in for it
+//   stages/  the added tokens, the normaliser, the pre-tokenizer, the post-processor and the decoder
+//   models/  from a word to its ids: BPE, Unigram, and Marian's SentencePiece
+//   regex/   the stages' patterns, translated for PCRE2
+
 #include <cstddef>
 #include <filesystem>
 #include <memory>

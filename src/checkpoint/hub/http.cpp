@@ -52,6 +52,7 @@ struct Transfer {
   Watcher::Clock::time_point heard_at = Watcher::Clock::now();
   std::exception_ptr error;
 
+  // libcurl has a parser of headers only from version 7.83 on.
   void take_header(std::string_view line) {
     header_bytes += line.size();
     if (header_bytes > kMaxHeaderBytes) fail("the server sent more than {} bytes of headers", kMaxHeaderBytes);
@@ -131,6 +132,7 @@ CURLcode run(CURLM* connections, Transfer& transfer, Watcher& watcher) {
   }
 }
 
+/// Whether the failure may be temporary, so that another try is worthwhile.
 bool may_pass(long status) { return status == 408 || status == 429 || status >= 500; }
 
 }  // namespace

@@ -13,7 +13,7 @@
 
 namespace unspool::hub {
 
-/// A failure of the network or the server that may pass.
+/// A failure of the network or the server that may be temporary.
 class Unreachable : public Error {
  public:
   explicit Unreachable(const std::string& message, std::chrono::seconds retry_after = {})

@@ -1,5 +1,11 @@
 #pragma once
 
+// Downloads models from the Hugging Face hub, into the cache that the Python tools use too.
+//
+// hub.cpp decides which files are needed. RemoteRepository (remote.h) asks the hub for them through HttpClient
+// (http.h), PartialBlob (blob.h) writes each download and checks its hash, and RepositoryCache (cache.h) puts it in its
+// place.
+
 #include <cstdint>
 #include <filesystem>
 #include <functional>

@@ -74,6 +74,7 @@ void RemoteRepository::refuse_as_unknown() const {
 }
 
 std::string RemoteRepository::url_of(const std::string& revision, const std::string& file) const {
+  // names.h allows no other character that needs an escape, and curl_easy_escape() would rewrite a "+" too.
   std::string escaped;
   for (const char c : revision) escaped += c == '/' ? std::string("%2F") : std::string(1, c);
   return fmt::format("{}/{}/resolve/{}/{}", settings_.endpoint, repository_, escaped, file);

@@ -10,7 +10,7 @@ namespace unspool::doctor {
 /// Empty where the variable is unset.
 std::string variable(const char* name);
 
-/// Keeps empty parts, but an empty text has none.
+/// Cuts at any of the separators, which std::views::split cannot do. Keeps empty parts, but an empty text has none.
 std::vector<std::string> split(std::string_view text, std::string_view separators);
 
 /// With links followed, or unchanged where that fails.

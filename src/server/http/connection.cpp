@@ -10,7 +10,7 @@ namespace {
 
 /// The most that is read at once, and that is kept of requests which follow the one being answered.
 constexpr std::size_t kReadBytes = 64 << 10;
-/// All bodies in memory may add up to this many of the largest.
+/// All request bodies in memory may together take this many times the limit for one.
 constexpr std::size_t kLargestBodies = 64;
 constexpr double kLingerSeconds = 5;
 
@@ -25,7 +25,7 @@ struct Connection::Work {
   explicit Work(std::atomic<std::size_t>& body_bytes) : all_bytes(body_bytes) {}
   ~Work() { hold(0); }
 
-  /// Gives the new total.
+  /// Sets this request's share of the bodies in memory, and returns the new total of all requests.
   std::size_t hold(std::size_t bytes) { return all_bytes += bytes - std::exchange(held_bytes, bytes); }
 
   /// Makes the reply, unless there is one, and polls it.
@@ -142,6 +142,7 @@ bool Connection::admit() {
   return false;
 }
 
+/// Counts the body so far against the memory for all bodies, and returns whether it fits. A small one always does.
 bool Connection::hold_body() {
   const std::size_t bytes = turn_->parser->body_bytes();
   return turn_->work->hold(bytes) / kLargestBodies <= surroundings_.limits.body_bytes || bytes <= kReadBytes;
@@ -188,7 +189,8 @@ void Connection::take_reply(Work& work) {
   send(std::move(work.output));
 }
 
-/// Runs only while no output waits, so what a slow reader has not taken stays as tokens.
+/// Polls the reply for more of its body. It runs only while no output waits, so what a slow client has not yet taken
+/// stays in the engine's stream as tokens, which are smaller than their JSON.
 void Connection::pump() {
   if (!turn_ || !turn_->reply) return;
   // A stream that keeps up has a token or two to write. A whole reply or a backlog may have megabytes.

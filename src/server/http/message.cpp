@@ -11,6 +11,7 @@
 namespace unspool::server {
 namespace {
 
+/// Beast's table has an older phrase for 413, and its headers are slow to compile.
 std::string_view reason_phrase(int status) {
   switch (status) {
     case 200: return "OK";

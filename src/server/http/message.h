@@ -1,6 +1,6 @@
 #pragma once
 
-// HTTP messages, as the policy sees them.
+// HTTP messages as plain structs, so that the code which judges and answers them needs none of Beast's headers.
 
 #include <cstddef>
 #include <optional>
@@ -52,6 +52,7 @@ std::optional<Response> check_framing(const RequestHead& head);
 /// The status line and the headers, but for those of framing and the blank line.
 std::string begin_head(const Response& response);
 
+/// Changes ASCII letters only. std::tolower() follows the locale, which a Python process sets.
 std::string lower_case(std::string_view text);
 
 }  // namespace unspool::server

@@ -35,7 +35,8 @@ Json unsigned_seed(const Json& seed) {
   return number == -1 ? Json() : Json(static_cast<std::uint64_t>(number));
 }
 
-/// An editor that counts in UTF-16 may cut its text inside a pair of surrogates. Each half becomes U+FFFD.
+/// An editor that counts in UTF-16 may cut its text inside a pair of surrogates. The JSON parser would refuse the
+/// whole body for that, so each lone half first becomes U+FFFD.
 std::string without_lone_surrogates(std::string_view json) {
   constexpr std::size_t kEscape = 6;
   std::string mended(json);

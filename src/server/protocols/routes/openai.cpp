@@ -72,7 +72,7 @@ Plan plan_completions(const Host& host, const Body& body, const RouteDefaults& d
   host.check_choices("n", body.integer("n"));
   Request shared = body.request(host.options.defaults);
   const bool has_encoder = host.engine.info().has_encoder;
-  // Sixteen sampled tokens are no translation or summary, and such models say how they want to be run.
+  // OpenAI's defaults, 16 sampled tokens, would ruin a translation or a summary. An encoder-decoder model has its own.
   if (!has_encoder) defaults.apply(shared);
 
   const std::optional<Body> stream_options = body.object("stream_options");
@@ -98,6 +98,7 @@ void write_model(JsonWriter& json, const Host& host) {
   json.field("owned_by", "unspool").field("max_model_len", host.engine.info().context).end_object();
 }
 
+/// A malformed escape stays as it is. libcurl could do this, but it is private to the code for the hub.
 std::string without_percent_escapes(std::string_view path) {
   std::string text;
   for (std::size_t i = 0; i < path.size(); ++i) {
