@@ -22,7 +22,7 @@ install(CODE "
 # The terms of the libraries that are compiled in, and the texts to which Debian's copyright files refer.
 set(licences ${CMAKE_INSTALL_DOCDIR}/libraries)
 foreach(component deb tarball)
-  foreach(package libboost-dev libcli11-dev nlohmann-json3-dev)
+  foreach(package libboost-dev libcli11-dev nlohmann-json3-dev rapidjson-dev)
     install(FILES /usr/share/doc/${package}/copyright DESTINATION ${licences} RENAME ${package}
       COMPONENT ${component} EXCLUDE_FROM_ALL OPTIONAL)
   endforeach()

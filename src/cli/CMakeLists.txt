@@ -15,7 +15,7 @@ set_target_properties(unspool_cli PROPERTIES OUTPUT_NAME unspool)
 unspool_source_settings(unspool_cli)
 unspool_allow_unity(unspool_cli)
 target_link_libraries(unspool_cli
-  PRIVATE unspool unspool_commit unspool_doctor unspool_server CLI11::CLI11 fmt::fmt PkgConfig::utf8proc
+  PRIVATE unspool unspool_commit unspool_doctor unspool_server CLI11::CLI11 fmt::fmt PkgConfig::rapidjson
           Threads::Threads)
 
 unspool_optimise_lightly(arguments.cpp)

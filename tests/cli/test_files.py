@@ -23,6 +23,7 @@ SAVED = {
     "utf-16-be": codecs.BOM_UTF16_BE + TEXT.encode("utf-16-be"),
     "utf-16-le without a mark": TEXT.encode("utf-16-le"),
     "utf-16-be without a mark": TEXT.encode("utf-16-be"),
+    "utf-32-be without a mark": TEXT.encode("utf-32-be"),
     "utf-32": TEXT.encode("utf-32"),
 }
 
@@ -41,6 +42,11 @@ def test_every_way_of_saving_a_file_gives_the_same_prompts(unspool, form):
     assert tokenize(unspool, SAVED[form])[0] == [ids_of(unspool, line) for line in LINES]
 
 
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-32"])
+def test_a_file_of_only_a_mark_is_empty(unspool, encoding):
+    assert tokenize(unspool, "".encode(encoding))[0] == []
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
 def test_characters_and_line_endings_may_straddle_reads(unspool, encoding):
     line = "\U0001f600a" if encoding == "utf-8" else "\U0001f600abc"  # 7 units with the ending: every alignment occurs.
@@ -52,10 +58,11 @@ def test_characters_and_line_endings_may_straddle_reads(unspool, encoding):
     [
         (b"a\ncaf\xe9\na\n", "UTF-8"),
         ("a\n\ud800\na\n".encode("utf-16", "surrogatepass"), "UTF-8"),
+        ("a\n\udc00\na\n".encode("utf-32", "surrogatepass"), "UTF-8"),
         (b"a\nsome\0thing\na\n", "NUL"),
         (b"a\n" + b"x" * (17 << 20) + b"\na\n", "longer than 16 MiB"),
     ],
-    ids=["latin-1", "lone surrogate", "nul", "overlong"],
+    ids=["latin-1", "lone surrogate", "surrogate in utf-32", "nul", "overlong"],
 )
 def test_a_line_that_cannot_be_read_fails_alone(unspool, content, cause):
     path = unspool.file("prompts.txt", content)

@@ -1,29 +1,30 @@
+// RapidJSON's stream names the encoding, by the byte-order mark or else by RFC 4627's rule, and iconv converts it.
+
 #include "cli/io/transcoder.h"
 
-#include <utf8proc.h>
+#include <rapidjson/encodedstream.h>
+#include <rapidjson/memorystream.h>
 
 #include <array>
+#include <cerrno>
+#include <cstdint>
 #include <utility>
+
+#include "base/fail.h"
 
 namespace unspool::cli {
 namespace {
 
-using namespace std::string_view_literals;
+struct Encoding {
+  const char* name;
+  std::size_t unit_bytes;
+};
 
+/// In the order of rapidjson::UTFType.
+constexpr auto kEncodings =
+    std::to_array<Encoding>({{"UTF-8", 1}, {"UTF-16LE", 2}, {"UTF-16BE", 2}, {"UTF-32LE", 4}, {"UTF-32BE", 4}});
+constexpr std::size_t kSignatureBytes = 4;
 constexpr char kMalformed = '\xff';
-
-bool is_lead_surrogate(char32_t unit) { return unit >= 0xd800 && unit < 0xdc00; }
-bool is_trail_surrogate(char32_t unit) { return unit >= 0xdc00 && unit < 0xe000; }
-
-void append_utf8(char32_t code_point, std::string& text) {
-  const auto value = static_cast<utf8proc_int32_t>(code_point);
-  if (!utf8proc_codepoint_valid(value)) {
-    text += kMalformed;
-    return;
-  }
-  std::array<utf8proc_uint8_t, 4> bytes{};
-  text.append(bytes.begin(), bytes.begin() + utf8proc_encode_char(value, bytes.data()));
-}
 
 }  // namespace
 
@@ -31,55 +32,40 @@ std::string Transcoder::push(std::string_view piece) {
   const bool last = piece.empty();
   pending_ += piece;
   if (unit_bytes_ == 0) {
-    if (pending_.size() < 4 && !last && !pending_.ends_with('\n')) return {};
-    detect();
+    // Whoever writes a short line to a pipe may wait for its answer.
+    if (pending_.size() < kSignatureBytes && !last && !pending_.ends_with('\n')) return {};
+    open();
   }
-  if (unit_bytes_ == 1) return std::exchange(pending_, {});
+  if (!converter_) return std::exchange(pending_, {});
 
-  std::string text;
-  std::size_t offset = 0;
-  for (; offset + unit_bytes_ <= pending_.size(); offset += unit_bytes_) {
-    char32_t code_point = unit_at(offset);
-    if (unit_bytes_ == 2 && is_lead_surrogate(code_point)) {
-      if (offset + 4 > pending_.size()) break;
-      if (const char32_t trail = unit_at(offset + 2); is_trail_surrogate(trail)) {
-        code_point = 0x10000 + ((code_point - 0xd800) << 10) + (trail - 0xdc00);
-        offset += 2;
-      }
-    }
-    append_utf8(code_point, text);
+  std::string text(2 * pending_.size(), '\0');
+  char* from = pending_.data();
+  char* to = text.data();
+  std::size_t left = pending_.size();
+  std::size_t room = text.size();
+  while (iconv(converter_.get(), &from, &left, &to, &room) == SIZE_MAX && errno == EILSEQ) {
+    *to++ = kMalformed;
+    --room;
+    from += unit_bytes_;
+    left -= unit_bytes_;
   }
-  pending_.erase(0, offset);
+  text.resize(text.size() - room);
+  pending_.erase(0, pending_.size() - left);
   if (last && !pending_.empty()) text += kMalformed;
   return text;
 }
 
-void Transcoder::detect() {
-  // Without a byte-order mark, UTF-16 shows in the zero halves of its ASCII characters.
-  std::array<std::size_t, 2> zeros{};
-  for (std::size_t i = 0; i < pending_.size(); ++i) zeros[i % 2] += pending_[i] == '\0' ? 1 : 0;
-  const auto mostly_zero = [&](int half) {
-    return zeros[half] * 4 > pending_.size() && zeros[1 - half] * 8 < zeros[half];
-  };
-
-  if (pending_.starts_with("\xff\xfe\0\0"sv) || pending_.starts_with("\0\0\xfe\xff"sv)) {
-    unit_bytes_ = 4;
-    big_endian_ = pending_[0] == '\0';
-  } else if (pending_.starts_with("\xff\xfe") || pending_.starts_with("\xfe\xff")) {
-    unit_bytes_ = 2;
-    big_endian_ = pending_[0] == '\xfe';
-  } else {
-    unit_bytes_ = mostly_zero(0) || mostly_zero(1) ? 2 : 1;
-    big_endian_ = mostly_zero(0);
-  }
-}
-
-char32_t Transcoder::unit_at(std::size_t offset) const {
-  char32_t unit = 0;
-  for (std::size_t i = 0; i < unit_bytes_; ++i) {
-    unit = unit << 8 | static_cast<unsigned char>(pending_[offset + (big_endian_ ? i : unit_bytes_ - 1 - i)]);
-  }
-  return unit;
+void Transcoder::open() {
+  // The stream reads a whole signature or none, and an empty UTF-16 file has only half of one.
+  const std::string start = pending_ + std::string(kSignatureBytes, ' ');
+  rapidjson::MemoryStream bytes(start.data(), start.size());
+  const Encoding encoding =
+      kEncodings.at(rapidjson::AutoUTFInputStream<unsigned, rapidjson::MemoryStream>(bytes).GetType());
+  unit_bytes_ = encoding.unit_bytes;
+  if (unit_bytes_ == 1) return;
+  iconv_t converter = iconv_open("UTF-8", encoding.name);
+  if (reinterpret_cast<std::intptr_t>(converter) == -1) fail("this system's iconv cannot read {}", encoding.name);
+  converter_.reset(converter);
 }
 
 }  // namespace unspool::cli

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <iconv.h>
+
+#include <memory>
 #include <string>
 #include <string_view>
 
@@ -13,13 +16,12 @@ class Transcoder {
   std::string push(std::string_view piece);
 
  private:
-  void detect();
-  char32_t unit_at(std::size_t offset) const;
+  void open();
 
   std::string pending_;
-  /// 0 until it is known.
+  /// 0 until the encoding is known.
   std::size_t unit_bytes_ = 0;
-  bool big_endian_ = false;
+  std::unique_ptr<void, int (*)(iconv_t)> converter_{nullptr, iconv_close};
 };
 
 }  // namespace unspool::cli
