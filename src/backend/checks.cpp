@@ -49,10 +49,6 @@ void check_rules(const Rules& rules, int vocabulary) {
     check_index("a biased token", token, vocabulary);
     check_log_weight("a bias", bias);
   }
-  check_number("repetition_penalty", rules.repetition_penalty, std::numeric_limits<float>::denorm_min());
-  check_number("presence_penalty", rules.presence_penalty);
-  check_number("frequency_penalty", rules.frequency_penalty);
-  check_range("no_repeat_ngram_size", rules.no_repeat_ngram_size, 0, kLargestInt);
   std::int64_t bad_tokens = 0;
   for (const std::vector<TokenId>& word : rules.bad_words) {
     check_range("a bad word's length", std::ssize(word), 1, kMaxBadWordTokens);
@@ -61,10 +57,6 @@ void check_rules(const Rules& rules, int vocabulary) {
   }
   check_range("the count of bad words' tokens", bad_tokens, 0, kMaxBadWordTokens);
   check_end_tokens(rules.end_tokens, vocabulary);
-  check_number("top_p_decay", rules.top_p_decay, 0, 1);
-  check_number("top_p_min", rules.top_p_min, 0, 1);
-  if (rules.top_p_reset) check_index("top_p_reset", *rules.top_p_reset, vocabulary);
-  check_range("the rules' prompt length", rules.prompt_length, 0, kLargestInt);
 }
 
 void check_pick(const Pick& pick, const Span& span, const Capacity& capacity, const StepLimits& limits) {
@@ -75,10 +67,7 @@ void check_pick(const Pick& pick, const Span& span, const Capacity& capacity, co
   if (pick.allowed) {
     check_range("a mask's count of words", std::ssize(*pick.allowed), ceil_div(limits.vocabulary, 32), kLargestInt);
   }
-  check_range("top_k", pick.sampling.top_k, 0, kLargestInt);
-  check_number("temperature", pick.sampling.temperature, 0);
-  check_number("top_p", pick.sampling.top_p, 0, 1);
-  check_number("min_p", pick.sampling.min_p, 0, 1);
+  check_range("a pick's prompt length", pick.sampling.prompt_length, 0, kLargestInt);
 }
 
 void check_pages(std::string_view what, std::span<const int> pages, std::int64_t tokens, const Capacity& capacity) {
@@ -195,13 +184,6 @@ void check_options(const BackendOptions& options, const Program& program) {
     refuse_param("context", "context must be between 1 and the model's limit of {}, not {}", program.max_context,
                  options.context);
   }
-  const auto at_least = [](const char* name, int value, int lowest) {
-    if (value < lowest) refuse_param(name, "{} must be at least {}, not {}", name, lowest, value);
-  };
-  at_least("max_batch", options.max_batch, 1);
-  at_least("choosable_tokens", options.choosable_tokens, 0);
-  at_least("threads", options.threads, 0);
-  at_least("step_tokens", options.step_tokens, 0);
 }
 
 StepLimits step_limits(const Program& program, const BackendOptions& options) {

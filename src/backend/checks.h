@@ -5,7 +5,7 @@
 
 namespace unspool {
 
-/// Throws InputError, naming the option, for a context that the program cannot take or a count out of range.
+/// Throws InputError, naming the option, for a context that the program cannot take.
 void check_options(const BackendOptions& options, const Program& program);
 
 struct StepLimits {

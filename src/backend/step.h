@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "backend/sampling/rules.h"
+#include "gpu/sampling/params.h"
 #include "unspool/token.h"
 
 namespace unspool {
@@ -16,28 +17,13 @@ inline constexpr int kMaxBeams = 64;
 /// A token's phase picks the order of its sums on a GPU, so a token keeps its phase when it is computed again.
 enum class Phase { kPrefill, kDecode };
 
-/// How to choose a token from one row of logits, once its Rules have changed it.
-///
-/// With temperature 0 it is the largest logit. Otherwise the candidates are those at or above the top_k-th largest
-/// logit, and of these, those at or above the logit at which their probability, summed from the top, first reaches
-/// top_p, and of these, those whose probability is at least min_p times the largest. The choice is the candidate with
-/// the largest (logit - largest logit) / temperature + gumbel_noise(), which draws it in proportion to its probability.
-/// Ties go to the lower id.
-struct Sampling {
-  float temperature = 0;
-  /// 0 is off.
-  int top_k = 0;
-  float top_p = 1;
-  /// From draw_key() in noise.h.
-  std::uint64_t key = 0;
-  float min_p = 0;
-};
+using gpu::sampling::SamplingParams;
 
 /// Asks for one Choice from the logits that follow one token. Several picks may name the same token.
 struct Pick {
   /// Which of the span's tokens.
   int offset = 0;
-  Sampling sampling;
+  SamplingParams sampling;
   /// Scores this token instead of choosing one, whatever the rules say. In a beam it is the only candidate, and adds 0.
   std::optional<TokenId> forced;
   /// How many of the likeliest tokens to report, whatever the rules say, up to kMaxAlternatives.
@@ -93,9 +79,9 @@ struct BeamCandidate {
 /// pages and then the lane's own, and its token is not read. The back end makes the lane continue its parent: it copies
 /// the parent's unfinished page, and remembers under the lane's slot in whose pages the earlier tokens lie.
 ///
-/// The rules act on log-probabilities here, and a pick's sampling and slot are unused. Candidates rank by score minus
-/// diversity_rate times their rank among their siblings, from 0. Ties go to the lower lane, and then to the earlier
-/// sibling; among siblings, to the lower id. A score of -infinity is no candidate.
+/// The rules act on log-probabilities here, and so do the penalties. A pick's filters and slot are unused. Candidates
+/// rank by score minus diversity_rate times their rank among their siblings, from 0. Ties go to the lower lane, and
+/// then to the earlier sibling; among siblings, to the lower id. A score of -infinity is no candidate.
 struct BeamStep {
   /// The search's spans are consecutive.
   int first_span = 0;

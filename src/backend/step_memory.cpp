@@ -5,6 +5,7 @@
 #include <iterator>
 
 #include "backend/sampling/beams.h"
+#include "backend/sampling/row_rules.h"
 
 namespace unspool {
 
@@ -80,14 +81,15 @@ void StepMemory::pose_questions(const Step& step) {
     const Span& span = step.spans[i];
     std::vector<TokenId>& history = histories_[i];
     history.clear();
-    if (std::ranges::any_of(span.picks, [](const Pick& pick) { return pick.rules != nullptr; })) {
+    if (std::ranges::any_of(span.picks, needs_history)) {
       for (std::size_t page = 0; history.size() < span.position + span.tokens.size(); ++page) {
         const std::span<const TokenId> tokens = tokens_in(span.pages[page]);
         history.insert(history.end(), tokens.begin(), tokens.end());
       }
     }
     for (const Pick& pick : span.picks) {
-      questions_.push_back({&pick, std::span(history).first(pick.rules ? span.position + pick.offset + 1 : 0)});
+      questions_.push_back(
+          {&pick, std::span(history).first(needs_history(pick) ? span.position + pick.offset + 1 : 0)});
     }
     if (!step.searches.empty()) last_questions.push_back(questions_.size() - 1);
   }

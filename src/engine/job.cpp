@@ -96,11 +96,10 @@ void Job::write_finished_beams() {
 }
 
 void Job::fail_without_tokens() {
-  const Rules none;
-  const Rules& rules = settings_.rules ? *settings_.rules : none;
-  const char* field = rules.no_repeat_ngram_size > 0 ? "no_repeat_ngram_size"
-                      : !rules.bad_words.empty()     ? "bad_words"
-                                                     : "min_tokens";
+  const bool bans_words = settings_.rules && !settings_.rules->bad_words.empty();
+  const char* field = settings_.sampling.no_repeat_ngram_size > 0 ? "no_repeat_ngram_size"
+                      : bans_words                                ? "bad_words"
+                                                                  : "min_tokens";
   const std::string message = fmt::format("{} and the other rules leave no token that may come next", field);
   channel_->fail(std::make_exception_ptr(InputError(message, field)));
 }

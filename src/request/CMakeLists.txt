@@ -1,1 +1,1 @@
-unspool_library(request PUBLIC unspool_backend unspool_prompt PRIVATE PkgConfig::utf8proc)
+unspool_library(request PUBLIC unspool_backend unspool_prompt)

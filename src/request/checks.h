@@ -14,7 +14,4 @@ inline constexpr int kMaxChoices = 1024;
 /// Throws InputError for a value that is wrong whatever the model.
 void check_request(const Request& request);
 
-/// The field by which the request asks for sampling, or null.
-const char* sampling_field(const Request& request);
-
 }  // namespace unspool

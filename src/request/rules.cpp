@@ -1,4 +1,4 @@
-// The biases, penalties and bans that a request and its model ask for, as a back end takes them.
+// The biases and bans that a request and its model ask for, as a back end takes them.
 
 #include <algorithm>
 
@@ -10,10 +10,6 @@ namespace unspool {
 namespace {
 
 using TokenWords = std::vector<std::vector<TokenId>>;
-
-// A logit that is divided or multiplied by a penalty in this range stays finite, and so does a sum of them.
-constexpr double kLowestPenalty = 1e-20;
-constexpr double kHighestPenalty = 1e20;
 
 // Most tokenizers spell a word otherwise after a space.
 TokenWords spellings_of(const BadWord& word, const EncodedRequest& encoded) {
@@ -76,39 +72,22 @@ int min_length_of(const Precedence& given, const Settings& settings) {
   return tokens == 0 || settings.end_tokens.empty() ? 0 : prompt + std::min(tokens, settings.max_length - prompt);
 }
 
-bool changes_nothing(const Rules& rules) {
-  return rules.biases.empty() && rules.repetition_penalty == 1 && rules.presence_penalty == 0 &&
-         rules.frequency_penalty == 0 && rules.no_repeat_ngram_size == 0 && rules.bad_words.empty() &&
-         rules.min_length == 0 && rules.top_p_decay == 1;
-}
-
 }  // namespace
 
 void resolve_rules(const Precedence& given, const EncodedRequest& encoded, Settings& settings) {
   const Request& request = given.request;
-  const double repetition = given.value(&Request::repetition_penalty, 1.0, "repetition_penalty");
-  const int ngram = given.value(&Request::no_repeat_ngram_size, 0, "no_repeat_ngram_size");
   Rules rules{.biases = biases_of(given),
-              .repetition_penalty = static_cast<float>(std::clamp(repetition, kLowestPenalty, kHighestPenalty)),
-              .presence_penalty = static_cast<float>(request.presence_penalty.value_or(0)),
-              .frequency_penalty = static_cast<float>(request.frequency_penalty.value_or(0)),
-              .no_repeat_ngram_size = ngram < settings.max_length ? ngram : 0,
               .bad_words = bad_words_of(given, encoded),
-              .min_length = min_length_of(given, settings),
-              .prompt_length = settings.prompt_length()};
+              .min_length = min_length_of(given, settings)};
   if (rules.min_length > 0) rules.end_tokens = settings.end_tokens;
   if (request.top_p_reset_id) given.check_token("top_p_reset_id", *request.top_p_reset_id);
-  if (settings.seed) {
-    rules.top_p_decay = static_cast<float>(std::max(request.top_p_decay.value_or(1), kLowestPenalty));
-    rules.top_p_min = static_cast<float>(request.top_p_min.value_or(0));
-    rules.top_p_reset = request.top_p_reset_id;
-  }
   if ((settings.beams || rules.min_length > 0) && settings.end_tokens.size() > kMaxEndTokens) {
     const char* field = settings.beams ? "num_beams" : "min_tokens";
     refuse_param(field, "{} works with up to {} end tokens, but {} has {}", field, kMaxEndTokens, given.defaults.origin,
                  settings.end_tokens.size());
   }
-  if (!changes_nothing(rules)) settings.rules = std::make_shared<const Rules>(std::move(rules));
+  if (rules.biases.empty() && rules.bad_words.empty() && rules.min_length == 0) return;
+  settings.rules = std::make_shared<const Rules>(std::move(rules));
 }
 
 }  // namespace unspool

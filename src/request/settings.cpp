@@ -5,9 +5,9 @@
 
 #include "backend/sampling/noise.h"
 #include "base/fail.h"
-#include "request/checks.h"
 #include "request/fields.h"
 #include "request/precedence.h"
+#include "request/sampling_fields.h"
 
 namespace unspool {
 namespace {
@@ -16,6 +16,9 @@ namespace {
 constexpr double kLowestTemperature = 1e-30;
 constexpr double kHighestTemperature = 1e30;
 constexpr double kHighestDiversity = 1e30;
+// A logit that is divided or multiplied by a factor in this range stays finite, and so does a sum of them.
+constexpr double kLowestFactor = 1e-20;
+constexpr double kHighestFactor = 1e20;
 
 // Below 2^53, so that it survives a JSON reader whose numbers are doubles.
 std::uint64_t random_seed() {
@@ -25,27 +28,38 @@ std::uint64_t random_seed() {
 
 bool samples(const Precedence& given) {
   const Request& request = given.request;
-  if (sampling_field(request) != nullptr) return true;
+  if (!sampling_field(request).empty()) return true;
   return !request.temperature && request.num_beams.value_or(1) == 1 && given.defaults.do_sample &&
          given.defaults.fields.temperature.value_or(1) > 0;
 }
 
-Sampling sampling_of(const Precedence& given) {
+float temperature_of(const Precedence& given) {
   // The model's temperature of 0 must not silence a request that asks for sampling by a filter.
   const double asked = given.value(&Request::temperature, 1.0);
-  const double temperature = std::clamp(asked > 0 ? asked : 1, kLowestTemperature, kHighestTemperature);
-  const int top_k = given.value(&Request::top_k, 0);
-  return {.temperature = static_cast<float>(temperature),
-          .top_k = top_k < given.limits.vocabulary ? top_k : 0,
-          .top_p = static_cast<float>(given.value(&Request::top_p, 1.0)),
-          .min_p = static_cast<float>(given.value(&Request::min_p, 0.0, "min_p"))};
+  return static_cast<float>(std::clamp(asked > 0 ? asked : 1, kLowestTemperature, kHighestTemperature));
+}
+
+SamplingParams sampling_of(const Precedence& given, const Settings& settings) {
+  const bool draws = settings.seed.has_value();
+  SamplingParams params{.temperature = draws ? temperature_of(given) : 0, .prompt_length = settings.prompt_length()};
+  for (const Field& field : field_table()) {
+    if (field.access.write == nullptr || (!draws && field.use != Field::Use::kAlways)) continue;
+    const Request& source = overrides(given.request, field.about.name) ? given.request : given.defaults.fields;
+    if (const std::optional<double> value = field.access.number(source)) {
+      field.access.write(field.range.is_positive ? std::clamp(*value, kLowestFactor, kHighestFactor) : *value, params);
+    }
+  }
+  // Neither could act, and a sampler has less to do without them.
+  if (params.top_k >= given.limits.vocabulary) params.top_k = 0;
+  if (params.no_repeat_ngram_size >= settings.max_length) params.no_repeat_ngram_size = 0;
+  return params;
 }
 
 std::optional<BeamSettings> beams_of(const Precedence& given, const Settings& settings) {
   const Request& request = given.request;
   const int width = given.value(&Request::num_beams, 1, "num_beams");
   if (width == 1) return std::nullopt;
-  if (const char* field = sampling_field(request)) {
+  if (const std::string_view field = sampling_field(request); !field.empty()) {
     if (!request.num_beams) return std::nullopt;
     refuse_param("num_beams", "num_beams is {}, but {} asks for sampling; a request can have only one of the two",
                  width, field);
@@ -85,7 +99,7 @@ bool would_act(Acts acts, const Request& request, const Settings& settings) {
   switch (acts) {
     case Acts::kWhenSampling: return settings.seed.has_value();
     case Acts::kWithBeams: return settings.beams.has_value();
-    case Acts::kUnlessRequestSamples: return sampling_field(request) == nullptr;
+    case Acts::kUnlessRequestSamples: return sampling_field(request).empty();
     case Acts::kAlways: break;
   }
   return true;
@@ -126,7 +140,6 @@ bool check_cursor_fields(const Request& request, const ModelDefaults& defaults, 
 
 Settings resolve_settings(EncodedRequest encoded, const ModelDefaults& defaults, const ModelLimits& limits) {
   const Request& request = encoded.request;
-  check_request(request);
   if (request.echo && limits.has_encoder) {
     refuse_param("echo", "echo scores the prompt, but an encoder-decoder model gives its source no probabilities");
   }
@@ -145,10 +158,8 @@ Settings resolve_settings(EncodedRequest encoded, const ModelDefaults& defaults,
     refuse_param("token_healing", "token_healing does not work with num_beams {}; set it to false, or num_beams to 1",
                  settings.beams->width);
   }
-  if (samples(given)) {
-    settings.sampling = sampling_of(given);
-    settings.seed = request.seed ? *request.seed : random_seed();
-  }
+  if (samples(given)) settings.seed = request.seed ? *request.seed : random_seed();
+  settings.sampling = sampling_of(given, settings);
   if (!settings.generates()) return settings;
 
   for (const ModelDefaults::Obstacle& obstacle : defaults.obstacles) {

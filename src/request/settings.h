@@ -39,7 +39,7 @@ struct Settings {
   int max_length = 0;
   int choices = 1;
   /// Without its key, which differs for each draw.
-  Sampling sampling;
+  SamplingParams sampling;
   /// Set where the request samples.
   std::optional<std::uint64_t> seed;
   /// Set where the request generates with more than one beam.
@@ -94,7 +94,7 @@ bool check_cursor_fields(const Request& request, const ModelDefaults& defaults, 
 /// How many tokens a prompt may keep, where the request asks for its text to be trimmed around the cursor.
 std::optional<int> cursor_budget(const Request& request, const ModelDefaults& defaults, const ModelLimits& limits);
 
-/// Applies the model's defaults to a request. Throws InputError, naming the field.
+/// Applies the model's defaults to a request that has passed check_request(). Throws InputError, naming the field.
 Settings resolve_settings(EncodedRequest encoded, const ModelDefaults& defaults, const ModelLimits& limits);
 
 }  // namespace unspool

@@ -81,7 +81,6 @@ TEST(CheckOptions, NamesTheOption) {
   const Program program{.max_context = 64};
   EXPECT_NO_THROW(check_options({.context = 64}, program));
   EXPECT_TRUE(fails_with([&] { check_options({.context = 65}, program); }, {"context", "64", "65"}));
-  EXPECT_TRUE(fails_with([&] { check_options({.context = 8, .max_batch = 0}, program); }, {"max_batch"}));
 }
 
 /// Changes a step that is at every limit, and expects that to be refused.
@@ -115,9 +114,6 @@ TEST(CheckStep, RefusesEachBreach) {
   expect_refused("forced token is 10", [](Step&, Span& span) { span.picks[0].forced = 10; });
   expect_refused("alternatives is 21", [](Step&, Span& span) { ++span.picks[0].alternatives; });
   expect_refused("pick's slot is 2", [](Step&, Span& span) { span.picks[0].slot = 2; });
-  expect_refused("temperature is nan", [](Step&, Span& span) { span.picks[0].sampling.temperature = std::nanf(""); });
-  expect_refused("top_p is 2", [](Step&, Span& span) { span.picks[0].sampling.top_p = 2; });
-  expect_refused("top_k is -1", [](Step&, Span& span) { span.picks[0].sampling.top_k = -1; });
   expect_refused("two picks write slot 1", [](Step& step, Span&) { step.spans[1].picks[0].slot = 1; });
   expect_refused("reads slot 0", [](Step&, Span& span) { span.picks[0].slot = 0; });
 }
@@ -129,8 +125,8 @@ TEST(CheckStep, RefusesASourceWithoutAnEncoder) {
 
 /// An encoder-decoder's step at its limits: a first step of one search, and a later step of another.
 struct SearchStep {
-  std::shared_ptr<Rules> rules = std::make_shared<Rules>(
-      Rules{.biases = {{32, -INFINITY}}, .bad_words = {{32, 0}}, .end_tokens = {32}, .top_p_reset = 32});
+  std::shared_ptr<Rules> rules =
+      std::make_shared<Rules>(Rules{.biases = {{32, -INFINITY}}, .bad_words = {{32, 0}}, .end_tokens = {32}});
   Pick pick{.rules = rules, .allowed = std::make_shared<std::vector<std::uint32_t>>(2)};
   Span lane{Phase::kDecode, 4, {-1}, {}, {0, 1}, {pick}, 5, {2, 3}};
   Step step{.spans = {{Phase::kPrefill, 3, {1}, {}, {0}, {Pick{}}, 1, {2}}, lane, lane},
@@ -166,16 +162,11 @@ TEST(CheckStep, RefusesEachBreachInTheRules) {
   expect_refused("biased token is 33", [](SearchStep& s) { s.rules->biases[0].token = 33; });
   expect_refused("bias is inf", [](SearchStep& s) { s.rules->biases[0].bias = INFINITY; });
   expect_refused("count of biases is 1025", [](SearchStep& s) { s.rules->biases.resize(kMaxBiases + 1); });
-  expect_refused("repetition_penalty is 0", [](SearchStep& s) { s.rules->repetition_penalty = 0; });
-  expect_refused("frequency_penalty is nan", [](SearchStep& s) { s.rules->frequency_penalty = NAN; });
-  expect_refused("no_repeat_ngram_size is -1", [](SearchStep& s) { s.rules->no_repeat_ngram_size = -1; });
   expect_refused("bad word's length is 0", [](SearchStep& s) { s.rules->bad_words.emplace_back(); });
   expect_refused("bad word's token is 33", [](SearchStep& s) { s.rules->bad_words[0][0] = 33; });
   expect_refused("tokens is 4097", [](SearchStep& s) { s.rules->bad_words.emplace_back(kMaxBadWordTokens - 1); });
   expect_refused("end token is 33", [](SearchStep& s) { s.rules->end_tokens = {33}; });
-  expect_refused("top_p_decay is 2", [](SearchStep& s) { s.rules->top_p_decay = 2; });
-  expect_refused("prompt length is -1", [](SearchStep& s) { s.rules->prompt_length = -1; });
-  expect_refused("min_p is 2", [](SearchStep& s) { s.step.spans[0].picks[0].sampling.min_p = 2; });
+  expect_refused("prompt length is -1", [](SearchStep& s) { s.step.spans[0].picks[0].sampling.prompt_length = -1; });
   expect_refused("count of words is 1", [](SearchStep& s) {
     s.step.spans[0].picks[0].allowed = std::make_shared<std::vector<std::uint32_t>>(1);
   });

@@ -89,33 +89,31 @@ using Tokens = std::vector<TokenId>;
 
 Pick ruled_by(const Rules& rules) { return {.rules = std::make_shared<Rules>(rules)}; }
 
-Floats after_rules(Floats row, const Rules& rules, const Tokens& history) {
-  apply_rules(row, ruled_by(rules), history);
+Floats after_rules(Floats row, const Rules& rules, const Tokens& history, const SamplingParams& params = {}) {
+  apply_rules(row, {.sampling = params, .rules = std::make_shared<Rules>(rules)}, history);
   return row;
 }
 
 TEST(Rules, PenaltiesFollowTheBiasAndCountATokenOnce) {
-  EXPECT_EQ(after_rules({4, -4, 1, 8}, {.biases = {{2, -3}}, .repetition_penalty = 2}, {0, 1, 0, 2, 1}),
+  EXPECT_EQ(after_rules({4, -4, 1, 8}, {.biases = {{2, -3}}}, {0, 1, 0, 2, 1}, {.repetition_penalty = 2}),
             (Floats{2, -8, -4, 8}));
-  EXPECT_EQ(
-      after_rules({0, 0, 0}, {.presence_penalty = 1, .frequency_penalty = 0.25F, .prompt_length = 2}, {0, 1, 1, 2, 2}),
-      (Floats{0, -1.25F, -1.5F}));
+  EXPECT_EQ(after_rules({0, 0, 0}, {}, {0, 1, 1, 2, 2},
+                        {.presence_penalty = 1, .frequency_penalty = 0.25F, .prompt_length = 2}),
+            (Floats{0, -1.25F, -1.5F}));
 }
 
 TEST(Rules, ATinyPenaltyStillLeavesADraw) {
-  Pick pick = ruled_by({.repetition_penalty = 1e-44F});
-  pick.sampling = {.temperature = 1, .top_p = 0.5F};
+  const Pick pick{.sampling = {.temperature = 1, .top_p = 0.5F, .repetition_penalty = 1e-44F}};
   EXPECT_EQ(choose(Floats{9, 1, 9}, pick, 0, Tokens{1}).token, 1);
 }
 
 /// Whether `token` would complete a bad word or a repeated n-gram, by looking at the sequence with it.
-bool completes_a_ban(Tokens sequence, TokenId token, const Rules& rules) {
+bool completes_a_ban(Tokens sequence, TokenId token, const Rules& rules, int size) {
   sequence.push_back(token);
   const auto ends_with = [&](const Tokens& word) {
     return std::mismatch(word.rbegin(), word.rend(), sequence.rbegin(), sequence.rend()).first == word.rend();
   };
   if (std::ranges::any_of(rules.bad_words, ends_with)) return true;
-  const int size = rules.no_repeat_ngram_size;
   if (size == 0 || size > std::ssize(sequence)) return false;
   return std::search(sequence.begin(), sequence.end(), sequence.end() - size, sequence.end()) != sequence.end() - size;
 }
@@ -129,10 +127,10 @@ TEST(Rules, BansAreTheTokensThatWouldCompleteAWordOrRepeatAnNgram) {
   };
   for (int trial = 0; trial < 2000; ++trial) {
     const Tokens history = tokens(trial % 2 == 0 ? 4 : 20);
-    const Rules rules{.no_repeat_ngram_size = trial % 5, .bad_words = {tokens(5)}};
-    const Floats row = after_rules({0, 0, 0}, rules, history);
+    const Rules rules{.bad_words = {tokens(5)}};
+    const Floats row = after_rules({0, 0, 0}, rules, history, {.no_repeat_ngram_size = trial % 5});
     for (const TokenId token : {0, 1, 2}) {
-      ASSERT_EQ(row[token], completes_a_ban(history, token, rules) ? -kInfinity : 0) << "trial " << trial;
+      ASSERT_EQ(row[token], completes_a_ban(history, token, rules, trial % 5) ? -kInfinity : 0) << "trial " << trial;
     }
   }
 }
@@ -144,8 +142,8 @@ TEST(Rules, EndTokensReturnAtTheMinimumLength) {
 }
 
 TEST(Rules, TopPDecaysToItsFloorAndIsResetByAGeneratedToken) {
-  Pick pick = ruled_by({.top_p_decay = 0.5F, .top_p_min = 0.125F, .top_p_reset = 7, .prompt_length = 2});
-  pick.sampling.top_p = 0.75F;
+  Pick pick{
+      .sampling = {.top_p = 0.75F, .top_p_decay = 0.5F, .top_p_min = 0.125F, .top_p_reset = 7, .prompt_length = 2}};
   const auto top_p = [&](const Tokens& history) { return sampling_after(pick, history).top_p; };
   EXPECT_EQ(top_p({7, 1}), 0.75F);
   EXPECT_EQ(top_p({7, 1, 1, 1}), 0.1875F);

@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "checkpoint/config.h"
+#include "request/checks.h"
 #include "request/settings.h"
 #include "unspool/error.h"
 
@@ -23,6 +24,7 @@ Settings resolve(const std::string& model, const Request& request, const ModelLi
   const ModelDefaults defaults = read_model_defaults(Config::parse(model, "model.json").json(), "model.json",
                                                      Config::parse(config, "config.json").json());
   const auto encode = [](std::string_view word) { return Tokens{static_cast<TokenId>(word.size()), 0}; };
+  check_request(request);
   return resolve_settings({request, std::get<Tokens>(request.prompt), encode}, defaults, limits);
 }
 
@@ -57,6 +59,29 @@ TEST(Settings, SamplingIsAskedForByTheRequestOrByDoSample) {
   EXPECT_EQ(sampling(R"({"do_sample":true})", "{}"), std::tuple(1.F, 0, 1.F));
   EXPECT_EQ(sampling(R"({"temperature":0})", R"({"top_p":0.5})"), std::tuple(1.F, 0, 0.5F));
   EXPECT_EQ(sampling("{}", R"({"temperature":1e-300,"top_k":1073741824})"), std::tuple(1e-30F, 0, 1.F));
+}
+
+TEST(Settings, PenaltiesActAlwaysAndTheDecayOnlyInADraw) {
+  const std::string fields = R"("repetition_penalty":1e300,"presence_penalty":0.5,"frequency_penalty":-1,)"
+                             R"("no_repeat_ngram_size":3,"top_p_decay":0.25,"top_p_min":0.125,"top_p_reset_id":7})";
+  const auto penalties = [](const SamplingParams& p) {
+    return std::tuple(p.repetition_penalty, p.presence_penalty, p.frequency_penalty, p.no_repeat_ngram_size,
+                      p.prompt_length);
+  };
+  const auto decay = [](const SamplingParams& p) { return std::tuple(p.top_p_decay, p.top_p_min, p.top_p_reset); };
+  const SamplingParams greedy = resolve("{}", "{" + fields).sampling;
+  const SamplingParams drawn = resolve("{}", R"({"temperature":1,)" + fields).sampling;
+  EXPECT_EQ(penalties(greedy), std::tuple(1e20F, 0.5F, -1.F, 3, 4));
+  EXPECT_EQ(penalties(drawn), penalties(greedy));
+  EXPECT_EQ(decay(greedy), decay({}));
+  EXPECT_EQ(decay(drawn), std::tuple(0.25F, 0.125F, 7));
+}
+
+TEST(Settings, ARefusalGivesTheFieldsRange) {
+  EXPECT_EQ(refusal("{}", R"({"top_p":1.5})"), "top_p | top_p must be between 0 and 1, not 1.5");
+  EXPECT_EQ(refusal("{}", R"({"top_k":-2000000000})"), "top_k | top_k must be 0 or more, not -2000000000");
+  EXPECT_EQ(refusal("{}", R"({"top_p_decay":0})"), "top_p_decay | top_p_decay must be above 0, not 0");
+  EXPECT_EQ(refusal("{}", R"({"top_p_decay":2})"), "top_p_decay | top_p_decay must be between 0 and 1, not 2");
 }
 
 TEST(Settings, LengthComesFromTheRequestThenTheModelAndEndsAtTheContext) {
@@ -189,7 +214,8 @@ TEST(Settings, EachSettingOfAModelCanBeSwitchedOffInAllThreeWays) {
   const auto is_plain = [](const std::string& model, const Request& request) {
     try {
       const Settings settings = resolve(model, request);
-      return settings.seed && !settings.rules && settings.forced.empty() && settings.sampling.min_p == 0;
+      return settings.seed && !settings.rules && !settings.sampling.uses_history() && settings.forced.empty() &&
+             settings.sampling.min_p == 0;
     } catch (const InputError&) {
       return false;
     }

@@ -61,7 +61,7 @@ float cutoff(const Kernels& kernels, Logits logits, float floor, const Amount& a
 }
 
 /// The smallest logit that passes top-k and then top-p.
-float threshold(const Kernels& kernels, Logits logits, const float* weights, const Sampling& sampling) {
+float threshold(const Kernels& kernels, Logits logits, const float* weights, const SamplingParams& sampling) {
   float floor = -kInfinity;
   if (sampling.top_k > 0 && sampling.top_k < std::ssize(logits)) {
     floor = cutoff(
@@ -103,7 +103,7 @@ std::vector<TokenId> SimdSampler::likeliest(Values row, int count) const {
   return tokens;
 }
 
-TokenId SimdSampler::select(Values row, const Sampling& sampling) const {
+TokenId SimdSampler::select(Values row, const SamplingParams& sampling) const {
   const float top = kernels_->largest(row);
   TokenId best = kernels_->find_at_least(row, top);
   if (sampling.temperature == 0) return best;

@@ -17,7 +17,7 @@ class SimdSampler final : public Sampler {
  private:
   double log_sum_exp(Values row) const override;
   std::vector<TokenId> likeliest(Values row, int count) const override;
-  TokenId select(Values row, const Sampling& sampling) const override;
+  TokenId select(Values row, const SamplingParams& sampling) const override;
   void write_logprobs(Values logits, double normaliser, std::span<float> row) const override;
 
   const Kernels* kernels_;

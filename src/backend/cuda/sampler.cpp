@@ -37,14 +37,10 @@ int word_bucket(int words) {
   return power <= 1 << 16 ? power : round_up(words, power / 8);
 }
 
-bool penalises(const Rules& rules) {
-  return rules.repetition_penalty != 1 || rules.presence_penalty != 0 || rules.frequency_penalty != 0;
-}
-
 }  // namespace
 
 SamplerShape SamplerShape::largest(int picks, int vocabulary) {
-  const int rules = kWordsIn<sampling::RowRules> + kMaxBiases * kWordsIn<TokenBias> + kMaxBadWordTokens + kMaxEndTokens;
+  const int rules = kMaxBiases * kWordsIn<TokenBias> + kMaxBadWordTokens + kMaxEndTokens;
   const int search = kWordsIn<sampling::Search> + kMaxBeams + kMaxEndTokens;
   return {picks, word_bucket(picks * (rules + search + ceil_div(vocabulary, 32))), true, true, true, true, true};
 }
@@ -54,10 +50,11 @@ std::size_t SamplerShape::bytes() const {
 }
 
 bool reads_history(const Pick& pick) {
-  if (!pick.rules) return false;
-  const Rules& rules = *pick.rules;
-  return penalises(rules) || rules.no_repeat_ngram_size > 0 || (rules.top_p_decay != 1 && rules.top_p_reset) ||
-         std::ranges::any_of(rules.bad_words, [](const auto& word) { return word.size() > 1; });
+  const SamplingParams& params = pick.sampling;
+  // Without a token that resets it, the decay needs only the history's length.
+  const bool resets = params.top_p_decay != 1 && params.top_p_reset != sampling::kNone;
+  if (params.penalises() || params.no_repeat_ngram_size > 0 || resets) return true;
+  return pick.rules && std::ranges::any_of(pick.rules->bad_words, [](const auto& word) { return word.size() > 1; });
 }
 
 SamplerInput::SamplerInput(int choosable) : choosable_(choosable) {}
@@ -72,19 +69,9 @@ sampling::WordRange SamplerInput::shared_words(const void* object, Append append
   return last_shared_.second;
 }
 
-/// The bad words follow the rules, and then the end tokens as words of one token.
+/// The biases come first, then the bad words, and then the end tokens as words of one token.
 sampling::WordRange SamplerInput::append_rules(const Rules& rules) {
-  const sampling::RowRules packed{.repetition_penalty = rules.repetition_penalty,
-                                  .presence_penalty = rules.presence_penalty,
-                                  .frequency_penalty = rules.frequency_penalty,
-                                  .no_repeat_ngram_size = rules.no_repeat_ngram_size,
-                                  .prompt_length = rules.prompt_length,
-                                  .biases = append_words(words_, rules.biases),
-
-                                  .top_p_decay = rules.top_p_decay,
-                                  .top_p_min = rules.top_p_min,
-                                  .top_p_reset = rules.top_p_reset.value_or(sampling::kNone)};
-  const int first = append_words(words_, &packed, 1).first;
+  const int first = append_words(words_, rules.biases).first;
   for (const std::vector<TokenId>& word : rules.bad_words) {
     append_words(words_, word);
     words_.back() = ~words_.back();
@@ -107,23 +94,14 @@ void SamplerInput::add_pick(const Pick& pick, const Place& place) {
     const Rules& rules = *pick.rules;
     const sampling::WordRange words = shared_words(&rules, [&] { return append_rules(rules); });
     const int allowed_ends = place.history_length < rules.min_length ? 0 : static_cast<int>(rules.end_tokens.size());
-    constexpr int kFixed = kWordsIn<sampling::RowRules>;
-    row.rules = words.first;
-    row.banned_words = {words.first + kFixed, words.count - kFixed - allowed_ends};
-    row.changes_values = !rules.biases.empty() || penalises(rules);
-    row.bans_ngrams = rules.no_repeat_ngram_size > 0;
+    row.biases = {words.first, static_cast<int>(rules.biases.size()) * kWordsIn<TokenBias>};
+    row.banned_words = {words.first + row.biases.count, words.count - row.biases.count - allowed_ends};
   }
   if (pick.allowed)
     row.mask = shared_words(pick.allowed.get(), [&] { return append_words(words_, *pick.allowed); }).first;
-  if (pick.sampling.temperature > 0) {
-    row.task = sampling::Task::kDraw;
-    row.key = pick.sampling.key;
-    row.temperature = pick.sampling.temperature;
-    row.top_k = pick.sampling.top_k < choosable_ ? pick.sampling.top_k : 0;
-    row.top_p = pick.sampling.top_p;
-    row.has_top_p = row.top_p < 1 || (pick.rules && pick.rules->top_p_decay != 1);
-    row.min_p = pick.sampling.min_p;
-  }
+  row.params = pick.sampling;
+  if (row.params.top_k >= choosable_) row.params.top_k = 0;
+  if (row.params.temperature > 0) row.task = sampling::Task::kDraw;
   rows_.push_back(row);
 }
 

@@ -46,7 +46,7 @@ class SamplerInput {
     int result = 0;
     /// Where the sequence's pages start in the pass's page list, if the pick reads its history.
     int page_list = 0;
-    /// Needed whenever the pick has rules.
+    /// Needed whenever needs_history().
     int history_length = 0;
   };
 

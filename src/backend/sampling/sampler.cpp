@@ -16,7 +16,7 @@ namespace {
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
 
 /// The smallest logit that passes top-k and then top-p.
-float threshold(std::span<const float> logits, const Sampling& sampling) {
+float threshold(std::span<const float> logits, const SamplingParams& sampling) {
   const bool has_top_k = sampling.top_k > 0 && sampling.top_k < std::ssize(logits);
   if (!has_top_k && sampling.top_p >= 1) return -kInfinity;
 
@@ -61,7 +61,7 @@ class PlainSampler final : public Sampler {
     return tokens;
   }
 
-  TokenId select(Values row, const Sampling& sampling) const override {
+  TokenId select(Values row, const SamplingParams& sampling) const override {
     auto best = static_cast<TokenId>(std::ranges::max_element(row) - row.begin());
     if (sampling.temperature == 0) return best;
 

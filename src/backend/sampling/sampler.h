@@ -11,7 +11,7 @@ namespace unspool {
 /// A pick, with all else that its answer depends on.
 struct Question {
   const Pick* pick = nullptr;
-  /// Read only where the pick has rules.
+  /// Read only where needs_history().
   std::span<const TokenId> history;
   /// Set for a lane's pick. Its Choice::candidates are then that lane's own best tokens, for rank_candidates().
   const BeamStep* search = nullptr;
@@ -37,8 +37,8 @@ class Sampler {
   virtual double log_sum_exp(Values row) const = 0;
   /// The tokens of the `count` > 0 largest values, or all where there are fewer: largest first, ties to the lower id.
   virtual std::vector<TokenId> likeliest(Values row, int count) const = 0;
-  /// As Sampling says, from a row whose largest value is finite.
-  virtual TokenId select(Values row, const Sampling& sampling) const = 0;
+  /// As SamplingParams says, from a row whose largest value is finite.
+  virtual TokenId select(Values row, const SamplingParams& sampling) const = 0;
   /// Each logit minus the normaliser, rounded once. A back end may do this faster.
   virtual void write_logprobs(Values logits, double normaliser, std::span<float> row) const;
 

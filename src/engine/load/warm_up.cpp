@@ -29,7 +29,7 @@ class Rehearsal {
   }
 
   /// The last of `length` tokens. Those before it are whatever their pages hold.
-  Step decode(int length, const Sampling& sampling, int source_length = 1) const {
+  Step decode(int length, const SamplingParams& sampling, int source_length = 1) const {
     Span span{.phase = Phase::kDecode,
               .position = length - 1,
               .tokens = {0},
@@ -80,11 +80,11 @@ class Rehearsal {
 // A graph serves one way of choosing tokens, and a range of lengths that ends at one of these.
 void prepare_shapes(Rehearsal& rehearsal, int longest) {
   constexpr std::array kLengths{256, 512, 1024, 1536, 2048, 3072, 4096, 6144, 8192};
-  constexpr std::array kSamplings{Sampling{}, Sampling{.temperature = 1},
-                                  Sampling{.temperature = 1, .top_k = 40, .top_p = 0.9F}};
+  constexpr std::array kSamplings{SamplingParams{}, SamplingParams{.temperature = 1},
+                                  SamplingParams{.temperature = 1, .top_k = 40, .top_p = 0.9F}};
   double seconds = 0;
   for (const int length : kLengths) {
-    for (const Sampling& sampling : kSamplings) {
+    for (const SamplingParams& sampling : kSamplings) {
       seconds += rehearsal.run(rehearsal.decode(std::min(length, longest), sampling));
     }
     if (length >= longest || seconds > kPreparingSeconds) return;

@@ -121,7 +121,7 @@ class KernelChecks {
   // Rounding may reorder close tokens, so the rule is applied to the back end's own likeliest ones. Each setting
   // leaves the others no chance.
   void sampling() {
-    constexpr std::array<Sampling, 5> kSettings{{{}, {2, 1}, {2, 5}, {1.5F, 12, 0.5F}, {0.1F, 0, 0.9F}}};
+    constexpr std::array<SamplingParams, 5> kSettings{{{}, {2, 1}, {2, 5}, {1.5F, 12, 0.5F}, {0.1F, 0, 0.9F}}};
     Piece piece{.position = kPrompt + kDecoded};
     for (int i = 0; i < kCrowd; ++i) {
       piece.picks.push_back({.sampling = kSettings[i % kSettings.size()], .alternatives = kMaxAlternatives});

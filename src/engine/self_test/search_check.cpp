@@ -21,8 +21,7 @@ constexpr std::array kSourceLengths = {5, 70};
 /// A search for each source. The first step is the one without `lanes`.
 Step search_step(const Backend& backend, const Program& program, int position,
                  const std::vector<std::vector<BeamCandidate>>& lanes) {
-  const auto rules = std::make_shared<const Rules>(Rules{
-      .biases = {{.token = 7, .bias = 3}}, .repetition_penalty = 1.2F, .bad_words = {{7, 7}}, .prompt_length = 1});
+  const auto rules = std::make_shared<const Rules>(Rules{.biases = {{.token = 7, .bias = 3}}, .bad_words = {{7, 7}}});
   Step step;
   int page = 0;
   for (int i = 0; i < std::ssize(kSourceLengths); ++i) {
@@ -41,7 +40,7 @@ Step search_step(const Backend& backend, const Program& program, int position,
                             .position = position,
                             .tokens = {0},
                             .pages = {page},
-                            .picks = {{.rules = rules}},
+                            .picks = {{.sampling = {.repetition_penalty = 1.2F, .prompt_length = 1}, .rules = rules}},
                             .source_length = length,
                             .source_pages = source.pages});
     }

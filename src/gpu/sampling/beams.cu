@@ -64,7 +64,7 @@ __device__ __forceinline__ Key scan_chunk(const Job& job, const Row& row, int in
   Chunk chunk(job.logits, index);
   const unsigned banned = banned_tokens(job, row, chunk);
   BeamSums sums{chunk.warp_mass(), {}, ptx::ballot(chunk.has_candidate_below(job.choosable)) != 0};
-  if (row.changes_values) {
+  if (row.changes_values()) {
     const float peak = row_state(job).peak;
     const float log_sum = row_state(job).log_sum;
     for_each(chunk.values, [&](float& value) { value = fmaxf(value - peak - log_sum, -INFINITY); });
@@ -95,9 +95,9 @@ __device__ __forceinline__ void make_children(const Job& job, const Row& row, fl
   BeamCandidate child = no_candidate(0, kNone);
   if (finite && (forced ? thread_index() == 0 : key != 0)) {
     child.token = forced ? row.forced : index_of(key);
-    const float logit = forced || row.changes_values ? logit_at(job.logits, child.token) : value_of(key);
+    const float logit = forced || row.changes_values() ? logit_at(job.logits, child.token) : value_of(key);
     child.logprob = logit - sums.model.peak - logf(sums.model.sum);
-    float gain = row.changes_values ? value_of(key) : child.logprob;
+    float gain = row.changes_values() ? value_of(key) : child.logprob;
     if (search.renormalize != 0) gain = value_of(key) - sums.ruled.peak - logf(sums.ruled.sum);
     child.score = forced ? score : score + gain;
     for (int i = 0; i < search.end_tokens.count; ++i) {

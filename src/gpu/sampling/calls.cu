@@ -13,12 +13,6 @@ namespace unspool::gpu {
 namespace sampling {
 namespace {
 
-/// A row's part of Job::words, which begin with the end tokens. A search uses the parts of its first row.
-struct RowWords {
-  RowRules rules;
-  Search search;
-};
-
 struct Preparation {
   int rows;
   const SampleSettings* settings;
@@ -30,8 +24,9 @@ struct Preparation {
   int* words;
   int* arrivals;
 
+  /// Job::words begin with the end tokens. Each row then has room for a Search, and a search uses its first row's.
   __host__ __device__ static int first_word(int row) {
-    return kMaxBeamEndTokens + row * static_cast<int>(sizeof(RowWords) / sizeof(int));
+    return kMaxBeamEndTokens + row * static_cast<int>(sizeof(Search) / sizeof(int));
   }
   /// The lanes' slots follow the last row's words.
   __host__ __device__ int lanes() const { return search.width == 0 ? 0 : rows / search.rows() * search.width; }
@@ -40,23 +35,21 @@ struct Preparation {
 __device__ void set_draw(Row& row, const SampleSettings& settings) {
   if (!(settings.temperature > 0)) return;
   row.task = Task::kDraw;
-  row.key = draw_key(settings.seed, 0, settings.offset);
-  row.temperature = fminf(settings.temperature, FLT_MAX);
-  row.top_k = max(settings.top_k, 0);
-  row.has_top_p = settings.top_p < 1;
-  row.top_p = row.has_top_p ? fmaxf(settings.top_p, 0) : 1;
-  row.min_p = settings.min_p > 0 ? fminf(settings.min_p, 1) : 0;
+  SamplingParams& params = row.params;
+  params.key = draw_key(settings.seed, 0, settings.offset);
+  params.temperature = fminf(settings.temperature, FLT_MAX);
+  params.top_k = max(settings.top_k, 0);
+  params.top_p = settings.top_p < 1 ? fmaxf(settings.top_p, 0) : 1;
+  params.min_p = settings.min_p > 0 ? fminf(settings.min_p, 1) : 0;
 }
 
-__device__ RowRules rules_of(const Penalties& penalties) {
+__device__ void set_penalties(SamplingParams& params, const Penalties& penalties) {
   const auto finite_or = [](float value, float neutral) { return fabsf(value) <= FLT_MAX ? value : neutral; };
-  RowRules rules;
-  rules.repetition_penalty = penalties.repetition_penalty > 0 ? finite_or(penalties.repetition_penalty, 1) : 1;
-  rules.presence_penalty = finite_or(penalties.presence_penalty, 0);
-  rules.frequency_penalty = finite_or(penalties.frequency_penalty, 0);
-  rules.no_repeat_ngram_size = max(penalties.no_repeat_ngram_size, 0);
-  rules.prompt_length = penalties.prompt_length;
-  return rules;
+  params.repetition_penalty = penalties.repetition_penalty > 0 ? finite_or(penalties.repetition_penalty, 1) : 1;
+  params.presence_penalty = finite_or(penalties.presence_penalty, 0);
+  params.frequency_penalty = finite_or(penalties.frequency_penalty, 0);
+  params.no_repeat_ngram_size = max(penalties.no_repeat_ngram_size, 0);
+  params.prompt_length = penalties.prompt_length;
 }
 
 __global__ void __launch_bounds__(kThreads) prepare_rows(Preparation p) {
@@ -71,7 +64,6 @@ __global__ void __launch_bounds__(kThreads) prepare_rows(Preparation p) {
   if (index >= p.rows) return;
 
   p.arrivals[2 * index] = p.arrivals[2 * index + 1] = 0;
-  auto& words = *reinterpret_cast<RowWords*>(p.words + Preparation::first_word(index));
   Row row;
   row.task = Task::kGreedy;
   row.result = index;
@@ -79,20 +71,16 @@ __global__ void __launch_bounds__(kThreads) prepare_rows(Preparation p) {
   if (p.rules.allowed != nullptr) row.mask = 0;
   if (p.rules.penalties != nullptr && p.rules.history_stride > 0) {
     const Penalties penalties = p.rules.penalties[index];
-    const RowRules rules = rules_of(penalties);
-    words.rules = rules;
-    row.rules = Preparation::first_word(index);
-    row.changes_values = rules.penalises();
-    row.bans_ngrams = rules.no_repeat_ngram_size > 0;
+    set_penalties(row.params, penalties);
     row.history_length = min(max(penalties.history_length, 0), static_cast<int>(p.rules.history_stride));
   }
   if (p.search.width > 0) {
     Search search = p.search;
     search.first_row = index - index % search.rows();
     search.slots = Preparation::first_word(p.rows) + index / search.rows() * search.width;
-    words.search = search;
+    *reinterpret_cast<Search*>(p.words + Preparation::first_word(index)) = search;
     row.task = Task::kBeam;
-    row.search = Preparation::first_word(search.first_row) + static_cast<int>(sizeof(RowRules) / sizeof(int));
+    row.search = Preparation::first_word(search.first_row);
   }
   p.out_rows[index] = row;
 }

@@ -29,8 +29,8 @@ __device__ __forceinline__ void count_chunk(const Row& row, const Odds& odds, co
                                             HistogramMemory& shared) {
   const unsigned spare = kBins + lane_index();
   const auto bin_of = [&](float value) { return min(odds.bin(value), spare); };
-  if (row.top_k > 0) for_each(chunk.values, [&](float value) { atomicAdd(shared.counts + bin_of(value), 1U); });
-  if (!row.has_top_p) return;
+  if (row.params.top_k > 0) for_each(chunk.values, [&](float value) { atomicAdd(shared.counts + bin_of(value), 1U); });
+  if (!row.has_top_p()) return;
   unsigned carries = 0;
 #pragma unroll
   for (int i = 0; i < Chunk::kEach; ++i) {
@@ -54,23 +54,22 @@ __device__ __forceinline__ void add_to_row(const Job& job, const HistogramMemory
 }
 
 __device__ __forceinline__ float decayed_top_p(const Job& job, const Row& row, HistogramMemory& shared) {
-  if (row.rules == kNone) return row.top_p;
-  const auto& rules = in_words<RowRules>(job, row.rules);
-  if (rules.top_p_decay == 1) return row.top_p;
+  const SamplingParams& params = row.params;
+  if (params.top_p_decay == 1) return params.top_p;
   const RowHistory history(job, row);
-  int start = min(rules.prompt_length, history.length());
-  if (rules.top_p_reset != kNone) {
+  int start = min(params.prompt_length, history.length());
+  if (params.top_p_reset != kNone) {
     for (int position = start + thread_index(); position < history.length(); position += kThreads) {
-      if (history[position] == rules.top_p_reset) start = position + 1;
+      if (history[position] == params.top_p_reset) start = position + 1;
     }
     start = block_reduce(start, Max{}, shared.resets);
   }
-  double top_p = row.top_p;
-  double factor = rules.top_p_decay;
+  double top_p = params.top_p;
+  double factor = params.top_p_decay;
   for (int count = history.length() - start; count > 0; count /= 2, factor *= factor) {
     if (count % 2 != 0) top_p *= factor;
   }
-  return fmaxf(static_cast<float>(top_p), fminf(rules.top_p_min, row.top_p));
+  return fmaxf(static_cast<float>(top_p), fminf(params.top_p_min, params.top_p));
 }
 
 __device__ __forceinline__ void find_cut(const Job& job, const Row& row, HistogramMemory& shared) {
@@ -88,7 +87,7 @@ __device__ __forceinline__ void find_cut(const Job& job, const Row& row, Histogr
   for_each(before, [&](Totals& totals) { totals = totals + scanned.exclusive; });
 
   Cut& cut = row_state(job).cut;
-  const unsigned top_k = row.top_k;
+  const unsigned top_k = row.params.top_k;
   Amount least_mass = scanned.total.mass;
   Amount most_mass = scanned.total.mass;
   if (top_k > 0 && top_k < scanned.total.count) {

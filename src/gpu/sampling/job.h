@@ -8,13 +8,13 @@
 // a row's bits depend on that row alone. Rules are applied to a chunk as it is loaded, and the logits are never
 // written.
 
+#include "gpu/sampling/params.h"
 #include "unspool/gpu/beam.h"
 #include "unspool/gpu/runtime/memory.h"
 #include "unspool/gpu/runtime/stream.h"
 
 namespace unspool::gpu::sampling {
 
-inline constexpr int kNone = -1;
 inline constexpr int kChunkTokens = 4096;
 inline constexpr int kPageTokens = 16;
 inline constexpr int kMaxAlternatives = 20;
@@ -24,24 +24,6 @@ inline constexpr int kMaxChildren = 2 * kMaxBeamWidth + kMaxBeamEndTokens;
 struct WordRange {
   int first = 0;
   int count = 0;
-};
-
-/// Lies in Job::words.
-struct RowRules {
-  float repetition_penalty = 1;
-  float presence_penalty = 0;
-  float frequency_penalty = 0;
-  int no_repeat_ngram_size = 0;
-  int prompt_length = 0;
-  /// A token and the bits of its bias, in turn.
-  WordRange biases;
-  float top_p_decay = 1;
-  float top_p_min = 0;
-  int top_p_reset = kNone;
-
-  __host__ __device__ bool penalises() const {
-    return repetition_penalty != 1 || presence_penalty != 0 || frequency_penalty != 0;
-  }
 };
 
 /// Lies in Job::words. A search's rows, and their results, are consecutive.
@@ -65,36 +47,32 @@ enum class Task : std::uint8_t { kIdle, kGreedy, kDraw, kBeam };
 
 /// What is asked of one row of logits.
 struct alignas(16) Row {
-  std::uint64_t key = 0;
+  SamplingParams params;
   Task task = Task::kIdle;
-  /// Whether top_p is below 1, or can decay.
-  bool has_top_p = false;
-  /// Whether RowRules has biases or penalties.
-  bool changes_values = false;
-  bool bans_ngrams = false;
-  float temperature = 0;
-  /// 0 is off.
-  int top_k = 0;
-  float top_p = 1;
-  float min_p = 0;
   /// No more than there are choosable tokens.
   int alternatives = 0;
   int forced = kNone;
   int slot = kNone;
   int result = 0;
+  /// A token and the bits of its bias, in turn.
+  WordRange biases;
   /// The words' tokens, with the last of each word complemented.
   WordRange banned_words;
   /// Places in Job::words, Job::masks and History::pages.
-  int rules = kNone;
   int search = kNone;
   int mask = kNone;
   int pages = 0;
   int history_length = 0;
 
-  __host__ __device__ bool filters() const { return task == Task::kDraw && (top_k > 0 || has_top_p); }
+  __host__ __device__ bool has_top_p() const { return params.top_p < 1 || params.top_p_decay != 1; }
+  __host__ __device__ bool filters() const { return task == Task::kDraw && (params.top_k > 0 || has_top_p()); }
+  __host__ __device__ bool changes_values() const { return biases.count > 0 || params.penalises(); }
+  __host__ __device__ bool bans_ngrams() const { return params.no_repeat_ngram_size > 0; }
+  /// Whether anything but the mask changes the logits.
+  __host__ __device__ bool has_rules() const { return changes_values() || bans_ngrams() || banned_words.count > 0; }
   /// A beam's own kernel takes its log-softmax, unless that is needed before.
   __host__ __device__ bool needs_summary() const {
-    return task == Task::kBeam ? changes_values || alternatives > 0 : task != Task::kIdle;
+    return task == Task::kBeam ? changes_values() || alternatives > 0 : task != Task::kIdle;
   }
 };
 

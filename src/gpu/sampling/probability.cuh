@@ -6,7 +6,7 @@
 
 namespace unspool::gpu::sampling {
 
-/// Where the first kernel leaves a row that has RowRules, so that the history is read once.
+/// Where the first kernel leaves a row that has rules, so that the history is read once.
 __device__ __forceinline__ float* ruled_row(const Job& job) {
   return job.scratch.ruled + std::int64_t{row_index()} * chunk_count(job) * kChunkTokens;
 }
@@ -15,7 +15,7 @@ __device__ __forceinline__ float* ruled_row(const Job& job) {
 class RuledValues {
  public:
   __device__ RuledValues(const Job& job, const Row& row) : job_(job), row_(row), source_(job.logits) {
-    if (row.rules == kNone) return;
+    if (!row.has_rules()) return;
     source_.values = job.scratch.ruled;
     source_.type = LogitType::kF32;
     source_.shape.vocabulary = source_.shape.row_stride = chunk_count(job) * kChunkTokens;
@@ -50,7 +50,7 @@ class Odds {
   }
 
   __device__ Odds(const Row& row, const RowState& state)
-      : top_(state.top), rate_(capped(kLog2E / row.temperature)), bins_per_unit_(state.bins_per_unit) {}
+      : top_(state.top), rate_(capped(kLog2E / row.params.temperature)), bins_per_unit_(state.bins_per_unit) {}
 
   /// The base-2 logarithm of the probability over the largest one, and never much less.
   __device__ float log2_ratio(float value) const { return (value - top_) * rate_; }

@@ -109,12 +109,12 @@ __device__ __forceinline__ void add_biases(const int* pairs, int words, Chunk& c
   marks.apply(chunk, [](float value, unsigned bias) { return capped(value + __uint_as_float(bias)); });
 }
 
-__device__ __forceinline__ void mark_history(const RowRules& rules, const RowHistory& history, const Chunk& chunk,
-                                             Marks& marks) {
+__device__ __forceinline__ void mark_history(const SamplingParams& params, const RowHistory& history,
+                                             const Chunk& chunk, Marks& marks) {
   constexpr int kInFlight = 8;
-  const bool penalises = rules.penalises();
-  const int ngram = rules.no_repeat_ngram_size;
-  const int prompt_length = rules.prompt_length;
+  const bool penalises = params.penalises();
+  const int ngram = params.no_repeat_ngram_size;
+  const int prompt_length = params.prompt_length;
 #pragma unroll 1
   for (int start = thread_index(); start < history.length(); start += kInFlight * kThreads) {
     int tokens[kInFlight];
@@ -138,15 +138,15 @@ __device__ __forceinline__ void mark_history(const RowRules& rules, const RowHis
 
 /// The rules that need the whole block. All of its threads call this.
 __device__ __forceinline__ void apply_marks(const Job& job, const Row& row, Chunk& chunk, Marks& marks) {
-  if (!row.changes_values && !row.bans_ngrams) return;
-  const auto& rules = in_words<RowRules>(job, row.rules);
-  if (rules.biases.count > 0) add_biases(job.words + rules.biases.first, rules.biases.count, chunk, marks);
-  if (!rules.penalises() && !row.bans_ngrams) return;
+  if (!row.changes_values() && !row.bans_ngrams()) return;
+  const SamplingParams& params = row.params;
+  if (row.biases.count > 0) add_biases(job.words + row.biases.first, row.biases.count, chunk, marks);
+  if (!params.penalises() && !row.bans_ngrams()) return;
   marks.clear();
-  mark_history(rules, RowHistory(job, row), chunk, marks);
-  const float repetition = rules.repetition_penalty;
-  const float frequency = rules.frequency_penalty;
-  const float presence = rules.presence_penalty;
+  mark_history(params, RowHistory(job, row), chunk, marks);
+  const float repetition = params.repetition_penalty;
+  const float frequency = params.frequency_penalty;
+  const float presence = params.presence_penalty;
   __syncthreads();
   marks.apply(chunk, [=](float value, unsigned mark) {
     if ((mark & Marks::kBanned) != 0 || value == -INFINITY) return -INFINITY;

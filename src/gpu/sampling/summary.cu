@@ -33,7 +33,7 @@ __device__ __forceinline__ Summary summarise_warp(const Job& job, const Row& row
   chunk.ban(banned);
   summary.best = warp_best(has_candidate ? chunk.best() : 0);
   if (row.task == Task::kDraw) {
-    if (row.rules != kNone) chunk.store(ruled_row(job));
+    if (row.has_rules()) chunk.store(ruled_row(job));
     for_each(chunk.values,
              [&](float value) { summary.lowest = fmaxf(summary.lowest, value > -INFINITY ? -value : value); });
     summary.lowest = warp_largest(summary.lowest);
@@ -52,7 +52,8 @@ __device__ __forceinline__ void conclude(const Job& job, const Row& row, const S
   const float top = value_of(summary.best);
   const bool finite = !isnan(summary.mass.sum) && summary.best != 0;
   const int best = !finite ? kNotFinite : top == -INFINITY ? kNoTokenLeft : index_of(summary.best);
-  const float bins_per_unit = row.task == Task::kDraw ? Odds::bins_per_unit(top + summary.lowest, row.temperature) : 0;
+  const float bins_per_unit =
+      row.task == Task::kDraw ? Odds::bins_per_unit(top + summary.lowest, row.params.temperature) : 0;
   const RowState state{summary.mass.peak, logf(summary.mass.sum), top, bins_per_unit, best, 0, {}};
   row_state(job) = state;
   if (row.task == Task::kBeam) return;
@@ -61,7 +62,7 @@ __device__ __forceinline__ void conclude(const Job& job, const Row& row, const S
   if (token < 0) {
     report(job, row, token, 0);
   } else if (row.task == Task::kGreedy) {
-    const float logit = token == best && !row.changes_values ? top : logit_at(job.logits, token);
+    const float logit = token == best && !row.changes_values() ? top : logit_at(job.logits, token);
     report(job, row, token, logit - state.peak - state.log_sum);
   }
 }

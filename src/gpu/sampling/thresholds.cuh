@@ -9,11 +9,11 @@ namespace unspool::gpu::sampling {
 
 /// The token with the largest score is drawn.
 __device__ __forceinline__ Key scored(const Row& row, float top, float value, int token) {
-  return key_of((value - top) / row.temperature + gumbel_noise(row.key, token), token);
+  return key_of((value - top) / row.params.temperature + gumbel_noise(row.params.key, token), token);
 }
 
 __device__ __forceinline__ float min_p_floor(const Row& row, float top) {
-  return row.min_p > 0 ? top + row.temperature * logf(row.min_p) : -INFINITY;
+  return row.params.min_p > 0 ? top + row.params.temperature * logf(row.params.min_p) : -INFINITY;
 }
 
 /// The tokens near the thresholds, in any order.

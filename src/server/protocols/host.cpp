@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "base/fail.h"
+#include "request/sampling_fields.h"
 
 namespace unspool::server {
 namespace {
@@ -64,7 +65,7 @@ void RouteDefaults::apply(Request& request) const {
   if (!request.max_tokens) request.max_tokens = std::max(max_tokens, request.min_tokens.value_or(0));
   if (request.temperature || request.num_beams > 1) return;
   // A filter asks for sampling, which a greedy default must not undo.
-  if (temperature > 0 || !(request.top_k || request.top_p || request.min_p > 0)) request.temperature = temperature;
+  if (temperature > 0 || !has_filter(request)) request.temperature = temperature;
 }
 
 std::string new_completion_id() {

@@ -197,19 +197,17 @@ TEST_P(Features, RulesEnterABeamsScore) {
   const int page_tokens = page_tokens_of(GetParam());
   const int length = page_tokens - 2;
   const int steps = page_tokens + 5;
-  const auto rules = std::make_shared<Rules>(Rules{.biases = {{4, 1.5F}, {5, -2}},
-                                                   .repetition_penalty = 1.2F,
-                                                   .presence_penalty = 0.1F,
-                                                   .frequency_penalty = 0.2F,
-                                                   .no_repeat_ngram_size = 2,
-                                                   .bad_words = {{6}, {4, 7}},
-                                                   .min_length = length + 6,
-                                                   .end_tokens = {4},
-                                                   .prompt_length = length});
+  const auto rules = std::make_shared<Rules>(
+      Rules{.biases = {{4, 1.5F}, {5, -2}}, .bad_words = {{6}, {4, 7}}, .min_length = length + 6, .end_tokens = {4}});
+  const SamplingParams penalties{.repetition_penalty = 1.2F,
+                                 .presence_penalty = 0.1F,
+                                 .frequency_penalty = 0.2F,
+                                 .no_repeat_ngram_size = 2,
+                                 .prompt_length = length};
   const auto mask = std::make_shared<std::vector<std::uint32_t>>(1, ~0x300U);
-  const auto ruled = [&](int /*step*/) { return Pick{.rules = rules}; };
+  const auto ruled = [&](int /*step*/) { return Pick{.sampling = penalties, .rules = rules}; };
   const auto forcing = [&](int step) {
-    Pick pick{.rules = rules, .allowed = mask};
+    Pick pick{.sampling = penalties, .rules = rules, .allowed = mask};
     // The first is banned, and the last is the end token.
     if (step == 0) pick.forced = 6;
     if (step == 3) pick.forced = 11;
@@ -224,9 +222,9 @@ TEST_P(Features, RulesEnterABeamsScore) {
 }
 
 TEST_P(Features, MoreBeamsThanTokens) {
-  const auto once = std::make_shared<Rules>(Rules{.no_repeat_ngram_size = 1});
+  const SamplingParams once{.no_repeat_ngram_size = 1};
   // The lanes of the first fill up. Those of the second run out of tokens.
-  const Searches searches = {{{0}, 12, 4}, {{1}, 5, 4, {}, 0, true, [&](int) { return Pick{.rules = once}; }}};
+  const Searches searches = {{{0}, 12, 4}, {{1}, 5, 4, {}, 0, true, [&](int) { return Pick{.sampling = once}; }}};
   const std::vector<Trace> traces = expect_naive_ranking(GetParam(), {random_logits(3, 1), {dtype()}}, searches);
   const auto counts = [](const Trace& trace) {
     std::vector<std::size_t> sizes;

@@ -119,7 +119,7 @@ TEST_P(Conformance, SlotsCarryTokensBetweenStepsInFlight) {
   scripts.resize(std::min(rig.sequences(), rig.backend().capacity().step_tokens));
   for (const Script& script : scripts) prefill(rig.backend(), script, script.prompt_length - 1);
   const auto pick = [](int i, int position) {
-    return Pick{.sampling = i == 0 ? Sampling{} : Rig::sampling(i, position)};
+    return Pick{.sampling = i == 0 ? SamplingParams{} : Rig::sampling(i, position)};
   };
   const int steps = GetParam().generated_tokens + 1;
   const std::vector<Choices> pipelined = generate(rig.backend(), scripts, {steps, pick, /*use_slots=*/true});

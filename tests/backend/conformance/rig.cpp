@@ -132,7 +132,7 @@ std::vector<Script> Rig::all_scripts() const {
 
 Sampling Rig::sampling(int index, int position) {
   const int filters = (index + position / 3) % 4;
-  return {1.25F, filters % 2 == 1 ? 7 : 0, filters >= 2 ? 0.8F : 1, draw_key(5, index, position)};
+  return {1.25F, filters % 2 == 1 ? 7 : 0, filters >= 2 ? 0.8F : 1, 0, draw_key(5, index, position)};
 }
 
 void Rig::dirty_pages() const {

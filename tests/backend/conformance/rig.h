@@ -33,7 +33,7 @@ class Rig {
   /// Picks are forced, greedy and sampled in turn, on some tokens of the prompt and on all that follow.
   Script script(int index) const;
   std::vector<Script> all_scripts() const;
-  static Sampling sampling(int index, int position);
+  static SamplingParams sampling(int index, int position);
 
   /// Fills every page with keys and values of NaN, where the model is poisoned.
   void dirty_pages() const;

@@ -16,9 +16,11 @@ namespace {
 constexpr int kRuledVocabulary = 37;
 constexpr int kRuledChoosable = 35;
 
-Pick with_rules(const Rules& rules, const Sampling& sampling = {}) {
+Pick with_rules(const Rules& rules, const SamplingParams& sampling = {}) {
   return {.sampling = sampling, .rules = std::make_shared<Rules>(rules)};
 }
+
+Pick with_params(const SamplingParams& sampling) { return {.sampling = sampling}; }
 
 Pick with_mask(Pick pick, std::vector<std::uint32_t> words) {
   pick.allowed = std::make_shared<std::vector<std::uint32_t>>(std::move(words));
@@ -44,7 +46,10 @@ class RuleOracle {
     EXPECT_NEAR(choice.logprob, expected.logprob, 5e-5);
     EXPECT_TRUE(
         std::ranges::equal(choice.alternatives, expected.alternatives, {}, &TokenLogprob::id, &TokenLogprob::id));
-    return answer({.sampling = pick.sampling, .forced = pick.forced}, history).token != expected.token;
+    const SamplingParams& all = pick.sampling;
+    return answer({.sampling = {all.temperature, all.top_k, all.top_p, all.min_p, all.key}, .forced = pick.forced},
+                  history)
+               .token != expected.token;
   }
 
  private:
@@ -63,38 +68,46 @@ std::vector<Pick> picks_of_every_rule(const RuleOracle& oracle, const std::vecto
   const std::vector<std::vector<TokenId>> long_words = {{greedy.begin(), greedy.begin() + length + 2},
                                                         std::vector<TokenId>(200, first)};
   const Rules everything{.biases = {{3, 2.5F}, {first, -1}, {20, 1}},
-                         .repetition_penalty = 1.3F,
-                         .presence_penalty = 0.4F,
-                         .frequency_penalty = 0.3F,
-                         .no_repeat_ngram_size = 3,
                          .bad_words = {{second}, {3, 20}},
                          .min_length = length + 4,
-                         .end_tokens = {3},
-                         .top_p_decay = 0.9F,
-                         .top_p_min = 0.5F,
-                         .top_p_reset = 3,
-                         .prompt_length = length};
-  const Sampling nucleus{.temperature = 3, .top_p = 0.95F};
+                         .end_tokens = {3}};
+  const auto penalised = [&](const SamplingParams& draw) {
+    return SamplingParams{.temperature = draw.temperature,
+                          .top_k = draw.top_k,
+                          .top_p = draw.top_p,
+                          .min_p = draw.min_p,
+                          .repetition_penalty = 1.3F,
+                          .presence_penalty = 0.4F,
+                          .frequency_penalty = 0.3F,
+                          .no_repeat_ngram_size = 3,
+                          .top_p_decay = 0.9F,
+                          .top_p_min = 0.5F,
+                          .top_p_reset = 3,
+                          .prompt_length = length};
+  };
+  const SamplingParams nucleus{.temperature = 3, .top_p = 0.95F};
   std::vector<Pick> picks = {
       with_rules({.biases = {{first, -std::numeric_limits<float>::infinity()}, {0, 3}, {kRuledChoosable, 100}}}),
-      with_rules({.repetition_penalty = 1.7F, .prompt_length = length}),
-      with_rules({.repetition_penalty = 0.4F}, {.temperature = 1}),
-      with_rules({.presence_penalty = 2, .prompt_length = length}),
-      with_rules({.frequency_penalty = 0.7F, .prompt_length = length}),
-      with_rules({.presence_penalty = -2, .frequency_penalty = -0.5F, .prompt_length = 3}, {.temperature = 2}),
-      with_rules({.no_repeat_ngram_size = 1}),
-      with_rules({.no_repeat_ngram_size = 2}),
-      with_rules({.no_repeat_ngram_size = 4}),
+      with_params({.repetition_penalty = 1.7F, .prompt_length = length}),
+      with_params({.temperature = 1, .repetition_penalty = 0.4F}),
+      with_params({.presence_penalty = 2, .prompt_length = length}),
+      with_params({.frequency_penalty = 0.7F, .prompt_length = length}),
+      with_params({.temperature = 2, .presence_penalty = -2, .frequency_penalty = -0.5F, .prompt_length = 3}),
+      with_params({.no_repeat_ngram_size = 1}),
+      with_params({.no_repeat_ngram_size = 2}),
+      with_params({.no_repeat_ngram_size = 4}),
       with_rules({.bad_words = {{first}}}),
       with_rules({.bad_words = {{second, first}, {prompt.back(), first, second}}}),
       with_rules({.bad_words = long_words}),
       with_rules({.min_length = length + 1, .end_tokens = {0, first}}),
-      with_rules({.top_p_decay = 0.7F, .top_p_min = 0.2F, .prompt_length = length}, nucleus),
-      with_rules({.top_p_decay = 0.3F, .top_p_reset = second, .prompt_length = length}, nucleus),
+      with_params({.temperature = 3, .top_p = 0.95F, .top_p_decay = 0.7F, .top_p_min = 0.2F, .prompt_length = length}),
+      with_params(
+          {.temperature = 3, .top_p = 0.95F, .top_p_decay = 0.3F, .top_p_reset = second, .prompt_length = length}),
       with_mask({}, {~(1U << first % 32), ~(1U << first % 32)}),
       with_mask({.sampling = nucleus}, {0x0f0f0f0f, 0x1d}),
-      with_rules(everything),
-      with_mask(with_rules(everything, {.temperature = 2, .top_k = 9, .top_p = 0.9F, .min_p = 0.05F}), {~0x30U, ~0U})};
+      with_rules(everything, penalised({})),
+      with_mask(with_rules(everything, penalised({.temperature = 2, .top_k = 9, .top_p = 0.9F, .min_p = 0.05F})),
+                {~0x30U, ~0U})};
   picks.back().alternatives = 4;
   return picks;
 }
@@ -153,7 +166,7 @@ TEST_P(Features, AHistoryEndsAtThePickedToken) {
   Script script{random_tokens(kLength, kRuledVocabulary, 2), kLength - 5, {}, page_range(0, backend->capacity().pages)};
   std::ranges::reverse(script.pages);
   const Pick pick =
-      with_rules({.repetition_penalty = 3, .frequency_penalty = 1, .no_repeat_ngram_size = 2, .prompt_length = 9});
+      with_params({.repetition_penalty = 3, .frequency_penalty = 1, .no_repeat_ngram_size = 2, .prompt_length = 9});
   for (int position = 0; position < kLength; ++position) script.picks.emplace_back(pick).offset = position;
 
   const Choices choices = run_alone(*backend, script, {.prompt = 23, .generated = 3});
@@ -186,10 +199,13 @@ TEST_P(Features, RulesOfTheLargestSizeOnALongHistory) {
     script.tokens[length - 3 - 3 * i] = ranking[i / 2];
     script.tokens[length - 4 - 3 * i] = script.tokens.back();
   }
-  for (const Rules& rules : {biased, worded, ended, Rules{.repetition_penalty = 2}, Rules{.frequency_penalty = 2},
-                             Rules{.no_repeat_ngram_size = 2}}) {
-    script.picks.emplace_back(with_rules(rules)).offset = length - 1;
-  }
+  script.picks = {with_rules(biased),
+                  with_rules(worded),
+                  with_rules(ended),
+                  with_params({.repetition_penalty = 2}),
+                  with_params({.frequency_penalty = 2}),
+                  with_params({.no_repeat_ngram_size = 2})};
+  for (Pick& pick : script.picks) pick.offset = length - 1;
   const Choices choices = run_alone(*backend, script);
   for (std::size_t i = 0; i < choices.size(); ++i) {
     EXPECT_TRUE(oracle.expect_answer(choices[i], script.picks[i], script.tokens)) << "pick " << i;
@@ -199,14 +215,16 @@ TEST_P(Features, RulesOfTheLargestSizeOnALongHistory) {
 TEST_P(Features, ARowWithoutATokenIsBlockedAndFailsAlone) {
   const BigramModel model({3, 2, 1, 9}, {.dtype = dtype(), .varies = false});
   const auto backend = backend_for(model.program(), 3, 1, 3);
-  const Sampling hot{.temperature = 9, .top_k = 2, .top_p = 0.9F, .min_p = 0.1F};
+  const SamplingParams hot{.temperature = 9, .top_k = 2, .top_p = 0.9F, .min_p = 0.1F};
+  SamplingParams hot_without_repeats = hot;
+  hot_without_repeats.no_repeat_ngram_size = 1;
   Pick forced = with_mask(with_rules({.bad_words = {{1}}}), {0});
   forced.forced = 1;
   Script script{{0, 1, 2}, 3, {}, {0}};
   script.picks = {with_mask({}, {0}),
                   with_mask({.sampling = hot}, {0b1000}),
-                  with_rules({.no_repeat_ngram_size = 1}),
-                  with_rules({.no_repeat_ngram_size = 1}, hot),
+                  with_params({.no_repeat_ngram_size = 1}),
+                  with_params(hot_without_repeats),
                   with_mask(with_rules({.bad_words = {{2}}}), {0b100}),
                   forced,
                   with_mask({.sampling = hot}, {0b100}),

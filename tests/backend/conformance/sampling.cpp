@@ -38,7 +38,7 @@ Shares filtered(const Shares& shares, const std::function<bool(double share, int
   return normalised(kept);
 }
 
-Shares exact_shares(const std::vector<float>& logits, const Sampling& sampling) {
+Shares exact_shares(const std::vector<float>& logits, const SamplingParams& sampling) {
   Shares shares;
   for (const double logit : logits) shares.push_back(std::exp(logit / sampling.temperature));
   shares = filtered(normalised(shares),
@@ -107,7 +107,7 @@ TEST_P(Features, DrawsFollowEachFilterAndEachCombination) {
   const std::vector<float> logits = logits_with_ties();
   const BigramModel model(logits, {.dtype = dtype(), .varies = false});
   const auto backend = backend_for(model.program(), 1, kDrawsInAStep);
-  std::vector<Sampling> settings = {{.temperature = 1}, {.temperature = 0.5F}, {.temperature = 3}};
+  std::vector<SamplingParams> settings = {{.temperature = 1}, {.temperature = 0.5F}, {.temperature = 3}};
   for (int filters = 1; filters < 8; ++filters) {
     const bool alone = (filters & (filters - 1)) == 0;
     settings.push_back({.temperature = alone ? 1 : 0.7F,
@@ -123,7 +123,7 @@ TEST_P(Features, DrawsFollowEachFilterAndEachCombination) {
     EXPECT_TRUE(passes_chi_square(draws, exact_shares(logits, settings[i])));
     if (slow()) continue;
     // The draws are enough to notice a temperature that is off by a factor of two.
-    Sampling wrong = settings[i];
+    SamplingParams wrong = settings[i];
     wrong.temperature *= 2;
     EXPECT_FALSE(passes_chi_square(draws, exact_shares(logits, wrong)));
   }
@@ -134,16 +134,17 @@ TEST_P(Features, DrawsFollowThePenalisedDistribution) {
   const BigramModel model(logits, {.dtype = dtype(), .varies = false});
   const auto backend = backend_for(model.program(), 8, kDrawsInAStep);
   const std::vector<TokenId> history = {0, 1, 2, 2, 5};
-  const auto rules = std::make_shared<Rules>(Rules{.biases = {{2, 2.5F}, {8, 3}},
-                                                   .repetition_penalty = 2,
-                                                   .presence_penalty = 0.5F,
-                                                   .frequency_penalty = 0.25F,
-                                                   .bad_words = {{5, 4}},
-                                                   .prompt_length = 2});
+  const auto rules = std::make_shared<Rules>(Rules{.biases = {{2, 2.5F}, {8, 3}}, .bad_words = {{5, 4}}});
   const std::vector<float> penalised = {1, -2, 1, 0.5F, kNever, -1.25F, 0, 1, 1};
-  for (const Sampling& sampling :
-       {Sampling{.temperature = 1}, Sampling{.temperature = 0.8F, .top_k = 7, .top_p = 0.9F, .min_p = 0.1F}}) {
-    const auto draws = draw_many(*backend, {.sampling = sampling, .rules = rules}, slow() ? 96 : 4096, 0, history);
+  for (const SamplingParams& sampling :
+       {SamplingParams{.temperature = 1},
+        SamplingParams{.temperature = 0.8F, .top_k = 7, .top_p = 0.9F, .min_p = 0.1F}}) {
+    Pick pick{.sampling = sampling, .rules = rules};
+    pick.sampling.repetition_penalty = 2;
+    pick.sampling.presence_penalty = 0.5F;
+    pick.sampling.frequency_penalty = 0.25F;
+    pick.sampling.prompt_length = 2;
+    const auto draws = draw_many(*backend, pick, slow() ? 96 : 4096, 0, history);
     EXPECT_TRUE(passes_chi_square(draws, exact_shares(penalised, sampling))) << "top_k " << sampling.top_k;
   }
 }
@@ -168,7 +169,7 @@ TEST_P(Features, ATokenWithoutWeightIsNeverDrawn) {
   const int count = slow() ? 4 : 64;
   std::vector<float> logits(kVocabulary, kNever);
   logits[kOnly] = -5;
-  const auto draws_from = [&](const Sampling& sampling) {
+  const auto draws_from = [&](const SamplingParams& sampling) {
     const BigramModel model(logits, {.dtype = dtype(), .varies = false});
     return draw_many(*backend_for(model.program(), 1, count), {.sampling = sampling}, count);
   };
@@ -190,8 +191,8 @@ TEST_P(Features, AHighTemperatureNeverDrawsBeyondTheTokenizer) {
   const auto backend = backend_for(model.program(), 1, kDrawsInAStep, 5);
   Shares shares(logits.size());
   std::fill_n(shares.begin(), 5, 0.2);
-  for (const Sampling& sampling :
-       {Sampling{.temperature = 1e6F}, Sampling{.temperature = 2, .top_k = 9, .top_p = 0.99F, .min_p = 0.5F}}) {
+  for (const SamplingParams& sampling : {SamplingParams{.temperature = 1e6F},
+                                         SamplingParams{.temperature = 2, .top_k = 9, .top_p = 0.99F, .min_p = 0.5F}}) {
     EXPECT_TRUE(passes_chi_square(draw_many(*backend, {.sampling = sampling}, slow() ? 48 : 1024), shares));
   }
 }
@@ -204,9 +205,12 @@ TEST_P(Features, ABatchOfEightSamplesAtEveryVocabularySize) {
     std::vector<Script> scripts;
     for (int row = 0; row < kBatch; ++row) {
       const Pick pick{.offset = 2,
-                      .sampling = {1.5F, (row & 1) == 0 ? 0 : 40, (row & 2) == 0 ? 1 : 0.6F,
-                                   draw_key(vocabulary, row, 0), (row & 4) == 0 ? 0 : 0.1F},
-                      .rules = row % 3 == 0 ? std::make_shared<Rules>(Rules{.repetition_penalty = 0.2F}) : nullptr};
+                      .sampling = {.temperature = 1.5F,
+                                   .top_k = (row & 1) == 0 ? 0 : 40,
+                                   .top_p = (row & 2) == 0 ? 1 : 0.6F,
+                                   .min_p = (row & 4) == 0 ? 0 : 0.1F,
+                                   .key = draw_key(vocabulary, row, 0),
+                                   .repetition_penalty = row % 3 == 0 ? 0.2F : 1}};
       scripts.push_back({random_tokens(3, vocabulary, row), 3, {pick}, {row}});
     }
     const std::vector<Choices> results = run_together(*backend_for(model.program(), 3, kBatch), scripts);

@@ -189,8 +189,9 @@ TEST(SimdSampler, AgreesWithSorting) {
     for (float& logit : logits) {
       logit = banned && random() % 2 == 0 ? -kInfinity : tied ? std::round(normal(random)) : normal(random);
     }
-    const Sampling sampling{one_of({0.F, 1e-38F, 0.3F, 1.F, 1.F, 100.F}), one_of({0, 0, 1, 2, 40, 700, 1 << 30}),
-                            one_of({1.F, 1.F, 0.F, 0.31F, 0.9F, 0.9973F}), random(), one_of({0.F, 0.F, 0.05F, 1.F})};
+    const SamplingParams sampling{one_of({0.F, 1e-38F, 0.3F, 1.F, 1.F, 100.F}), one_of({0, 0, 1, 2, 40, 700, 1 << 30}),
+                                  one_of({1.F, 1.F, 0.F, 0.31F, 0.9F, 0.9973F}), one_of({0.F, 0.F, 0.05F, 1.F}),
+                                  random()};
     expect_as_by_sorting(logits, {.sampling = sampling, .alternatives = one_of({0, 1, 20})}, one_of({0, 0, 2, 60}));
   }
 }

@@ -229,22 +229,25 @@ TEST_F(SelectTest, AppliesEachRuleToPicksAndBeams) {
     const TokenId best = likeliest(logits);
     const std::vector<TokenId> history = history_for(logits, length);
     const TokenId last = length > 0 ? history.back() : 1;
-    const Rules each_rule[] = {
-        {.biases = {{best, -4}, {4400, 11}, {0, 9.5F}}},
-        {.repetition_penalty = 1.7F, .prompt_length = length / 2},
-        {.presence_penalty = 0.8F, .frequency_penalty = 0.03F, .prompt_length = length / 2},
-        {.no_repeat_ngram_size = 1},
-        {.no_repeat_ngram_size = 3},
-        {.bad_words = {{0}, {last, best}}},
-        {.bad_words = {{best, last + 1, best}, {last + 1, best}}, .min_length = length, .end_tokens = {best}},
-        {.min_length = length + 1, .end_tokens = {3, best}},
-        {.top_p_decay = 0.7F, .top_p_min = 0.05F, .top_p_reset = best, .prompt_length = 1},
-        {.top_p_decay = 0.9F, .prompt_length = length / 2},
-        {.biases = {{best, 2}}, .repetition_penalty = 0.6F, .presence_penalty = -1, .no_repeat_ngram_size = 2}};
-    for (const Rules& rules : each_rule) {
-      const Pick pick{.rules = shared(rules), .allowed = below(3) == 0 ? random_mask(kVocabulary) : nullptr};
+    const Pick each_rule[] = {
+        {.rules = shared({.biases = {{best, -4}, {4400, 11}, {0, 9.5F}}})},
+        {.sampling = {.repetition_penalty = 1.7F, .prompt_length = length / 2}},
+        {.sampling = {.presence_penalty = 0.8F, .frequency_penalty = 0.03F, .prompt_length = length / 2}},
+        {.sampling = {.no_repeat_ngram_size = 1}},
+        {.sampling = {.no_repeat_ngram_size = 3}},
+        {.rules = shared({.bad_words = {{0}, {last, best}}})},
+        {.rules = shared(
+             {.bad_words = {{best, last + 1, best}, {last + 1, best}}, .min_length = length, .end_tokens = {best}})},
+        {.rules = shared({.min_length = length + 1, .end_tokens = {3, best}})},
+        {.sampling = {.top_p_decay = 0.7F, .top_p_min = 0.05F, .top_p_reset = best, .prompt_length = 1}},
+        {.sampling = {.top_p_decay = 0.9F, .prompt_length = length / 2}},
+        {.sampling = {.repetition_penalty = 0.6F, .presence_penalty = -1, .no_repeat_ngram_size = 2},
+         .rules = shared({.biases = {{best, 2}}})}};
+    for (Pick pick : each_rule) {
+      if (below(3) == 0) pick.allowed = random_mask(kVocabulary);
       Pick drawn = pick;
-      drawn.sampling = {.temperature = 2, .top_p = below(2) == 0 ? 1 : 0.7F};
+      drawn.sampling.temperature = 2;
+      drawn.sampling.top_p = below(2) == 0 ? 1 : 0.7F;
       add_picks(logits, {pick, drawn}, history);
       add_search({.is_first = true, .renormalize = below(2) == 0}, 3, {{logits, pick, history}});
     }

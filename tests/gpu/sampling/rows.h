@@ -14,7 +14,7 @@ namespace unspool::test {
 
 using Row = std::vector<float>;
 
-class SelectionTest : public KernelTest {
+class SamplerTest : public KernelTest {
  protected:
   /// Other libraries failed at some of these. The rest lie around the edge of a chunk.
   static std::vector<int> vocabularies() {

@@ -21,19 +21,21 @@ struct RowRules {
   std::shared_ptr<const std::vector<std::uint32_t>> allowed;
 
   Pick pick(const SampleSettings& settings = {}) const {
-    const Rules rules{.repetition_penalty = penalties.repetition_penalty,
-                      .presence_penalty = penalties.presence_penalty,
-                      .frequency_penalty = penalties.frequency_penalty,
-                      .no_repeat_ngram_size = penalties.no_repeat_ngram_size,
-                      .prompt_length = penalties.prompt_length};
-    return {.sampling = {settings.temperature, settings.top_k, settings.top_p,
-                         draw_key(settings.seed, 0, settings.offset), settings.min_p},
-            .rules = std::make_shared<const Rules>(rules),
+    return {.sampling = {.temperature = settings.temperature,
+                         .top_k = settings.top_k,
+                         .top_p = settings.top_p,
+                         .min_p = settings.min_p,
+                         .key = draw_key(settings.seed, 0, settings.offset),
+                         .repetition_penalty = penalties.repetition_penalty,
+                         .presence_penalty = penalties.presence_penalty,
+                         .frequency_penalty = penalties.frequency_penalty,
+                         .no_repeat_ngram_size = penalties.no_repeat_ngram_size,
+                         .prompt_length = penalties.prompt_length},
             .allowed = allowed};
   }
 };
 
-class SamplingTest : public test::SelectionTest {
+class SamplingTest : public test::SamplerTest {
  protected:
   /// Rounds the rows to the type, and puts NaNs between them.
   Logits upload_rows(std::vector<Row>& rows, LogitType type = LogitType::kF32, int gap = 0) {

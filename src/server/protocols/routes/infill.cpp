@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "prompt/cut_points.h"
+#include "request/sampling_fields.h"
 #include "server/protocols/routes.h"
 #include "server/protocols/routes/indented_text.h"
 
@@ -160,8 +161,8 @@ Request infill_settings(const Host& host, const Body& body) {
   std::vector<std::string_view> left_out(kFieldsOfNoUseToEditors.begin(), kFieldsOfNoUseToEditors.end());
   if (body.has("samplers")) {
     const std::vector<std::string> samplers = body.texts("samplers");
-    for (const std::string_view filter : {"top_k", "top_p", "min_p"}) {
-      if (std::ranges::find(samplers, filter) == samplers.end()) left_out.push_back(filter);
+    for (const RequestField& field : request_fields()) {
+      if (is_filter(field.name) && std::ranges::count(samplers, field.name) == 0) left_out.push_back(field.name);
     }
   }
   host.check_choices("n", body.integer("n"));
@@ -176,8 +177,9 @@ Request infill_settings(const Host& host, const Body& body) {
     request.fill_cache = true;
     request.min_tokens.reset();
   }
-  const bool filters = request.top_k || request.top_p || request.min_p > 0;
-  const double temperature = request.n > 1 ? kAlternativesTemperature : filters ? kOneSuggestionTemperature : 0;
+  const double temperature = request.n > 1         ? kAlternativesTemperature
+                             : has_filter(request) ? kOneSuggestionTemperature
+                                                   : 0;
   RouteDefaults{kInfillTokens, temperature}.apply(request);
   return request;
 }

@@ -1,0 +1,96 @@
+// Reads a request from JSON, or from the words of a command line.
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "base/fail.h"
+#include "request/checks.h"
+#include "request/fields.h"
+#include "request/json_values.h"
+#include "request/sampling_fields.h"
+
+namespace unspool {
+namespace {
+
+using Kind = RequestField::Kind;
+
+void set_field(Request& request, std::string_view name, const Json& value) {
+  if (const Field* field = find_field(name)) {
+    if (!value.is_null()) field->access.read(name, value, request);
+    return;
+  }
+  const auto* const setting = std::ranges::find(kModelSettings, name, &ModelSetting::key);
+  if (setting == kModelSettings.end()) {
+    refuse_param(std::string(name), "{} is not a request field that unspool implements", quote_value(Json(name)));
+  }
+  if (!is_neutral(*setting, value)) {
+    refuse_param(std::string(name), "{} is not implemented as a request field: it can only be {}, not {}", name,
+                 setting->neutral, quote_value(value));
+  }
+  if (!value.is_null()) request.switched_off.emplace(name);
+}
+
+}  // namespace
+
+std::string_view RequestField::placeholder() const {
+  switch (kind) {
+    case Kind::kInteger: return "N";
+    case Kind::kNumber: return "NUMBER";
+    case Kind::kBiases: return "ID=BIAS";
+    case Kind::kFiles: return "NAME=TEXT";
+    case Kind::kPrompt:
+    case Kind::kText:
+    case Kind::kStrings:
+    case Kind::kWords: return "TEXT";
+    case Kind::kBoolean:
+    case Kind::kSwitch:
+    case Kind::kNeutralOnly:
+    case Kind::kKeyword: break;
+  }
+  return "VALUE";
+}
+
+std::span<const RequestField> request_fields() {
+  static const std::vector<RequestField> all = [] {
+    std::vector<RequestField> fields;
+    fields.reserve(field_table().size() + kModelSettings.size());
+    for (const Field& field : field_table()) fields.push_back(field.about);
+    for (const ModelSetting& setting : kModelSettings) {
+      fields.push_back({setting.key, Kind::kNeutralOnly, "Only its neutral value, which overrides the model's"});
+    }
+    return fields;
+  }();
+  return all;
+}
+
+void set_request_field(Request& request, std::string_view name, std::span<const std::string> words) {
+  const Field* field = find_field(name);
+  const RequestField about = field != nullptr ? field->about : RequestField{name, Kind::kNeutralOnly};
+  if (words.size() != 1 && !about.repeats()) {
+    refuse_param(std::string(name), "{} takes one value, not {}", name, words.size());
+  }
+  set_field(request, name, value_of_words(about, words));
+  check_request(request);
+}
+
+Request parse_request(std::string_view json, Request defaults) {
+  const Json object = parse_json(json, "request");
+  if (!object.is_object()) {
+    refuse(R"(a request must be a JSON object such as {{"prompt":"Hello"}}, not {})", quote_value(object));
+  }
+  // Where the object and the defaults disagree between sampling and beams, the object wins.
+  Request own;
+  for (const Field& field : field_table()) {
+    const std::string_view name = field.about.name;
+    if (!field.is_filter() && name != "temperature" && name != "num_beams") continue;
+    if (const auto value = object.find(name); value != object.end()) set_field(own, name, *value);
+  }
+  if (!sampling_field(own).empty()) defaults.num_beams.reset();
+  if (own.num_beams > 1) clear_sampling(defaults);
+  for (auto item = object.begin(); item != object.end(); ++item) set_field(defaults, item.key(), item.value());
+  if (defaults.prompt == Prompt{} && !object.contains("prompt")) refuse_param("prompt", "prompt is missing");
+  check_request(defaults);
+  return defaults;
+}
+
+}  // namespace unspool

@@ -1,0 +1,22 @@
+#pragma once
+
+// Which fields ask for sampling. A filter is a field that drops unlikely tokens, as the table of fields marks it.
+
+#include <string_view>
+
+#include "unspool/request.h"
+
+namespace unspool {
+
+bool is_filter(std::string_view field);
+
+/// Whether a filter would ask for sampling, were there neither a temperature nor beams.
+bool has_filter(const Request& request);
+
+/// The field by which the request asks for sampling. Empty where none does.
+std::string_view sampling_field(const Request& request);
+
+/// Unsets the temperature and every filter.
+void clear_sampling(Request& request);
+
+}  // namespace unspool
