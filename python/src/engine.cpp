@@ -2,6 +2,7 @@
 
 #include "base/fail.h"
 #include "bindings.h"
+#include "unspool/options.h"
 
 namespace unspool::python {
 namespace {
@@ -77,24 +78,11 @@ std::string detokenize(const EngineHandle& handle, const Request& request) {
 }
 
 void bind_options(nb::module_& module) {
-  nb::class_<EngineOptions>(module, "Options")
-      .def(nb::init<>())
-      .def_rw("device", &EngineOptions::device)
-      .def_rw("tier", &EngineOptions::tier)
-      .def_rw("dtype", &EngineOptions::dtype)
-      .def_rw("quantize", &EngineOptions::quantize)
-      .def_rw("threads", &EngineOptions::threads)
-      .def_rw("context", &EngineOptions::context)
-      .def_rw("max_batch", &EngineOptions::max_batch)
-      .def_rw("memory", &EngineOptions::memory)
-      .def_rw("prefix_cache", &EngineOptions::prefix_cache)
-      .def_rw("speculate", &EngineOptions::speculate)
-      .def_rw("fim_template", &EngineOptions::fim_template)
-      .def_rw("interactive", &EngineOptions::interactive)
-      .def_rw("expect_beams", &EngineOptions::expect_beams)
-      .def_rw("step_tokens", &EngineOptions::step_tokens)
-      .def_rw("cache_tokens", &EngineOptions::cache_tokens)
-      .def_rw("allow_random_weights", &EngineOptions::allow_random_weights);
+  module.def("engine_options", [] {
+    nb::list options;
+    for (const EngineOption& option : engine_options()) options.append(nb::make_tuple(option.name, option.description));
+    return options;
+  });
 }
 
 }  // namespace
@@ -103,8 +91,9 @@ void bind_engine(nb::module_& module) {
   bind_options(module);
   nb::class_<EngineHandle>(module, "Engine")
       .def("__init__",
-           [](EngineHandle* self, const nb::bytes& model, const EngineOptions& options) {
-             new (self) EngineHandle{SharedEngine::open(std::string(view_of(model)), options)};
+           [](EngineHandle* self, const nb::bytes& model, const nb::bytes& options) {
+             new (self)
+                 EngineHandle{SharedEngine::open(std::string(view_of(model)), parse_engine_options(view_of(options)))};
            })
       .def("wait_for_load",
            [](const EngineHandle& self) { return without_gil([&] { return self.shared->wait_for_load(kPatience); }); })

@@ -2,6 +2,7 @@
 
 #include "server/guard.h"
 
+#include "base/lower_case.h"
 #include "bindings.h"
 #include "server/page/page.h"
 
@@ -24,7 +25,7 @@ nb::tuple judge(const server::Guard& guard, const std::string& method, const nb:
   server::RequestHead head{
       .method = method, .target = std::string(view_of(path)), .is_http_1_0 = http_version == "1.0"};
   for (const auto& header : headers) {
-    head.headers.emplace_back(server::lower_case(view_of(header.at(0))), view_of(header.at(1)));
+    head.headers.emplace_back(lower_case(view_of(header.at(0))), view_of(header.at(1)));
   }
   nb::object answer = nb::none();
   if (const std::optional<server::Response> own = own_answer(guard, head)) {

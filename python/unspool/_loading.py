@@ -1,37 +1,36 @@
 """Loads a model on a thread of the extension, while this one stays free for Ctrl-C and callbacks."""
 
-import math
 import os
-import re
 from collections.abc import Callable, Mapping
+from typing import TypedDict
 
 from unspool import _engine
 from unspool._errors import InputError
+from unspool._keywords import check_names, json_of
 
 OnDownload = Callable[[str, int, int], object]
+OPTION_DESCRIPTIONS = dict(_engine.engine_options())
 
 
-def _bytes_in(size: str) -> int:
-    match = re.fullmatch(r"(\d+\.?\d*) *(?:([kmgt])(i?))?b?", size.strip().lower())
-    if not match or not float(match[1]):
-        raise InputError(
-            f"memory must be a number of bytes or a size such as '8GB' or '512MiB', not {size!r}", "memory"
-        )
-    power = "kmgt".index(match[2]) + 1 if match[2] else 0
-    return math.ceil(float(match[1]) * math.pow(1024 if match[3] else 1000, power))
+class Options(TypedDict, total=False):
+    """The types of the engine's options, for a type checker. The engine's table of options decides what is valid."""
 
-
-def _options_of(given: Mapping[str, object]) -> _engine.Options:
-    options = _engine.Options()
-    for name, value in given.items():
-        if value is None:
-            continue
-        try:
-            setattr(options, name, _bytes_in(value) if name == "memory" and isinstance(value, str) else value)
-        except TypeError:
-            expected = {str: "a string", bool: "True or False", int: "a whole number within its range"}
-            raise InputError(f"{name} must be {expected[type(getattr(options, name))]}, not {value!r}", name) from None
-    return options
+    device: str
+    tier: str
+    dtype: str
+    quantize: str | None
+    threads: int | None
+    context: int | None
+    max_batch: int | None
+    memory: int | str | None
+    step_tokens: int | None
+    cache_tokens: int | None
+    prefix_cache: bool
+    speculate: bool
+    fim_template: str | None
+    interactive: bool
+    expect_beams: bool
+    allow_random_weights: bool
 
 
 def relay_log(engine: _engine.Engine) -> None:
@@ -44,7 +43,8 @@ def relay_log(engine: _engine.Engine) -> None:
 def load(name: str, options: Mapping[str, object], on_download: OnDownload | None) -> _engine.Engine:
     if "\0" in name:
         raise InputError(f"the model's name holds a null character: {name!r}", "model")
-    engine = _engine.Engine(os.fsencode(name), _options_of(options))
+    check_names(options, OPTION_DESCRIPTIONS, "an engine option")
+    engine = _engine.Engine(os.fsencode(name), json_of(options))
     try:
         is_loaded = False
         while not is_loaded:

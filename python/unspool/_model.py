@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, NoReturn, overload
 
 from unspool._batch import Batch
 from unspool._errors import InputError
-from unspool._loading import OnDownload, load, relay_log
+from unspool._loading import OPTION_DESCRIPTIONS, OnDownload, Options, load, relay_log
 from unspool._requests import Fields, Prompt, Request, defaults_of, request_of
 from unspool._results import Info, Result, Stats
 from unspool._stream import Stream
@@ -26,23 +26,8 @@ class Model:
 
     Args:
         name: A folder, or a hub name such as "Qwen/Qwen2.5-Coder-1.5B".
-        device: "auto", "cpu", "cuda" or "cuda:N".
-        tier: The GPU kernels: "auto", "simt", "mma" or "wgmma".
-        dtype: The weights' format: "auto", "f32", "f16" or "bf16".
-        quantize: "int8" or "int4" stores the matrices as integers.
-        threads: How many the CPU computes with.
-        context: The most tokens in a sequence, with its prompt.
-        max_batch: The most sequences that run at once. Each beam is one.
-        memory: A cap on weights, workspace and cache together: bytes, or a size such as "8GB".
-        prefix_cache: A request that starts like an earlier one skips that part. It changes no result.
-        speculate: Checks guessed tokens beside the next one. It changes no result.
-        fim_template: How a prompt and its suffix are joined, for a model whose format is not recognised.
-        interactive: For people who wait for each reply, as with `Service`: warms up, and cuts prompts into short steps.
-        expect_beams: Sizes the default batch and the cache for requests with beams.
-        step_tokens: The most tokens in a step.
-        cache_tokens: A cap on the cache.
-        allow_random_weights: Lets `name` be a bare config file, for timing a shape.
         on_download: Called on this thread with a file's name, its bytes so far and its size, which is 0 until known.
+        **options: The engine's options, which are listed below. A switch takes True or False.
 
     "auto" and None leave a choice to the engine, and `info` tells what it chose.
 
@@ -57,45 +42,8 @@ class Model:
     """The family, the device, the precision and the limits."""
 
     def __init__(
-        self,
-        name: str | os.PathLike[str],
-        *,
-        device: str = "auto",
-        tier: str = "auto",
-        dtype: str = "auto",
-        quantize: str | None = None,
-        threads: int | None = None,
-        context: int | None = None,
-        max_batch: int | None = None,
-        memory: int | str | None = None,
-        prefix_cache: bool = True,
-        speculate: bool = True,
-        fim_template: str | None = None,
-        interactive: bool = False,
-        expect_beams: bool = False,
-        step_tokens: int | None = None,
-        cache_tokens: int | None = None,
-        allow_random_weights: bool = False,
-        on_download: OnDownload | None = None,
+        self, name: str | os.PathLike[str], *, on_download: OnDownload | None = None, **options: Unpack[Options]
     ) -> None:
-        options = {
-            "device": device,
-            "tier": tier,
-            "dtype": dtype,
-            "quantize": quantize,
-            "threads": threads,
-            "context": context,
-            "max_batch": max_batch,
-            "memory": memory,
-            "prefix_cache": prefix_cache,
-            "speculate": speculate,
-            "fim_template": fim_template,
-            "interactive": interactive,
-            "expect_beams": expect_beams,
-            "step_tokens": step_tokens,
-            "cache_tokens": cache_tokens,
-            "allow_random_weights": allow_random_weights,
-        }
         self.name = os.fsdecode(name)
         self._engine = load(self.name, options, on_download)
         self.info = Info(**self._engine.info())
@@ -212,3 +160,8 @@ class Model:
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("a Model cannot be pickled: send its name, and load it in the other process")
+
+
+Model.__doc__ = f"{Model.__doc__}\n    Options:\n" + "".join(
+    f"        {name}: {about}\n" for name, about in OPTION_DESCRIPTIONS.items()
+)

@@ -1,11 +1,11 @@
-"""Requests travel to the engine as JSON, so its table of fields alone decides what is valid. Here are their types."""
+"""Requests, and the types of their fields for a type checker. The engine's table of fields decides what is valid."""
 
-import json
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, TypedDict
 
 from unspool import _engine
 from unspool._errors import InputError
+from unspool._keywords import check_names, json_of
 
 Prompt = str | Sequence[int]
 """Text, or token ids, which are fed as they are. NumPy and PyTorch arrays of ids work too."""
@@ -74,48 +74,17 @@ Fields.__doc__ = f"{Fields.__doc__}\n\n" + "\n".join(
 )
 
 
-def _plain(value: Any) -> Any:
-    """What JSON lacks: arrays, their scalars, and other containers."""
-    if hasattr(value, "tolist") and not isinstance(value, memoryview):
-        return value.tolist()
-    if isinstance(value, Mapping):
-        return {_plain(key) if hasattr(key, "tolist") else key: item for key, item in value.items()}
-    if isinstance(value, Iterable) and not isinstance(value, bytes | bytearray | memoryview):
-        return list(value)
-    raise TypeError(f"a value of type {type(value).__name__} has no meaning there")
-
-
-_encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False, default=_plain).encode
-
-
-def _json_of(request: Mapping[str, Any]) -> bytes:
-    members = []
-    for name, value in request.items():
-        try:
-            # The encoder does not ask `default` about keys.
-            text = _encode(_plain(value) if isinstance(value, dict) else value)
-            members.append(f"{_encode(str(name))}:{text}".encode())
-        except (TypeError, ValueError, RecursionError) as error:
-            raise InputError(f"{name} is not valid: {error}", str(name)) from None
-    return b"{" + b",".join(members) + b"}"
-
-
 def defaults_of(fields: Mapping[str, Any]) -> _engine.Request:
     """Checks the keywords of a call."""
-    for name in fields:
-        if name not in _KEYWORDS:
-            from difflib import get_close_matches
-
-            hint = "".join(f". Did you mean {near!r}?" for near in get_close_matches(name, _KEYWORDS, n=1))
-            raise TypeError(f"unexpected keyword argument {name!r}, which is not a request field{hint}")
-    return _engine.Request().updated(_json_of({**fields, "prompt": ""}))
+    check_names(fields, _KEYWORDS, "a request field")
+    return _engine.Request().updated(json_of({**fields, "prompt": ""}))
 
 
 def request_of(prompt: object, defaults: _engine.Request) -> _engine.Request:
     request = prompt if isinstance(prompt, Mapping) else {"prompt": prompt}
     if request.get("prompt") is None:
         raise InputError("prompt is missing", "prompt")
-    return defaults.updated(_json_of(request))
+    return defaults.updated(json_of(request))
 
 
 def _is_number(value: object) -> bool:

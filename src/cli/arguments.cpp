@@ -4,18 +4,19 @@
 
 #include <CLI/CLI.hpp>
 #include <algorithm>
-#include <cmath>
 #include <cstdlib>
 #include <cstring>
 #include <filesystem>
 #include <fstream>
 #include <limits>
 
+#include "base/byte_size.h"
 #include "base/fail.h"
 #include "cli/batch/prompt_file.h"
 #include "cli/commit.h"
 #include "cli/io/output.h"
 #include "cli/terminal/completion.h"
+#include "unspool/options.h"
 #include "unspool/self_test.h"
 #include "unspool/version.h"
 
@@ -35,21 +36,6 @@ std::string flag_of(const RequestField& field) {
   std::string flag = fmt::format("--{}", field.name);
   std::ranges::replace(flag, '_', '-');
   return flag;
-}
-
-std::size_t parse_size(std::string_view flag, const std::string& text) {
-  char* unit_start = nullptr;
-  const double number = std::strtod(text.c_str(), &unit_start);
-  std::string unit = CLI::detail::to_lower(CLI::detail::trim_copy(unit_start));
-  if (unit.ends_with('b')) unit.pop_back();
-  const bool binary = unit.size() == 2 && unit.ends_with('i');
-  if (binary) unit.pop_back();
-  const std::size_t power = unit.size() > 1 ? std::string::npos : std::string_view(" kmgt").find(unit);
-  const double bytes = power == std::string::npos ? 0 : number * std::pow(binary ? 1024 : 1000, power);
-  if (!(bytes >= 1 && bytes < 1e18)) {
-    refuse_param(std::string(flag), "--{} must be a size such as 800MB, 7.5GB or 8GiB, not \"{}\"", flag, text);
-  }
-  return static_cast<std::size_t>(bytes);
 }
 
 void add_request_flag(CLI::App& command, const RequestField& field) {
@@ -114,50 +100,15 @@ void read_request_flags(const CLI::App& command, Request& request) {
   }
 }
 
-void add_template_flag(CLI::App& command, EngineOptions& options) {
-  command
-      .add_option("--fim-template", options.fim_template,
-                  "How a prompt and its suffix are joined (default: by the model)")
-      ->type_name("TEXT")
-      ->group(kEngineGroup);
-}
-
-void add_engine_flags(CLI::App& command, EngineOptions& options) {
-  const auto add = [&](const char* flag, auto& value, const char* description) {
-    return command.add_option(flag, value, description)->group(kEngineGroup);
-  };
-  const auto add_count = [&](const char* flag, auto& value, const char* description) {
-    add(flag, value, description)->type_name("N")->check(positive().description(""));
-  };
-  add("--device", options.device, "auto, cpu, cuda, cuda:N, or reference (a slow oracle)")
-      ->type_name("auto|cpu|cuda|reference");
-  add("--tier", options.tier, "The GPU kernels: auto, simt (every card), mma (tensor cores) or wgmma (Hopper)")
-      ->type_name("auto|simt|mma|wgmma");
-  add("--dtype", options.dtype, "The weights' format")->type_name("auto|f32|f16|bf16");
-  add("--quantize", options.quantize, "Round the weights as they load, for less memory and more speed")
-      ->type_name("none|int8|int4");
-  add_count("--threads", options.threads, "CPU threads (default: the cores that this process may use)");
-  add_count("--context", options.context, "The most tokens in a sequence (default: the model's)");
-  add_count("--max-batch", options.max_batch,
-            "The most sequences at once; each beam is one (default: by device and model)");
-  const auto set_memory = [&options](const std::string& text) { options.memory = parse_size("memory", text); };
-  command.add_option_function<std::string>("--memory", set_memory, "A cap on weights and cache together, such as 6GB")
-      ->type_name("SIZE")
-      ->group(kEngineGroup);
-  add_count("--step-tokens", options.step_tokens, "The most tokens in a step; longer prompts go in chunks");
-  add_count("--cache-tokens", options.cache_tokens, "A cap on the cache, which always holds one whole sequence");
-  const auto add_switch = [&](const char* flag, bool& value, const char* description) {
-    const auto set = [&value](const std::string& text) { value = text == "on"; };
-    command.add_option_function<std::string>(flag, set, description)
-        ->check(CLI::IsMember({"on", "off"}).description(""))
-        ->type_name("on|off")
+/// All of them, or the one named.
+void add_engine_flags(CLI::App& command, EngineOptions& options, std::string_view only = {}) {
+  for (const EngineOption& option : engine_options()) {
+    if (option.placeholder.empty() || (!only.empty() && option.name != only)) continue;
+    const auto set = [&options, &option](const std::string& word) { set_engine_option(options, option.name, word); };
+    command.add_option_function<std::string>(option.flag(), set, std::string(option.description))
+        ->type_name(std::string(option.placeholder))
         ->group(kEngineGroup);
-  };
-  add_switch("--prefix-cache", options.prefix_cache,
-             "Reuse what earlier prompts computed (default: on; bench never does)");
-  add_switch("--speculate", options.speculate,
-             "Check several tokens a step where text repeats (default: on; bench never does)");
-  add_template_flag(command, options);
+  }
 }
 
 void add_server_flags(CLI::App& command, server::ServerOptions& options) {
@@ -203,7 +154,7 @@ void add_server_flags(CLI::App& command, server::ServerOptions& options) {
         ->group(kLimitsGroup);
   };
   server::TransportLimits& limits = options.limits;
-  const auto set_body = [&limits](const std::string& text) { limits.body_bytes = parse_size("max-body", text); };
+  const auto set_body = [&limits](const std::string& text) { limits.body_bytes = parse_bytes("--max-body", text); };
   command.add_option_function<std::string>("--max-body", set_body, "The largest body of a request")
       ->type_name("SIZE")
       ->default_str(fmt::format("{}MiB", limits.body_bytes >> 20))
@@ -339,7 +290,7 @@ std::optional<Arguments> parse_arguments(int argc, const char* const* argv) {
   CLI::App& tokenize = add_command(app, "tokenize", "Print the token ids that generate would feed", arguments);
   source.add_to(tokenize, "TEXT", arguments);
   add_tokenize_flags(tokenize);
-  add_template_flag(tokenize, arguments.engine);
+  add_engine_flags(tokenize, arguments.engine, "fim_template");
 
   CLI::App& serve =
       add_command(app, "serve", "Complete code in editors, and answer OpenAI's completions API", arguments);
@@ -348,6 +299,7 @@ std::optional<Arguments> parse_arguments(int argc, const char* const* argv) {
                  "For timing: MODEL may be a bare config, NAME.json, with NAME.tokenizer.json beside it for text");
 
   CLI::App& bench = add_command(app, "bench", "Time a model, or a bare config file with random weights", arguments);
+  bench.footer("It never reuses a prompt or speculates.");
   const auto add_bench_count = [&](const char* flag, int& value, const char* description, int limit) {
     bench.add_option(flag, value, description)
         ->type_name("N")

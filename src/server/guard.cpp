@@ -9,6 +9,7 @@
 #include <algorithm>
 
 #include "base/fail.h"
+#include "base/lower_case.h"
 #include "base/printable.h"
 
 namespace unspool::server {

@@ -19,7 +19,8 @@ USES = {
     "unspool/gpu/": ["unspool/error.h", "unspool/gpu/noise.h"],
     "unspool/": ["unspool/error.h"],
     "base/": ["unspool/"],
-    "gpu/": ["unspool/error.h", "unspool/gpu/"],
+    "gpu/sampling/params.h": ["unspool/gpu/noise.h"],
+    "gpu/": ["unspool/gpu/", "gpu/sampling/params.h"],
     "checkpoint/hub/": ["base/", "checkpoint/weight_listing.h"],
     "checkpoint/weight_listing.h": ["base/"],
     "checkpoint/": ["checkpoint/hub/"],
@@ -31,12 +32,13 @@ USES = {
     "models/module.h": ["program/", "checkpoint/"],
     "models/settings.h": ["program/", "checkpoint/"],
     "models/": ["models/layers/"],
-    "backend/": ["program/", "unspool/gpu/noise.h"],
+    "backend/": ["program/", "gpu/sampling/params.h"],
     "backend/reference/": ["backend/"],
     "backend/cpu/system/": ["base/"],
     "backend/cpu/": ["backend/", "backend/cpu/system/"],
     "backend/cuda/": ["backend/", "gpu/"],
-    "request/": ["prompt/", "backend/"],
+    "request/sampling_fields.h": ["unspool/"],
+    "request/": ["prompt/", "backend/", "request/sampling_fields.h"],
     "decoding/": ["request/"],
     "scheduler/kv_cache/": ["base/"],
     "scheduler/": ["scheduler/kv_cache/"],
@@ -46,14 +48,21 @@ USES = {
     "engine/engine.cpp": ["engine/load/"],
     "engine/tokenizer.cpp": ["engine/load/"],
     "doctor/": ["base/"],
-    "server/protocols/": ["base/", "prompt/cut_points.h"],
+    "server/protocols/": ["base/", "prompt/cut_points.h", "request/sampling_fields.h"],
     "server/": ["server/protocols/"],
     "cli/": ["unspool/"],
     "python/src/": ["server/"],
     "python/gpu/": ["unspool/gpu/"],
 }
-# The command line is a client like any other, but for the doctor, the server and header-only helpers for its messages.
-CLI_EXTRAS = {"base/fail.h", "base/arithmetic.h", "doctor/doctor.h", "server/options.h", "server/server.h"}
+# The command line is a client like any other, but for the doctor, the server and small helpers for messages and sizes.
+CLI_EXTRAS = {
+    "base/fail.h",
+    "base/arithmetic.h",
+    "base/byte_size.h",
+    "doctor/doctor.h",
+    "server/options.h",
+    "server/server.h",
+}
 
 LARGEST_FOLDER = 24
 

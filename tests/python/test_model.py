@@ -1,7 +1,6 @@
 """What a model returns, against transformers' stored results and the command line."""
 
 import dataclasses
-import inspect
 import json
 import logging
 import pickle
@@ -187,10 +186,11 @@ def test_the_typed_fields_are_the_engines():
 
 
 def test_every_option_is_a_documented_keyword():
-    options = {name for name in dir(unspool._engine.Options) if not name.startswith("_")}
-    keywords = inspect.signature(unspool.Model).parameters.keys()
-    assert keywords == options | {"name", "on_download"}
-    assert all(f" {name}: " in unspool.Model.__doc__ for name in keywords)
+    options = dict(unspool._engine.engine_options()).keys()
+    assert typing.get_type_hints(unspool._loading.Options).keys() == options
+    assert all(f" {name}: " in unspool.Model.__doc__ for name in [*options, "name", "on_download"])
+    with pytest.raises(TypeError, match="Did you mean 'max_batch'"):
+        unspool.Model(LLAMA, maxbatch=2)
 
 
 def test_importing_loads_nothing_heavy():

@@ -4,11 +4,11 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <cctype>
 #include <cstdlib>
 #include <exception>
 
 #include "base/fail.h"
+#include "base/lower_case.h"
 #include "base/printable.h"
 
 namespace unspool::hub {
@@ -61,7 +61,7 @@ struct Transfer {
       response = {.status = std::strtol(std::string(line.substr(line.find(' ') + 1)).c_str(), nullptr, 10)};
     } else if (const std::size_t colon = line.find(':'); colon != std::string_view::npos) {
       std::string name(line.substr(0, colon));
-      for (char& c : name) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+      name = lower_case(name);
       response.headers[name] = line.substr(std::min(line.find_first_not_of(" \t", colon + 1), line.size()));
     }
   }

@@ -12,6 +12,7 @@
 #include "backend/kv_cache_budget.h"
 #include "backend/reference/reference_backend.h"
 #include "base/fail.h"
+#include "engine/load/options.h"
 #include "engine/load/workload.h"
 
 namespace unspool {
@@ -62,10 +63,6 @@ std::optional<Quantisation> parse_quantisation(std::string_view name) {
   return std::nullopt;
 }
 
-void check_count(const char* option, int value, int limit) {
-  if (value < 0 || value > limit) refuse_param(option, "{} must be between 1 and {}, not {}", option, limit, value);
-}
-
 struct Maker {
   std::function<std::unique_ptr<Backend>(const Program&, const BackendOptions&)> make;
   UsualBatch usual;
@@ -95,10 +92,7 @@ Device open_with(const Maker& maker, const ModelFiles& files, const Workload& wo
 }  // namespace
 
 DeviceChoice choose_device(const EngineOptions& options) {
-  check_count("threads", options.threads, 1024);
-  check_count("context", options.context, kMaxDimension);
-  check_count("max_batch", options.max_batch, 4096);
-  check_count("step_tokens", options.step_tokens, 65536);
+  check_counts(options);
   DeviceChoice choice = parse_device(options.device);
   choice.dtype = parse_dtype(options.dtype);
   choice.tier = parse_tier(options.tier);

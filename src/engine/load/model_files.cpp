@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/fail.h"
+#include "base/has_file.h"
 #include "checkpoint/config.h"
 #include "request/prompt_encoder.h"
 
@@ -11,12 +12,6 @@ namespace unspool {
 namespace {
 
 namespace fs = std::filesystem;
-
-// A link to nothing counts as there, so that it is reported and not passed over.
-bool is_there(const fs::path& path) {
-  std::error_code ignored;
-  return fs::exists(fs::symlink_status(path, ignored));
-}
 
 void prepare_prompts(RequestResolver& resolver, const EngineOptions& options) {
   if (!resolver.tokenizer) {
@@ -32,8 +27,8 @@ void prepare_prompts(RequestResolver& resolver, const EngineOptions& options) {
 }
 
 ModelDefaults read_defaults(const fs::path& folder, const Config& config) {
-  const fs::path file = folder / "generation_config.json";
-  const Config generation = is_there(file) ? Config::read(file) : config;
+  constexpr std::string_view kName = "generation_config.json";
+  const Config generation = has_file(folder, kName) ? Config::read(folder / kName) : config;
   return read_model_defaults(generation.json(), generation.origin(), config.json());
 }
 
@@ -91,7 +86,8 @@ ModelFiles open_model(std::string_view name, const EngineOptions& options) {
   resolver.defaults = read_defaults(path, files.model.config);
   if (is_folder) {
     resolver.tokenizer = text::Tokenizer::from_folder(path);
-  } else if (const fs::path beside = fs::path(path).replace_extension(".tokenizer.json"); is_there(beside)) {
+  } else if (const fs::path beside = fs::path(path).replace_extension(".tokenizer.json");
+             has_file(beside.parent_path(), beside.filename().native())) {
     resolver.tokenizer = text::Tokenizer::from_file(beside);
   }
   prepare_prompts(resolver, options);

@@ -6,6 +6,7 @@
 #include <array>
 #include <ctime>
 
+#include "base/lower_case.h"
 #include "server/protocols/service.h"
 
 namespace unspool::server {
@@ -108,14 +109,6 @@ std::string begin_head(const Response& response) {
   if (!response.content_type.empty()) head += fmt::format("Content-Type: {}\r\n", response.content_type);
   if (response.status == 503) head += "Retry-After: 1\r\n";
   return head;
-}
-
-std::string lower_case(std::string_view text) {
-  std::string lower(text);
-  for (char& c : lower) {
-    if (c >= 'A' && c <= 'Z') c += 'a' - 'A';
-  }
-  return lower;
 }
 
 }  // namespace unspool::server

@@ -52,7 +52,4 @@ std::optional<Response> check_framing(const RequestHead& head);
 /// The status line and the headers, but for those of framing and the blank line.
 std::string begin_head(const Response& response);
 
-/// Changes ASCII letters only. std::tolower() follows the locale, which a Python process sets.
-std::string lower_case(std::string_view text);
-
 }  // namespace unspool::server

@@ -16,6 +16,7 @@
 #include <set>
 
 #include "base/fail.h"
+#include "base/lower_case.h"
 
 namespace unspool::server {
 namespace {

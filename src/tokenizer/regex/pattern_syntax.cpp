@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "base/fail.h"
+#include "base/lower_case.h"
 #include "base/utf8.h"
 
 namespace unspool::text {
@@ -23,7 +24,7 @@ bool folds_alike(std::string_view group) {
   char previous = 0;
   for (const unsigned char byte : group) {
     if (byte >= 0x80 || byte == '\\' || byte == '^' || byte == '(') return false;
-    const std::string pair = {previous, static_cast<char>(std::tolower(byte))};
+    const std::string pair = previous + lower_case(std::string(1, static_cast<char>(byte)));
     if (pair == "ss" || pair == "st" || pair == "ff" || pair == "fi" || pair == "fl") return false;
     previous = pair[1];
   }
