@@ -28,6 +28,7 @@ GPU_NAMES = """
 #include "unspool/gpu/sample.h"
 #include "unspool/gpu/scan.h"
 #include "unspool/gpu/segmented_sort.h"
+#include "unspool/gpu/select.h"
 #include "unspool/gpu/sort.cuh"
 #include "unspool/gpu/top_k.h"
 #define __shared__ static

@@ -36,5 +36,5 @@ def tiny(tmp_path_factory):
 def examples(tiny):
     """The manual's two programs, with the tiny model."""
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/scale-out.md").read_text(), re.DOTALL)
-    programs = [block.replace("Qwen/Qwen2.5-Coder-1.5B", str(tiny)) for block in blocks]
-    return dict(zip(["batch", "serve"], programs, strict=True))
+    programs = [block.replace("HuggingFaceTB/SmolLM2-135M-Instruct", str(tiny)) for block in blocks]
+    return dict(zip(["serve", "batch"], programs, strict=True))
