@@ -32,11 +32,11 @@ struct EngineOptions {
   /// The most sequences that run at once. Each beam is one. By default 64 on a GPU and 16 on the CPU, with room for 64
   /// beams; 512 and 128 where the model has an encoder, or where the model or the workload asks for beams.
   int max_batch = 0;
-  /// A cap on weights, workspace and cache together, in bytes.
+  /// A cap on weights, workspace and KV cache together, in bytes.
   std::size_t memory = 0;
-  /// The most tokens in a step. Longer prompts are computed in chunks.
+  /// The most tokens in a step. Longer prompts are prefilled in chunks.
   int step_tokens = 0;
-  /// A cap on the cache. It always holds one whole sequence.
+  /// A cap on the KV cache. It always holds one whole sequence.
   std::size_t cache_tokens = 0;
   /// Lets `model` be a bare config file, which gets random weights. For timing a shape.
   bool allow_random_weights = false;
@@ -46,7 +46,7 @@ struct EngineOptions {
   /// Makes the constructor throw the InputError of a bad request in `workload`, before the weights are loaded.
   bool refuse_bad_workload = false;
   Callbacks callbacks;
-  /// Keeps prompts in the cache, so that a request which starts like an earlier one skips that part. It changes no
+  /// Keeps prompts in the KV cache, so that a request which starts like an earlier one skips that part. It changes no
   /// result. A model with an encoder does without.
   bool prefix_cache = true;
   /// How a prompt and its suffix are joined, for a model whose format is not recognised.
@@ -54,7 +54,7 @@ struct EngineOptions {
   /// For people who wait for each reply: the constructor warms the device up and measures its speed, and unless
   /// `step_tokens` is set, prompts go in chunks that take about a tenth of a second at most.
   bool interactive = false;
-  /// Without a `workload`: sizes the default batch and the cache for requests with beams.
+  /// Without a `workload`: sizes the default batch and the KV cache for requests with beams.
   bool expect_beams = false;
   /// Checks guessed tokens beside the next one, where a sequence repeats its prompt, itself or, with `prefix_cache`, a
   /// recent output. It changes no result.
@@ -86,7 +86,7 @@ struct EngineInfo {
   /// For one short sequence, as measured under EngineOptions::interactive, and otherwise 0.
   double prompt_tokens_per_s = 0;
   double decode_tokens_per_s = 0;
-  /// The tokens in a page of the cache. Prompts are reused in whole pages.
+  /// The tokens in a page of the KV cache. Prompts are reused in whole pages.
   int page_tokens = 0;
   /// The most prompt tokens in a step.
   int chunk_tokens = 0;
@@ -99,7 +99,7 @@ struct EngineStats {
   std::int64_t steps = 0;
   /// Tokens that went through the model, replayed ones too.
   std::int64_t computed_tokens = 0;
-  /// How often a sequence gave up its cache pages, to be computed again.
+  /// How often a sequence gave up its KV cache pages, to be computed again.
   std::int64_t preemptions = 0;
   /// Of the requests that have started to run, and how many of them the prefix cache supplied.
   std::int64_t prompt_tokens = 0;

@@ -1,5 +1,15 @@
 #pragma once
 
+// A back end runs a model's program (program/) on one device, and owns its weights and KV cache. The engine submits a
+// Step, and collects a Choice for each token that the step samples or scores.
+//
+//   step.h, checks.h     what a step holds, and the checks that it must pass
+//   kv_cache_budget.h    how many pages the KV cache gets
+//   step_memory.h        what the back ends on the host remember between steps
+//   sampling/, quant/    the rules of sampling and of quantisation, which all back ends follow
+//   reference/           scalar loops, against which the others are tested
+//   cpu/, cuda/          the fast back ends
+
 #include <cstddef>
 #include <optional>
 #include <string>
@@ -22,8 +32,8 @@ constexpr std::string_view name_of(Tier tier) {
 struct BackendOptions {
   /// The weights' format. Unset lets the back end choose; a format that it cannot use is an InputError.
   std::optional<DType> dtype;
-  /// The longest sequence, and the longest source. The cache must hold one of each, or the back end fails with what it
-  /// needs and what is free.
+  /// The longest sequence, and the longest source. The KV cache must hold one of each, or the back end fails with what
+  /// it needs and what is free.
   int context = 0;
   /// The most sequences that run at once.
   int max_batch = 1;
@@ -32,13 +42,13 @@ struct BackendOptions {
   /// The rest leave the choice to the back end when they are 0.
   int threads = 0;
   int step_tokens = 0;
-  /// A cap on weights, workspace and cache together, in bytes.
+  /// A cap on weights, workspace and KV cache together, in bytes.
   std::size_t memory = 0;
-  /// A cap on the cache, rounded up to whole pages. It is never cut below `context`.
+  /// A cap on the KV cache, rounded up to whole pages. It is never cut below `context`.
   std::size_t cache_tokens = 0;
   /// For a GPU. Unset takes the best that suits the card and the model; one that does not is an InputError.
   std::optional<Tier> tier;
-  /// Quantises the matrices at load. `dtype` is then the format of the rest, such as a GPU's cache.
+  /// Quantises the matrices at load. `dtype` is then the format of the rest, such as a GPU's KV cache.
   std::optional<Quantisation> quantisation;
 };
 
@@ -69,7 +79,7 @@ struct BackendInfo {
   std::size_t cache_bytes = 0;
 };
 
-/// A compiled model with its cache. One thread at a time uses it, which need not be the thread that made it.
+/// A compiled model with its KV cache. One thread at a time uses it, which need not be the thread that made it.
 ///
 /// A choice depends only on its own sequence's tokens and their phases, to the last bit: not on the other spans, on how
 /// the sequence was cut into spans, on which pages hold it, or on what those pages held before.

@@ -75,12 +75,12 @@ void check_pages(std::string_view what, std::span<const int> pages, std::int64_t
   check_indices("a page", pages, capacity.pages);
 }
 
-void check_span(const Span& span, bool is_lane, const Capacity& capacity, const StepLimits& limits) {
+void check_span(const Span& span, bool is_beam, const Capacity& capacity, const StepLimits& limits) {
   const std::int64_t length = std::ssize(span.tokens);
   check_range("a span's length", length, 1, limits.context);
   check_range("a span's position", span.position, 0, limits.context - length);
   if (span.first_token_slot) check_index("a span's slot", *span.first_token_slot, capacity.slots);
-  check_indices("a token", std::span(span.tokens).subspan(is_lane || span.first_token_slot ? 1 : 0), limits.vocabulary);
+  check_indices("a token", std::span(span.tokens).subspan(is_beam || span.first_token_slot ? 1 : 0), limits.vocabulary);
   check_pages("a span's count of pages", span.pages, span.position + length, capacity);
   const bool has_encoder = limits.source_vocabulary > 0;
   check_range("a span's source length", span.source_length, has_encoder ? 1 : 0, has_encoder ? limits.context : 0);
@@ -101,15 +101,15 @@ void check_sources(std::span<const Source> sources, const Capacity& capacity, co
 }
 
 void check_seats(const BeamStep& search, int vocabulary) {
-  if (search.lanes.empty()) return;
+  if (search.beams.empty()) return;
   const int seats = search.is_first ? 0 : search.width();
-  check_range("a search's count of seated lanes", std::ssize(search.lanes), seats, seats);
-  for (const BeamCandidate& lane : search.lanes) {
-    check_index("a lane's parent", lane.parent, search.width());
-    check_index("a lane's token", lane.token, vocabulary);
-    check_log_weight("a lane's score", lane.score);
-    if (search.lanes[lane.parent].parent != lane.parent) {
-      fail("bad step: lane {} is both continued and overwritten", lane.parent);
+  check_range("a search's count of seated beams", std::ssize(search.beams), seats, seats);
+  for (const BeamCandidate& beam : search.beams) {
+    check_index("a beam's parent", beam.parent, search.width());
+    check_index("a beam's token", beam.token, vocabulary);
+    check_log_weight("a beam's score", beam.score);
+    if (search.beams[beam.parent].parent != beam.parent) {
+      fail("bad step: beam {} is both continued and overwritten", beam.parent);
     }
   }
 }
@@ -125,12 +125,12 @@ void check_search_spans(const BeamStep& search, std::span<const Span> spans, int
     return;
   }
   check_range("a search's count of shared pages", search.shared_pages, 0, first.position / page_tokens);
-  check_range("a lane's position", first.position, 1, kLargestInt);
+  check_range("a beam's position", first.position, 1, kLargestInt);
   for (const Span& span : spans) {
     if (span.phase != Phase::kDecode || span.tokens.size() != 1 || span.picks.size() != 1) {
-      fail("bad step: a lane's span must have one generated token and one pick");
+      fail("bad step: a beam's span must be a decode of one token with one pick");
     }
-    check_range("a lane's position", span.position, first.position, first.position);
+    check_range("a beam's position", span.position, first.position, first.position);
   }
 }
 
@@ -139,7 +139,7 @@ std::vector<const BeamStep*> check_searches(const Step& step, const Capacity& ca
   std::vector<const BeamStep*> searches(step.spans.size());
   for (const BeamStep& search : step.searches) {
     check_range("a search's width", std::ssize(search.slots), 1, kMaxBeams);
-    check_indices("a lane's slot", search.slots, capacity.slots);
+    check_indices("a beam's slot", search.slots, capacity.slots);
     check_range("a search's first span", search.first_span, 0, std::ssize(step.spans) - search.spans());
     check_search_spans(search, std::span(step.spans).subspan(search.first_span, search.spans()), capacity.page_tokens);
     check_seats(search, vocabulary);
@@ -164,8 +164,8 @@ void check_slot_ownership(const Step& step, std::span<const BeamStep* const> sea
     }
   }
   for (const BeamStep& search : step.searches) {
-    for (int lane = 0; lane < search.width(); ++lane) {
-      claim(search.slots[lane], step.spans[search.first_span + (search.is_first ? 0 : lane)]);
+    for (int beam = 0; beam < search.width(); ++beam) {
+      claim(search.slots[beam], step.spans[search.first_span + (search.is_first ? 0 : beam)]);
     }
   }
   for (const Span& span : step.spans) {

@@ -73,7 +73,7 @@ int kv_cache_pages(const KvCacheBudget& budget, const BackendOptions& options) {
         Error(fmt::format("{}, but {} has {} free{}", need, budget.device, format_bytes(limit), advice)), shortfall);
   }
 
-  // Positions in the cache are counted in ints.
+  // Positions in the KV cache are counted in ints.
   const std::size_t addressable = std::numeric_limits<int>::max() / page_tokens;
   std::size_t pages = std::min({context_pages * options.max_batch, fitting, addressable});
   if (options.memory == 0) {

@@ -12,14 +12,14 @@ namespace unspool {
 struct KvCacheBudget {
   /// For messages, such as "cpu" or "cuda:0".
   std::string device;
-  /// What the device can give to weights, workspace and cache together.
+  /// What the device can give to weights, workspace and KV cache together.
   std::size_t available_bytes = 0;
   std::size_t weight_bytes = 0;
   std::size_t workspace_bytes = 0;
   int page_tokens = 0;
   /// One page's keys and values, for all layers.
   std::size_t page_bytes = 0;
-  /// What the cache leaves of `available_bytes` for other programs, unless one context needs it or `memory` is set.
+  /// What the KV cache leaves of `available_bytes` for other programs, unless one context needs it or `memory` is set.
   std::size_t spare_bytes = 0;
   /// Each sequence then has a source too, which may be as long as the context.
   bool has_encoder = false;
@@ -33,8 +33,8 @@ struct KvCacheShortfall {
   int fitting_context = 0;
 };
 
-/// How many pages the cache gets: enough for `max_batch` whole contexts, cut down to `cache_tokens`, to `memory` and to
-/// what is available. Where one context does not fit it throws, with the numbers and the settings that would:
+/// How many pages the KV cache gets: enough for `max_batch` whole contexts, cut down to `cache_tokens`, to `memory` and
+/// to what is available. Where one context does not fit it throws, with the numbers and the settings that would:
 /// InputError if `memory` is the limit, and Error if the device is. With an encoder a context counts twice.
 int kv_cache_pages(const KvCacheBudget& budget, const BackendOptions& options);
 

@@ -14,12 +14,13 @@ namespace unspool {
 inline constexpr int kMaxAlternatives = 20;
 inline constexpr int kMaxBeams = 64;
 
-/// A token's phase picks the order of its sums on a GPU, so a token keeps its phase when it is computed again.
+/// On a GPU prefill and decode sum in different orders, so a token keeps its phase when it is computed again.
 enum class Phase { kPrefill, kDecode };
 
 using gpu::sampling::SamplingParams;
 
-/// Asks for one Choice from the logits that follow one token. Several picks may name the same token.
+/// Asks to sample or score from the logits that follow one token, and gets one Choice. Several picks may name the same
+/// token.
 struct Pick {
   /// Which of the span's tokens.
   int offset = 0;
@@ -39,13 +40,13 @@ struct Pick {
 /// Consecutive tokens of one sequence, all in one phase. A step holds at most one span of a sequence.
 struct Span {
   Phase phase = Phase::kPrefill;
-  /// The position of the first token. All earlier positions are in the cache.
+  /// The position of the first token. All earlier positions are in the KV cache.
   int position = 0;
   std::vector<TokenId> tokens;
   /// Replaces tokens[0] with the token that an earlier step left in this slot, which the host may not have seen yet. A
   /// slot that a step reads may be written by that same span's picks, but by no other span's.
   std::optional<int> first_token_slot;
-  /// The sequence's cache pages in order, as far as the span's last token at least.
+  /// The sequence's KV cache pages in order, as far as the span's last token at least.
   std::vector<int> pages;
   std::vector<Pick> picks;
   /// With an encoder: the Source that this step or an earlier one encodes for the sequence.
@@ -61,7 +62,7 @@ struct Source {
 
 /// A token after one of a search's beams.
 struct BeamCandidate {
-  /// The beam's lane.
+  /// The index of that beam.
   int parent = 0;
   TokenId token = 0;
   /// The parent's score plus the token's log-probability under the rules, in fp32.
@@ -72,27 +73,28 @@ struct BeamCandidate {
   bool operator==(const BeamCandidate&) const = default;
 };
 
-/// One step of a beam search. Each beam runs in a lane, which keeps its slot and its pages for the whole search.
+/// One step of a beam search. Each of its `width` beams keeps its slot and its pages for the whole search, and in each
+/// step continues one of the last step's beams, its parent. A beam whose score is -infinity is empty.
 ///
-/// The first step has one span, which ends the prompt, and whose last pick is the search's. Its pages are lane 0's.
-/// Later steps have a span for each lane, of one generated token and one pick. Such a span lists the prompt's full
-/// pages and then the lane's own, and its token is not read. The back end makes the lane continue its parent: it copies
-/// the parent's unfinished page, and remembers under the lane's slot in whose pages the earlier tokens lie.
+/// The first step has one span, which ends the prompt, and whose last pick is the search's. Its pages are beam 0's.
+/// Later steps have a decode span for each beam, of one token and one pick. Such a span lists the prompt's full pages
+/// and then the beam's own, and its token is not read. The back end makes the beam continue its parent: it copies the
+/// parent's unfinished page, and remembers under the beam's slot in whose pages the earlier tokens lie.
 ///
 /// The rules act on log-probabilities here, and so do the penalties. A pick's filters and slot are unused. Candidates
-/// rank by score minus diversity_rate times their rank among their siblings, from 0. Ties go to the lower lane, and
+/// rank by score minus diversity_rate times their rank among their siblings, from 0. Ties go to the lower beam, and
 /// then to the earlier sibling; among siblings, to the lower id. A score of -infinity is no candidate.
 struct BeamStep {
   /// The search's spans are consecutive.
   int first_span = 0;
   bool is_first = false;
-  /// One for each lane.
+  /// One for each beam.
   std::vector<int> slots;
   /// How many pages the prompt fills.
   int shared_pages = 0;
-  /// What each lane continues, as seat_beams() in beams.h gives it. Where this is empty in a later step, the back end
+  /// What each beam continues, as seat_beams() in beams.h gives it. Where this is empty in a later step, the back end
   /// seats the first candidates of the search's last step that are not end tokens, which the host may not have seen.
-  std::vector<BeamCandidate> lanes;
+  std::vector<BeamCandidate> beams;
   std::vector<TokenId> end_tokens;
   float diversity_rate = 0;
   /// Takes the log-softmax over the whole vocabulary again after the rules.
@@ -107,6 +109,7 @@ struct PageCopy {
   int to = 0;
 };
 
+/// One batch of work, in which prefill and decode may be mixed.
 struct Step {
   /// Made first, in order.
   std::vector<PageCopy> copies;
@@ -116,6 +119,7 @@ struct Step {
   std::vector<BeamStep> searches;
 };
 
+/// The result of one Pick.
 struct Choice {
   /// False where the model's row held a NaN or +infinity, or no finite choosable logit. The token is then 0.
   bool finite = true;
@@ -128,7 +132,7 @@ struct Choice {
   bool blocked = false;
   /// In the choice of a search's first span: its best candidates in order, twice as many as its width where there are
   /// enough, not counting end tokens that do not rank within the width, which are left out. The token and logprob of a
-  /// search's choices are 0, and the choice of a lane without a beam is finite.
+  /// search's choices are 0, and the choice of an empty beam is finite.
   std::vector<BeamCandidate> candidates;
 
   bool operator==(const Choice&) const = default;

@@ -19,36 +19,36 @@ const Step& StepMemory::begin(const Step& step) {
       span.first_token_slot.reset();
     }
     for (const BeamStep& search : plain_.searches) {
-      if (!search.is_first) continue_lanes(search);
+      if (!search.is_first) continue_beams(search);
     }
   }
   const Step& plain = is_plain ? step : plain_;
   record_tokens(plain);
-  pose_questions(plain);
+  list_tasks(plain);
   return plain;
 }
 
-void StepMemory::continue_lanes(const BeamStep& search) {
+void StepMemory::continue_beams(const BeamStep& search) {
   const std::span<Span> spans = std::span(plain_.spans).subspan(search.first_span, search.width());
   const int last_page = spans.front().position / page_tokens_;
   const bool unfinished = spans.front().position % page_tokens_ != 0;
-  for (int lane = 0; lane < search.width(); ++lane) {
-    BeamCandidate& beam = slots_[search.slots[lane]].next;
-    if (!search.lanes.empty()) beam = search.lanes[lane];
+  for (int beam = 0; beam < search.width(); ++beam) {
+    BeamCandidate& next = slots_[search.slots[beam]].next;
+    if (!search.beams.empty()) next = search.beams[beam];
     // Only a search that skipped its first step can find a wider one's parent in its slot.
-    if (beam.parent >= search.width()) beam.parent = lane;
+    if (next.parent >= search.width()) next.parent = beam;
 
-    Span& span = spans[lane];
-    span.tokens.front() = beam.token;
-    const std::vector<int>& inherited = slots_[search.slots[beam.parent]].pages;
+    Span& span = spans[beam];
+    span.tokens.front() = next.token;
+    const std::vector<int>& inherited = slots_[search.slots[next.parent]].pages;
     for (int i = search.shared_pages; i < std::min<int>(last_page, std::ssize(inherited)); ++i) {
       span.pages[i] = inherited[i];
     }
-    if (unfinished && beam.parent != lane) {
-      plain_.copies.push_back({spans[beam.parent].pages[last_page], span.pages[last_page]});
+    if (unfinished && next.parent != beam) {
+      plain_.copies.push_back({spans[next.parent].pages[last_page], span.pages[last_page]});
     }
   }
-  for (int lane = 0; lane < search.width(); ++lane) slots_[search.slots[lane]].pages = spans[lane].pages;
+  for (int beam = 0; beam < search.width(); ++beam) slots_[search.slots[beam]].pages = spans[beam].pages;
 }
 
 std::span<TokenId> StepMemory::tokens_in(int page) {
@@ -73,10 +73,10 @@ void StepMemory::record_tokens(const Step& step) {
   }
 }
 
-void StepMemory::pose_questions(const Step& step) {
-  questions_.clear();
+void StepMemory::list_tasks(const Step& step) {
+  tasks_.clear();
   histories_.resize(std::max(histories_.size(), step.spans.size()));
-  std::vector<std::size_t> last_questions;
+  std::vector<std::size_t> last_tasks;
   for (std::size_t i = 0; i < step.spans.size(); ++i) {
     const Span& span = step.spans[i];
     std::vector<TokenId>& history = histories_[i];
@@ -88,28 +88,27 @@ void StepMemory::pose_questions(const Step& step) {
       }
     }
     for (const Pick& pick : span.picks) {
-      questions_.push_back(
-          {&pick, std::span(history).first(needs_history(pick) ? span.position + pick.offset + 1 : 0)});
+      tasks_.push_back({&pick, std::span(history).first(needs_history(pick) ? span.position + pick.offset + 1 : 0)});
     }
-    if (!step.searches.empty()) last_questions.push_back(questions_.size() - 1);
+    if (!step.searches.empty()) last_tasks.push_back(tasks_.size() - 1);
   }
   for (const BeamStep& search : step.searches) {
-    for (int lane = 0; lane < search.spans(); ++lane) {
-      Question& question = questions_[last_questions[search.first_span + lane]];
-      question.search = &search;
-      question.lane = lane;
-      question.score = search.is_first ? 0 : slots_[search.slots[lane]].next.score;
+    for (int beam = 0; beam < search.spans(); ++beam) {
+      SampleTask& task = tasks_[last_tasks[search.first_span + beam]];
+      task.search = &search;
+      task.beam = beam;
+      task.score = search.is_first ? 0 : slots_[search.slots[beam]].next.score;
     }
   }
 }
 
 void StepMemory::finish(std::span<Choice> choices) {
-  for (std::size_t i = 0; i < questions_.size(); ++i) {
-    const Question& question = questions_[i];
-    if (question.search == nullptr) {
-      if (question.pick->slot) slots_[*question.pick->slot].next = {.token = choices[i].token};
-    } else if (question.lane == 0) {
-      finish_search(*question.search, choices.subspan(i, question.search->spans()));
+  for (std::size_t i = 0; i < tasks_.size(); ++i) {
+    const SampleTask& task = tasks_[i];
+    if (task.search == nullptr) {
+      if (task.pick->slot) slots_[*task.pick->slot].next = {.token = choices[i].token};
+    } else if (task.beam == 0) {
+      finish_search(*task.search, choices.subspan(i, task.search->spans()));
     }
   }
 }
@@ -121,8 +120,8 @@ void StepMemory::finish_search(const BeamStep& search, std::span<Choice> choices
     choice.candidates.clear();
   }
   choices.front().candidates = rank_candidates(children, search);
-  const std::vector<BeamCandidate> lanes = seat_next_beams(choices.front().candidates, search);
-  for (int lane = 0; lane < search.width(); ++lane) slots_[search.slots[lane]].next = lanes[lane];
+  const std::vector<BeamCandidate> beams = seat_next_beams(choices.front().candidates, search);
+  for (int beam = 0; beam < search.width(); ++beam) slots_[search.slots[beam]].next = beams[beam];
 }
 
 }  // namespace unspool

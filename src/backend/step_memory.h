@@ -12,7 +12,7 @@ namespace unspool {
 /// and searches need no code in the back end:
 ///
 ///     const Step& plain = memory.begin(step);  // Then make its copies, and run its sources and spans.
-///     choices[i] = sampler.choose(logits[i], memory.questions()[i], spare);
+///     choices[i] = sampler.choose(logits[i], memory.tasks()[i], spare);
 ///     memory.finish(choices);
 class StepMemory {
  public:
@@ -22,21 +22,21 @@ class StepMemory {
   /// pages, and with the page copies that its searches need. Its slots and searches are then to be ignored.
   const Step& begin(const Step& step);
   /// One for each pick of the step, in the order of the choices.
-  std::span<const Question> questions() const { return questions_; }
-  /// Takes the answers to the questions, and makes them the step's choices.
+  std::span<const SampleTask> tasks() const { return tasks_; }
+  /// Takes the sampler's result for each task, and makes them the step's choices.
   void finish(std::span<Choice> choices);
 
  private:
   struct Slot {
     /// What the slot's next span continues. Outside a search only the token counts.
     BeamCandidate next;
-    /// Where the tokens of the beam in this slot's lane lie.
+    /// The pages that hold the tokens of the beam in this slot.
     std::vector<int> pages;
   };
 
-  void continue_lanes(const BeamStep& search);
+  void continue_beams(const BeamStep& search);
   void record_tokens(const Step& step);
-  void pose_questions(const Step& step);
+  void list_tasks(const Step& step);
   void finish_search(const BeamStep& search, std::span<Choice> choices);
   std::span<TokenId> tokens_in(int page);
 
@@ -47,7 +47,7 @@ class StepMemory {
 
   /// These serve the current step, and keep their room for the next.
   Step plain_;
-  std::vector<Question> questions_;
+  std::vector<SampleTask> tasks_;
   std::vector<std::vector<TokenId>> histories_;
 };
 

@@ -38,15 +38,15 @@ bool on_gpu(const EngineInfo& info) { return info.device.starts_with("cuda"); }
 void measure(const Device& device, const EngineOptions& options, EngineInfo& info) {
   const Speed speed = warm_up(
       *device.backend, {.longest = device.longest, .has_encoder = info.has_encoder, .prepares_shapes = on_gpu(info)});
-  info.prompt_tokens_per_s = speed.prompt_tokens_per_s;
+  info.prompt_tokens_per_s = speed.prefill_tokens_per_s;
   info.decode_tokens_per_s = speed.decode_tokens_per_s;
   // A source cannot be cut into chunks.
   if (options.step_tokens == 0 && !info.has_encoder)
     info.chunk_tokens = chunk_tokens_for(speed, device.backend->capacity());
 }
 
-/// How much of the cache may fill with earlier prompts. A GPU's is paid for, but the CPU's is committed on first use:
-/// a long batch job would creep up to all of it.
+/// How much of the KV cache the prefix cache may fill. A GPU's memory is allocated already, but the CPU's is committed
+/// on first use: a long batch job would creep up to all of it.
 int ready_pages(const EngineInfo& info, const Capacity& capacity, const EngineOptions& options) {
   constexpr std::size_t kInteractiveBytes = std::size_t{2} << 30;
   constexpr std::size_t kBatchBytes = std::size_t{64} << 20;
@@ -90,19 +90,19 @@ bool has_work(const Settings& settings, const Scheduler::Limits& limits) {
 
 /// A search runs whole or not at all.
 void check_room_for_beams(const Scheduler::Admission& search, const Scheduler::Limits& limits) {
-  if (search.lanes > limits.slots) {
-    refuse_param("num_beams", "num_beams is {}, but max_batch is {}, and each beam is a sequence", search.lanes,
+  if (search.beams > limits.slots) {
+    refuse_param("num_beams", "num_beams is {}, but max_batch is {}, and each beam is a sequence", search.beams,
                  limits.slots);
   }
-  if (search.lanes > limits.step_tokens) {
-    refuse_param("num_beams", "num_beams is {}, but step_tokens is {}, and each beam takes one", search.lanes,
+  if (search.beams > limits.step_tokens) {
+    refuse_param("num_beams", "num_beams is {}, but step_tokens is {}, and each beam takes one", search.beams,
                  limits.step_tokens);
   }
   if (const std::int64_t pages = Scheduler::most_pages(search, limits.page_tokens); pages > limits.pages) {
     refuse_param("num_beams",
                  "num_beams {} needs a cache of {} tokens, but it holds {}; lower num_beams or max_tokens, or raise "
                  "max_batch, cache_tokens or memory",
-                 search.lanes, pages * limits.page_tokens, limits.pages * limits.page_tokens);
+                 search.beams, pages * limits.page_tokens, limits.pages * limits.page_tokens);
   }
 }
 

@@ -12,7 +12,7 @@ bool only_fills_cache(const Settings& settings) {
 
 /// Whether a sequence's next step needs to know what its last one chose.
 bool needs_last_choice(const Job& job, int choice) {
-  // A back end can seat the next beams itself only where it sees all that ends one.
+  // A back end can choose the next beams itself only where it sees all that ends one.
   return (job.settings().beams && !job.settings().stop.empty()) || job.awaits_host(choice);
 }
 
@@ -24,7 +24,7 @@ Scheduler::Admission admission_of(const Settings& settings) {
           .max_length = chooses ? settings.max_length : settings.prompt_length() + 1,
           .score_prompt = settings.echo,
           .source_length = settings.source_length(),
-          .lanes = settings.beams ? settings.beams->width : 1,
+          .beams = settings.beams ? settings.beams->width : 1,
           .chooses = chooses};
 }
 
@@ -113,7 +113,7 @@ void EngineCore::count(const Scheduler::Batch& batch) {
     stats_.computed_tokens += tasks_.at(source.sequence).job->settings().source_length();
   }
   for (const Scheduler::Chunk& chunk : batch.chunks) {
-    stats_.computed_tokens += chunk.tokens.empty() ? std::ssize(chunk.lanes) : std::ssize(chunk.tokens);
+    stats_.computed_tokens += chunk.tokens.empty() ? std::ssize(chunk.beams) : std::ssize(chunk.tokens);
     stats_.computed_tokens += std::ssize(chunk.draft);
     stats_.drafted_tokens += std::ssize(chunk.draft);
     if (!chunk.is_first && chunk.reused == 0) continue;
@@ -242,7 +242,7 @@ std::span<const Scheduler::Draft> EngineCore::drafts() const {
 
 // With a step still in flight these drafts are a token out of date, and only say that it is worth waiting for.
 void EngineCore::choose_drafts(Speculator& speculator) {
-  if (!speculator.start(scheduler_.running_lanes())) return;
+  if (!speculator.start(scheduler_.running_slots())) return;
   for (const SequenceId sequence : extended_) {
     const auto task = tasks_.find(sequence);
     if (task == tasks_.end()) continue;

@@ -1,5 +1,17 @@
 #pragma once
 
+// The engine joins a scheduler to a back end. Requests come from any thread, and one thread runs all the steps.
+//
+//   engine.cpp       the public Engine, which checks and tokenizes a request on the caller's thread
+//   step_loop.h      the thread that owns the EngineCore, and its mailbox
+//   engine_core.h    plans a step, submits it, and hands out its results
+//   step_writer.h    turns the scheduler's batch into the back end's Step
+//   job.h            one request: turns its tokens into text, and says when it ends
+//   channel.h        carries a job's result to the caller's Stream
+//   speculator.h     chooses the drafts of speculative decoding
+//   load/            reads the model, picks the device, sizes the batch and warms up
+//   self_test/       compares a back end's kernels with the reference
+
 #include <deque>
 #include <exception>
 #include <memory>

@@ -69,7 +69,7 @@ bool Job::accept_candidates(std::span<const Choice> choices) {
     write_finished_beams();
     return false;
   }
-  if (beam_stops_) beam_stops_->follow(search_->lanes());
+  if (beam_stops_) beam_stops_->follow(search_->beams());
   while (const BeamToken* token = search_->settle()) {
     for (int choice = 0; choice < settings_.choices; ++choice) write(choice, choice_of(*token), false);
   }

@@ -11,7 +11,7 @@
 
 namespace unspool {
 
-/// The one thread that owns a EngineCore, and the mailbox through which other threads reach it.
+/// The one thread that owns an EngineCore, and the mailbox through which other threads reach it.
 class StepLoop {
  public:
   StepLoop(std::unique_ptr<Backend> backend, const Scheduler::Limits& limits,

@@ -27,9 +27,9 @@ void StepWriter::add_source(const Scheduler::Source& source, const Job& job) {
 }
 
 void StepWriter::add_chunk(const Scheduler::Chunk& chunk, Job& job, int choice) {
-  if (chunk.lanes.size() > 1 && chunk.choices > 0) add_search(chunk, job);
-  for (const Scheduler::Lane& lane : chunk.generated ? chunk.lanes : chunk.lanes.first(1)) {
-    add_span(chunk, lane, job, choice);
+  if (chunk.beams.size() > 1 && chunk.choices > 0) add_search(chunk, job);
+  for (const Scheduler::Beam& beam : chunk.is_decode ? chunk.beams : chunk.beams.first(1)) {
+    add_span(chunk, beam, job, choice);
   }
 }
 
@@ -39,19 +39,19 @@ const Step& StepWriter::finish() {
   return step_;
 }
 
-void StepWriter::add_span(const Scheduler::Chunk& chunk, const Scheduler::Lane& lane, Job& job, int choice) {
+void StepWriter::add_span(const Scheduler::Chunk& chunk, const Scheduler::Beam& beam, Job& job, int choice) {
   const Settings& settings = job.settings();
   Span& span = reuse(step_.spans, spans_);
-  // A decoder's start token joins the generated ones, whose pass a GPU replays from a graph.
-  span.phase = chunk.generated || !settings.source.empty() ? Phase::kDecode : Phase::kPrefill;
+  // After an encoder, the decoder's start token counts as decode, whose pass a GPU replays from a CUDA graph.
+  span.phase = chunk.is_decode || !settings.source.empty() ? Phase::kDecode : Phase::kPrefill;
   span.position = chunk.position;
   span.tokens.assign(chunk.tokens.begin(), chunk.tokens.end());
   span.first_token_slot.reset();
   if (chunk.tokens.empty()) {
     span.tokens.push_back(0);
-    if (!settings.beams) span.first_token_slot = lane.slot;
+    if (!settings.beams) span.first_token_slot = beam.slot;
   }
-  span.pages = lane.pages;
+  span.pages = beam.pages;
   span.source_length = settings.source_length();
   span.source_pages.assign(chunk.source_pages.begin(), chunk.source_pages.end());
 
@@ -64,7 +64,7 @@ void StepWriter::add_span(const Scheduler::Chunk& chunk, const Scheduler::Lane& 
   for (int i = 0; i < choices; ++i) {
     Pick& pick = span.picks.emplace_back(job.pick(choice + i, chunk.position + count));
     pick.offset = count - 1;
-    if (choices == 1 && !settings.beams && chunk.draft.empty()) pick.slot = lane.slot;
+    if (choices == 1 && !settings.beams && chunk.draft.empty()) pick.slot = beam.slot;
   }
   for (const TokenId token : chunk.draft) {
     const int offset = static_cast<int>(span.tokens.size());
@@ -78,12 +78,12 @@ void StepWriter::add_search(const Scheduler::Chunk& chunk, const Job& job) {
   const BeamSettings& beams = job.search().settings();
   BeamStep& search = reuse(step_.searches, searches_);
   search.first_span = spans_;
-  search.is_first = !chunk.generated;
+  search.is_first = !chunk.is_decode;
   search.slots.clear();
-  for (const Scheduler::Lane& lane : chunk.lanes) search.slots.push_back(lane.slot);
+  for (const Scheduler::Beam& beam : chunk.beams) search.slots.push_back(beam.slot);
   search.shared_pages = settings.prompt_length() / page_tokens_;
-  search.lanes.clear();
-  if (!settings.stop.empty()) search.lanes = job.search().lanes();
+  search.beams.clear();
+  if (!settings.stop.empty()) search.beams = job.search().beams();
   search.end_tokens = settings.end_tokens;
   search.diversity_rate = beams.diversity_rate;
   search.renormalize = beams.renormalize;

@@ -18,7 +18,7 @@ class StepWriter {
   const Step& finish();
 
  private:
-  void add_span(const Scheduler::Chunk& chunk, const Scheduler::Lane& lane, Job& job, int choice);
+  void add_span(const Scheduler::Chunk& chunk, const Scheduler::Beam& beam, Job& job, int choice);
   void add_search(const Scheduler::Chunk& chunk, const Job& job);
 
   int page_tokens_;

@@ -1,5 +1,5 @@
 // Drafts get what a step has left over. A sequence counts none of its draft as computed until keep_draft(), so a
-// rejected token leaves only a cache entry that the next step overwrites.
+// rejected token leaves only a KV cache entry that the next step overwrites.
 
 #include <algorithm>
 
@@ -16,12 +16,12 @@ int Scheduler::draft_room(SequenceId id) const {
 
 void Scheduler::schedule_draft(const Draft& draft, Budget& budget) {
   const auto chunk = std::ranges::find(batch_.chunks, draft.sequence, &Chunk::sequence);
-  if (chunk == batch_.chunks.end() || !chunk->generated || chunk->tokens.empty() || chunk->choices != 1) return;
+  if (chunk == batch_.chunks.end() || !chunk->is_decode || chunk->tokens.empty() || chunk->choices != 1) return;
   Sequence& sequence = *by_id_.at(draft.sequence);
   int count = std::min({static_cast<int>(draft.tokens.size()), sequence.max_length - 1 - sequence.computed,
                         budget.tokens, budget.picks});
 
-  std::vector<int>& pages = sequence.lanes.front().pages;
+  std::vector<int>& pages = sequence.beams.front().pages;
   const auto room = [&] { return static_cast<int>(pages.size()) * limits_.page_tokens - sequence.computed; };
   // Every running sequence may need a page before this draft's come back.
   while (room() < count && pool_.has_empty_page() && unpromised_pages() > std::ssize(running_)) {
@@ -42,7 +42,7 @@ void Scheduler::keep_draft(SequenceId id, std::span<const TokenId> accepted) {
   if (sequence.state != State::kRunning) return;  // It was pre-empted meanwhile.
   sequence.computed = sequence.known();
   sequence.reached = std::max(sequence.reached, sequence.computed);
-  std::vector<int>& pages = sequence.lanes.front().pages;
+  std::vector<int>& pages = sequence.beams.front().pages;
   for (; std::ssize(pages) > ceil_div(sequence.computed, limits_.page_tokens); pages.pop_back()) {
     pool_.release(pages.back());
   }

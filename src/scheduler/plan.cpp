@@ -20,7 +20,7 @@ const Scheduler::Batch& Scheduler::plan(std::span<const Draft> drafts) {
   for (Sequence& sequence : running_) {
     if (sequence.is_behind()) continue;
     if (sequence.is_group()) {
-      schedule_lanes(sequence, budget);
+      schedule_beams(sequence, budget);
     } else {
       schedule(sequence, budget);
     }
@@ -58,14 +58,14 @@ void Scheduler::schedule_backlog(Budget& budget) {
 
 bool Scheduler::may_grow(const Sequence& sequence) const {
   return !sequence.is_group() &&
-         std::ssize(sequence.lanes.front().pages) * limits_.page_tokens < sequence.max_length - 1;
+         std::ssize(sequence.beams.front().pages) * limits_.page_tokens < sequence.max_length - 1;
 }
 
 // A wide sequence may wait long for its slots. A bounded number of narrower ones use the free slots meanwhile.
 bool Scheduler::admit_next(Budget& budget) {
   constexpr int kMostPasses = 64;
   const auto has_seats = [&](const Sequence& sequence) {
-    return promised_slots_ + sequence.width * sequence.lane_count() <= limits_.slots &&
+    return promised_slots_ + sequence.width * sequence.beam_count() <= limits_.slots &&
            promised_sequences_ + sequence.width <= limits_.sequences;
   };
   if (waiting_.empty() || promised_slots_ == limits_.slots || promised_sequences_ == limits_.sequences) return false;
@@ -102,12 +102,12 @@ bool Scheduler::admit(Queue::iterator waiting, Budget& budget) {
   skip_to(sequence, sequence.cached_pages * limits_.page_tokens);
   move_to(waiting, State::kRunning, running_.end());
   for (int i = 0; i < source_pages; ++i) sequence.source_pages.push_back(take_page(sequence));
-  std::vector<int>& first = sequence.lanes.front().pages;
+  std::vector<int>& first = sequence.beams.front().pages;
   first = std::move(prefix);
   while (std::ssize(first) < pages) first.push_back(take_page(sequence));
-  for (Lane& lane : std::span(sequence.lanes).subspan(1)) {
-    lane.pages.assign(first.begin(), first.begin() + sequence.prompt_length / limits_.page_tokens);
-    for (const int page : lane.pages) pool_.share(page);
+  for (Beam& beam : std::span(sequence.beams).subspan(1)) {
+    beam.pages.assign(first.begin(), first.begin() + sequence.prompt_length / limits_.page_tokens);
+    for (const int page : beam.pages) pool_.share(page);
   }
   if (source_pages > 0) batch_.sources.push_back({.sequence = sequence.id, .pages = sequence.source_pages});
   budget.source_tokens -= sequence.source_length;
@@ -120,10 +120,10 @@ bool Scheduler::schedule(Sequence& sequence, Budget& budget) {
   if (sequence.awaited > 0 && (sequence.held || sequence.width > 1)) return false;
   const int start = sequence.computed;
   const int length = sequence.known() + sequence.awaited;
-  const bool generated = start >= sequence.prompt_length;
+  const bool is_decode = start >= sequence.prompt_length;
 
   // The token at max_length - 1 is never computed: nothing follows it.
-  int end = std::min({generated ? length : sequence.prompt_length, sequence.max_length - 1, start + budget.tokens,
+  int end = std::min({is_decode ? length : sequence.prompt_length, sequence.max_length - 1, start + budget.tokens,
                       sequence.next_pick - 1 + budget.picks});
   const auto scored = [&] { return std::max(0, std::min(end + 1, sequence.prompt_length) - sequence.next_pick); };
   const int choices = sequence.chooses ? sequence.width : 0;
@@ -132,8 +132,8 @@ bool Scheduler::schedule(Sequence& sequence, Budget& budget) {
 
   Chunk& chunk = batch_.chunks.emplace_back(Chunk{.sequence = sequence.id,
                                                   .position = start,
-                                                  .generated = generated,
-                                                  .lanes = sequence.lanes,
+                                                  .is_decode = is_decode,
+                                                  .beams = sequence.beams,
                                                   .source_pages = sequence.source_pages,
                                                   .first_scored = sequence.next_pick,
                                                   .scored = scored(),
@@ -150,21 +150,21 @@ bool Scheduler::schedule(Sequence& sequence, Budget& budget) {
   return true;
 }
 
-void Scheduler::schedule_lanes(Sequence& group, Budget& budget) {
-  const int lanes = group.lane_count();
-  if (group.held || lanes > std::min(budget.tokens, budget.picks)) return;
+void Scheduler::schedule_beams(Sequence& group, Budget& budget) {
+  const int beams = group.beam_count();
+  if (group.held || beams > std::min(budget.tokens, budget.picks)) return;
   const std::size_t index = group.computed / limits_.page_tokens;
-  for (Lane& lane : group.lanes) {
-    if (lane.pages.size() == index) lane.pages.push_back(take_page(group));
+  for (Beam& beam : group.beams) {
+    if (beam.pages.size() == index) beam.pages.push_back(take_page(group));
   }
   batch_.chunks.push_back({.sequence = group.id,
                            .position = group.computed,
-                           .generated = true,
-                           .lanes = group.lanes,
+                           .is_decode = true,
+                           .beams = group.beams,
                            .source_pages = group.source_pages,
-                           .choices = lanes});
-  budget.tokens -= lanes;
-  budget.picks -= lanes;
+                           .choices = beams});
+  budget.tokens -= beams;
+  budget.picks -= beams;
   group.next_pick = ++group.computed + 1;
   ++group.awaited;
 }
@@ -182,7 +182,7 @@ int Scheduler::take_page(Sequence& sequence) {
 // all of a group's prompt.
 bool Scheduler::claim_page(Sequence& sequence) {
   if (sequence.is_group()) return true;
-  std::vector<int>& pages = sequence.lanes.front().pages;
+  std::vector<int>& pages = sequence.beams.front().pages;
   const std::size_t index = sequence.computed / limits_.page_tokens;
   const auto owned = [&] { return index < pages.size() && !pool_.shared(pages[index]); };
   while (!owned() && unpromised_pages() == 0) {
@@ -199,7 +199,7 @@ bool Scheduler::claim_page(Sequence& sequence) {
   return true;
 }
 
-// Only a next token takes a page. Those are planned first and by age, so no younger sequence is in the step yet.
+// Only decode takes a page here. It is planned first and by age, so no younger sequence is in the step yet.
 bool Scheduler::preempt_after(const Sequence& sequence) {
   auto victim = std::prev(running_.end());
   while (victim->is_group()) --victim;

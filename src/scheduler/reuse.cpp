@@ -1,5 +1,5 @@
-// The scheduler's use of the prefix cache. Only full pages of a prompt enter it: nothing writes to those again, and a
-// generated token, whose sums have another order, would not give a prompt's bits.
+// The scheduler's use of the prefix cache. Only full pages of a prompt enter it, since nothing writes to those again.
+// Pages of generated tokens stay out: decode sums in another order than prefill, so reusing them would change bits.
 
 #include <algorithm>
 #include <utility>
@@ -8,7 +8,7 @@
 
 namespace unspool {
 
-// What a decoder computes depends on its source.
+// With an encoder nothing is cached, since the decoder's keys and values depend on the source.
 int Scheduler::cacheable_pages(const Sequence& sequence) const {
   return limits_.prefix_cache && sequence.source_length == 0 ? sequence.prompt_length / limits_.page_tokens : 0;
 }
@@ -41,8 +41,8 @@ void Scheduler::skip_to(Sequence& sequence, int position) {
   sequence.reached = std::max(sequence.reached, position);
 }
 
-// Enters the pages that the sequence has filled, and trades its own for those that the cache has already, filled or
-// not. The sequence must have no chunk in a step that is still being planned: a span reads only what earlier steps
+// Enters the pages that the sequence has filled, and trades its own, filled or not, for those that the prefix cache has
+// already. The sequence must have no chunk in a step that is still being planned: a span reads only what earlier steps
 // wrote. Its own page is freed in a trade, so free pages never become fewer.
 void Scheduler::trade_pages(Sequence& sequence) {
   for (int& index = sequence.cached_pages; index < cacheable_pages(sequence); ++index) {
@@ -51,13 +51,13 @@ void Scheduler::trade_pages(Sequence& sequence) {
     if (!filled && index >= skippable_pages(sequence)) return;
     const std::span<const TokenId> tokens = tokens_of_page(sequence, index);
     if (const std::optional<int> page = pool_.prefixes().find(sequence.last_cached_page(), tokens)) {
-      for (Lane& lane : sequence.lanes) {
+      for (Beam& beam : sequence.beams) {
         pool_.share(*page);
-        pool_.release(std::exchange(lane.pages[index], *page));
+        pool_.release(std::exchange(beam.pages[index], *page));
       }
       skip_to(sequence, end);
     } else if (filled) {
-      pool_.prefixes().insert(sequence.last_cached_page(), tokens, sequence.lanes.front().pages[index]);
+      pool_.prefixes().insert(sequence.last_cached_page(), tokens, sequence.beams.front().pages[index]);
     } else {
       return;
     }

@@ -18,12 +18,12 @@ std::int64_t Scheduler::most_pages(const Admission& admission, int page_tokens) 
   const std::int64_t shared =
       std::min<std::int64_t>(std::ssize(admission.prompt), admission.max_length - 1) / page_tokens;
   const std::int64_t own = ceil_div(admission.max_length - 1, page_tokens) - shared;
-  return ceil_div(admission.source_length, page_tokens) + shared + own * admission.lanes;
+  return ceil_div(admission.source_length, page_tokens) + shared + own * admission.beams;
 }
 
 SequenceId Scheduler::add(Admission admission) {
   const int length = static_cast<int>(admission.prompt.size());
-  const int promised = admission.lanes > 1 ? static_cast<int>(most_pages(admission, limits_.page_tokens)) : 0;
+  const int promised = admission.beams > 1 ? static_cast<int>(most_pages(admission, limits_.page_tokens)) : 0;
   const Sequence& sequence = waiting_.emplace_back(Sequence{.id = next_id_++,
                                                             .tokens = std::move(admission.prompt),
                                                             .prompt_length = length,
@@ -32,7 +32,7 @@ SequenceId Scheduler::add(Admission admission) {
                                                             .source_length = admission.source_length,
                                                             .chooses = admission.chooses,
                                                             .next_pick = admission.score_prompt ? 1 : length,
-                                                            .lanes = std::vector<Lane>(admission.lanes),
+                                                            .beams = std::vector<Beam>(admission.beams),
                                                             .promised_pages = promised});
   assert(sequence.next_pick < sequence.max_length);
   by_id_.emplace(sequence.id, std::prev(waiting_.end()));
@@ -85,27 +85,27 @@ void Scheduler::move_to(Queue::iterator sequence, State state, Queue::iterator b
 }
 
 void Scheduler::seat(Sequence& sequence) {
-  promised_slots_ += sequence.width * sequence.lane_count();
+  promised_slots_ += sequence.width * sequence.beam_count();
   promised_sequences_ += sequence.width;
   promised_pages_ += sequence.promised_pages;
-  for (Lane& lane : sequence.lanes) {
-    lane.slot = free_slots_.back();
+  for (Beam& beam : sequence.beams) {
+    beam.slot = free_slots_.back();
     free_slots_.pop_back();
   }
 }
 
 void Scheduler::unseat(Sequence& sequence) {
   trade_pages(sequence);
-  promised_slots_ -= sequence.width * sequence.lane_count();
+  promised_slots_ -= sequence.width * sequence.beam_count();
   promised_sequences_ -= sequence.width;
   promised_pages_ -= sequence.promised_pages;
   const auto give_up = [&](std::vector<int>& pages) {
     // From the end, so that the prefix cache evicts in that order.
     for (; !pages.empty(); pages.pop_back()) pool_.release(pages.back());
   };
-  for (Lane& lane : sequence.lanes) {
-    free_slots_.push_back(lane.slot);
-    give_up(lane.pages);
+  for (Beam& beam : sequence.beams) {
+    free_slots_.push_back(beam.slot);
+    give_up(beam.pages);
   }
   give_up(sequence.source_pages);
   sequence.computed = 0;
@@ -128,7 +128,7 @@ Scheduler::Queue::iterator Scheduler::fork(Queue::iterator parent) {
   if (child->state == State::kRunning) {
     assert(promised_slots_ < limits_.slots);
     seat(*child);
-    for (const int page : child->lanes.front().pages) pool_.share(page);
+    for (const int page : child->beams.front().pages) pool_.share(page);
     for (const int page : child->source_pages) pool_.share(page);
   }
   return child;

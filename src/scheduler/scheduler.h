@@ -1,5 +1,14 @@
 #pragma once
 
+// Continuous batching over a paged KV cache. The scheduler holds only integers: token ids, page numbers and slots,
+// which are the places in the batch. It knows no model, device or clock.
+//
+//   scheduler.cpp   adds, forks and releases sequences
+//   plan.cpp        fills a step: decode first, then admission and chunked prefill, with pre-emption
+//   reuse.cpp       finds and enters a prompt's pages in the prefix cache
+//   drafts.cpp      gives what a step has left to speculative drafts
+//   kv_cache/       the pool of pages, and the prefix cache's index of them
+
 #include <cstdint>
 #include <list>
 #include <optional>
@@ -15,35 +24,39 @@ namespace unspool {
 /// Never used twice.
 using SequenceId = std::int64_t;
 
-/// Decides which tokens each step computes, and in which cache pages. There is no clock here, and no device.
+/// Decides which tokens each step computes, and in which pages of the KV cache.
 ///
-/// Every sequence that generates gets its token first. Prompts share the rest of the step, the shortest first, but the
-/// oldest leads at least every other step. The youngest sequence gives up its pages when they run out, to be computed
-/// again later. A prompt's full pages stay in the prefix cache, where they serve others from the next step on.
+/// Every decoding sequence gets its token first. Prefill shares the rest of the step, the shortest prompt first, but
+/// the oldest leads at least every other step. When pages run out, the youngest sequence is pre-empted: it gives up its
+/// pages, and its tokens are computed again later, which is called a replay. A prompt's full pages stay in the prefix
+/// cache, where they serve others from the next step on.
 ///
 /// plan() may run ahead of advance(): a sequence then goes on from a token that only the device knows yet.
 ///
-/// A sequence may be a group of lanes, which step together after their prompt. What a lane computes is not known here,
-/// so a group cannot be computed again: all its pages are promised when it is admitted, and it is never pre-empted.
+/// A beam search is one sequence that is a group of beams, which step together after their prompt. Their tokens are not
+/// known here, so a group cannot be replayed: all its pages are promised when it is admitted, and it is never
+/// pre-empted.
 class Scheduler {
  public:
   struct Limits {
     int page_tokens = 0;
     int pages = 0;
     int step_tokens = 0;
+    /// The most tokens that a step may sample or score. Each is a pick, and takes a row of logits.
     int step_picks = 0;
-    /// The most lanes that run at once. A sequence that is no group has one.
+    /// The places in the batch. A sequence takes one for each of its beams.
     int slots = 0;
     /// The most sequences that run at once, where a group counts as one.
     int sequences = slots;
-    /// The most tokens of a step that go to prompts and replays.
+    /// The most tokens of a step that go to prefill and replays.
     int chunk_tokens = step_tokens;
     bool prefix_cache = false;
     /// As in PagePool.
     int ready_pages = pages;
   };
 
-  struct Lane {
+  /// A slot in the batch with its page table. A sequence that is no group has exactly one.
+  struct Beam {
     int slot = 0;
     std::vector<int> pages;
   };
@@ -55,10 +68,10 @@ class Scheduler {
     /// How many tokens to choose after the prompt, one for each fork. Within `sequences` and a step's picks.
     int width = 1;
     bool score_prompt = false;
-    /// The tokens of a source, which has pages of its own. No more than a step's tokens.
+    /// The tokens of an encoder's input, which has pages of its own. No more than a step's tokens.
     int source_length = 0;
     /// More than one makes a group, whose width is 1. No more than the slots, or a step's tokens or picks.
-    int lanes = 1;
+    int beams = 1;
     /// False leaves the token after the prompt unchosen, and `max_length` must end with that one.
     bool chooses = true;
   };
@@ -67,17 +80,17 @@ class Scheduler {
   struct Chunk {
     SequenceId sequence = 0;
     int position = 0;
-    /// Empty where the chunk is the one token that an earlier step leaves in the slot of each lane.
+    /// Empty where the chunk is the one token that an earlier step leaves in the slot of each beam.
     std::span<const TokenId> tokens;
-    /// Whether the tokens were generated. A chunk never mixes those with the prompt.
-    bool generated = false;
-    /// The prompt is computed in the first. All of them start with the pages that the prompt fills.
-    std::span<const Lane> lanes;
+    /// Whether the tokens come after the prompt, as those of a replay may. A chunk never mixes prefill and decode.
+    bool is_decode = false;
+    /// Prefill runs in the first beam. All of them start with the pages that the prompt fills.
+    std::span<const Beam> beams;
     std::span<const int> source_pages;
     /// The prompt's tokens at these positions are scored, each from the logits of the token before it.
     int first_scored = 0;
     int scored = 0;
-    /// How many tokens to choose after the chunk's last, in a group one for each lane that runs. advance() must answer
+    /// How many tokens to choose after the chunk's last, in a group one for each beam that runs. advance() must answer
     /// them, or for a group go_on().
     int choices = 0;
     /// Whether no chunk of the sequence came before.
@@ -88,7 +101,7 @@ class Scheduler {
     std::span<const TokenId> draft;
   };
 
-  /// A guess at the tokens that follow a sequence's last.
+  /// A guess at the tokens that follow a sequence's last, for speculative decoding.
   struct Draft {
     SequenceId sequence = 0;
     std::vector<TokenId> tokens;
@@ -119,7 +132,7 @@ class Scheduler {
 
   explicit Scheduler(const Limits& limits);
 
-  /// The most pages that a sequence takes, with its source and all its lanes. The cache must have that many.
+  /// The most pages that a sequence takes, with its source and all its beams. The KV cache must have that many.
   static std::int64_t most_pages(const Admission& admission, int page_tokens);
 
   SequenceId add(Admission admission);
@@ -151,7 +164,7 @@ class Scheduler {
   int free_pages() const { return pool_.free_pages(); }
   int cached_pages() const { return pool_.prefixes().idle_pages(); }
   int running() const { return static_cast<int>(running_.size() + spent_.size()); }
-  int running_lanes() const { return promised_slots_; }
+  int running_slots() const { return promised_slots_; }
   int waiting() const { return static_cast<int>(waiting_.size()); }
   std::int64_t preemptions() const { return preemptions_; }
 
@@ -171,11 +184,11 @@ class Scheduler {
     bool held = false;
     /// Choices that were planned and have not been answered.
     int awaited = 0;
-    /// Positions below this are in the cache once the planned steps have run.
+    /// Positions below this are in the KV cache once the planned steps have run.
     int computed = 0;
     /// The first position whose token no planned step scores or chooses. Replay asks for nothing twice.
     int next_pick = 0;
-    std::vector<Lane> lanes;
+    std::vector<Beam> beams;
     std::vector<int> source_pages;
     /// For a group: the pages that it may still take.
     int promised_pages = 0;
@@ -190,12 +203,12 @@ class Scheduler {
     int reused = 0;
 
     int known() const { return static_cast<int>(tokens.size()); }
-    int lane_count() const { return static_cast<int>(lanes.size()); }
-    bool is_group() const { return lanes.size() > 1; }
+    int beam_count() const { return static_cast<int>(beams.size()); }
+    bool is_group() const { return beams.size() > 1; }
     /// Whether it has a prompt or a replay to compute, and not just its next token.
     bool is_behind() const { return computed < prompt_length || computed < known() - 1; }
     int last_cached_page() const {
-      return cached_pages == 0 ? PrefixCache::kNoPage : lanes.front().pages[cached_pages - 1];
+      return cached_pages == 0 ? PrefixCache::kNoPage : beams.front().pages[cached_pages - 1];
     }
     void answer() {
       --awaited;
@@ -226,7 +239,7 @@ class Scheduler {
   bool admit(Queue::iterator waiting, Budget& budget);
   void schedule_backlog(Budget& budget);
   bool schedule(Sequence& sequence, Budget& budget);
-  void schedule_lanes(Sequence& group, Budget& budget);
+  void schedule_beams(Sequence& group, Budget& budget);
   int take_page(Sequence& sequence);
   bool claim_page(Sequence& sequence);
   bool preempt_after(const Sequence& sequence);

@@ -128,8 +128,8 @@ struct SearchStep {
   std::shared_ptr<Rules> rules =
       std::make_shared<Rules>(Rules{.biases = {{32, -INFINITY}}, .bad_words = {{32, 0}}, .end_tokens = {32}});
   Pick pick{.rules = rules, .allowed = std::make_shared<std::vector<std::uint32_t>>(2)};
-  Span lane{Phase::kDecode, 4, {-1}, {}, {0, 1}, {pick}, 5, {2, 3}};
-  Step step{.spans = {{Phase::kPrefill, 3, {1}, {}, {0}, {Pick{}}, 1, {2}}, lane, lane},
+  Span beam{Phase::kDecode, 4, {-1}, {}, {0, 1}, {pick}, 5, {2, 3}};
+  Step step{.spans = {{Phase::kPrefill, 3, {1}, {}, {0}, {Pick{}}, 1, {2}}, beam, beam},
             .sources = {{{39, 0, 0, 0, 0}, {2, 3}}, {{0, 0, 0}, {1}}},
             .searches = {{0, true, {3, 2}, 1}, {1, false, {0, 1}, 1, {{1, 32, -INFINITY}, {1, 0, 0}}, {32}}}};
   BeamStep& first = step.searches[0];
@@ -175,20 +175,20 @@ TEST(CheckStep, RefusesEachBreachInTheRules) {
 TEST(CheckStep, RefusesEachBreachInASearch) {
   expect_refused("width is 0", [](SearchStep& s) { s.first.slots.clear(); });
   expect_refused("width is 65", [](SearchStep& s) { s.first.slots.resize(kMaxBeams + 1); });
-  expect_refused("lane's slot is 4", [](SearchStep& s) { s.first.slots[1] = 4; });
+  expect_refused("beam's slot is 4", [](SearchStep& s) { s.first.slots[1] = 4; });
   expect_refused("two picks write slot 1", [](SearchStep& s) { s.first.slots[1] = 1; });
   expect_refused("first span is 2", [](SearchStep& s) { s.later.first_span = 2; });
   expect_refused("two searches hold span 2", [](SearchStep& s) { s.first.first_span = 2; });
   expect_refused("pick of its last token", [](SearchStep& s) { s.step.spans[0].picks.clear(); });
   expect_refused("shared pages is 0", [](SearchStep& s) { s.first.shared_pages = 0; });
   expect_refused("shared pages is 2", [](SearchStep& s) { s.later.shared_pages = 2; });
-  expect_refused("one generated token", [](SearchStep& s) { s.step.spans[2].phase = Phase::kPrefill; });
-  expect_refused("lane's position is 5", [](SearchStep& s) { s.step.spans[2].position = 5; });
-  expect_refused("seated lanes is 1", [](SearchStep& s) { s.later.lanes.pop_back(); });
-  expect_refused("seated lanes is 2", [](SearchStep& s) { s.first.lanes = s.later.lanes; });
-  expect_refused("parent is 2", [](SearchStep& s) { s.later.lanes[0].parent = 2; });
-  expect_refused("lane's token is 33", [](SearchStep& s) { s.later.lanes[0].token = 33; });
-  expect_refused("both continued and overwritten", [](SearchStep& s) { s.later.lanes[1].parent = 0; });
+  expect_refused("a decode of one token", [](SearchStep& s) { s.step.spans[2].phase = Phase::kPrefill; });
+  expect_refused("beam's position is 5", [](SearchStep& s) { s.step.spans[2].position = 5; });
+  expect_refused("seated beams is 1", [](SearchStep& s) { s.later.beams.pop_back(); });
+  expect_refused("seated beams is 2", [](SearchStep& s) { s.first.beams = s.later.beams; });
+  expect_refused("parent is 2", [](SearchStep& s) { s.later.beams[0].parent = 2; });
+  expect_refused("beam's token is 33", [](SearchStep& s) { s.later.beams[0].token = 33; });
+  expect_refused("both continued and overwritten", [](SearchStep& s) { s.later.beams[1].parent = 0; });
   expect_refused("count of end tokens is 65", [](SearchStep& s) { s.later.end_tokens.resize(kMaxEndTokens + 1); });
   expect_refused("diversity_rate is -1", [](SearchStep& s) { s.later.diversity_rate = -1; });
 }

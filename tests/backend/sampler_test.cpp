@@ -24,7 +24,7 @@ Floats logs_of(Floats probabilities) {
 }
 
 /// Each token's share of many draws is within four standard errors of its weight's. A weight of 0 is never drawn.
-void expect_draws(const Floats& logits, Sampling sampling, const Floats& weights, int choosable = 0) {
+void expect_draws(const Floats& logits, SamplingParams sampling, const Floats& weights, int choosable = 0) {
   constexpr int kDraws = 20000;
   std::vector<int> counts(logits.size());
   for (int i = 0; i < kDraws; ++i) {
@@ -165,7 +165,7 @@ TEST(Rules, LeaveTheReportedProbabilitiesAlone) {
 
 using Beams = std::vector<BeamCandidate>;
 
-TEST(Beams, ABestChildStaysAndTheOthersTakeTheFreeLanes) {
+TEST(Beams, ABestChildStaysAndTheOthersTakeTheFreeBeams) {
   EXPECT_EQ(seat_beams(Beams{{2, 10, -1}, {2, 11, -2}, {0, 12, -3}, {2, 13, -4}}, 5),
             (Beams{{0, 12, -3}, {2, 11, -2}, {2, 10, -1}, {2, 13, -4}, {4, 0, -kInfinity}}));
 }

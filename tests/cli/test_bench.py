@@ -27,12 +27,12 @@ def test_a_shape_beyond_the_context_is_refused(unspool):
 
 @pytest.mark.parametrize("model", [LLAMA, TINY / "t5", TINY / "marian/config.json"], ids=["llama", "t5", "bare marian"])
 @pytest.mark.parametrize(
-    ("flags", "lanes", "choices"), [(["--num-beams", 4], 4, 1), (["--num-beams", 3, "--n", 2], 3, 2)]
+    ("flags", "slots", "choices"), [(["--num-beams", 4], 4, 1), (["--num-beams", 3, "--n", 2], 3, 2)]
 )
-def test_beams_count_as_lanes_and_their_choices_as_tokens(unspool, model, flags, lanes, choices):
+def test_beams_count_as_slots_and_their_choices_as_tokens(unspool, model, flags, slots, choices):
     shape = ["--prompt-tokens", 9, "--max-tokens", 30, "--batch", 3, "--repeats", 1, "--json"]
     figures = json.loads(unspool.run("bench", model, *shape, *flags)[0])
-    assert figures["max_batch"] == 3 * lanes
+    assert figures["max_batch"] == 3 * slots
     first, total = figures["first_token_ms"] / 1000, figures["total_ms"] / 1000
     assert 3 * choices * 29 / total < figures["decode_tokens_per_s"] <= 3 * choices * 29 / (total - first) * 1.001
 
@@ -42,7 +42,7 @@ def test_the_models_own_beams_and_stop_strings(unspool):
     assert json.loads(unspool.run("bench", model, "--batch", 5, "--max-tokens", 20, "--json")[0])["max_batch"] == 10
 
 
-def test_a_batch_beyond_the_lanes_is_refused_unless_it_may_queue(unspool):
+def test_a_batch_beyond_the_slots_is_refused_unless_it_may_queue(unspool):
     flags = ["--batch", 4096, "--n", 2, "--temperature", 1, "--prompt-tokens", 1, "--max-tokens", 1, "--repeats", 1]
     assert "--batch 4096 with 2 sequences each makes 8192" in unspool.error("bench", LLAMA, *flags)
     assert json.loads(unspool.run("bench", LLAMA, *flags, "--max-batch", 64, "--json")[0])["max_batch"] == 64

@@ -57,7 +57,7 @@ TEST(BeamSearch, SettledTokensAndTheRestJoinToEachResult) {
       }
       if (!take_step(search, candidates)) break;
       histories.clear();
-      for (const BeamCandidate& lane : search.lanes()) histories.push_back(offered[std::lround(lane.logprob)]);
+      for (const BeamCandidate& beam : search.beams()) histories.push_back(offered[std::lround(beam.logprob)]);
       std::ranges::copy(settled_ids(search), std::back_inserter(settled));
     }
     settled_early += settled.size();

@@ -53,9 +53,9 @@ TEST_F(Pipeline, ReplayKeepsEachTokensPhase) {
   int replays = 0;
   for (const Step& step : fake_gpu().steps) {
     for (const Span& span : step.spans) {
-      const bool generated = span.phase == Phase::kDecode;
-      EXPECT_TRUE(generated ? span.position >= kPrompt : span.position + std::ssize(span.tokens) <= kPrompt);
-      if (generated && span.tokens.size() > 1) ++replays;
+      const bool is_decode = span.phase == Phase::kDecode;
+      EXPECT_TRUE(is_decode ? span.position >= kPrompt : span.position + std::ssize(span.tokens) <= kPrompt);
+      if (is_decode && span.tokens.size() > 1) ++replays;
     }
   }
   EXPECT_GT(replays, 0);
@@ -171,16 +171,16 @@ TEST_F(Pipeline, ASearchRunsAheadUnlessItHasStopStrings) {
   EXPECT_EQ(on_gpu().generate(request).choices, on_cpu(request));
   EXPECT_EQ(fake_gpu().steps.size(), 12U);
   EXPECT_EQ(fake_gpu().overlaps, 11);
-  EXPECT_TRUE(fake_gpu().steps.back().searches.at(0).lanes.empty());
+  EXPECT_TRUE(fake_gpu().steps.back().searches.at(0).beams.empty());
 
   const std::vector<Completion> unstopped = on_cpu(request);
   request.stop = {"a text that does not come"};
   EXPECT_EQ(on_gpu().generate(request).choices, unstopped);
   EXPECT_EQ(fake_gpu().overlaps, 11);
-  EXPECT_EQ(fake_gpu().steps.back().searches.at(0).lanes.size(), 4U);
+  EXPECT_EQ(fake_gpu().steps.back().searches.at(0).beams.size(), 4U);
 }
 
-TEST_F(Pipeline, ASearchDiscardsItsOvershootAndHandsOnItsLanes) {
+TEST_F(Pipeline, ASearchDiscardsItsOvershootAndHandsOnItsSlots) {
   const Request ending{.prompt = some_ids(5, 1),
                        .min_tokens = 2,
                        .logit_bias = {{{0, 50}}},
@@ -193,7 +193,7 @@ TEST_F(Pipeline, ASearchDiscardsItsOvershootAndHandsOnItsLanes) {
   EXPECT_EQ(fake_gpu().steps.size(), 3U + 1 + 7);
 }
 
-TEST_F(Pipeline, ANonFiniteLaneFailsItsSearchAlone) {
+TEST_F(Pipeline, ANonFiniteBeamFailsItsSearchAlone) {
   fake_gpu().on_collect = [](int step, std::vector<Choice>& choices) {
     if (step == 2) choices.at(3).finite = false;
   };
@@ -226,12 +226,12 @@ TEST_F(Pipeline, ABurstOfTranslationsStartsInOneStepOfGeneratedTokens) {
   ASSERT_EQ(fake_gpu().steps.size(), 2U);
   EXPECT_EQ(fake_gpu().steps[0].sources.size(), 128U);
   EXPECT_EQ(fake_gpu().steps[0].spans.at(0).phase, Phase::kDecode);
-  const std::vector<Span>& lanes = fake_gpu().steps[1].spans;
-  ASSERT_EQ(lanes.size(), 512U);
-  EXPECT_EQ(lanes[3].source_pages, fake_gpu().steps[0].sources[0].pages);
+  const std::vector<Span>& beams = fake_gpu().steps[1].spans;
+  ASSERT_EQ(beams.size(), 512U);
+  EXPECT_EQ(beams[3].source_pages, fake_gpu().steps[0].sources[0].pages);
 }
 
-TEST_F(Pipeline, ByDefaultBeamsGetLanesThatOtherSequencesDoNotTake) {
+TEST_F(Pipeline, ByDefaultBeamsGetSlotsThatOtherSequencesDoNotTake) {
   Engine engine(kTinyLlama, {.device = "cpu", .threads = 1});
   EXPECT_EQ(engine.info().max_batch, 64);
   run_together(engine, std::vector(16, search(2, 1)));

@@ -41,8 +41,8 @@ TEST(Scheduler, EverySequenceSeesItsOwnHistoryAndFinishes) {
       admission.max_length = between(length, context);
       if (longest_source > 0) admission.source_length = between(1, longest_source);
       if (admission.max_length > length && between(0, 2) == 0) {
-        admission.lanes = between(1, std::min(limits.slots, limits.step_tokens));
-        while (Scheduler::most_pages(admission, limits.page_tokens) > limits.pages) --admission.lanes;
+        admission.beams = between(1, std::min(limits.slots, limits.step_tokens));
+        while (Scheduler::most_pages(admission, limits.page_tokens) > limits.pages) --admission.beams;
       } else if (admission.max_length > length) {
         admission.width = between(1, limits.sequences);
       } else if (!admission.score_prompt) {
@@ -152,7 +152,7 @@ TEST(Scheduler, SequencesThatFitTheCacheExactlyStartTogether) {
 TEST(Scheduler, AGroupTakesItsPromisedPagesLateAndNoStreamOfSmallSequencesStarvesIt) {
   Scheduler scheduler(kRoomy);
   const SequenceId small = scheduler.add({.prompt = Tokens(2), .max_length = 10});
-  const SequenceId group = scheduler.add({.prompt = Tokens(5), .max_length = 25, .lanes = 3});
+  const SequenceId group = scheduler.add({.prompt = Tokens(5), .max_length = 25, .beams = 3});
   scheduler.add({.prompt = Tokens(1), .max_length = 2});
   EXPECT_EQ(scheduler.plan().chunks.size(), 1U);
   scheduler.release(small);

@@ -115,7 +115,7 @@ TEST(PrefixCache, TouchesNoMorePagesThanAreReadyOrHeld) {
     std::set<int> touched;
     for (int prompt = 0; prompt < 100; ++prompt) {
       const SequenceId id = scheduler.add(one_token_after(counting(7, prompt)));
-      const std::vector<int> pages = scheduler.plan().chunks.at(0).lanes.front().pages;
+      const std::vector<int> pages = scheduler.plan().chunks.at(0).beams.front().pages;
       touched.insert(pages.begin(), pages.end());
       scheduler.release(id);
     }

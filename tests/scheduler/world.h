@@ -19,8 +19,8 @@ namespace unspool {
 using Tokens = std::vector<TokenId>;
 
 /// Stands for a key and a value: it depends on every token so far, and on the phase of each.
-inline std::uint32_t mix(std::uint32_t before, TokenId token, bool generated) {
-  return (before ^ (token * 2U + (generated ? 1 : 0))) * 2654435761U + 1;
+inline std::uint32_t mix(std::uint32_t before, TokenId token, bool is_decode) {
+  return (before ^ (token * 2U + (is_decode ? 1 : 0))) * 2654435761U + 1;
 }
 
 inline std::uint32_t state_of(std::span<const TokenId> tokens, std::size_t prompt_length) {
@@ -52,7 +52,7 @@ class World {
                                         .next_scored = admission.score_prompt ? 1 : length,
                                         .source_length = admission.source_length,
                                         .source = static_cast<std::uint32_t>(++sources_),
-                                        .lanes = admission.lanes,
+                                        .beams = admission.beams,
                                         .chooses = admission.chooses,
                                         .runs_ahead = runs_ahead};
   }
@@ -104,7 +104,7 @@ class World {
     int source_length = 0;
     /// What each cell of its source holds.
     std::uint32_t source = 0;
-    int lanes = 1;
+    int beams = 1;
     bool chooses = true;
     bool runs_ahead = true;
     int open_steps = 0;
@@ -172,22 +172,22 @@ class World {
     RC_ASSERT(chunk.position == truth.computed + chunk.reused);
     truth.computed = chunk.position + std::max(1, static_cast<int>(chunk.tokens.size()));
     std::vector<int> slots;
-    for (const Scheduler::Lane& lane : chunk.lanes) slots.push_back(lane.slot);
+    for (const Scheduler::Beam& beam : chunk.beams) slots.push_back(beam.slot);
     if (chunk.is_first) truth.slots = slots;
-    RC_ASSERT(slots == truth.slots && std::ssize(slots) == truth.lanes);
+    RC_ASSERT(slots == truth.slots && std::ssize(slots) == truth.beams);
   }
 
-  // Every lane sees the prompt's full pages, and all that it wrote to its own.
-  Outcome run_lanes(const Scheduler::Chunk& chunk, const Truth& truth) {
-    RC_ASSERT(chunk.choices == truth.lanes && chunk.position + 1 < truth.max_length);
+  // Every beam sees the prompt's full pages, and all that it wrote to its own.
+  Outcome run_beams(const Scheduler::Chunk& chunk, const Truth& truth) {
+    RC_ASSERT(chunk.choices == truth.beams && chunk.position + 1 < truth.max_length);
     const int shared = truth.prompt_length / limits_.page_tokens * limits_.page_tokens;
-    for (const Scheduler::Lane& lane : chunk.lanes) {
-      const auto mark = [&](int position) { return mix(truth.source, lane.slot * 100 + position, true); };
+    for (const Scheduler::Beam& beam : chunk.beams) {
+      const auto mark = [&](int position) { return mix(truth.source, beam.slot * 100 + position, true); };
       for (int i = 0; i < shared; ++i) {
-        RC_ASSERT(cell(lane.pages, i) == state_of(std::span(truth.tokens).first(i + 1), truth.prompt_length));
+        RC_ASSERT(cell(beam.pages, i) == state_of(std::span(truth.tokens).first(i + 1), truth.prompt_length));
       }
-      for (int i = truth.prompt_length; i < chunk.position; ++i) RC_ASSERT(cell(lane.pages, i) == mark(i));
-      cell(lane.pages, chunk.position) = mark(chunk.position);
+      for (int i = truth.prompt_length; i < chunk.position; ++i) RC_ASSERT(cell(beam.pages, i) == mark(i));
+      cell(beam.pages, chunk.position) = mark(chunk.position);
     }
     ++group_steps_;
     return {.sequence = chunk.sequence, .choices = chunk.choices};
@@ -210,9 +210,9 @@ class World {
     std::vector<int> written;
     for (const Scheduler::Chunk& chunk : batch.chunks) {
       const int last = chunk.position + std::max(1, static_cast<int>(chunk.tokens.size() + chunk.draft.size())) - 1;
-      for (const Scheduler::Lane& lane : chunk.generated ? chunk.lanes : chunk.lanes.first(1)) {
-        listed.insert(lane.pages.begin(), lane.pages.end());
-        for (int i = chunk.position; i <= last; ++i) written.push_back(lane.pages.at(i / limits_.page_tokens));
+      for (const Scheduler::Beam& beam : chunk.is_decode ? chunk.beams : chunk.beams.first(1)) {
+        listed.insert(beam.pages.begin(), beam.pages.end());
+        for (int i = chunk.position; i <= last; ++i) written.push_back(beam.pages.at(i / limits_.page_tokens));
       }
     }
     for (const int page : written) RC_ASSERT(listed.count(page) == 1U);
@@ -226,7 +226,7 @@ class World {
     reused_ += chunk.reused;
     RC_ASSERT(truth.reused < truth.prompt_length);
     RC_ASSERT(truth.reused == 0 || (limits_.prefix_cache && truth.source_length == 0));
-    if (truth.lanes > 1) follow_group(chunk, truth);
+    if (truth.beams > 1) follow_group(chunk, truth);
   }
 
   std::vector<Outcome> run(const Scheduler::Batch& batch) {
@@ -248,13 +248,13 @@ class World {
     int picks = 0;
     for (const Scheduler::Chunk& chunk : batch.chunks) {
       Truth& truth = live_.at(chunk.sequence);
-      for (const Scheduler::Lane& lane : chunk.lanes) RC_ASSERT(slots.insert(lane.slot).second);
+      for (const Scheduler::Beam& beam : chunk.beams) RC_ASSERT(slots.insert(beam.slot).second);
       for (int i = 0; i < truth.source_length; ++i) RC_ASSERT(cell(chunk.source_pages, i) == truth.source);
-      tokens += static_cast<int>(chunk.tokens.empty() ? chunk.lanes.size() : chunk.tokens.size());
+      tokens += static_cast<int>(chunk.tokens.empty() ? chunk.beams.size() : chunk.tokens.size());
       tokens += static_cast<int>(chunk.draft.size());
       picks += chunk.scored + chunk.choices + static_cast<int>(chunk.draft.size());
       follow(chunk, truth);
-      outcomes.push_back(truth.lanes > 1 && chunk.generated ? run_lanes(chunk, truth) : run(chunk));
+      outcomes.push_back(truth.beams > 1 && chunk.is_decode ? run_beams(chunk, truth) : run(chunk));
     }
     RC_ASSERT(tokens <= limits_.step_tokens && picks <= limits_.step_picks);
     return outcomes;
@@ -262,15 +262,15 @@ class World {
 
   Outcome run(const Scheduler::Chunk& chunk) {
     const Truth& truth = live_.at(chunk.sequence);
-    const Scheduler::Lane& lane = chunk.lanes.front();
+    const Scheduler::Beam& beam = chunk.beams.front();
     Tokens tokens(chunk.tokens.begin(), chunk.tokens.end());
     if (tokens.empty()) {
-      tokens.push_back(slots_.at(lane.slot));
+      tokens.push_back(slots_.at(beam.slot));
       ++runs_ahead_;
     }
     const int end = chunk.position + static_cast<int>(tokens.size());
     RC_ASSERT(end + std::ssize(chunk.draft) < truth.max_length);
-    const auto at = [&](int position) -> std::uint32_t& { return cell(lane.pages, position); };
+    const auto at = [&](int position) -> std::uint32_t& { return cell(beam.pages, position); };
 
     // Attention reads the whole history, so all of it must have survived the other sequences.
     std::uint32_t state = 0;
@@ -279,7 +279,7 @@ class World {
       RC_ASSERT(at(i) == state);
     }
     for (int i = chunk.position; i < end; ++i)
-      at(i) = mix(i > 0 ? at(i - 1) : 0, tokens[i - chunk.position], chunk.generated);
+      at(i) = mix(i > 0 ? at(i - 1) : 0, tokens[i - chunk.position], chunk.is_decode);
 
     Outcome outcome{.sequence = chunk.sequence,
                     .first_scored = chunk.first_scored,
@@ -296,7 +296,7 @@ class World {
       outcome.draft.push_back(token);
       outcome.draft_states.push_back(at(position++));
     }
-    if (chunk.choices == 1 && chunk.draft.empty()) slots_.at(lane.slot) = next_token(outcome.last_state, truth.choice);
+    if (chunk.choices == 1 && chunk.draft.empty()) slots_.at(beam.slot) = next_token(outcome.last_state, truth.choice);
     return outcome;
   }
 
@@ -316,7 +316,7 @@ class World {
     }
 
     RC_ASSERT(truth.chooses && truth.next_scored == truth.prompt_length);
-    if (truth.lanes > 1) {
+    if (truth.beams > 1) {
       answer_group(outcome.sequence);
       return;
     }

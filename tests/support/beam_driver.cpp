@@ -13,7 +13,7 @@ namespace {
 /// The slots and pages of one search.
 class SearchRun {
  public:
-  /// Takes slots and pages from the two counters. The lanes' pages interleave.
+  /// Takes slots and pages from the two counters. The beams' pages interleave.
   SearchRun(const Search& search, int page_tokens, int& next_slot, int& next_page)
       : search_(search), beam_step_(search.beam_step(next_slot)), length_(static_cast<int>(search.prompt.size())) {
     next_slot += search.width;
@@ -21,24 +21,24 @@ class SearchRun {
     Script prompt{.tokens = search.prompt, .prompt_length = length_, .source = search.source};
     prompt.source_pages = page_range(next_page, ceil_div(static_cast<int>(search.source.size()), page_tokens));
     next_page += static_cast<int>(prompt.source_pages.size());
-    lanes_.assign(search.width, prompt);
+    beams_.assign(search.width, prompt);
     for (int page = 0; page < ceil_div(length_ + search.steps - 1, page_tokens); ++page) {
-      for (Script& lane : lanes_) lane.pages.push_back(page < beam_step_.shared_pages ? next_page : next_page++);
+      for (Script& beam : beams_) beam.pages.push_back(page < beam_step_.shared_pages ? next_page : next_page++);
       if (page < beam_step_.shared_pages) ++next_page;
     }
   }
 
-  void start(Backend& backend) const { prefill(backend, lanes_.front(), first_position()); }
+  void start(Backend& backend) const { prefill(backend, beams_.front(), first_position()); }
 
   /// `last` holds the candidates of the step before, or is null where the back end seats them.
   void add_to(Step& step, int number, const std::vector<BeamCandidate>* last) const {
     BeamStep& search = step.searches.emplace_back(beam_step_);
     search.first_span = static_cast<int>(step.spans.size());
     search.is_first = number == 0;
-    if (last != nullptr) search.lanes = seat_next_beams(*last, search);
-    for (int lane = 0; lane < search.spans(); ++lane) {
+    if (last != nullptr) search.beams = seat_next_beams(*last, search);
+    for (int beam = 0; beam < search.spans(); ++beam) {
       Span& span =
-          step.spans.emplace_back(span_at(lanes_[lane], search.is_first ? first_position() : length_ + number - 1, -1));
+          step.spans.emplace_back(span_at(beams_[beam], search.is_first ? first_position() : length_ + number - 1, -1));
       if (search.is_first) span.tokens.assign(search_.prompt.begin() + first_position(), search_.prompt.end());
       span.picks.emplace_back(search_.pick_at(number)).offset = static_cast<int>(span.tokens.size()) - 1;
     }
@@ -51,7 +51,7 @@ class SearchRun {
   const Search& search_;
   BeamStep beam_step_;
   int length_;
-  std::vector<Script> lanes_;
+  std::vector<Script> beams_;
 };
 
 }  // namespace
@@ -115,7 +115,7 @@ std::vector<Beam> advance(const std::vector<Beam>& beams, const std::vector<Beam
                           const Search& search) {
   std::vector<Beam> next;
   for (const BeamCandidate& seat : seat_next_beams(candidates, search.beam_step())) {
-    // After a first step only lane 0 has had a beam.
+    // After a first step only beam 0 has run.
     Beam& beam = next.emplace_back(seat.parent < std::ssize(beams) ? beams[seat.parent] : Beam{});
     beam.tokens.push_back(seat.token);
     beam.logprobs.push_back(seat.logprob);

@@ -16,7 +16,7 @@ struct Search {
   std::vector<TokenId> end_tokens;
   float diversity_rate = 0;
   bool renormalize = false;
-  /// The pick of every lane in a step. Unset is a plain one.
+  /// The pick of every beam in a step. Unset is a plain one.
   std::function<Pick(int step)> pick;
   std::vector<TokenId> source;
 
@@ -28,7 +28,7 @@ struct Search {
 /// For each step of a search, the choices of its spans.
 using Trace = std::vector<std::vector<Choice>>;
 
-/// The host waits for each step and names the next one's lanes. The back end needs no such word, and so has as many
+/// The host waits for each step and names the next one's beams. The back end needs no such word, and so has as many
 /// steps in flight as it takes.
 enum class Seater { kHost, kBackend };
 
@@ -43,11 +43,11 @@ struct Beam {
   std::vector<TokenId> tokens;
   /// Of the generated tokens.
   std::vector<float> logprobs;
-  /// -infinity in a lane without a beam.
+  /// -infinity in an empty beam.
   float score = 0;
 };
 
-/// Each lane's beam after a step with these candidates.
+/// The beams after a step with these candidates.
 std::vector<Beam> advance(const std::vector<Beam>& beams, const std::vector<BeamCandidate>& candidates,
                           const Search& search);
 

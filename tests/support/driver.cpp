@@ -20,7 +20,7 @@ struct Room {
 Span next_span(const Script& script, int position, Chunking chunking, Room& room) {
   const bool in_prompt = position < script.prompt_length;
   const int end = in_prompt ? script.prompt_length : static_cast<int>(script.tokens.size());
-  const int length = std::min({end - position, in_prompt ? chunking.prompt : chunking.generated, room.tokens});
+  const int length = std::min({end - position, in_prompt ? chunking.prefill : chunking.decode, room.tokens});
 
   Span span = span_at(script, position, 0);
   span.tokens.clear();

@@ -12,12 +12,12 @@ namespace unspool::test {
 /// A sequence whose tokens are all known ahead, with what to ask about it.
 struct Script {
   std::vector<TokenId> tokens;
-  /// The tokens from here on have the generated phase.
+  /// The tokens from here on are in the decode phase.
   int prompt_length = 0;
   /// Each offset is a position in the sequence, and they do not decrease.
   std::vector<Pick> picks;
   std::vector<int> pages;
-  /// The positions before this one are already in the cache.
+  /// The positions before this one are already in the KV cache.
   int start = 0;
   /// For a model with an encoder. It is encoded with the first span, unless `start` says that this has been done.
   std::vector<TokenId> source;
@@ -26,8 +26,8 @@ struct Script {
 
 /// The longest span of each phase. A back end's capacity may cut a span shorter.
 struct Chunking {
-  int prompt = 1 << 20;
-  int generated = 1;
+  int prefill = 1 << 20;
+  int decode = 1;
 };
 
 /// Advances all the scripts together, as many in a step as fit, and gives each one's choices.

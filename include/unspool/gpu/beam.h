@@ -10,12 +10,12 @@ namespace unspool::gpu {
 
 inline constexpr int kMaxBeamWidth = 64;
 inline constexpr int kMaxBeamEndTokens = 64;
-/// The state of a row whose lane has no beam.
+/// The state of a row whose beam is empty.
 inline constexpr std::int32_t kNoBeam = -3;
 
 /// A token after one of a search's beams.
 struct alignas(16) BeamCandidate {
-  /// The beam's lane, from 0 to width - 1.
+  /// The index of that beam, from 0 to width - 1.
   std::int32_t parent;
   std::int32_t token;
   /// The parent's score plus the token's log-probability under the rules, in fp32.
@@ -25,7 +25,7 @@ struct alignas(16) BeamCandidate {
 };
 
 struct BeamOptions {
-  /// A search has this many lanes, which are consecutive rows of logits.
+  /// A search has this many beams, which are consecutive rows of logits.
   int width = 1;
   /// In the first step a search has only one row, whose score is 0.
   bool is_first = false;
@@ -38,13 +38,13 @@ struct BeamOptions {
 
 /// All arrays are on the device, or in host memory that it can write.
 struct BeamArrays {
-  /// [searches][width], not read in the first step. A lane whose score is -infinity has no beam.
+  /// [searches][width], not read in the first step. A beam whose score is -infinity is empty.
   const float* scores = nullptr;
   /// [searches][2 * width]: the best candidates in order, without the end tokens that do not rank within the width.
-  /// Ties go to the lower lane, and then to the lower id. Where there are too few, the rest have the token -1.
+  /// Ties go to the lower beam, and then to the lower id. Where there are too few, the rest have the token -1.
   BeamCandidate* candidates = nullptr;
   /// Each [searches][width]: the first `width` candidates that are not end tokens. A parent's best child stays in the
-  /// parent's lane, and the others take the remaining lanes in order. A lane without a beam is its own parent, with
+  /// parent's beam, and the others take the remaining beams in order. An empty beam is its own parent, with
   /// token 0. `next_scores` may be `scores`.
   std::int32_t* next_tokens = nullptr;
   std::int32_t* next_parents = nullptr;

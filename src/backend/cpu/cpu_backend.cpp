@@ -116,7 +116,7 @@ class CpuBackend final : public Backend {
     run_stages(0, encoder_stages_);
     machine_.batch = Batch::of(plain.spans);
     run_stages(encoder_stages_, stages_.size() - 1);
-    std::vector<Choice> choices = answer_questions();
+    std::vector<Choice> choices = sample_picks();
     memory_.finish(choices);
     choices_ = std::move(choices);
   }
@@ -169,8 +169,8 @@ class CpuBackend final : public Backend {
     return floats;
   }
 
-  /// The first copies are of whole pages. The rest make a search's lanes continue their parents, and need only the
-  /// tokens before the lane's next.
+  /// The first copies are of whole pages. The rest make a search's beams continue their parents, and need only the
+  /// tokens before the beam's next.
   void copy_pages(const Step& step, std::size_t whole_pages) {
     const KvCache& cache = machine_.cache;
     std::unordered_map<int, int> tokens_in;
@@ -196,9 +196,9 @@ class CpuBackend final : public Backend {
   }
 
   /// Runs the last stage, and chooses from its logits.
-  std::vector<Choice> answer_questions() {
-    const std::span<const Question> questions = memory_.questions();
-    const auto picks = static_cast<int>(questions.size());
+  std::vector<Choice> sample_picks() {
+    const std::span<const SampleTask> tasks = memory_.tasks();
+    const auto picks = static_cast<int>(tasks.size());
     const MatrixView logits = machine_.values.back();
     const MatrixView scratch{machine_.scratch, logits.stride};
     const auto whole = [&](float* row) { return std::span(row, limits_.vocabulary); };
@@ -214,7 +214,7 @@ class CpuBackend final : public Backend {
         const MatrixView own = scratch.from_row(kSamplerRows * owner);
         const SimdSampler sampler(machine_.kernels, choosable_tokens_, own.row(0));
         for (int i = share.begin; i < share.end; ++i) {
-          choices[first + i] = sampler.choose(whole(logits.row(i)), questions[first + i], whole(own.row(1)));
+          choices[first + i] = sampler.choose(whole(logits.row(i)), tasks[first + i], whole(own.row(1)));
         }
       });
     }

@@ -19,7 +19,7 @@ namespace {
 constexpr int kStepsInFlight = 2;
 constexpr std::size_t kMaxGraphs = 256;
 constexpr std::size_t kFirstStagingBytes = std::size_t{1} << 20;
-/// For kernel code, graphs and the upload's buffer, which are allocated after the cache is sized.
+/// For kernel code, graphs and the upload's buffer, which are allocated after the KV cache is sized.
 constexpr std::size_t kReservedBytes = std::size_t{384} << 20;
 
 Format format_of(DType type) {
@@ -111,7 +111,7 @@ class CudaBackend final : public Backend {
     return limits;
   }
 
-  /// The most that one product of a prompt or a source needs.
+  /// The most that one matrix product needs in prefill or in an encoder.
   std::size_t quantised_bytes(const Weights& weights) const {
     std::size_t most = 0;
     for (std::size_t i = 0; i < model_.plan.stages.size(); ++i) {
@@ -225,7 +225,7 @@ class CudaBackend final : public Backend {
       pass.write(next);
       stream_.copy(model_.workspace.input, next, bytes);
       next += bytes;
-      // The kernels of a prompt or a source outlast their launches, and its shapes seldom repeat.
+      // Prefill and encoders get no CUDA graph: their kernels outlast the launches, and their shapes seldom repeat.
       if (shape.kind == PassKind::kDecode) {
         graph_for(shape).launch(stream_);
       } else {

@@ -28,7 +28,7 @@ class Forward {
       : queue_(queue), model_(model), plan_(model.plan), memory_(model.workspace), shape_(shape), layout_(shape) {}
 
   void run() {
-    if (shape_.lanes > 0) follow();
+    if (shape_.beams > 0) follow();
     for (stage_ = 0; stage_ < stage_count(); ++stage_) {
       if (rows() > 0) std::visit([this](const auto& stage) { enqueue(stage); }, plan_.stages[stage_]);
     }
@@ -44,8 +44,8 @@ class Forward {
  private:
   void follow() const {
     follow_parents(queue_, {.cache = model_.cache,
-                            .lanes = input<LaneInput>(layout_.lanes),
-                            .lane_count = shape_.lanes,
+                            .beams = input<BeamInput>(layout_.beams),
+                            .beam_count = shape_.beams,
                             .slot_tokens = memory_.slots.tokens,
                             .slot_parents = memory_.slots.parents,
                             .slot_scores = memory_.slots.scores,

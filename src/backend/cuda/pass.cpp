@@ -24,7 +24,7 @@ PassLayout::PassLayout(const PassShape& shape) {
   };
   rows = place(shape.rows, sizeof(RowInput));
   picked_rows = place(shape.sampler.picks, sizeof(int));
-  lanes = place(shape.lanes, sizeof(LaneInput));
+  beams = place(shape.beams, sizeof(BeamInput));
   self = place_attention(shape.self);
   cross = place_attention(shape.cross);
   sampler = place(shape.sampler.bytes(), 1);
@@ -36,7 +36,7 @@ PassShape Pass::shape() const {
   const auto counts = [&](const Attention& work) {
     return AttentionCounts{count(work.splits), work.most_pages, count(work.tiles)};
   };
-  return {kind, count(rows), count(lanes), counts(self), counts(cross), sampler.shape()};
+  return {kind, count(rows), count(beams), counts(self), counts(cross), sampler.shape()};
 }
 
 void Pass::write(char* to) const {
@@ -46,7 +46,7 @@ void Pass::write(char* to) const {
   };
   put(layout.rows, rows);
   put(layout.picked_rows, picked_rows);
-  put(layout.lanes, lanes);
+  put(layout.beams, beams);
   put(layout.self.splits, self.splits);
   put(layout.self.tiles, self.tiles);
   put(layout.cross.splits, cross.splits);

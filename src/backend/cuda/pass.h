@@ -11,10 +11,10 @@
 
 namespace unspool::cuda {
 
-/// Whose tokens a pass takes.
+/// A pass is one forward run of the model. A step's sources, prefill and decode go in separate passes.
 enum class PassKind { kSource, kPrefill, kDecode };
 
-/// The work of one kind of attention in a pass: splits for generated tokens, and tiles for the others.
+/// The work of one kind of attention in a pass: splits of the keys in decode, and otherwise tiles of the queries.
 struct AttentionCounts {
   int splits = 0;
   /// As in DecodeAttentionParams.
@@ -29,7 +29,7 @@ struct PassShape {
   PassKind kind = PassKind::kPrefill;
   int rows = 0;
   /// Of beam searches, after their first step.
-  int lanes = 0;
+  int beams = 0;
   AttentionCounts self;
   AttentionCounts cross;
   SamplerShape sampler;
@@ -50,7 +50,7 @@ struct PassLayout {
 
   std::size_t rows;
   std::size_t picked_rows;
-  std::size_t lanes;
+  std::size_t beams;
   Attention self;
   Attention cross;
   std::size_t sampler;
@@ -75,14 +75,14 @@ struct Pass {
   PassKind kind;
   std::vector<RowInput> rows;
   std::vector<int> picked_rows;
-  std::vector<LaneInput> lanes;
+  std::vector<BeamInput> beams;
   Attention self;
   Attention cross;
   SamplerInput sampler;
   std::vector<int> pages;
 };
 
-/// Generated passes round their counts up to this, so that a few graphs serve them all.
+/// Decode passes round their counts up to this, so that a few CUDA graphs serve them all.
 int bucket(int count);
 
 }  // namespace unspool::cuda

@@ -38,7 +38,7 @@ RowInput row_input(const Span& span, int offset) {
 class PassBuilder {
  public:
   PassBuilder(const Step& step, const PassLimits& limits, int first_result)
-      : step_(step), limits_(limits), result_(first_result), prompts_(PassKind::kPrefill, limits.choosable_tokens) {}
+      : step_(step), limits_(limits), result_(first_result), prefill_(PassKind::kPrefill, limits.choosable_tokens) {}
 
   std::vector<Pass> build() && {
     if (!step_.sources.empty()) add_sources();
@@ -47,21 +47,21 @@ class PassBuilder {
     for (std::size_t i = 0; i < step_.spans.size();) {
       const BeamStep* search = search_of[i];
       if (search != nullptr && !search->is_first) {
-        add_lanes(*search);
+        add_beams(*search);
       } else if (step_.spans[i].phase == Phase::kPrefill) {
-        add_prompt(step_.spans[i], search);
+        add_prefill(step_.spans[i], search);
       } else {
-        add_generated(step_.spans[i], search);
+        add_decode(step_.spans[i], search);
       }
       i += search != nullptr ? search->spans() : 1;
     }
     for (Pass& pass : passes_) {
       if (pass.kind == PassKind::kDecode) fill_buckets(pass);
     }
-    if (!prompts_.rows.empty()) {
+    if (!prefill_.rows.empty()) {
       // The longest tiles start first, so that the short ones fill the gaps at the end.
-      std::ranges::sort(prompts_.self.tiles, std::greater{}, &QueryTile::keys);
-      passes_.push_back(std::move(prompts_));
+      std::ranges::sort(prefill_.self.tiles, std::greater{}, &QueryTile::keys);
+      passes_.push_back(std::move(prefill_));
     }
     return std::move(passes_);
   }
@@ -77,8 +77,8 @@ class PassBuilder {
     }
   }
 
-  void add_prompt(const Span& span, const BeamStep* search) {
-    Pass& pass = prompts_;
+  void add_prefill(const Span& span, const BeamStep* search) {
+    Pass& pass = prefill_;
     const int first_row = count_of(pass.rows);
     const int tokens = count_of(span.tokens);
     const int page_list = list_pages(pass, span.pages, span.position + tokens);
@@ -94,11 +94,11 @@ class PassBuilder {
     if (search != nullptr) pass.sampler.add_search(*search);
   }
 
-  void add_generated(const Span& span, const BeamStep* search) {
+  void add_decode(const Span& span, const BeamStep* search) {
     const int tokens = count_of(span.tokens);
     int page_list = -1;
     for (int offset = 0; offset < tokens; ++offset) {
-      Pass& pass = generated_pass(1, span.position + offset + 1, span.source_length);
+      Pass& pass = decode_pass(1, span.position + offset + 1, span.source_length);
       if (pass.rows.empty()) page_list = -1;
       const int row = add_row(pass, span, offset);
       for (int i = 0; i < count_of(span.picks); ++i) {
@@ -112,18 +112,18 @@ class PassBuilder {
     if (search != nullptr) passes_.back().sampler.add_search(*search);
   }
 
-  void add_lanes(const BeamStep& search) {
+  void add_beams(const BeamStep& search) {
     const std::span spans(&step_.spans[search.first_span], search.width());
     const int position = spans.front().position;
-    Pass& pass = generated_pass(search.width(), position + 1, spans.front().source_length);
+    Pass& pass = decode_pass(search.width(), position + 1, spans.front().source_length);
     for (int index = 0; index < search.width(); ++index) {
       const Span& span = spans[index];
       const int row = add_row(pass, span, 0);
       pass.rows.back().token_slot = search.slots[index];
       const int page_list = reads_history(span.picks.front()) ? list_pages(pass, span.pages, position + 1) : -1;
       add_pick(pass, row, span.picks.front(), {result_++, page_list, position + 1});
-      const BeamCandidate given = search.lanes.empty() ? BeamCandidate{.parent = -1} : search.lanes[index];
-      pass.lanes.push_back({.slot = search.slots[index],
+      const BeamCandidate given = search.beams.empty() ? BeamCandidate{.parent = -1} : search.beams[index];
+      pass.beams.push_back({.slot = search.slots[index],
                             .index = index,
                             .parent = given.parent,
                             .token = given.token,
@@ -139,7 +139,7 @@ class PassBuilder {
   }
 
   /// The last pass, or a new one where that has no room for so many rows with so many keys each.
-  Pass& generated_pass(int rows, int keys, int source_keys) {
+  Pass& decode_pass(int rows, int keys, int source_keys) {
     const auto fits = [&](const Pass::Attention& work, const AttentionCounts& largest, int each) {
       // A row that does not fit in the rest of a launch leaves that empty, so it may take twice its own.
       return count_of(work.splits) + rows * std::max(2 * splits_for(each) - 1, 0) <= largest.splits;
@@ -195,7 +195,7 @@ class PassBuilder {
 
   void fill_buckets(Pass& pass) const {
     pass.rows.resize(bucket(count_of(pass.rows)), {.token_slot = -1, .page = -1});
-    if (!pass.lanes.empty()) pass.lanes.resize(pass.rows.size(), {.slot = -1});
+    if (!pass.beams.empty()) pass.beams.resize(pass.rows.size(), {.slot = -1});
     pass.picked_rows.resize(bucket(count_of(pass.picked_rows)));
     pass.sampler.fill_buckets(count_of(pass.picked_rows));
     for (Pass::Attention* work : {&pass.self, &pass.cross}) {
@@ -210,7 +210,7 @@ class PassBuilder {
   const PassLimits& limits_;
   int result_;
   std::vector<Pass> passes_;
-  Pass prompts_;
+  Pass prefill_;
 };
 
 }  // namespace
@@ -226,7 +226,7 @@ PassLimits::PassLimits(const PlanFacts& facts, const Capacity& capacity, int con
   const int splits = bucket(std::max(launch_splits, for_rows(std::int64_t{capacity.slots} * 2 * splits_in_row)));
   const AttentionCounts attention{.splits = splits, .tiles = rows};
   largest = {.rows = rows,
-             .lanes = rows,
+             .beams = rows,
              .self = attention,
              .cross = facts.has_encoder ? attention : AttentionCounts{},
              .sampler = SamplerShape::largest(bucket(capacity.step_picks), facts.vocabulary)};

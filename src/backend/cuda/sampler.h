@@ -54,7 +54,7 @@ class SamplerInput {
   explicit SamplerInput(int choosable);
 
   void add_pick(const Pick& pick, const Place& place);
-  /// Makes the last search.spans() picks the lanes of a search.
+  /// Makes the last search.spans() picks the beams of a search.
   void add_search(const BeamStep& search);
   /// Fills up to `picks` with rows that have no effect, and rounds the other counts up, so that few graphs serve.
   void fill_buckets(int picks);
@@ -73,12 +73,12 @@ class SamplerInput {
   std::vector<gpu::sampling::Row> rows_;
   std::vector<int> words_;
   std::unordered_map<const void*, gpu::sampling::WordRange> shared_;
-  /// Saves a search's lanes the look-up.
+  /// Saves a search's beams the look-up.
   std::pair<const void*, gpu::sampling::WordRange> last_shared_;
 };
 
 /// What one step leaves on the device for the next, each with an entry for every slot. Sampler writes the token of a
-/// pick with a slot, and all three for each lane of a search. It reads a lane's score in a search's later steps.
+/// pick with a slot, and all three for each beam of a search. It reads a beam's score in a search's later steps.
 struct SlotState {
   int* tokens = nullptr;
   int* parents = nullptr;
@@ -93,7 +93,7 @@ class Sampler {
     float* logits = nullptr;
     /// What SamplerInput wrote, on the device.
     const char* input = nullptr;
-    /// The pass's page list, and the id of each token in the cache as [page][kPageTokens].
+    /// The pass's page list, and the id of each token in the KV cache as [page][kPageTokens].
     const int* pages = nullptr;
     const int* cached_tokens = nullptr;
     SlotState slots;

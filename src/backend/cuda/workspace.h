@@ -8,7 +8,7 @@
 
 namespace unspool::cuda {
 
-/// All the device memory that a pass uses beside the weights, the cache and the sampler's scratch.
+/// All the device memory that a pass uses beside the weights, the KV cache and the sampler's scratch.
 struct Workspace {
   struct Sizes {
     PassLimits passes;

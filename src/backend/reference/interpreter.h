@@ -22,12 +22,12 @@ class Interpreter {
   Interpreter(Program program, std::optional<DType> matrix_type, std::optional<Quantisation> quantisation = {});
 
   std::size_t weight_bytes() const;
-  /// How many floats the cache holds for each position.
+  /// How many floats the KV cache holds for each position.
   std::size_t cache_width() const { return cache_width_; }
 
   /// Writes to the source's pages what cross-attention reads.
   void encode(const Source& source, KvCache& cache) const;
-  /// Adds one of a span's tokens to the cache. Returns its logits if it is picked.
+  /// Adds one of a span's tokens to the KV cache. Returns its logits if it is picked.
   Row run(const Span& span, int offset, KvCache& cache) const;
 
  private:
@@ -70,7 +70,7 @@ class Interpreter {
 
   Program program_;
   std::map<const void*, std::vector<float>> weights_;
-  /// Where each attention's key, and then its value, lies in a row of the cache.
+  /// Where each attention's key, and then its value, lies in a row of the KV cache.
   std::map<const op::Attention*, std::size_t> cache_offsets_;
   std::size_t cache_width_ = 0;
 };

@@ -87,8 +87,8 @@ class ReferenceBackend final : public Backend {
     for (int offset = 0; offset < std::ssize(span.tokens); ++offset) {
       const Row logits = interpreter_.run(span, offset, cache_);
       for (std::size_t i = first; i < choices.size(); ++i) {
-        const Question& question = memory_.questions()[i];
-        if (question.pick->offset == offset) choices[i] = answer(logits, question, choosable_tokens_);
+        const SampleTask& task = memory_.tasks()[i];
+        if (task.pick->offset == offset) choices[i] = choose_plainly(logits, task, choosable_tokens_);
       }
     }
   }

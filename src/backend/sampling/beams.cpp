@@ -13,33 +13,33 @@ bool is_end(const BeamCandidate& candidate, const BeamStep& search) {
 
 }  // namespace
 
-std::vector<BeamCandidate> seat_beams(std::span<const BeamCandidate> beams, int width) {
-  std::vector<BeamCandidate> lanes(width);
-  for (int lane = 0; lane < width; ++lane) {
-    lanes[lane] = {.parent = lane, .score = -std::numeric_limits<float>::infinity()};
+std::vector<BeamCandidate> seat_beams(std::span<const BeamCandidate> best, int width) {
+  std::vector<BeamCandidate> beams(width);
+  for (int beam = 0; beam < width; ++beam) {
+    beams[beam] = {.parent = beam, .score = -std::numeric_limits<float>::infinity()};
   }
   std::vector<bool> taken(width);
   std::vector<BeamCandidate> movers;
-  for (const BeamCandidate& beam : beams.first(std::min(beams.size(), lanes.size()))) {
-    if (taken[beam.parent]) {
-      movers.push_back(beam);
+  for (const BeamCandidate& candidate : best.first(std::min(best.size(), beams.size()))) {
+    if (taken[candidate.parent]) {
+      movers.push_back(candidate);
     } else {
-      taken[beam.parent] = true;
-      lanes[beam.parent] = beam;
+      taken[candidate.parent] = true;
+      beams[candidate.parent] = candidate;
     }
   }
-  int lane = 0;
-  for (const BeamCandidate& beam : movers) {
-    while (taken[lane]) ++lane;
-    lanes[lane++] = beam;
+  int beam = 0;
+  for (const BeamCandidate& candidate : movers) {
+    while (taken[beam]) ++beam;
+    beams[beam++] = candidate;
   }
-  return lanes;
+  return beams;
 }
 
 std::vector<BeamCandidate> seat_next_beams(std::span<const BeamCandidate> ranked, const BeamStep& search) {
-  std::vector<BeamCandidate> beams(ranked.begin(), ranked.end());
-  std::erase_if(beams, [&](const BeamCandidate& beam) { return is_end(beam, search); });
-  return seat_beams(beams, search.width());
+  std::vector<BeamCandidate> best(ranked.begin(), ranked.end());
+  std::erase_if(best, [&](const BeamCandidate& candidate) { return is_end(candidate, search); });
+  return seat_beams(best, search.width());
 }
 
 int children_to_rank(const BeamStep& search) { return 2 * search.width() + static_cast<int>(search.end_tokens.size()); }

@@ -97,23 +97,23 @@ void Sampler::write_logprobs(Values logits, double normaliser, std::span<float> 
   std::ranges::transform(logits, row.begin(), [=](float logit) { return logprob_of(logit, normaliser); });
 }
 
-Choice Sampler::choose(Values logits, const Question& question, std::span<float> spare) const {
-  if (question.search != nullptr && question.score == -kInfinity) return {};
+Choice Sampler::choose(Values logits, const SampleTask& task, std::span<float> spare) const {
+  if (task.search != nullptr && task.score == -kInfinity) return {};
   const double normaliser = log_sum_exp(logits);
   if (std::isnan(normaliser) || !has_candidate(choosable(logits))) return {.finite = false};
 
-  const Pick& pick = *question.pick;
+  const Pick& pick = *task.pick;
   Choice choice;
   if (pick.alternatives > 0) {
     for (const TokenId token : likeliest(choosable(logits), pick.alternatives)) {
       choice.alternatives.push_back({token, logprob_of(logits[token], normaliser)});
     }
   }
-  if (question.search != nullptr) {
-    choice.candidates = children(logits, normaliser, question, spare.first(logits.size()));
+  if (task.search != nullptr) {
+    choice.candidates = children(logits, normaliser, task, spare.first(logits.size()));
     return choice;
   }
-  const std::optional<TokenId> token = pick.forced ? pick.forced : ruled_token(logits, question, spare);
+  const std::optional<TokenId> token = pick.forced ? pick.forced : ruled_token(logits, task, spare);
   choice.blocked = !token;
   if (token) {
     choice.token = *token;
@@ -122,43 +122,43 @@ Choice Sampler::choose(Values logits, const Question& question, std::span<float>
   return choice;
 }
 
-std::optional<TokenId> Sampler::ruled_token(Values logits, const Question& question, std::span<float> spare) const {
-  const Pick& pick = *question.pick;
+std::optional<TokenId> Sampler::ruled_token(Values logits, const SampleTask& task, std::span<float> spare) const {
+  const Pick& pick = *task.pick;
   if (!has_rules(pick)) return select(choosable(logits), pick.sampling);
   const std::span<float> row = spare.first(logits.size());
   std::ranges::copy(logits, row.begin());
-  apply_rules(row, pick, question.history);
+  apply_rules(row, pick, task.history);
   if (!has_candidate(choosable(row))) return std::nullopt;
-  return select(choosable(row), sampling_after(pick, question.history));
+  return select(choosable(row), sampling_after(pick, task.history));
 }
 
-std::vector<BeamCandidate> Sampler::children(Values logits, double normaliser, const Question& question,
+std::vector<BeamCandidate> Sampler::children(Values logits, double normaliser, const SampleTask& task,
                                              std::span<float> row) const {
   const auto child = [&](TokenId token, float gain) {
-    return BeamCandidate{question.lane, token, question.score + gain, logprob_of(logits[token], normaliser)};
+    return BeamCandidate{task.beam, token, task.score + gain, logprob_of(logits[token], normaliser)};
   };
-  const Pick& pick = *question.pick;
+  const Pick& pick = *task.pick;
   if (pick.forced) return {child(*pick.forced, 0)};
 
   write_logprobs(logits, normaliser, row);
-  apply_rules(row, pick, question.history);
+  apply_rules(row, pick, task.history);
   if (!has_candidate(choosable(row))) return {};
-  const double ruled_normaliser = question.search->renormalize ? log_sum_exp(row) : 0;
+  const double ruled_normaliser = task.search->renormalize ? log_sum_exp(row) : 0;
   std::vector<BeamCandidate> best;
-  for (const TokenId token : likeliest(choosable(row), children_to_rank(*question.search))) {
+  for (const TokenId token : likeliest(choosable(row), children_to_rank(*task.search))) {
     const BeamCandidate candidate = child(token, logprob_of(row[token], ruled_normaliser));
     if (candidate.score > -kInfinity) best.push_back(candidate);
   }
   return best;
 }
 
-Choice answer(std::span<const float> logits, const Question& question, int choosable_tokens) {
+Choice choose_plainly(std::span<const float> logits, const SampleTask& task, int choosable_tokens) {
   std::vector<float> spare(logits.size());
-  return PlainSampler(choosable_tokens).choose(logits, question, spare);
+  return PlainSampler(choosable_tokens).choose(logits, task, spare);
 }
 
 Choice choose(std::span<const float> logits, const Pick& pick, int choosable_tokens, std::span<const TokenId> history) {
-  return answer(logits, {&pick, history}, choosable_tokens);
+  return choose_plainly(logits, {&pick, history}, choosable_tokens);
 }
 
 }  // namespace unspool

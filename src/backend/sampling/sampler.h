@@ -8,19 +8,19 @@
 
 namespace unspool {
 
-/// A pick, with all else that its answer depends on.
-struct Question {
+/// A pick, with all else that its choice depends on.
+struct SampleTask {
   const Pick* pick = nullptr;
   /// Read only where needs_history().
   std::span<const TokenId> history;
-  /// Set for a lane's pick. Its Choice::candidates are then that lane's own best tokens, for rank_candidates().
+  /// Set for a beam's pick. Its Choice::candidates are then that beam's own best tokens, for rank_candidates().
   const BeamStep* search = nullptr;
-  int lane = 0;
-  /// The score of the lane's beam.
+  int beam = 0;
+  /// The beam's score so far.
   float score = 0;
 };
 
-/// Answers questions by the rules in step.h. A back end supplies the three passes over a row.
+/// Chooses tokens by the rules in step.h. A back end supplies the three passes over a row.
 class Sampler {
  public:
   using Values = std::span<const float>;
@@ -30,7 +30,7 @@ class Sampler {
   virtual ~Sampler() = default;
 
   /// `spare` is room for a row, which only rules and beams touch. The passes read `logits` or `spare`, from the start.
-  Choice choose(Values logits, const Question& question, std::span<float> spare) const;
+  Choice choose(Values logits, const SampleTask& task, std::span<float> spare) const;
 
  private:
   /// NaN where the row holds a NaN or +infinity, or nothing finite.
@@ -43,15 +43,15 @@ class Sampler {
   virtual void write_logprobs(Values logits, double normaliser, std::span<float> row) const;
 
   Values choosable(Values row) const;
-  std::optional<TokenId> ruled_token(Values logits, const Question& question, std::span<float> spare) const;
-  std::vector<BeamCandidate> children(Values logits, double normaliser, const Question& question,
+  std::optional<TokenId> ruled_token(Values logits, const SampleTask& task, std::span<float> spare) const;
+  std::vector<BeamCandidate> children(Values logits, double normaliser, const SampleTask& task,
                                       std::span<float> row) const;
 
   int choosable_tokens_;
 };
 
 /// Sampler::choose() with plain passes, which sort and sum in double.
-Choice answer(std::span<const float> logits, const Question& question, int choosable_tokens);
+Choice choose_plainly(std::span<const float> logits, const SampleTask& task, int choosable_tokens);
 
 /// The same for a pick outside a search.
 Choice choose(std::span<const float> logits, const Pick& pick, int choosable_tokens,

@@ -14,8 +14,8 @@ using namespace std::chrono_literals;
 
 /// How soon new lines of a pipe, and results behind a slow request, are noticed.
 constexpr auto kPatience = 20ms;
-/// Enough requests wait in the engine to fill each of its lanes this often.
-constexpr std::size_t kRequestsPerLane = 8;
+/// Enough requests wait in the engine to fill each of its slots this often.
+constexpr std::size_t kRequestsPerSlot = 8;
 /// No more is read while this much output waits for an earlier line.
 constexpr std::size_t kMaxAnswerBytes = std::size_t{32} << 20;
 
@@ -55,7 +55,7 @@ bool BatchJob::starts_with_beams() const {
 ExitStatus BatchJob::run(Engine& engine) {
   engine_ = &engine;
   progress_.emplace(input_.lines().file());
-  in_engine_.lines = std::max(in_engine_.lines, engine.info().max_batch * kRequestsPerLane);
+  in_engine_.lines = std::max(in_engine_.lines, engine.info().max_batch * kRequestsPerSlot);
   if (earlier_.is_empty()) output_.start();
 
   start(std::move(first_));

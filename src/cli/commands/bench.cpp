@@ -17,7 +17,7 @@ namespace {
 
 constexpr int kDefaultMaxTokens = 128;
 /// The most that EngineOptions::max_batch may be.
-constexpr int kMaxLanes = 4096;
+constexpr int kMaxSlots = 4096;
 
 struct Figures {
   /// Until every request of the batch has its first token.
@@ -106,15 +106,15 @@ std::string report(const std::vector<Figures>& runs, const EngineInfo& info, con
 }
 
 /// The engine lowers this to what the workload can fill. Only it knows how many beams the model itself asks for.
-int lanes_for(const Request& request, int batch) {
+int slots_for(const Request& request, int batch) {
   const std::int64_t each = std::max(request.num_beams.value_or(1), request.n.value_or(1));
-  if (batch * each > kMaxLanes && each <= kMaxLanes) {
+  if (batch * each > kMaxSlots && each <= kMaxSlots) {
     refuse_param("batch",
                  "--batch {} with {} sequences each makes {}, but at most {} run at once: lower it, or give "
                  "--max-batch to let them take turns",
-                 batch, each, batch * each, kMaxLanes);
+                 batch, each, batch * each, kMaxSlots);
   }
-  return kMaxLanes;
+  return kMaxSlots;
 }
 
 void check_context(const EngineInfo& info, int prompt_tokens, int max_tokens) {
@@ -146,7 +146,7 @@ ExitStatus bench(const Arguments& arguments) {
   options.speculate = false;
   options.workload.assign(shape.batch, request);
   options.refuse_bad_workload = true;
-  if (options.max_batch == 0) options.max_batch = lanes_for(request, shape.batch);
+  if (options.max_batch == 0) options.max_batch = slots_for(request, shape.batch);
   Engine engine(arguments.model, options);
   const EngineInfo& info = engine.info();
   check_context(info, shape.prompt_tokens, max_tokens);

@@ -9,7 +9,7 @@
 namespace unspool {
 namespace {
 
-/// The tip of a lane without a beam.
+/// The tip of an empty beam.
 constexpr BeamTree::Node kNoBeam = -1;
 
 }  // namespace
@@ -54,10 +54,10 @@ void BeamSearch::finish(const BeamCandidate& candidate, std::span<const Choice> 
 }
 
 void BeamSearch::seat(std::span<const Choice> choices) {
-  lanes_ = seat_beams(running_, settings_.width);
+  beams_ = seat_beams(running_, settings_.width);
   spare_tips_.clear();
-  for (const BeamCandidate& lane : lanes_) {
-    spare_tips_.push_back(lane.score == -std::numeric_limits<float>::infinity() ? kNoBeam : extend(lane, choices));
+  for (const BeamCandidate& beam : beams_) {
+    spare_tips_.push_back(beam.score == -std::numeric_limits<float>::infinity() ? kNoBeam : extend(beam, choices));
   }
   tips_.swap(spare_tips_);
   for (const BeamTree::Node tip : spare_tips_) {

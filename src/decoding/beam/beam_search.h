@@ -29,8 +29,8 @@ class BeamSearch {
   bool advance(std::span<const Choice> choices, const StopTest& stops = {});
 
   const BeamSettings& settings() const { return settings_; }
-  /// What each lane continues in the next step.
-  const std::vector<BeamCandidate>& lanes() const { return lanes_; }
+  /// What each beam continues in the next step.
+  const std::vector<BeamCandidate>& beams() const { return beams_; }
   /// How many steps it has taken, and so how many tokens each running beam has.
   int length() const { return length_; }
   /// While the search goes on: the next token that all its results will share, or null.
@@ -54,9 +54,9 @@ class BeamSearch {
   int length_ = 0;
   BeamTree tree_;
   std::vector<Finished> finished_;
-  /// The beams that go on, best first, and the same in their lanes.
-  std::vector<BeamCandidate> running_, lanes_;
-  /// Each lane's last token. The second is kept for its allocation.
+  /// The candidates that go on, best first, and the same in the order of the beams that they take.
+  std::vector<BeamCandidate> running_, beams_;
+  /// Each beam's last token. The second is kept for its allocation.
   std::vector<BeamTree::Node> tips_, spare_tips_;
 };
 

@@ -16,12 +16,12 @@ void BeamStops::Tail::append(TokenId token, bool gave_text) {
   if (gave_text) tokens.erase(tokens.begin(), tokens.end() - std::exchange(silent, 0));
 }
 
-void BeamStops::follow(std::span<const BeamCandidate> lanes) {
+void BeamStops::follow(std::span<const BeamCandidate> beams) {
   std::vector<Tail> next;
-  next.reserve(lanes.size());
-  for (const BeamCandidate& lane : lanes) {
-    // After the first step, a lane without a beam names a parent that never ran.
-    next.push_back(lane.parent < std::ssize(tails_) ? extend(lane) : tails_.front());
+  next.reserve(beams.size());
+  for (const BeamCandidate& beam : beams) {
+    // After the first step, an empty beam names a parent that never ran.
+    next.push_back(beam.parent < std::ssize(tails_) ? extend(beam) : tails_.front());
   }
   tails_ = std::move(next);
 }

@@ -10,15 +10,15 @@
 
 namespace unspool {
 
-/// Follows the text of each lane of a search, to find the candidates that complete a stop string.
+/// Follows the text of each beam of a search, to find the candidates that complete a stop string.
 class BeamStops {
  public:
   /// The text continues `context`. The stop strings outlive this.
   BeamStops(text::Tokenizer tokenizer, std::span<const TokenId> context, std::span<const std::string> stops);
 
   bool ends(const BeamCandidate& candidate) const { return extend(candidate).matcher.stopped(); }
-  /// Moves on to the next step, whose lanes continue these candidates.
-  void follow(std::span<const BeamCandidate> lanes);
+  /// Moves on to the next step, whose beams continue these candidates.
+  void follow(std::span<const BeamCandidate> beams);
 
  private:
   struct Tail {

@@ -5,7 +5,7 @@
 
 namespace unspool {
 
-/// What a step of generated tokens takes, in units of a step of one row.
+/// What a decode step takes, in units of a step of one row.
 struct RowCosts {
   /// Each further row up to `first_rows` adds `first_cost`, and each beyond them `later_cost`.
   int first_rows = 0;

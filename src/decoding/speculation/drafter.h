@@ -21,8 +21,9 @@ class RecentOutputs {
   SuffixIndex newer_, older_;
 };
 
-/// Guesses how one sequence goes on, from where its last tokens stood before. Each guess is compared with the tokens
-/// that then come, drafted or not, so learning how far to trust them costs the model nothing.
+/// Guesses how one sequence goes on by n-gram lookup: it finds where its last tokens stood before, and proposes what
+/// followed there. Each guess is compared with the tokens that then come, drafted or not, so learning how far to trust
+/// them costs the model nothing.
 class Drafter {
  public:
   struct Guess {

@@ -14,14 +14,14 @@ constexpr double kChunkSeconds = 0.1;
 /// No timed step starts that is expected to end later than this.
 constexpr double kMeasuringSeconds = 1.3;
 constexpr double kPreparingSeconds = 0.5;
-constexpr int kFirstPromptTokens = 8;
+constexpr int kFirstPrefillTokens = 8;
 
 /// Makes steps of one sequence of zeros, and times them.
 class Rehearsal {
  public:
   Rehearsal(Backend& backend, const WarmUpOptions& options) : backend_(backend), options_(options) {}
 
-  Step prompt(int tokens) const {
+  Step prefill(int tokens) const {
     if (!options_.has_encoder) return {.spans = {{.tokens = std::vector<TokenId>(tokens), .pages = pages(0, tokens)}}};
     Step step = decode(1, {}, tokens);
     step.sources.push_back({.tokens = std::vector<TokenId>(tokens), .pages = step.spans.front().source_pages});
@@ -77,7 +77,7 @@ class Rehearsal {
   double measured_seconds_ = 0;
 };
 
-// A graph serves one way of choosing tokens, and a range of lengths that ends at one of these.
+// A CUDA graph serves one kind of sampling, and a range of lengths that ends at one of these.
 void prepare_shapes(Rehearsal& rehearsal, int longest) {
   constexpr std::array kLengths{256, 512, 1024, 1536, 2048, 3072, 4096, 6144, 8192};
   constexpr std::array kSamplings{SamplingParams{}, SamplingParams{.temperature = 1},
@@ -96,16 +96,16 @@ void prepare_shapes(Rehearsal& rehearsal, int longest) {
 Speed warm_up(Backend& backend, const WarmUpOptions& options) {
   const Capacity& capacity = backend.capacity();
   Rehearsal rehearsal(backend, options);
-  if (options.has_encoder) rehearsal.run(rehearsal.prompt(1));
+  if (options.has_encoder) rehearsal.run(rehearsal.prefill(1));
   double seconds = rehearsal.measure(rehearsal.decode(1, {}));
-  Speed speed{.prompt_tokens_per_s = 1 / seconds, .decode_tokens_per_s = 1 / seconds};
+  Speed speed{.prefill_tokens_per_s = 1 / seconds, .decode_tokens_per_s = 1 / seconds};
 
   // Twice the tokens take at most twice the time. A device that is too slow to reach a page is underrated.
   const int most = std::min(options.longest, capacity.step_tokens);
-  for (int tokens = std::min(kFirstPromptTokens, most); rehearsal.has_time_for(2 * seconds);
+  for (int tokens = std::min(kFirstPrefillTokens, most); rehearsal.has_time_for(2 * seconds);
        tokens = std::min(2 * tokens, most)) {
-    seconds = rehearsal.measure(rehearsal.prompt(tokens));
-    speed.prompt_tokens_per_s = std::max(speed.prompt_tokens_per_s, tokens / seconds);
+    seconds = rehearsal.measure(rehearsal.prefill(tokens));
+    speed.prefill_tokens_per_s = std::max(speed.prefill_tokens_per_s, tokens / seconds);
     if (tokens == most || (tokens >= capacity.page_tokens && 2 * seconds > kChunkSeconds)) break;
   }
   if (options.prepares_shapes) prepare_shapes(rehearsal, options.longest);
@@ -113,7 +113,7 @@ Speed warm_up(Backend& backend, const WarmUpOptions& options) {
 }
 
 int chunk_tokens_for(const Speed& speed, const Capacity& capacity) {
-  const double tokens = speed.prompt_tokens_per_s * kChunkSeconds;
+  const double tokens = speed.prefill_tokens_per_s * kChunkSeconds;
   if (tokens >= capacity.step_tokens) return capacity.step_tokens;
   const int pages = std::max(1, static_cast<int>(tokens) / capacity.page_tokens);
   return std::min(pages * capacity.page_tokens, capacity.step_tokens);

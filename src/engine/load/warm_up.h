@@ -4,9 +4,9 @@
 
 namespace unspool {
 
-/// Of one short sequence. With an encoder, the prompt is the source.
+/// Of one short sequence. With an encoder, encoding the source counts as prefill.
 struct Speed {
-  double prompt_tokens_per_s = 0;
+  double prefill_tokens_per_s = 0;
   double decode_tokens_per_s = 0;
 };
 
@@ -22,7 +22,7 @@ struct WarmUpOptions {
 /// so it comes before any request. Throws what the back end throws.
 Speed warm_up(Backend& backend, const WarmUpOptions& options);
 
-/// As many whole pages of a prompt as take a tenth of a second, but at least one, and no more than fit in a step.
+/// As many whole pages as prefill does in a tenth of a second, but at least one, and no more than fit in a step.
 int chunk_tokens_for(const Speed& speed, const Capacity& capacity);
 
 }  // namespace unspool

@@ -22,42 +22,42 @@ Workload::Workload(const EngineOptions& options, const RequestResolver& resolver
     try {
       add(resolver.settings_for(request));
     } catch (const InputError&) {
-      lanes_.push_back({.own = 1});  // It will be refused again when it is submitted.
+      slots_.push_back({.own = 1});  // It will be refused again when it is submitted.
     }
   }
 }
 
 void Workload::add(const Settings& settings) {
   longest_ = std::max({longest_, settings.max_length, settings.source_length()});
-  lanes_.insert(lanes_.end(), settings.beams ? 1 : settings.choices, {settings.max_length, settings.source_length()});
+  slots_.insert(slots_.end(), settings.beams ? 1 : settings.choices, {settings.max_length, settings.source_length()});
   if (!settings.beams) return;
   expects_beams_ = true;
   const int shared = settings.prompt_length() / kPageBound * kPageBound;
-  lanes_.insert(lanes_.end(), settings.beams->width - 1, {.own = settings.max_length - shared});
+  slots_.insert(slots_.end(), settings.beams->width - 1, {.own = settings.max_length - shared});
 }
 
 Batching Workload::batching(const UsualBatch& usual) const {
-  if (expects_beams_) return {.sequences = usual.beams, .lanes = usual.beams};
-  // Any request may still ask for beams. Lanes cost next to nothing: it is the sequences that the cache is sized for.
+  if (expects_beams_) return {.sequences = usual.beams, .slots = usual.beams};
+  // Any request may still ask for beams. Slots cost next to nothing: the KV cache is sized for the sequences.
   return {.sequences = usual.sequences,
-          .lanes = lanes_.empty() ? std::max(usual.sequences, kMaxBeams) : usual.sequences};
+          .slots = slots_.empty() ? std::max(usual.sequences, kMaxBeams) : usual.sequences};
 }
 
 BackendOptions Workload::trim(BackendOptions options, const Batching& batching) const {
   const auto room = [&](int tokens) { return round_up<std::size_t>(std::min(tokens, options.context), kPageBound); };
   std::size_t usable = 0;
-  options.max_batch = batching.lanes;
-  if (lanes_.empty()) {
-    // The many lanes of beams are mostly short, so the cache holds only the widest search at its longest.
+  options.max_batch = batching.slots;
+  if (slots_.empty()) {
+    // Most of the many beams are short, so the KV cache holds only the widest search at its longest.
     const std::size_t long_ones = expects_beams_ ? std::min(batching.sequences, kMaxBeams) : batching.sequences;
-    const std::size_t lanes = batching.lanes;
-    usable = std::max(room(options.context) * long_ones, lanes * kPageBound) * (has_encoder_ ? 2 : 1);
+    const std::size_t slots = batching.slots;
+    usable = std::max(room(options.context) * long_ones, slots * kPageBound) * (has_encoder_ ? 2 : 1);
   } else {
     options.context = std::min(options.context, longest_);
-    options.max_batch = static_cast<int>(std::min<std::size_t>(batching.lanes, lanes_.size()));
+    options.max_batch = static_cast<int>(std::min<std::size_t>(batching.slots, slots_.size()));
     std::vector<std::size_t> sizes;
-    sizes.reserve(lanes_.size());
-    for (const Lane& lane : lanes_) sizes.push_back(room(lane.own) + room(lane.source));
+    sizes.reserve(slots_.size());
+    for (const SlotTokens& slot : slots_) sizes.push_back(room(slot.own) + room(slot.source));
     std::ranges::sort(sizes, std::greater{});
     usable = std::accumulate(sizes.begin(), sizes.begin() + options.max_batch, usable);
   }

@@ -8,19 +8,19 @@
 
 namespace unspool {
 
-/// What suits a kind of device, for work without beams and with them.
+/// The default batch of a kind of device: its sequences for work without beams, and its slots for work with them.
 struct UsualBatch {
   int sequences = 0;
   int beams = 0;
 };
 
-/// How much runs at once. A search is one sequence, with a lane for each beam.
+/// How much runs at once. A search is one sequence, with a slot for each beam.
 struct Batching {
   int sequences = 0;
-  int lanes = 0;
+  int slots = 0;
 };
 
-/// How much of a back end a workload can use.
+/// Sizes the batch and the KV cache for the requests that are known ahead, so that no memory is taken in vain.
 class Workload {
  public:
   /// An empty workload is an unknown one.
@@ -29,19 +29,19 @@ class Workload {
   /// For a caller that names no max_batch.
   Batching batching(const UsualBatch& usual) const;
 
-  /// Sets the batch, and lowers it, the context and the cache to what the workload can fill.
+  /// Sets the batch, and lowers it, the context and the KV cache to what the workload can fill.
   BackendOptions trim(BackendOptions options, const Batching& batching) const;
 
  private:
-  /// The most tokens that a lane adds to the cache.
-  struct Lane {
+  /// The most tokens that the sequence or beam in one slot adds to the KV cache.
+  struct SlotTokens {
     int own = 0;
     int source = 0;
   };
 
   void add(const Settings& settings);
 
-  std::vector<Lane> lanes_;
+  std::vector<SlotTokens> slots_;
   int longest_ = 1;
   bool has_encoder_ = false;
   bool expects_beams_ = false;

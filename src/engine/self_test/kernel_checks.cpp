@@ -99,7 +99,7 @@ Choices run_step(Backend& backend, const std::vector<Piece>& pieces) {
   return choices;
 }
 
-/// Each family throws Error at the first thing that is wrong. They run in order, and build on each other's cache.
+/// Each family throws Error at the first thing that is wrong. They run in order, and build on each other's KV cache.
 class KernelChecks {
  public:
   KernelChecks(Backend& backend, const Program& program)
@@ -174,7 +174,7 @@ class KernelChecks {
     largest_error_ = std::max(largest_error_, error);
   }
 
-  /// Runs a step on both back ends. Wrong numbers do not throw, so that a family still fills the cache for the next.
+  /// Runs a step on both back ends. Wrong numbers do not throw, so that a family still fills the KV cache for the next.
   Choices compare(const std::vector<Piece>& pieces, Choices* record = nullptr) {
     const Choices expected = run_step(*reference_, pieces);
     Choices choices = run_step(backend_, pieces);

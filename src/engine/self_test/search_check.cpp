@@ -18,9 +18,9 @@ constexpr int kSearchSteps = 3;
 /// Less than a page, and more than a tile of rows.
 constexpr std::array kSourceLengths = {5, 70};
 
-/// A search for each source. The first step is the one without `lanes`.
+/// A search for each source. The first step is the one without `beams`.
 Step search_step(const Backend& backend, const Program& program, int position,
-                 const std::vector<std::vector<BeamCandidate>>& lanes) {
+                 const std::vector<std::vector<BeamCandidate>>& beams) {
   const auto rules = std::make_shared<const Rules>(Rules{.biases = {{.token = 7, .bias = 3}}, .bad_words = {{7, 7}}});
   Step step;
   int page = 0;
@@ -31,11 +31,11 @@ Step search_step(const Backend& backend, const Program& program, int position,
       source.tokens.push_back(static_cast<TokenId>(random_bits(i, at) % program.prompt_vocabulary()));
       if (at % backend.capacity().page_tokens == 0) source.pages.push_back(page++);
     }
-    BeamStep search{.first_span = static_cast<int>(step.spans.size()), .is_first = lanes.empty()};
-    if (!search.is_first) search.lanes = lanes[i];
-    for (int lane = 0; lane < kSearchWidth; ++lane, ++page) {
-      search.slots.push_back(i * kSearchWidth + lane);
-      if (search.is_first && lane > 0) continue;
+    BeamStep search{.first_span = static_cast<int>(step.spans.size()), .is_first = beams.empty()};
+    if (!search.is_first) search.beams = beams[i];
+    for (int beam = 0; beam < kSearchWidth; ++beam, ++page) {
+      search.slots.push_back(i * kSearchWidth + beam);
+      if (search.is_first && beam > 0) continue;
       step.spans.push_back({.phase = Phase::kDecode,
                             .position = position,
                             .tokens = {0},
@@ -67,11 +67,11 @@ std::vector<std::vector<BeamCandidate>> candidates_of(Backend& backend, const St
 double largest_search_error(Backend& backend, const Program& program) {
   const std::unique_ptr<Backend> reference = reference::make_backend(program, self_test_options(program.stored_type));
   double largest = 0;
-  std::vector<std::vector<BeamCandidate>> lanes;
+  std::vector<std::vector<BeamCandidate>> beams;
   for (int position = 0; position < kSearchSteps; ++position) {
-    const auto expected = candidates_of(*reference, search_step(*reference, program, position, lanes));
-    const auto got = candidates_of(backend, search_step(backend, program, position, lanes));
-    lanes.clear();
+    const auto expected = candidates_of(*reference, search_step(*reference, program, position, beams));
+    const auto got = candidates_of(backend, search_step(backend, program, position, beams));
+    beams.clear();
     for (std::size_t i = 0; i < got.size(); ++i) {
       if (got[i].size() != expected[i].size())
         fail("a search got {} candidates of {}", got[i].size(), expected[i].size());
@@ -79,7 +79,7 @@ double largest_search_error(Backend& backend, const Program& program) {
         if (!std::isfinite(got[i][rank].score)) fail("a beam's score is not finite");
         largest = std::max<double>(largest, std::abs(got[i][rank].score - expected[i][rank].score));
       }
-      lanes.push_back(seat_beams(std::span(expected[i]).first(kSearchWidth), kSearchWidth));
+      beams.push_back(seat_beams(std::span(expected[i]).first(kSearchWidth), kSearchWidth));
     }
   }
   return largest;

@@ -5,6 +5,11 @@
 namespace unspool::gpu::sampling {
 namespace {
 
+/// Reports each row's likeliest tokens in order, with their log-probabilities.
+///
+/// Block (x, y) reads chunk x of row y, 16 tokens to a thread, and ranks its best in shared memory between barriers
+/// (see Shortlist). The last block to finish the row, found by an atomic counter, merges the chunks' lists, and its
+/// thread i writes rank i. Memory bandwidth is the limit for many rows, and latency for a few.
 __global__ void __launch_bounds__(kThreads) alternatives_kernel(Job job) {
   const Row row = read_row(job);
   ptx::await_predecessor();

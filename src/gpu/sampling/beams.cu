@@ -1,6 +1,5 @@
-// A step of beam search in one read of the logits. Each chunk gives its best tokens, a row's last block turns them into
-// that beam's children, and a search's last block ranks the children and seats the next beams. Bans keep the order of
-// the other tokens, so only rules that change values need the log-softmax beforehand.
+// A step of beam search in one read of the logits. Bans keep the order of the other tokens, so only rules that change
+// values need the log-softmax beforehand.
 
 #include "gpu/sampling/shortlist.cuh"
 
@@ -39,13 +38,13 @@ __device__ BeamCandidate* children_of(const Job& job, int row) {
 
 __device__ BeamCandidate no_candidate(int parent, int token) { return {parent, token, -INFINITY, 0}; }
 
-/// The index in a child's key. It ranks ties by lane, and then by the order of siblings.
+/// The index in a child's key. It ranks ties by the parent beam, and then by the order of siblings.
 struct Lineage {
-  __device__ static int pack(int lane, int sibling, int ends) { return lane << 9 | sibling << 1 | ends; }
+  __device__ static int pack(int parent, int sibling, int ends) { return parent << 9 | sibling << 1 | ends; }
   __device__ explicit Lineage(Key key)
-      : lane(index_of(key) >> 9), sibling(index_of(key) >> 1 & 0xff), ends((key & 1) == 0) {}
+      : parent(index_of(key) >> 9), sibling(index_of(key) >> 1 & 0xff), ends((key & 1) == 0) {}
 
-  int lane;
+  int parent;
   int sibling;
   bool ends;
 };
@@ -109,11 +108,11 @@ __device__ __forceinline__ void make_children(const Job& job, const Row& row, fl
 
 /// Leaves the keys of the search's candidates in list.leaders.
 __device__ __forceinline__ void rank_children(const Job& job, const Search& search, Shortlist& list) {
-  const auto key_at = [&](int lane, int sibling) -> Key {
-    const BeamCandidate child = load_whole(children_of(job, search.first_row + lane)[sibling]);
+  const auto key_at = [&](int beam, int sibling) -> Key {
+    const BeamCandidate child = load_whole(children_of(job, search.first_row + beam)[sibling]);
     if (!(child.score > -INFINITY)) return 0;
     return key_of(child.score - search.diversity_rate * static_cast<float>(sibling),
-                  Lineage::pack(lane, sibling, child.parent));
+                  Lineage::pack(beam, sibling, child.parent));
   };
   // Where an end token ranks beyond the width, a second round leaves all such out.
 #pragma unroll 1
@@ -126,23 +125,23 @@ __device__ __forceinline__ void rank_children(const Job& job, const Search& sear
   }
 }
 
-/// The rank of the candidate that takes this lane, or kNone.
-__device__ __forceinline__ int seated_in(int lane, int width, const Key* keys) {
+/// The rank of the candidate that takes this beam, or kNone.
+__device__ __forceinline__ int seated_in(int beam, int width, const Key* keys) {
   unsigned long long parents = 0;
-  // Bit i is for the i-th beam that goes on, and is set unless it is its parent's best child.
+  // Bit i is for the i-th candidate that goes on, and is set unless it is its parent's best child.
   unsigned long long movers = 0;
-  int beams = 0;
-  for (int rank = 0; rank < 2 * width && beams < width && keys[rank] != 0; ++rank) {
-    const Lineage beam(keys[rank]);
-    if (beam.ends) continue;
-    if (beam.lane == lane) return rank;
-    movers |= (parents >> beam.lane & 1) << beams++;
-    parents |= 1ULL << beam.lane;
+  int seated = 0;
+  for (int rank = 0; rank < 2 * width && seated < width && keys[rank] != 0; ++rank) {
+    const Lineage child(keys[rank]);
+    if (child.ends) continue;
+    if (child.parent == beam) return rank;
+    movers |= (parents >> child.parent & 1) << seated++;
+    parents |= 1ULL << child.parent;
   }
-  int free_lanes_before = __popcll(~parents & ((1ULL << lane) - 1));
+  int free_beams_before = __popcll(~parents & ((1ULL << beam) - 1));
   for (int rank = 0; movers != 0; ++rank) {
     if (Lineage(keys[rank]).ends) continue;
-    if ((movers & 1) != 0 && free_lanes_before-- == 0) return rank;
+    if ((movers & 1) != 0 && free_beams_before-- == 0) return rank;
     movers >>= 1;
   }
   return kNone;
@@ -158,8 +157,8 @@ __device__ __forceinline__ void finish_search(const Job& job, const Row& row, Be
     BeamCandidate candidate = no_candidate(0, kNone);
     if (shared.list.leaders[own] != 0) {
       const Lineage lineage(shared.list.leaders[own]);
-      candidate = load_whole(children_of(job, search.first_row + lineage.lane)[lineage.sibling]);
-      candidate.parent = lineage.lane;
+      candidate = load_whole(children_of(job, search.first_row + lineage.parent)[lineage.sibling]);
+      candidate.parent = lineage.parent;
     }
     shared.ranked[own] = candidate;
     job.results.candidates[std::int64_t{result} * job.results.candidate_stride + own] = candidate;
@@ -177,6 +176,12 @@ __device__ __forceinline__ void finish_search(const Job& job, const Row& row, Be
   job.slots.scores[slot] = beam.score;
 }
 
+/// Ranks each search's candidates, and writes the next beams to their slots.
+///
+/// Block (x, y) reads every gridDim.x-th chunk of row y, 16 tokens to a thread, and keeps each chunk's best tokens and
+/// its share of the log-softmax. The last block to finish a row, found by an atomic counter, merges them into that
+/// beam's children. The last to finish a search ranks all its children and seats the next beams. Memory bandwidth is
+/// the limit for many rows, and the latency of the barriers and the two merges for a few.
 __global__ void __launch_bounds__(kThreads, kLeastBlocks) beam_kernel(Job job) {
   const Row row = read_row(job);
   auto& shared = shared_as<BeamMemory>();

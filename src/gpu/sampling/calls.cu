@@ -1,4 +1,4 @@
-// The public calls. A first kernel turns the caller's settings into the rows of a job.
+// The public calls. A first kernel turns the caller's settings into the rows of a Job.
 
 #include <algorithm>
 #include <cfloat>
@@ -28,8 +28,8 @@ struct Preparation {
   __host__ __device__ static int first_word(int row) {
     return kMaxBeamEndTokens + row * static_cast<int>(sizeof(Search) / sizeof(int));
   }
-  /// The lanes' slots follow the last row's words.
-  __host__ __device__ int lanes() const { return search.width == 0 ? 0 : rows / search.rows() * search.width; }
+  /// The beams' slots follow the last row's words.
+  __host__ __device__ int beams() const { return search.width == 0 ? 0 : rows / search.rows() * search.width; }
 };
 
 __device__ void set_draw(Row& row, const SampleSettings& settings) {
@@ -52,6 +52,10 @@ __device__ void set_penalties(SamplingParams& params, const Penalties& penalties
   params.prompt_length = penalties.prompt_length;
 }
 
+/// Writes a Row for each row of logits from the caller's settings, with each value forced into its range.
+///
+/// Thread i writes row i and zeroes its arrival counters, and for beam search it also lists slot i. Threads share
+/// nothing, so the only wait is for the kernel before. The work is tiny, and the launch's latency is the limit.
 __global__ void __launch_bounds__(kThreads) prepare_rows(Preparation p) {
   ptx::await_predecessor();
   ptx::release_successor();
@@ -60,7 +64,7 @@ __global__ void __launch_bounds__(kThreads) prepare_rows(Preparation p) {
 #pragma unroll
     for (int i = 0; i < kMaxBeamEndTokens; ++i) p.words[i] = p.end_tokens[i];
   }
-  if (index < p.lanes()) p.words[Preparation::first_word(p.rows) + index] = index;
+  if (index < p.beams()) p.words[Preparation::first_word(p.rows) + index] = index;
   if (index >= p.rows) return;
 
   p.arrivals[2 * index] = p.arrivals[2 * index + 1] = 0;
@@ -125,13 +129,13 @@ void run_job(Call& call, Job job, const Needs& needs, Preparation preparation) {
   if (rows == 0) return;
   const bool ready = call.take_scratch([&](Carver& carver) {
     preparation.out_rows = carver.take<Row>(rows);
-    preparation.words = carver.take<int>(Preparation::first_word(rows) + preparation.lanes());
+    preparation.words = carver.take<int>(Preparation::first_word(rows) + preparation.beams());
     job.scratch = Scratch::carve(carver, {rows, job.choosable, preparation.search.children(), needs.histogram, false,
                                           needs.draw && preparation.rules.history_stride > 0});
   });
   if (!ready) return;
   preparation.arrivals = job.scratch.arrivals;
-  const unsigned blocks = (std::max(rows, preparation.lanes()) + kThreads - 1) / kThreads;
+  const unsigned blocks = (std::max(rows, preparation.beams()) + kThreads - 1) / kThreads;
   launch("prepare_rows", prepare_rows, {blocks, kThreads, 0}, call.queue(), preparation);
 
   job.rows = preparation.out_rows;

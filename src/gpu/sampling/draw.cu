@@ -1,5 +1,6 @@
-// The draw. It keeps the best score among the tokens that surely pass the filters, and the best among the doubtful.
-// Only where the second is higher do the exact thresholds matter.
+// The draw, by the Gumbel-max trick: the token with the best score, which is its scaled logit plus noise, wins. It
+// keeps the best score among the tokens that surely pass top-k and top-p, and the best among those in the boundary bins
+// (see Cut). Only where the second is higher do the exact thresholds matter.
 
 #include "gpu/sampling/thresholds.cuh"
 
@@ -8,29 +9,29 @@ namespace {
 
 struct alignas(16) Leaders {
   Key sure = 0;
-  Key doubtful = 0;
+  Key boundary = 0;
 
-  __device__ Leaders with(Leaders other) const { return {max(sure, other.sure), max(doubtful, other.doubtful)}; }
-  __device__ Leaders across_warp() const { return {warp_best(sure), warp_best(doubtful)}; }
+  __device__ Leaders with(Leaders other) const { return {max(sure, other.sure), max(boundary, other.boundary)}; }
+  __device__ Leaders across_warp() const { return {warp_best(sure), warp_best(boundary)}; }
 };
 
 struct DrawMemory {
   Leaders of_warps[kWarps];
-  DoubtMemory doubt;
+  BoundaryMemory boundary;
 };
 
 /// The thread's tokens near the thresholds. Their places in the list are asked for early and used late.
 class NearTokens {
  public:
-  __device__ __forceinline__ NearTokens(const Job& job, const Row& row, const Cut& cut, const Odds& odds,
+  __device__ __forceinline__ NearTokens(const Job& job, const Row& row, const Cut& cut, const ProbabilityScale& scale,
                                         const Chunk& chunk) {
     if (!row.filters()) return;
-    const unsigned doubtful_bins = cut.last_doubtful + 1 - cut.first_doubtful;
+    const unsigned boundary_bins = cut.last_boundary + 1 - cut.first_boundary;
     const unsigned k_bin = cut.k_bin;
 #pragma unroll
     for (int i = 0; i < Chunk::kEach; ++i) {
-      const unsigned bin = odds.bin(chunk.values[i]);
-      bits_ |= bin - cut.first_doubtful < doubtful_bins || bin == k_bin ? 1U << i : 0;
+      const unsigned bin = scale.bin(chunk.values[i]);
+      bits_ |= bin - cut.first_boundary < boundary_bins || bin == k_bin ? 1U << i : 0;
     }
     if (bits_ != 0) place_ = atomicAdd(&row_state(job).listed, __popc(bits_));
   }
@@ -50,7 +51,7 @@ class NearTokens {
 class Race {
  public:
   __device__ Race(const Row& row, const RowState& state)
-      : row_(row), state_(state), odds_(row, state), floor_(min_p_floor(row, state.top)) {}
+      : row_(row), state_(state), scale_(row, state), floor_(min_p_floor(row, state.top)) {}
 
   __device__ __forceinline__ void enter(const Chunk& chunk) {
     if (ptx::ballot(may_pass(chunk.largest())) == 0) return;
@@ -72,7 +73,7 @@ class Race {
       }
       if (highest >= bar_) {
         const Key key = scored(row_, state_.top, value, chunk.token(place));
-        const bool sure = static_cast<int>(odds_.bin(value)) < state_.cut.first_doubtful;
+        const bool sure = static_cast<int>(scale_.bin(value)) < state_.cut.first_boundary;
         leaders_ = leaders_.with({sure ? key : 0, sure ? 0 : key});
       }
       leaders_.sure = warp_best(leaders_.sure);
@@ -81,7 +82,7 @@ class Race {
     }
   }
 
-  __device__ Leaders leaders() const { return {leaders_.sure, warp_best(leaders_.doubtful)}; }
+  __device__ Leaders leaders() const { return {leaders_.sure, warp_best(leaders_.boundary)}; }
 
  private:
   static constexpr float kNever = -FLT_MAX;
@@ -90,25 +91,31 @@ class Race {
   __device__ static float in_bound_units(float score) { return score * kLog2E - 32.002F; }
 
   __device__ bool may_pass(float value) const {
-    return odds_.bin(value) <= static_cast<unsigned>(state_.cut.last_doubtful) && value >= floor_;
+    return scale_.bin(value) <= static_cast<unsigned>(state_.cut.last_boundary) && value >= floor_;
   }
 
   /// The noise is at most -log(uniform_noise()). The result's lowest bits hold `place`.
   __device__ float bound(float value, int token, int place) const {
     const float estimate =
-        odds_.log2_ratio(value) - ptx::fast_log2(static_cast<float>(noise_bits(row_.key, token)) + 0.5F);
+        scale_.log2_ratio(value) - ptx::fast_log2(static_cast<float>(noise_bits(row_.params.key, token)) + 0.5F);
     return __uint_as_float((__float_as_uint(may_pass(value) ? estimate : kNever) & ~(Chunk::kEach - 1U)) | place);
   }
 
   const Row& row_;
   const RowState& state_;
-  Odds odds_;
+  ProbabilityScale scale_;
   float floor_;
   /// The likeliest token scores more than -3.
   float bar_ = in_bound_units(-3);
   Leaders leaders_;
 };
 
+/// Draws a token for each row that has a temperature, and reports it with its log-probability.
+///
+/// Block (x, y) reads every gridDim.x-th chunk of row y, 16 tokens to a thread. Each warp keeps its best scores and
+/// lists the tokens near the thresholds, and a barrier precedes the merge of the warps. The last block to finish the
+/// row, found by an atomic counter, merges the blocks and resolves the boundary if it must. Few tokens need an exact
+/// score, so the cost is one read of the row, with a hash and a quick logarithm for each token that may pass.
 __global__ void __launch_bounds__(kThreads, kLeastBlocks) draw_kernel(Job job) {
   const Row row = read_row(job);
   ptx::await_predecessor();
@@ -120,7 +127,7 @@ __global__ void __launch_bounds__(kThreads, kLeastBlocks) draw_kernel(Job job) {
   for (int index = block_in_row(); index < chunk_count(job); index += row_blocks()) {
     const Chunk chunk = values.chunk(index);
     if (state.best < 0) return;
-    NearTokens near(job, row, state.cut, Odds(row, state), chunk);
+    NearTokens near(job, row, state.cut, ProbabilityScale(row, state), chunk);
     race.enter(chunk);
     near.list(job, chunk);
   }
@@ -133,7 +140,7 @@ __global__ void __launch_bounds__(kThreads, kLeastBlocks) draw_kernel(Job job) {
 
   const Leaders leaders = merge_partials<Leaders>(job, row_blocks());
   Key winner = leaders.sure;
-  if (leaders.doubtful > winner) winner = max(winner, Doubt(job, row, shared.doubt).resolve());
+  if (leaders.boundary > winner) winner = max(winner, BoundaryResolver(job, row, shared.boundary).resolve());
   if (thread_index() != 0) return;
   const int token = index_of(winner);
   report(job, row, token, logit_at(job.logits, token) - row_state(job).peak - row_state(job).log_sum);

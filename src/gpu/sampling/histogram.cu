@@ -25,16 +25,16 @@ struct HistogramMemory {
   Amount most_mass;
 };
 
-__device__ __forceinline__ void count_chunk(const Row& row, const Odds& odds, const Chunk& chunk,
+__device__ __forceinline__ void count_chunk(const Row& row, const ProbabilityScale& scale, const Chunk& chunk,
                                             HistogramMemory& shared) {
   const unsigned spare = kBins + lane_index();
-  const auto bin_of = [&](float value) { return min(odds.bin(value), spare); };
+  const auto bin_of = [&](float value) { return min(scale.bin(value), spare); };
   if (row.params.top_k > 0) for_each(chunk.values, [&](float value) { atomicAdd(shared.counts + bin_of(value), 1U); });
   if (!row.has_top_p()) return;
   unsigned carries = 0;
 #pragma unroll
   for (int i = 0; i < Chunk::kEach; ++i) {
-    carries |= shared.masses.add(bin_of(chunk.values[i]), odds.weight(chunk.values[i])) ? 1U << i : 0;
+    carries |= shared.masses.add(bin_of(chunk.values[i]), scale.weight(chunk.values[i])) ? 1U << i : 0;
   }
   if (carries == 0) return;
 #pragma unroll
@@ -96,7 +96,7 @@ __device__ __forceinline__ void find_cut(const Job& job, const Row& row, Histogr
       if (top_k <= before[i].count || top_k > before[i + 1].count) continue;
       cut.k_bin = first_bin + i;
       cut.k_left = static_cast<int>(top_k - before[i].count);
-      if (top_p >= 1) cut.first_doubtful = cut.last_doubtful = first_bin + i;
+      if (top_p >= 1) cut.first_boundary = cut.last_boundary = first_bin + i;
       shared.least_mass = before[i].mass;
       shared.most_mass = before[i + 1].mass;
     }
@@ -110,16 +110,22 @@ __device__ __forceinline__ void find_cut(const Job& job, const Row& row, Histogr
   const Amount most_goal = share_of(most_mass, top_p);
 #pragma unroll
   for (int i = 0; i < kBinsEach; ++i) {
-    if (before[i].mass < most_goal && most_goal <= before[i + 1].mass) cut.last_doubtful = first_bin + i;
+    if (before[i].mass < most_goal && most_goal <= before[i + 1].mass) cut.last_boundary = first_bin + i;
     if (before[i].mass < least_goal && least_goal <= before[i + 1].mass) {
-      cut.first_doubtful = first_bin + i;
-      cut.mass_before_doubt = before[i].mass;
+      cut.first_boundary = first_bin + i;
+      cut.mass_before_boundary = before[i].mass;
       cut.mass_before_k = least_mass;
       cut.top_p = top_p;
     }
   }
 }
 
+/// Finds the Cut of each row that has top-k or top-p, without sorting the row.
+///
+/// Block (x, y) reads every gridDim.x-th chunk of row y, 16 tokens to a thread, into a histogram in shared memory.
+/// After a barrier it adds that to the row's histogram with integer atomics. The last block to finish the row, found by
+/// an atomic counter, scans the bins, four to a thread. The cost is one read of the row and, for each token, an atomic
+/// addition in shared memory for each of the two filters that is on.
 __global__ void __launch_bounds__(kThreads, kLeastBlocks) histogram_kernel(Job job) {
   auto& shared = shared_as<HistogramMemory>();
   for (int bin = thread_index(); bin < kBins + kWarpSize; bin += kThreads) {
@@ -131,14 +137,14 @@ __global__ void __launch_bounds__(kThreads, kLeastBlocks) histogram_kernel(Job j
   ptx::await_predecessor();
   if (!row.filters()) return;
   const RowState state = row_state(job);
-  const Odds odds(row, state);
+  const ProbabilityScale scale(row, state);
   const RuledValues values(job, row);
 #pragma unroll 1
   for (int index = block_in_row(); index < chunk_count(job); index += row_blocks()) {
     const Chunk chunk = values.chunk(index);
     // Tested here, so that the logits need not wait for the state.
     if (state.best < 0) return;
-    count_chunk(row, odds, chunk, shared);
+    count_chunk(row, scale, chunk, shared);
   }
   __syncthreads();
   add_to_row(job, shared);

@@ -1,12 +1,12 @@
 #pragma once
 
-// Token selection as the kernels see it. The public calls and the engine both describe their rows in these terms. The
-// rules are those of unspool/gpu/sample.h and beam.h.
+// Sampling as the kernels see it. The public calls and the engine both describe their rows in these terms. The rules
+// are those of unspool/gpu/sample.h and beam.h.
 //
-// Every kernel spreads a row's chunks over several blocks, so that one row occupies the card, and the last block to
-// finish a row merges their results. Floats are summed chunk by chunk in a fixed order, and all else is in integers, so
-// a row's bits depend on that row alone. Rules are applied to a chunk as it is loaded, and the logits are never
-// written.
+// A chunk is kChunkTokens consecutive logits of a row. Every kernel spreads a row's chunks over several blocks, so that
+// one row occupies the card, and the last block to finish a row merges their results. Floats are summed chunk by chunk
+// in a fixed order, and all else is in integers, so a row's bits depend on that row alone. Rules are applied to a chunk
+// as it is loaded, and the logits are never written.
 
 #include "gpu/sampling/params.h"
 #include "unspool/gpu/beam.h"
@@ -34,7 +34,7 @@ struct Search {
   int is_first = 0;
   int renormalize = 0;
   float diversity_rate = 0;
-  /// Where the lanes' slots are listed.
+  /// Where the beams' slots are listed.
   int slots = 0;
   WordRange end_tokens;
 
@@ -153,6 +153,7 @@ struct Job {
   Logits logits;
   int choosable = 0;
   const Row* rows = nullptr;
+  /// The data of variable length that rows point into: biases, banned words, searches, slots and end tokens.
   const int* words = nullptr;
   /// Whether the kernel just before writes the rows and words.
   bool rows_are_fresh = false;

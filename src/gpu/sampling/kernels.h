@@ -20,15 +20,16 @@ struct Histogram {
 
 /// Where a histogram shows the thresholds of top-k and top-p to lie. Bin 0 holds the likeliest token.
 struct alignas(16) Cut {
-  /// The tokens of earlier bins pass, and those of later bins do not.
-  int first_doubtful = kBins;
-  int last_doubtful = kBins - 1;
+  /// The boundary bins, in which the threshold for passing may lie. The tokens of earlier bins pass, and those of
+  /// later bins do not.
+  int first_boundary = kBins;
+  int last_boundary = kBins - 1;
   /// Top-k passes `k_left` tokens of this bin.
   int k_bin = kNone;
   int k_left = 0;
   /// Of the bins before k_bin, or of all where there is none.
   Amount mass_before_k = 0;
-  Amount mass_before_doubt = 0;
+  Amount mass_before_boundary = 0;
   float top_p = 1;
 };
 

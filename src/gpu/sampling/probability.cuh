@@ -39,8 +39,8 @@ class RuledValues {
   Logits source_;
 };
 
-/// Turns values into weights and bins.
-class Odds {
+/// Turns a logit into its probability at the row's temperature, as an integer weight, and into its histogram bin.
+class ProbabilityScale {
  public:
   /// The bins divide the distance that the row's values really span, so that each holds few tokens whether the row is
   /// peaked or flat. They end where the weight is 0 and no noise can make up for the distance.
@@ -49,7 +49,7 @@ class Odds {
     return capped((kBins - 1) / capped(fminf(span, kMostTemperatures * temperature)));
   }
 
-  __device__ Odds(const Row& row, const RowState& state)
+  __device__ ProbabilityScale(const Row& row, const RowState& state)
       : top_(state.top), rate_(capped(kLog2E / row.params.temperature)), bins_per_unit_(state.bins_per_unit) {}
 
   /// The base-2 logarithm of the probability over the largest one, and never much less.

@@ -53,7 +53,7 @@ __device__ __forceinline__ void conclude(const Job& job, const Row& row, const S
   const bool finite = !isnan(summary.mass.sum) && summary.best != 0;
   const int best = !finite ? kNotFinite : top == -INFINITY ? kNoTokenLeft : index_of(summary.best);
   const float bins_per_unit =
-      row.task == Task::kDraw ? Odds::bins_per_unit(top + summary.lowest, row.params.temperature) : 0;
+      row.task == Task::kDraw ? ProbabilityScale::bins_per_unit(top + summary.lowest, row.params.temperature) : 0;
   const RowState state{summary.mass.peak, logf(summary.mass.sum), top, bins_per_unit, best, 0, {}};
   row_state(job) = state;
   if (row.task == Task::kBeam) return;
@@ -67,6 +67,11 @@ __device__ __forceinline__ void conclude(const Job& job, const Row& row, const S
   }
 }
 
+/// Finds each row's log-softmax and its best token under the rules, which is the result of a greedy row.
+///
+/// Block (x, y) reads chunk x of row y, 16 tokens to a thread. Each warp reduces its own, and after a barrier the first
+/// warp merges them. The last block to finish the row, found by an atomic counter, merges the chunks in a fixed order
+/// and writes the RowState for the later kernels. Memory bandwidth is the limit for many rows, and latency for a few.
 __global__ void __launch_bounds__(kThreads, kLeastBlocks) summary_kernel(Job job) {
   const Row row = read_row(job);
   ptx::await_predecessor();

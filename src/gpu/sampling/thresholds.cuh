@@ -1,6 +1,6 @@
 #pragma once
 
-// Where the best score of a draw belongs to a token in a doubtful bin, one block finds the exact thresholds.
+// Where the best score of a draw belongs to a token in a boundary bin, one block finds the exact thresholds.
 
 #include "gpu/sampling/probability.cuh"
 #include "unspool/gpu/noise.h"
@@ -19,26 +19,26 @@ __device__ __forceinline__ float min_p_floor(const Row& row, float top) {
 /// The tokens near the thresholds, in any order.
 __device__ __forceinline__ int* listed_tokens(const Job& job) { return reinterpret_cast<int*>(row_keys(job)); }
 
-struct DoubtMemory {
+struct BoundaryMemory {
   SharedSums<kThreads> sums;
   unsigned long long reduced[2][kWarps];
   Amount goal;
   int part;
 };
 
-/// All of the block's threads use it together.
-class Doubt {
+/// Finds the exact thresholds inside the boundary bins (see Cut). All of the block's threads use it together.
+class BoundaryResolver {
  public:
-  __device__ Doubt(const Job& job, const Row& row, DoubtMemory& shared)
+  __device__ BoundaryResolver(const Job& job, const Row& row, BoundaryMemory& shared)
       : job_(job),
         row_(row),
         state_(row_state(job)),
-        odds_(row, state_),
+        scale_(row, state_),
         values_(job, row),
         listed_(ptx::load_coherent(&state_.listed)),
         shared_(shared) {}
 
-  /// The best score among the doubtful tokens that pass the filters, or 0.
+  /// The best score among the boundary tokens that pass the filters, or 0.
   __device__ __forceinline__ Key resolve() const {
     const Cut& cut = state_.cut;
     Amount mass = cut.mass_before_k;
@@ -46,14 +46,14 @@ class Doubt {
 #pragma unroll 1
     for (int filter = cut.k_bin != kNone ? 0 : 1; filter < (cut.top_p < 1 ? 2 : 1); ++filter) {
       const bool counts = filter == 0;
-      const float floor = threshold(counts ? cut.k_bin : cut.first_doubtful, counts ? cut.k_bin : cut.last_doubtful,
-                                    counts ? cut.k_left : share_of(mass, cut.top_p) - cut.mass_before_doubt, counts);
+      const float floor = threshold(counts ? cut.k_bin : cut.first_boundary, counts ? cut.k_bin : cut.last_boundary,
+                                    counts ? cut.k_left : share_of(mass, cut.top_p) - cut.mass_before_boundary, counts);
       const float drawn_floor = fmaxf(floor, min_p_floor(row_, state_.top));
       Amount passed = 0;
       best = 0;
       visit([&](int token, float value, int bin) {
-        if (bin == cut.k_bin && value >= floor) passed += odds_.weight(value);
-        if (bin >= cut.first_doubtful && value >= drawn_floor) best = max(best, scored(row_, state_.top, value, token));
+        if (bin == cut.k_bin && value >= floor) passed += scale_.weight(value);
+        if (bin >= cut.first_boundary && value >= drawn_floor) best = max(best, scored(row_, state_.top, value, token));
       });
       __syncthreads();
       mass += block_reduce(passed, Sum{}, shared_.reduced[0]);
@@ -71,7 +71,7 @@ class Doubt {
     for (int i = thread_index(); i < (is_listed ? listed_ : job_.choosable); i += kThreads) {
       const int token = is_listed ? ptx::load_coherent(listed_tokens(job_) + i) : i;
       const float value = values_[token];
-      const unsigned bin = odds_.bin(value);
+      const unsigned bin = scale_.bin(value);
       if (bin < kBins) each(token, value, static_cast<int>(bin));
     }
   }
@@ -93,7 +93,7 @@ class Doubt {
         most = max(most, bits);
         if (shift == kNone) return;
         const unsigned part = (high - bits) >> shift;
-        if (shared_.sums.add(part, counts ? 1 : odds_.weight(value))) shared_.sums.carry(part);
+        if (shared_.sums.add(part, counts ? 1 : scale_.weight(value))) shared_.sums.carry(part);
       });
       const uint2 extremes = block_extremes(least, most);
       if (extremes.x >= extremes.y) return from_ordered(extremes.y);
@@ -128,10 +128,10 @@ class Doubt {
   const Job& job_;
   const Row& row_;
   const RowState& state_;
-  Odds odds_;
+  ProbabilityScale scale_;
   RuledValues values_;
   int listed_;
-  DoubtMemory& shared_;
+  BoundaryMemory& shared_;
 };
 
 }  // namespace unspool::gpu::sampling

@@ -7,7 +7,7 @@
 
 namespace unspool {
 
-/// The cache's pages, each with a count of the sequences that hold it.
+/// The KV cache's pages, each with a count of the sequences that hold it.
 ///
 /// A back end may commit a page's memory on first use. So pages that were used before go out first, and beyond
 /// `ready_pages` a new one is touched only when there is no idle prefix to evict.

@@ -58,7 +58,7 @@ void Exchange::submit(Plan plan) {
   for (const Stream& stream : streams) {
     if (stream.choices() == 0) stream.result();
   }
-  for (Stream& stream : streams) lanes_.push_back({.stream = std::move(stream)});
+  for (Stream& stream : streams) requests_.push_back({.stream = std::move(stream)});
   summary_.generates = true;
 }
 
@@ -99,25 +99,25 @@ void Exchange::poll(std::string& body) {
 
 bool Exchange::read(std::string& body) {
   bool heard = false;
-  for (int index = 0; index < std::ssize(lanes_); ++index) {
-    Lane& lane = lanes_[index];
-    while (lane.open && lane.stream.wait_for_event(kNoWait)) {
-      const std::optional<Event> event = lane.stream.next();
-      if (!lane.begun) begin(index);
+  for (int index = 0; index < std::ssize(requests_); ++index) {
+    RequestStream& request = requests_[index];
+    while (request.open && request.stream.wait_for_event(kNoWait)) {
+      const std::optional<Event> event = request.stream.next();
+      if (!request.begun) begin(index);
       heard = true;
       if (event) summary_.generated_tokens += std::ssize(event->delta.token_ids);
-      if (!event || !plan_.responder->add(index, *event, body)) close(lane);
+      if (!event || !plan_.responder->add(index, *event, body)) close(request);
     }
   }
   return heard;
 }
 
 void Exchange::begin(int index) {
-  Lane& lane = lanes_[index];
-  Result head = lane.stream.head();
+  RequestStream& request = requests_[index];
+  Result head = request.stream.head();
   count(head, summary_);
-  lane.begun = true;
-  plan_.responder->begin(index, plan_.requests[index], std::move(head), lane.stream.choices());
+  request.begun = true;
+  plan_.responder->begin(index, plan_.requests[index], std::move(head), request.stream.choices());
 }
 
 void Exchange::count(const Result& head, Summary& summary) const {
@@ -133,9 +133,9 @@ void Exchange::on_change(std::function<void()> wake) {
     wake();
     return;
   }
-  if (lanes_.size() > 1) wake = only_once(std::move(wake));
-  for (Lane& lane : lanes_) {
-    if (lane.open) plan_.pace == Plan::Pace::kAtEnd ? lane.stream.on_end(wake) : lane.stream.on_change(wake);
+  if (requests_.size() > 1) wake = only_once(std::move(wake));
+  for (RequestStream& request : requests_) {
+    if (request.open) plan_.pace == Plan::Pace::kAtEnd ? request.stream.on_end(wake) : request.stream.on_change(wake);
   }
 }
 
@@ -150,23 +150,23 @@ Summary Exchange::summary() {
     }
   }
   Summary summary = summary_;
-  for (const Lane& lane : lanes_) {
-    if (!lane.begun) count(lane.stream.head(), summary);
+  for (const RequestStream& request : requests_) {
+    if (!request.begun) count(request.stream.head(), summary);
   }
   if (!done_) summary.total_ms = elapsed_ms();
   return summary;
 }
 
-void Exchange::close(Lane& lane) {
-  lane.stream.cancel();
-  lane.open = false;
+void Exchange::close(RequestStream& request) {
+  request.stream.cancel();
+  request.open = false;
   --places_;
   --host_.queued;
 }
 
 void Exchange::release() {
-  for (Lane& lane : lanes_) {
-    if (lane.open) close(lane);
+  for (RequestStream& request : requests_) {
+    if (request.open) close(request);
   }
   host_.queued -= std::exchange(places_, 0);
 }

@@ -35,8 +35,8 @@ class Exchange {
  private:
   using Clock = std::chrono::steady_clock;
 
-  /// One of the plan's requests.
-  struct Lane {
+  /// The stream of one of the plan's requests, and how far it has been read.
+  struct RequestStream {
     Stream stream;
     bool begun = false;
     bool open = true;
@@ -47,7 +47,7 @@ class Exchange {
   bool read(std::string& body);
   void begin(int index);
   void count(const Result& head, Summary& summary) const;
-  void close(Lane& lane);
+  void close(RequestStream& request);
   void release();
   void answer_with(const Failure& failure);
   void finish();
@@ -59,7 +59,7 @@ class Exchange {
   Summary summary_;
   std::optional<Answer> answer_;
   Plan plan_;
-  std::vector<Lane> lanes_;
+  std::vector<RequestStream> requests_;
   /// This call's share of Host::queued.
   int places_ = 0;
   bool done_ = false;

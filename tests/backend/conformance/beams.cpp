@@ -33,7 +33,7 @@ void expect_same_traces(const Trace& actual, const Trace& expected) {
   }
 }
 
-/// Runs the searches with lanes that the back end seats, and holds each to the naive search.
+/// Runs the searches with beams that the back end seats, and holds each to the naive search.
 std::vector<Trace> expect_naive_ranking(const ConformanceCase& test_case, const BigramModel& model,
                                         const Searches& searches, int choosable = 0) {
   const auto logits = [&](const std::vector<TokenId>& tokens) {
@@ -55,22 +55,22 @@ void expect_beams_replay(Backend& backend, const Search& search, const Trace& tr
   for (const Choices& choices : trace) beams = advance(beams, choices.front().candidates, search);
   const auto length = static_cast<int>(search.prompt.size());
   const int pages = backend.capacity().pages / backend.capacity().slots / (search.source.empty() ? 1 : 2);
-  for (const int lane : std::set{0, search.width / 2, search.width - 1}) {
-    const Beam& beam = beams[lane];
+  for (const int index : std::set{0, search.width / 2, search.width - 1}) {
+    const Beam& beam = beams[index];
     ASSERT_TRUE(std::isfinite(beam.score));
     Script script{{beam.tokens.begin(), beam.tokens.end() - 1}, length, {}, page_range(0, pages), 0, search.source};
     if (!search.source.empty()) script.source_pages = page_range(pages, pages);
     for (int i = length; i < std::ssize(beam.tokens); ++i)
       script.picks.push_back({.offset = i - 1, .forced = beam.tokens[i]});
-    const Choices choices = run_alone(backend, script, {.generated = 1 << 20});
+    const Choices choices = run_alone(backend, script, {.decode = 1 << 20});
     for (std::size_t i = 0; i < choices.size(); ++i) {
       ASSERT_NEAR(beam.logprobs[i], choices[i].logprob, 1e-5)
-          << "lane " << lane << " of " << search.width << ", step " << i;
+          << "beam " << index << " of " << search.width << ", step " << i;
     }
   }
 }
 
-/// Gives the traces, once it has shown that they do not depend on who seats the lanes, or on the batch.
+/// Gives the traces, once it has shown that they do not depend on who seats the beams, or on the batch.
 std::vector<Trace> expect_sound_cache(Backend& backend, const Searches& searches) {
   std::vector<Trace> traces = run_searches(backend, searches, Seater::kBackend);
   for (std::size_t i = 0; i < searches.size(); ++i) {
@@ -223,7 +223,7 @@ TEST_P(Features, RulesEnterABeamsScore) {
 
 TEST_P(Features, MoreBeamsThanTokens) {
   const SamplingParams once{.no_repeat_ngram_size = 1};
-  // The lanes of the first fill up. Those of the second run out of tokens.
+  // The beams of the first fill up. Those of the second run out of tokens.
   const Searches searches = {{{0}, 12, 4}, {{1}, 5, 4, {}, 0, true, [&](int) { return Pick{.sampling = once}; }}};
   const std::vector<Trace> traces = expect_naive_ranking(GetParam(), {random_logits(3, 1), {dtype()}}, searches);
   const auto counts = [](const Trace& trace) {
@@ -245,7 +245,7 @@ TEST_P(Features, NearlyAllCandidatesAreEndTokens) {
   EXPECT_EQ(std::ranges::count_if(last, [](const BeamCandidate& beam) { return beam.token >= kMaxEndTokens; }), 4);
 }
 
-TEST_P(Features, TiedCandidatesGoToTheLowerLaneAndThenTheLowerId) {
+TEST_P(Features, TiedCandidatesGoToTheLowerBeamAndThenTheLowerId) {
   const BigramModel model(std::vector<float>(2100), {.dtype = dtype(), .varies = false});
   const Searches searches = {{{0}, 2, 2}, {{0}, 2, 2, {}, 1}};
   const std::vector<Trace> traces =
@@ -274,7 +274,7 @@ TEST_P(Features, ANanBeamFailsOnlyItsOwnSearch) {
   const auto backend = searcher(GetParam(), model.program(), searches);
   const std::vector<Trace> traces = run_searches(*backend, searches, Seater::kBackend);
   EXPECT_FALSE(traces[1][0][0].finite);
-  // The best child, which is the poisoned token, stays in lane 0.
+  // The best child, which is the poisoned token, stays in beam 0.
   EXPECT_TRUE(traces[2][0][0].finite);
   EXPECT_FALSE(traces[2][1][0].finite);
   for (const int i : {0, 3})

@@ -47,7 +47,7 @@ TEST_P(Conformance, SameBitsForEveryChunkSize) {
   for (const int size : sizes) {
     // Another sequence overwrites the pages, so that a chunk cannot live off the last run's keys.
     run_alone(rig.backend(), other);
-    EXPECT_TRUE(same_bits(run_alone(rig.backend(), script, {.prompt = size}), whole)) << "chunks of " << size;
+    EXPECT_TRUE(same_bits(run_alone(rig.backend(), script, {.prefill = size}), whole)) << "chunks of " << size;
   }
 }
 
@@ -74,7 +74,7 @@ TEST_P(Conformance, SameBitsWhenGeneratedTokensAreReplayed) {
   const Choices one_by_one = run_alone(rig.backend(), script);
   script.pages = rig.pages(1, rig.backend());
   for (const int size : {1 << 20, 5}) {
-    EXPECT_TRUE(same_bits(run_alone(rig.backend(), script, {.generated = size}), one_by_one)) << "spans of " << size;
+    EXPECT_TRUE(same_bits(run_alone(rig.backend(), script, {.decode = size}), one_by_one)) << "spans of " << size;
   }
 }
 

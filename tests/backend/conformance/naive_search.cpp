@@ -30,7 +30,7 @@ std::vector<float> log_softmax(std::vector<float> row) {
 }
 
 void add_children(std::vector<RankedChild>& children, const NaiveSearch& naive, const Search& search, const Pick& pick,
-                  const Beam& beam, int lane) {
+                  const Beam& beam, int index) {
   const std::vector<float> logprobs = log_softmax(naive.logits(beam.tokens));
   std::vector<float> gains = logprobs;
   apply_rules(gains, pick, beam.tokens);
@@ -53,7 +53,7 @@ void add_children(std::vector<RankedChild>& children, const NaiveSearch& naive, 
   float rank = 0;
   for (const TokenId token : tokens) {
     const float score = beam.score + gains[token];
-    children.push_back({{lane, token, score, logprobs[token]},
+    children.push_back({{index, token, score, logprobs[token]},
                         score - search.diversity_rate * rank++,
                         std::ranges::count(search.end_tokens, token) > 0});
   }
@@ -68,7 +68,7 @@ void expect_ranking(const std::vector<BeamCandidate>& candidates, std::vector<Ra
     const auto found = std::find_if(left.rbegin(), left.rend(), [&](const RankedChild& child) {
       return child.candidate.parent == candidate.parent && child.candidate.token == candidate.token;
     });
-    ASSERT_TRUE(found != left.rend()) << "rank " << rank << " is token " << candidate.token << " after lane "
+    ASSERT_TRUE(found != left.rend()) << "rank " << rank << " is token " << candidate.token << " after beam "
                                       << candidate.parent;
     ASSERT_NEAR(candidate.logprob, found->candidate.logprob, tolerance) << "rank " << rank;
     ASSERT_NEAR(candidate.score, found->candidate.score, 2 * tolerance) << "rank " << rank;
@@ -88,12 +88,12 @@ void NaiveSearch::expect_agreement(const Search& search, const Trace& trace) con
     SCOPED_TRACE(testing::Message() << "width " << search.width << ", prompt of " << search.prompt.size() << ", step "
                                     << step);
     std::vector<RankedChild> children;
-    for (int lane = 0; lane < std::ssize(beams); ++lane) {
-      const Choice& choice = trace[step].at(lane);
-      ASSERT_TRUE(choice.finite && !choice.blocked && choice.token == 0 && choice.logprob == 0) << "lane " << lane;
-      ASSERT_TRUE(lane == 0 || choice.candidates.empty()) << "lane " << lane;
-      if (beams[lane].score > kImpossible)
-        add_children(children, *this, search, search.pick_at(step), beams[lane], lane);
+    for (int index = 0; index < std::ssize(beams); ++index) {
+      const Choice& choice = trace[step].at(index);
+      ASSERT_TRUE(choice.finite && !choice.blocked && choice.token == 0 && choice.logprob == 0) << "beam " << index;
+      ASSERT_TRUE(index == 0 || choice.candidates.empty()) << "beam " << index;
+      if (beams[index].score > kImpossible)
+        add_children(children, *this, search, search.pick_at(step), beams[index], index);
     }
     ASSERT_NO_FATAL_FAILURE(expect_ranking(trace[step].front().candidates, children, search.width, tolerance));
     beams = advance(beams, trace[step].front().candidates, search);

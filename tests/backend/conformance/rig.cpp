@@ -16,7 +16,7 @@ std::string describe(const Choice& choice) {
   std::string text = fmt::format("{}token {} at {}", choice.finite ? "" : "not finite, ", choice.token, choice.logprob);
   for (const auto& [id, logprob] : choice.alternatives) text += fmt::format(", {} at {}", id, logprob);
   for (const BeamCandidate& beam : choice.candidates) {
-    text += fmt::format(", {} after lane {} at {}", beam.token, beam.parent, beam.score);
+    text += fmt::format(", {} after beam {} at {}", beam.token, beam.parent, beam.score);
   }
   return text;
 }
@@ -130,7 +130,7 @@ std::vector<Script> Rig::all_scripts() const {
   return scripts;
 }
 
-Sampling Rig::sampling(int index, int position) {
+SamplingParams Rig::sampling(int index, int position) {
   const int filters = (index + position / 3) % 4;
   return {1.25F, filters % 2 == 1 ? 7 : 0, filters >= 2 ? 0.8F : 1, 0, draw_key(5, index, position)};
 }
@@ -184,7 +184,7 @@ void Rig::expect_same_bits_alone_and_batched() const {
     EXPECT_TRUE(same_bits(batched[i], run_alone(backend(), scripts[i]))) << "sequence " << i;
   }
   // In small chunks the short prompts finish first, so that steps mix the phases, and in either order.
-  const Chunking mixed{.prompt = ceil_div(case_.prompt_tokens, 4)};
+  const Chunking mixed{.prefill = ceil_div(case_.prompt_tokens, 4)};
   std::swap(scripts.front(), scripts[scripts.size() / 2]);
   std::vector<Choices> swapped = run_together(backend(), scripts, mixed);
   std::swap(swapped.front(), swapped[scripts.size() / 2]);

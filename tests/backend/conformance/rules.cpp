@@ -169,7 +169,7 @@ TEST_P(Features, AHistoryEndsAtThePickedToken) {
       with_params({.repetition_penalty = 3, .frequency_penalty = 1, .no_repeat_ngram_size = 2, .prompt_length = 9});
   for (int position = 0; position < kLength; ++position) script.picks.emplace_back(pick).offset = position;
 
-  const Choices choices = run_alone(*backend, script, {.prompt = 23, .generated = 3});
+  const Choices choices = run_alone(*backend, script, {.prefill = 23, .decode = 3});
   int changed = 0;
   for (int position = 0; position < kLength; ++position) {
     changed += oracle.expect_answer(choices[position], pick, std::span(script.tokens).first(position + 1)) ? 1 : 0;

@@ -162,7 +162,7 @@ void expect_long_attention_as_reference(TinyModel model) {
       script.source_pages = page_range(pages, pages);
     }
     for (int i = 0; i < kLength; ++i) script.picks.push_back({.offset = i, .forced = 1});
-    return run_alone(backend, script, {.prompt = chunk});
+    return run_alone(backend, script, {.prefill = chunk});
   };
   const std::vector<Choice> expected = score(*reference::make_backend(program, {.context = kLength}), kLength);
   ASSERT_TRUE(expected.back().finite);

@@ -219,11 +219,11 @@ TEST_P(Limits, OverlapOfKernelsChangesNoBit) {
   const std::vector<Choice> expected = score(*in_order, 1500, 2100);
   EXPECT_EQ(score(*overlapped, 1500, 2100), expected);
   // Replayed at once, these tokens have more splits than one pass holds.
-  EXPECT_EQ(score(*overlapped, 1500, 2100, {.generated = 600}), expected);
+  EXPECT_EQ(score(*overlapped, 1500, 2100, {.decode = 600}), expected);
   // With room for a large batch they fit one pass, whose attention takes several launches.
   const auto roomy =
       cuda::make_backend(program, {.context = 2100, .max_batch = 400, .cache_tokens = 1, .tier = GetParam()}, 0);
-  EXPECT_EQ(score(*roomy, 1500, 2100, {.generated = 600}), expected);
+  EXPECT_EQ(score(*roomy, 1500, 2100, {.decode = 600}), expected);
 }
 
 #endif

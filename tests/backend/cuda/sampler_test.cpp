@@ -16,7 +16,7 @@ struct Case {
   Row logits;
   Pick pick;
   std::vector<TokenId> history;
-  /// Of a lane.
+  /// Of a beam.
   float score = 0;
 };
 
@@ -32,20 +32,20 @@ class SelectTest : public test::SamplerTest {
     }
   }
 
-  void add_search(BeamStep search, int width, const std::vector<Case>& lanes) {
+  void add_search(BeamStep search, int width, const std::vector<Case>& beams) {
     search.first_span = static_cast<int>(cases_.size());
-    for (int lane = 0; lane < width; ++lane) search.slots.insert(search.slots.begin(), slots_++);
+    for (int beam = 0; beam < width; ++beam) search.slots.insert(search.slots.begin(), slots_++);
     searches_.push_back(search);
-    cases_.insert(cases_.end(), lanes.begin(), lanes.end());
+    cases_.insert(cases_.end(), beams.begin(), beams.end());
   }
 
-  std::vector<Case> random_lanes(int count, int vocabulary, const Pick& pick = {}) {
-    std::vector<Case> lanes(count);
-    for (Case& lane : lanes) {
-      lane = {normal_row(vocabulary, 2), pick, {}, normal_row(1, 1)[0] - 5};
-      lane.history = history_for(lane.logits, 21);
+  std::vector<Case> random_beams(int count, int vocabulary, const Pick& pick = {}) {
+    std::vector<Case> beams(count);
+    for (Case& beam : beams) {
+      beam = {normal_row(vocabulary, 2), pick, {}, normal_row(1, 1)[0] - 5};
+      beam.history = history_for(beam.logits, 21);
     }
-    return lanes;
+    return beams;
   }
 
   static TokenId likeliest(const Row& logits) { return choose(logits, {}, 0).token; }
@@ -53,26 +53,25 @@ class SelectTest : public test::SamplerTest {
   /// Runs and forgets all that was added. Each row must also get the same bits as it does alone.
   void expect_plain_choices(int choosable) {
     const std::vector<Choice> choices = select(choosable, true);
-    std::vector<Question> questions;
-    for (const Case& each : cases_) questions.push_back({&each.pick, each.history});
+    std::vector<SampleTask> tasks;
+    for (const Case& each : cases_) tasks.push_back({&each.pick, each.history});
     for (const BeamStep& search : searches_) {
-      for (int lane = 0; lane < search.spans(); ++lane) {
-        const Case& each = cases_[search.first_span + lane];
-        questions[search.first_span + lane] = {&each.pick, each.history, &search, lane,
-                                               search.is_first ? 0 : each.score};
+      for (int beam = 0; beam < search.spans(); ++beam) {
+        const Case& each = cases_[search.first_span + beam];
+        tasks[search.first_span + beam] = {&each.pick, each.history, &search, beam, search.is_first ? 0 : each.score};
       }
     }
     std::vector<BeamCandidate> children;
     for (std::size_t i = 0; i < cases_.size(); ++i) {
       SCOPED_TRACE(testing::Message() << "vocabulary " << cases_[i].logits.size() << ", row " << i);
-      const Choice expected = answer(cases_[i].logits, questions[i], choosable);
+      const Choice expected = choose_plainly(cases_[i].logits, tasks[i], choosable);
       expect_choice(choices[i], expected);
       if (cases_[i].pick.slot) {
         EXPECT_EQ(tokens_[*cases_[i].pick.slot], expected.token);
       }
       children.insert(children.end(), expected.candidates.begin(), expected.candidates.end());
-      const BeamStep* search = questions[i].search;
-      if (search == nullptr || questions[i].lane + 1 < search->spans()) continue;
+      const BeamStep* search = tasks[i].search;
+      if (search == nullptr || tasks[i].beam + 1 < search->spans()) continue;
       const std::vector<BeamCandidate>& ranked = choices[search->first_span].candidates;
       expect_beams(ranked, rank_candidates(std::exchange(children, {}), *search));
       expect_seated(ranked, *search, tokens_.data(), parents_.data(), scores_.data());
@@ -119,8 +118,8 @@ class SelectTest : public test::SamplerTest {
     std::vector<const BeamStep*> search_at(count);
     for (const BeamStep& search : searches_) {
       search_at[search.first_span] = &search;
-      for (int lane = 0; !search.is_first && lane < search.width(); ++lane) {
-        scores[search.slots[lane]] = cases_[search.first_span + lane].score;
+      for (int beam = 0; !search.is_first && beam < search.width(); ++beam) {
+        scores[search.slots[beam]] = cases_[search.first_span + beam].score;
       }
     }
 
@@ -188,8 +187,8 @@ std::vector<Pick> every_filter() {
 TEST_F(SelectTest, MixesPicksAndSearchesAtEveryVocabularySize) {
   for (const int vocabulary : vocabularies()) {
     add_picks(normal_row(vocabulary, 3), every_filter());
-    add_search({.end_tokens = {0}}, 4, random_lanes(4, vocabulary));
-    add_search({.is_first = true}, 4, random_lanes(1, vocabulary, {.alternatives = 2}));
+    add_search({.end_tokens = {0}}, 4, random_beams(4, vocabulary));
+    add_search({.is_first = true}, 4, random_beams(1, vocabulary, {.alternatives = 2}));
     expect_plain_choices(vocabulary);
   }
 }
@@ -272,13 +271,13 @@ TEST_F(SelectTest, RanksWideSearchesAmongManyEndTokens) {
       BeamStep search{.diversity_rate = width == 11 ? 0.4F : 0};
       search.end_tokens.resize(std::min(vocabulary - 1, kMaxEndTokens));
       std::iota(search.end_tokens.begin(), search.end_tokens.end(), 1);
-      std::vector<Case> lanes = random_lanes(width, vocabulary);
-      for (Case& lane : lanes) {
-        for (const TokenId token : search.end_tokens) lane.logits[token] += 5;
+      std::vector<Case> beams = random_beams(width, vocabulary);
+      for (Case& beam : beams) {
+        for (const TokenId token : search.end_tokens) beam.logits[token] += 5;
       }
-      add_search(search, width, lanes);
+      add_search(search, width, beams);
       search.is_first = true;
-      add_search(search, width, {lanes[0]});
+      add_search(search, width, {beams[0]});
       expect_plain_choices(vocabulary);
     }
   }

@@ -73,12 +73,12 @@ class SamplerTest : public KernelTest {
   /// The next beams must be seated from these very candidates.
   void expect_seated(const std::vector<BeamCandidate>& candidates, const BeamStep& search, const int* tokens,
                      const int* parents, const float* scores) {
-    const std::vector<BeamCandidate> lanes = seat_next_beams(candidates, search);
-    for (int lane = 0; lane < search.width(); ++lane) {
-      const int slot = search.slots[lane];
+    const std::vector<BeamCandidate> beams = seat_next_beams(candidates, search);
+    for (int beam = 0; beam < search.width(); ++beam) {
+      const int slot = search.slots[beam];
       EXPECT_EQ(std::tuple(tokens[slot], parents[slot], scores[slot]),
-                std::tuple(lanes[lane].token, lanes[lane].parent, lanes[lane].score))
-          << "lane " << lane;
+                std::tuple(beams[beam].token, beams[beam].parent, beams[beam].score))
+          << "beam " << beam;
     }
   }
 

@@ -121,28 +121,28 @@ class SamplingTest : public test::SamplerTest {
                     .end_tokens = options.end_tokens,
                     .diversity_rate = options.diversity_rate,
                     .renormalize = options.renormalize};
-    const std::size_t lanes = scores.size();
+    const std::size_t beams = scores.size();
     const Logits logits = upload_rows(rows, type);
     const LogitRules logit_rules = upload_rules(rules);
-    const std::vector<int> unset(lanes, -9);
+    const std::vector<int> unset(beams, -9);
     float* in_place = upload(scores);
     const BeamArrays arrays{
-        in_place, upload(std::vector<BeamCandidate>(2 * lanes)), upload(unset), upload(unset), in_place, upload(unset)};
+        in_place, upload(std::vector<BeamCandidate>(2 * beams)), upload(unset), upload(unset), in_place, upload(unset)};
     call_in_bands([&](On on) { beam_step(logits, arrays, options, logit_rules, on); });
-    const std::vector<BeamCandidate> candidates = download(arrays.candidates, 2 * lanes);
-    const std::vector<int> tokens = download(arrays.next_tokens, lanes);
-    const std::vector<int> parents = download(arrays.next_parents, lanes);
+    const std::vector<BeamCandidate> candidates = download(arrays.candidates, 2 * beams);
+    const std::vector<int> tokens = download(arrays.next_tokens, beams);
+    const std::vector<int> parents = download(arrays.next_parents, beams);
     const std::vector<int> states = download(arrays.row_states, rows.size());
-    Row next_scores = download(in_place, lanes);
+    Row next_scores = download(in_place, beams);
 
     for (int first = 0, row = 0; first < std::ssize(scores); first += options.width) {
-      SCOPED_TRACE(testing::Message() << "vocabulary " << rows[0].size() << ", from lane " << first);
+      SCOPED_TRACE(testing::Message() << "vocabulary " << rows[0].size() << ", from beam " << first);
       std::vector<unspool::BeamCandidate> children;
-      for (int lane = 0; lane < search.spans(); ++lane, ++row) {
+      for (int beam = 0; beam < search.spans(); ++beam, ++row) {
         const RowRules own = rules.empty() ? RowRules{} : rules[row];
         const Pick pick = own.pick();
         const float score = options.is_first ? 0 : scores[row];
-        const Choice choice = answer(rows[row], {&pick, own.history, &search, lane, score}, 0);
+        const Choice choice = choose_plainly(rows[row], {&pick, own.history, &search, beam, score}, 0);
         EXPECT_EQ(states[row], score == -INFINITY ? kNoBeam : choice.finite ? 0 : kNotFinite);
         children.insert(children.end(), choice.candidates.begin(), choice.candidates.end());
       }

@@ -1,6 +1,4 @@
-// A block copies one layer of one page, 16 bytes at a time for each thread, and one more block copies the tokens' ids.
-// A lane that has children is its own parent, so no block reads what another changes. Bound by latency for a few lanes,
-// and by memory for many.
+// Copies within the KV cache: a whole page for a fork, and a parent's unfinished page for a beam.
 
 #include "backend/cuda/kernels/kv_cache.h"
 #include "backend/cuda/kernels/vector.cuh"
@@ -41,38 +39,48 @@ __device__ __forceinline__ void copy_tokens(const KvCache& cache, int from, int 
   }
 }
 
+/// Copies one page of the KV cache to another, with the ids of its tokens.
+///
+/// Block y copies layer y, and one more block copies the ids. A thread moves 16 bytes at a time, with four loads in
+/// flight. Threads share nothing, so the only wait is for the kernel before. A page is small, so latency is the limit.
 __global__ void __launch_bounds__(kThreads) copy_page_kernel(CopyPageParams p) {
   ptx::await_predecessor();
   copy_tokens(p.cache, p.from, p.to, kPageTokens);
 }
 
-__device__ void inherit_pages(const FollowParams& p, const LaneInput& lane, const LaneInput& parent) {
-  const int full_pages = lane.position / kPageTokens;
-  for (int index = lane.shared_pages + gpu::thread_index(); index < full_pages; index += kThreads) {
-    const bool just_filled = (index + 1) * kPageTokens == lane.position;
+__device__ void inherit_pages(const FollowParams& p, const BeamInput& beam, const BeamInput& parent) {
+  const int full_pages = beam.position / kPageTokens;
+  for (int index = beam.shared_pages + gpu::thread_index(); index < full_pages; index += kThreads) {
+    const bool just_filled = (index + 1) * kPageTokens == beam.position;
     const int page = just_filled ? parent.previous_page : row_of(p.ancestry, parent.slot, p.ancestry_stride)[index];
-    if (just_filled || parent.slot != lane.slot) row_of(p.ancestry, lane.slot, p.ancestry_stride)[index] = page;
-    p.splits[lane.first_split + index / KeySplit::kPages].pages[index % KeySplit::kPages] = page;
-    if (lane.page_list >= 0) p.pages[lane.page_list + index] = page;
+    if (just_filled || parent.slot != beam.slot) row_of(p.ancestry, beam.slot, p.ancestry_stride)[index] = page;
+    p.splits[beam.first_split + index / KeySplit::kPages].pages[index % KeySplit::kPages] = page;
+    if (beam.page_list >= 0) p.pages[beam.page_list + index] = page;
   }
 }
 
+/// Makes each beam continue its parent: copies the parent's unfinished page, and puts the parent's full pages in the
+/// beam's page lists for this pass.
+///
+/// Block (x, y) copies layer y for beam x, 16 bytes at a time for each thread. One more block for each beam copies the
+/// ids and writes the lists. A beam that has children is its own parent, so no block reads what another changes, and
+/// there is no barrier. Latency is the limit for a few beams, and memory bandwidth for many.
 __global__ void __launch_bounds__(kThreads) follow_kernel(FollowParams p) {
   // The embedding, which comes next, waits before it does anything.
   ptx::release_successor();
   ptx::await_predecessor();
-  const LaneInput* own = p.lanes + blockIdx.x;
-  const LaneInput lane = *own;
-  if (lane.slot < 0) return;
-  const int parent_index = lane.parent >= 0 ? lane.parent : p.slot_parents[lane.slot];
-  const LaneInput parent = own[parent_index - lane.index];
-  if (parent_index != lane.index) copy_tokens(p.cache, parent.page, lane.page, lane.position % kPageTokens);
+  const BeamInput* own = p.beams + blockIdx.x;
+  const BeamInput beam = *own;
+  if (beam.slot < 0) return;
+  const int parent_index = beam.parent >= 0 ? beam.parent : p.slot_parents[beam.slot];
+  const BeamInput parent = own[parent_index - beam.index];
+  if (parent_index != beam.index) copy_tokens(p.cache, parent.page, beam.page, beam.position % kPageTokens);
   if (!keeps_ids(p.cache)) return;
 
-  inherit_pages(p, lane, parent);
-  if (gpu::thread_index() == 0 && lane.parent >= 0) {
-    p.slot_tokens[lane.slot] = lane.token;
-    p.slot_scores[lane.slot] = lane.score;
+  inherit_pages(p, beam, parent);
+  if (gpu::thread_index() == 0 && beam.parent >= 0) {
+    p.slot_tokens[beam.slot] = beam.token;
+    p.slot_scores[beam.slot] = beam.score;
   }
 }
 
@@ -83,7 +91,7 @@ void copy_page(const gpu::Queue& queue, const CopyPageParams& params) {
 }
 
 void follow_parents(const gpu::Queue& queue, const FollowParams& params) {
-  const dim3 blocks(params.lane_count, params.cache.layers + 1);
+  const dim3 blocks(params.beam_count, params.cache.layers + 1);
   gpu::launch("follow_parents", follow_kernel, {blocks, kThreads}, queue, params);
 }
 

@@ -1,13 +1,13 @@
 #pragma once
 
-// Kernels that move the cache's content between pages, for forks and for beams.
+// Kernels that move the KV cache's content between pages, for forks and for beams.
 
 #include "backend/cuda/kernels/attention.h"
 #include "unspool/gpu/runtime/stream.h"
 
 namespace unspool::cuda {
 
-/// The whole cache.
+/// The whole KV cache.
 struct KvCache {
   /// As [layers][pages][runs][kPageTokens][token_bytes], where a run is one head's keys or values.
   char* data;
@@ -32,11 +32,11 @@ struct CopyPageParams {
 
 void copy_page(const gpu::Queue& queue, const CopyPageParams& params);
 
-/// One lane of a beam search, as BeamStep in backend/step.h describes it.
-struct LaneInput {
-  /// -1 in a lane that only fills a graph's fixed size.
+/// One beam of a search, as BeamStep in backend/step.h describes it.
+struct BeamInput {
+  /// -1 in a beam that only fills a graph's fixed size.
   int slot;
-  /// The lane's number in its search, whose lanes are consecutive.
+  /// The beam's number in its search, whose beams are consecutive.
   int index;
   /// What the host says that it continues. With a parent of -1, all three are in its slot.
   int parent;
@@ -45,7 +45,7 @@ struct LaneInput {
 
   int position;
   int shared_pages;
-  /// The lane's own pages for that position, and for the one before.
+  /// The beam's own pages for that position, and for the one before.
   int page;
   int previous_page;
   /// Where the pass lists its pages: in splits, and in the page list unless that is -1.
@@ -53,18 +53,18 @@ struct LaneInput {
   int page_list;
 };
 
-/// Makes each lane continue its parent, before the pass that computes it.
+/// Makes each beam continue its parent, before the pass that computes it.
 struct FollowParams {
   KvCache cache;
-  const LaneInput* lanes;
-  int lane_count;
+  const BeamInput* beams;
+  int beam_count;
   int* slot_tokens;
   const int* slot_parents;
   float* slot_scores;
-  /// [slots][ancestry_stride]: the full pages that hold each lane's generated tokens.
+  /// [slots][ancestry_stride]: the full pages that hold each beam's generated tokens.
   int* ancestry;
   int ancestry_stride;
-  /// The pass's input, in which those pages replace the lane's own.
+  /// The pass's input, in which those pages replace the beam's own.
   KeySplit* splits;
   int* pages;
 };
