@@ -29,6 +29,7 @@ install_packages() {
             python3-pytest zsh"
     [python]="python3-dev python3-venv"
     [package]="dpkg-dev file patchelf"
+    [ci]="make"
     [debootstrap]="debootstrap"
     [browser]="chromium"
     [g++-11]="g++-11"

@@ -15,11 +15,13 @@ unspool_test(harness SOURCES harness_test.cpp LINK unspool_harness)
 # NAME_test, which skips without a GPU. Sources that instantiate templates are .cu files.
 function(unspool_primitive_test name)
   cmake_parse_arguments(arg "" "" "PARTS;SOURCES" ${ARGN})
+  # An absolute path would enter __FILE__, and then no other clone could share the compiled test.
+  file(RELATIVE_PATH folder ${PROJECT_SOURCE_DIR}/tests ${CMAKE_CURRENT_SOURCE_DIR})
   set(copies)
   foreach(source ${arg_SOURCES})
     # One file cannot be both C++ and CUDA in one folder.
     set(copy ${CMAKE_CURRENT_BINARY_DIR}/${source}.on_harness.cpp)
-    file(CONFIGURE OUTPUT ${copy} CONTENT "#include \"${CMAKE_CURRENT_SOURCE_DIR}/${source}\"  // NOLINT\n")
+    file(CONFIGURE OUTPUT ${copy} CONTENT "#include \"${folder}/${source}\"  // NOLINT\n")
     list(APPEND copies ${copy})
   endforeach()
   list(TRANSFORM arg_PARTS PREPEND unspool_harness_ OUTPUT_VARIABLE on_harness)
