@@ -15,7 +15,7 @@ std::optional<server::Response> own_answer(const server::Guard& guard, const ser
   if (auto refused = guard.check_source(head)) return refused;
   if (auto preflight = server::answer_preflight(head)) return preflight;
   const std::string_view path = head.path();
-  if (server::is_page_path(path)) return head.only_reads() ? server::page_file(path) : server::method_not_allowed();
+  if (auto file = server::page_file(path)) return head.only_reads() ? std::move(file) : server::method_not_allowed();
   return path == "/health" && head.only_reads() ? std::nullopt : guard.check_key(head);
 }
 

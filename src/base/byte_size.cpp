@@ -24,7 +24,7 @@ std::uint64_t parse_bytes(std::string_view setting, std::string_view text) {
   const char* const start = text.data() + std::min(text.find_first_not_of(" \t+"), text.size());
   double number = 0;
   std::string unit = lower_case({std::from_chars(start, end, number).ptr, end});
-  std::erase_if(unit, [](char c) { return c == ' ' || c == '\t' || c == '\n'; });
+  std::erase_if(unit, [](char c) { return c == ' ' || c == '\t' || c == '\r' || c == '\n'; });
   if (unit.ends_with('b')) unit.pop_back();
   const bool binary = unit.size() == 2 && unit.ends_with('i');
   if (binary) unit.pop_back();
@@ -33,7 +33,7 @@ std::uint64_t parse_bytes(std::string_view setting, std::string_view text) {
   if (!(bytes >= 1 && bytes < 1e18)) {
     refuse_param(std::string(setting), "{} must be a size such as 800MB, 7.5GB or 8GiB, not \"{}\"", setting, text);
   }
-  return static_cast<std::uint64_t>(bytes);
+  return static_cast<std::uint64_t>(std::round(bytes));
 }
 
 }  // namespace unspool

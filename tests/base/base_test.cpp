@@ -105,6 +105,11 @@ TEST(ByteSize, GivesThreeDigitsAndNeverAThousand) {
   EXPECT_EQ(format_bytes(UINT64_MAX), "18.4 EB");
 }
 
+TEST(ByteSize, ReadsADecimalFractionExactly) {
+  EXPECT_EQ(parse_bytes("memory", "4.1GB"), 4'100'000'000U);
+  EXPECT_EQ(parse_bytes("memory", " 1.5 GiB\r\n"), 1'610'612'736U);
+}
+
 template <class Action>
 std::string refusal_of(Action action) {
   try {

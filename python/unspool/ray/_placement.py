@@ -1,6 +1,5 @@
 """How many copies of a model a cluster gets, and what each reserves."""
 
-import inspect
 import math
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -10,7 +9,7 @@ from typing import Any
 import ray
 
 from unspool._errors import InputError
-from unspool._model import Model
+from unspool._loading import OPTION_DESCRIPTIONS
 
 
 @dataclass(frozen=True)
@@ -43,7 +42,7 @@ def machines() -> list[Mapping[str, float]]:
 
 def place(nodes: Sequence[Mapping[str, float]], copies: int | None, engine: Mapping[str, Any] | None) -> Placement:
     options = {name: value for name, value in (engine or {}).items() if value is not None}
-    for name in options.keys() - inspect.getfullargspec(Model.__init__).kwonlyargs:
+    for name in options.keys() - {*OPTION_DESCRIPTIONS, "on_download"}:
         raise InputError(f"engine has {name!r}, which is not an option of unspool.Model", name)
     check_counts(threads=options.get("threads"))
     device = str(options.get("device", "auto"))

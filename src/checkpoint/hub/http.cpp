@@ -60,8 +60,7 @@ struct Transfer {
     if (line.starts_with("HTTP/")) {
       response = {.status = std::strtol(std::string(line.substr(line.find(' ') + 1)).c_str(), nullptr, 10)};
     } else if (const std::size_t colon = line.find(':'); colon != std::string_view::npos) {
-      std::string name(line.substr(0, colon));
-      name = lower_case(name);
+      const std::string name = lower_case(line.substr(0, colon));
       response.headers[name] = line.substr(std::min(line.find_first_not_of(" \t", colon + 1), line.size()));
     }
   }
