@@ -178,9 +178,9 @@ TEST_F(Serving, ASlowDeviceGetsChunksOfOnePageUnlessTheCallerChose) {
 
 TEST(ChunkSize, IsATenthOfASecondInWholePages) {
   const Capacity capacity{.page_tokens = 16, .step_tokens = 2048};
-  EXPECT_EQ(chunk_tokens_for({.prompt_tokens_per_s = 20}, capacity), 16);
-  EXPECT_EQ(chunk_tokens_for({.prompt_tokens_per_s = 1000}, capacity), 96);
-  EXPECT_EQ(chunk_tokens_for({.prompt_tokens_per_s = 150'000}, capacity), 2048);
+  EXPECT_EQ(chunk_tokens_for({.prefill_tokens_per_s = 20}, capacity), 16);
+  EXPECT_EQ(chunk_tokens_for({.prefill_tokens_per_s = 1000}, capacity), 96);
+  EXPECT_EQ(chunk_tokens_for({.prefill_tokens_per_s = 150'000}, capacity), 2048);
 }
 
 TEST_F(Serving, TheEnginesTokenizerIsTheModels) {
