@@ -51,7 +51,9 @@ HWY_INLINE void quantise_block(const float* inputs, InputBlock& block) {
     hn::StoreU(hn::TruncateTo(bytes, codes), bytes, reinterpret_cast<std::uint8_t*>(&block.codes[i]));
   }
   block.scale = std::isfinite(top) ? top * (1 / kLargestCode) : std::numeric_limits<float>::quiet_NaN();
-  block.start = Dot::kZero - (hn::GetLane(hn::SumOfLanes(BitsTag(), total)) << (kBits - 1));
+  // A lane's sum fits 16 bits unless an input is not finite. AVX-512 adds lanes as ints, which must not overflow.
+  const auto sums = hn::ShiftRight<16>(hn::ShiftLeft<16>(hn::BitCast(integers, total)));
+  block.start = Dot::kZero - (static_cast<std::uint32_t>(hn::GetLane(hn::SumOfLanes(integers, sums))) << (kBits - 1));
 }
 
 /// Calls visit(index, block) for the first row.
