@@ -1,4 +1,4 @@
-# CI's stages, and what each waits for. make starts the earliest in this list that can run, so the longest chain is first.
+# CI's stages, and what each waits for.
 stages := build pytest install wheel transformers ray ctest sanitize-build sanitize-pytest sanitize-ctest \
   threads-build threads-pytest maxwell lint
 
