@@ -8,7 +8,8 @@ function(unspool_test name)
   unspool_test_settings(${name}_test)
   target_link_libraries(${name}_test PRIVATE ${arg_LINK} GTest::gmock GTest::gtest_main)
   add_test(NAME ${name} COMMAND ${name}_test --gtest_brief=1 WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
-  set_tests_properties(${name} PROPERTIES ENVIRONMENT "RC_PARAMS=seed=1" TIMEOUT 900)
+  # The limit is for a hang. In CI a sanitized test shares its core with other stages.
+  set_tests_properties(${name} PROPERTIES ENVIRONMENT "RC_PARAMS=seed=1" TIMEOUT 2400)
 endfunction()
 
 # Test bodies are not optimised: compiling them costs far more than running them.
