@@ -43,14 +43,16 @@ struct Request {
   /// Counts generated tokens only, and may be 0. It is 128 where the model does not say.
   std::optional<int> max_tokens;
   bool ignore_eos = false;
-  /// 0 never samples, whatever else is set. A positive value asks for sampling, and so do top_k, top_p and min_p.
+  /// 0 never samples, whatever else is set. A positive value asks for sampling, and so does a top_k, top_p or
+  /// min_p that can drop a token.
   std::optional<double> temperature;
   /// 0 is off.
   std::optional<int> top_k;
   std::optional<double> top_p;
   /// Random if unset. Result::seed reports it.
   std::optional<std::uint64_t> seed;
-  /// Generation ends where the text first holds one of these, which is left out.
+  /// Generation ends where the text first holds one of these, which is left out. One that spells the whole name of a
+  /// special token matches that token, even where the text does not show it.
   std::optional<std::vector<std::string>> stop;
   /// Asks for log-probabilities, with this many alternatives at each position, up to 20.
   std::optional<int> logprobs;
@@ -64,7 +66,7 @@ struct Request {
 
   /// No end token comes before this many generated tokens.
   std::optional<int> min_tokens;
-  /// Drops tokens that are less than this times as likely as the likeliest. 0 is off, and does not ask for sampling.
+  /// Drops tokens that are less than this times as likely as the likeliest. 0 is off.
   std::optional<double> min_p;
   /// After each token top_p becomes max(top_p * top_p_decay, top_p_min), and the token top_p_reset_id restores it.
   std::optional<double> top_p_decay;
@@ -108,6 +110,13 @@ struct Request {
   bool fill_cache = false;
   /// Under `truncate`, the most that is kept of a suffix, which is computed again whenever the prompt changes.
   std::optional<int> max_suffix_tokens;
+
+  /// Further end tokens, which count even under `ignore_eos`.
+  std::optional<std::vector<TokenId>> stop_token_ids;
+  /// Bans all other tokens, end tokens too. Not empty.
+  std::optional<std::vector<TokenId>> allowed_token_ids;
+  /// False writes the names of special tokens into the text, except for an end token's.
+  std::optional<bool> skip_special_tokens;
 };
 
 /// Describes a field to a front end, which can then offer it without knowing it.
@@ -126,6 +135,7 @@ struct RequestField {
     kFiles,
     /// As kBoolean, but it may be unset, and its flag may be followed by true or false.
     kSwitch,
+    kIds,
   };
 
   std::string_view name;
@@ -134,7 +144,8 @@ struct RequestField {
 
   /// Whether set_request_field() takes any number of words, so that a flag may be given several times.
   constexpr bool repeats() const {
-    return kind == Kind::kStrings || kind == Kind::kWords || kind == Kind::kBiases || kind == Kind::kFiles;
+    return kind == Kind::kStrings || kind == Kind::kWords || kind == Kind::kBiases || kind == Kind::kFiles ||
+           kind == Kind::kIds;
   }
   /// Stands for the value in a line of help, such as "N" or "ID=BIAS".
   std::string_view placeholder() const;

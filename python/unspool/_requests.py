@@ -31,6 +31,8 @@ class Fields(TypedDict, total=False):
     top_p: float | None
     seed: int | None
     stop: str | Sequence[str] | None
+    stop_token_ids: Sequence[int] | None
+    skip_special_tokens: bool | None
     logprobs: int | None
     echo: bool | None
     n: int | None
@@ -45,6 +47,7 @@ class Fields(TypedDict, total=False):
     frequency_penalty: float | None
     logit_bias: Mapping[int, float] | None
     bad_words: Sequence[str | Sequence[int]] | None
+    allowed_token_ids: Sequence[int] | None
     num_beams: int | None
     length_penalty: float | None
     early_stopping: bool | Literal["never"] | None

@@ -28,7 +28,7 @@ class Service:
     Args:
         model: Best loaded with `interactive=True`.
         name: What clients see. Some pick their prompt template from it. By default the hub name, or the folder's own.
-        editor_context: The most prompt tokens on the editors' routes. By default it follows from the model's speed.
+        editor_context: The most prompt tokens on the editors' routes. By default it suits the model and device.
         max_choices: The largest `n` of a request.
         max_prompts: The most prompts in a request.
         max_queue: The most unfinished prompts. More get the status 503.

@@ -121,7 +121,7 @@ void add_server_flags(CLI::App& command, server::ServerOptions& options) {
       ->capture_default_str();
   add("--model-name", options.service.model_name, "NAME", "The name that clients see (default: MODEL's)");
   add("--editor-context", options.service.editor_context, "N",
-      "The most prompt tokens on the editors' routes (default: by the measured speed)")
+      "The most prompt tokens on the editors' routes (default: by the model and the device)")
       ->check(positive().description(""));
 
   const auto add_list = [&](const char* flag, auto& values, const char* type, const char* description) {

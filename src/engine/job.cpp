@@ -27,13 +27,15 @@ Job::Job(Settings settings, const std::optional<text::Tokenizer>& tokenizer, std
     Writer& writer =
         writers_.emplace_back(Writer{.stops = StopMatcher(settings_.stop), .length = settings_.prompt_length()});
     if (!tokenizer) continue;
-    text::StreamDecoder& decoder = writer.decoder.emplace(*tokenizer, context);
+    text::StreamDecoder& decoder = writer.decoder.emplace(*tokenizer, context, settings_.shows_special_tokens);
     for (const TokenId token : settings_.healing.tokens) decoder.push(token);
   }
   if (!settings_.beams) return;
   search_ = std::make_unique<BeamSearch>(*settings_.beams, settings_.max_length - settings_.prompt_length(),
                                          settings_.end_tokens);
-  if (tokenizer && !settings_.stop.empty()) beam_stops_.emplace(*tokenizer, context, settings_.stop);
+  if (tokenizer && !settings_.stop.empty()) {
+    beam_stops_.emplace(*tokenizer, context, settings_.stop, settings_.shows_special_tokens);
+  }
 }
 
 Pick Job::pick(int choice, int position) const {
@@ -97,9 +99,10 @@ void Job::write_finished_beams() {
 
 void Job::fail_without_tokens() {
   const bool bans_words = settings_.rules && !settings_.rules->bad_words.empty();
-  const char* field = settings_.sampling.no_repeat_ngram_size > 0 ? "no_repeat_ngram_size"
-                      : bans_words                                ? "bad_words"
-                                                                  : "min_tokens";
+  const char* field = settings_.allowed                             ? "allowed_token_ids"
+                      : settings_.sampling.no_repeat_ngram_size > 0 ? "no_repeat_ngram_size"
+                      : bans_words                                  ? "bad_words"
+                                                                    : "min_tokens";
   const std::string message = fmt::format("{} and the other rules leave no token that may come next", field);
   channel_->fail(std::make_exception_ptr(InputError(message, field)));
 }
@@ -125,8 +128,9 @@ bool Job::write(int choice, const Choice& token, bool ends_beam) {
   const bool is_last = ++writer.length == settings_.max_length || is_end || ends_beam;
 
   std::string text;
-  if (writer.decoder) {
-    if (!is_end) text = writer.stops.push(decode(writer, *writer.decoder, token.token));
+  if (writer.decoder && tokenizer_) {
+    if (!is_end)
+      text = push_token(writer.stops, *tokenizer_, token.token, decode(writer, *writer.decoder, token.token));
     if (is_last) {
       text += writer.stops.push(writer.decoder->flush());
       text += writer.stops.flush();

@@ -16,13 +16,14 @@ constexpr std::size_t kMostHealedTokens = 8;
 constexpr std::size_t kTriedEndings = 8;
 
 /// The shortest end of `word` that holds every place from which a token could cross the cursor.
-Healing take_back(std::span<const TokenId> word, const TokenIndex& index) {
+Healing take_back(std::span<const TokenId> word, const TokenIndex& index, const TokenTest& usable) {
   Healing healing;
   std::string tail;
   bool is_crossed = false;
   for (std::size_t count = 1; count <= std::min(word.size(), kMostHealedTokens); ++count) {
-    const std::string_view bytes = index.bytes(word[word.size() - count]);
-    if (bytes.empty() || tail.size() + bytes.size() > kMostHealedBytes) break;
+    const TokenId id = word[word.size() - count];
+    const std::string_view bytes = index.bytes(id);
+    if (bytes.empty() || !usable(id) || tail.size() + bytes.size() > kMostHealedBytes) break;
     tail.insert(0, bytes);
     for (std::size_t start = 0; start < bytes.size() && !is_crossed; ++start) {
       is_crossed = !index.extending(std::string_view(tail).substr(start)).empty();
@@ -40,11 +41,12 @@ using InnerTokens = std::map<std::size_t, std::vector<TokenId>>;
 
 /// Notes how `spelling` gets to the cursor, if it does.
 void note_spelling(std::span<const TokenId> spelling, std::string_view text, const TokenIndex& index,
-                   InnerTokens& inner) {
+                   const TokenTest& usable, InnerTokens& inner) {
   std::size_t count = 0;
   std::string_view rest = text;
   for (; !rest.empty(); ++count) {
-    const std::string_view bytes = count < spelling.size() ? index.bytes(spelling[count]) : "";
+    const std::string_view bytes =
+        count < spelling.size() && usable(spelling[count]) ? index.bytes(spelling[count]) : "";
     if (bytes.size() > rest.size() && bytes.starts_with(rest)) break;
     if (bytes.empty() || !rest.starts_with(bytes)) return;
     rest.remove_prefix(bytes.size());
@@ -59,8 +61,9 @@ void note_spelling(std::span<const TokenId> spelling, std::string_view text, con
 
 }  // namespace
 
-Healing plan_healing(std::span<const TokenId> last_word, const TokenIndex& index, const Speller& spell) {
-  Healing healing = take_back(last_word, index);
+Healing plan_healing(std::span<const TokenId> last_word, const TokenIndex& index, const Speller& spell,
+                     const TokenTest& usable) {
+  Healing healing = take_back(last_word, index, usable);
   if (healing.tokens.empty()) return healing;
   const std::string_view text = healing.bytes;
 
@@ -68,21 +71,22 @@ Healing plan_healing(std::span<const TokenId> last_word, const TokenIndex& index
   // number, would then win and force a spelling that the model has never seen. So a token that stops short of the
   // cursor is allowed only where the tokenizer itself uses it, for the text with one of several endings.
   InnerTokens inner;
-  note_spelling(healing.tokens, text, index, inner);
+  note_spelling(healing.tokens, text, index, usable, inner);
   for (std::size_t start = 0; start < text.size(); ++start) {
     const std::span<const TokenId> endings = index.extending(text.substr(start));
     for (std::size_t i = 0; i < endings.size(); i += ceil_div(endings.size(), kTriedEndings)) {
-      note_spelling(spell(std::string(text.substr(0, start)).append(index.bytes(endings[i]))), text, index, inner);
+      note_spelling(spell(std::string(text.substr(0, start)).append(index.bytes(endings[i]))), text, index, usable,
+                    inner);
     }
   }
 
   healing.allowed.resize(text.size());
   for (const auto& [offset, tokens] : inner) {
-    std::vector<std::uint32_t> mask(ceil_div<std::size_t>(index.vocabulary(), 32));
+    TokenMask mask(ceil_div<std::size_t>(index.vocabulary(), 32));
     for (const std::span<const TokenId> ids : {std::span(tokens), index.extending(text.substr(offset))}) {
-      for (const TokenId id : ids) mask[id / 32] |= 1U << id % 32;
+      for (const TokenId id : ids) allow(mask, id);
     }
-    healing.allowed[offset] = std::make_shared<const std::vector<std::uint32_t>>(std::move(mask));
+    healing.allowed[offset] = std::make_shared<const TokenMask>(std::move(mask));
   }
   return healing;
 }

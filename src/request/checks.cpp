@@ -69,6 +69,13 @@ void check_request(const Request& request) {
   if (request.files.size() > kMaxFiles)
     refuse_param("files", "files may hold {} files, not {}", kMaxFiles, request.files.size());
   if (request.stop) check_stops(*request.stop);
+  if (request.stop_token_ids && request.stop_token_ids->size() > kMaxStopTokens) {
+    refuse_param("stop_token_ids", "stop_token_ids may hold {} tokens, not {}", kMaxStopTokens,
+                 request.stop_token_ids->size());
+  }
+  if (request.allowed_token_ids && request.allowed_token_ids->empty()) {
+    refuse_param("allowed_token_ids", "allowed_token_ids is empty, which leaves no token to generate");
+  }
   for (const std::string& name : request.switched_off) {
     if (std::ranges::count(kModelSettings, name, &ModelSetting::key) + std::ranges::count(kSwitchableFields, name) ==
         0) {

@@ -42,8 +42,6 @@ struct Field {
     kWhenSampling,
     /// Acts when sampling, and asks for it unless its value keeps every token.
     kFilter,
-    /// Asks for sampling with any value, but beside beams it is a kFilter.
-    kEagerFilter,
   };
 
   RequestField about;
@@ -54,7 +52,7 @@ struct Field {
   ModelSetting in_model;
   Use use = Use::kAlways;
 
-  bool is_filter() const { return use == Use::kFilter || use == Use::kEagerFilter; }
+  bool is_filter() const { return use == Use::kFilter; }
 };
 
 std::span<const Field> field_table();

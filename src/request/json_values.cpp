@@ -60,6 +60,20 @@ Json join_bad_words(std::span<const std::string> words) {
   return list;
 }
 
+// Each word is an id, ids with commas between them, an array of ids, or null for nothing.
+Json join_ids(std::span<const std::string> words) {
+  Json ids;
+  for (const std::string& word : words) {
+    Json value = word_to_json(word);
+    if (value.is_null()) continue;
+    if (!value.is_array()) value = word_to_json('[' + word + ']');
+    if (!value.is_array()) return word;
+    if (ids.is_null()) ids = Json::array();
+    ids.insert(ids.end(), value.begin(), value.end());
+  }
+  return ids;
+}
+
 // Each word is ID=BIAS or an object.
 Json join_biases(std::string_view name, std::span<const std::string> words) {
   Json biases = Json::object();
@@ -200,6 +214,10 @@ void read_value(std::string_view name, const Json& value, std::vector<TokenId>& 
   }
 }
 
+void read_value(std::string_view name, const Json& value, std::optional<std::vector<TokenId>>& to) {
+  read_value(name, value, to.emplace());
+}
+
 void read_value(std::string_view name, const Json& value, Prompt& to) {
   if (value.is_string()) {
     to = value.get<std::string>();
@@ -217,6 +235,7 @@ Json value_of_words(const RequestField& field, std::span<const std::string> word
     case RequestField::Kind::kFiles: return join_files(field.name, words);
     case RequestField::Kind::kStrings: return Json::array_t(words.begin(), words.end());
     case RequestField::Kind::kWords: return join_bad_words(words);
+    case RequestField::Kind::kIds: return join_ids(words);
     case RequestField::Kind::kBiases: return join_biases(field.name, words);
     default: return word_to_json(words[0]);
   }

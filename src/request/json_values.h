@@ -29,6 +29,7 @@ void read_value(std::string_view name, const Json& value, std::optional<std::vec
 void read_value(std::string_view name, const Json& value, std::optional<std::vector<BadWord>>& to);
 void read_value(std::string_view name, const Json& value, std::optional<std::map<TokenId, double>>& to);
 void read_value(std::string_view name, const Json& value, std::vector<TokenId>& to);
+void read_value(std::string_view name, const Json& value, std::optional<std::vector<TokenId>>& to);
 void read_value(std::string_view name, const Json& value, Prompt& to);
 
 /// The value that the words of a command line stand for. There is one word, unless the field repeats.

@@ -36,6 +36,7 @@ std::string_view RequestField::placeholder() const {
   switch (kind) {
     case Kind::kInteger: return "N";
     case Kind::kNumber: return "NUMBER";
+    case Kind::kIds: return "ID";
     case Kind::kBiases: return "ID=BIAS";
     case Kind::kFiles: return "NAME=TEXT";
     case Kind::kPrompt:
@@ -78,15 +79,18 @@ Request parse_request(std::string_view json, Request defaults) {
   if (!object.is_object()) {
     refuse(R"(a request must be a JSON object such as {{"prompt":"Hello"}}, not {})", quote_value(object));
   }
-  // Where the object and the defaults disagree between sampling and beams, the object wins.
+  // Where the object and the defaults disagree between beams and either sampling or healing, the object wins.
   Request own;
   for (const Field& field : field_table()) {
     const std::string_view name = field.about.name;
-    if (!field.is_filter() && name != "temperature" && name != "num_beams") continue;
+    if (!field.is_filter() && name != "temperature" && name != "num_beams" && name != "token_healing") continue;
     if (const auto value = object.find(name); value != object.end()) set_field(own, name, *value);
   }
-  if (!sampling_field(own).empty()) defaults.num_beams.reset();
-  if (own.num_beams > 1) clear_sampling(defaults);
+  if (excludes_beams(own) && defaults.num_beams > 1) defaults.num_beams.reset();
+  if (own.num_beams > 1) {
+    clear_sampling(defaults);
+    defaults.token_healing.reset();
+  }
   for (auto item = object.begin(); item != object.end(); ++item) set_field(defaults, item.key(), item.value());
   if (defaults.prompt == Prompt{} && !object.contains("prompt")) refuse_param("prompt", "prompt is missing");
   check_request(defaults);

@@ -36,6 +36,12 @@ text::CursorText text_around_cursor(const Request& request) {
   return text;
 }
 
+std::vector<TokenId> sorted_ids(const std::optional<std::vector<TokenId>>& given) {
+  std::vector<TokenId> ids = given.value_or(std::vector<TokenId>());
+  std::ranges::sort(ids);
+  return ids;
+}
+
 }  // namespace
 
 PromptEncoder::PromptEncoder(text::Tokenizer tokenizer, const ModelDefaults& defaults, const ModelLimits& limits,
@@ -61,7 +67,7 @@ void PromptEncoder::encode(EncodedRequest& encoded, bool heals, std::optional<in
   } else {
     text::CursorPrompt prompt = write(request, budget);
     const bool may_start = is_laid_out || !prompt.ids.empty();
-    if (heals) encoded.healing = heal(prompt);
+    if (heals) encoded.healing = heal(request, prompt);
     if (prompt.ids.empty() && may_start && start_token_) prompt.ids = {*start_token_};
     encoded.prompt = std::move(prompt.ids);
     encoded.truncated = prompt.trimmed;
@@ -81,15 +87,20 @@ text::CursorPrompt PromptEncoder::write(const Request& request, std::optional<in
                 : text::write_prompt(tokenizer_, layout_, text);
 }
 
-Healing PromptEncoder::heal(text::CursorPrompt& prompt) const {
+Healing PromptEncoder::heal(const Request& request, text::CursorPrompt& prompt) const {
   // The model needs a token to go on from.
   const std::size_t most = start_token_ || prompt.ids.empty() ? prompt.ids.size() : prompt.ids.size() - 1;
   const auto spell = [&](std::string_view bytes) {
     const std::string_view whole = bytes.substr(0, text::valid_prefix_size(bytes));
     return tokenizer_.encode_piece(whole, {.continues = true, .plain = true, .markers = layout_.markers}).ids;
   };
+  const std::vector<TokenId> stops = sorted_ids(request.stop_token_ids);
+  const std::vector<TokenId> allowed = sorted_ids(request.allowed_token_ids);
+  const auto usable = [&](TokenId id) {
+    return !std::ranges::binary_search(stops, id) && (allowed.empty() || std::ranges::binary_search(allowed, id));
+  };
   const std::span<const TokenId> before_cursor = std::span(prompt.ids).first(prompt.cursor);
-  Healing healing = plan_healing(before_cursor.last(std::min(prompt.last_word, most)), index(), spell);
+  Healing healing = plan_healing(before_cursor.last(std::min(prompt.last_word, most)), index(), spell, usable);
   const auto cursor = prompt.ids.begin() + std::ssize(before_cursor);
   prompt.ids.erase(cursor - std::ssize(healing.tokens), cursor);
   return healing;

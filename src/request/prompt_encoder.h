@@ -26,7 +26,7 @@ class PromptEncoder {
 
  private:
   text::CursorPrompt write(const Request& request, std::optional<int> budget) const;
-  Healing heal(text::CursorPrompt& prompt) const;
+  Healing heal(const Request& request, text::CursorPrompt& prompt) const;
   const TokenIndex& index() const;
 
   text::Tokenizer tokenizer_;

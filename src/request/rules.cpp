@@ -1,7 +1,9 @@
 // The biases and bans that a request and its model ask for, as a back end takes them.
 
 #include <algorithm>
+#include <functional>
 
+#include "base/arithmetic.h"
 #include "base/fail.h"
 #include "base/printable.h"
 #include "request/precedence.h"
@@ -72,6 +74,22 @@ int min_length_of(const Precedence& given, const Settings& settings) {
   return tokens == 0 || settings.end_tokens.empty() ? 0 : prompt + std::min(tokens, settings.max_length - prompt);
 }
 
+void restrict_tokens(const Precedence& given, std::span<const TokenId> ids, Settings& settings) {
+  TokenMask allowed(ceil_div(given.limits.vocabulary, 32));
+  for (const TokenId id : ids) {
+    given.check_token("allowed_token_ids", id);
+    allow(allowed, id);
+  }
+  // A pick has one mask, which is healing's while that lasts.
+  for (std::shared_ptr<const TokenMask>& mask : settings.healing.allowed) {
+    if (!mask) continue;
+    TokenMask both = *mask;
+    std::ranges::transform(both, allowed, both.begin(), std::bit_and());
+    mask = std::make_shared<const TokenMask>(std::move(both));
+  }
+  settings.allowed = std::make_shared<const TokenMask>(std::move(allowed));
+}
+
 }  // namespace
 
 void resolve_rules(const Precedence& given, const EncodedRequest& encoded, Settings& settings) {
@@ -83,9 +101,14 @@ void resolve_rules(const Precedence& given, const EncodedRequest& encoded, Setti
   if (request.top_p_reset_id) given.check_token("top_p_reset_id", *request.top_p_reset_id);
   if ((settings.beams || rules.min_length > 0) && settings.end_tokens.size() > kMaxEndTokens) {
     const char* field = settings.beams ? "num_beams" : "min_tokens";
+    if (request.stop_token_ids && !request.stop_token_ids->empty()) {
+      refuse_param("stop_token_ids", "{} works with up to {} end tokens, but with stop_token_ids there are {}", field,
+                   kMaxEndTokens, settings.end_tokens.size());
+    }
     refuse_param(field, "{} works with up to {} end tokens, but {} has {}", field, kMaxEndTokens, given.defaults.origin,
                  settings.end_tokens.size());
   }
+  if (request.allowed_token_ids) restrict_tokens(given, *request.allowed_token_ids, settings);
   if (rules.biases.empty() && rules.bad_words.empty() && rules.min_length == 0) return;
   settings.rules = std::make_shared<const Rules>(std::move(rules));
 }

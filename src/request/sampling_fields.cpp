@@ -5,12 +5,11 @@
 namespace unspool {
 namespace {
 
-std::string_view first_filter(const Request& request, bool beside_beams) {
+std::string_view first_filter(const Request& request) {
   for (const Field& field : field_table()) {
     if (!field.is_filter()) continue;
     const std::optional<double> value = field.access.number(request);
-    const bool is_eager = field.use == Field::Use::kEagerFilter && !beside_beams;
-    if (value && (is_eager || *value != field.access.neutral)) return field.about.name;
+    if (value && *value != field.access.neutral) return field.about.name;
   }
   return {};
 }
@@ -22,11 +21,15 @@ bool is_filter(std::string_view field) {
   return known != nullptr && known->is_filter();
 }
 
-bool has_filter(const Request& request) { return !first_filter(request, false).empty(); }
+bool has_filter(const Request& request) { return !first_filter(request).empty(); }
 
 std::string_view sampling_field(const Request& request) {
   if (request.temperature) return *request.temperature > 0 ? "temperature" : "";
-  return first_filter(request, request.num_beams > 1);
+  return first_filter(request);
+}
+
+bool excludes_beams(const Request& request) {
+  return !sampling_field(request).empty() || request.token_healing.value_or(false);
 }
 
 void clear_sampling(Request& request) {

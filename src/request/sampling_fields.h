@@ -10,11 +10,14 @@ namespace unspool {
 
 bool is_filter(std::string_view field);
 
-/// Whether a filter would ask for sampling, were there neither a temperature nor beams.
+/// Whether a filter would ask for sampling, were there no temperature. One that keeps every token asks for nothing.
 bool has_filter(const Request& request);
 
 /// The field by which the request asks for sampling. Empty where none does.
 std::string_view sampling_field(const Request& request);
+
+/// Whether the request asks for sampling or healing, and so sets aside beams that only a flag or the model asks for.
+bool excludes_beams(const Request& request);
 
 /// Unsets the temperature and every filter.
 void clear_sampling(Request& request);

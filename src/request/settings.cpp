@@ -58,9 +58,8 @@ SamplingParams sampling_of(const Precedence& given, const Settings& settings) {
 std::optional<BeamSettings> beams_of(const Precedence& given, const Settings& settings) {
   const Request& request = given.request;
   const int width = given.value(&Request::num_beams, 1, "num_beams");
-  if (width == 1) return std::nullopt;
+  if (width == 1 || (!request.num_beams && excludes_beams(request))) return std::nullopt;
   if (const std::string_view field = sampling_field(request); !field.empty()) {
-    if (!request.num_beams) return std::nullopt;
     refuse_param("num_beams", "num_beams is {}, but {} asks for sampling; a request can have only one of the two",
                  width, field);
   }
@@ -84,16 +83,25 @@ std::optional<BeamSettings> beams_of(const Precedence& given, const Settings& se
 }
 
 std::vector<TokenId> end_tokens_of(const Precedence& given, std::span<const TokenId> more) {
-  if (given.request.ignore_eos) return {};
-  std::vector<TokenId> tokens = given.defaults.end_tokens;
-  for (const TokenId id : more) {
-    if (std::ranges::count(tokens, id) == 0) tokens.push_back(id);
+  std::vector<TokenId> tokens;
+  const auto add = [&](TokenId id) {
+    if (id >= 0 && id < given.limits.vocabulary && std::ranges::count(tokens, id) == 0) tokens.push_back(id);
+  };
+  if (!given.request.ignore_eos) {
+    std::ranges::for_each(given.defaults.end_tokens, add);
+    std::ranges::for_each(more, add);
   }
-  std::erase_if(tokens, [&](TokenId id) { return id < 0 || id >= given.limits.vocabulary; });
+  for (const TokenId id : given.value(&Request::stop_token_ids, {})) {
+    given.check_token("stop_token_ids", id);
+    add(id);
+  }
   return tokens;
 }
 
-bool asks_for_healing(const Precedence& given) { return given.value(&Request::token_healing, false, "token_healing"); }
+bool asks_for_healing(const Precedence& given) {
+  const bool sets_models_aside = given.request.num_beams > 1 && !given.request.token_healing;
+  return !sets_models_aside && given.value(&Request::token_healing, false, "token_healing");
+}
 
 bool would_act(Acts acts, const Request& request, const Settings& settings) {
   switch (acts) {
@@ -115,7 +123,7 @@ void Precedence::check_token(const char* field, TokenId token) const {
 }
 
 Pick Settings::choose(int choice, int position) const {
-  Pick pick{.sampling = sampling, .alternatives = alternatives, .rules = rules};
+  Pick pick{.sampling = sampling, .alternatives = alternatives, .rules = rules, .allowed = allowed};
   if (seed) pick.sampling.key = draw_key(*seed, choice, position);
   for (const Forced& each : forced) {
     if (each.position == position) pick.forced = each.token;
@@ -147,6 +155,7 @@ Settings resolve_settings(EncodedRequest encoded, const ModelDefaults& defaults,
   Settings settings{.choices = given.value(&Request::n, 1),
                     .end_tokens = end_tokens_of(given, encoded.end_tokens),
                     .stop = given.value(&Request::stop, {}),
+                    .shows_special_tokens = !request.skip_special_tokens.value_or(true),
                     .alternatives = request.logprobs.value_or(0),
                     .echo = request.echo,
                     .fill_cache = request.fill_cache,

@@ -46,10 +46,13 @@ struct Settings {
   std::optional<BeamSettings> beams;
   /// Null where they would change nothing.
   std::shared_ptr<const Rules> rules;
+  /// Null where every token is allowed.
+  std::shared_ptr<const TokenMask> allowed;
   /// Of two at one position, the later wins.
   std::vector<Forced> forced;
   std::vector<TokenId> end_tokens;
   std::vector<std::string> stop;
+  bool shows_special_tokens = false;
   int alternatives = 0;
   bool echo = false;
   /// Computes the prompt even where nothing is generated. Only then may the prompt be empty.

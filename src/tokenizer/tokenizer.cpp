@@ -87,8 +87,9 @@ std::size_t Tokenizer::id_count() const {
   return adds_ids ? std::max(pipeline_->added.id_count(), target_count) : target_count;
 }
 
-StreamDecoder::StreamDecoder(const Tokenizer& tokenizer, std::span<const TokenId> prompt)
+StreamDecoder::StreamDecoder(const Tokenizer& tokenizer, std::span<const TokenId> prompt, bool shows_special)
     : pipeline_(tokenizer.pipeline_), state_(std::make_unique<DecoderState>()) {
+  if (shows_special) names_ = tokenizer;
   // A token that ends in two ASCII letters leaves the same state whatever came before it.
   const auto settles = [this](TokenId id) {
     const auto is_letter = [](char c) { return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z'); };
@@ -107,6 +108,7 @@ StreamDecoder& StreamDecoder::operator=(StreamDecoder&& other) noexcept = defaul
 StreamDecoder::~StreamDecoder() = default;
 
 std::string StreamDecoder::push(TokenId id) {
+  if (names_ && names_->is_special(id)) return pipeline_->decoder.push(names_->token_bytes(id), *state_);
   const std::optional<std::string_view> token = pipeline_->visible_token(id);
   return token ? pipeline_->decoder.push(*token, *state_) : std::string();
 }

@@ -106,7 +106,8 @@ class StreamDecoder {
  public:
   /// Continues `prompt`, whose own text is not returned. A leading space that a SentencePiece-style decoder would strip
   /// from the start of a text therefore survives. A character that the prompt leaves unfinished is returned whole.
-  explicit StreamDecoder(const Tokenizer& tokenizer, std::span<const TokenId> prompt = {});
+  /// With `shows_special`, a special token gives its name.
+  explicit StreamDecoder(const Tokenizer& tokenizer, std::span<const TokenId> prompt = {}, bool shows_special = false);
   StreamDecoder(StreamDecoder&& other) noexcept;
   StreamDecoder& operator=(StreamDecoder&& other) noexcept;
   ~StreamDecoder();
@@ -123,6 +124,8 @@ class StreamDecoder {
  private:
   std::shared_ptr<const Pipeline> pipeline_;
   std::unique_ptr<DecoderState> state_;
+  /// Set where special tokens are shown.
+  std::optional<Tokenizer> names_;
 };
 
 }  // namespace unspool::text

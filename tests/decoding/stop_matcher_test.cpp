@@ -31,6 +31,26 @@ TEST(StopMatcher, ReleasesAFalseStart) {
   EXPECT_EQ(released({"\u00e9"}, {"\u00e8"}), (Strings{"\u00e8", ""}));
 }
 
+/// The whole text, and a star where it stopped. A piece in angle brackets is a hidden token's name.
+std::string text_around_hidden(const Strings& stops, const Strings& pieces) {
+  StopMatcher matcher(stops);
+  std::string text;
+  for (const std::string& piece : pieces) {
+    text += piece.starts_with('<') && piece.ends_with('>') ? matcher.push_hidden(piece) : matcher.push(piece);
+  }
+  return text + matcher.flush() + (matcher.stopped() ? "*" : "");
+}
+
+TEST(StopMatcher, AHiddenNameMatchesOnlyAsAWholeAndIsNeverReleased) {
+  EXPECT_EQ(text_around_hidden({"<s>"}, {"a", "<s>", "b"}), "a*");
+  EXPECT_EQ(text_around_hidden({"\n<s>user"}, {"a\n", "<s>", "us", "er"}), "a*");
+  EXPECT_EQ(text_around_hidden({"<s>user"}, {"a", "<s>", "<s>", "us", "b", "<s>"}), "ausb");
+  EXPECT_EQ(text_around_hidden({"s", "<", ">b", "a<"}, {"a", "<s>", "b"}), "ab");
+  EXPECT_EQ(text_around_hidden({"<s>user", "s", "<", ">b", "a<"}, {"a", "<s>", "b"}), "ab");
+  EXPECT_EQ(text_around_hidden({"ab"}, {"ca", "<s>", "b"}), "c*");
+  EXPECT_EQ(text_around_hidden({"<s>"}, {"a<", "s>"}), "a*");
+}
+
 TEST(StopMatcher, AgreesWithSearchingTheWholeText) {
   std::mt19937 random(1);
   const auto word = [&](unsigned shortest, unsigned longest) {

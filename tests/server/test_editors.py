@@ -1,5 +1,7 @@
 """Requests in the shape that each editor's plug-in gives them."""
 
+import json
+import shutil
 import time
 
 import pytest
@@ -100,12 +102,15 @@ def test_infill_trims_a_long_file_and_reuses_it_while_someone_types(server, trut
     assert infill(server, **context, prompt=LINE + "k")["tokens_cached"] > first["tokens_evaluated"] / 2
 
 
-def test_a_window_that_slides_keeps_its_cache_within_the_budget(server):
+def test_a_window_that_slides_keeps_its_cache_within_the_budget(server, truth):
     lines = [f"{i * 7919 % 83}\n" for i in range(300)]
     lines = [line if i % 3 == 0 else "\n" for i, line in enumerate(lines)]
     windows = ["".join(lines[first : first + 256]) for first in range(21)]
     replies = [infill(server, input_prefix=window, n_predict=1, max_prompt_tokens=700) for window in windows]
-    assert not any(reply["truncated"] for reply in replies)
+    whole = [truth(prompt=window + LINE, max_tokens=1, max_prompt_tokens=700) for window in windows[:3]]
+    assert not any(result.get("truncated_tokens") for result in whole)
+    for reply, result in zip(replies, whole, strict=False):
+        assert reply["truncated"] == (reply["tokens_evaluated"] < result["prompt_tokens"])
     assert sum(reply["tokens_cached"] > 0.8 * reply["tokens_evaluated"] for reply in replies[1:]) >= 17
 
 
@@ -132,7 +137,50 @@ def test_half_a_surrogate_pair_and_a_null_stop_are_tolerated(server):
 def test_the_editors_context_follows_the_flag_within_the_models(serve, server, model):
     assert server.get("/health").json()["editor_context"] == 512
     assert serve(model, "--editor-context", 5000).get("/health").json()["editor_context"] == 1024
-    assert serve(model).get("/health").json()["editor_context"] in (512, 768, 1024)
+    assert serve(model).get("/health").json()["editor_context"] == 1024
+
+
+def test_the_editors_budgets_follow_the_models_size_and_no_timing(serve, tmp_path):
+    """42.5 million weights at 200 GFLOP/s prefill 2,350 tokens a second, whatever this machine does."""
+    config = {"model_type": "llama", "vocab_size": 301, "hidden_size": 1024, "intermediate_size": 3200}
+    config |= {"num_hidden_layers": 3, "num_attention_heads": 16, "max_position_embeddings": 8192}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    health = serve(tmp_path / "config.json", "--random-weights", "--max-batch", 1).get("/health").json()
+    assert health["editor_context"] == (4608 if health["device"] == "cpu" else 8192)
+
+
+def test_truncated_is_true_exactly_when_a_chunk_was_left_out(server, truth):
+    chunks = [{"filename": f"{i}.py", "text": "the Work\n" * 15} for i in range(4)]
+    for count in 1, 2, 4:
+        files = [{"name": chunk["filename"], "text": chunk["text"]} for chunk in chunks[:count]]
+        whole = truth(prompt="a", suffix="", files=files, max_tokens=1, token_healing=False)["prompt_tokens"]
+        for budget in 30, whole - 1, whole, 500:
+            request = {"prompt": "a", "input_extra": chunks[:count], "n_predict": 1, "max_prompt_tokens": budget}
+            reply = answer(server, "/infill", request | {"token_healing": False})
+            assert reply["truncated"] == (reply["tokens_evaluated"] < whole) == (budget < whole)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"num_beams": 2},
+        {"num_beams": 2, "do_sample": True},
+        {"num_beams": 2, "num_return_sequences": 2, "token_healing": True},
+    ],
+    ids=str,
+)
+def test_a_routes_defaults_never_conflict_with_the_models(serve, server, model, tmp_path, settings):
+    folder = shutil.copytree(model, tmp_path / "searching")
+    defaults = json.loads((model / "generation_config.json").read_text())
+    (folder / "generation_config.json").write_text(json.dumps(defaults | settings))
+    searching = serve(folder, "--editor-context", 512)
+    for more in {}, {"num_beams": 2}:
+        request = {"input_prefix": "y = ma", "n_predict": 4} | more
+        assert answer(searching, "/infill", request)["content"] == answer(server, "/infill", request)["content"]
+        for path, body in [("/v1/completions", {"segments": {"prefix": "y = ma"}}), (COPILOT, {"prompt": "y = ma"})]:
+            request = body | {"temperature": 0, "max_tokens": 4} | more
+            assert texts(answer(searching, path, request))[0] == texts(answer(server, path, request))[0]
+    assert texts(answer(searching, COPILOT, {"prompt": [5, 6], "temperature": 0}))
 
 
 def test_infill_cuts_a_line_that_is_indented_less(serve, tmp_path):
@@ -242,6 +290,8 @@ def test_tabby_gets_back_the_line_ends_that_it_sent(serve, tmp_path):
         ("/v1/completions", {"segments": {"prefix": "a", "declarations": [1]}}, "segments.declarations"),
         ("/v1/completions", {"segments": {"prefix": "a"}, "mode": "next_edit_suggestion"}, "mode"),
         (COPILOT, {"prompt": LONG, "truncate": False}, "prompt"),
+        ("/infill", {"input_extra": [{"text": LONG}, {"text": "a"}], "truncate": False}, "prompt"),
+        ("/v1/completions", {"segments": {"prefix": LONG}, "truncate": False}, "prompt"),
     ],
     ids=lambda value: str(value)[:40],
 )

@@ -73,7 +73,7 @@ def application(
         replicas: Copies of the model. By default one for each GPU or, without any, for each machine.
         engine: Options of `unspool.Model`, such as `{"quantize": "int8"}`.
         model_name: What clients see. By default the hub name, or the folder's own.
-        editor_context: The most prompt tokens on the editors' routes. By default each replica measures its speed.
+        editor_context: The most prompt tokens on the editors' routes. By default it suits the model and device.
         api_key: What clients must send. By default UNSPOOL_API_KEY, as this process has it.
         allow_hosts: Names by which clients reach the server, beside addresses, localhost and the head's own.
         allow_origins: Sites whose pages may call it.

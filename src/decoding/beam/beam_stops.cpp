@@ -4,9 +4,10 @@
 
 namespace unspool {
 
-BeamStops::BeamStops(text::Tokenizer tokenizer, std::span<const TokenId> context, std::span<const std::string> stops)
-    : tokenizer_(std::move(tokenizer)), tails_{{.matcher = StopMatcher(stops)}} {
-  text::StreamDecoder decoder(tokenizer_);
+BeamStops::BeamStops(text::Tokenizer tokenizer, std::span<const TokenId> context, std::span<const std::string> stops,
+                     bool shows_special)
+    : tokenizer_(std::move(tokenizer)), shows_special_(shows_special), tails_{{.matcher = StopMatcher(stops)}} {
+  text::StreamDecoder decoder(tokenizer_, {}, shows_special_);
   for (const TokenId token : context) tails_.front().append(token, !decoder.push(token).empty());
 }
 
@@ -28,8 +29,8 @@ void BeamStops::follow(std::span<const BeamCandidate> beams) {
 
 BeamStops::Tail BeamStops::extend(const BeamCandidate& candidate) const {
   Tail tail = tails_[candidate.parent];
-  const std::string piece = text::StreamDecoder(tokenizer_, tail.tokens).push(candidate.token);
-  tail.matcher.push(piece);
+  const std::string piece = text::StreamDecoder(tokenizer_, tail.tokens, shows_special_).push(candidate.token);
+  push_token(tail.matcher, tokenizer_, candidate.token, piece);
   tail.append(candidate.token, !piece.empty());
   return tail;
 }

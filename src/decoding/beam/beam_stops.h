@@ -14,7 +14,8 @@ namespace unspool {
 class BeamStops {
  public:
   /// The text continues `context`. The stop strings outlive this.
-  BeamStops(text::Tokenizer tokenizer, std::span<const TokenId> context, std::span<const std::string> stops);
+  BeamStops(text::Tokenizer tokenizer, std::span<const TokenId> context, std::span<const std::string> stops,
+            bool shows_special);
 
   bool ends(const BeamCandidate& candidate) const { return extend(candidate).matcher.stopped(); }
   /// Moves on to the next step, whose beams continue these candidates.
@@ -33,6 +34,7 @@ class BeamStops {
   Tail extend(const BeamCandidate& candidate) const;
 
   text::Tokenizer tokenizer_;
+  bool shows_special_;
   std::vector<Tail> tails_;
 };
 

@@ -28,13 +28,6 @@ std::optional<Prompt> as_prompt(const Json& value) {
   return ids;
 }
 
-// Other servers take a negative seed, and -1 asks them for a random one.
-Json unsigned_seed(const Json& seed) {
-  if (!seed.is_number_integer() || seed.is_number_unsigned()) return seed;
-  const auto number = seed.get<std::int64_t>();
-  return number == -1 ? Json() : Json(static_cast<std::uint64_t>(number));
-}
-
 /// An editor that counts in UTF-16 may cut its text inside a pair of surrogates. The JSON parser would refuse the
 /// whole body for that, so each lone half first becomes U+FFFD.
 std::string without_lone_surrogates(std::string_view json) {
@@ -156,23 +149,6 @@ std::vector<Prompt> Body::prompts(std::string_view key, int most) const {
     prompts.push_back(std::move(*prompt));
   }
   return prompts;
-}
-
-Request Body::request(Request defaults, std::span<const std::string_view> left_out) const {
-  Json own = Json::object();
-  for (const RequestField& field : request_fields()) {
-    const Json* value = find(field.name);
-    if (value == nullptr || field.name == "prompt" || std::ranges::count(left_out, field.name) > 0) continue;
-    own[std::string(field.name)] = *value;
-  }
-  own["prompt"] = "";
-  if (own.contains("seed")) own["seed"] = unsigned_seed(own["seed"]);
-  if (own.contains("stop")) {
-    std::vector<std::string> stops = texts("stop");
-    std::erase(stops, "");
-    own["stop"] = stops;
-  }
-  return parse_request(own.dump(), std::move(defaults));
 }
 
 }  // namespace unspool::server

@@ -3,7 +3,6 @@
 #include <cstddef>
 #include <memory>
 #include <optional>
-#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -20,6 +19,8 @@ class Body {
   /// Throws InputError unless `json` is an object, within the limit on nesting.
   explicit Body(std::string_view json);
 
+  /// Null where absent.
+  const Json* find(std::string_view key) const;
   bool has(std::string_view key) const { return find(key) != nullptr; }
   bool flag(std::string_view key) const;
   std::optional<int> integer(std::string_view key) const;
@@ -33,13 +34,9 @@ class Body {
   /// A string, an array of ids, or an array of at most `most` of either. Never empty.
   std::vector<Prompt> prompts(std::string_view key, int most) const;
 
-  /// `defaults`, overridden by the engine's own request fields, except the prompt and those in `left_out`.
-  Request request(Request defaults, std::span<const std::string_view> left_out = {}) const;
-
  private:
   Body(const Body& parent, const Json& object, std::string path);
 
-  const Json* find(std::string_view key) const;
   [[noreturn]] void refuse_type(std::string_view key, std::string_view expected) const;
 
   /// Keeps the whole document alive.

@@ -16,14 +16,24 @@ namespace {
 constexpr double kColdPromptSeconds = 2;
 constexpr double kLeastEditorContext = 512;
 constexpr double kMostEditorContext = 8192;
-constexpr int kUnmeasuredEditorContext = 2048;
 constexpr int kEditorContextStep = 256;
+
+/// The tokens a second that a modest device of this kind would prefill. It is never measured, since the budgets shape
+/// the prompt, and a busy machine must give the same text.
+double nominal_speed(const EngineInfo& info) {
+  const double operations = !info.device.starts_with("cuda") ? 2e11
+                            : info.tier == "simt"            ? 4e12
+                            : info.tier == "mma"             ? 4e13
+                                                             : 3e14;
+  const double weight_size = info.quantize == "int4" ? 0.5 : info.quantize != "none" ? 1 : info.dtype == "f32" ? 4 : 2;
+  const double weights = std::max(static_cast<double>(info.weight_bytes) / weight_size, 1.0);
+  return operations / (2 * weights);
+}
 
 int editor_context_for(const EngineInfo& info, int given) {
   if (given > 0) return std::min(given, info.context);
-  if (info.prompt_tokens_per_s <= 0) return std::min(kUnmeasuredEditorContext, info.context);
-  const auto tokens = static_cast<int>(
-      std::clamp(info.prompt_tokens_per_s * kColdPromptSeconds, kLeastEditorContext, kMostEditorContext));
+  const auto tokens =
+      static_cast<int>(std::clamp(nominal_speed(info) * kColdPromptSeconds, kLeastEditorContext, kMostEditorContext));
   return std::min(tokens - tokens % kEditorContextStep, info.context);
 }
 
@@ -31,9 +41,8 @@ int editor_context_for(const EngineInfo& info, int given) {
 std::optional<int> editor_suffix_for(const EngineInfo& info, int given_context) {
   constexpr double kSeconds = 0.1;
   constexpr double kLeast = 32;
-  if (given_context > 0 || info.prompt_tokens_per_s <= 0) return std::nullopt;
-  return std::bit_floor(
-      static_cast<unsigned>(std::clamp(info.prompt_tokens_per_s * kSeconds, kLeast, kMostEditorContext)));
+  if (given_context > 0) return std::nullopt;
+  return std::bit_floor(static_cast<unsigned>(std::clamp(nominal_speed(info) * kSeconds, kLeast, kMostEditorContext)));
 }
 
 }  // namespace
@@ -50,15 +59,15 @@ void Host::check_choices(std::string_view field, std::optional<int> count) const
   refuse_param(std::string(field), "{} must be between 1 and {}, not {}", field, options.limits.choices, *count);
 }
 
-void Host::add_editor_defaults(Request& request) const {
-  request.truncate = true;
+void Host::add_editor_defaults(const Body& body, Request& request) const {
+  if (!body.has("truncate")) request.truncate = true;
   if (!request.max_prompt_tokens) {
     request.max_prompt_tokens = editor_context;
     if (!request.max_suffix_tokens) request.max_suffix_tokens = editor_suffix;
   }
   const bool can_heal = std::holds_alternative<std::string>(request.prompt) && !engine.info().has_encoder &&
                         request.num_beams.value_or(1) == 1;
-  if (!request.token_healing && !request.echo && can_heal) request.token_healing = true;
+  if (!request.token_healing) request.token_healing = can_heal && !request.echo;
 }
 
 void RouteDefaults::apply(Request& request) const {

@@ -1,12 +1,12 @@
 #pragma once
 
-#include <array>
 #include <atomic>
 #include <cstdint>
 #include <optional>
 #include <string>
 #include <string_view>
 
+#include "server/protocols/body.h"
 #include "server/protocols/service.h"
 
 namespace unspool::server {
@@ -17,8 +17,9 @@ struct Host {
 
   /// Throws InputError, naming `field`, for a count of choices outside the limit.
   void check_choices(std::string_view field, std::optional<int> count) const;
-  /// Turns on trimming, and healing where the prompt is not scored, unless the request says otherwise.
-  void add_editor_defaults(Request& request) const;
+  /// Turns on trimming, and healing where the prompt is not scored, unless the request says otherwise. Healing
+  /// sets the model's beams aside.
+  void add_editor_defaults(const Body& body, Request& request) const;
 
   Engine& engine;
   const ServiceOptions options;
@@ -36,9 +37,6 @@ struct RouteDefaults {
 
   void apply(Request& request) const;
 };
-
-/// Their replies have no place for scores.
-inline constexpr auto kFieldsOfNoUseToEditors = std::to_array<std::string_view>({"echo", "logprobs"});
 
 /// Such as "cmpl-5f0c...", and never the same twice.
 std::string new_completion_id();

@@ -27,7 +27,7 @@ struct ServiceOptions {
   std::string model_name;
   /// From the flags: a request's own fields beat these, and these beat a route's defaults.
   Request defaults;
-  /// The most prompt tokens on the editors' routes. 0 derives it from the engine's speed.
+  /// The most prompt tokens on the editors' routes. 0 derives it from the model's size and the device.
   int editor_context = 0;
   ServiceLimits limits;
   /// What Copilot's token route hands out.

@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <chrono>
+#include <span>
 #include <utility>
 
 #include "prompt/cut_points.h"
 #include "request/sampling_fields.h"
+#include "server/protocols/peer_fields.h"
 #include "server/protocols/routes.h"
 #include "server/protocols/routes/indented_text.h"
 
@@ -24,6 +26,8 @@ struct InfillShape {
   bool stream = false;
   /// Empty for all.
   std::vector<std::string> fields;
+  /// Whether the route itself left out lines or chunks.
+  bool truncated = false;
 };
 
 struct Suggestion {
@@ -71,7 +75,7 @@ class InfillResponder final : public Responder {
   InfillResponder(const Host& host, InfillShape shape) : host_(host), shape_(std::move(shape)) {}
 
   void begin(int /*index*/, const Request& /*request*/, Result head, int choices) override {
-    truncated_ = head.truncated_tokens > 0;
+    truncated_ = shape_.truncated || head.truncated_tokens > 0;
     prompt_ms_ = head.timings.first_token_ms > 0 ? head.timings.first_token_ms : head.timings.total_ms;
     suggestions_.assign(choices, {IndentedText(shape_.indent)});
   }
@@ -158,21 +162,9 @@ class InfillResponder final : public Responder {
 };
 
 Request infill_settings(const Host& host, const Body& body) {
-  std::vector<std::string_view> left_out(kFieldsOfNoUseToEditors.begin(), kFieldsOfNoUseToEditors.end());
-  if (body.has("samplers")) {
-    const std::vector<std::string> samplers = body.texts("samplers");
-    for (const RequestField& field : request_fields()) {
-      if (is_filter(field.name) && std::ranges::count(samplers, field.name) == 0) left_out.push_back(field.name);
-    }
-  }
-  host.check_choices("n", body.integer("n"));
-  host.check_choices("n_cmpl", body.integer("n_cmpl"));
-  Request request = body.request(host.options.defaults, left_out);
+  Request request = read_request(host, body, Protocol::kInfill);
   // The count decides the reply's shape, so neither a flag nor the model may change it.
-  request.n = body.integer(body.has("n_cmpl") ? "n_cmpl" : "n").value_or(1);
-  if (const std::optional<int> tokens = body.integer("n_predict")) {
-    request.max_tokens = *tokens < 0 ? host.engine.info().context : *tokens;
-  }
+  if (!body.has("n") && !body.has("n_cmpl")) request.n = 1;
   if (request.max_tokens == 0) {
     request.fill_cache = true;
     request.min_tokens.reset();
@@ -195,35 +187,46 @@ std::string steady_window(std::string lines) {
   return std::string(text::steady_tail(lines, lines.size() - spare, lines.size() - 1));
 }
 
-/// The newest chunks, as far as they take about half of the budget. A request that only fills the cache has no text
-/// around the cursor, and would otherwise start with older chunks than the requests that follow it.
-std::vector<ContextFile> newest_chunks(const Body& body, int budget) {
-  constexpr std::size_t kHalfATokenInBytes = 2;
-  std::vector<ContextFile> files;
-  for (const Body& chunk : body.objects("input_extra")) files.push_back({chunk.text("filename"), chunk.text("text")});
-  auto first = files.end();
-  for (std::size_t bytes = 0; first != files.begin(); --first) {
-    bytes += first[-1].name.size() + first[-1].text.size();
-    if (bytes > kHalfATokenInBytes * budget) break;
+/// How many of the oldest chunks to leave out. Where they cannot all fit, those that stay take half of the budget. A
+/// request that only fills the cache has no text around the cursor, and would otherwise start with older chunks than
+/// the requests that follow it. The newest always stays, for the engine to keep if it fits.
+std::ptrdiff_t surplus_chunks(const Tokenizer& tokenizer, std::span<const ContextFile> chunks, std::size_t budget) {
+  // Bounds the work. No text that is worth keeping has longer tokens.
+  constexpr std::size_t kMostBytesPerToken = 16;
+  constexpr std::size_t kMarkersPerChunk = 2;
+  std::size_t tokens = 0;
+  std::ptrdiff_t kept = 1;
+  for (std::ptrdiff_t count = 1; count <= std::ssize(chunks); ++count) {
+    const ContextFile& chunk = chunks.end()[-count];
+    const std::string text = chunk.name + chunk.text;
+    tokens += kMarkersPerChunk + (text.size() > kMostBytesPerToken * budget ? budget : tokenizer.encode(text).size());
+    if (tokens > budget) return std::ssize(chunks) - kept;
+    if (2 * tokens <= budget) kept = count;
   }
-  files.erase(files.begin(), first);
-  return files;
+  return 0;
 }
 
 }  // namespace
 
 Plan infill(const Host& host, const Body& body) {
   Request request = infill_settings(host, body);
-  request.prompt = steady_window(body.text("input_prefix")) + body.text("prompt");
+  host.add_editor_defaults(body, request);
+  const std::string above = body.text("input_prefix");
+  const std::string window = request.truncate ? steady_window(above) : above;
+  request.prompt = window + body.text("prompt");
   request.suffix = body.text("input_suffix");
-  const std::vector<ContextFile> chunks = newest_chunks(body, request.max_prompt_tokens.value_or(host.editor_context));
-  request.files.insert(request.files.end(), chunks.begin(), chunks.end());
-  host.add_editor_defaults(request);
+  std::vector<ContextFile> chunks;
+  for (const Body& chunk : body.objects("input_extra")) chunks.push_back({chunk.text("filename"), chunk.text("text")});
+  const std::optional<Tokenizer>& tokenizer = host.engine.tokenizer();
+  const int budget = std::min(request.max_prompt_tokens.value_or(host.editor_context), host.engine.info().context);
+  const std::ptrdiff_t surplus = tokenizer && request.truncate ? surplus_chunks(*tokenizer, chunks, budget) : 0;
+  request.files.insert(request.files.end(), chunks.begin() + surplus, chunks.end());
 
   InfillShape shape{.indent = static_cast<std::size_t>(std::max(0, body.integer("n_indent").value_or(0))),
                     .time_limit_ms = body.number("t_max_predict_ms").value_or(0),
                     .stream = body.flag("stream"),
-                    .fields = body.texts("response_fields")};
+                    .fields = body.texts("response_fields"),
+                    .truncated = surplus > 0 || window.size() < above.size()};
   Plan plan{.pace = shape.stream ? Plan::Pace::kStreamed : Plan::Pace::kWatched};
   plan.responder = std::make_unique<InfillResponder>(host, std::move(shape));
   plan.requests.push_back(std::move(request));

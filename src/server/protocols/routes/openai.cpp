@@ -6,6 +6,7 @@
 
 #include "base/fail.h"
 #include "base/printable.h"
+#include "server/protocols/peer_fields.h"
 #include "server/protocols/routes.h"
 #include "server/protocols/routes/openai_reply.h"
 
@@ -29,9 +30,11 @@ void check_repeated_text(const Request& shared, std::size_t prompts) {
   if (shared.bad_words) {
     for (const BadWord& word : *shared.bad_words) bytes += length_of(word);
   }
+  if (shared.allowed_token_ids) bytes += shared.allowed_token_ids->size() * sizeof(TokenId);
   if (prompts > 1 && bytes * prompts > kMostRepeatedBytes) {
     refuse_param("prompt",
-                 "each of {} prompts repeats {} bytes of suffix, files and bad_words, but the limit is {} in all",
+                 "each of {} prompts repeats {} bytes of suffix, files, bad_words and allowed_token_ids, but the "
+                 "limit is {} in all",
                  prompts, bytes, kMostRepeatedBytes);
   }
 }
@@ -69,8 +72,7 @@ void read_best_of(const Host& host, const Body& body, Request& shared, OpenAiSha
 
 Plan plan_completions(const Host& host, const Body& body, const RouteDefaults& defaults) {
   std::vector<Prompt> prompts = body.prompts("prompt", host.options.limits.prompts);
-  host.check_choices("n", body.integer("n"));
-  Request shared = body.request(host.options.defaults);
+  Request shared = read_request(host, body, Protocol::kOpenAi);
   const bool has_encoder = host.engine.info().has_encoder;
   // OpenAI's defaults, 16 sampled tokens, would ruin a translation or a summary. An encoder-decoder model has its own.
   if (!has_encoder) defaults.apply(shared);
@@ -80,7 +82,8 @@ Plan plan_completions(const Host& host, const Body& body, const RouteDefaults& d
                     .stream = body.flag("stream"),
                     .include_usage = stream_options && stream_options->flag("include_usage"),
                     .echo = shared.echo,
-                    .logprobs = shared.logprobs.has_value()};
+                    .logprobs = shared.logprobs.has_value(),
+                    .prompt_ids = body.flag("return_token_ids")};
   check_repeated_text(shared, prompts.size());
   if (shape.echo) check_echo(host, shared, prompts);
   read_best_of(host, body, shared, shape);
@@ -140,8 +143,7 @@ Plan copilot_completions(const Host& host, const Body& body) {
   for (Request& request : plan.requests) {
     // An echoed prompt is given whole, so no part of it may be written again.
     if (!request.token_healing && (body.flag("echo") || host.options.defaults.echo)) request.token_healing = false;
-    host.add_editor_defaults(request);
-    if (body.has("truncate")) request.truncate = body.flag("truncate");
+    host.add_editor_defaults(body, request);
   }
   return plan;
 }

@@ -23,6 +23,8 @@ struct OpenAiChoice {
 };
 
 struct OpenAiPrompt {
+  /// Kept only where the reply has them.
+  std::vector<TokenId> ids;
   std::optional<Transcript> echo;
   std::vector<OpenAiChoice> choices;
 };
@@ -45,10 +47,11 @@ class OpenAiResponder final : public Responder {
   void begin(int index, const Request& request, Result head, int choices) override {
     if (head.seed && shape_.prompts == 1) JsonWriter(opening_ += ',').field("seed", *head.seed);
     const auto* written = std::get_if<std::string>(&request.prompt);
-    Transcript::Options options;
+    Transcript::Options options{.shows_special = !request.skip_special_tokens.value_or(true)};
     if (written != nullptr && request.token_healing.value_or(false)) options.typed = *written;
 
     OpenAiPrompt& prompt = prompts_[index];
+    if (shape_.prompt_ids) prompt.ids = head.prompt_token_ids;
     if (shape_.echo || shape_.logprobs) {
       const bool as_written = written != nullptr && !(shape_.echo && head.truncated_tokens > 0);
       Completion echo{.text = as_written   ? *written
@@ -155,6 +158,11 @@ class OpenAiResponder final : public Responder {
 
     json.key("finish_reason");
     last ? json.value(whole.finish_reason == FinishReason::kStop ? "stop" : "length") : json.null();
+    if (shape_.prompt_ids && !choice.opened) {
+      json.key("prompt_token_ids").begin_array();
+      for (const TokenId id : prompt.ids) json.value(id);
+      json.end_array();
+    }
     json.key("token_ids").begin_array();
     for (std::size_t i = choice.sent_tokens; i < portion.tokens; ++i) json.value(whole.token_ids[i]);
     json.end_array().end_object();

@@ -14,6 +14,7 @@ struct OpenAiShape {
   bool include_usage = false;
   bool echo = false;
   bool logprobs = false;
+  bool prompt_ids = false;
   /// Under best_of, how many of each prompt's choices are returned.
   std::optional<int> kept;
 };

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/fail.h"
+#include "server/protocols/peer_fields.h"
 #include "server/protocols/routes.h"
 
 namespace unspool::server {
@@ -64,14 +65,13 @@ Plan tabby_completions(const Host& host, const Body& segments, const Body& body)
     refuse_param("mode", R"(mode can only be "standard": suggesting the next edit is not implemented)");
   }
   if (!segments.has("prefix")) refuse_param("segments.prefix", "segments.prefix is missing");
-  host.check_choices("n", body.integer("n"));
   const std::string prefix = segments.text("prefix");
   const std::string suffix = segments.text("suffix");
 
-  Request request = body.request(host.options.defaults, kFieldsOfNoUseToEditors);
+  Request request = read_request(host, body, Protocol::kTabby);
   request.prompt = with_line_ends(prefix, "\n");
   request.suffix = with_line_ends(suffix, "\n");
-  request.filename = segments.text("filepath");
+  if (segments.has("filepath")) request.filename = segments.text("filepath");
   for (const std::string_view list : kSnippetLists) {
     std::vector<Body> snippets = segments.objects(list);
     std::ranges::reverse(snippets);
@@ -80,7 +80,7 @@ Plan tabby_completions(const Host& host, const Body& segments, const Body& body)
     }
   }
   kTabbyDefaults.apply(request);
-  host.add_editor_defaults(request);
+  host.add_editor_defaults(body, request);
 
   const bool crlf = prefix.find("\r\n") != std::string::npos || suffix.find("\r\n") != std::string::npos;
   Plan plan{.responder = std::make_unique<TabbyResponder>(crlf)};

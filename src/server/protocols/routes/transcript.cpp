@@ -58,7 +58,7 @@ std::string Transcript::visible_bytes(TokenId id) const {
   if (!*tokenizer_) return {};
   const Tokenizer& tokenizer = **tokenizer_;
   std::string bytes = tokenizer.token_bytes(id);
-  if (!tokenizer.is_special(id)) return bytes;
+  if (options_.shows_special || !tokenizer.is_special(id)) return bytes;
   // The one that a tokenizer puts first must not be looked for further on.
   const bool shown = options_.is_prompt && (placed() > 0 || whole_.text.starts_with(bytes));
   return shown ? bytes : std::string();

@@ -24,6 +24,7 @@ class Transcript {
     std::string_view typed;
     /// The first token has no score, and special tokens may be spelled out in the text.
     bool is_prompt = false;
+    bool shows_special = false;
   };
 
   /// `tokenizer` outlives the transcript.
