@@ -4,7 +4,8 @@
 // Step, and collects a Choice for each token that the step samples or scores.
 //
 //   step.h, checks.h     what a step holds, and the checks that it must pass
-//   kv_cache_budget.h    how many pages the KV cache gets
+//   cache_groups.h       which layers share which kind of page
+//   kv_cache_budget.h    how many pages and states the KV cache gets
 //   step_memory.h        what the back ends on the host remember between steps
 //   sampling/, quant/    the rules of sampling and of quantisation, which all back ends follow
 //   reference/           scalar loops, against which the others are tested
@@ -64,6 +65,16 @@ struct Capacity {
   int slots = 0;
   /// How many steps may be submitted and not yet collected.
   int steps_in_flight = 1;
+  /// The cache groups beside `pages` (cache_groups.h), or 0 where the model has no such group: the positions that the
+  /// window layers see, their pages, and the recurrent states.
+  int window = 0;
+  int window_pages = 0;
+  int states = 0;
+  /// As in Program.
+  int short_context = 0;
+
+  /// The first of a sequence's window pages that the token at `position` reads.
+  int first_window_page(int position) const { return position < window ? 0 : (position + 1 - window) / page_tokens; }
 };
 
 struct BackendInfo {

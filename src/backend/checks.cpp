@@ -75,6 +75,14 @@ void check_pages(std::string_view what, std::span<const int> pages, std::int64_t
   check_indices("a page", pages, capacity.pages);
 }
 
+void check_window_pages(const Span& span, const Capacity& capacity) {
+  if (capacity.window == 0) return;
+  const int end = ceil_div(span.position + static_cast<int>(span.tokens.size()), capacity.page_tokens);
+  check_range("a span's count of window pages", std::ssize(span.window_pages), end, kLargestInt);
+  const int first = capacity.first_window_page(span.position);
+  check_indices("a window page", std::span(span.window_pages).subspan(first, end - first), capacity.window_pages);
+}
+
 void check_span(const Span& span, bool is_beam, const Capacity& capacity, const StepLimits& limits) {
   const std::int64_t length = std::ssize(span.tokens);
   check_range("a span's length", length, 1, limits.context);
@@ -82,10 +90,36 @@ void check_span(const Span& span, bool is_beam, const Capacity& capacity, const 
   if (span.first_token_slot) check_index("a span's slot", *span.first_token_slot, capacity.slots);
   check_indices("a token", std::span(span.tokens).subspan(is_beam || span.first_token_slot ? 1 : 0), limits.vocabulary);
   check_pages("a span's count of pages", span.pages, span.position + length, capacity);
+  check_window_pages(span, capacity);
   const bool has_encoder = limits.source_vocabulary > 0;
   check_range("a span's source length", span.source_length, has_encoder ? 1 : 0, has_encoder ? limits.context : 0);
   check_pages("a span's count of source pages", span.source_pages, span.source_length, capacity);
   for (const Pick& pick : span.picks) check_pick(pick, span, capacity, limits);
+}
+
+void check_states(const Step& step, const Capacity& capacity) {
+  std::vector<bool> written(capacity.states);
+  const auto claim = [&](int state) {
+    check_index("a state", state, capacity.states);
+    if (written[state]) fail("bad step: state {} is written twice", state);
+    written[state] = true;
+  };
+  for (const Span& span : step.spans) {
+    if (capacity.states > 0) claim(span.state);
+    int first_offset = 0;
+    for (const Snapshot& snapshot : span.snapshots) {
+      check_range("a snapshot's offset", snapshot.offset, first_offset, std::ssize(span.tokens) - 1);
+      first_offset = snapshot.offset + 1;
+      claim(snapshot.state);
+    }
+  }
+}
+
+void check_copies(std::string_view source, std::string_view target, std::span<const PageCopy> copies, int count) {
+  for (const PageCopy& copy : copies) {
+    check_index(source, copy.from, count);
+    check_index(target, copy.to, count);
+  }
 }
 
 void check_sources(std::span<const Source> sources, const Capacity& capacity, const StepLimits& limits) {
@@ -191,10 +225,9 @@ StepLimits step_limits(const Program& program, const BackendOptions& options) {
 }
 
 void check_step(const Step& step, const Capacity& capacity, const StepLimits& limits) {
-  for (const PageCopy& copy : step.copies) {
-    check_index("a copy's source page", copy.from, capacity.pages);
-    check_index("a copy's target page", copy.to, capacity.pages);
-  }
+  check_copies("a copy's source page", "a copy's target page", step.copies, capacity.pages);
+  check_copies("a copy's source window page", "a copy's target window page", step.window_copies, capacity.window_pages);
+  check_copies("a copy's source state", "a copy's target state", step.state_copies, capacity.states);
   check_sources(step.sources, capacity, limits);
   check_range("the count of spans", std::ssize(step.spans), 0, capacity.slots);
   const std::vector<const BeamStep*> searches = check_searches(step, capacity, limits.vocabulary);
@@ -216,6 +249,7 @@ void check_step(const Step& step, const Capacity& capacity, const StepLimits& li
   check_range("the count of tokens", tokens, 0, capacity.step_tokens);
   check_range("the count of picks", picks, 0, capacity.step_picks);
   check_slot_ownership(step, searches, capacity.slots);
+  check_states(step, capacity);
 }
 
 }  // namespace unspool

@@ -3,7 +3,10 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
+#include <bit>
 #include <limits>
+#include <span>
 #include <vector>
 
 #include "base/arithmetic.h"
@@ -18,13 +21,66 @@ struct WithShortfall : Base, KvCacheShortfall {
   WithShortfall(const Base& error, KvCacheShortfall shortfall) : Base(error), KvCacheShortfall(shortfall) {}
 };
 
-std::size_t fitting_pages(const KvCacheBudget& budget, std::size_t limit, std::size_t weight_bytes) {
-  const std::size_t fixed = weight_bytes + budget.workspace_bytes;
-  return limit > fixed ? (limit - fixed) / std::max<std::size_t>(budget.page_bytes, 1) : 0;
+/// States beyond one for each slot, which hold the snapshots of drafts and of the prefix cache.
+constexpr std::size_t kSpareStates = 16;
+
+/// One cache group's pool.
+struct Pool {
+  std::size_t item_bytes = 0;
+  std::size_t count = 0;
+  std::size_t wanted = 0;
+};
+
+/// The full, window and recurrent groups.
+using Pools = std::array<Pool, 3>;
+
+std::size_t bytes_of(const Pools& pools) {
+  std::size_t bytes = 0;
+  for (const Pool& pool : pools) bytes += pool.item_bytes * pool.count;
+  return bytes;
 }
 
+/// Pools that hold one sequence, and want to hold `sequences`.
+Pools least_pools(const KvCacheBudget& budget, std::size_t context, std::size_t sequences) {
+  const auto pages_for = [&](std::size_t tokens) { return ceil_div<std::size_t>(tokens, budget.page_tokens); };
+  const std::size_t pages = (budget.has_encoder ? 2 : 1) * pages_for(context);
+  Pools pools = {Pool{budget.page_bytes, pages, pages * sequences}};
+  if (budget.window > 0) {
+    // A window may start and end inside a page.
+    const std::size_t own = pages_for(budget.window) + 1;
+    const std::size_t step = pages_for(budget.step_tokens);
+    pools[1] = {budget.window_page_bytes, std::min(pages, own + step),
+                std::min(pages * sequences, own * sequences + step)};
+  }
+  if (budget.state_bytes > 0) pools[2] = {budget.state_bytes, 1, sequences + kSpareStates};
+  return pools;
+}
+
+/// Gives each pool an even share of `bytes`, and what one does not want to the others.
+void grow(Pools& pools, std::size_t bytes) {
+  std::array<Pool*, 3> modest_first = {pools.data(), &pools[1], &pools[2]};
+  std::ranges::sort(modest_first, {}, [](const Pool* pool) {
+    return static_cast<double>(pool->wanted - pool->count) * static_cast<double>(pool->item_bytes);
+  });
+  std::size_t left = pools.size();
+  for (Pool* pool : modest_first) {
+    const std::size_t affordable = bytes / left-- / std::max<std::size_t>(pool->item_bytes, 1);
+    const std::size_t wanted = pool->wanted - pool->count;
+    const std::size_t more = pool->item_bytes == 0 ? wanted : std::min(wanted, affordable);
+    pool->count += more;
+    bytes -= more * pool->item_bytes;
+  }
+}
+
+/// In whole pages.
 std::size_t fitting_context(const KvCacheBudget& budget, std::size_t limit, std::size_t weight_bytes) {
-  return fitting_pages(budget, limit, weight_bytes) / (budget.has_encoder ? 2 : 1) * budget.page_tokens;
+  const std::size_t fixed = weight_bytes + budget.workspace_bytes;
+  std::size_t pages = 0;
+  for (std::size_t step = std::bit_floor<std::size_t>(std::numeric_limits<int>::max() / budget.page_tokens / 2);
+       step > 0; step /= 2) {
+    if (fixed + bytes_of(least_pools(budget, (pages + step) * budget.page_tokens, 1)) <= limit) pages += step;
+  }
+  return pages * budget.page_tokens;
 }
 
 /// The settings that would fit, from the mildest up to the first that keeps the whole context.
@@ -48,17 +104,14 @@ std::string advice_for(const KvCacheBudget& budget, std::size_t limit, const Bac
 
 }  // namespace
 
-int kv_cache_pages(const KvCacheBudget& budget, const BackendOptions& options) {
-  const auto page_tokens = static_cast<std::size_t>(budget.page_tokens);
-  const std::size_t parts = budget.has_encoder ? 2 : 1;
-  const std::size_t context_pages = parts * ceil_div<std::size_t>(options.context, page_tokens);
+KvCacheSize size_kv_cache(const KvCacheBudget& budget, const BackendOptions& options) {
   const bool capped = options.memory > 0 && options.memory < budget.available_bytes;
   const std::size_t limit = capped ? options.memory : budget.available_bytes;
   const std::size_t fixed = budget.weight_bytes + budget.workspace_bytes;
-  const std::size_t fitting = fitting_pages(budget, limit, budget.weight_bytes);
+  Pools pools = least_pools(budget, options.context, options.max_batch);
+  const std::size_t cache = bytes_of(pools);
 
-  if (fitting < context_pages) {
-    const std::size_t cache = context_pages * budget.page_bytes;
+  if (fixed + cache > limit) {
     const std::string need =
         fmt::format("the model needs {} ({} of weights, {} of workspace, and {} of cache for a context of {} tokens)",
                     format_bytes(fixed + cache), format_bytes(budget.weight_bytes),
@@ -74,16 +127,14 @@ int kv_cache_pages(const KvCacheBudget& budget, const BackendOptions& options) {
   }
 
   // Positions in the KV cache are counted in ints.
-  const std::size_t addressable = std::numeric_limits<int>::max() / page_tokens;
-  std::size_t pages = std::min({context_pages * options.max_batch, fitting, addressable});
-  if (options.memory == 0) {
-    const std::size_t spare_pages = ceil_div(budget.spare_bytes, std::max<std::size_t>(budget.page_bytes, 1));
-    pages = std::min(pages, std::max(context_pages, fitting - std::min(fitting, spare_pages)));
-  }
-  if (options.cache_tokens > 0) {
-    pages = std::min(pages, std::max(context_pages, (options.cache_tokens - 1) / page_tokens + 1));
-  }
-  return static_cast<int>(pages);
+  const auto page_tokens = static_cast<std::size_t>(budget.page_tokens);
+  std::size_t most_pages = std::numeric_limits<int>::max() / page_tokens;
+  if (options.cache_tokens > 0) most_pages = std::min(most_pages, (options.cache_tokens - 1) / page_tokens + 1);
+  for (Pool& pool : std::span(pools).first(2)) pool.wanted = std::max(pool.count, std::min(pool.wanted, most_pages));
+  const std::size_t room = limit - fixed - cache;
+  grow(pools, room - (options.memory == 0 ? std::min(room, budget.spare_bytes) : 0));
+  return {static_cast<int>(pools[0].count), static_cast<int>(pools[1].count), static_cast<int>(pools[2].count),
+          bytes_of(pools)};
 }
 
 }  // namespace unspool

@@ -17,7 +17,7 @@ struct KvCacheBudget {
   std::size_t weight_bytes = 0;
   std::size_t workspace_bytes = 0;
   int page_tokens = 0;
-  /// One page's keys and values, for all layers.
+  /// One page's keys and values, for all layers of the full group.
   std::size_t page_bytes = 0;
   /// What the KV cache leaves of `available_bytes` for other programs, unless one context needs it or `memory` is set.
   std::size_t spare_bytes = 0;
@@ -25,17 +25,32 @@ struct KvCacheBudget {
   bool has_encoder = false;
   /// What `weight_bytes` would be with a quantisation, for the advice in errors. It may be empty.
   std::function<std::size_t(Quantisation)> quantised_weight_bytes;
+  /// For the other cache groups, or 0 without them.
+  int window = 0;
+  std::size_t window_page_bytes = 0;
+  std::size_t state_bytes = 0;
+  /// The window group also holds the tokens of a step.
+  int step_tokens = 0;
 };
 
-/// Mixed into the errors of kv_cache_pages(), for a caller that may shorten the context.
+/// As in Capacity.
+struct KvCacheSize {
+  int pages = 0;
+  int window_pages = 0;
+  int states = 0;
+  std::size_t bytes = 0;
+};
+
+/// Mixed into the errors of size_kv_cache(), for a caller that may shorten the context.
 struct KvCacheShortfall {
   /// The longest context that would fit, which may be 0.
   int fitting_context = 0;
 };
 
-/// How many pages the KV cache gets: enough for `max_batch` whole contexts, cut down to `cache_tokens`, to `memory` and
-/// to what is available. Where one context does not fit it throws, with the numbers and the settings that would:
-/// InputError if `memory` is the limit, and Error if the device is. With an encoder a context counts twice.
-int kv_cache_pages(const KvCacheBudget& budget, const BackendOptions& options);
+/// What the KV cache gets: enough for `max_batch` whole contexts and some snapshots, cut down to `cache_tokens`, to
+/// `memory` and to what is available, which the groups share evenly. Where one context does not fit it throws, with the
+/// numbers and the settings that would: InputError if `memory` is the limit, and Error if the device is. With an
+/// encoder a context counts twice.
+KvCacheSize size_kv_cache(const KvCacheBudget& budget, const BackendOptions& options);
 
 }  // namespace unspool

@@ -37,6 +37,13 @@ struct Pick {
   std::shared_ptr<const std::vector<std::uint32_t>> allowed;
 };
 
+/// Keeps the recurrent state as it is after one of a span's tokens.
+struct Snapshot {
+  int offset = 0;
+  /// Below Capacity::states. No other span or snapshot of the step names it.
+  int state = 0;
+};
+
 /// Consecutive tokens of one sequence, all in one phase. A step holds at most one span of a sequence.
 struct Span {
   Phase phase = Phase::kPrefill;
@@ -52,6 +59,16 @@ struct Span {
   /// With an encoder: the Source that this step or an earlier one encodes for the sequence.
   int source_length = 0;
   std::vector<int> source_pages;
+  /// With Capacity::window: like `pages`, for the layers of that group. Entries before Capacity::first_window_page()
+  /// are not read, and may be anything.
+  std::vector<int> window_pages;
+  /// With Capacity::states: the sequence's recurrent state, which the span advances to its last token. It must stand
+  /// at `position`; at position 0 it is not read. No other span of the step names it.
+  int state = 0;
+  /// In rising order of their offsets.
+  std::vector<Snapshot> snapshots;
+  /// Whether the sequence is longer than Capacity::short_context. All that its cache holds was computed with the same.
+  bool is_long = false;
 };
 
 /// The whole input of an encoder. Its pages are like any others, and hold what the decoder's cross-attention reads.
@@ -79,7 +96,8 @@ struct BeamCandidate {
 /// The first step has one span, which ends the prompt, and whose last pick is the search's. Its pages are beam 0's.
 /// Later steps have a decode span for each beam, of one token and one pick. Such a span lists the prompt's full pages
 /// and then the beam's own, and its token is not read. The back end makes the beam continue its parent: it copies the
-/// parent's unfinished page, and remembers under the beam's slot in whose pages the earlier tokens lie.
+/// parent's unfinished page, and remembers under the beam's slot in whose pages the earlier tokens lie. It does
+/// the same with window pages, and copies the parent's state to the beam's.
 ///
 /// The rules act on log-probabilities here, and so do the penalties. A pick's filters and slot are unused. Candidates
 /// rank by score minus diversity_rate times their rank among their siblings, from 0. Ties go to the lower beam, and
@@ -104,6 +122,7 @@ struct BeamStep {
   int spans() const { return is_first ? 1 : width(); }
 };
 
+/// Of a page, a window page or a state.
 struct PageCopy {
   int from = 0;
   int to = 0;
@@ -117,6 +136,9 @@ struct Step {
   /// Encoded after the copies and before the spans. They have Capacity::step_tokens and `slots` to themselves.
   std::vector<Source> sources;
   std::vector<BeamStep> searches;
+  /// Like `copies`.
+  std::vector<PageCopy> window_copies;
+  std::vector<PageCopy> state_copies;
 };
 
 /// The result of one Pick.

@@ -40,15 +40,23 @@ void StepMemory::continue_beams(const BeamStep& search) {
 
     Span& span = spans[beam];
     span.tokens.front() = next.token;
-    const std::vector<int>& inherited = slots_[search.slots[next.parent]].pages;
-    for (int i = search.shared_pages; i < std::min<int>(last_page, std::ssize(inherited)); ++i) {
-      span.pages[i] = inherited[i];
-    }
-    if (unfinished && next.parent != beam) {
-      plain_.copies.push_back({spans[next.parent].pages[last_page], span.pages[last_page]});
-    }
+    const Span& parent = spans[next.parent];
+    const auto follow = [&](std::vector<int> Span::*table, const std::vector<int>& inherited,
+                            std::vector<PageCopy>& copies) {
+      for (int i = search.shared_pages; i < std::min<int>(last_page, std::ssize(inherited)); ++i) {
+        (span.*table)[i] = inherited[i];
+      }
+      if (unfinished && next.parent != beam) copies.push_back({(parent.*table)[last_page], (span.*table)[last_page]});
+    };
+    const Slot& parents_slot = slots_[search.slots[next.parent]];
+    follow(&Span::pages, parents_slot.pages, plain_.copies);
+    if (has_window_) follow(&Span::window_pages, parents_slot.window_pages, plain_.window_copies);
+    if (has_state_ && next.parent != beam) plain_.state_copies.push_back({parent.state, span.state});
   }
-  for (int beam = 0; beam < search.width(); ++beam) slots_[search.slots[beam]].pages = spans[beam].pages;
+  for (int beam = 0; beam < search.width(); ++beam) {
+    slots_[search.slots[beam]].pages = spans[beam].pages;
+    slots_[search.slots[beam]].window_pages = spans[beam].window_pages;
+  }
 }
 
 std::span<TokenId> StepMemory::tokens_in(int page) {

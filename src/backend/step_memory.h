@@ -16,10 +16,14 @@ namespace unspool {
 ///     memory.finish(choices);
 class StepMemory {
  public:
-  explicit StepMemory(const Capacity& capacity) : page_tokens_(capacity.page_tokens), slots_(capacity.slots) {}
+  explicit StepMemory(const Capacity& capacity)
+      : page_tokens_(capacity.page_tokens),
+        has_window_(capacity.window > 0),
+        has_state_(capacity.states > 0),
+        slots_(capacity.slots) {}
 
   /// Takes a step that passed check_step() and outlives finish(). Gives the same step with each span's true tokens and
-  /// pages, and with the page copies that its searches need. Its slots and searches are then to be ignored.
+  /// pages, and with the copies that its searches need. Its slots and searches are then to be ignored.
   const Step& begin(const Step& step);
   /// One for each pick of the step, in the order of the choices.
   std::span<const SampleTask> tasks() const { return tasks_; }
@@ -32,6 +36,7 @@ class StepMemory {
     BeamCandidate next;
     /// The pages that hold the tokens of the beam in this slot.
     std::vector<int> pages;
+    std::vector<int> window_pages;
   };
 
   void continue_beams(const BeamStep& search);
@@ -41,6 +46,8 @@ class StepMemory {
   std::span<TokenId> tokens_in(int page);
 
   int page_tokens_;
+  bool has_window_;
+  bool has_state_;
   std::vector<Slot> slots_;
   /// The id at each position of each page. It grows to the highest page in use.
   std::vector<TokenId> cached_tokens_;

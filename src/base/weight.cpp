@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <cstring>
+#include <functional>
 #include <limits>
 
 #include "base/fail.h"
@@ -16,6 +18,10 @@ struct Storage {
   const std::byte* data = nullptr;
   /// For transposed data, the distance in numbers from one column of the view to the next. Otherwise 0.
   std::int64_t column_stride = 0;
+  /// Set for MXFP4. It gives a block by its index in the whole matrix.
+  std::function<Mxfp4Block(std::int64_t)> block_at;
+  /// Where MXFP4's exponents lie in another file than its codes.
+  std::shared_ptr<const MappedFile> second_file;
   std::shared_ptr<const MappedFile> file;
   std::shared_ptr<const std::vector<std::byte>> memory;
   std::optional<RandomFill> random;
@@ -70,11 +76,16 @@ void read_transposed(const Storage& storage, std::span<const RowCopy> copies, Ro
   }
 }
 
-/// A function of the seed and the index alone, in [-1, 1).
-float random_unit(std::uint64_t seed, std::uint64_t index) {
+/// A function of the seed and the index alone.
+std::uint64_t mixed_bits(std::uint64_t seed, std::uint64_t index) {
   std::uint64_t bits = (index + 1) * 0x9e3779b97f4a7c15 + seed;
   for (int round = 0; round < 2; ++round) bits = (bits ^ bits >> 32) * 0xd6e8feb86659fd93;
-  return static_cast<float>(bits >> 40) * 0x1p-23F - 1;
+  return bits;
+}
+
+/// In [-1, 1).
+float random_unit(std::uint64_t seed, std::uint64_t index) {
+  return static_cast<float>(mixed_bits(seed, index) >> 40) * 0x1p-23F - 1;
 }
 
 void read_random(DType stored_type, const RandomFill& fill, std::span<const RowCopy> copies, RowFormat format) {
@@ -89,8 +100,27 @@ void read_random(DType stored_type, const RandomFill& fill, std::span<const RowC
   }
 }
 
+void read_mxfp4(const Storage& storage, std::span<const RowCopy> copies, RowFormat format) {
+  const std::int64_t blocks = format.columns / Mxfp4Block::kValues;
+  std::vector<float> values(format.columns);
+  for (const RowCopy& copy : copies) {
+    for (std::int64_t index = 0; index < blocks; ++index) {
+      const Mxfp4Block block = storage.block_at(copy.row * blocks + index);
+      const float scale = std::ldexp(1.0F, block.exponent - 127);
+      for (int i = 0; i < Mxfp4Block::kValues; ++i) {
+        const int code = block.codes[i / 2] >> 4 * (i % 2);
+        values[index * Mxfp4Block::kValues + i] =
+            Mxfp4Block::kMagnitudes[code & 7] * ((code & 8) != 0 ? -scale : scale);
+      }
+    }
+    convert(values.data(), DType::kF32, copy.to, format.type, values.size());
+  }
+}
+
 void read(const Storage& storage, std::span<const RowCopy> copies, RowFormat format) {
-  if (storage.random) {
+  if (storage.block_at) {
+    read_mxfp4(storage, copies, format);
+  } else if (storage.random) {
     read_random(storage.type, *storage.random, copies, format);
   } else if (storage.column_stride == 0) {
     read_dense(storage, copies, format);
@@ -106,6 +136,22 @@ std::size_t count_of(const Weight::Layout& layout) {
     fail("weight {} cannot have {} rows and {} columns", layout.name, layout.rows, layout.columns);
   }
   return layout.rows * layout.columns;
+}
+
+std::size_t blocks_of(const Weight::Layout& layout) {
+  if (layout.columns % Mxfp4Block::kValues != 0) {
+    refuse("{} has rows of {} values, but MXFP4 needs a multiple of {}", layout.name, layout.columns,
+           Mxfp4Block::kValues);
+  }
+  return count_of(layout) / Mxfp4Block::kValues;
+}
+
+const std::byte* bytes_at(const FilePlace& place, std::size_t size, const std::string& name) {
+  const auto bytes = place.file->bytes();
+  if (place.offset > bytes.size() || size > bytes.size() - place.offset) {
+    refuse("{}: {} runs past the end of the file", place.file->path().string(), name);
+  }
+  return bytes.data() + place.offset;
 }
 
 }  // namespace
@@ -134,12 +180,8 @@ struct Weight::View {
 };
 
 Weight Weight::mapped(Layout layout, std::shared_ptr<const MappedFile> file, std::size_t offset) {
-  const auto bytes = file->bytes();
-  if (offset > bytes.size() || count_of(layout) * size_of(layout.type) > bytes.size() - offset) {
-    refuse("{}: {} runs past the end of the file", file->path().string(), layout.name);
-  }
   Storage storage;
-  storage.data = bytes.data() + offset;
+  storage.data = bytes_at({file, offset}, count_of(layout) * size_of(layout.type), layout.name);
   storage.file = std::move(file);
   return View::of(std::move(layout), std::move(storage));
 }
@@ -160,6 +202,47 @@ Weight Weight::random(Layout layout, RandomFill fill) {
   count_of(layout);
   Storage storage;
   storage.random = fill;
+  return View::of(std::move(layout), std::move(storage));
+}
+
+Weight Weight::mxfp4(Layout layout, const FilePlace& codes, const FilePlace& exponents) {
+  constexpr std::size_t kCodeBytes = sizeof(Mxfp4Block::codes);
+  const std::byte* all_codes = bytes_at(codes, blocks_of(layout) * kCodeBytes, layout.name);
+  const std::byte* all_exponents = bytes_at(exponents, blocks_of(layout), layout.name);
+  Storage storage;
+  storage.file = codes.file;
+  storage.second_file = exponents.file;
+  storage.block_at = [=](std::int64_t index) {
+    Mxfp4Block block{{}, static_cast<std::uint8_t>(all_exponents[index])};
+    std::memcpy(block.codes.data(), all_codes + index * kCodeBytes, kCodeBytes);
+    return block;
+  };
+  return View::of(std::move(layout), std::move(storage));
+}
+
+Weight Weight::mxfp4(Layout layout, std::vector<Mxfp4Block> blocks) {
+  if (blocks.size() != blocks_of(layout)) {
+    fail("weight {} needs {} blocks, not {}", layout.name, blocks_of(layout), blocks.size());
+  }
+  Storage storage;
+  storage.block_at = [shared = std::make_shared<const std::vector<Mxfp4Block>>(std::move(blocks))](std::int64_t index) {
+    return (*shared)[index];
+  };
+  return View::of(std::move(layout), std::move(storage));
+}
+
+Weight Weight::random_mxfp4(Layout layout, RandomFill fill) {
+  blocks_of(layout);
+  // The codes' deviation is about 3, and the exponent varies by one.
+  const int exponent = std::clamp(127 + std::ilogb(fill.spread / 6), 1, 253);
+  Storage storage;
+  storage.random = fill;
+  storage.block_at = [=](std::int64_t index) {
+    const std::array<std::uint64_t, 2> words = {mixed_bits(fill.seed, 3 * index), mixed_bits(fill.seed, 3 * index + 1)};
+    Mxfp4Block block{{}, static_cast<std::uint8_t>(exponent + (mixed_bits(fill.seed, 3 * index + 2) >> 63))};
+    std::memcpy(block.codes.data(), words.data(), sizeof words);
+    return block;
+  };
   return View::of(std::move(layout), std::move(storage));
 }
 
@@ -187,8 +270,18 @@ Weight Weight::concatenate(std::span<const Weight> parts) {
 }
 
 Weight Weight::transposed() const {
-  if (!view_->sources.empty()) fail("cannot transpose {} after it was cut or joined", name());
   Storage storage = view_->storages.front();
+  const std::int64_t first = view_->source_of(0).row;
+  bool is_run = !storage.block_at && (view_->sources.empty() || storage.column_stride == 0);
+  for (std::int64_t row = 0; row < std::ssize(view_->sources); ++row) {
+    is_run = is_run && view_->sources[row].storage == 0 && view_->sources[row].row == first + row;
+  }
+  if (!is_run) fail("cannot transpose {}: it is not consecutive rows of one matrix of floats", name());
+  if (storage.random) {
+    storage.random->seed += first;
+  } else {
+    storage.data += first * columns() * size_of(storage.type);
+  }
   storage.column_stride = storage.column_stride == 0 ? columns() : 0;
   return View::of({name(), type(), columns(), rows()}, std::move(storage));
 }
@@ -229,6 +322,20 @@ std::optional<RandomFill> Weight::random_fill() const {
   return all_random ? view_->storages.front().random : std::nullopt;
 }
 
+bool Weight::is_mxfp4() const {
+  return std::ranges::all_of(view_->storages, [](const Storage& storage) { return storage.block_at != nullptr; });
+}
+
+void Weight::read_blocks(std::int64_t first, std::int64_t count, Mxfp4Block* to) const {
+  view_->check_rows(first, count);
+  if (!is_mxfp4()) fail("{} is not stored in MXFP4", name());
+  const std::int64_t blocks = columns() / Mxfp4Block::kValues;
+  for (std::int64_t row = first; row < first + count; ++row) {
+    const RowSource source = view_->source_of(row);
+    for (std::int64_t i = 0; i < blocks; ++i) *to++ = view_->storages[source.storage].block_at(source.row * blocks + i);
+  }
+}
+
 void Weight::read_rows(std::int64_t first, std::int64_t count, DType type, void* to) const {
   view_->check_rows(first, count);
   const std::size_t row_bytes = columns() * size_of(type);
@@ -249,6 +356,7 @@ std::vector<float> Weight::to_floats() const {
 void Weight::drop_pages() const {
   for (const Storage& storage : view_->storages) {
     if (storage.file) storage.file->drop_pages();
+    if (storage.second_file && storage.second_file != storage.file) storage.second_file->drop_pages();
   }
 }
 

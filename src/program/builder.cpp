@@ -23,7 +23,9 @@ std::string_view name_of(Rows rows) {
 }
 
 void check_locality(const Locality& locality, int heads, Rows query_rows, Rows key_rows) {
-  const auto& [window, bias] = locality;
+  const auto& [window, bias, sinks] = locality;
+  check_vector("attention", sinks, heads);
+  if (sinks && query_rows != key_rows) fail("attention: a cross-attention takes no sinks");
   if (window < 0) fail("attention: a window cannot hold {} positions", window);
   if (window > 0 && key_rows == Rows::kSource) fail("attention: a source is seen whole, not in a window of {}", window);
   if (!bias) return;
@@ -32,6 +34,30 @@ void check_locality(const Locality& locality, int heads, Rows query_rows, Rows k
     fail("attention: {} is {} by {}, but needs an odd number of rows and {} columns", bias->name(), bias->rows(),
          bias->columns(), heads);
   }
+}
+
+void check_projection(std::string_view operation, const Projection& projection, const Projection& like) {
+  const Weight& weight = projection.weight;
+  if (weight.rows() != like.weight.rows() || weight.columns() != like.weight.columns() ||
+      projection.bias.has_value() != like.bias.has_value()) {
+    fail("{}: {} differs from {} in its shape or in having a bias", operation, weight.name(), like.weight.name());
+  }
+  check_vector(operation, projection.bias, weight.rows());
+}
+
+void check_routing(const Routing& routing) {
+  const auto& r = routing;
+  if (r.groups < 1 || r.experts % r.groups != 0 || r.chosen_groups < 1 || r.chosen_groups > r.groups ||
+      (r.groups > 1 && r.experts / r.groups < 2)) {
+    fail("experts: cannot choose {} of {} groups among {} experts", r.chosen_groups, r.groups, r.experts);
+  }
+  const int eligible = r.experts / r.groups * r.chosen_groups;
+  if (r.chosen < 1 || r.chosen > eligible) fail("experts: cannot choose {} of {} experts", r.chosen, eligible);
+  if (r.scores == Routing::Scores::kSoftmax && (r.choice_bias || r.groups > 1)) {
+    fail("experts: only sigmoid scores take a bias or groups");
+  }
+  check_vector("experts", r.expert_scales, r.experts);
+  check_vector("experts", r.choice_bias, r.experts);
 }
 
 }  // namespace
@@ -94,12 +120,84 @@ ValueId ProgramBuilder::multiply(ValueId left, ValueId right) {
   return append(op::Multiply{left, right}, shape.rows, shape.width);
 }
 
+ValueId ProgramBuilder::scale(ValueId input, float factor) {
+  const ValueShape shape = shape_of("scale", input);
+  return factor == 1 ? input : append(op::Scale{input, factor}, shape.rows, shape.width);
+}
+
+ValueId ProgramBuilder::slice(ValueId input, int first, int width) {
+  const ValueShape shape = shape_of("slice", input);
+  if (first < 0 || width < 1 || first > shape.width - width) {
+    fail("slice: a width of {} has no {} columns from {} on", shape.width, width, first);
+  }
+  return append(op::Slice{input, first, width}, shape.rows, width);
+}
+
+ValueId ProgramBuilder::head_linear(ValueId input, std::vector<Weight> weights) {
+  const int width = token_width("head_linear", input);
+  const std::int64_t heads = std::ssize(weights);
+  if (heads == 0 || heads * weights.front().columns() != width) {
+    fail("head_linear: {} weights do not cover a width of {}", heads, width);
+  }
+  for (const Weight& weight : weights) {
+    check_projection("head_linear", {weight}, {weights.front()});
+    count(weight);
+  }
+  const std::int64_t outputs = heads * weights.front().rows();
+  return append(op::HeadLinear{input, std::move(weights)}, Rows::kTokens, outputs);
+}
+
+ValueId ProgramBuilder::experts(op::Experts experts) {
+  const Routing& routing = experts.routing;
+  check_routing(routing);
+  const int width = token_width("experts", experts.input);
+  if (const int logits = token_width("experts", experts.logits); logits != routing.logits()) {
+    fail("experts: the router gives {} logits, not {}", logits, routing.logits());
+  }
+  if (const int needed = routing.experts + routing.slots() - routing.chosen; std::ssize(experts.experts) != needed) {
+    fail("experts: there are {} experts, not {}", experts.experts.size(), needed);
+  }
+  const op::Experts::Expert& first = experts.experts.front();
+  if (first.up.weight.columns() != width || first.down.weight.columns() != first.up.weight.rows()) {
+    fail("experts: {} and {} do not fit an input of {}", first.up.weight.name(), first.down.weight.name(), width);
+  }
+  for (const auto& [gate, up, down] : experts.experts) {
+    check_projection("experts", gate, first.up);
+    check_projection("experts", up, first.up);
+    check_projection("experts", down, first.down);
+    for (const Projection* each : {&gate, &up, &down}) count(each->weight);
+  }
+  const std::int64_t outputs = first.down.weight.rows();
+  return append(std::move(experts), Rows::kTokens, outputs);
+}
+
+ValueId ProgramBuilder::delta_net(const op::DeltaNet& net) {
+  const DeltaNetShape& shape = net.shape;
+  if (shape.key_heads < 1 || shape.value_heads < 1 || shape.value_heads % shape.key_heads != 0) {
+    fail("delta_net: {} value heads cannot share {} key heads evenly", shape.value_heads, shape.key_heads);
+  }
+  if (const int width = token_width("delta_net", net.input); width != shape.input_width()) {
+    fail("delta_net: the input has width {}, not {}", width, shape.input_width());
+  }
+  if (net.convolution.rows() != shape.channels()) {
+    fail("delta_net: {} has {} channels, not {}", net.convolution.name(), net.convolution.rows(), shape.channels());
+  }
+  check_vector("delta_net", net.decay_rates, shape.value_heads);
+  check_vector("delta_net", net.decay_biases, shape.value_heads);
+  check_vector("delta_net", net.gain, shape.value_size);
+  return append(net, Rows::kTokens, shape.value_width());
+}
+
 ValueId ProgramBuilder::rotary(ValueId input, const RotaryEmbedding& embedding) {
   const auto& [head_size, pairing, rotation] = embedding;
   const int width = token_width("rotary", input);
   if (head_size < 1 || width % head_size != 0) fail("rotary: a width of {} is not whole heads of {}", width, head_size);
   if (2 * std::ssize(rotation.frequencies) > head_size) {
     fail("rotary: {} pairs do not fit in a head of {}", rotation.frequencies.size(), head_size);
+  }
+  if (rotation.frequencies_for(true).size() != rotation.frequencies.size()) {
+    fail("rotary: there are {} long frequencies for {} pairs", rotation.long_frequencies.size(),
+         rotation.frequencies.size());
   }
   return append(op::Rotary{input, head_size, pairing, rotation}, Rows::kTokens, width);
 }
@@ -128,6 +226,28 @@ ValueId ProgramBuilder::attention(ValueId query, ValueId key, ValueId value, con
   return append(op::Attention{query, key, value, shape, locality}, query_rows, program_.values[query].width);
 }
 
+ValueId ProgramBuilder::shared_attention(ValueId query, ValueId owner) {
+  const int width = token_width("shared_attention", owner);
+  const auto* attention = std::get_if<op::Attention>(&program_.operations[owner]);
+  if (attention == nullptr || program_.values[attention->key].rows != Rows::kTokens) {
+    fail("shared_attention: value {} is no self-attention", owner);
+  }
+  if (const int given = token_width("shared_attention", query); given != width) {
+    fail("shared_attention: the query has width {}, not {}", given, width);
+  }
+  return append(op::SharedAttention{query, owner}, Rows::kTokens, width);
+}
+
+ValueId ProgramBuilder::latent_attention(const op::LatentAttention& attention) {
+  const auto width = [&](ValueId value) -> std::int64_t { return token_width("latent_attention", value); };
+  if (width(attention.query) != attention.heads * width(attention.latent) ||
+      width(attention.rotated_query) != attention.heads * width(attention.rotated_key)) {
+    fail("latent_attention: the queries are not {} heads of {} and of {}", attention.heads, width(attention.latent),
+         width(attention.rotated_key));
+  }
+  return append(attention, Rows::kTokens, width(attention.query));
+}
+
 ValueId ProgramBuilder::pick_rows(ValueId input) {
   return append(op::PickRows{input}, Rows::kPicked, token_width("pick_rows", input));
 }
@@ -139,6 +259,7 @@ Program ProgramBuilder::finish(ValueId logits, const ProgramTraits& traits) cons
   Program program = program_;
   program.max_context = traits.max_context;
   program.usual_context = traits.usual_context;
+  program.short_context = traits.short_context;
   program.fits_f16 = traits.fits_f16;
   program.stored_type = static_cast<DType>(std::ranges::max_element(numbers_by_type_) - numbers_by_type_.begin());
   check_whole_program(program);

@@ -4,18 +4,11 @@
 #include <cstdint>
 #include <optional>
 #include <string_view>
+#include <vector>
 
 #include "program/program.h"
 
 namespace unspool {
-
-/// A weight of [outputs, inputs], and a bias of [outputs].
-struct Projection {
-  Weight weight;
-  std::optional<Weight> bias;
-
-  Projection slice_outputs(std::int64_t first, std::int64_t count) const;
-};
 
 struct Normalization {
   op::Norm::Kind kind;
@@ -35,9 +28,10 @@ struct ProgramTraits {
   int max_context = 0;
   bool fits_f16 = false;
   int usual_context = 0;
+  int short_context = 0;
 };
 
-/// Appends one operation for each call and returns its value. Operands that do not fit throw Error, naming the
+/// Appends an operation for each call and returns its value. Operands that do not fit throw Error, naming the
 /// operation and the sizes. The operations are described in program.h.
 class ProgramBuilder {
  public:
@@ -51,11 +45,19 @@ class ProgramBuilder {
   ValueId activate(ValueId input, Activation function);
   ValueId add(ValueId left, ValueId right);
   ValueId multiply(ValueId left, ValueId right);
+  /// A factor of 1 adds no operation.
+  ValueId scale(ValueId input, float factor);
+  ValueId slice(ValueId input, int first, int width);
+  ValueId head_linear(ValueId input, std::vector<Weight> weights);
+  ValueId experts(op::Experts experts);
+  ValueId delta_net(const op::DeltaNet& net);
   ValueId rotary(ValueId input, const RotaryEmbedding& embedding);
   /// The operands' rows make it a decoder's self-attention, an encoder's, or a cross-attention. Only the first takes a
   /// window, and the last takes no locality.
   ValueId attention(ValueId query, ValueId key, ValueId value, const AttentionShape& shape,
                     const Locality& locality = {});
+  ValueId shared_attention(ValueId query, ValueId owner);
+  ValueId latent_attention(const op::LatentAttention& attention);
   ValueId pick_rows(ValueId input);
 
   /// `logits` must be the last value made, and have picked rows.

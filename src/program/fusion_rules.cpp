@@ -1,35 +1,30 @@
 #include "program/fusion_rules.h"
 
 #include <algorithm>
-#include <array>
 #include <numeric>
 #include <utility>
 
-#include "base/fail.h"
-#include "program/builder.h"
 #include "program/operands.h"
 
 namespace unspool {
 namespace {
 
-constexpr std::array kOperationNames = {"embed",    "norm",   "linear",    "activate", "add",
-                                        "multiply", "rotary", "attention", "pick_rows"};
-static_assert(kOperationNames.size() == std::variant_size_v<Operation>);
-
 using RowOrder = std::vector<std::int64_t>;
 
-Weight bias_or_zeros(const op::Linear& linear) {
+template <class Part>
+Weight bias_or_zeros(const Part& linear) {
   if (linear.bias) return *linear.bias;
   const std::int64_t outputs = linear.weight.rows();
   return Weight::from_values({"zeros", linear.weight.type(), outputs, 1}, std::vector<float>(outputs));
 }
 
 /// One projection with the outputs of all the parts, in the given order.
-Projection merge(std::initializer_list<const op::Linear*> parts, const RowOrder& order) {
-  const bool has_bias = std::ranges::any_of(parts, [](const op::Linear* part) { return part->bias.has_value(); });
+template <class Part>
+Projection merge(std::initializer_list<const Part*> parts, const RowOrder& order) {
+  const bool has_bias = std::ranges::any_of(parts, [](const Part* part) { return part->bias.has_value(); });
   std::vector<Weight> weights;
   std::vector<Weight> biases;
-  for (const op::Linear* part : parts) {
+  for (const Part* part : parts) {
     weights.push_back(part->weight);
     if (has_bias) biases.push_back(bias_or_zeros(*part));
   }
@@ -51,6 +46,15 @@ RowOrder rows_in_order(std::int64_t rows) {
   std::iota(order.begin(), order.end(), 0);
   return order;
 }
+
+template <class Part>
+Projection merge_gated(const Part& gate, const Part& up) {
+  RowOrder order(2 * up.weight.rows());
+  interleave(order, 0, up.weight.rows());
+  return merge({&gate, &up}, order);
+}
+
+bool suits_a_product(Activation function) { return function != Activation::kSigmoid && function != Activation::kTanh; }
 
 /// Makes the rotary pairs adjacent in the first `heads` heads of `order`.
 RowOrder with_adjacent_pairs(RowOrder order, std::int64_t heads, const op::Rotary* rotary) {
@@ -81,27 +85,31 @@ bool rotate_alike(const op::Rotary* query, const op::Rotary* key, int head_size)
 FusionRules::FusionRules(const Program& program) : program_(program), readers_(program.operations.size()) {
   for (const Operation& operation : program.operations) {
     for_each_operand(operation, [&](ValueId value) { ++readers_.at(value); });
+    if (const auto* shared = std::get_if<op::SharedAttention>(&operation)) {
+      owners_.push_back(&std::get<op::Attention>(program.operations[shared->owner]));
+    }
   }
 }
 
 fused::Stage FusionRules::stage_for(ValueId value) const {
-  const Operation& operation = program_.operations[value];
-  std::optional<fused::Stage> stage = std::visit([&](const auto& op) { return this->match(op); }, operation);
-  if (!stage) fail("no fusion rule covers operation {} ({})", value, kOperationNames.at(operation.index()));
-  return *std::move(stage);
-}
-
-fused::CacheSource FusionRules::source_cache_for(ValueId value) const {
-  const auto& attention = std::get<op::Attention>(program_.operations[value]);
-  const auto& keys = std::get<op::Linear>(program_.operations[attention.key]);
-  const auto& values = std::get<op::Linear>(program_.operations[attention.value]);
-  const Projection merged = merge({&keys, &values}, rows_in_order(2 * keys.weight.rows()));
-  return {keys.input, merged.weight, merged.bias, attention.shape};
+  return std::visit([&](const auto& op) { return this->match(op); }, program_.operations[value]);
 }
 
 template <class Op>
 const Op* FusionRules::sole(ValueId value) const {
   return readers_[value] == 1 ? std::get_if<Op>(&program_.operations[value]) : nullptr;
+}
+
+std::optional<fused::Stage> FusionRules::cache_writer_for(ValueId value, const fused::Stage& stage) const {
+  const auto* attention = std::get_if<op::Attention>(&program_.operations[value]);
+  if (attention == nullptr || std::holds_alternative<fused::SelfAttention>(stage)) return std::nullopt;
+  if (!std::holds_alternative<fused::CrossAttention>(stage)) {
+    return fused::CacheHeads{attention->key, attention->value, attention->shape};
+  }
+  const auto& keys = std::get<op::Linear>(program_.operations[attention->key]);
+  const auto& values = std::get<op::Linear>(program_.operations[attention->value]);
+  const Projection merged = merge({&keys, &values}, rows_in_order(2 * keys.weight.rows()));
+  return fused::CacheSource{keys.input, merged.weight, merged.bias, attention->shape};
 }
 
 FusionRules::Heads FusionRules::heads_of(ValueId value) const {
@@ -112,34 +120,88 @@ FusionRules::Heads FusionRules::heads_of(ValueId value) const {
   return {sole<op::Linear>(value), norm, rotary};
 }
 
-std::optional<fused::Stage> FusionRules::match(const op::Embed& embed) {
-  if (embed.index != op::Embed::Index::kToken) return std::nullopt;
-  return fused::Embed{.tokens = embed.table, .scale = embed.scale};
+bool FusionRules::is_of_whole_rows(const op::Norm& norm) const {
+  return norm.gain.rows() == program_.values[norm.input].width;
 }
 
-/// A norm of each head exists only inside a self-attention.
-std::optional<fused::Stage> FusionRules::match(const op::Norm& norm) const {
-  if (norm.gain.rows() != program_.values[norm.input].width) return std::nullopt;
-  return norm;
+fused::Stage FusionRules::match(const op::Embed& embed) {
+  return fused::Embed{.tokens = embed.table, .scale = embed.scale, .index = embed.index};
 }
 
-std::optional<fused::Stage> FusionRules::match(const op::Linear& linear) {
+fused::Stage FusionRules::match(const op::Linear& linear) {
   return fused::Linear{linear.input, linear.weight, linear.bias};
 }
 
-/// activate(linear)
-std::optional<fused::Stage> FusionRules::match(const op::Activate& activate) const {
-  const auto* linear = sole<op::Linear>(activate.input);
-  if (linear == nullptr) return std::nullopt;
-  return fused::Linear{linear->input, linear->weight, linear->bias, activate.function};
+fused::Stage FusionRules::match(const op::Slice& slice) { return fused::Elementwise{slice.input, slice.first}; }
+
+fused::Stage FusionRules::match(const op::Experts& experts) {
+  fused::Experts stage{experts.input, experts.logits, experts.routing, experts.gating};
+  for (const auto& [gate, up, down] : experts.experts) {
+    stage.gate_up.push_back(merge_gated(gate, up));
+    stage.down.push_back(down);
+  }
+  return stage;
 }
 
-/// add(linear, anything), and add(embed tokens, embed positions)
-std::optional<fused::Stage> FusionRules::match(const op::Add& add) const {
+fused::Stage FusionRules::match(const op::Norm& norm) const {
+  if (is_of_whole_rows(norm)) return fused::Norm{norm};
+  return fused::Heads{norm.input, static_cast<int>(norm.gain.rows()), norm};
+}
+
+/// rotary(norm(heads))
+fused::Stage FusionRules::match(const op::Rotary& rotary) const {
+  const auto* norm = sole<op::Norm>(rotary.input);
+  if (norm != nullptr && norm->gain.rows() == rotary.head_size) {
+    return fused::Heads{norm->input, rotary.head_size, *norm, rotary};
+  }
+  return fused::Heads{rotary.input, rotary.head_size, std::nullopt, rotary};
+}
+
+/// activate(linear)
+fused::Stage FusionRules::match(const op::Activate& activate) const {
+  const auto* linear = sole<op::Linear>(activate.input);
+  if (linear != nullptr && suits_a_product(activate.function)) {
+    return fused::Linear{linear->input, linear->weight, linear->bias, activate.function};
+  }
+  return fused::Elementwise{.input = activate.input, .activation = activate.function};
+}
+
+std::optional<fused::Stage> FusionRules::match_product(ValueId value, float scale,
+                                                       std::optional<ValueId> addend) const {
+  if (const auto* linear = sole<op::Linear>(value)) {
+    return fused::Linear{
+        .input = linear->input, .weight = linear->weight, .bias = linear->bias, .addend = addend, .scale = scale};
+  }
+  const auto* experts = sole<op::Experts>(value);
+  if (experts == nullptr) return std::nullopt;
+  auto stage = std::get<fused::Experts>(match(*experts));
+  stage.addend = addend;
+  stage.scale = scale;
+  return stage;
+}
+
+std::optional<fused::Norm> FusionRules::match_added_norm(const op::Add& add) const {
   for (const auto& [first, second] : {std::pair(add.left, add.right), std::pair(add.right, add.left)}) {
-    if (const auto* linear = sole<op::Linear>(first)) {
-      return fused::Linear{.input = linear->input, .weight = linear->weight, .bias = linear->bias, .addend = second};
-    }
+    const auto* norm = sole<op::Norm>(first);
+    if (norm != nullptr && is_of_whole_rows(*norm)) return fused::Norm{*norm, second};
+  }
+  return std::nullopt;
+}
+
+fused::Elementwise FusionRules::start_elementwise(ValueId value) const {
+  if (const auto* slice = sole<op::Slice>(value)) return {slice->input, slice->first};
+  const auto* activate = sole<op::Activate>(value);
+  if (activate == nullptr || suits_a_product(activate->function)) return {value};
+  return {.input = activate->input, .activation = activate->function};
+}
+
+/// add(scale(product), anything), add(embed tokens, embed positions), and add(norm, anything)
+fused::Stage FusionRules::match(const op::Add& add) const {
+  for (const auto& [first, second] : {std::pair(add.left, add.right), std::pair(add.right, add.left)}) {
+    const auto* scale = sole<op::Scale>(first);
+    std::optional<fused::Stage> product =
+        scale != nullptr ? match_product(scale->input, scale->factor, second) : match_product(first, 1, second);
+    if (product) return *std::move(product);
     const auto* tokens = sole<op::Embed>(first);
     const auto* positions = sole<op::Embed>(second);
     if (tokens != nullptr && tokens->index == op::Embed::Index::kToken && positions != nullptr &&
@@ -147,38 +209,78 @@ std::optional<fused::Stage> FusionRules::match(const op::Add& add) const {
       return fused::Embed{tokens->table, positions->table, tokens->scale};
     }
   }
-  return std::nullopt;
+  if (std::optional<fused::Norm> norm = match_added_norm(add)) return *std::move(norm);
+  fused::Elementwise stage = start_elementwise(add.left);
+  stage.addend = add.right;
+  return stage;
 }
 
 /// multiply(activate(linear(x)), linear(x))
-std::optional<fused::Stage> FusionRules::match(const op::Multiply& multiply) const {
+fused::Stage FusionRules::match(const op::Multiply& multiply) const {
+  fused::Elementwise plain{.input = multiply.left, .multiplier = multiply.right};
   for (const auto& [first, second] :
        {std::pair(multiply.left, multiply.right), std::pair(multiply.right, multiply.left)}) {
     const auto* activate = sole<op::Activate>(first);
     const auto* gate = activate != nullptr ? sole<op::Linear>(activate->input) : nullptr;
     const auto* up = sole<op::Linear>(second);
-    if (gate == nullptr || up == nullptr || gate->input != up->input) continue;
-
-    RowOrder order(2 * up->weight.rows());
-    interleave(order, 0, up->weight.rows());
-    const Projection merged = merge({gate, up}, order);
-    return fused::Linear{up->input, merged.weight, merged.bias, activate->function, /*gated=*/true};
+    if (gate != nullptr && up != nullptr && gate->input == up->input && suits_a_product(activate->function)) {
+      const Projection merged = merge_gated(*gate, *up);
+      return fused::Linear{up->input, merged.weight, merged.bias, activate->function, /*gated=*/true};
+    }
+    if (const fused::Elementwise longer = start_elementwise(first); longer.input != first) {
+      plain = longer;
+      plain.multiplier = second;
+    }
   }
-  return std::nullopt;
+  return plain;
 }
 
-std::optional<fused::Stage> FusionRules::match(const op::Attention& attention) const {
+/// scale(product), and scale(add(norm, anything))
+fused::Stage FusionRules::match(const op::Scale& scale) const {
+  if (std::optional<fused::Stage> product = match_product(scale.input, scale.factor, std::nullopt)) {
+    return *std::move(product);
+  }
+  const auto* add = sole<op::Add>(scale.input);
+  if (std::optional<fused::Norm> norm = add != nullptr ? match_added_norm(*add) : std::nullopt) {
+    norm->scale = scale.factor;
+    return *std::move(norm);
+  }
+  fused::Elementwise stage = start_elementwise(scale.input);
+  stage.scale = scale.factor;
+  return stage;
+}
+
+fused::Stage FusionRules::match(const op::SharedAttention& attention) const {
+  const auto& owner = std::get<op::Attention>(program_.operations[attention.owner]);
+  return fused::Attend{attention.input, owner.shape, owner.locality};
+}
+
+/// A cross-attention is attention(linear(x), linear(source), linear(source)).
+fused::Stage FusionRules::match(const op::Attention& attention) const {
   const bool is_cross = program_.values[attention.query].rows != program_.values[attention.key].rows;
-  return is_cross ? match_cross_attention(attention) : match_self_attention(attention);
+  if (is_cross) {
+    const auto* query = sole<op::Linear>(attention.query);
+    const auto* key = sole<op::Linear>(attention.key);
+    const auto* value = sole<op::Linear>(attention.value);
+    if (query != nullptr && key != nullptr && value != nullptr && key->input == value->input) {
+      return fused::CrossAttention{query->input, query->weight, query->bias, attention.shape};
+    }
+  } else if (std::ranges::count(owners_, &attention) == 0) {
+    if (std::optional<fused::Stage> stage = match_self_attention(attention)) return *std::move(stage);
+  }
+  return fused::Attend{attention.query, attention.shape, attention.locality, is_cross};
 }
 
 /// attention(rotary(norm(linear(x))), rotary(norm(linear(x))), linear(x)), with both rotations or neither, and both
-/// norms or neither
+/// norms or neither. With both norms the values may have one too.
 std::optional<fused::Stage> FusionRules::match_self_attention(const op::Attention& attention) const {
   const AttentionShape& shape = attention.shape;
   const Heads query = heads_of(attention.query);
   const Heads key = heads_of(attention.key);
-  const auto* value = sole<op::Linear>(attention.value);
+  const auto [value, value_norm, value_rotary] = heads_of(attention.value);
+  if (value_rotary != nullptr || (value_norm != nullptr && !normalise_alike(key.norm, value_norm, shape.head_size))) {
+    return std::nullopt;
+  }
   if (query.linear == nullptr || key.linear == nullptr || value == nullptr || query.linear->input != value->input ||
       key.linear->input != value->input || !rotate_alike(query.rotary, key.rotary, shape.head_size) ||
       !normalise_alike(query.norm, key.norm, shape.head_size)) {
@@ -195,17 +297,9 @@ std::optional<fused::Stage> FusionRules::match_self_attention(const op::Attentio
   if (query.norm != nullptr && key.norm != nullptr) {
     const RowOrder head = with_adjacent_pairs(rows_in_order(shape.head_size), 1, key.rotary);
     stage.head_norms = {query.norm->gain.gather_rows(head), key.norm->gain.gather_rows(head), key.norm->epsilon};
+    if (value_norm != nullptr) stage.head_norms->value_gain = value_norm->gain;
   }
   return stage;
-}
-
-/// attention(linear(x), linear(source), linear(source))
-std::optional<fused::Stage> FusionRules::match_cross_attention(const op::Attention& attention) const {
-  const auto* query = sole<op::Linear>(attention.query);
-  const auto* key = sole<op::Linear>(attention.key);
-  const auto* value = sole<op::Linear>(attention.value);
-  if (query == nullptr || key == nullptr || value == nullptr || key->input != value->input) return std::nullopt;
-  return fused::CrossAttention{query->input, query->weight, query->bias, attention.shape};
 }
 
 }  // namespace unspool

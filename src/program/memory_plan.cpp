@@ -18,7 +18,8 @@ std::vector<ValueId> last_uses(const Plan& plan) {
   std::iota(last.begin(), last.end(), 0);
   for (auto id = static_cast<ValueId>(last.size()) - 1; id >= 0; --id) {
     const fused::Stage& stage = plan.stages[id];
-    const bool foldable = std::holds_alternative<fused::Norm>(stage) || std::holds_alternative<fused::PickRows>(stage);
+    const auto* norm = std::get_if<fused::Norm>(&stage);
+    const bool foldable = (norm != nullptr && norm->is_foldable()) || std::holds_alternative<fused::PickRows>(stage);
     for (const ValueId input : fused::inputs_of(stage)) last[input] = std::max(last[input], foldable ? last[id] : id);
   }
   return last;

@@ -1,6 +1,5 @@
 #include "program/plan.h"
 
-#include <deque>
 #include <utility>
 
 #include "program/fusion_rules.h"
@@ -9,64 +8,107 @@
 namespace unspool {
 namespace {
 
+/// Sets a stage's layer, if it has one.
+void set_layer(fused::Stage& stage, int layer) {
+  std::visit(
+      [&](auto& each) {
+        if constexpr (requires { each.layer; }) each.layer = layer;
+      },
+      stage);
+}
+
 class PlanWriter {
  public:
   explicit PlanWriter(const Program& program)
-      : program_(program), pending_(program.operations.size()), new_ids_(pending_.size()) {
+      : program_(program), pending_(program.operations.size()), writers_(pending_.size()), new_ids_(pending_.size()) {
     find_stages();
     number_layers();
   }
 
   Plan write() && {
     emit_in_order([](Rows rows) { return rows == Rows::kSource; });
-    for (fused::CacheSource& cache : source_caches_) append(std::move(cache), {Rows::kSource, 0});
+    for (ValueId value = 0; value < count(); ++value)
+      emit_writer(value, [](Rows rows) { return rows == Rows::kSource; });
     emit_in_order([](Rows rows) { return rows != Rows::kSource; });
     return std::move(plan_);
   }
 
  private:
+  int count() const { return static_cast<int>(pending_.size()); }
+
+  template <class Op>
+  const Op* operation(ValueId value) const {
+    return std::get_if<Op>(&program_.operations[value]);
+  }
+
   /// Works back from the logits, so that a dead value, or one inside a stage, gets no stage.
   void find_stages() {
     const FusionRules rules(program_);
     std::vector<bool> needed(pending_.size());
-    for (auto value = static_cast<ValueId>(pending_.size()) - 1; value >= 0; --value) {
-      if (!needed[value] && value != std::ssize(pending_) - 1) continue;
+    needed.back() = true;
+    const auto need = [&](ValueId input) { needed[input] = true; };
+    for (ValueId value = count() - 1; value >= 0; --value) {
+      if (!needed[value]) continue;
       const fused::Stage& stage = pending_[value].emplace(rules.stage_for(value));
-      for_each_operand(stage, [&](ValueId input) { needed[input] = true; });
-      if (std::holds_alternative<fused::CrossAttention>(stage)) {
-        source_caches_.push_front(rules.source_cache_for(value));
-        needed[source_caches_.front().input] = true;
-      }
+      for_each_operand(stage, need);
+      if (const auto* shared = operation<op::SharedAttention>(value)) need(shared->owner);
+      std::optional<fused::Stage>& writer = writers_[value] = rules.cache_writer_for(value, stage);
+      if (writer) for_each_operand(*writer, need);
     }
   }
 
   void number_layers() {
-    int self_layers = 0;
     int cross_layers = 0;
-    for (std::size_t value = 0; value < pending_.size(); ++value) {
+    int delta_nets = 0;
+    std::vector<int> layers(pending_.size());
+    const auto add_layer = [&](const CacheLayer& layer) {
+      plan_.cache_layers.push_back(layer);
+      return static_cast<int>(plan_.cache_layers.size()) - 1;
+    };
+    for (ValueId value = 0; value < count(); ++value) {
       std::optional<fused::Stage>& stage = pending_[value];
       if (!stage || program_.values[value].rows == Rows::kSource) continue;
-      if (auto* self = std::get_if<fused::SelfAttention>(&*stage)) self->layer = self_layers++;
-      if (auto* cross = std::get_if<fused::CrossAttention>(&*stage)) {
-        source_caches_[cross_layers].layer = cross_layers;
-        cross->layer = cross_layers++;
+      int& layer = layers[value];
+      if (const auto* attention = operation<op::Attention>(value)) {
+        const AttentionShape& shape = attention->shape;
+        layer = program_.values[attention->key].rows == Rows::kSource
+                    ? cross_layers++
+                    : add_layer({shape.kv_heads, shape.head_size, attention->locality.window});
+      } else if (const auto* latent = operation<op::LatentAttention>(value)) {
+        const int size = program_.values[latent->latent].width;
+        layer = add_layer({1, size + program_.values[latent->rotated_key].width, 0, size});
+      } else if (const auto* shared = operation<op::SharedAttention>(value)) {
+        layer = layers[shared->owner];
+      } else if (operation<op::DeltaNet>(value) != nullptr) {
+        layer = delta_nets++;
       }
+      set_layer(*stage, layer);
+      if (std::optional<fused::Stage>& writer = writers_[value]) set_layer(*writer, layer);
     }
   }
 
   /// Stages keep the program's order, except that a Norm waits for its first reader, which may then absorb it.
   void emit_in_order(bool (*wanted)(Rows)) {
-    for (ValueId value = 0; value < std::ssize(pending_); ++value) {
-      const bool waits =
-          std::holds_alternative<op::Norm>(program_.operations[value]) && value != std::ssize(pending_) - 1;
+    for (ValueId value = 0; value < count(); ++value) {
+      const bool waits = operation<op::Norm>(value) != nullptr && value != count() - 1;
       if (!waits && wanted(program_.values[value].rows)) emit(value);
     }
   }
 
   void emit(ValueId value) {
     if (std::optional<fused::Stage> stage = std::exchange(pending_[value], std::nullopt)) {
+      emit_writer(value, [](Rows /*rows*/) { return true; });
       new_ids_[value] = append(*std::move(stage), program_.values[value]);
     }
+  }
+
+  void emit_writer(ValueId value, bool (*wanted)(Rows)) {
+    std::optional<fused::Stage>& writer = writers_[value];
+    if (!writer) return;
+    const Rows rows = program_.values[fused::inputs_of(*writer).front()].rows;
+    if (!wanted(rows)) return;
+    append(*std::move(writer), {rows, 0});
+    writer.reset();
   }
 
   ValueId append(fused::Stage stage, ValueShape shape) {
@@ -82,8 +124,8 @@ class PlanWriter {
   const Program& program_;
   /// For each of the program's values, the stage that makes it, until that is in the plan.
   std::vector<std::optional<fused::Stage>> pending_;
-  /// One for each CrossAttention, in order.
-  std::deque<fused::CacheSource> source_caches_;
+  /// In the same way, the stage that fills the KV cache for an attention that does not do so itself.
+  std::vector<std::optional<fused::Stage>> writers_;
   std::vector<ValueId> new_ids_;
   Plan plan_;
 };

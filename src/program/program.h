@@ -4,8 +4,10 @@
 //
 // A model family writes one with ProgramBuilder (builder.h), which checks the shapes. The reference back end runs it
 // as it is. The other back ends first call fuse() (plan.h), which groups the operations into stages by the rules in
-// fusion_rules.h, and then plan_memory() (memory_plan.h), which places the stages' results in one workspace.
+// fusion_rules.h, and then plan_memory() (memory_plan.h), which places the stages' results in one workspace. What no
+// rule covers gets a plain stage, so any program runs everywhere.
 
+#include <cstdint>
 #include <optional>
 #include <variant>
 #include <vector>
@@ -27,7 +29,7 @@ struct ValueShape {
   int width = 0;
 };
 
-enum class Activation { kRelu, kGelu, kGeluTanh, kSilu };
+enum class Activation { kRelu, kGelu, kGeluTanh, kSilu, kSigmoid, kTanh };
 
 struct AttentionShape {
   int heads = 0;
@@ -44,6 +46,8 @@ struct Locality {
   /// [2 * reach + 1, heads], added to the scaled scores. Row reach + d serves a key d positions after its query, with d
   /// clamped to -reach and reach.
   std::optional<Weight> distance_bias;
+  /// One for each head: a score that joins the softmax unscaled, and has no value.
+  std::optional<Weight> sinks;
 };
 
 /// Turns pair i of each head by the angle float(position) * frequencies[i], a product rounded to fp32 as transformers
@@ -52,8 +56,69 @@ struct Rotation {
   std::vector<float> frequencies;
   /// Multiplies each cosine and sine.
   float magnitude = 1;
+  /// Unless empty, these serve instead at every position of a sequence that is longer than Program::short_context.
+  std::vector<float> long_frequencies;
 
+  const std::vector<float>& frequencies_for(bool is_long) const {
+    return is_long && !long_frequencies.empty() ? long_frequencies : frequencies;
+  }
   bool operator==(const Rotation&) const = default;
+};
+
+/// A weight of [outputs, inputs], and a bias of [outputs].
+struct Projection {
+  Weight weight;
+  std::optional<Weight> bias;
+
+  Projection slice_outputs(std::int64_t first, std::int64_t count) const;
+};
+
+/// How a token's router logits choose its experts, and weigh them.
+struct Routing {
+  enum class Scores { kSoftmax, kSigmoid };
+  /// A shared expert serves every token, with a weight of 1, or of the sigmoid of one more logit.
+  enum class Shared { kNone, kPlain, kGated };
+
+  int experts = 0;
+  /// The experts with the highest scores are chosen. Ties go to the lower index.
+  int chosen = 0;
+  Scores scores = Scores::kSoftmax;
+  /// Divides the chosen scores by their sum plus 1e-20. The weights are the scores, times the two scales.
+  bool renormalise = true;
+  float scale = 1;
+  /// One for each expert.
+  std::optional<Weight> expert_scales;
+  /// Only with sigmoids. One for each expert, added to its score for choosing but not for weighing.
+  std::optional<Weight> choice_bias;
+  /// Only with sigmoids. The experts form equal groups, and only those groups whose best two sum highest are eligible.
+  int groups = 1;
+  int chosen_groups = 1;
+  Shared shared = Shared::kNone;
+
+  /// How many experts a token meets, with the shared one.
+  int slots() const { return chosen + (shared == Shared::kNone ? 0 : 1); }
+  int logits() const { return experts + (shared == Shared::kGated ? 1 : 0); }
+};
+
+/// What an expert makes of its gate and its up projection: activation(gate) * up. With a limit above 0 it is instead
+/// (up + 1) * gate * sigmoid(1.702 * gate), once the gate is cut to at most the limit, and up to within it either way.
+struct Gating {
+  Activation activation = Activation::kSilu;
+  float limit = 0;
+};
+
+struct DeltaNetShape {
+  /// Consecutive value heads share a key head.
+  int key_heads = 0;
+  int value_heads = 0;
+  int key_size = 0;
+  int value_size = 0;
+
+  int key_width() const { return key_heads * key_size; }
+  int value_width() const { return value_heads * value_size; }
+  /// Queries, keys and values: what the convolution covers.
+  int channels() const { return 2 * key_width() + value_width(); }
+  int input_width() const { return channels() + value_width() + 2 * value_heads; }
 };
 
 namespace op {
@@ -98,6 +163,60 @@ struct Multiply {
   ValueId right;
 };
 
+struct Scale {
+  ValueId input;
+  float factor;
+};
+
+/// Consecutive columns.
+struct Slice {
+  ValueId input;
+  int first;
+  int width;
+};
+
+/// Multiplies each head of the input by a weight of its own. The weights have one shape, [outputs, inputs].
+struct HeadLinear {
+  ValueId input;
+  std::vector<Weight> weights;
+};
+
+/// A mixture of gated feed-forward networks: the weighted sum of those that a token's logits choose.
+struct Experts {
+  struct Expert {
+    Projection gate;
+    Projection up;
+    Projection down;
+  };
+  ValueId input;
+  ValueId logits;
+  Routing routing;
+  Gating gating;
+  /// All of one shape, and alike in having biases. A shared expert comes last.
+  std::vector<Expert> experts;
+};
+
+/// A gated delta net, which keeps a state of a fixed size for each sequence in place of keys and values. A row of the
+/// input is all queries, keys and values, then the output gates z, and then b and a, one for each value head.
+///
+/// Queries, keys and values pass through a causal convolution and SiLU. A query or key head is then divided by
+/// sqrt(its sum of squares + 1e-6), and a query also by sqrt(key_size). Each value head has a matrix S of [key_size,
+/// value_size]. A token multiplies it by exp(-decay_rate * softplus(a + decay_bias)), then adds the outer product of k
+/// and sigmoid(b) * (v - S^T k). The head's output is the RMS norm of S^T q, times the gain and gate(z).
+struct DeltaNet {
+  ValueId input;
+  DeltaNetShape shape;
+  /// [channels, taps]. The last tap meets the token itself.
+  Weight convolution;
+  /// One for each value head.
+  Weight decay_rates;
+  Weight decay_biases;
+  /// Of value_size.
+  Weight gain;
+  float epsilon;
+  Activation gate = Activation::kSilu;
+};
+
 struct Rotary {
   /// Pair i is values (2i, 2i + 1) of a head, or values (i, i + pairs).
   enum class Pairing { kAdjacent, kHalves };
@@ -119,6 +238,25 @@ struct Attention {
   Locality locality;
 };
 
+/// Attends over the keys and values that an earlier self-attention of the decoder cached, with its shape and locality.
+struct SharedAttention {
+  /// The queries.
+  ValueId input;
+  ValueId owner;
+};
+
+/// Multi-head latent attention. The KV cache holds one latent and one rotated key for each token, which all heads
+/// share. A head's score is its query times the latent, plus its rotated query times the rotated key. Its output mixes
+/// the latents. HeadLinear takes queries into the latent's space, and outputs out of it.
+struct LatentAttention {
+  ValueId query;
+  ValueId rotated_query;
+  ValueId latent;
+  ValueId rotated_key;
+  int heads;
+  float scale;
+};
+
 /// One row for each of the step's picks.
 struct PickRows {
   ValueId input;
@@ -126,8 +264,9 @@ struct PickRows {
 
 }  // namespace op
 
-using Operation = std::variant<op::Embed, op::Norm, op::Linear, op::Activate, op::Add, op::Multiply, op::Rotary,
-                               op::Attention, op::PickRows>;
+using Operation = std::variant<op::Embed, op::Norm, op::Linear, op::Activate, op::Add, op::Multiply, op::Scale,
+                               op::Slice, op::HeadLinear, op::Experts, op::DeltaNet, op::Rotary, op::Attention,
+                               op::SharedAttention, op::LatentAttention, op::PickRows>;
 
 /// A model as straight-line code. Operation i makes value i, and the last value is the logits of the picked rows.
 struct Program {
@@ -137,6 +276,8 @@ struct Program {
   int max_context = 0;
   /// For a model whose positions have no natural limit: the context unless the user asks for another. Otherwise 0.
   int usual_context = 0;
+  /// The longest sequence that takes no Rotation::long_frequencies, or 0 in a model that has none.
+  int short_context = 0;
   /// The format in which most of the weights are stored.
   DType stored_type = DType::kF32;
   /// Whether the family's activations stay in f16's range, so that f32 weights may be narrowed to it instead of bf16.

@@ -31,6 +31,7 @@ void check_source_fits_pages(const Program& program) {
   std::vector<AttentionShape> encoder;
   std::vector<AttentionShape> cross;
   for (const Operation& operation : program.operations) {
+    if (std::holds_alternative<op::LatentAttention>(operation)) fail("finish: a source's pages cannot hold latents");
     const auto* attention = std::get_if<op::Attention>(&operation);
     if (attention == nullptr) continue;
     const auto from_source = [&](ValueId value) { return program.values[value].rows == Rows::kSource; };
@@ -43,13 +44,15 @@ void check_source_fits_pages(const Program& program) {
     fail("finish: an encoder needs from 1 cross-attention to as many as the {} self-attentions, not {}", decoder.size(),
          cross.size());
   }
-  const AttentionShape& page = decoder.front();
-  for (const AttentionShape& shape : cross) {
+  for (std::size_t layer = 0; layer < cross.size(); ++layer) {
+    const AttentionShape& shape = cross[layer];
+    const AttentionShape& page = decoder[layer];
     if (shape.heads != page.heads || shape.kv_heads != page.kv_heads || shape.head_size != page.head_size) {
       fail("finish: a cross-attention has {} heads and {} key heads of {}, but the self-attention {} and {} of {}",
            shape.heads, shape.kv_heads, shape.head_size, page.heads, page.kv_heads, page.head_size);
     }
   }
+  const AttentionShape& page = decoder.front();
   for (const AttentionShape& shape : encoder) {
     if (shape.kv_heads * shape.head_size > page.kv_heads * page.head_size) {
       fail("finish: the encoder's keys have width {}, more than the decoder's {}", shape.kv_heads * shape.head_size,

@@ -16,19 +16,37 @@ const KvCacheBudget kBudget{.device = "cuda:0",
                             .page_bytes = 1'000'000};
 
 TEST(KvCacheBudget, TakesTheSmallestLimit) {
-  EXPECT_EQ(kv_cache_pages(kBudget, {.context = 33, .max_batch = 4}), 12);
-  EXPECT_EQ(kv_cache_pages(kBudget, {.context = 33, .max_batch = 100}), 40);
-  EXPECT_EQ(kv_cache_pages(kBudget, {.context = 33, .max_batch = 100, .memory = 67'500'000}), 7);
-  EXPECT_EQ(kv_cache_pages(kBudget, {.context = 33, .max_batch = 100, .memory = 900'000'000}), 40);
-  EXPECT_EQ(kv_cache_pages(kBudget, {.context = 33, .max_batch = 100, .cache_tokens = 65}), 5);
-  EXPECT_EQ(kv_cache_pages(kBudget, {.context = 33, .max_batch = 100, .cache_tokens = 1}), 3);
-  EXPECT_EQ(kv_cache_pages(kBudget, {.context = 33, .cache_tokens = std::numeric_limits<std::size_t>::max()}), 3);
-  EXPECT_EQ(kv_cache_pages(kBudget, {.context = 640}), 40);
+  EXPECT_EQ(size_kv_cache(kBudget, {.context = 33, .max_batch = 4}).pages, 12);
+  EXPECT_EQ(size_kv_cache(kBudget, {.context = 33, .max_batch = 100}).pages, 40);
+  EXPECT_EQ(size_kv_cache(kBudget, {.context = 33, .max_batch = 100, .memory = 67'500'000}).pages, 7);
+  EXPECT_EQ(size_kv_cache(kBudget, {.context = 33, .max_batch = 100, .memory = 900'000'000}).pages, 40);
+  EXPECT_EQ(size_kv_cache(kBudget, {.context = 33, .max_batch = 100, .cache_tokens = 65}).pages, 5);
+  EXPECT_EQ(size_kv_cache(kBudget, {.context = 33, .max_batch = 100, .cache_tokens = 1}).pages, 3);
+  EXPECT_EQ(size_kv_cache(kBudget, {.context = 33, .cache_tokens = std::numeric_limits<std::size_t>::max()}).pages, 3);
+  EXPECT_EQ(size_kv_cache(kBudget, {.context = 640}).pages, 40);
+}
+
+TEST(KvCacheBudget, GroupsShareWhatOneSequenceLeaves) {
+  KvCacheBudget budget = kBudget;
+  budget.window = 20;
+  budget.step_tokens = 16;
+  budget.window_page_bytes = budget.state_bytes = budget.page_bytes;
+  const auto counts = [&](const BackendOptions& options) {
+    const KvCacheSize size = size_kv_cache(budget, options);
+    EXPECT_EQ(size.bytes, (size.pages + size.window_pages + size.states) * budget.page_bytes);
+    return std::vector{size.pages, size.window_pages, size.states};
+  };
+  // There is room for 40. One sequence of 160 tokens takes 10, 4 and 1.
+  EXPECT_EQ(counts({.context = 160}), (std::vector{10, 4, 17}));
+  EXPECT_EQ(counts({.context = 160, .max_batch = 2}), (std::vector{20, 7, 13}));
+  EXPECT_EQ(counts({.context = 160, .max_batch = 100}), (std::vector{19, 12, 9}));
+  EXPECT_EQ(counts({.context = 560, .max_batch = 100}), (std::vector{35, 4, 1}));
+  EXPECT_TRUE(fails_with<Error>([&] { size_kv_cache(budget, {.context = 561}); }, {"context of 560 would fit"}));
 }
 
 TEST(KvCacheBudget, TellsACallerTheContextThatWouldFit) {
   try {
-    kv_cache_pages(kBudget, {.context = 4096});
+    size_kv_cache(kBudget, {.context = 4096});
     FAIL() << "a context that does not fit went through";
   } catch (const KvCacheShortfall& shortfall) {
     EXPECT_EQ(shortfall.fitting_context, 640);
@@ -36,10 +54,10 @@ TEST(KvCacheBudget, TellsACallerTheContextThatWouldFit) {
 }
 
 TEST(KvCacheBudget, SaysWhatDoesNotFit) {
-  EXPECT_TRUE(fails_with<Error>([] { kv_cache_pages(kBudget, {.context = 641}); },
+  EXPECT_TRUE(fails_with<Error>([] { size_kv_cache(kBudget, {.context = 641}); },
                                 {"needs 101 MB", "50 MB of weights", "cuda:0 has 100 MB", "context of 640 would fit"}));
   EXPECT_TRUE(
-      fails_with([] { kv_cache_pages(kBudget, {.context = 16, .memory = 1000}); }, {"61 MB", "limited to 1 kB"}));
+      fails_with([] { size_kv_cache(kBudget, {.context = 16, .memory = 1000}); }, {"61 MB", "limited to 1 kB"}));
 }
 
 TEST(KvCacheBudget, NamesTheSettingsThatWouldFitFromTheMildest) {
@@ -50,7 +68,7 @@ TEST(KvCacheBudget, NamesTheSettingsThatWouldFitFromTheMildest) {
     budget.quantised_weight_bytes = bytes_of;
     if (options.quantisation) budget.weight_bytes = bytes_of(*options.quantisation);
     try {
-      kv_cache_pages(budget, options);
+      size_kv_cache(budget, options);
     } catch (const Error& error) {
       const std::string message = error.what();
       return message.substr(message.find(" free") + 5);
@@ -71,10 +89,10 @@ TEST(KvCacheBudget, NamesTheSettingsThatWouldFitFromTheMildest) {
 TEST(KvCacheBudget, HoldsASourceBesideEachSequence) {
   KvCacheBudget budget = kBudget;
   budget.has_encoder = true;
-  EXPECT_EQ(kv_cache_pages(budget, {.context = 33, .max_batch = 4}), 24);
-  EXPECT_EQ(kv_cache_pages(budget, {.context = 33, .max_batch = 4, .cache_tokens = 1}), 6);
-  EXPECT_EQ(kv_cache_pages(budget, {.context = 320}), 40);
-  EXPECT_TRUE(fails_with<Error>([&] { kv_cache_pages(budget, {.context = 321}); }, {"context of 320 would fit"}));
+  EXPECT_EQ(size_kv_cache(budget, {.context = 33, .max_batch = 4}).pages, 24);
+  EXPECT_EQ(size_kv_cache(budget, {.context = 33, .max_batch = 4, .cache_tokens = 1}).pages, 6);
+  EXPECT_EQ(size_kv_cache(budget, {.context = 320}).pages, 40);
+  EXPECT_TRUE(fails_with<Error>([&] { size_kv_cache(budget, {.context = 321}); }, {"context of 320 would fit"}));
 }
 
 TEST(CheckOptions, NamesTheOption) {

@@ -61,7 +61,7 @@ std::string cuda::built_targets() { return "90"; }
 std::unique_ptr<Backend> cuda::make_backend(const Program& program, const BackendOptions& options, int /*device*/) {
   if (options.dtype == DType::kF32) throw InputError("f32 is not supported", "dtype");
   if (options.context > fake_gpu().longest_context) throw Error("the model does not fit");
-  if (const auto& budget = fake_gpu().budget) kv_cache_pages(*budget, options);
+  if (const auto& budget = fake_gpu().budget) size_kv_cache(*budget, options);
   fake_gpu().tier = options.tier;
   return std::make_unique<LateBackend>(cpu::make_backend(program, options));
 }

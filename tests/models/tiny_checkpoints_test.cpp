@@ -44,7 +44,8 @@ class TinyCheckpoint : public testing::TestWithParam<std::string> {
 
     const auto backend = make_backend(load_model(folder).program, {.context = context});
     const int pages = ceil_div(context, backend->capacity().page_tokens);
-    script.pages = page_range(0, pages);
+    script.pages = script.window_pages = page_range(0, pages);
+    script.is_long = backend->capacity().short_context > 0 && script.prompt_length > backend->capacity().short_context;
     if (!script.source.empty()) script.source_pages = page_range(pages, pages);
     const std::vector<Choice> choices = run_alone(*backend, script);
     for (int next = 1; next < length; ++next) {

@@ -18,7 +18,8 @@ Weight numbered(int rows, int columns, int first = 0) {
 
 /// Such as "embed norm(0) gated(1)".
 std::string outline(const Plan& plan) {
-  constexpr std::array kNames = {"embed", "norm", "linear", "attention", "pick", "cache", "cross"};
+  constexpr std::array kNames = {"embed", "norm",        "linear",  "attention", "pick",  "cache",  "cross", "each",
+                                 "heads", "head_linear", "experts", "delta",     "write", "attend", "latent"};
   std::string text;
   for (const fused::Stage& stage : plan.stages) {
     const auto* linear = std::get_if<fused::Linear>(&stage);
@@ -199,9 +200,9 @@ TEST_F(Fusion, ReordersTheGainsOfHeadNormsLikeTheRows) {
   EXPECT_EQ(norms.epsilon, 0.25F);
 }
 
-TEST_F(Fusion, HasNoStageForAHeadNormByItself) {
+TEST_F(Fusion, GivesAHeadNormByItselfAPlainStage) {
   const ValueId normed = b_.norm_heads(b_.linear(x_, {numbered(4, 1)}), {op::Norm::Kind::kRms, numbered(2, 1), {}, 0});
-  EXPECT_TRUE(fails_with<Error>([&] { fuse_with_head(normed, 4); }, {"operation 2 (norm)"}));
+  EXPECT_EQ(outline(fuse_with_head(normed, 4)), "embed linear(0) heads(1) pick(2) linear(3)");
 }
 
 TEST_F(Fusion, MovesANormToItsFirstReaderAndDropsDeadValues) {
@@ -212,11 +213,31 @@ TEST_F(Fusion, MovesANormToItsFirstReaderAndDropsDeadValues) {
   EXPECT_EQ(outline(plan), "embed activated(0) norm(0) linear(2)(1) pick(3) linear(4)");
 }
 
-TEST_F(Fusion, NamesAnOperationThatNoRuleCovers) {
+TEST_F(Fusion, GivesAnOperationThatNoRuleCoversAPlainStage) {
   // The projection has a second reader, so the activation cannot take it in.
   const ValueId shared = b_.linear(x_, {numbered(1, 1)});
   const ValueId sum = b_.add(b_.linear(b_.activate(shared, Activation::kRelu), {numbered(1, 1)}), shared);
-  EXPECT_TRUE(fails_with<Error>([&] { fuse_with_head(sum, 1); }, {"operation 2 (activate)"}));
+  EXPECT_EQ(outline(fuse_with_head(sum, 1)), "embed linear(0) each(1) linear(2)(1) pick(3) linear(4)");
+}
+
+TEST_F(Fusion, AddsAndScalesInsideANormOrAProduct) {
+  const ValueId branch = b_.norm(b_.linear(x_, {numbered(1, 1)}), {op::Norm::Kind::kRms, numbered(1, 1), {}, 0});
+  const ValueId first = b_.scale(b_.add(x_, branch), 2);
+  const Plan plan = fuse_with_head(b_.add(first, b_.scale(b_.linear(first, {numbered(1, 1)}), 3)), 1);
+  EXPECT_EQ(outline(plan), "embed linear(0) norm(1)(0) linear(2)(2) pick(3) linear(4)");
+  EXPECT_EQ(std::get<fused::Norm>(plan.stages[2]).scale, 2);
+  EXPECT_EQ(std::get<fused::Linear>(plan.stages[3]).scale, 3);
+}
+
+TEST_F(Fusion, LeavesTheOrderOfKeysThatALaterLayerShares) {
+  const auto project = [&] { return b_.linear(x_, {numbered(2, 1)}); };
+  const ValueId query = project();
+  const ValueId key = project();
+  const ValueId owner = b_.attention(query, key, project(), {1, 1, 2, 1}, {.window = 3});
+  const Plan plan = fuse_with_head(b_.shared_attention(owner, owner), 2);
+  EXPECT_EQ(outline(plan), "embed linear(0) linear(0) linear(0) write(2)(3) attend(1) attend(5) pick(6) linear(7)");
+  ASSERT_EQ(plan.cache_layers.size(), 1);
+  EXPECT_EQ(plan.cache_layers.front().window, 3);
 }
 
 /// Plays the plan on a workspace that records which value each block holds.

@@ -32,6 +32,24 @@ TEST(Weight, TransposesAcrossTiles) {
   }
 }
 
+TEST(Weight, ConsecutiveRowsCanBeTransposed) {
+  EXPECT_EQ(counting(4, 3, DType::kBF16).slice_rows(1, 2).transposed().to_floats(), (Floats{3, 6, 4, 7, 5, 8}));
+}
+
+TEST(Weight, Mxfp4GivesItsValuesAndItsBlocks) {
+  const std::vector<Mxfp4Block> blocks = {{{0x21, 0xf7}, 127}, {{0x93, 0x05}, 124}};
+  const Weight second = Weight::mxfp4({"w", DType::kBF16, 2, 32}, blocks).slice_rows(1, 1);
+  Floats expected = {1.5F / 8, -0.5F / 8, 3.0F / 8};
+  expected.resize(32);
+  EXPECT_EQ(second.to_floats(), expected);
+  Mxfp4Block block{};
+  second.read_blocks(0, 1, &block);
+  EXPECT_EQ(block.codes, blocks[1].codes);
+  EXPECT_EQ(block.exponent, 124);
+  EXPECT_TRUE(second.is_mxfp4());
+  EXPECT_FALSE(Weight::concatenate(std::vector{second, counting(1, 32)}).is_mxfp4());
+}
+
 TEST(Weight, ViewsCompose) {
   const Weight joined = Weight::concatenate(
       std::vector{counting(3, 2, DType::kF16).slice_rows(1, 2), counting(2, 3, DType::kBF16).transposed()});
@@ -84,7 +102,11 @@ TEST(Weight, RefusesImpossibleViews) {
   const Weight weight = counting(3, 2);
   EXPECT_TRUE(fails_with<Error>([&] { weight.slice_rows(2, 2); }, {"counting", "3 rows"}));
   EXPECT_TRUE(fails_with<Error>([&] { weight.gather_rows(std::vector<std::int64_t>{-1}); }, {"out of range"}));
-  EXPECT_TRUE(fails_with<Error>([&] { weight.slice_rows(0, 2).transposed(); }, {"transpose"}));
+  EXPECT_TRUE(fails_with<Error>(
+      [&] {
+        weight.gather_rows(std::vector<std::int64_t>{0, 2}).transposed();
+      },
+      {"transpose"}));
   EXPECT_TRUE(fails_with<Error>([&] { Weight::concatenate(std::vector{weight, counting(3, 3)}); }, {"columns"}));
 }
 

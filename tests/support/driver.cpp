@@ -84,7 +84,10 @@ Span span_at(const Script& script, int position, TokenId token) {
           .tokens = {token},
           .pages = script.pages,
           .source_length = static_cast<int>(script.source.size()),
-          .source_pages = script.source_pages};
+          .source_pages = script.source_pages,
+          .window_pages = script.window_pages,
+          .state = script.state,
+          .is_long = script.is_long};
 }
 
 void encode(Backend& backend, const Script& script) {

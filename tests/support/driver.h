@@ -22,6 +22,10 @@ struct Script {
   /// For a model with an encoder. It is encoded with the first span, unless `start` says that this has been done.
   std::vector<TokenId> source;
   std::vector<int> source_pages;
+  /// As in Span.
+  std::vector<int> window_pages;
+  int state = 0;
+  bool is_long = false;
 };
 
 /// The longest span of each phase. A back end's capacity may cut a span shorter.

@@ -82,15 +82,16 @@ class CpuBackend final : public Backend {
              .dtype = dtype,
              .weight_bytes = weights_.bytes(),
              .workspace_bytes = blocks_start + (options.quantisation ? block_bytes : 0)};
-    capacity_.pages = kv_cache_pages({.device = info_.device,
-                                      .available_bytes = memory_to_use(),
-                                      .weight_bytes = info_.weight_bytes,
-                                      .workspace_bytes = info_.workspace_bytes,
-                                      .page_tokens = kPageTokens,
-                                      .page_bytes = page_bytes,
-                                      .has_encoder = program.has_encoder(),
-                                      .quantised_weight_bytes = quantised_bytes},
-                                     options);
+    capacity_.pages = size_kv_cache({.device = info_.device,
+                                     .available_bytes = memory_to_use(),
+                                     .weight_bytes = info_.weight_bytes,
+                                     .workspace_bytes = info_.workspace_bytes,
+                                     .page_tokens = kPageTokens,
+                                     .page_bytes = page_bytes,
+                                     .has_encoder = program.has_encoder(),
+                                     .quantised_weight_bytes = quantised_bytes},
+                                    options)
+                          .pages;
     info_.cache_bytes = capacity_.pages * page_bytes;
 
     machine_.cache.reserve(capacity_.pages);
@@ -139,11 +140,13 @@ class CpuBackend final : public Backend {
     shapes_ = plan.values;
     encoder_stages_ = std::ranges::count(shapes_, Rows::kSource, &ValueShape::rows);
     for (const fused::Stage& stage : plan.stages) {
-      const auto bind = [&]<class Fused>(const Fused& fused) {
+      const auto bind = [&]<class Fused>(const Fused& fused) -> std::unique_ptr<Stage> {
         if constexpr (std::is_same_v<Fused, fused::PickRows>) {
           return make_stage(fused, shapes_[fused.input].width);
-        } else {
+        } else if constexpr (requires { make_stage(fused, weights_); }) {
           return make_stage(fused, weights_);
+        } else {
+          fail("the CPU back end lacks a stage");
         }
       };
       stages_.push_back(std::visit(bind, stage));

@@ -10,17 +10,23 @@ namespace unspool {
 namespace {
 
 const fused::Linear* as_output_layer(const Plan& plan, const Weight& matrix) {
-  const auto* output = std::get_if<fused::Linear>(&plan.stages.back());
+  const fused::Stage* last = &plan.stages.back();
+  if (const auto* capped = std::get_if<fused::Elementwise>(last)) last = &plan.stages[capped->input];
+  const auto* output = std::get_if<fused::Linear>(last);
   return output != nullptr && output->weight.identity() == matrix.identity() ? output : nullptr;
 }
 
 }  // namespace
 
 int code_bits(const Plan& plan, const Weight& matrix, std::optional<Quantisation> quantisation) {
-  if (!quantisation) return 0;
+  if (!quantisation || matrix.is_mxfp4()) return 0;
   for (const fused::Stage& stage : plan.stages) {
     const auto* embed = std::get_if<fused::Embed>(&stage);
     if (embed != nullptr && embed->positions && embed->positions->identity() == matrix.identity()) return 0;
+    // A router is small, and an error in it changes which experts run.
+    const auto* experts = std::get_if<fused::Experts>(&stage);
+    const auto* router = experts != nullptr ? std::get_if<fused::Linear>(&plan.stages[experts->logits]) : nullptr;
+    if (router != nullptr && router->weight.identity() == matrix.identity()) return 0;
   }
   if (quantisation == Quantisation::kInt8) return 8;
   // An error in the output layer goes straight into the logits.

@@ -9,25 +9,38 @@
 
 namespace unspool::reference {
 
-/// One row of floats for each position of a sequence. Pages are made on first use, full of NaN, so that reading a
-/// position that nothing wrote spoils the result.
-class KvCache {
+inline constexpr int kPageTokens = 16;
+
+/// The pages or the states of one cache group. Each is made on first use, full of NaN, so that reading what nothing
+/// wrote spoils the result.
+class Pool {
  public:
-  static constexpr int kPageTokens = 16;
+  Pool(int count, std::size_t floats) : floats_(floats), items_(count) {}
 
-  KvCache(int pages, std::size_t width) : width_(width), pages_(pages) {}
-
-  std::span<float> row(std::span<const int> pages, int position) {
-    std::vector<float>& page = pages_[pages[position / kPageTokens]];
-    page.resize(kPageTokens * width_, std::numeric_limits<float>::quiet_NaN());
-    return std::span(page).subspan(position % kPageTokens * width_, width_);
+  std::span<float> at(int index) {
+    items_[index].resize(floats_, std::numeric_limits<float>::quiet_NaN());
+    return items_[index];
   }
 
-  void copy(const PageCopy& copy) { pages_[copy.to] = pages_[copy.from]; }
+  /// For pages: the floats of one position of a sequence.
+  std::span<float> row(std::span<const int> pages, int position) {
+    const std::size_t width = floats_ / kPageTokens;
+    return at(pages[position / kPageTokens]).subspan(position % kPageTokens * width, width);
+  }
+
+  void copy(std::span<const PageCopy> copies) {
+    for (const PageCopy& copy : copies) items_[copy.to] = items_[copy.from];
+  }
 
  private:
-  std::size_t width_;
-  std::vector<std::vector<float>> pages_;
+  std::size_t floats_;
+  std::vector<std::vector<float>> items_;
+};
+
+struct KvCache {
+  Pool full;
+  Pool window;
+  Pool states;
 };
 
 }  // namespace unspool::reference

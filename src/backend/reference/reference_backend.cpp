@@ -20,41 +20,51 @@ constexpr int kDefaultStepTokens = 256;
 constexpr int kStepPicks = 64;
 constexpr int kStepsInFlight = 2;
 
-std::size_t page_bytes(const Interpreter& interpreter) {
-  return KvCache::kPageTokens * interpreter.cache_width() * sizeof(float);
-}
-
-Capacity capacity_for(const Interpreter& interpreter, const BackendOptions& options, bool has_encoder) {
-  const KvCacheBudget budget{.device = "cpu",
-                             .available_bytes = std::numeric_limits<std::size_t>::max(),
-                             .weight_bytes = interpreter.weight_bytes(),
-                             .page_tokens = KvCache::kPageTokens,
-                             .page_bytes = page_bytes(interpreter),
-                             .has_encoder = has_encoder};
-  const int step_tokens =
-      options.step_tokens > 0 ? options.step_tokens : std::max(kDefaultStepTokens, options.max_batch);
-  return {.page_tokens = KvCache::kPageTokens,
-          .pages = kv_cache_pages(budget, options),
-          .step_tokens = has_encoder ? std::max({step_tokens, options.context, options.max_batch}) : step_tokens,
+Capacity capacity_for(const Interpreter& interpreter, const Program& program, const BackendOptions& options) {
+  int step_tokens = options.step_tokens > 0 ? options.step_tokens : std::max(kDefaultStepTokens, options.max_batch);
+  if (program.has_encoder()) step_tokens = std::max({step_tokens, options.context, options.max_batch});
+  const int window = CacheGroups(program, options.context).window;
+  const KvCacheSize size = size_kv_cache({.device = "cpu",
+                                          .available_bytes = std::numeric_limits<std::size_t>::max(),
+                                          .weight_bytes = interpreter.weight_bytes(),
+                                          .page_tokens = kPageTokens,
+                                          .page_bytes = interpreter.page_floats() * sizeof(float),
+                                          .has_encoder = program.has_encoder(),
+                                          .window = window,
+                                          .window_page_bytes = interpreter.window_page_floats() * sizeof(float),
+                                          .state_bytes = interpreter.state_floats() * sizeof(float),
+                                          .step_tokens = step_tokens},
+                                         options);
+  return {.page_tokens = kPageTokens,
+          .pages = size.pages,
+          .step_tokens = step_tokens,
           .step_picks = std::max(kStepPicks, options.max_batch),
           .slots = options.max_batch,
-          .steps_in_flight = kStepsInFlight};
+          .steps_in_flight = kStepsInFlight,
+          .window = window,
+          .window_pages = size.window_pages,
+          .states = size.states,
+          .short_context = program.short_context};
 }
 
 class ReferenceBackend final : public Backend {
  public:
   ReferenceBackend(const Program& program, const BackendOptions& options)
-      : interpreter_(program, options.dtype, options.quantisation),
+      : interpreter_(program, CacheGroups(program, options.context), options.dtype, options.quantisation),
         limits_(step_limits(program, options)),
         choosable_tokens_(options.choosable_tokens),
-        capacity_(capacity_for(interpreter_, options, program.has_encoder())),
+        capacity_(capacity_for(interpreter_, program, options)),
         info_{.device = "cpu",
               .detail = "1 thread",
               .tier = "reference",
               .dtype = options.dtype.value_or(program.stored_type),
               .weight_bytes = interpreter_.weight_bytes(),
-              .cache_bytes = capacity_.pages * page_bytes(interpreter_)},
-        cache_(capacity_.pages, interpreter_.cache_width()),
+              .cache_bytes = sizeof(float) * (capacity_.pages * interpreter_.page_floats() +
+                                              capacity_.window_pages * interpreter_.window_page_floats() +
+                                              capacity_.states * interpreter_.state_floats())},
+        cache_{{capacity_.pages, interpreter_.page_floats()},
+               {capacity_.window_pages, interpreter_.window_page_floats()},
+               {capacity_.states, interpreter_.state_floats()}},
         memory_(capacity_) {}
 
   const Capacity& capacity() const override { return capacity_; }
@@ -64,7 +74,9 @@ class ReferenceBackend final : public Backend {
     if (std::ssize(finished_) == kStepsInFlight) fail("submit: {} steps are already in flight", kStepsInFlight);
     check_step(step, capacity_, limits_);
     const Step& plain = memory_.begin(step);
-    for (const PageCopy& copy : plain.copies) cache_.copy(copy);
+    cache_.full.copy(plain.copies);
+    cache_.window.copy(plain.window_copies);
+    cache_.states.copy(plain.state_copies);
     for (const Source& source : plain.sources) interpreter_.encode(source, cache_);
     std::vector<Choice> choices;
     for (const Span& span : plain.spans) run(span, choices);

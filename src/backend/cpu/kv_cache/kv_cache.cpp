@@ -7,7 +7,7 @@ namespace unspool::cpu {
 
 KvCache::KvCache(const Plan& plan, int panel_width) : panel_width_(panel_width) {
   const auto make_room = [&](const auto& stage) {
-    if constexpr (requires { stage.layer; }) {
+    if constexpr (requires { stage.layer + stage.shape.kv_heads; }) {
       if (stage.layer >= layers()) layers_.resize(stage.layer + 1);
       Layer& layer = layers_[stage.layer];
       const HeadCache head{.head_size = stage.shape.head_size, .panel_width = panel_width};

@@ -81,6 +81,8 @@ HWY_INLINE Vector activate(Activation function, Vector x) {
     case Activation::kGelu: return hn::Mul(x, normal_cdf(x));
     case Activation::kGeluTanh:
       return hn::Mul(x, sigmoid(hn::Mul(x, polynomial(hn::Mul(x, x), 0.044715F * kTanhScale, kTanhScale))));
+    case Activation::kSigmoid:
+    case Activation::kTanh:
     case Activation::kSilu: return hn::Mul(x, sigmoid(x));
   }
   return x;
