@@ -29,7 +29,7 @@ struct EngineOptions {
   /// The most tokens in a sequence, with its prompt, and in an encoder's source. By default the model's own, or less
   /// where that does not fit.
   int context = 0;
-  /// The most sequences that run at once. Each beam is one. By default 64 on a GPU and 16 on the CPU, with room for 64
+  /// The most sequences in a step. Each beam is one. By default 64 on a GPU and 16 on the CPU, with room for 64
   /// beams; 512 and 128 where the model has an encoder, or where the model or the workload asks for beams.
   int max_batch = 0;
   /// A cap on weights, workspace and KV cache together, in bytes.
@@ -52,7 +52,8 @@ struct EngineOptions {
   /// How a prompt and its suffix are joined, for a model whose format is not recognised.
   std::string fim_template;
   /// For people who wait for each reply: the constructor warms the device up and measures its speed, and unless
-  /// `step_tokens` is set, prompts go in chunks that take about a tenth of a second at most.
+  /// `step_tokens` is set, prompts go in chunks that take about a tenth of a second at most. Calls of submit() take
+  /// turns, where they would otherwise run in order.
   bool interactive = false;
   /// Without a `workload`: sizes the default batch and the KV cache for requests with beams.
   bool expect_beams = false;
@@ -137,6 +138,9 @@ class Engine {
   Stream submit(const Request& request);
   /// Queues requests at once, so that they start in the same step as far as they fit.
   std::vector<Stream> submit(std::span<const Request> requests);
+  /// For a server: queues the requests of one call, which takes turns with other calls. They share cached prompts and
+  /// drafts only with those of the same `client`. The first bad one throws its InputError, and none is queued.
+  std::vector<Stream> submit_for(std::string_view client, std::span<const Request> requests);
 
   /// Waits for the result. Throws InputError for a bad request, and Error for one that failed while it ran.
   Result generate(const Request& request);

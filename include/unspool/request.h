@@ -117,6 +117,8 @@ struct Request {
   std::optional<std::vector<TokenId>> allowed_token_ids;
   /// False writes the names of special tokens into the text, except for an end token's.
   std::optional<bool> skip_special_tokens;
+  /// Requests share cached prompts and drafts only where this is equal. Up to 1,024 bytes.
+  std::string cache_salt;
 };
 
 /// Describes a field to a front end, which can then offer it without knowing it.

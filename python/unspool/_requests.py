@@ -60,6 +60,7 @@ class Fields(TypedDict, total=False):
     max_prompt_tokens: int | None
     max_suffix_tokens: int | None
     fill_cache: bool | None
+    cache_salt: str | None
 
 
 class Request(Fields):

@@ -1,6 +1,7 @@
 #include "unspool/engine.h"
 
 #include <algorithm>
+#include <atomic>
 #include <utility>
 
 #include "base/fail.h"
@@ -88,7 +89,7 @@ bool has_work(const Settings& settings, const Scheduler::Limits& limits) {
          (settings.fill_cache && limits.prefix_cache && !settings.prompt.empty());
 }
 
-/// A search runs whole or not at all.
+/// A step has all the beams of a search or none.
 void check_room_for_beams(const Scheduler::Admission& search, const Scheduler::Limits& limits) {
   if (search.beams > limits.slots) {
     refuse_param("num_beams", "num_beams is {}, but max_batch is {}, and each beam is a sequence", search.beams,
@@ -119,6 +120,15 @@ std::string announce(const Device& device, const DeviceChoice& choice, int full_
   return line;
 }
 
+/// What the requests of one call share.
+struct Submission {
+  std::string_view client;
+  PartyId party = 0;
+  Clock::time_point time = Clock::now();
+  EncodedWords words;
+  std::vector<std::shared_ptr<Job>> jobs;
+};
+
 }  // namespace
 
 struct Engine::Impl {
@@ -126,6 +136,7 @@ struct Engine::Impl {
       : info(std::move(described)),
         resolver(std::move(files.resolver)),
         longest(device.longest),
+        interactive(options.interactive),
         limits(limits_of(device, info, options)),
         loop(std::move(device.backend), limits, speculation_of(info, options)) {
     resolver.limits.context = device.context;
@@ -133,8 +144,11 @@ struct Engine::Impl {
   }
 
   /// Tokenizes and checks on the caller's thread, which leaves the loop only its steps.
-  Settings settings_for(const Request& request) const {
-    Settings settings = resolver.settings_for(request);
+  Settings settings_for(const Request& request, Submission& submission) const {
+    Settings settings = resolver.settings_for(request, submission.words);
+    settings.party = submission.party;
+    // With the length first, no salt can make one client's scope another's.
+    settings.cache_scope = fmt::format("{}:{}{}", submission.client.size(), submission.client, request.cache_salt);
     if (settings.max_length > longest) {
       refuse_param("max_tokens", "the request may reach {} tokens, but the engine's workload was sized for {}",
                    settings.max_length, longest);
@@ -147,10 +161,28 @@ struct Engine::Impl {
     return settings;
   }
 
+  /// Adds the request's job to the submission, unless it has nothing to compute.
+  Stream open(const Request& request, Submission& submission) const {
+    Settings settings = settings_for(request, submission);
+    Result start{.prompt_token_ids = settings.source.empty() ? settings.prompt : settings.source,
+                 .choices = std::vector<Completion>(settings.choices),
+                 .seed = settings.seed,
+                 .truncated_tokens = settings.truncated};
+    const auto channel = std::make_shared<Channel>(std::move(start), submission.time, loop.cancel_flag());
+    if (has_work(settings, limits)) {
+      submission.jobs.push_back(std::make_shared<Job>(std::move(settings), resolver.tokenizer, channel));
+    } else {
+      channel->finish(FinishReason::kLength);
+    }
+    return Stream(channel);
+  }
+
   EngineInfo info;
   RequestResolver resolver;
   std::optional<Tokenizer> tokenizer;
   int longest;
+  bool interactive;
+  std::atomic<PartyId> last_party = 0;
   Scheduler::Limits limits;
   StepLoop loop;
 };
@@ -183,28 +215,25 @@ const std::optional<Tokenizer>& Engine::tokenizer() const { return impl_->tokeni
 Stream Engine::submit(const Request& request) { return std::move(submit(std::span(&request, 1)).front()); }
 
 std::vector<Stream> Engine::submit(std::span<const Request> requests) {
-  const Clock::time_point now = Clock::now();
+  Submission submission{.party = impl_->interactive ? ++impl_->last_party : 0};
   std::vector<Stream> streams;
-  std::vector<std::shared_ptr<Job>> jobs;
   for (const Request& request : requests) {
     try {
-      Settings settings = impl_->settings_for(request);
-      Result start{.prompt_token_ids = settings.source.empty() ? settings.prompt : settings.source,
-                   .choices = std::vector<Completion>(settings.choices),
-                   .seed = settings.seed,
-                   .truncated_tokens = settings.truncated};
-      const auto channel = std::make_shared<Channel>(std::move(start), now, impl_->loop.cancel_flag());
-      if (has_work(settings, impl_->limits)) {
-        jobs.push_back(std::make_shared<Job>(std::move(settings), impl_->resolver.tokenizer, channel));
-      } else {
-        channel->finish(FinishReason::kLength);
-      }
-      streams.emplace_back(channel);
+      streams.push_back(impl_->open(request, submission));
     } catch (const InputError&) {
       streams.emplace_back(std::make_shared<Channel>(std::current_exception()));
     }
   }
-  impl_->loop.post(std::move(jobs));
+  impl_->loop.post(std::move(submission.jobs));
+  return streams;
+}
+
+std::vector<Stream> Engine::submit_for(std::string_view client, std::span<const Request> requests) {
+  Submission submission{.client = client, .party = ++impl_->last_party};
+  std::vector<Stream> streams;
+  streams.reserve(requests.size());
+  for (const Request& request : requests) streams.push_back(impl_->open(request, submission));
+  impl_->loop.post(std::move(submission.jobs));
   return streams;
 }
 

@@ -25,7 +25,9 @@ Scheduler::Admission admission_of(const Settings& settings) {
           .score_prompt = settings.echo,
           .source_length = settings.source_length(),
           .beams = settings.beams ? settings.beams->width : 1,
-          .chooses = chooses};
+          .chooses = chooses,
+          .party = settings.party,
+          .cache_scope = settings.cache_scope};
 }
 
 EngineCore::EngineCore(std::unique_ptr<Backend> backend, const Scheduler::Limits& limits,
@@ -99,6 +101,7 @@ bool EngineCore::submit() {
                       .scores = chunk.scored,
                       .choices = chunk.choices,
                       .is_last = ends_prompt && only_fills_cache(job->settings()),
+                      .position = chunk.position + std::max(1, static_cast<int>(chunk.tokens.size())),
                       .draft = {chunk.draft.begin(), chunk.draft.end()}});
   }
   backend_->submit(writer_.finish());
@@ -178,6 +181,10 @@ void EngineCore::deliver(const Claim& claim, Task task, std::span<const Choice> 
   if (claim.scores > 0 && !job.accept_scores(results.first(claim.scores))) release(claim.sequence);
   if (claim.choices == 0) return;
 
+  if (job.settings().beams && claim.position < job.settings().prompt_length() + job.search().length()) {
+    scheduler_.go_on(claim.sequence);  // A replay, whose candidates the search has had.
+    return;
+  }
   const std::span<const Choice> choices = results.subspan(claim.scores);
   stats_.generated_tokens += job.settings().beams ? 1 : claim.choices;
   if (!job.settings().beams) {
@@ -232,7 +239,7 @@ bool EngineCore::accept(const Task& task, const Choice& token) {
   const bool goes_on = task.job->accept_token(task.choice, token);
   if (!speculator_) return goes_on;
   task.drafter->push(token.token);
-  if (!goes_on) speculator_->remember(*task.drafter);
+  if (!goes_on) speculator_->remember(*task.drafter, task.job->settings());
   return goes_on;
 }
 
@@ -242,7 +249,7 @@ std::span<const Scheduler::Draft> EngineCore::drafts() const {
 
 // With a step still in flight these drafts are a token out of date, and only say that it is worth waiting for.
 void EngineCore::choose_drafts(Speculator& speculator) {
-  if (!speculator.start(scheduler_.running_slots())) return;
+  if (!speculator.start(scheduler_.wanted_lanes())) return;
   for (const SequenceId sequence : extended_) {
     const auto task = tasks_.find(sequence);
     if (task == tasks_.end()) continue;

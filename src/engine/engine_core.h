@@ -70,6 +70,8 @@ class EngineCore {
     int choices = 0;
     /// Whether it ends a request that asks for neither.
     bool is_last = false;
+    /// The position of the token that its choices are for.
+    int position = 0;
     std::vector<TokenId> draft;
   };
 

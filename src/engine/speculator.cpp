@@ -4,8 +4,15 @@
 
 namespace unspool {
 
-void Speculator::remember(const Drafter& drafter) {
-  if (options_.shares_outputs) recent_.add(drafter.output());
+void Speculator::remember(const Drafter& drafter, const Settings& settings) {
+  // Clients choose their salts, and each scope may take 400 KB.
+  constexpr std::size_t kMostScopes = 128;
+  if (!options_.shares_outputs) return;
+  Scope& scope = scopes_[settings.cache_scope];
+  scope.outputs.add(drafter.output());
+  scope.last_added = ++added_;
+  if (scopes_.size() <= kMostScopes) return;
+  scopes_.erase(std::ranges::min_element(scopes_, {}, [](const auto& entry) { return entry.second.last_added; }));
 }
 
 bool Speculator::start(int rows) {
@@ -19,7 +26,10 @@ bool Speculator::start(int rows) {
 void Speculator::consider(SequenceId sequence, Drafter& drafter, const Settings& settings, int room) {
   if (room == 0) return;
   const int most = std::min(room, options_.costs.most_rows - rows_);
-  const Drafter::Guess& guess = drafter.guess(settings, recent_, most, options_.vocabulary);
+  const RecentOutputs none;
+  const auto scope = scopes_.find(settings.cache_scope);
+  const RecentOutputs& recent = scope == scopes_.end() ? none : scope->second.outputs;
+  const Drafter::Guess& guess = drafter.guess(settings, recent, most, options_.vocabulary);
   if (guess.tokens.empty()) return;
   candidates_.push_back({.sequence = sequence, .tokens = guess.tokens});
   chances_.emplace_back(guess.chances);

@@ -1,6 +1,9 @@
 #pragma once
 
+#include <cstdint>
+#include <map>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "decoding/speculation/draft_sizes.h"
@@ -12,7 +15,7 @@ namespace unspool {
 struct SpeculationOptions {
   RowCosts costs;
   int vocabulary = 0;
-  /// Whether one sequence's output may serve as a draft for later ones.
+  /// Whether one sequence's output may serve as a draft for later ones of its cache scope.
   bool shares_outputs = false;
 };
 
@@ -22,7 +25,7 @@ class Speculator {
   explicit Speculator(const SpeculationOptions& options) : options_(options) {}
 
   /// Takes the output of a sequence that has ended.
-  void remember(const Drafter& drafter);
+  void remember(const Drafter& drafter, const Settings& settings);
 
   /// Starts on a step that has so many rows without drafts. Returns whether it has room for any.
   bool start(int rows);
@@ -39,8 +42,14 @@ class Speculator {
     std::span<const TokenId> tokens;
   };
 
+  struct Scope {
+    RecentOutputs outputs;
+    std::int64_t last_added = 0;
+  };
+
   SpeculationOptions options_;
-  RecentOutputs recent_;
+  std::map<std::string, Scope> scopes_;
+  std::int64_t added_ = 0;
   int rows_ = 0;
   std::vector<Candidate> candidates_;
   /// One for each candidate.

@@ -64,7 +64,8 @@ void StepWriter::add_span(const Scheduler::Chunk& chunk, const Scheduler::Beam& 
   for (int i = 0; i < choices; ++i) {
     Pick& pick = span.picks.emplace_back(job.pick(choice + i, chunk.position + count));
     pick.offset = count - 1;
-    if (choices == 1 && !settings.beams && chunk.draft.empty()) pick.slot = beam.slot;
+    if (choices == 1 && !settings.beams && chunk.draft.empty() && beam.slot != Scheduler::kNoSlot)
+      pick.slot = beam.slot;
   }
   for (const TokenId token : chunk.draft) {
     const int offset = static_cast<int>(span.tokens.size());
@@ -83,7 +84,9 @@ void StepWriter::add_search(const Scheduler::Chunk& chunk, const Job& job) {
   for (const Scheduler::Beam& beam : chunk.beams) search.slots.push_back(beam.slot);
   search.shared_pages = settings.prompt_length() / page_tokens_;
   search.beams.clear();
-  if (!settings.stop.empty()) search.beams = job.search().beams();
+  if (!settings.stop.empty() && chunk.is_decode) {
+    search.beams = job.search().beams_after(chunk.position + 1 - settings.prompt_length());
+  }
   search.end_tokens = settings.end_tokens;
   search.diversity_rate = beams.diversity_rate;
   search.renormalize = beams.renormalize;

@@ -76,6 +76,9 @@ void check_request(const Request& request) {
   if (request.allowed_token_ids && request.allowed_token_ids->empty()) {
     refuse_param("allowed_token_ids", "allowed_token_ids is empty, which leaves no token to generate");
   }
+  if (constexpr std::size_t kMostBytes = 1024; request.cache_salt.size() > kMostBytes) {
+    refuse_param("cache_salt", "cache_salt may have {} bytes, not {}", kMostBytes, request.cache_salt.size());
+  }
   for (const std::string& name : request.switched_off) {
     if (std::ranges::count(kModelSettings, name, &ModelSetting::key) + std::ranges::count(kSwitchableFields, name) ==
         0) {

@@ -158,6 +158,8 @@ constexpr auto kFields = std::to_array<Field>({
      .range = kNotNegative},
     {.about = {"fill_cache", Kind::kBoolean, "With max_tokens 0, compute the prompt for the prefix cache"},
      .access = member<&Request::fill_cache>()},
+    {.about = {"cache_salt", Kind::kText, "Share cached prompts and drafts only with requests that give the same"},
+     .access = member<&Request::cache_salt>()},
 });
 
 }  // namespace

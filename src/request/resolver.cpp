@@ -23,10 +23,16 @@ EncodedRequest RequestResolver::encode(const Request& request) const {
 }
 
 Settings RequestResolver::settings_for(const Request& request) const {
+  EncodedWords words;
+  return settings_for(request, words);
+}
+
+Settings RequestResolver::settings_for(const Request& request, EncodedWords& words) const {
   EncodedRequest encoded = encode(request);
   encoded.encode_word = [&](std::string_view word) {
     if (!tokenizer) refuse_param("bad_words", "the model has no tokenizer, so bad_words must hold token ids");
-    return tokenizer->encode(word, {.add_special_tokens = false, .target = true});
+    if (const auto known = words.find(word); known != words.end()) return known->second;
+    return words.emplace(word, tokenizer->encode(word, {.add_special_tokens = false, .target = true})).first->second;
   };
   Settings settings = resolve_settings(std::move(encoded), defaults, limits);
   if (!tokenizer && !settings.stop.empty())

@@ -58,6 +58,9 @@ struct Settings {
   /// Computes the prompt even where nothing is generated. Only then may the prompt be empty.
   bool fill_cache = false;
   Healing healing;
+  /// The engine sets these two. Requests take turns by party, and share cached prompts and drafts within a scope.
+  std::int64_t party = 0;
+  std::string cache_scope;
 
   int prompt_length() const { return static_cast<int>(prompt.size()); }
   int source_length() const { return static_cast<int>(source.size()); }

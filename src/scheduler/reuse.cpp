@@ -28,7 +28,8 @@ std::vector<int> Scheduler::find_prefix(const Sequence& sequence) const {
   std::vector<int> pages;
   for (int index = 0; index < skippable_pages(sequence); ++index) {
     const int previous = pages.empty() ? PrefixCache::kNoPage : pages.back();
-    const std::optional<int> page = pool_.prefixes().find(previous, tokens_of_page(sequence, index));
+    const std::optional<int> page =
+        pool_.prefixes().find(sequence.cache_scope, previous, tokens_of_page(sequence, index));
     if (!page) break;
     pages.push_back(*page);
   }
@@ -50,14 +51,16 @@ void Scheduler::trade_pages(Sequence& sequence) {
     const bool filled = sequence.computed >= end;
     if (!filled && index >= skippable_pages(sequence)) return;
     const std::span<const TokenId> tokens = tokens_of_page(sequence, index);
-    if (const std::optional<int> page = pool_.prefixes().find(sequence.last_cached_page(), tokens)) {
+    if (const std::optional<int> page =
+            pool_.prefixes().find(sequence.cache_scope, sequence.last_cached_page(), tokens)) {
       for (Beam& beam : sequence.beams) {
         pool_.share(*page);
         pool_.release(std::exchange(beam.pages[index], *page));
       }
       skip_to(sequence, end);
     } else if (filled) {
-      pool_.prefixes().insert(sequence.last_cached_page(), tokens, sequence.beams.front().pages[index]);
+      pool_.prefixes().insert(sequence.cache_scope, sequence.last_cached_page(), tokens,
+                              sequence.beams.front().pages[index]);
     } else {
       return;
     }
@@ -67,7 +70,7 @@ void Scheduler::trade_pages(Sequence& sequence) {
 bool Scheduler::can_wait_for(const Sequence& sequence, const Sequence& other) const {
   const int index = sequence.cached_pages;
   return index < skippable_pages(sequence) && index < cacheable_pages(other) &&
-         sequence.last_cached_page() == other.last_cached_page() &&
+         sequence.last_cached_page() == other.last_cached_page() && sequence.cache_scope == other.cache_scope &&
          std::ranges::equal(tokens_of_page(sequence, index), tokens_of_page(other, index));
 }
 

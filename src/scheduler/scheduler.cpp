@@ -5,8 +5,6 @@
 #include <numeric>
 #include <utility>
 
-#include "base/arithmetic.h"
-
 namespace unspool {
 
 Scheduler::Scheduler(const Limits& limits)
@@ -14,28 +12,28 @@ Scheduler::Scheduler(const Limits& limits)
   std::iota(free_slots_.rbegin(), free_slots_.rend(), 0);
 }
 
-std::int64_t Scheduler::most_pages(const Admission& admission, int page_tokens) {
-  const std::int64_t shared =
-      std::min<std::int64_t>(std::ssize(admission.prompt), admission.max_length - 1) / page_tokens;
-  const std::int64_t own = ceil_div(admission.max_length - 1, page_tokens) - shared;
-  return ceil_div(admission.source_length, page_tokens) + shared + own * admission.beams;
-}
-
 SequenceId Scheduler::add(Admission admission) {
   const int length = static_cast<int>(admission.prompt.size());
-  const int promised = admission.beams > 1 ? static_cast<int>(most_pages(admission, limits_.page_tokens)) : 0;
-  const Sequence& sequence = waiting_.emplace_back(Sequence{.id = next_id_++,
-                                                            .tokens = std::move(admission.prompt),
-                                                            .prompt_length = length,
-                                                            .max_length = admission.max_length,
-                                                            .width = admission.width,
-                                                            .source_length = admission.source_length,
-                                                            .chooses = admission.chooses,
-                                                            .next_pick = admission.score_prompt ? 1 : length,
-                                                            .beams = std::vector<Beam>(admission.beams),
-                                                            .promised_pages = promised});
+  const int group_pages = admission.beams > 1 ? static_cast<int>(most_pages(admission, limits_.page_tokens)) : 0;
+  Party& party = parties_[admission.party];
+  if (party.sequences++ == 0) {
+    party.id = admission.party;
+    party.ticket = next_ticket_++;
+  }
+  const Sequence& sequence = party.waiting.emplace_back(Sequence{.id = next_id_++,
+                                                                 .party = &party,
+                                                                 .cache_scope = std::move(admission.cache_scope),
+                                                                 .tokens = std::move(admission.prompt),
+                                                                 .prompt_length = length,
+                                                                 .max_length = admission.max_length,
+                                                                 .width = admission.width,
+                                                                 .source_length = admission.source_length,
+                                                                 .chooses = admission.chooses,
+                                                                 .next_pick = admission.score_prompt ? 1 : length,
+                                                                 .beams = std::vector<Beam>(admission.beams),
+                                                                 .group_pages = group_pages});
   assert(sequence.next_pick < sequence.max_length);
-  by_id_.emplace(sequence.id, std::prev(waiting_.end()));
+  by_id_.emplace(sequence.id, std::prev(party.waiting.end()));
   return sequence.id;
 }
 
@@ -49,8 +47,8 @@ std::vector<SequenceId> Scheduler::advance(std::span<const SequenceId> parents, 
     parent.answer();
     if (parent.state == State::kRunning) {
       trade_pages(parent);  // While they are its own.
-      promised_slots_ -= parent.width - 1;
-      promised_sequences_ -= parent.width - 1;
+      wanted_lanes_ -= parent.width - 1;
+      wanted_sequences_ -= parent.width - 1;
     }
     parent.width = 1;
   }
@@ -69,47 +67,74 @@ std::vector<SequenceId> Scheduler::advance(std::span<const SequenceId> parents, 
 void Scheduler::release(SequenceId id) {
   const auto sequence = by_id_.at(id);
   if (sequence->state == State::kRunning) unseat(*sequence);
-  queue_of(sequence->state).erase(sequence);
+  Party& party = *sequence->party;
+  queue_of(*sequence).erase(sequence);
   by_id_.erase(id);
+  if (--party.sequences == 0) parties_.erase(parties_.find(party.id));
 }
 
-Scheduler::Queue& Scheduler::queue_of(State state) {
-  return state == State::kRunning ? running_ : state == State::kWaiting ? waiting_ : spent_;
+Scheduler::Queue& Scheduler::queue_of(const Sequence& sequence) {
+  if (sequence.state == State::kWaiting) return sequence.party->waiting;
+  return sequence.state == State::kRunning ? running_ : spent_;
 }
 
 void Scheduler::move_to(Queue::iterator sequence, State state, Queue::iterator before) {
   if (sequence->state == State::kRunning) unseat(*sequence);
-  queue_of(state).splice(before, queue_of(sequence->state), sequence);
+  Queue& from = queue_of(*sequence);
   sequence->state = state;
+  queue_of(*sequence).splice(before, from, sequence);
   if (state == State::kRunning) seat(*sequence);
 }
 
 void Scheduler::seat(Sequence& sequence) {
-  promised_slots_ += sequence.width * sequence.beam_count();
-  promised_sequences_ += sequence.width;
-  promised_pages_ += sequence.promised_pages;
-  for (Beam& beam : sequence.beams) {
-    beam.slot = free_slots_.back();
-    free_slots_.pop_back();
+  wanted_lanes_ += sequence.width * sequence.beam_count();
+  wanted_sequences_ += sequence.width;
+  group_slots_ += sequence.group_slots();
+  guests_ += sequence.is_guest ? 1 : 0;
+  ++sequence.party->running;
+  if (!sequence.is_group()) return;
+  for (auto other = running_.rbegin(); std::ssize(free_slots_) < sequence.beam_count(); ++other) {
+    if (!other->is_group()) free_slot(other->beams.front());
   }
+  for (Beam& beam : sequence.beams) beam.slot = take_slot();
 }
 
 void Scheduler::unseat(Sequence& sequence) {
-  trade_pages(sequence);
-  promised_slots_ -= sequence.width * sequence.beam_count();
-  promised_sequences_ -= sequence.width;
-  promised_pages_ -= sequence.promised_pages;
-  const auto give_up = [&](std::vector<int>& pages) {
-    // From the end, so that the prefix cache evicts in that order.
-    for (; !pages.empty(); pages.pop_back()) pool_.release(pages.back());
-  };
-  for (Beam& beam : sequence.beams) {
-    free_slots_.push_back(beam.slot);
-    give_up(beam.pages);
+  wanted_lanes_ -= sequence.width * sequence.beam_count();
+  wanted_sequences_ -= sequence.width;
+  group_slots_ -= sequence.group_slots();
+  guests_ -= std::exchange(sequence.is_guest, false) ? 1 : 0;
+  --sequence.party->running;
+  for (Beam& beam : sequence.beams) free_slot(beam);
+  give_up_pages(sequence);
+}
+
+void Scheduler::preempt(Queue::iterator sequence) {
+  move_to(sequence, State::kWaiting, sequence->party->waiting.begin());
+  if (sequence->is_group()) sequence->next_pick = std::min(sequence->next_pick, sequence->prompt_length);
+  sequence->party->ticket = -++preemptions_;
+}
+
+void Scheduler::free_slot(Beam& beam) {
+  if (beam.slot != kNoSlot) free_slots_.push_back(std::exchange(beam.slot, kNoSlot));
+}
+
+int Scheduler::take_slot() {
+  const int slot = free_slots_.back();
+  free_slots_.pop_back();
+  return slot;
+}
+
+// Comes last in a step, when it is known who sits it out and so reads no slot.
+void Scheduler::assign_slots() {
+  auto other = running_.begin();
+  for (Sequence& sequence : running_) {
+    if (sequence.last_step != step_ || sequence.beams.front().slot != kNoSlot) continue;
+    for (; free_slots_.empty() && other != running_.end(); ++other) {
+      if (!other->is_group() && other->last_step != step_) free_slot(other->beams.front());
+    }
+    if (!free_slots_.empty()) sequence.beams.front().slot = take_slot();
   }
-  give_up(sequence.source_pages);
-  sequence.computed = 0;
-  sequence.cached_pages = 0;
 }
 
 // Steps run in order, so a sequence's room can go to another while its last step is still in flight.
@@ -122,11 +147,12 @@ void Scheduler::retire_spent() {
 
 Scheduler::Queue::iterator Scheduler::fork(Queue::iterator parent) {
   assert(parent->awaited == 0);
-  const auto child = queue_of(parent->state).insert(std::next(parent), *parent);
+  const auto child = queue_of(*parent).insert(std::next(parent), *parent);
   child->id = next_id_++;
+  child->beams.front().slot = kNoSlot;
+  ++child->party->sequences;
   by_id_.emplace(child->id, child);
   if (child->state == State::kRunning) {
-    assert(promised_slots_ < limits_.slots);
     seat(*child);
     for (const int page : child->beams.front().pages) pool_.share(page);
     for (const int page : child->source_pages) pool_.share(page);

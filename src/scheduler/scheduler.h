@@ -1,18 +1,22 @@
 #pragma once
 
-// Continuous batching over a paged KV cache. The scheduler holds only integers: token ids, page numbers and slots,
-// which are the places in the batch. It knows no model, device or clock.
+// Continuous batching over a paged KV cache. The scheduler holds token ids, page numbers and slots, in which the device
+// keeps a sequence's last token or a beam's state. It knows no model, device or clock.
 //
-//   scheduler.cpp   adds, forks and releases sequences
-//   plan.cpp        fills a step: decode first, then admission and chunked prefill, with pre-emption
-//   reuse.cpp       finds and enters a prompt's pages in the prefix cache
+//   scheduler.cpp   adds, forks and releases sequences, and hands out slots
+//   admission.cpp   which waiting sequences start to run
+//   plan.cpp        fills a step with decode and chunked prefill, by turns where they do not all fit
 //   drafts.cpp      gives what a step has left to speculative drafts
+//   pages.cpp       a sequence's pages of the KV cache
+//   reuse.cpp       finds and enters a prompt's pages in the prefix cache
 //   kv_cache/       the pool of pages, and the prefix cache's index of them
 
 #include <cstdint>
 #include <list>
+#include <map>
 #include <optional>
 #include <span>
+#include <string>
 #include <unordered_map>
 #include <vector>
 
@@ -23,6 +27,8 @@ namespace unspool {
 
 /// Never used twice.
 using SequenceId = std::int64_t;
+/// Names the sequences that take their turns as one, such as the prompts of one call.
+using PartyId = std::int64_t;
 
 /// Decides which tokens each step computes, and in which pages of the KV cache.
 ///
@@ -31,11 +37,15 @@ using SequenceId = std::int64_t;
 /// pages, and its tokens are computed again later, which is called a replay. A prompt's full pages stay in the prefix
 /// cache, where they serve others from the next step on.
 ///
+/// A step has a lane for each sequence or beam in it. More may run than there are lanes: parties then take turns, and a
+/// sequence keeps its pages while it sits out. One that is far shorter than another that runs does not queue, but comes
+/// in as a guest, and displaces the longer one if it must.
+///
 /// plan() may run ahead of advance(): a sequence then goes on from a token that only the device knows yet.
 ///
 /// A beam search is one sequence that is a group of beams, which step together after their prompt. Their tokens are not
-/// known here, so a group cannot be replayed: all its pages are promised when it is admitted, and it is never
-/// pre-empted.
+/// known here, so a replay repeats the whole search. All its pages are therefore promised when it is admitted, and only
+/// a guest can displace it.
 class Scheduler {
  public:
   struct Limits {
@@ -44,9 +54,9 @@ class Scheduler {
     int step_tokens = 0;
     /// The most tokens that a step may sample or score. Each is a pick, and takes a row of logits.
     int step_picks = 0;
-    /// The places in the batch. A sequence takes one for each of its beams.
+    /// The lanes of a step, and as many slots. A group keeps a slot for each of its beams for as long as it runs.
     int slots = 0;
-    /// The most sequences that run at once, where a group counts as one.
+    /// The most sequences in a step, where a group counts as one.
     int sequences = slots;
     /// The most tokens of a step that go to prefill and replays.
     int chunk_tokens = step_tokens;
@@ -55,9 +65,12 @@ class Scheduler {
     int ready_pages = pages;
   };
 
-  /// A slot in the batch with its page table. A sequence that is no group has exactly one.
+  /// For a sequence that cannot run ahead, since others have all the slots.
+  static constexpr int kNoSlot = -1;
+
+  /// A slot with its page table. A sequence that is no group has exactly one.
   struct Beam {
-    int slot = 0;
+    int slot = kNoSlot;
     std::vector<int> pages;
   };
 
@@ -74,6 +87,9 @@ class Scheduler {
     int beams = 1;
     /// False leaves the token after the prompt unchosen, and `max_length` must end with that one.
     bool chooses = true;
+    PartyId party = 0;
+    /// Prompts share pages only where this is equal.
+    std::string cache_scope;
   };
 
   /// One sequence's part of a step. Its views hold until the scheduler is next called.
@@ -164,16 +180,20 @@ class Scheduler {
   int free_pages() const { return pool_.free_pages(); }
   int cached_pages() const { return pool_.prefixes().idle_pages(); }
   int running() const { return static_cast<int>(running_.size() + spent_.size()); }
-  int running_slots() const { return promised_slots_; }
-  int waiting() const { return static_cast<int>(waiting_.size()); }
+  int wanted_lanes() const { return wanted_lanes_; }
+  int waiting() const { return static_cast<int>(by_id_.size()) - running(); }
   std::int64_t preemptions() const { return preemptions_; }
 
  private:
   /// A spent sequence has had its last step planned, and holds neither slot nor pages.
   enum class State { kWaiting, kRunning, kSpent };
 
+  struct Party;
+
   struct Sequence {
     SequenceId id = 0;
+    Party* party = nullptr;
+    std::string cache_scope;
     State state = State::kWaiting;
     std::vector<TokenId> tokens;
     int prompt_length = 0;
@@ -186,18 +206,24 @@ class Scheduler {
     int awaited = 0;
     /// Positions below this are in the KV cache once the planned steps have run.
     int computed = 0;
-    /// The first position whose token no planned step scores or chooses. Replay asks for nothing twice.
+    /// The first position whose token no planned step scores or chooses. Only a group's replay asks twice.
     int next_pick = 0;
     std::vector<Beam> beams;
     std::vector<int> source_pages;
-    /// For a group: the pages that it may still take.
+    /// For a group: all the pages that it may take, and those that it has yet to.
+    int group_pages = 0;
     int promised_pages = 0;
     /// How many of its first pages are in the prefix cache.
     int cached_pages = 0;
     /// The most that `computed` has been.
     int reached = 0;
-    /// How many were admitted before it while it waited for slots.
-    int passes = 0;
+    /// The last step that admitted it or had a chunk of it. That step cannot pre-empt it.
+    std::int64_t last_step = 0;
+    bool is_guest = false;
+    /// No guest displaces it until `computed` is this.
+    int safe_until = 0;
+    /// For decode_order(): how many of its party go before it.
+    int rank = 0;
     /// For its next Chunk.
     bool is_new = true;
     int reused = 0;
@@ -205,6 +231,11 @@ class Scheduler {
     int known() const { return static_cast<int>(tokens.size()); }
     int beam_count() const { return static_cast<int>(beams.size()); }
     bool is_group() const { return beams.size() > 1; }
+    int group_slots() const { return is_group() ? beam_count() : 0; }
+    /// A shared page counts each time.
+    int listed_pages() const {
+      return static_cast<int>(source_pages.size() + beams.size() * beams.front().pages.size());
+    }
     /// Whether it has a prompt or a replay to compute, and not just its next token.
     bool is_behind() const { return computed < prompt_length || computed < known() - 1; }
     int last_cached_page() const {
@@ -217,32 +248,73 @@ class Scheduler {
   };
   using Queue = std::list<Sequence>;
 
+  struct Party {
+    PartyId id = 0;
+    /// Oldest first.
+    Queue waiting;
+    int sequences = 0;
+    int running = 0;
+    /// Its place in the line for admission, where the lowest is first.
+    std::int64_t ticket = 0;
+    /// The last step in which it decoded.
+    std::int64_t last_step = 0;
+    /// For decode_order().
+    int ranked = 0;
+  };
+
   struct Budget {
     int tokens = 0;
     int picks = 0;
+    int lanes = 0;
+    int sequences = 0;
     int source_tokens = 0;
     /// Pages that admission leaves to the running sequences. Counted when first needed.
     std::optional<int> spare_pages;
   };
 
-  int unpromised_pages() const { return pool_.free_pages() - promised_pages_; }
-  Queue& queue_of(State state);
+  Queue& queue_of(const Sequence& sequence);
   void move_to(Queue::iterator sequence, State state, Queue::iterator before);
   void seat(Sequence& sequence);
   void unseat(Sequence& sequence);
+  void preempt(Queue::iterator sequence);
   void retire_spent();
   Queue::iterator fork(Queue::iterator parent);
+  void free_slot(Beam& beam);
+  int take_slot();
+  void assign_slots();
+
+  // In admission.cpp.
+  /// At most, if it had every step.
+  int steps_left(const Sequence& sequence) const;
+  void admit_waiting(Budget& budget);
+  Party* next_in_line();
+  bool has_place_for(const Party& party) const;
+  bool admit_guest(Budget& budget, bool first_lacks_room);
+  bool admit(Queue::iterator waiting, Budget& budget);
+  bool make_room(const Sequence& sequence, Budget& budget);
+  bool may_displace(const Sequence& guest, const Sequence& other) const;
+  bool displace_for(const Sequence& guest, bool needs_slots);
 
   // In plan.cpp.
-  bool may_grow(const Sequence& sequence) const;
-  bool admit_next(Budget& budget);
-  bool admit(Queue::iterator waiting, Budget& budget);
-  void schedule_backlog(Budget& budget);
+  std::vector<Sequence*> decode_order();
+  /// Returns false where the first in its order got nothing.
+  bool schedule_backlog(Budget& budget);
   bool schedule(Sequence& sequence, Budget& budget);
-  void schedule_beams(Sequence& group, Budget& budget);
+  bool schedule_beams(Sequence& group, Budget& budget);
+  bool preempt_for(const Sequence& sequence);
+
+  // In pages.cpp.
+  /// Below 0 while guests borrow.
+  int unpromised_pages() const { return pool_.free_pages() - promised_pages_; }
+  int pages_open_to(const Sequence& sequence) const;
+  bool may_grow(const Sequence& sequence) const;
+  /// By how many admitting it would lower unpromised_pages().
+  int pages_to_start(const Sequence& sequence) const;
+  void take_first_pages(Sequence& sequence);
   int take_page(Sequence& sequence);
   bool claim_page(Sequence& sequence);
-  bool preempt_after(const Sequence& sequence);
+  bool claim_beam_pages(Sequence& group);
+  void give_up_pages(Sequence& sequence);
 
   // In drafts.cpp.
   void schedule_draft(const Draft& draft, Budget& budget);
@@ -260,17 +332,24 @@ class Scheduler {
   Limits limits_;
   PagePool pool_;
   std::vector<int> free_slots_;
-  /// What running sequences hold, or will need for their forks.
-  int promised_slots_ = 0;
-  int promised_sequences_ = 0;
-  /// Free pages that only running groups may take.
+  /// What it would take to have all running sequences in one step, with their forks.
+  int wanted_lanes_ = 0;
+  int wanted_sequences_ = 0;
+  int group_slots_ = 0;
+  int guests_ = 0;
+  /// Free pages that only running groups and guests may take.
   int promised_pages_ = 0;
   /// Oldest first.
-  Queue waiting_, running_, spent_;
+  Queue running_, spent_;
+  std::map<PartyId, Party> parties_;
   std::unordered_map<SequenceId, Queue::iterator> by_id_;
   SequenceId next_id_ = 0;
+  std::int64_t next_ticket_ = 0;
+  std::int64_t step_ = 0;
   std::int64_t preemptions_ = 0;
-  /// Whether a shorter prompt went before the oldest in the last step.
+  /// Whether decode left nothing to the first prompt in the last step.
+  bool backlog_leads_ = false;
+  /// Whether a shorter prompt went before the oldest the last time.
   bool oldest_was_passed_ = false;
   Batch batch_;
 };

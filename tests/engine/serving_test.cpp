@@ -39,6 +39,55 @@ TEST_F(Serving, MoreChoicesThanRunAtOnceCountTheirPromptOnce) {
   EXPECT_EQ(engine.stats().generated_tokens, 10);
 }
 
+TEST_F(Serving, NoChoiceIsHeardBeforeItsPromptIsScored) {
+  // The part that scores nothing has less to compute, so it gives its token first.
+  Gate gate(6);
+  Engine engine = on_gpu({.max_batch = 2, .step_tokens = 32});
+  engine.generate(greedy(100, 1));
+  const Request request{.prompt = some_ids(100, 1), .max_tokens = 1, .temperature = 1, .echo = true, .n = 3};
+  Stream stream = engine.submit(request);
+  gate.wait_until_reached();
+  const bool is_heard = stream.wait_for_event({});
+  gate.open();
+  EXPECT_FALSE(is_heard);
+  stream.next();
+  EXPECT_EQ(stream.head().prompt_logprobs.size(), 99U);
+}
+
+TEST_F(Serving, TheFirstBadRequestOfACallEndsIt) {
+  Engine engine = on_gpu();
+  const std::vector<Request> requests{greedy(5, 9), greedy(999, 1), {.prompt = "a", .top_p = 2}};
+  EXPECT_NE(error_of([&] { engine.submit_for("", requests); }).find("999"), std::string::npos);
+  engine.generate(greedy(5, 1));
+  EXPECT_EQ(engine.stats().computed_tokens, 5);
+}
+
+TEST_F(Serving, CallsThatTakeTurnsOrAreDisplacedKeepTheirBits) {
+  const auto search = [](int tokens, int beams, std::vector<std::string> stop = {}) {
+    Request request = greedy(9, tokens, tokens);
+    request.num_beams = beams;
+    request.stop = std::move(stop);
+    return request;
+  };
+  Request wide = greedy(7, 30);
+  wide.temperature = 1;
+  wide.seed = 1;
+  wide.n = 6;
+  for (const Request& large : {search(60, 4), search(60, 4, {"no such text"}), wide}) {
+    const std::vector<Request> requests{large, search(4, 3), greedy(40, 1), greedy(3, 12), wide, search(14, 2)};
+    Gate gate(8);
+    Engine engine = on_gpu({.max_batch = 4});
+    std::vector<Stream> streams = engine.submit_for("", std::span(requests).first(1));
+    gate.wait_until_reached();
+    for (const Request& request : std::span(requests).subspan(1)) {
+      streams.push_back(std::move(engine.submit_for("", {&request, 1}).front()));
+    }
+    gate.open();
+    for (std::size_t i = 0; i < requests.size(); ++i) EXPECT_EQ(streams[i].result().choices, on_cpu(requests[i])) << i;
+    EXPECT_EQ(engine.stats().preemptions > 0, large.num_beams.has_value());
+  }
+}
+
 TEST_F(Serving, ACachedPromptWithEchoGivesTheSameCompleteReply) {
   Engine engine = on_gpu();
   const Request request{.prompt = some_ids(70, 1), .max_tokens = 3, .logprobs = 2, .echo = true};

@@ -40,6 +40,22 @@ TEST_F(Speculation, AnEarlierOutputIsADraftOnlyWithThePrefixCache) {
   }
 }
 
+TEST_F(Speculation, AnEarlierOutputIsADraftOnlyForItsClientAndItsSalt) {
+  Engine engine = speculating();
+  const auto drafted = [&](const char* client, const char* salt) {
+    const std::int64_t before = engine.stats().drafted_tokens;
+    Request request = fresh();
+    request.cache_salt = salt;
+    engine.submit_for(client, std::vector{request}).front().result();
+    return engine.stats().drafted_tokens - before;
+  };
+  for (const bool is_again : {false, true}) {
+    for (const auto& [client, salt] : {std::pair("ab", ""), {"a", "b"}, {"", "ab"}, {"", "2:ab"}, {"ab", "c"}}) {
+      EXPECT_EQ(drafted(client, salt) > 0, is_again) << client << ", " << salt;
+    }
+  }
+}
+
 TEST_F(Speculation, MaxTokensAndStopStringsEndAnOutputInsideADraft) {
   Engine engine = speculating();
   const std::string text = engine.generate(fresh()).choices.at(0).text;

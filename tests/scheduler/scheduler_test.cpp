@@ -8,6 +8,7 @@ TEST(Scheduler, EverySequenceSeesItsOwnHistoryAndFinishes) {
   int copies = 0;
   int runs_ahead = 0;
   int group_steps = 0;
+  int group_replays = 0;
   int reused = 0;
   int accepted = 0;
   int rejected = 0;
@@ -23,6 +24,7 @@ TEST(Scheduler, EverySequenceSeesItsOwnHistoryAndFinishes) {
     limits.prefix_cache = between(0, 3) > 0;
     limits.ready_pages = between(0, limits.pages);
     const int steps_in_flight = between(1, 3);
+    const int parties = between(1, 8);
     World world(limits, steps_in_flight, random());
     // Prompts start like this, and it goes on as the model would, so that generated pages look like later prompts.
     Tokens common(between(1, context), 1);
@@ -38,7 +40,8 @@ TEST(Scheduler, EverySequenceSeesItsOwnHistoryAndFinishes) {
       for (TokenId& token : admission.prompt) token = between(0, 39);
       const int length = static_cast<int>(admission.prompt.size());
       std::copy_n(common.begin(), std::min(length, between(0, 2 * length)), admission.prompt.begin());
-      admission.max_length = between(length, context);
+      admission.max_length = between(length, between(0, 2) == 0 ? std::min(length + 2, context) : context);
+      admission.party = between(1, parties);
       if (longest_source > 0) admission.source_length = between(1, longest_source);
       if (admission.max_length > length && between(0, 2) == 0) {
         admission.beams = between(1, std::min(limits.slots, limits.step_tokens));
@@ -56,6 +59,7 @@ TEST(Scheduler, EverySequenceSeesItsOwnHistoryAndFinishes) {
     copies += world.copies();
     runs_ahead += world.runs_ahead();
     group_steps += world.group_steps();
+    group_replays += world.group_replays();
     reused += world.reused();
     accepted += world.accepted();
     rejected += world.rejected();
@@ -68,6 +72,7 @@ TEST(Scheduler, EverySequenceSeesItsOwnHistoryAndFinishes) {
   EXPECT_GT(copies, 100);
   EXPECT_GT(runs_ahead, 100);
   EXPECT_GT(group_steps, 100);
+  EXPECT_GT(group_replays, 0);
   EXPECT_GT(reused, 1000);
   EXPECT_GT(accepted, 100);
   EXPECT_GT(rejected, 100);
@@ -149,7 +154,7 @@ TEST(Scheduler, SequencesThatFitTheCacheExactlyStartTogether) {
   EXPECT_EQ(scheduler.plan().chunks.size(), 4U);
 }
 
-TEST(Scheduler, AGroupTakesItsPromisedPagesLateAndNoStreamOfSmallSequencesStarvesIt) {
+TEST(Scheduler, AGroupTakesItsPromisedPagesLateAndKeepsItsPlaceInItsParty) {
   Scheduler scheduler(kRoomy);
   const SequenceId small = scheduler.add({.prompt = Tokens(2), .max_length = 10});
   const SequenceId group = scheduler.add({.prompt = Tokens(5), .max_length = 25, .beams = 3});

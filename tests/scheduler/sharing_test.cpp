@@ -68,6 +68,19 @@ TEST(PrefixCache, ServesWholePagesAndNeverTheLastToken) {
   EXPECT_EQ(scheduler.free_pages(), kCaching.pages);
 }
 
+TEST(PrefixCache, ServesOnlyItsOwnScopeAndMakesNoOtherWait) {
+  Scheduler::Limits limits = kCaching;
+  limits.step_tokens = limits.chunk_tokens = 64;
+  Scheduler scheduler(limits);
+  const auto add = [&](const char* scope) {
+    return scheduler.add({.prompt = counting(14), .max_length = 15, .cache_scope = scope});
+  };
+  const SequenceId first = add("a"), second = add("b");
+  EXPECT_EQ(run_step(scheduler), (std::map<SequenceId, int>{{first, 14}, {second, 14}}));
+  const SequenceId again = add("b"), stranger = add("");
+  EXPECT_EQ(run_step(scheduler), (std::map<SequenceId, int>{{again, 2}, {stranger, 14}}));
+}
+
 TEST(PrefixCache, KeepsNoGeneratedToken) {
   Scheduler scheduler(kCaching);
   scheduler.add({.prompt = counting(6), .max_length = 20});
@@ -193,20 +206,6 @@ TEST(Fairness, NoStreamOfShortPromptsStarvesALongOne) {
     computed += run_step(scheduler)[slow];
   }
   EXPECT_EQ(computed, 80);
-}
-
-TEST(Fairness, NarrowSequencesPassAWideOneThatWaitsButNotForever) {
-  Scheduler scheduler(kCaching);
-  const SequenceId stream = scheduler.add({.prompt = counting(2), .max_length = 200});
-  const SequenceId wide = scheduler.add({.prompt = counting(2), .max_length = 3, .width = 4});
-  int passed = 0;
-  for (int step = 0; step < 100; ++step) {
-    const SequenceId narrow = scheduler.add(one_token_after(counting(2)));
-    passed += static_cast<int>(run_step(scheduler).count(narrow));
-  }
-  EXPECT_EQ(passed, 64);
-  scheduler.release(stream);
-  EXPECT_EQ(scheduler.plan().chunks.at(0).sequence, wide);
 }
 
 TEST(Fairness, TheChunkSizeBindsPromptsAlone) {

@@ -44,7 +44,7 @@ class World {
         slots_(limits.slots),
         random_(seed) {}
 
-  void add(const Scheduler::Admission& admission, bool runs_ahead) {
+  void add(const Scheduler::Admission& admission, bool runs_ahead = true) {
     const int length = static_cast<int>(admission.prompt.size());
     live_[scheduler_.add(admission)] = {.tokens = admission.prompt,
                                         .prompt_length = length,
@@ -54,7 +54,8 @@ class World {
                                         .source = static_cast<std::uint32_t>(++sources_),
                                         .beams = admission.beams,
                                         .chooses = admission.chooses,
-                                        .runs_ahead = runs_ahead};
+                                        .runs_ahead = runs_ahead,
+                                        .party = admission.party};
   }
 
   void cancel(std::size_t index) {
@@ -86,10 +87,18 @@ class World {
     RC_ASSERT(scheduler_.free_pages() == limits_.pages);
   }
 
+  /// No sequence then has drafts, or ends before its max_length.
+  void run_plainly() { is_plain_ = true; }
+
+  bool is_done(PartyId party) const {
+    return std::ranges::none_of(live_, [&](const auto& entry) { return entry.second.party == party; });
+  }
+
   const Scheduler& scheduler() const { return scheduler_; }
   int copies() const { return copies_; }
   int runs_ahead() const { return runs_ahead_; }
   int group_steps() const { return group_steps_; }
+  int group_replays() const { return group_replays_; }
   int reused() const { return reused_; }
   int accepted() const { return accepted_; }
   int rejected() const { return rejected_; }
@@ -107,6 +116,7 @@ class World {
     int beams = 1;
     bool chooses = true;
     bool runs_ahead = true;
+    PartyId party = 0;
     int open_steps = 0;
     int reused = 0;
     /// For a group: where its last chunk ended, and its slots.
@@ -122,6 +132,8 @@ class World {
     int choices = 0;
     std::uint32_t last_state = 0;
     bool ends_prompt = false;
+    /// Of the token that its choices are for.
+    int position = 0;
     Tokens draft;
     /// The state after each token of the draft.
     std::vector<std::uint32_t> draft_states;
@@ -131,7 +143,7 @@ class World {
   std::vector<Scheduler::Draft> make_drafts() {
     std::vector<Scheduler::Draft> drafts;
     for (const auto& [id, truth] : live_) {
-      if (random_() % 3 > 0) continue;
+      if (is_plain_ || random_() % 3 > 0) continue;
       Tokens& tokens = drafts.emplace_back(Scheduler::Draft{.sequence = id}).tokens;
       std::uint32_t state = state_of(truth.tokens, truth.prompt_length);
       for (auto left = random_() % 8; left > 0; --left) {
@@ -158,6 +170,9 @@ class World {
     return state;
   }
 
+  /// Stands for a search's state in its slots.
+  static TokenId mark_of(SequenceId group) { return -1 - static_cast<TokenId>(group); }
+
   std::uint32_t& cell(int page, int position) {
     return cache_.at(page * limits_.page_tokens + position % limits_.page_tokens);
   }
@@ -167,13 +182,14 @@ class World {
     return cell(pages[position / limits_.page_tokens], position);
   }
 
-  // A group computes each position once, and keeps its slots.
-  static void follow_group(const Scheduler::Chunk& chunk, Truth& truth) {
-    RC_ASSERT(chunk.position == truth.computed + chunk.reused);
+  // A group computes each position in turn and keeps its slots, or else starts again from its prompt.
+  void follow_group(const Scheduler::Chunk& chunk, Truth& truth) {
+    RC_ASSERT(!chunk.is_decode || chunk.position == truth.computed);
+    if (!chunk.is_decode && truth.computed >= truth.prompt_length) ++group_replays_;
     truth.computed = chunk.position + std::max(1, static_cast<int>(chunk.tokens.size()));
     std::vector<int> slots;
     for (const Scheduler::Beam& beam : chunk.beams) slots.push_back(beam.slot);
-    if (chunk.is_first) truth.slots = slots;
+    if (!chunk.is_decode) truth.slots = slots;
     RC_ASSERT(slots == truth.slots && std::ssize(slots) == truth.beams);
   }
 
@@ -189,14 +205,19 @@ class World {
       for (int i = truth.prompt_length; i < chunk.position; ++i) RC_ASSERT(cell(beam.pages, i) == mark(i));
       cell(beam.pages, chunk.position) = mark(chunk.position);
     }
+    for (const Scheduler::Beam& beam : chunk.beams) RC_ASSERT(slots_.at(beam.slot) == mark_of(chunk.sequence));
     ++group_steps_;
-    return {.sequence = chunk.sequence, .choices = chunk.choices};
+    return {.sequence = chunk.sequence, .choices = chunk.choices, .position = chunk.position + 1};
   }
 
-  void answer_group(SequenceId group) {
+  bool ends(TokenId token) const { return !is_plain_ && token == kEndToken; }
+
+  void answer_group(SequenceId group, int position) {
     Truth& truth = live_.at(group);
+    if (position < std::ssize(truth.tokens)) return scheduler_.go_on(group);
+    RC_ASSERT(position == std::ssize(truth.tokens));
     truth.tokens.push_back(next_token(truth.source << 8, static_cast<int>(truth.tokens.size())));
-    if (truth.tokens.back() != kEndToken && std::ssize(truth.tokens) < truth.max_length) {
+    if (!ends(truth.tokens.back()) && std::ssize(truth.tokens) < truth.max_length) {
       scheduler_.go_on(group);
     } else {
       scheduler_.release(group);
@@ -246,9 +267,14 @@ class World {
     std::set<int> slots;
     int tokens = 0;
     int picks = 0;
+    int lanes = 0;
     for (const Scheduler::Chunk& chunk : batch.chunks) {
       Truth& truth = live_.at(chunk.sequence);
-      for (const Scheduler::Beam& beam : chunk.beams) RC_ASSERT(slots.insert(beam.slot).second);
+      for (const Scheduler::Beam& beam : chunk.beams) {
+        if (beam.slot != Scheduler::kNoSlot || truth.beams > 1)
+          RC_ASSERT(beam.slot >= 0 && slots.insert(beam.slot).second);
+      }
+      lanes += chunk.is_decode ? truth.beams : 1;
       for (int i = 0; i < truth.source_length; ++i) RC_ASSERT(cell(chunk.source_pages, i) == truth.source);
       tokens += static_cast<int>(chunk.tokens.empty() ? chunk.beams.size() : chunk.tokens.size());
       tokens += static_cast<int>(chunk.draft.size());
@@ -257,6 +283,7 @@ class World {
       outcomes.push_back(truth.beams > 1 && chunk.is_decode ? run_beams(chunk, truth) : run(chunk));
     }
     RC_ASSERT(tokens <= limits_.step_tokens && picks <= limits_.step_picks);
+    RC_ASSERT(lanes <= limits_.slots && std::ssize(batch.sources) <= limits_.slots);
     return outcomes;
   }
 
@@ -285,7 +312,8 @@ class World {
                     .first_scored = chunk.first_scored,
                     .choices = chunk.choices,
                     .last_state = at(end - 1),
-                    .ends_prompt = end == truth.prompt_length};
+                    .ends_prompt = end == truth.prompt_length,
+                    .position = end};
     for (int i = chunk.first_scored; i < chunk.first_scored + chunk.scored; ++i) {
       RC_ASSERT(i > chunk.position && i <= end);
       outcome.scores.push_back(at(i - 1));
@@ -296,7 +324,11 @@ class World {
       outcome.draft.push_back(token);
       outcome.draft_states.push_back(at(position++));
     }
-    if (chunk.choices == 1 && chunk.draft.empty()) slots_.at(beam.slot) = next_token(outcome.last_state, truth.choice);
+    if (truth.beams > 1) {
+      for (const Scheduler::Beam& each : chunk.beams) slots_.at(each.slot) = mark_of(chunk.sequence);
+    } else if (chunk.choices == 1 && chunk.draft.empty() && beam.slot != Scheduler::kNoSlot) {
+      slots_.at(beam.slot) = next_token(outcome.last_state, truth.choice);
+    }
     return outcome;
   }
 
@@ -317,7 +349,7 @@ class World {
 
     RC_ASSERT(truth.chooses && truth.next_scored == truth.prompt_length);
     if (truth.beams > 1) {
-      answer_group(outcome.sequence);
+      answer_group(outcome.sequence, outcome.position);
       return;
     }
     const std::uint32_t state = keep_draft(outcome, truth);
@@ -328,7 +360,7 @@ class World {
       Truth child = truth;
       child.choice += i;
       child.tokens.push_back(next_token(state, child.choice));
-      if (child.tokens.back() == kEndToken || std::ssize(child.tokens) == child.max_length) continue;
+      if (ends(child.tokens.back()) || std::ssize(child.tokens) == child.max_length) continue;
       moves.push_back({outcome.sequence, child.tokens.back()});
       children.push_back(child);
     }
@@ -348,6 +380,8 @@ class World {
   int copies_ = 0;
   int runs_ahead_ = 0;
   int group_steps_ = 0;
+  int group_replays_ = 0;
+  bool is_plain_ = false;
   int reused_ = 0;
   int sources_ = 0;
   int accepted_ = 0;

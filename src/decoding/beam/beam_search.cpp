@@ -55,6 +55,7 @@ void BeamSearch::finish(const BeamCandidate& candidate, std::span<const Choice> 
 
 void BeamSearch::seat(std::span<const Choice> choices) {
   beams_ = seat_beams(running_, settings_.width);
+  history_.insert(history_.end(), beams_.begin(), beams_.end());
   spare_tips_.clear();
   for (const BeamCandidate& beam : beams_) {
     spare_tips_.push_back(beam.score == -std::numeric_limits<float>::infinity() ? kNoBeam : extend(beam, choices));

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <functional>
 #include <span>
 #include <vector>
@@ -31,6 +32,11 @@ class BeamSearch {
   const BeamSettings& settings() const { return settings_; }
   /// What each beam continues in the next step.
   const std::vector<BeamCandidate>& beams() const { return beams_; }
+  /// What beams() was after so many steps, from 1 to length(), for a replay.
+  std::vector<BeamCandidate> beams_after(int steps) const {
+    const auto end = history_.begin() + std::ptrdiff_t{steps} * settings_.width;
+    return {end - settings_.width, end};
+  }
   /// How many steps it has taken, and so how many tokens each running beam has.
   int length() const { return length_; }
   /// While the search goes on: the next token that all its results will share, or null.
@@ -56,6 +62,8 @@ class BeamSearch {
   std::vector<Finished> finished_;
   /// The candidates that go on, best first, and the same in the order of the beams that they take.
   std::vector<BeamCandidate> running_, beams_;
+  /// The beams after each step.
+  std::vector<BeamCandidate> history_;
   /// Each beam's last token. The second is kept for its allocation.
   std::vector<BeamTree::Node> tips_, spare_tips_;
 };

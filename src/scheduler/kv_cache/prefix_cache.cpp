@@ -5,15 +5,15 @@
 
 namespace unspool {
 
-std::optional<int> PrefixCache::find(int previous, std::span<const TokenId> tokens) const {
-  const auto found = pages_.find(key_of(previous, tokens));
+std::optional<int> PrefixCache::find(std::string_view scope, int previous, std::span<const TokenId> tokens) const {
+  const auto found = pages_.find(key_of(scope, previous, tokens));
   return found == pages_.end() ? std::nullopt : std::optional(found->second);
 }
 
-void PrefixCache::insert(int previous, std::span<const TokenId> tokens, int page) {
-  assert(!contains(page) && !find(previous, tokens) && (previous == kNoPage || contains(previous)));
+void PrefixCache::insert(std::string_view scope, int previous, std::span<const TokenId> tokens, int page) {
+  assert(!contains(page) && !find(scope, previous, tokens) && (previous == kNoPage || contains(previous)));
   if (page >= std::ssize(entries_)) entries_.resize(page + 1);
-  entries_[page] = Entry{.in_pages = pages_.emplace(key_of(previous, tokens), page).first};
+  entries_[page] = Entry{.in_pages = pages_.emplace(key_of(scope, previous, tokens), page).first};
 }
 
 void PrefixCache::set_idle(int page) { entry_of(page).in_idle = idle_.insert(idle_.end(), page); }
@@ -28,9 +28,9 @@ int PrefixCache::evict() {
   return page;
 }
 
-PrefixCache::Key PrefixCache::key_of(int previous, std::span<const TokenId> tokens) {
-  Key key(tokens.size() + 1, previous);
-  std::ranges::copy(tokens, key.begin() + 1);
+PrefixCache::Key PrefixCache::key_of(std::string_view scope, int previous, std::span<const TokenId> tokens) {
+  Key key(std::vector<int>(tokens.size() + 1, previous), previous == kNoPage ? scope : std::string_view());
+  std::ranges::copy(tokens, key.first.begin() + 1);
   return key;
 }
 
