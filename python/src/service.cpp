@@ -55,19 +55,24 @@ class ReplyHandle {
 };
 
 void start_service(ServiceHandle* self, const EngineHandle& handle, const std::string& name, const Request& defaults,
-                   int editor_context, int choices, int prompts, int queue, const std::string& copilot_token) {
+                   int editor_context, int choices, int prompts, int queue, const std::string& copilot_token,
+                   bool share_cache) {
   const server::ServiceOptions options{.model_name = name,
                                        .defaults = defaults,
                                        .editor_context = editor_context,
                                        .limits = {.choices = choices, .prompts = prompts, .queue = queue},
-                                       .copilot_token = copilot_token};
+                                       .copilot_token = copilot_token,
+                                       .share_cache = share_cache};
   const auto start = [&](Engine& engine) { return std::make_shared<server::Service>(engine, options); };
   new (self) ServiceHandle{handle.shared, handle.shared->use(start)};
 }
 
 ReplyHandle handle_call(const ServiceHandle& self, const nb::bytes& method, const nb::bytes& target,
-                        const nb::bytes& body) {
-  const server::Call call{.method = view_of(method), .target = view_of(target), .body = view_of(body)};
+                        const nb::bytes& body, const nb::bytes& client, const std::string& copilot_token) {
+  const server::Call call{.method = view_of(method),
+                          .target = view_of(target),
+                          .body = view_of(body),
+                          .caller = {.client = std::string(view_of(client)), .copilot_token = copilot_token}};
   return {self, without_gil([&] { return self.engine->use([&](Engine&) { return self.service->handle(call); }); })};
 }
 

@@ -14,6 +14,13 @@ Send = Callable[[MutableMapping[str, Any]], Awaitable[None]]
 Handle = Callable[[str, str, bytes], Awaitable[Reply]]
 
 
+def address_of(scope: Mapping[str, Any]) -> str:
+    """uvicorn takes a local peer's X-Forwarded-For for the address. Such a claim never passes for a direct client."""
+    address: str = (scope.get("client") or [""])[0]
+    is_claimed = any(name.lower() == b"x-forwarded-for" for name, _ in scope.get("headers", ()))
+    return f"forwarded {address}" if is_claimed else address
+
+
 async def _send_head(send: Send, status: int, headers: Mapping[str, str]) -> None:
     pairs = [(name.encode(), value.encode()) for name, value in headers.items()]
     await send({"type": "http.response.start", "status": status, "headers": pairs})

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import os
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from unspool import _engine
-from unspool._asgi import Receive, Send, serve
+from unspool._asgi import Receive, Send, address_of, serve
 from unspool._errors import InputError
 from unspool._model import Model
 from unspool._reply import Reply, more_of
@@ -34,6 +35,7 @@ class Service:
         max_queue: The most unfinished prompts. More get the status 503.
         max_body_bytes: A longer body gets the status 413 from the ASGI application.
         copilot_token: What Copilot's token route hands out.
+        share_cache: Lets all clients share cached prompts and drafts.
         **defaults: Request fields. A request's own beat them.
     """
 
@@ -48,6 +50,7 @@ class Service:
         max_queue: int = 1024,
         max_body_bytes: int = 4 << 20,
         copilot_token: str = "unspool",
+        share_cache: bool = False,
         **defaults: Unpack[Fields],
     ) -> None:
         limits = {
@@ -65,22 +68,31 @@ class Service:
         self.name = name or own_name
         self._max_body_bytes = max_body_bytes
         sizes = (editor_context or 0, max_choices, max_prompts, max_queue)
-        self._native = _engine.Service(model._engine, self.name, defaults_of(defaults), *sizes, copilot_token)
+        self._native = _engine.Service(
+            model._engine, self.name, defaults_of(defaults), *sizes, copilot_token, share_cache
+        )
 
     @property
     def queued(self) -> int:
         """How many prompts count against `max_queue` now."""
         return self._native.queued()
 
-    async def handle(self, method: str, target: str, body: bytes = b"") -> Reply:
+    async def handle(
+        self, method: str, target: str, body: bytes = b"", *, client: str = "", copilot_token: str = ""
+    ) -> Reply:
         """Answers one HTTP request, such as `handle("POST", "/v1/completions", b'{"prompt":"Hi"}')`.
 
         It returns once the status is known: at the first token of a stream, and otherwise at the end. A bad call gives
         a reply, not an exception. Cancelling the task cancels the work. HEAD is answered like GET.
+
+        Args:
+            client: Who asks, such as a user's name. Only calls with the same one share cached prompts and drafts.
+            copilot_token: This client's own, in place of the service's.
         """
         import asyncio
 
-        call = (method.encode(errors="replace"), target.encode(errors="replace"), bytes(body))
+        name = client.encode(errors="surrogatepass")
+        call = (method.encode(errors="replace"), target.encode(errors="replace"), bytes(body), name, copilot_token)
         if len(body) <= _SMALL_BODY_BYTES:
             native = self._native.handle(*call)
         else:
@@ -91,5 +103,6 @@ class Service:
         return Reply(native, first)
 
     async def __call__(self, scope: Mapping[str, Any], receive: Receive, send: Send) -> None:
-        """The ASGI application. A client that leaves cancels its request."""
-        await serve(self.handle, self._max_body_bytes, scope, receive, send)
+        """The ASGI application. Each address is a client. One that leaves cancels its request."""
+        handle = functools.partial(self.handle, client=address_of(scope))
+        await serve(handle, self._max_body_bytes, scope, receive, send)

@@ -5,15 +5,14 @@
 #include <CLI/CLI.hpp>
 #include <algorithm>
 #include <cstdlib>
-#include <cstring>
 #include <filesystem>
-#include <fstream>
 #include <limits>
 
 #include "base/byte_size.h"
 #include "base/fail.h"
 #include "cli/batch/prompt_file.h"
 #include "cli/commit.h"
+#include "cli/io/key_file.h"
 #include "cli/io/output.h"
 #include "cli/terminal/completion.h"
 #include "unspool/options.h"
@@ -127,13 +126,16 @@ void add_server_flags(CLI::App& command, server::ServerOptions& options) {
   const auto add_list = [&](const char* flag, auto& values, const char* type, const char* description) {
     add(flag, values, type, description)->allow_extra_args(false)->take_all()->delimiter(',')->group(kAccessGroup);
   };
-  CLI::Option* key =
-      add("--api-key", options.access.api_key, "KEY", "Clients must send this (default: $UNSPOOL_API_KEY)");
-  key->group(kAccessGroup);
-  command.add_option("--api-key-file", "Read the key from a file, which other users cannot see as they can a flag")
+  CLI::Option* key = command.add_option("--api-key", "Clients must send this (default: $UNSPOOL_API_KEY)");
+  key->expected(1)->type_name("KEY")->group(kAccessGroup);
+  command.add_option("--api-key-file", "Read keys from a file, one a line. Other users can see a flag, but not this")
       ->expected(1)
       ->type_name("FILE")
       ->excludes(key)
+      ->group(kAccessGroup);
+  command.add_flag("--no-api-key", options.no_api_key, "Listen beyond loopback although there is no key")
+      ->group(kAccessGroup);
+  command.add_flag("--share-cache", options.service.share_cache, "Let all clients share cached prompts and drafts")
       ->group(kAccessGroup);
   add_list("--allow-host", options.access.hosts, "NAME", "A name by which clients reach this server, or *");
   add_list("--allow-origin", options.access.origins, "ORIGIN", "A site whose pages may call this server, or *");
@@ -169,24 +171,15 @@ void add_server_flags(CLI::App& command, server::ServerOptions& options) {
 }
 
 /// A key that is given but empty is refused: a script's unset variable must not leave the server open.
-void read_api_key(const CLI::App& command, std::string& key) {
-  std::string source = "--api-key";
-  if (command.count("--api-key-file") > 0) {
-    source = command.get_option("--api-key-file")->results().back();
-    constexpr std::streamsize kLongestKey = 4096;
-    key.resize(kLongestKey + 1);
-    std::ifstream file(source, std::ios::binary);
-    key.resize(file.read(key.data(), kLongestKey + 1).gcount());
-    if (!file.is_open() || file.bad())
-      refuse_param("api_key", "cannot read the key in {}: {}", source, std::strerror(errno));
-    if (std::ssize(key) > kLongestKey) refuse_param("api_key", "{} is too long for a key", source);
-  } else if (command.count("--api-key") == 0) {
-    source = "UNSPOOL_API_KEY";
-    const char* value = std::getenv(source.c_str());
-    if (value == nullptr) return;
-    key = value;
-  }
+std::vector<std::string> read_api_keys(const CLI::App& command) {
+  if (command.count("--api-key-file") > 0) return read_key_file(command.get_option("--api-key-file")->results().back());
+  const bool is_flag = command.count("--api-key") > 0;
+  const char* const source = is_flag ? "--api-key" : "UNSPOOL_API_KEY";
+  const char* const value = is_flag ? command.get_option(source)->results().back().c_str() : std::getenv(source);
+  if (value == nullptr) return {};
+  std::string key = value;
   if (CLI::detail::trim(key).empty()) refuse_param("api_key", "{} gives an empty key", source);
+  return {key};
 }
 
 CLI::App& add_command(CLI::App& app, const char* name, const char* description, Arguments& arguments) {
@@ -349,7 +342,7 @@ std::optional<Arguments> parse_arguments(int argc, const char* const* argv) {
   } else if (serve.parsed()) {
     arguments.command = Command::kServe;
     read_request_flags(serve, arguments.request);
-    read_api_key(serve, arguments.server.access.api_key);
+    arguments.server.access.api_keys = read_api_keys(serve);
   } else if (bench.parsed()) {
     arguments.command = Command::kBench;
     read_request_flags(bench, arguments.request);

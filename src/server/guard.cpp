@@ -76,13 +76,13 @@ Guard::Guard(const AccessOptions& options, std::string_view host) : hosts_{"loca
   for (const std::string& name : options.hosts) hosts_.push_back(checked_host(name));
   for (const std::string& origin : options.origins) origins_.push_back(checked_origin(origin));
 
-  if (options.api_key.empty()) return;
-  if (std::ranges::any_of(options.api_key, [](char c) { return c <= ' ' || c > '~'; })) {
-    refuse_param("api_key", "the API key must be printable ASCII without spaces, on one line");
+  for (const std::string& key : options.api_keys) {
+    if (key.empty() || std::ranges::any_of(key, [](char c) { return c <= ' ' || c > '~'; })) {
+      refuse_param("api_key", "an API key must be printable ASCII without spaces, on one line");
+    }
+    const std::string token = fmt::format("{:02x}", fmt::join(digest_of("unspool copilot token " + key), ""));
+    keys_.push_back({.copilot_token = token, .digests = {digest_of(key), digest_of(token)}});
   }
-  const Digest token = digest_of("unspool copilot token " + options.api_key);
-  copilot_token_ = fmt::format("{:02x}", fmt::join(token, ""));
-  keys_ = {digest_of(options.api_key), digest_of(copilot_token_)};
 }
 
 Guard::Digest Guard::digest_of(std::string_view text) {
@@ -127,17 +127,30 @@ std::optional<Response> Guard::check_source(const RequestHead& head) const {
   return std::nullopt;
 }
 
-std::optional<Response> Guard::check_key(const RequestHead& head) const {
-  if (keys_.empty()) return std::nullopt;
-  const std::optional<std::string_view> credential = credential_of(head);
+const Guard::Key* Guard::key_of(const RequestHead& head) const {
+  if (keys_.empty()) return nullptr;
   // Digests have one length, so the time tells nothing of the key's either.
-  const Digest given = digest_of(credential.value_or(""));
-  bool matches = false;
-  for (const Digest& key : keys_) matches |= CRYPTO_memcmp(given.data(), key.data(), key.size()) == 0;
-  if (matches) return std::nullopt;
+  const Digest given = digest_of(credential_of(head).value_or(""));
+  const Key* found = nullptr;
+  for (const Key& key : keys_) {
+    for (const Digest& digest : key.digests) {
+      if (CRYPTO_memcmp(given.data(), digest.data(), digest.size()) == 0) found = &key;
+    }
+  }
+  return found;
+}
+
+Caller Guard::caller_of(const RequestHead& head, std::string_view address) const {
+  const Key* key = key_of(head);
+  if (key == nullptr) return {.client = fmt::format("address {}", address)};
+  return {.client = fmt::format("key {}", key - keys_.data()), .copilot_token = key->copilot_token};
+}
+
+std::optional<Response> Guard::check_key(const RequestHead& head) const {
+  if (keys_.empty() || key_of(head) != nullptr) return std::nullopt;
   return refusal(
       401, "invalid_api_key",
-      credential ? "the API key is wrong" : "this server needs its API key, as \"Authorization: Bearer KEY\"",
+      credential_of(head) ? "the API key is wrong" : "this server needs its API key, as \"Authorization: Bearer KEY\"",
       "WWW-Authenticate: Bearer\r\n");
 }
 

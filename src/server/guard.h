@@ -25,19 +25,25 @@ class Guard {
   /// The lines that let a page of an allowed origin read the response.
   std::string cors_headers(const RequestHead& head) const;
 
-  /// What Copilot's plug-in gets in exchange for the key, and then sends in its place. Empty without a key.
-  const std::string& copilot_token() const { return copilot_token_; }
+  /// For a request that was let in: it is its key's, and otherwise its address's.
+  Caller caller_of(const RequestHead& head, std::string_view address) const;
 
  private:
   using Digest = std::array<unsigned char, 32>;
 
+  struct Key {
+    std::string copilot_token;
+    /// Of the key and of that token.
+    std::array<Digest, 2> digests;
+  };
+
   static Digest digest_of(std::string_view text);
+  const Key* key_of(const RequestHead& head) const;
   bool allows_host(std::string_view authority) const;
   bool allows_foreign_origin(std::string_view origin) const;
 
   std::vector<std::string> hosts_, origins_;
-  std::string copilot_token_;
-  std::vector<Digest> keys_;
+  std::vector<Key> keys_;
 };
 
 /// The answer to a browser that asks what it may send, if that is what the request does.

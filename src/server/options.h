@@ -11,8 +11,8 @@
 namespace unspool::server {
 
 struct AccessOptions {
-  /// Empty lets anyone in who can reach the port.
-  std::string api_key;
+  /// Each is a client of its own. Without any, whoever can reach the port is let in.
+  std::vector<std::string> api_keys;
   /// Names for the Host header, beside addresses, localhost and this machine's own. "*" is any.
   std::vector<std::string> hosts;
   /// Origins, such as "https://ide.example.com", whose pages may call the API. "*" is any.
@@ -38,6 +38,8 @@ struct ServerOptions {
   std::string host = "127.0.0.1";
   /// 0 takes any free one.
   int port = 5000;
+  /// Lets a server without keys listen beyond loopback.
+  bool no_api_key = false;
   AccessOptions access;
   TransportLimits limits;
   ServiceOptions service;

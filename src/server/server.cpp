@@ -37,11 +37,7 @@ class Server::Impl {
   explicit Impl(ServerOptions options)
       : options_(std::move(options)),
         guard_(options_.access, options_.host),
-        listener_(loop_, options_.host, options_.port) {
-    if (!listener_.is_loopback() && options_.access.api_key.empty()) {
-      options_.on_log(
-          "warning: there is no API key, so anyone who can reach this port can use the model (see --api-key-file)");
-    }
+        listener_(loop_, options_.host, options_.port, options_.no_api_key || !options_.access.api_keys.empty()) {
     int& most = options_.limits.connections;
     if (const int fit = connections_that_fit(most); fit < most) {
       options_.on_log(fmt::format("the limit on open files leaves room for {} connections, not {}", fit, most));
@@ -63,7 +59,6 @@ class Server::Impl {
   }
 
   void serve(Engine& engine) {
-    if (!guard_.copilot_token().empty()) options_.service.copilot_token = guard_.copilot_token();
     const Service service(engine, options_.service);
     loop_.post([&] {
       site_.open(engine, service);

@@ -24,6 +24,7 @@ class Site {
   /// The response, where the head alone decides it. Otherwise the request is for service().
   std::optional<Response> answer(const RequestHead& head) const;
   const Service& service() const { return *service_; }
+  Caller caller_of(const RequestHead& head, std::string_view peer) const { return guard_.caller_of(head, peer); }
   std::string cors_headers(const RequestHead& head) const { return guard_.cors_headers(head); }
 
   /// Logs and counts a request that has ended. It finds the route itself.

@@ -42,6 +42,18 @@ def test_a_completion_has_the_models_text(model, padding):
     assert json.loads(body)["choices"][0]["text"] == model.generate(**BODY).text
 
 
+@pytest.mark.parametrize("share_cache", [False, True])
+def test_each_address_has_its_own_cached_prompts(model, share_cache):
+    service = unspool.Service(model, share_cache=share_cache)
+    body = json.dumps(BODY | {"prompt": [7] * 70, "cache_salt": str(share_cache)}).encode()
+
+    def cached(address):
+        sent = run(over_asgi(service, "POST", ROUTE, [body], client=(address, 1)))
+        return json.loads(sent[1]["body"])["usage"]["prompt_tokens_details"]["cached_tokens"]
+
+    assert [cached("127.0.0.1"), cached("127.0.0.2"), cached("127.0.0.1")] == [0, 64 * share_cache, 64]
+
+
 def test_a_stream_has_the_same_text(model):
     reply, body = run(call(unspool.Service(model), "POST", ROUTE, BODY | {"stream": True}))
     *events, end, _ = [event.removeprefix(b"data: ") for event in body.split(b"\n\n")]

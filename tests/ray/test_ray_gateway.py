@@ -16,11 +16,13 @@ class Replicas:
 
     def __init__(self, outcome=None):
         self.outcome, self.paths, self.cancelled = outcome, [], False
+        self.callers = []
 
     def options(self, **_):
         return self
 
-    def remote(self, _method, path, _body):
+    def remote(self, _method, path, _body, caller):
+        self.callers.append(caller)
         self.paths.append(path)
         return self
 
@@ -37,7 +39,7 @@ def get(replicas, path, root="", stalls=False):
     async def receive():
         return await asyncio.Future() if stalls else {"type": "http.request"}
 
-    gateway = _gateway.Gateway(replicas, _gateway.Access([], [], "key", 100, 0.01 if stalls else 120))
+    gateway = _gateway.Gateway(replicas, _gateway.Access([], [], ["key"], 100, 0.01 if stalls else 120))
     headers = [(b"host", b"localhost")] + ([] if path.endswith("/health") else [(b"authorization", b"Bearer key")])
     scope = {
         "type": "http",
@@ -56,7 +58,7 @@ def error_of(response):
 
 def test_large_bodies_are_refused_while_too_many_wait():
     size = 100_000
-    gateway = _gateway.Gateway(Replicas(), _gateway.Access([], [], "", size, 120))
+    gateway = _gateway.Gateway(Replicas(), _gateway.Access([], [], [], size, 120))
 
     def send(method="POST"):
         headers = [(b"host", b"localhost"), (b"content-length", b"%d" % size), (b"content-type", b"application/json")]
@@ -74,6 +76,34 @@ def test_large_bodies_are_refused_while_too_many_wait():
         return error_of(refused), error_of(with_get)
 
     assert asyncio.run(crowd()) == ((503, "overloaded"), (413, "body_too_large"))
+
+
+def ask(access, *headers, client="127.0.0.1", server="127.0.0.1"):
+    """The status, and whom the replica was told of."""
+
+    async def receive():
+        return {"type": "http.request"}
+
+    replicas = Replicas(Head(200, {}, False, b"{}"))
+    scope = {"type": "http", "http_version": "1.1", "method": "GET", "path": "/v1/models"}
+    scope |= {"headers": [(b"host", b"localhost"), *headers], "client": (client, 1), "server": (server, 5000)}
+    return asyncio.run(_gateway.Gateway(replicas, access)(Request(scope, receive))).status_code, replicas.callers
+
+
+def test_without_keys_each_address_is_a_client_and_none_can_be_claimed():
+    access = _gateway.Access([], [], [], 100, 120)
+    claim = (b"x-forwarded-for", b"127.0.0.2")
+    answers = [ask(access), ask(access, client="127.0.0.2"), ask(access, claim, client="127.0.0.2"), ask(access)]
+    first, second, claimed, again = (callers[0].client for _, callers in answers)
+    assert first == again
+    assert len({first, second, claimed}) == 3
+
+
+def test_without_a_key_it_answers_beyond_loopback_only_when_told_to():
+    assert ask(_gateway.Access([], [], [], 100, 120), server="192.0.2.7") == (403, [])
+    assert ask(_gateway.Access([], [], [], 100, 120), server="::ffff:127.0.0.1")[0] == 200
+    assert ask(_gateway.Access([], [], [], 100, 120, no_api_key=True), server="192.0.2.7")[0] == 200
+    assert ask(_gateway.Access([], [], ["k"], 100, 120), (b"authorization", b"Bearer k"), server="192.0.2.7")[0] == 200
 
 
 def test_a_body_that_never_comes():

@@ -26,6 +26,7 @@ ORIGIN = "https://ide.example.com"
 ENDLESS = {"prompt": "a", "max_tokens": 1_000_000, "ignore_eos": True}
 SHORT = {"prompt": "def mean(xs):", "max_tokens": 12, "temperature": 0.8, "seed": 3}
 OPTIONS = {
+    "api_key": ["a-long-secret", "second-key"],
     "engine": {"threads": 1, "max_batch": 1},
     "allow_origins": [ORIGIN],
     "max_body_bytes": 4096,
@@ -82,7 +83,11 @@ def client(cluster, examples):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     printed = io.StringIO()
-    serve = functools.partial(unspool.ray.serve, port=port, **OPTIONS)
+    deploy = unspool.ray.serve
+
+    def serve(model, **given):
+        return deploy(model, port=port, **given | OPTIONS)
+
     try:
         with mock.patch.object(unspool.ray, "serve", serve), mock.patch.dict(os.environ, no_proxy="*"):
             exec(examples["serve"], {"print": functools.partial(print, file=printed)})
@@ -162,11 +167,22 @@ def test_copilots_token_works_in_place_of_the_key(client):
     assert client.ask(SHORT, headers={"Authorization": f"Bearer {token}"}).status == 200
 
 
-def test_another_address_than_serves_is_refused_and_an_open_one_warns(client, tiny, monkeypatch):
+def test_cached_prompts_belong_to_a_key_and_a_salt(client):
+    def cached(key, **fields):
+        reply = client.ask(SHORT | {"prompt": "la " * 70} | fields, headers={"Authorization": f"Bearer {key}"})
+        return reply.json["usage"]["prompt_tokens_details"]["cached_tokens"] > 0
+
+    for is_again in (False, True):
+        found = [cached("a-long-secret"), cached("second-key"), cached("second-key", cache_salt="team")]
+        assert found == [is_again] * 3
+
+
+def test_another_address_than_serves_is_refused_and_so_is_an_open_one(client, tiny, monkeypatch):
     monkeypatch.delenv("UNSPOOL_API_KEY", raising=False)
-    refused = pytest.raises(unspool.InputError, match=f"already listens on 127.0.0.1, port {client.port}")
-    with refused, pytest.warns(UserWarning, match="anyone who can reach 0.0.0.0"):
+    with pytest.raises(unspool.InputError, match=r"anyone who can reach 0\.0\.0\.0.*api_key.*no_api_key"):
         unspool.ray.serve(tiny, host="0.0.0.0", port=client.port)
+    with pytest.raises(unspool.InputError, match=f"already listens on 127.0.0.1, port {client.port}"):
+        unspool.ray.serve(tiny, host="0.0.0.0", port=client.port, no_api_key=True)
 
 
 @pytest.mark.parametrize("stream", [True, False])

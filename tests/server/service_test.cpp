@@ -15,9 +15,9 @@ namespace {
 
 using unspool::testing::fake_gpu;
 
-constexpr Call kWhole{"POST", "/v1/completions", R"({"prompt":[5,6,7],"max_tokens":9,"ignore_eos":true})"};
-constexpr Call kStreamed{"POST", "/v1/completions",
-                         R"({"prompt":[5,6,7],"max_tokens":9,"ignore_eos":true,"temperature":0,"stream":true})"};
+const Call kWhole{"POST", "/v1/completions", R"({"prompt":[5,6,7],"max_tokens":9,"ignore_eos":true})"};
+const Call kStreamed{"POST", "/v1/completions",
+                     R"({"prompt":[5,6,7],"max_tokens":9,"ignore_eos":true,"temperature":0,"stream":true})"};
 
 template <class Enough>
 std::string read_until(Reply& reply, Enough enough) {

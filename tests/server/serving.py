@@ -66,10 +66,10 @@ class Response:
 class Server:
     """A body is bytes, which are sent as they are, or anything else, which is sent as JSON."""
 
-    def __init__(self, program: Path, model, *flags, ready=True, env=None, **popen):
+    def __init__(self, program: Path, model, *flags, ready=True, env=None, under=(), **popen):
         self._log = tempfile.NamedTemporaryFile(prefix="unspool-serve-", mode="ab")  # noqa: SIM115
         defaults = ["--port", 0, "--device", DEVICE, "--tier", "auto" if "--device" in flags else TIER, "--threads", 1]
-        command = [str(word) for word in (program, "serve", model, *defaults, *flags)]
+        command = [str(word) for word in (*under, program, "serve", model, *defaults, *flags)]
         env = {name: value for name, value in os.environ.items() if name != "UNSPOOL_API_KEY"} | (env or {})
         popen = {"stdin": subprocess.DEVNULL, "stderr": self._log} | popen
         self.process = subprocess.Popen(command, env=env, **popen)

@@ -1,5 +1,6 @@
 """Who may use the server: keys, names and origins."""
 
+import os
 import re
 import socket
 import subprocess
@@ -30,9 +31,25 @@ def test_by_default_it_listens_on_loopback_without_a_warning(plain):
     assert "warning" not in plain.log
 
 
-def test_it_warns_when_it_is_exposed_without_a_key(serve):
-    assert "warning: there is no API key" in serve(LLAMA, "--host", "0.0.0.0").log
-    assert "warning" not in serve(LLAMA, "--host", "0.0.0.0", "--api-key", KEY).log
+OWN_NETWORK = ["unshare", "--map-root-user", "--net"]
+
+
+@pytest.mark.skipif(
+    subprocess.run([*OWN_NETWORK, "true"], capture_output=True).returncode != 0,
+    reason="network namespaces are optional, and off here",
+)
+def test_beyond_loopback_it_needs_a_key_or_leave_to_do_without(serve, unspool_bin):
+    for host in ("0.0.0.0", "::", "0"):
+        command = [*OWN_NETWORK, unspool_bin / "unspool", "serve", LLAMA, "--host", host]
+        done = subprocess.run(
+            command, env={"PATH": os.environ["PATH"]}, capture_output=True, text=True, timeout=TIMEOUT
+        )
+        assert done.returncode == 2
+        assert "--api-key-file" in done.stderr
+        assert "--no-api-key" in done.stderr
+        assert "listening" not in done.stderr
+    for flags in (["--no-api-key"], ["--api-key", KEY]):
+        assert serve(LLAMA, "--host", "0.0.0.0", *flags, under=OWN_NETWORK).host == "0.0.0.0"
 
 
 def test_it_listens_on_every_address_of_a_name(serve):
@@ -107,6 +124,25 @@ def test_the_key_comes_from_a_file_before_the_environment(serve, tmp_path):
     for flags, statuses in [([], [401, 200]), (["--api-key-file", tmp_path / "key"], [200, 401])]:
         server = serve(LLAMA, *flags, env={"UNSPOOL_API_KEY": "other"})
         assert [server.get("/v1/models", headers).status for headers in (BEARER, other)] == statuses
+
+
+@pytest.mark.parametrize("text", ["first-key\nsecond-key", "\ufefffirst-key \r\n\r\n\tsecond-key\r\n\r\n"])
+def test_a_file_holds_several_keys(serve, tmp_path, text):
+    (tmp_path / "keys").write_bytes(text.encode())
+    server = serve(LLAMA, "--api-key-file", tmp_path / "keys")
+    statuses = [
+        server.get("/v1/models", {"Authorization": f"Bearer {key}"}).status for key in ("first-key", "second-key", "")
+    ]
+    assert statuses == [200, 200, 401]
+
+
+@pytest.mark.parametrize(("line", "message"), [("#old-key", "has no comments"), ("key of ada", "without spaces")])
+def test_a_line_that_is_no_key_is_refused(unspool_bin, tmp_path, line, message):
+    (tmp_path / "keys").write_text(f"first-key\n{line}\n")
+    command = [unspool_bin / "unspool", "serve", LLAMA, "--port", "0", "--api-key-file", tmp_path / "keys"]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=TIMEOUT)
+    assert done.returncode == 2
+    assert message in done.stderr
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import ipaddress
 from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -13,8 +14,9 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response, StreamingResponse
 
 from unspool import _engine
+from unspool._asgi import address_of
 from unspool.ray._affinity import session_of
-from unspool.ray._replica import Head
+from unspool.ray._replica import Caller, Head
 
 # A request that itself kills replicas must not get to try them all.
 _ATTEMPTS = 2
@@ -29,12 +31,21 @@ _LOST = (RayActorError, ReplicaUnavailableError)
 class Access:
     hosts: list[str]
     origins: list[str]
-    api_key: str = field(repr=False)
+    api_keys: list[str] = field(repr=False)
     max_body_bytes: int
     client_timeout: float
+    no_api_key: bool = False
 
     def guard(self) -> _engine.Guard:
-        return _engine.Guard(self.hosts, self.origins, self.api_key)
+        return _engine.Guard(self.hosts, self.origins, self.api_keys)
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        address = ipaddress.ip_address(host)
+    except ValueError:
+        return host == "localhost"
+    return (getattr(address, "ipv4_mapped", None) or address).is_loopback
 
 
 def _refusal(status: int, code: str, message: str) -> Response:
@@ -67,7 +78,12 @@ class Gateway:
         scope = request.scope
         path = scope["path"].removeprefix(scope.get("root_path", "").rstrip("/")) or "/"
         own, cors = self._guard.judge(request.method, path.encode(), scope["http_version"], scope["headers"])
-        if own:
+        # `application` cannot know where Serve will listen.
+        reached_at = (scope.get("server") or ["localhost"])[0]
+        if not (self._access.api_keys or self._access.no_api_key or is_loopback(reached_at)):
+            message = "this server answers only on loopback, since it has neither api_key nor no_api_key=True"
+            response = _closing(_refusal(403, "no_api_key", message))
+        elif own:
             status, content_type, lines, body = own
             response = Response(body, status, _headers_in(lines), content_type or None)
         else:
@@ -100,14 +116,15 @@ class Gateway:
             return _closing(_refusal(413, "body_too_large", f"the body is over the limit of {limit} bytes"))
 
         session = session_of(path, request.headers, body, request.client.host if request.client else "")
-        relay = self._relay(session, request.method, path, body)
+        caller = Caller(*self._guard.caller_of(request.scope["headers"], address_of(request.scope)))
+        relay = self._relay(session, request.method, path, body, caller)
         with contextlib.suppress(asyncio.TimeoutError, DeploymentUnavailableError):
             return await asyncio.wait_for(relay, _HEALTH_SECONDS if path == "/health" else None)
         return _refusal(503, "no_replica", "no replica is ready")
 
-    async def _relay(self, session: str, method: str, path: str, body: bytes) -> Response:
+    async def _relay(self, session: str, method: str, path: str, body: bytes, caller: Caller) -> Response:
         for _ in range(_ATTEMPTS):
-            call: Any = self._replicas.options(stream=True, session_id=session).remote(method, path, body)
+            call: Any = self._replicas.options(stream=True, session_id=session).remote(method, path, body, caller)
             try:
                 head: Head = await anext(call)
             except _LOST:

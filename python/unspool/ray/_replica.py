@@ -18,14 +18,19 @@ class Head(NamedTuple):
     """All of it, where it is not streamed."""
 
 
+class Caller(NamedTuple):
+    client: str
+    copilot_token: str
+
+
 class Replica:
     def __init__(self, model: str, options: dict[str, Any], service: dict[str, Any]) -> None:
         self._service = Service(Model(model, **options), **service)
         self._id = serve.get_replica_context().replica_id.unique_id
 
-    async def __call__(self, method: str, path: str, body: bytes) -> AsyncIterator[Head | bytes]:
+    async def __call__(self, method: str, path: str, body: bytes, caller: Caller) -> AsyncIterator[Head | bytes]:
         """The head, and then the pieces of a stream."""
-        reply = await self._service.handle(method, path, body)
+        reply = await self._service.handle(method, path, body, client=caller.client, copilot_token=caller.copilot_token)
         try:
             headers = reply.headers | {"x-unspool-replica": self._id}
             yield Head(reply.status, headers, reply.streamed, b"" if reply.streamed else await reply.read())

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import ipaddress
 import os
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -15,7 +13,7 @@ from ray.serve.context import _get_global_client
 
 from unspool._errors import InputError
 from unspool._requests import Fields, defaults_of
-from unspool.ray._gateway import Access, Gateway
+from unspool.ray._gateway import Access, Gateway, is_loopback
 from unspool.ray._placement import check_counts, machines, place, portable_name
 from unspool.ray._replica import Replica
 
@@ -31,22 +29,18 @@ _PROBE_SECONDS = "RAY_SERVE_QUEUE_LENGTH_RESPONSE_DEADLINE_S"
 _NO_ACCESS_LOG = {"enable_access_log": False}
 
 
-def _key_of(given: str | None) -> str:
-    key = os.environ.get("UNSPOOL_API_KEY") if given is None else given
-    if key is not None and not key.strip():
+def _keys_of(given: str | Sequence[str] | None) -> list[str]:
+    source = os.environ.get("UNSPOOL_API_KEY") if given is None else given
+    if source is None:
+        return []
+    keys = [key.strip() for key in _listed(source)]
+    if not keys or not all(keys):
         raise InputError(f"{'UNSPOOL_API_KEY' if given is None else 'api_key'} gives an empty key", "api_key")
-    return (key or "").strip()
+    return keys
 
 
 def _listed(names: str | Sequence[str]) -> list[str]:
     return [names] if isinstance(names, str) else list(names)
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
 
 
 def application(
@@ -56,7 +50,9 @@ def application(
     engine: Mapping[str, Any] | None = None,
     model_name: str | None = None,
     editor_context: int | None = None,
-    api_key: str | None = None,
+    api_key: str | Sequence[str] | None = None,
+    no_api_key: bool = False,
+    share_cache: bool = False,
     allow_hosts: str | Sequence[str] = (),
     allow_origins: str | Sequence[str] = (),
     max_body_bytes: int = 4 << 20,
@@ -74,7 +70,9 @@ def application(
         engine: Options of `unspool.Model`, such as `{"quantize": "int8"}`.
         model_name: What clients see. By default the hub name, or the folder's own.
         editor_context: The most prompt tokens on the editors' routes. By default it suits the model and device.
-        api_key: What clients must send. By default UNSPOOL_API_KEY, as this process has it.
+        api_key: What clients must send, or a list of such keys. By default UNSPOOL_API_KEY, as this process has it.
+        no_api_key: Lets it answer beyond loopback without a key.
+        share_cache: Lets all clients share cached prompts and drafts. Otherwise each key, or address, has its own.
         allow_hosts: Names by which clients reach the server, beside addresses, localhost and the head's own.
         allow_origins: Sites whose pages may call it.
         max_body_bytes: A longer body gets the status 413.
@@ -92,10 +90,16 @@ def application(
     check_counts(max_choices=max_choices, max_requests=max_requests, max_queue=max_queue)
     if not client_timeout > 0:
         raise InputError(f"client_timeout must be over 0 seconds, not {client_timeout!r}", "client_timeout")
-    access = Access(_listed(allow_hosts), _listed(allow_origins), _key_of(api_key), max_body_bytes, client_timeout)
-    service = {"name": model_name, "editor_context": editor_context, "max_choices": max_choices, **fields}
-    if token := access.guard().copilot_token():
-        service["copilot_token"] = token
+    keys = _keys_of(api_key)
+    access = Access(_listed(allow_hosts), _listed(allow_origins), keys, max_body_bytes, client_timeout, no_api_key)
+    access.guard()  # Refuses a malformed key, host or origin.
+    service = {
+        "name": model_name,
+        "editor_context": editor_context,
+        "max_choices": max_choices,
+        "share_cache": share_cache,
+        **fields,
+    }
     placement = place(machines(), replicas, {"interactive": True, **(engine or {})})
 
     router: dict[str, Any] = {
@@ -135,9 +139,10 @@ def serve(model: str | os.PathLike[str], *, host: str = "127.0.0.1", port: int =
     """
     if ":" not in host:
         options["allow_hosts"] = [host, *_listed(options.get("allow_hosts", ()))]
+    if not (_keys_of(options.get("api_key")) or options.get("no_api_key") or is_loopback(host)):
+        message = f"anyone who can reach {host} could use the model; give an api_key, or allow it with no_api_key=True"
+        raise InputError(message, "host")
     app = application(model, **options)
-    if not _is_loopback(host) and not _key_of(options.get("api_key")):
-        warnings.warn(f"anyone who can reach {host} can use this server: give it an api_key", stacklevel=2)
     ray.serve.start(proxy_location="HeadOnly", http_options={"host": host, "port": port}, logging_config=_NO_ACCESS_LOG)
     # A Serve that was running keeps its own address, which may be open to far more people.
     client: Any = _get_global_client()

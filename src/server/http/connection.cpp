@@ -33,7 +33,7 @@ struct Connection::Work {
     try {
       if (!reply) {
         taken = Clock::now();
-        reply = service.handle({method, path, body});
+        reply = service.handle({method, path, body, caller});
       }
       reply->poll(output);
     } catch (const std::exception&) {
@@ -44,6 +44,7 @@ struct Connection::Work {
   std::atomic<std::size_t>& all_bytes;
   std::size_t held_bytes = 0;
   std::string method, path, body;
+  Caller caller;
   std::optional<Clock::time_point> taken;
   std::optional<Reply> reply;
   std::string output;
@@ -156,6 +157,7 @@ void Connection::dispatch() {
   std::shared_ptr<Work> work = std::move(turn_->work);
   work->method = turn_->head.only_reads() ? "GET" : turn_->head.method;
   work->path = turn_->head.path();
+  work->caller = surroundings_.site.caller_of(turn_->head, socket_.peer());
   work->body = turn_->parser->take_body();
   turn_->parser.reset();
 

@@ -3,6 +3,7 @@
 // Asio 1.74 uses std::exchange without including it.
 #include <utility>
 //
+#include <algorithm>
 #include <boost/asio/io_context.hpp>
 #include <boost/asio/ip/tcp.hpp>
 #include <boost/asio/ip/v6_only.hpp>
@@ -174,12 +175,12 @@ struct Listener::Impl {
 
   std::list<Port> ports;
   std::string url;
-  bool is_loopback = true;
   std::function<void(Socket)> on_socket;
   std::function<void(const std::string&)> on_failure;
 };
 
-Listener::Listener(EventLoop& loop, const std::string& host, int port) : impl_(std::make_unique<Impl>()) {
+Listener::Listener(EventLoop& loop, const std::string& host, int port, bool beyond_loopback)
+    : impl_(std::make_unique<Impl>()) {
   const bool bracketed = host.starts_with('[') && host.ends_with(']');
   ErrorCode error;
   asio::ip::basic_resolver<tcp, Executor> resolver(loop.impl_->context);
@@ -189,6 +190,12 @@ Listener::Listener(EventLoop& loop, const std::string& host, int port) : impl_(s
     addresses.insert(entry.endpoint().address());
   }
   if (addresses.empty()) refuse_param("host", "cannot find the host \"{}\": {}", host, error.message());
+  if (!beyond_loopback && !std::ranges::all_of(addresses, &asio::ip::address::is_loopback)) {
+    refuse_param("host",
+                 "anyone who can reach {} could use the model; give keys with --api-key-file, or allow it with "
+                 "--no-api-key",
+                 host);
+  }
 
   for (const asio::ip::address& address : addresses) {
     const tcp::endpoint endpoint(address, static_cast<std::uint16_t>(port));
@@ -203,7 +210,6 @@ Listener::Listener(EventLoop& loop, const std::string& host, int port) : impl_(s
       continue;
     }
     port = acceptor.local_endpoint().port();
-    impl_->is_loopback &= address.is_loopback();
     if (impl_->url.empty()) impl_->url = "http://" + name_of(acceptor.local_endpoint());
   }
   if (impl_->ports.empty()) fail("cannot listen on {}, port {}: {}", host, port, error.message());
@@ -211,7 +217,6 @@ Listener::Listener(EventLoop& loop, const std::string& host, int port) : impl_(s
 
 Listener::~Listener() = default;
 const std::string& Listener::url() const { return impl_->url; }
-bool Listener::is_loopback() const { return impl_->is_loopback; }
 
 void Listener::accept(std::function<void(Socket)> on_socket, std::function<void(const std::string&)> on_failure) {
   impl_->on_socket = std::move(on_socket);

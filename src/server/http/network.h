@@ -78,13 +78,13 @@ class Socket {
 
 class Listener {
  public:
-  /// Listens on each address of `host`. Throws InputError for an unknown host, and Error where it cannot listen.
-  Listener(EventLoop& loop, const std::string& host, int port);
+  /// Listens on each address of `host`. Throws InputError for an unknown host or, unless `beyond_loopback`, one that
+  /// other machines can reach, and Error where it cannot listen.
+  Listener(EventLoop& loop, const std::string& host, int port, bool beyond_loopback);
   ~Listener();
 
   /// Such as "http://127.0.0.1:5000", with the port that was taken.
   const std::string& url() const;
-  bool is_loopback() const;
 
   /// Accepts until close(). After a failure, such as a lack of descriptors, it pauses.
   void accept(std::function<void(Socket)> on_socket, std::function<void(const std::string&)> on_failure);

@@ -1,6 +1,7 @@
 #include "server/protocols/exchange.h"
 
 #include <algorithm>
+#include <atomic>
 #include <utility>
 
 #include "base/fail.h"
@@ -9,13 +10,6 @@ namespace unspool::server {
 namespace {
 
 constexpr std::chrono::milliseconds kNoWait{0};
-
-bool take_places(std::atomic<int>& queued, int places, int limit) {
-  for (int before = queued; before <= limit - places;) {
-    if (queued.compare_exchange_weak(before, before + places)) return true;
-  }
-  return false;
-}
 
 /// Several streams may call it, and only the first is heard.
 std::function<void()> only_once(std::function<void()> wake) {
@@ -46,18 +40,14 @@ void Exchange::submit(Plan plan) {
   const auto places = static_cast<int>(plan.requests.size());
   const int limit = host_.options.limits.queue;
   if (places > limit) refuse_param("prompt", "the request has {} prompts, but the queue holds {}", places, limit);
-  if (!take_places(host_.queued, places, limit)) {
+  if (!host_.queue.take(client_, places, limit)) {
     answer_with({503, "queue_full", fmt::format("the queue of {} prompts is full; try again shortly", limit)});
     return;
   }
   places_ = places;
   plan_ = std::move(plan);
   submitted_ms_ = elapsed_ms();
-  std::vector<Stream> streams = host_.engine.submit(plan_.requests);
-  // A refused request has ended, and throws its reason. The others are then cancelled.
-  for (const Stream& stream : streams) {
-    if (stream.choices() == 0) stream.result();
-  }
+  std::vector<Stream> streams = host_.engine.submit_for(host_.options.share_cache ? "" : client_, plan_.requests);
   for (Stream& stream : streams) requests_.push_back({.stream = std::move(stream)});
   summary_.generates = true;
 }
@@ -161,14 +151,14 @@ void Exchange::close(RequestStream& request) {
   request.stream.cancel();
   request.open = false;
   --places_;
-  --host_.queued;
+  host_.queue.give_back(client_, 1);
 }
 
 void Exchange::release() {
   for (RequestStream& request : requests_) {
     if (request.open) close(request);
   }
-  host_.queued -= std::exchange(places_, 0);
+  host_.queue.give_back(client_, std::exchange(places_, 0));
 }
 
 void Exchange::answer_with(const Failure& failure) {

@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "server/protocols/host.h"
@@ -15,7 +16,8 @@ namespace unspool::server {
 /// The state behind a Reply: it queues a plan, passes the engine's events to its responder, and decides the status.
 class Exchange {
  public:
-  Exchange(const Host& host, std::string_view route) : host_(host), summary_{.route = route} {}
+  Exchange(const Host& host, std::string_view route, std::string client)
+      : host_(host), client_(std::move(client)), summary_{.route = route} {}
   Exchange(const Exchange&) = delete;
   Exchange& operator=(const Exchange&) = delete;
   ~Exchange() { release(); }
@@ -54,13 +56,14 @@ class Exchange {
   double elapsed_ms() const;
 
   const Host& host_;
+  std::string client_;
   Clock::time_point started_ = Clock::now();
   double submitted_ms_ = 0;
   Summary summary_;
   std::optional<Answer> answer_;
   Plan plan_;
   std::vector<RequestStream> requests_;
-  /// This call's share of Host::queued.
+  /// This call's share of Host::queue.
   int places_ = 0;
   bool done_ = false;
 };

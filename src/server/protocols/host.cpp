@@ -1,6 +1,7 @@
 #include "server/protocols/host.h"
 
 #include <algorithm>
+#include <atomic>
 #include <bit>
 #include <chrono>
 #include <random>

@@ -1,12 +1,12 @@
 #pragma once
 
-#include <atomic>
 #include <cstdint>
 #include <optional>
 #include <string>
 #include <string_view>
 
 #include "server/protocols/body.h"
+#include "server/protocols/queue_places.h"
 #include "server/protocols/service.h"
 
 namespace unspool::server {
@@ -27,7 +27,7 @@ struct Host {
   const std::optional<int> editor_suffix;
   /// Seconds since 1970.
   const std::int64_t started;
-  mutable std::atomic<int> queued = 0;
+  mutable QueuePlaces queue;
 };
 
 /// A route's defaults, which count where neither the request nor a flag has a say.

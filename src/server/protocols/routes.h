@@ -15,7 +15,7 @@ Outcome openai_model(const Host& host, std::string_view name);
 
 /// OpenAI's protocol with FauxPilot's defaults, for an editor.
 Plan copilot_completions(const Host& host, const Body& body);
-Answer copilot_token(const Host& host);
+Answer copilot_token(const Host& host, const Caller& caller);
 
 Plan infill(const Host& host, const Body& body);
 

@@ -16,6 +16,7 @@ namespace {
 struct Routed {
   const Host& host;
   std::string_view body;
+  const Caller& caller;
   /// What stood for the braces of the pattern.
   std::string_view argument;
 };
@@ -55,7 +56,8 @@ constexpr auto kRoutes = std::to_array<Route>({
     {"/health", "GET, HEAD", [](const Routed& call) -> Outcome { return health(call.host); }},
     {"/v1/models", "GET, HEAD", [](const Routed& call) -> Outcome { return openai_models(call.host); }},
     {"/v1/models/{model}", "GET, HEAD", [](const Routed& call) { return openai_model(call.host, call.argument); }},
-    {"/copilot_internal/v2/token", "GET, HEAD", [](const Routed& call) -> Outcome { return copilot_token(call.host); }},
+    {"/copilot_internal/v2/token", "GET, HEAD",
+     [](const Routed& call) -> Outcome { return copilot_token(call.host, call.caller); }},
     {"/v1/health", "GET, HEAD, POST", [](const Routed& call) -> Outcome { return tabby_health(call.host); }},
     // Tabby's plug-ins report what the user accepted, which is not kept.
     {"/v1/events", "POST", [](const Routed&) -> Outcome { return Answer{"{}"}; }},
@@ -82,12 +84,12 @@ Service::~Service() = default;
 
 int Service::editor_context() const { return host_->editor_context; }
 
-int Service::queued() const { return host_->queued; }
+int Service::queued() const { return host_->queue.taken(); }
 
 Reply Service::handle(const Call& call) const {
   const std::string_view path = path_of(call.target);
   const Route* route = find_route(path);
-  auto exchange = std::make_unique<Exchange>(*host_, route_of(path));
+  auto exchange = std::make_unique<Exchange>(*host_, route_of(path), call.caller.client);
   try {
     if (route == nullptr) {
       exchange->start(Failure{
@@ -98,7 +100,7 @@ Reply Service::handle(const Call& call) const {
           Failure{405, "method_not_allowed",
                   fmt::format("{} takes {}, not {}", route->pattern, route->methods, printable(call.method))});
     } else {
-      exchange->start(route->serve({*host_, call.body, route->match(path).value_or("")}));
+      exchange->start(route->serve({*host_, call.body, call.caller, route->match(path).value_or("")}));
     }
   } catch (const std::exception&) {
     exchange->start(current_failure());

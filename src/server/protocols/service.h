@@ -18,7 +18,8 @@ struct ServiceLimits {
   int choices = 16;
   /// Prompts in one request.
   int prompts = 64;
-  /// Prompts that the engine has been given and has not finished, running ones too.
+  /// Prompts that the engine has been given and has not finished, running ones too. Clients that have none there
+  /// may add an eighth.
   int queue = 1024;
 };
 
@@ -30,8 +31,18 @@ struct ServiceOptions {
   /// The most prompt tokens on the editors' routes. 0 derives it from the model's size and the device.
   int editor_context = 0;
   ServiceLimits limits;
-  /// What Copilot's token route hands out.
+  /// What Copilot's token route hands out to a caller that has no token of its own.
   std::string copilot_token = "unspool";
+  /// Lets all clients share cached prompts and drafts.
+  bool share_cache = false;
+};
+
+/// Who sent a call. The transport decides that, and nothing in the body can.
+struct Caller {
+  /// Cached prompts and drafts, and a share of the queue, belong to this name.
+  std::string client;
+  /// What Copilot's plug-in gets in exchange for the caller's key, and then sends in its place.
+  std::string copilot_token;
 };
 
 /// One HTTP request. The views need only outlive Service::handle().
@@ -41,6 +52,7 @@ struct Call {
   /// The path. A query is ignored.
   std::string_view target;
   std::string_view body;
+  Caller caller;
 };
 
 /// For the log and the metrics. It holds nothing that a client wrote.

@@ -149,10 +149,10 @@ Plan copilot_completions(const Host& host, const Body& body) {
 }
 
 // The plug-in asks for one before it completes, and sends it back as its key.
-Answer copilot_token(const Host& host) {
+Answer copilot_token(const Host& host, const Caller& caller) {
   Answer answer;
   JsonWriter json(answer.json);
-  json.begin_object().field("token", host.options.copilot_token);
+  json.begin_object().field("token", caller.copilot_token.empty() ? host.options.copilot_token : caller.copilot_token);
   json.field("expires_at", std::int64_t{4102444800}).field("refresh_in", 900).end_object();
   return answer;
 }
