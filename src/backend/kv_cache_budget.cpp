@@ -49,8 +49,9 @@ Pools least_pools(const KvCacheBudget& budget, std::size_t context, std::size_t 
     // A window may start and end inside a page.
     const std::size_t own = pages_for(budget.window) + 1;
     const std::size_t step = pages_for(budget.step_tokens);
-    pools[1] = {budget.window_page_bytes, std::min(pages, own + step),
-                std::min(pages * sequences, own * sequences + step)};
+    // Where all layers have a window, these pages are all that the prefix cache has to keep.
+    const std::size_t wanted = budget.page_bytes == 0 ? pages * sequences : own * sequences + step;
+    pools[1] = {budget.window_page_bytes, std::min(pages, own + step), std::min(pages * sequences, wanted)};
   }
   if (budget.state_bytes > 0) pools[2] = {budget.state_bytes, 1, sequences + kSpareStates};
   return pools;

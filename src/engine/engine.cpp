@@ -68,7 +68,11 @@ Scheduler::Limits limits_of(const Device& device, const EngineInfo& info, const 
           .sequences = device.sequences,
           .chunk_tokens = info.chunk_tokens,
           .prefix_cache = options.prefix_cache && !info.has_encoder,
-          .ready_pages = ready_pages(info, capacity, options)};
+          .ready_pages = ready_pages(info, capacity, options),
+          .window = capacity.window,
+          .window_pages = capacity.window_pages,
+          .states = capacity.states,
+          .short_context = capacity.short_context};
 }
 
 RowCosts row_costs(const EngineInfo& info) {
@@ -77,11 +81,13 @@ RowCosts row_costs(const EngineInfo& info) {
   return tensor_cores ? kTensorCoreCosts : on_gpu(info) ? kSimtCosts : kCpuCosts;
 }
 
-std::optional<SpeculationOptions> speculation_of(const EngineInfo& info, const EngineOptions& options) {
+std::optional<SpeculationOptions> speculation_of(const Program& program, const EngineInfo& info,
+                                                 const EngineOptions& options) {
   if (!options.speculate) return std::nullopt;
   // Whoever turns the prefix cache off may want no request's timing to tell of another's text.
-  return SpeculationOptions{
-      .costs = row_costs(info), .vocabulary = info.vocabulary, .shares_outputs = options.prefix_cache};
+  return SpeculationOptions{.costs = with_experts(row_costs(info), program),
+                            .vocabulary = info.vocabulary,
+                            .shares_outputs = options.prefix_cache};
 }
 
 bool has_work(const Settings& settings, const Scheduler::Limits& limits) {
@@ -105,6 +111,28 @@ void check_room_for_beams(const Scheduler::Admission& search, const Scheduler::L
                  "max_batch, cache_tokens or memory",
                  search.beams, pages * limits.page_tokens, limits.pages * limits.page_tokens);
   }
+  if (const std::int64_t pages = Scheduler::most_window_pages(search, limits); pages > limits.window_pages) {
+    refuse_param("num_beams",
+                 "num_beams {} needs a cache of {} tokens for the layers with a sliding window, but it holds {}; lower "
+                 "num_beams or max_tokens, or raise max_batch, cache_tokens or memory",
+                 search.beams, pages * limits.page_tokens, limits.window_pages * limits.page_tokens);
+  }
+  if (limits.states > 0 && search.beams > limits.states) {
+    refuse_param("num_beams",
+                 "num_beams is {}, but each beam needs a recurrent state, and the cache holds {}; lower num_beams or "
+                 "context, or raise memory",
+                 search.beams, limits.states);
+  }
+}
+
+/// The beams' tokens are not known on the host, so they cannot be computed again as a long sequence.
+void check_beams_stay_short(const Scheduler::Admission& search, int short_context) {
+  const int prompt_length = static_cast<int>(search.prompt.size());
+  if (search.beams == 1 || prompt_length > short_context || search.max_length - 1 <= short_context) return;
+  refuse_param("num_beams",
+               "a beam search cannot grow past {} tokens, where this model's longrope changes its factors; set "
+               "num_beams to 1, or max_tokens to {} at most",
+               short_context, short_context + 1 - prompt_length);
 }
 
 std::string announce(const Device& device, const DeviceChoice& choice, int full_context) {
@@ -138,7 +166,7 @@ struct Engine::Impl {
         longest(device.longest),
         interactive(options.interactive),
         limits(limits_of(device, info, options)),
-        loop(std::move(device.backend), limits, speculation_of(info, options)) {
+        loop(std::move(device.backend), limits, speculation_of(files.model.program, info, options)) {
     resolver.limits.context = device.context;
     if (resolver.tokenizer) tokenizer = Tokenizer(resolver);
   }
@@ -157,7 +185,11 @@ struct Engine::Impl {
       refuse_param("prompt", "the prompt has {} tokens, but the engine's workload was sized for {}",
                    settings.source_length(), longest);
     }
-    if (settings.beams) check_room_for_beams(admission_of(settings), limits);
+    if (settings.beams) {
+      const Scheduler::Admission search = admission_of(settings);
+      check_beams_stay_short(search, limits.short_context);
+      check_room_for_beams(search, limits);
+    }
     return settings;
   }
 

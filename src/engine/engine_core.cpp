@@ -43,9 +43,10 @@ void EngineCore::add(const std::shared_ptr<Job>& job) {
   const Settings& settings = job->settings();
   const int choices = settings.generates() && !settings.beams ? settings.choices : 1;
   // More choices than can run at once go in several parts, each of which computes the prompt for itself.
-  for (int first = 0; first < choices; first += limits_.sequences) {
+  const int widest = limits_.states > 0 ? std::min(limits_.sequences, limits_.states) : limits_.sequences;
+  for (int first = 0; first < choices; first += widest) {
     Scheduler::Admission admission = admission_of(settings);
-    admission.width = std::min(limits_.sequences, choices - first);
+    admission.width = std::min(widest, choices - first);
     if (first > 0) admission.score_prompt = false;
     tasks_.emplace(scheduler_.add(std::move(admission)), Task{.job = job, .choice = first});
   }

@@ -8,6 +8,7 @@
 
 #include "decoding/speculation/draft_sizes.h"
 #include "decoding/speculation/drafter.h"
+#include "program/program.h"
 #include "scheduler/scheduler.h"
 
 namespace unspool {
@@ -18,6 +19,9 @@ struct SpeculationOptions {
   /// Whether one sequence's output may serve as a draft for later ones of its cache scope.
   bool shares_outputs = false;
 };
+
+/// Adds to a dense model's costs that further rows read further experts.
+RowCosts with_experts(RowCosts costs, const Program& program);
 
 /// Chooses the drafts of the next step, among the sequences that got a token from the last.
 class Speculator {

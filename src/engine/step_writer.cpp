@@ -12,11 +12,17 @@ Item& reuse(std::vector<Item>& items, int& used) {
   return items[used++];
 }
 
+void write_copies(std::span<const KvCache::Copy> copies, std::vector<PageCopy>& written) {
+  written.clear();
+  for (const KvCache::Copy& copy : copies) written.push_back({.from = copy.from, .to = copy.to});
+}
+
 }  // namespace
 
-void StepWriter::start(std::span<const Scheduler::Copy> copies) {
-  step_.copies.clear();
-  for (const Scheduler::Copy& copy : copies) step_.copies.push_back({.from = copy.from, .to = copy.to});
+void StepWriter::start(const KvCache::Copies& copies) {
+  write_copies(copies.pages, step_.copies);
+  write_copies(copies.window_pages, step_.window_copies);
+  write_copies(copies.states, step_.state_copies);
   step_.sources.clear();
   spans_ = 0;
   searches_ = 0;
@@ -52,6 +58,13 @@ void StepWriter::add_span(const Scheduler::Chunk& chunk, const Scheduler::Beam& 
     if (!settings.beams) span.first_token_slot = beam.slot;
   }
   span.pages = beam.pages;
+  span.window_pages = beam.window_pages;
+  span.state = beam.state;
+  span.snapshots.clear();
+  for (const auto& [length, state] : chunk.snapshots) {
+    span.snapshots.push_back({.offset = length - 1 - chunk.position, .state = state});
+  }
+  span.is_long = chunk.is_long;
   span.source_length = settings.source_length();
   span.source_pages.assign(chunk.source_pages.begin(), chunk.source_pages.end());
 

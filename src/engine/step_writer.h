@@ -11,7 +11,7 @@ class StepWriter {
  public:
   explicit StepWriter(int page_tokens) : page_tokens_(page_tokens) {}
 
-  void start(std::span<const Scheduler::Copy> copies);
+  void start(const KvCache::Copies& copies);
   void add_source(const Scheduler::Source& source, const Job& job);
   /// The chunk's first pick is for the job's choice number `choice`.
   void add_chunk(const Scheduler::Chunk& chunk, Job& job, int choice);

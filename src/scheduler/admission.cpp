@@ -86,36 +86,46 @@ bool Scheduler::admit(Queue::iterator waiting, Budget& budget) {
   }
   if (!make_room(sequence, budget)) return false;
 
+  cache_.start(sequence);
+  if (limits_.states > 0) {
+    std::vector<CachedSequence*> others;
+    for (Sequence& other : running_) {
+      if (other.is_behind()) others.push_back(&other);
+    }
+    cache_.mark_parting(sequence, others);
+  }
   move_to(waiting, State::kRunning, running_.end());
-  take_first_pages(sequence);
   sequence.last_step = step_;
   sequence.party->ticket = next_ticket_++;
   if (sequence.source_length > 0) batch_.sources.push_back({.sequence = sequence.id, .pages = sequence.source_pages});
   budget.source_tokens -= sequence.source_length;
-  if (budget.spare_pages && may_grow(sequence)) ++*budget.spare_pages;
+  if (budget.spare) budget.spare = *budget.spare + cache_.growth_of(sequence);
   return true;
 }
 
 bool Scheduler::make_room(const Sequence& sequence, Budget& budget) {
   const auto lacking_slots = [&] { return group_slots_ + sequence.group_slots() - limits_.slots; };
-  const auto lacking_pages = [&] { return pages_to_start(sequence) - pages_open_to(sequence); };
+  const auto lacking = [&] { return cache_.lacking_to_start(sequence, sequence.borrows()); };
   if (!sequence.is_guest) {
     // A spare page for each sequence that may still need one keeps the newcomer from being pre-empted at once.
-    const auto grows = [&](const Sequence& other) { return may_grow(other); };
-    if (!budget.spare_pages) budget.spare_pages = static_cast<int>(std::ranges::count_if(running_, grows));
-    return lacking_slots() <= 0 && lacking_pages() + *budget.spare_pages <= 0;
+    if (!budget.spare) {
+      CacheRoom spare;
+      for (const Sequence& other : running_) spare = spare + cache_.growth_of(other);
+      budget.spare = spare;
+    }
+    return lacking_slots() <= 0 && !(lacking() + *budget.spare).any();
   }
 
   // No one is displaced where all together have too little.
   int slots = 0;
-  int pages = 0;
+  CacheRoom room;
   for (const Sequence& other : running_) {
     if (!may_displace(sequence, other)) continue;
     slots += other.group_slots();
-    pages += other.listed_pages() + (sequence.is_group() ? other.promised_pages : 0);
+    room = room + cache_.freed_by(other, sequence.borrows());
   }
-  if (lacking_slots() > slots || lacking_pages() > pages) return false;
-  while (lacking_slots() > 0 || lacking_pages() > 0) {
+  if (lacking_slots() > slots || (lacking() - room).any()) return false;
+  while (lacking_slots() > 0 || lacking().any()) {
     if (!displace_for(sequence, lacking_slots() > 0)) return false;
   }
   return true;

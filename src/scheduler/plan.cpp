@@ -8,12 +8,13 @@
 namespace unspool {
 
 const Scheduler::Batch& Scheduler::plan(std::span<const Draft> drafts) {
-  batch_.copies.clear();
+  batch_.copies = {};
   batch_.chunks.clear();
   batch_.sources.clear();
   ++step_;
   retire_spent();
-  for (Sequence& sequence : running_) trade_pages(sequence);
+  for (Sequence& sequence : running_) cache_.settle(sequence);
+  for (Sequence& sequence : running_) cache_.catch_up(sequence);
 
   Budget budget{.tokens = limits_.step_tokens,
                 .picks = limits_.step_picks,
@@ -32,6 +33,7 @@ const Scheduler::Batch& Scheduler::plan(std::span<const Draft> drafts) {
   backlog_leads_ = !backlog_leads_ && !schedule_backlog(budget);
   for (const Draft& draft : drafts) schedule_draft(draft, budget);
   assign_slots();
+  if (!batch_.chunks.empty()) cache_.take_copies(batch_.copies);
   return batch_;
 }
 
@@ -59,9 +61,7 @@ bool Scheduler::schedule_backlog(Budget& budget) {
   const int kept_back = std::max(0, budget.tokens - limits_.chunk_tokens);
   std::vector<Sequence*> queue;
   for (Sequence& sequence : running_) {
-    if (!sequence.is_behind()) continue;
-    trade_pages(sequence);  // Again, for what younger ones have entered since.
-    queue.push_back(&sequence);
+    if (sequence.is_behind()) queue.push_back(&sequence);
   }
   if (queue.empty()) return true;
   const Sequence* const oldest = queue.front();
@@ -69,16 +69,39 @@ bool Scheduler::schedule_backlog(Budget& budget) {
                            [](const Sequence* each) { return each->known() - each->computed; });
 
   std::vector<const Sequence*> served;
+  bool served_first = false;
   budget.tokens -= kept_back;
   for (Sequence* const sequence : queue) {
     if (budget.tokens == 0) break;
-    const auto leads = [&](const Sequence* other) { return can_wait_for(*sequence, *other); };
-    if (std::ranges::none_of(served, leads) && schedule(*sequence, budget)) served.push_back(sequence);
+    if (sequence->state != State::kRunning) continue;  // It was pre-empted just now.
+    const auto leads = [&](const Sequence* other) {
+      return other == sequence || cache_.can_wait_for(*sequence, *other);
+    };
+    if (std::ranges::any_of(served, leads)) continue;
+    Sequence* const leader = leader_of(*sequence, queue);
+    if (leader != nullptr && schedule(*leader, budget)) {
+      served.push_back(leader);
+    } else if (sequence->state == State::kRunning && schedule(*sequence, budget)) {
+      served.push_back(sequence);
+    }
+    if (sequence == queue.front()) served_first = !served.empty();
   }
   budget.tokens += kept_back;
-  if (served.empty() || served.front() != queue.front()) return false;
+  if (!served_first) return false;
   oldest_was_passed_ = queue.front() != oldest && oldest->is_behind();
   return true;
+}
+
+// Pages serve others as soon as they are full, but a state only at a snapshot. So a sequence gives its turn to the one
+// that is furthest on the way to a snapshot for it.
+Scheduler::Sequence* Scheduler::leader_of(const Sequence& sequence, std::span<Sequence* const> queue) const {
+  if (limits_.states == 0) return nullptr;
+  Sequence* leader = nullptr;
+  for (Sequence* const other : queue) {
+    const int to_beat = leader != nullptr ? leader->computed : sequence.computed;
+    if (other->computed > to_beat && cache_.can_wait_for(sequence, *other)) leader = other;
+  }
+  return leader;
 }
 
 bool Scheduler::schedule(Sequence& sequence, Budget& budget) {
@@ -90,13 +113,13 @@ bool Scheduler::schedule(Sequence& sequence, Budget& budget) {
   const int length = sequence.known() + sequence.awaited;
   const bool is_decode = start >= sequence.prompt_length;
 
-  // The token at max_length - 1 is never computed: nothing follows it.
-  int end = std::min({is_decode ? length : sequence.prompt_length, sequence.max_length - 1, start + budget.tokens,
+  int end = std::min({is_decode ? length : sequence.prompt_length, most_computed(sequence), start + budget.tokens,
                       sequence.next_pick - 1 + budget.picks});
   const auto scored = [&] { return std::max(0, std::min(end + 1, sequence.prompt_length) - sequence.next_pick); };
   const int choices = sequence.chooses ? sequence.width : 0;
   if (end == length && scored() + choices > budget.picks) --end;
-  if (end <= start || !claim_page(sequence)) return false;
+  if (end <= start || !make_room_to_step(sequence, budget)) return false;
+  end = cache_.extend(sequence, end);
 
   Chunk& chunk = batch_.chunks.emplace_back(Chunk{.sequence = sequence.id,
                                                   .position = start,
@@ -107,7 +130,9 @@ bool Scheduler::schedule(Sequence& sequence, Budget& budget) {
                                                   .scored = scored(),
                                                   .choices = end == length ? choices : 0,
                                                   .is_first = std::exchange(sequence.is_new, false),
-                                                  .reused = std::exchange(sequence.reused, 0)});
+                                                  .reused = std::exchange(sequence.reused, 0),
+                                                  .snapshots = sequence.snapshots,
+                                                  .is_long = sequence.is_long});
   if (sequence.awaited == 0) chunk.tokens = std::span(sequence.tokens).subspan(start, end - start);
   budget.tokens -= end - start;
   budget.picks -= chunk.scored + chunk.choices;
@@ -117,6 +142,7 @@ bool Scheduler::schedule(Sequence& sequence, Budget& budget) {
   sequence.computed = end;
   sequence.reached = std::max(sequence.reached, end);
   sequence.next_pick = std::max(sequence.next_pick, end + 1);
+  if (cache_.overdraws(sequence)) budget.is_overdrawn = true;
   if (chunk.choices > 0) ++sequence.awaited;
   return true;
 }
@@ -125,13 +151,15 @@ bool Scheduler::schedule_beams(Sequence& group, Budget& budget) {
   const int beams = group.beam_count();
   if (group.held || budget.sequences == 0 || beams > std::min({budget.tokens, budget.picks, budget.lanes}))
     return false;
-  if (!claim_beam_pages(group)) return false;
+  if (!make_room_to_step(group, budget)) return false;
+  cache_.extend(group, group.computed + 1);
   batch_.chunks.push_back({.sequence = group.id,
                            .position = group.computed,
                            .is_decode = true,
                            .beams = group.beams,
                            .source_pages = group.source_pages,
-                           .choices = beams});
+                           .choices = beams,
+                           .is_long = group.is_long});
   budget.tokens -= beams;
   budget.picks -= beams;
   budget.lanes -= beams;
@@ -142,11 +170,21 @@ bool Scheduler::schedule_beams(Sequence& group, Budget& budget) {
   return true;
 }
 
-// The youngest goes, if it is younger. A group lacks pages only where it has lent them, and takes them back from any.
+bool Scheduler::make_room_to_step(const Sequence& sequence, const Budget& budget) {
+  while (true) {
+    const CacheRoom lacking = cache_.lacking_to_step(sequence, sequence.borrows());
+    if (!lacking.any()) return true;
+    if ((lacking.window_pages > 0 && budget.is_overdrawn) || !preempt_for(sequence)) return false;
+  }
+}
+
+// The youngest goes, if it is younger. A group lacks pages only where it has lent them, and takes them back from any
+// sequence. Where only groups run, they have counted on sharing window pages, and then the younger one goes too.
 bool Scheduler::preempt_for(const Sequence& sequence) {
+  const bool spares_groups = !std::ranges::all_of(running_, &Sequence::is_group);
   for (auto victim = running_.end(); victim != running_.begin();) {
-    if (&*--victim == &sequence && !sequence.is_group()) break;
-    if (victim->is_group() || victim->last_step == step_) continue;
+    if (&*--victim == &sequence && !(sequence.is_group() && spares_groups)) break;
+    if ((victim->is_group() && spares_groups) || victim->last_step == step_) continue;
     preempt(victim);
     return true;
   }

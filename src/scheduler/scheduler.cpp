@@ -6,32 +6,57 @@
 #include <utility>
 
 namespace unspool {
+namespace {
 
-Scheduler::Scheduler(const Limits& limits)
-    : limits_(limits), pool_(limits.pages, limits.ready_pages), free_slots_(limits.slots) {
+KvCache::Limits cache_limits(const Scheduler::Limits& limits) {
+  return {.page_tokens = limits.page_tokens,
+          .size = {.pages = limits.pages, .window_pages = limits.window_pages, .states = limits.states},
+          .ready_pages = limits.ready_pages,
+          .window = limits.window,
+          .chunk_tokens = limits.chunk_tokens,
+          .snapshot_tokens = limits.snapshot_tokens,
+          .prefix_cache = limits.prefix_cache};
+}
+
+KvCache::Extent extent_of(const Scheduler::Admission& admission) {
+  return {static_cast<int>(admission.prompt.size()), admission.max_length, admission.source_length, admission.beams};
+}
+
+}  // namespace
+
+Scheduler::Scheduler(const Limits& limits) : limits_(limits), cache_(cache_limits(limits)), free_slots_(limits.slots) {
   std::iota(free_slots_.rbegin(), free_slots_.rend(), 0);
+}
+
+std::int64_t Scheduler::most_pages(const Admission& admission, int page_tokens) {
+  return KvCache::most_pages(extent_of(admission), page_tokens);
+}
+
+std::int64_t Scheduler::most_window_pages(const Admission& admission, const Limits& limits) {
+  return KvCache::most_window_pages(extent_of(admission), limits.page_tokens, limits.window);
 }
 
 SequenceId Scheduler::add(Admission admission) {
   const int length = static_cast<int>(admission.prompt.size());
-  const int group_pages = admission.beams > 1 ? static_cast<int>(most_pages(admission, limits_.page_tokens)) : 0;
   Party& party = parties_[admission.party];
   if (party.sequences++ == 0) {
     party.id = admission.party;
     party.ticket = next_ticket_++;
   }
-  const Sequence& sequence = party.waiting.emplace_back(Sequence{.id = next_id_++,
-                                                                 .party = &party,
-                                                                 .cache_scope = std::move(admission.cache_scope),
-                                                                 .tokens = std::move(admission.prompt),
-                                                                 .prompt_length = length,
-                                                                 .max_length = admission.max_length,
-                                                                 .width = admission.width,
-                                                                 .source_length = admission.source_length,
-                                                                 .chooses = admission.chooses,
-                                                                 .next_pick = admission.score_prompt ? 1 : length,
-                                                                 .beams = std::vector<Beam>(admission.beams),
-                                                                 .group_pages = group_pages});
+  Sequence& sequence = party.waiting.emplace_back();
+  static_cast<CachedSequence&>(sequence) = {.cache_scope = std::move(admission.cache_scope),
+                                            .tokens = std::move(admission.prompt),
+                                            .prompt_length = length,
+                                            .max_length = admission.max_length,
+                                            .source_length = admission.source_length,
+                                            .width = admission.width,
+                                            .is_long = limits_.short_context > 0 && length > limits_.short_context,
+                                            .next_pick = admission.score_prompt ? 1 : length,
+                                            .beams = std::vector<Beam>(admission.beams)};
+  sequence.id = next_id_++;
+  sequence.party = &party;
+  sequence.chooses = admission.chooses;
+  assert(!sequence.is_group() || most_computed(sequence) == sequence.max_length - 1);
   assert(sequence.next_pick < sequence.max_length);
   by_id_.emplace(sequence.id, std::prev(party.waiting.end()));
   return sequence.id;
@@ -46,7 +71,7 @@ std::vector<SequenceId> Scheduler::advance(std::span<const SequenceId> parents, 
     Sequence& parent = *by_id_.at(id);
     parent.answer();
     if (parent.state == State::kRunning) {
-      trade_pages(parent);  // While they are its own.
+      cache_.settle(parent);  // While its pages are its own.
       wanted_lanes_ -= parent.width - 1;
       wanted_sequences_ -= parent.width - 1;
     }
@@ -60,6 +85,8 @@ std::vector<SequenceId> Scheduler::advance(std::span<const SequenceId> parents, 
     const auto child = first ? parent : fork(parent);
     child->tokens.push_back(moves[i].token);
     children[i] = child->id;
+    if (first) cache_.drop_fork_states(*child);
+    lengthen(child);
   }
   return children;
 }
@@ -106,13 +133,26 @@ void Scheduler::unseat(Sequence& sequence) {
   guests_ -= std::exchange(sequence.is_guest, false) ? 1 : 0;
   --sequence.party->running;
   for (Beam& beam : sequence.beams) free_slot(beam);
-  give_up_pages(sequence);
+  cache_.give_up(sequence);
 }
 
 void Scheduler::preempt(Queue::iterator sequence) {
   move_to(sequence, State::kWaiting, sequence->party->waiting.begin());
   if (sequence->is_group()) sequence->next_pick = std::min(sequence->next_pick, sequence->prompt_length);
   sequence->party->ticket = -++preemptions_;
+}
+
+// Nothing that was computed for a short sequence is right for a long one.
+void Scheduler::lengthen(Queue::iterator sequence) {
+  if (limits_.short_context == 0 || sequence->is_long || sequence->known() <= limits_.short_context) return;
+  if (sequence->state == State::kRunning) preempt(sequence);
+  sequence->is_long = true;
+}
+
+// The token at max_length - 1 is never computed: nothing follows it.
+int Scheduler::most_computed(const Sequence& sequence) const {
+  const bool is_short = limits_.short_context > 0 && !sequence.is_long;
+  return is_short ? std::min(sequence.max_length - 1, limits_.short_context) : sequence.max_length - 1;
 }
 
 void Scheduler::free_slot(Beam& beam) {
@@ -154,8 +194,7 @@ Scheduler::Queue::iterator Scheduler::fork(Queue::iterator parent) {
   by_id_.emplace(child->id, child);
   if (child->state == State::kRunning) {
     seat(*child);
-    for (const int page : child->beams.front().pages) pool_.share(page);
-    for (const int page : child->source_pages) pool_.share(page);
+    cache_.fork(*parent, *child);
   }
   return child;
 }

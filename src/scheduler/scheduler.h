@@ -7,9 +7,7 @@
 //   admission.cpp   which waiting sequences start to run
 //   plan.cpp        fills a step with decode and chunked prefill, by turns where they do not all fit
 //   drafts.cpp      gives what a step has left to speculative drafts
-//   pages.cpp       a sequence's pages of the KV cache
-//   reuse.cpp       finds and enters a prompt's pages in the prefix cache
-//   kv_cache/       the pool of pages, and the prefix cache's index of them
+//   kv_cache/       the KV cache's manager: the pools of pages and states, the prefix cache, and eviction
 
 #include <cstdint>
 #include <list>
@@ -20,7 +18,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "scheduler/kv_cache/page_pool.h"
+#include "scheduler/kv_cache/kv_cache.h"
 #include "unspool/token.h"
 
 namespace unspool {
@@ -45,7 +43,9 @@ using PartyId = std::int64_t;
 ///
 /// A beam search is one sequence that is a group of beams, which step together after their prompt. Their tokens are not
 /// known here, so a replay repeats the whole search. All its pages are therefore promised when it is admitted, and only
-/// a guest can displace it.
+/// a guest can displace it, or an older search that lacks window pages.
+///
+/// A sequence that grows beyond the short context is pre-empted, and replayed as a long one.
 class Scheduler {
  public:
   struct Limits {
@@ -63,27 +63,31 @@ class Scheduler {
     bool prefix_cache = false;
     /// As in PagePool.
     int ready_pages = pages;
+    /// As in the back end's Capacity.
+    int window = 0;
+    int window_pages = 0;
+    int states = 0;
+    int short_context = 0;
+    /// The least distance between the snapshots that a prompt gets for its length alone.
+    int snapshot_tokens = 4096;
   };
 
-  /// For a sequence that cannot run ahead, since others have all the slots.
-  static constexpr int kNoSlot = -1;
-
-  /// A slot with its page table. A sequence that is no group has exactly one.
-  struct Beam {
-    int slot = kNoSlot;
-    std::vector<int> pages;
-  };
+  static constexpr int kNoSlot = CachedSequence::kNoSlot;
+  using Beam = CachedSequence::Beam;
+  using Snapshot = CachedSequence::Snapshot;
 
   struct Admission {
     std::vector<TokenId> prompt;
     /// The most tokens, with the prompt. The pages must hold all but one, and there must be a token to score or choose.
     int max_length = 0;
-    /// How many tokens to choose after the prompt, one for each fork. Within `sequences` and a step's picks.
+    /// How many tokens to choose after the prompt, one for each fork. Within `sequences`, the states and a step's
+    /// picks.
     int width = 1;
     bool score_prompt = false;
     /// The tokens of an encoder's input, which has pages of its own. No more than a step's tokens.
     int source_length = 0;
-    /// More than one makes a group, whose width is 1. No more than the slots, or a step's tokens or picks.
+    /// More than one makes a group, whose width is 1. No more than the slots or states, or a step's tokens or picks.
+    /// A group must not outgrow the short context.
     int beams = 1;
     /// False leaves the token after the prompt unchosen, and `max_length` must end with that one.
     bool chooses = true;
@@ -115,6 +119,9 @@ class Scheduler {
     int reused = 0;
     /// Computed after `tokens`, each with one more choice after it. keep_draft() must then come before advance().
     std::span<const TokenId> draft;
+    /// To be taken within the chunk and its draft, in order.
+    std::span<const Snapshot> snapshots;
+    bool is_long = false;
   };
 
   /// A guess at the tokens that follow a sequence's last, for speculative decoding.
@@ -123,19 +130,13 @@ class Scheduler {
     std::vector<TokenId> tokens;
   };
 
-  struct Copy {
-    int from = 0;
-    int to = 0;
-  };
-
   struct Source {
     SequenceId sequence = 0;
     std::span<const int> pages;
   };
 
   struct Batch {
-    /// Made first, in order.
-    std::vector<Copy> copies;
+    KvCache::Copies copies;
     std::vector<Chunk> chunks;
     /// Of the sequences that this step admits. They have a step's tokens to themselves.
     std::vector<Source> sources;
@@ -150,13 +151,15 @@ class Scheduler {
 
   /// The most pages that a sequence takes, with its source and all its beams. The KV cache must have that many.
   static std::int64_t most_pages(const Admission& admission, int page_tokens);
+  static std::int64_t most_window_pages(const Admission& admission, const Limits& limits);
 
   SequenceId add(Admission admission);
 
   /// The next step. It is empty only where nothing can run before advance() or release().
   ///
   /// A sequence whose last token is known and in the step gets as much of its draft as fits in what all others leave,
-  /// without a page being evicted. It then does not run ahead. The batch views `drafts`, one at most for a sequence.
+  /// without a page being evicted, and as the states allow. It then does not run ahead. The batch views `drafts`, one
+  /// at most for a sequence.
   const Batch& plan(std::span<const Draft> drafts = {});
 
   /// The longest draft that the sequence could use once its open choices are answered.
@@ -177,8 +180,9 @@ class Scheduler {
   void release(SequenceId id);
 
   /// Pages that no sequence holds, and those of them that the prefix cache keeps.
-  int free_pages() const { return pool_.free_pages(); }
-  int cached_pages() const { return pool_.prefixes().idle_pages(); }
+  int free_pages() const { return cache_.free_room().pages; }
+  int cached_pages() const { return cache_.idle_pages(); }
+  CacheRoom free_room() const { return cache_.free_room(); }
   int running() const { return static_cast<int>(running_.size() + spent_.size()); }
   int wanted_lanes() const { return wanted_lanes_; }
   int waiting() const { return static_cast<int>(by_id_.size()) - running(); }
@@ -190,33 +194,14 @@ class Scheduler {
 
   struct Party;
 
-  struct Sequence {
+  struct Sequence : CachedSequence {
     SequenceId id = 0;
     Party* party = nullptr;
-    std::string cache_scope;
     State state = State::kWaiting;
-    std::vector<TokenId> tokens;
-    int prompt_length = 0;
-    int max_length = 0;
-    int width = 1;
-    int source_length = 0;
     bool chooses = true;
     bool held = false;
     /// Choices that were planned and have not been answered.
     int awaited = 0;
-    /// Positions below this are in the KV cache once the planned steps have run.
-    int computed = 0;
-    /// The first position whose token no planned step scores or chooses. Only a group's replay asks twice.
-    int next_pick = 0;
-    std::vector<Beam> beams;
-    std::vector<int> source_pages;
-    /// For a group: all the pages that it may take, and those that it has yet to.
-    int group_pages = 0;
-    int promised_pages = 0;
-    /// How many of its first pages are in the prefix cache.
-    int cached_pages = 0;
-    /// The most that `computed` has been.
-    int reached = 0;
     /// The last step that admitted it or had a chunk of it. That step cannot pre-empt it.
     std::int64_t last_step = 0;
     bool is_guest = false;
@@ -226,21 +211,12 @@ class Scheduler {
     int rank = 0;
     /// For its next Chunk.
     bool is_new = true;
-    int reused = 0;
 
-    int known() const { return static_cast<int>(tokens.size()); }
-    int beam_count() const { return static_cast<int>(beams.size()); }
-    bool is_group() const { return beams.size() > 1; }
     int group_slots() const { return is_group() ? beam_count() : 0; }
-    /// A shared page counts each time.
-    int listed_pages() const {
-      return static_cast<int>(source_pages.size() + beams.size() * beams.front().pages.size());
-    }
+    /// A guest is soon gone, so it may take what others were promised and have yet to.
+    bool borrows() const { return is_guest && !is_group(); }
     /// Whether it has a prompt or a replay to compute, and not just its next token.
     bool is_behind() const { return computed < prompt_length || computed < known() - 1; }
-    int last_cached_page() const {
-      return cached_pages == 0 ? PrefixCache::kNoPage : beams.front().pages[cached_pages - 1];
-    }
     void answer() {
       --awaited;
       held = false;
@@ -269,7 +245,9 @@ class Scheduler {
     int sequences = 0;
     int source_tokens = 0;
     /// Pages that admission leaves to the running sequences. Counted when first needed.
-    std::optional<int> spare_pages;
+    std::optional<CacheRoom> spare;
+    /// Whether a chunk has window pages that come back in the next step.
+    bool is_overdrawn = false;
   };
 
   Queue& queue_of(const Sequence& sequence);
@@ -277,6 +255,8 @@ class Scheduler {
   void seat(Sequence& sequence);
   void unseat(Sequence& sequence);
   void preempt(Queue::iterator sequence);
+  void lengthen(Queue::iterator sequence);
+  int most_computed(const Sequence& sequence) const;
   void retire_spent();
   Queue::iterator fork(Queue::iterator parent);
   void free_slot(Beam& beam);
@@ -299,46 +279,23 @@ class Scheduler {
   std::vector<Sequence*> decode_order();
   /// Returns false where the first in its order got nothing.
   bool schedule_backlog(Budget& budget);
+  Sequence* leader_of(const Sequence& sequence, std::span<Sequence* const> queue) const;
   bool schedule(Sequence& sequence, Budget& budget);
   bool schedule_beams(Sequence& group, Budget& budget);
+  bool make_room_to_step(const Sequence& sequence, const Budget& budget);
   bool preempt_for(const Sequence& sequence);
-
-  // In pages.cpp.
-  /// Below 0 while guests borrow.
-  int unpromised_pages() const { return pool_.free_pages() - promised_pages_; }
-  int pages_open_to(const Sequence& sequence) const;
-  bool may_grow(const Sequence& sequence) const;
-  /// By how many admitting it would lower unpromised_pages().
-  int pages_to_start(const Sequence& sequence) const;
-  void take_first_pages(Sequence& sequence);
-  int take_page(Sequence& sequence);
-  bool claim_page(Sequence& sequence);
-  bool claim_beam_pages(Sequence& group);
-  void give_up_pages(Sequence& sequence);
 
   // In drafts.cpp.
   void schedule_draft(const Draft& draft, Budget& budget);
 
-  // In reuse.cpp.
-  int cacheable_pages(const Sequence& sequence) const;
-  int skippable_pages(const Sequence& sequence) const;
-  std::span<const TokenId> tokens_of_page(const Sequence& sequence, int index) const;
-  std::vector<int> find_prefix(const Sequence& sequence) const;
-  static void skip_to(Sequence& sequence, int position);
-  void trade_pages(Sequence& sequence);
-  /// Whether `other` is at work on the very page that the sequence needs next.
-  bool can_wait_for(const Sequence& sequence, const Sequence& other) const;
-
   Limits limits_;
-  PagePool pool_;
+  KvCache cache_;
   std::vector<int> free_slots_;
   /// What it would take to have all running sequences in one step, with their forks.
   int wanted_lanes_ = 0;
   int wanted_sequences_ = 0;
   int group_slots_ = 0;
   int guests_ = 0;
-  /// Free pages that only running groups and guests may take.
-  int promised_pages_ = 0;
   /// Oldest first.
   Queue running_, spent_;
   std::map<PartyId, Party> parties_;

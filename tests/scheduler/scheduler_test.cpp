@@ -3,7 +3,25 @@
 namespace unspool {
 namespace {
 
-TEST(Scheduler, EverySequenceSeesItsOwnHistoryAndFinishes) {
+struct Groups {
+  const char* name = "";
+  bool window = false;
+  bool states = false;
+  bool short_context = false;
+};
+
+class AnyLoad : public testing::TestWithParam<Groups> {};
+
+INSTANTIATE_TEST_SUITE_P(Scheduler, AnyLoad,
+                         testing::Values(Groups{.name = "Full"}, Groups{.name = "Window", .window = true},
+                                         Groups{.name = "States", .states = true}, Groups{"All", true, true, true}),
+                         [](const auto& groups) { return groups.param.name; });
+
+TEST_P(AnyLoad, EverySequenceSeesItsOwnHistoryAndFinishes) {
+  const Groups groups = GetParam();
+  int window_copies = 0;
+  int state_copies = 0;
+  int long_replays = 0;
   std::int64_t preemptions = 0;
   int copies = 0;
   int runs_ahead = 0;
@@ -16,13 +34,23 @@ TEST(Scheduler, EverySequenceSeesItsOwnHistoryAndFinishes) {
     const auto between = [&](int low, int high) { return std::uniform_int_distribution(low, high)(random); };
     const int context = between(2, 30);
     Scheduler::Limits limits{.page_tokens = between(1, 6), .step_tokens = between(1, 20), .slots = between(1, 6)};
-    const int longest_source = between(0, 1) * between(1, limits.step_tokens);
+    const int longest_source = groups.window || groups.states ? 0 : between(0, 1) * between(1, limits.step_tokens);
     limits.pages = ceil_div(context, limits.page_tokens) + ceil_div(longest_source, limits.page_tokens) + between(0, 8);
     limits.sequences = between(0, 3) == 0 ? between(1, limits.slots) : limits.slots;
     limits.step_picks = limits.slots + between(0, 4);
     limits.chunk_tokens = between(1, limits.step_tokens);
     limits.prefix_cache = between(0, 3) > 0;
     limits.ready_pages = between(0, limits.pages);
+    if (groups.window) {
+      limits.pages += between(0, 1) * 30;
+      limits.window = between(1, context);
+      const std::int64_t least = Scheduler::most_window_pages({.prompt = {1}, .max_length = context + 1}, limits);
+      limits.window_pages = static_cast<int>(least) + between(0, 2) * between(0, 6);
+    }
+    if (groups.states) limits.states = between(1, 10);
+    if (groups.short_context) limits.short_context = between(1, context);
+    limits.snapshot_tokens = between(1, 12);
+    const int states = groups.states ? limits.states : limits.slots;
     const int steps_in_flight = between(1, 3);
     const int parties = between(1, 8);
     World world(limits, steps_in_flight, random());
@@ -42,12 +70,17 @@ TEST(Scheduler, EverySequenceSeesItsOwnHistoryAndFinishes) {
       std::copy_n(common.begin(), std::min(length, between(0, 2 * length)), admission.prompt.begin());
       admission.max_length = between(length, between(0, 2) == 0 ? std::min(length + 2, context) : context);
       admission.party = between(1, parties);
+      admission.cache_scope = between(0, 5) == 0 ? "other" : "";
+      const bool crosses = length <= limits.short_context && admission.max_length - 1 > limits.short_context;
       if (longest_source > 0) admission.source_length = between(1, longest_source);
-      if (admission.max_length > length && between(0, 2) == 0) {
-        admission.beams = between(1, std::min(limits.slots, limits.step_tokens));
-        while (Scheduler::most_pages(admission, limits.page_tokens) > limits.pages) --admission.beams;
+      if (admission.max_length > length && !crosses && between(0, 2) == 0) {
+        admission.beams = between(1, std::min({limits.slots, limits.step_tokens, states}));
+        while (Scheduler::most_pages(admission, limits.page_tokens) > limits.pages ||
+               Scheduler::most_window_pages(admission, limits) > limits.window_pages) {
+          --admission.beams;
+        }
       } else if (admission.max_length > length) {
-        admission.width = between(1, limits.sequences);
+        admission.width = between(1, std::min(limits.sequences, states));
       } else if (!admission.score_prompt) {
         admission.chooses = false;
         ++admission.max_length;
@@ -57,6 +90,9 @@ TEST(Scheduler, EverySequenceSeesItsOwnHistoryAndFinishes) {
     world.drain();
     preemptions += world.scheduler().preemptions();
     copies += world.copies();
+    window_copies += world.memory().window_copies;
+    state_copies += world.memory().state_copies;
+    long_replays += world.long_replays();
     runs_ahead += world.runs_ahead();
     group_steps += world.group_steps();
     group_replays += world.group_replays();
@@ -70,6 +106,9 @@ TEST(Scheduler, EverySequenceSeesItsOwnHistoryAndFinishes) {
   }));
   EXPECT_GT(preemptions, 100);
   EXPECT_GT(copies, 100);
+  EXPECT_EQ(window_copies > 100, groups.window);
+  EXPECT_EQ(state_copies > 100, groups.states);
+  EXPECT_EQ(long_replays > 100, groups.short_context);
   EXPECT_GT(runs_ahead, 100);
   EXPECT_GT(group_steps, 100);
   EXPECT_GT(group_replays, 0);
@@ -100,7 +139,7 @@ TEST(Scheduler, ForksShareFullPagesAndCopyThePartialOne) {
     EXPECT_EQ(batch.chunks[i].sequence, children[i]);
     EXPECT_EQ(batch.chunks[i].tokens[0], 7 + i);
   }
-  EXPECT_EQ(batch.copies.size(), 2U);
+  EXPECT_EQ(batch.copies.pages.size(), 2U);
   EXPECT_EQ(scheduler.free_pages(), 16 - 2 - 3);
 }
 

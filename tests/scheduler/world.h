@@ -13,6 +13,7 @@
 #include <set>
 
 #include "base/arithmetic.h"
+#include "scheduler/group_memory.h"
 
 namespace unspool {
 
@@ -41,6 +42,7 @@ class World {
         steps_in_flight_(steps_in_flight),
         scheduler_(limits),
         cache_(static_cast<std::size_t>(limits.pages) * limits.page_tokens),
+        memory_(limits),
         slots_(limits.slots),
         random_(seed) {}
 
@@ -55,7 +57,8 @@ class World {
                                         .beams = admission.beams,
                                         .chooses = admission.chooses,
                                         .runs_ahead = runs_ahead,
-                                        .party = admission.party};
+                                        .party = admission.party,
+                                        .scope = admission.cache_scope};
   }
 
   void cancel(std::size_t index) {
@@ -79,12 +82,15 @@ class World {
     in_flight_.pop_front();
   }
 
-  void drain() {
-    for (int turns = 0; !live_.empty(); ++turns) {
+  /// Gives the count of turns.
+  int drain() {
+    int turns = 0;
+    for (; !live_.empty(); ++turns) {
       RC_ASSERT(turns < 100000);
       turn();
     }
-    RC_ASSERT(scheduler_.free_pages() == limits_.pages);
+    RC_ASSERT(scheduler_.free_room() == (CacheRoom{limits_.pages, limits_.window_pages, limits_.states}));
+    return turns;
   }
 
   /// No sequence then has drafts, or ends before its max_length.
@@ -95,6 +101,9 @@ class World {
   }
 
   const Scheduler& scheduler() const { return scheduler_; }
+  const GroupMemory& memory() const { return memory_; }
+  int generated() const { return generated_; }
+  int long_replays() const { return long_replays_; }
   int copies() const { return copies_; }
   int runs_ahead() const { return runs_ahead_; }
   int group_steps() const { return group_steps_; }
@@ -117,6 +126,7 @@ class World {
     bool chooses = true;
     bool runs_ahead = true;
     PartyId party = 0;
+    std::string scope;
     int open_steps = 0;
     int reused = 0;
     /// For a group: where its last chunk ended, and its slots.
@@ -197,6 +207,7 @@ class World {
   Outcome run_beams(const Scheduler::Chunk& chunk, const Truth& truth) {
     RC_ASSERT(chunk.choices == truth.beams && chunk.position + 1 < truth.max_length);
     const int shared = truth.prompt_length / limits_.page_tokens * limits_.page_tokens;
+    if (chunk.position == truth.prompt_length) memory_.spread_first_beam(chunk);
     for (const Scheduler::Beam& beam : chunk.beams) {
       const auto mark = [&](int position) { return mix(truth.source, beam.slot * 100 + position, true); };
       for (int i = 0; i < shared; ++i) {
@@ -204,6 +215,9 @@ class World {
       }
       for (int i = truth.prompt_length; i < chunk.position; ++i) RC_ASSERT(cell(beam.pages, i) == mark(i));
       cell(beam.pages, chunk.position) = mark(chunk.position);
+      memory_.run(chunk, beam, chunk.position + 1, truth.scope, [&](int i) {
+        return i < truth.prompt_length ? state_of(std::span(truth.tokens).first(i + 1), truth.prompt_length) : mark(i);
+      });
     }
     for (const Scheduler::Beam& beam : chunk.beams) RC_ASSERT(slots_.at(beam.slot) == mark_of(chunk.sequence));
     ++group_steps_;
@@ -247,12 +261,17 @@ class World {
     reused_ += chunk.reused;
     RC_ASSERT(truth.reused < truth.prompt_length);
     RC_ASSERT(truth.reused == 0 || (limits_.prefix_cache && truth.source_length == 0));
+    const int end = chunk.position + std::max(1, static_cast<int>(chunk.tokens.size() + chunk.draft.size()));
+    const int length = std::max(end, static_cast<int>(truth.tokens.size()));
+    RC_ASSERT(chunk.is_long == (limits_.short_context > 0 && length > limits_.short_context));
+    if (chunk.is_long && !chunk.is_decode && truth.prompt_length <= limits_.short_context) ++long_replays_;
     if (truth.beams > 1) follow_group(chunk, truth);
   }
 
   std::vector<Outcome> run(const Scheduler::Batch& batch) {
     check_no_shared_page_is_written(batch);
-    for (const Scheduler::Copy& copy : batch.copies) {
+    memory_.begin(batch);
+    for (const KvCache::Copy& copy : batch.copies.pages) {
       for (int i = 0; i < limits_.page_tokens; ++i) cell(copy.to, i) = cell(copy.from, i);
       ++copies_;
     }
@@ -324,6 +343,7 @@ class World {
       outcome.draft.push_back(token);
       outcome.draft_states.push_back(at(position++));
     }
+    memory_.run(chunk, beam, position, truth.scope, at);
     if (truth.beams > 1) {
       for (const Scheduler::Beam& each : chunk.beams) slots_.at(each.slot) = mark_of(chunk.sequence);
     } else if (chunk.choices == 1 && chunk.draft.empty() && beam.slot != Scheduler::kNoSlot) {
@@ -354,6 +374,7 @@ class World {
     }
     const std::uint32_t state = keep_draft(outcome, truth);
     RC_ASSERT(state == state_of(truth.tokens, truth.prompt_length));
+    generated_ += outcome.choices;
     std::vector<Scheduler::Move> moves;
     std::vector<Truth> children;
     for (int i = 0; i < outcome.choices; ++i) {
@@ -373,10 +394,13 @@ class World {
   std::size_t steps_in_flight_;
   Scheduler scheduler_;
   std::vector<std::uint32_t> cache_;
+  GroupMemory memory_;
   Tokens slots_;
   std::mt19937 random_;
   std::map<SequenceId, Truth> live_;
   std::deque<std::vector<Outcome>> in_flight_;
+  int generated_ = 0;
+  int long_replays_ = 0;
   int copies_ = 0;
   int runs_ahead_ = 0;
   int group_steps_ = 0;

@@ -1,13 +1,17 @@
 #include "decoding/speculation/draft_sizes.h"
 
 #include <algorithm>
+#include <cmath>
 #include <cstddef>
 
 namespace unspool {
 
 float RowCosts::of(int rows) const {
   const int first = std::min(rows, first_rows);
-  return 1 + first_cost * static_cast<float>(first - 1) + later_cost * static_cast<float>(rows - first);
+  const float dense = 1 + first_cost * static_cast<float>(first - 1) + later_cost * static_cast<float>(rows - first);
+  // How many times as many experts are read as for one row, if each row chooses by chance.
+  const float experts = (1 - std::pow(1 - chosen_experts, static_cast<float>(rows))) / chosen_experts;
+  return dense + expert_weights * std::max(0.0F, experts - dense);
 }
 
 std::vector<int> size_drafts(std::span<const std::span<const float>> guesses, int rows, const RowCosts& costs) {

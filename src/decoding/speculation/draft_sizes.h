@@ -15,6 +15,9 @@ struct RowCosts {
   int most_rows = 0;
   /// What a step loses where the device waits for the host, and would otherwise have run ahead.
   float wait = 0;
+  /// The share of one row's weights that is in the experts it chooses, and the share of all experts that those are.
+  float expert_weights = 0;
+  float chosen_experts = 1;
 
   float of(int rows) const;
 };

@@ -22,7 +22,9 @@ class Rehearsal {
   Rehearsal(Backend& backend, const WarmUpOptions& options) : backend_(backend), options_(options) {}
 
   Step prefill(int tokens) const {
-    if (!options_.has_encoder) return {.spans = {{.tokens = std::vector<TokenId>(tokens), .pages = pages(0, tokens)}}};
+    if (!options_.has_encoder) {
+      return {.spans = {placed({.tokens = std::vector<TokenId>(tokens)})}};
+    }
     Step step = decode(1, {}, tokens);
     step.sources.push_back({.tokens = std::vector<TokenId>(tokens), .pages = step.spans.front().source_pages});
     return step;
@@ -30,11 +32,8 @@ class Rehearsal {
 
   /// The last of `length` tokens. Those before it are whatever their pages hold.
   Step decode(int length, const SamplingParams& sampling, int source_length = 1) const {
-    Span span{.phase = Phase::kDecode,
-              .position = length - 1,
-              .tokens = {0},
-              .pages = pages(0, length),
-              .picks = {{.sampling = sampling, .slot = 0}}};
+    Span span = placed(
+        {.phase = Phase::kDecode, .position = length - 1, .tokens = {0}, .picks = {{.sampling = sampling, .slot = 0}}});
     if (options_.has_encoder) {
       span.source_length = source_length;
       span.source_pages = pages(ceil_div(options_.longest, backend_.capacity().page_tokens), source_length);
@@ -66,6 +65,17 @@ class Rehearsal {
   bool has_time_for(double seconds) const { return measured_seconds_ + seconds < kMeasuringSeconds; }
 
  private:
+  Span placed(Span span) const {
+    const Capacity& capacity = backend_.capacity();
+    const int length = span.position + static_cast<int>(span.tokens.size());
+    span.pages = pages(0, length);
+    if (capacity.window > 0) {
+      for (const int page : span.pages) span.window_pages.push_back(page % capacity.window_pages);
+    }
+    span.is_long = capacity.short_context > 0 && length > capacity.short_context;
+    return span;
+  }
+
   std::vector<int> pages(int first, int tokens) const {
     std::vector<int> pages(ceil_div(tokens, backend_.capacity().page_tokens));
     std::iota(pages.begin(), pages.end(), first);

@@ -11,29 +11,17 @@ std::optional<int> PrefixCache::find(std::string_view scope, int previous, std::
 }
 
 void PrefixCache::insert(std::string_view scope, int previous, std::span<const TokenId> tokens, int page) {
-  assert(!contains(page) && !find(scope, previous, tokens) && (previous == kNoPage || contains(previous)));
+  assert(!find(scope, previous, tokens));
   if (page >= std::ssize(entries_)) entries_.resize(page + 1);
   entries_[page] = Entry{.in_pages = pages_.emplace(key_of(scope, previous, tokens), page).first};
 }
 
-void PrefixCache::set_idle(int page) { entry_of(page).in_idle = idle_.insert(idle_.end(), page); }
-
-void PrefixCache::set_held(int page) { idle_.erase(entry_of(page).in_idle); }
-
-int PrefixCache::evict() {
-  const int page = idle_.front();
-  idle_.pop_front();
-  pages_.erase(entry_of(page).in_pages);
-  entries_[page].reset();
-  return page;
-}
+void PrefixCache::erase(int page) { pages_.erase(entries_[page].in_pages); }
 
 PrefixCache::Key PrefixCache::key_of(std::string_view scope, int previous, std::span<const TokenId> tokens) {
-  Key key(std::vector<int>(tokens.size() + 1, previous), previous == kNoPage ? scope : std::string_view());
+  Key key(std::vector<int>(tokens.size() + 1, previous), previous < 0 ? scope : std::string_view());
   std::ranges::copy(tokens, key.first.begin() + 1);
   return key;
 }
-
-PrefixCache::Entry& PrefixCache::entry_of(int page) { return entries_[page].value(); }
 
 }  // namespace unspool

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <list>
 #include <map>
 #include <optional>
 #include <span>
@@ -9,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include "scheduler/kv_cache/page_pool.h"
 #include "unspool/token.h"
 
 namespace unspool {
@@ -16,23 +16,28 @@ namespace unspool {
 /// Finds the full pages of earlier prompts by their tokens. Those of one scope form a tree, in which a page is known
 /// by the page before it and its own tokens. Whole keys are compared, so there is no hash to collide.
 ///
-/// A page that no sequence holds is idle, and the one that has been so longest is evicted first. Whoever holds a page
-/// must hold those before it, and let go from the end. No page is then evicted before those that follow it.
+/// Whoever holds a page must hold those before it, and let go from the end. No page is then evicted before those that
+/// follow it.
 class PrefixCache {
  public:
-  /// What comes before a prompt's first page.
-  static constexpr int kNoPage = -1;
+  /// What comes before a prompt's first page. Long sequences have a tree of their own.
+  static constexpr int root(bool is_long) { return is_long ? -2 : -1; }
+
+  /// What the other cache groups keep with a page, or kNoPage.
+  struct Node {
+    /// For the same positions.
+    int window_page = kNoPage;
+    /// The state after its last token.
+    int snapshot = kNoPage;
+  };
 
   std::optional<int> find(std::string_view scope, int previous, std::span<const TokenId> tokens) const;
-  /// For a page that is held, and whose key is new.
+  /// For a key that is new.
   void insert(std::string_view scope, int previous, std::span<const TokenId> tokens, int page);
-  bool contains(int page) const { return page < std::ssize(entries_) && entries_[page].has_value(); }
+  void erase(int page);
 
-  void set_idle(int page);
-  void set_held(int page);
-  int idle_pages() const { return static_cast<int>(idle_.size()); }
-  /// Forgets an idle page, and gives it.
-  int evict();
+  Node& node(int page) { return entries_[page].node; }
+  const Node& node(int page) const { return entries_[page].node; }
 
  private:
   /// The previous page and then the tokens, and for a first page the scope.
@@ -40,17 +45,14 @@ class PrefixCache {
 
   struct Entry {
     std::map<Key, int>::iterator in_pages;
-    std::list<int>::iterator in_idle;
+    Node node;
   };
 
   static Key key_of(std::string_view scope, int previous, std::span<const TokenId> tokens);
-  Entry& entry_of(int page);
 
   std::map<Key, int> pages_;
   /// By page.
-  std::vector<std::optional<Entry>> entries_;
-  /// Least recently used first.
-  std::list<int> idle_;
+  std::vector<Entry> entries_;
 };
 
 }  // namespace unspool
