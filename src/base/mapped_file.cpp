@@ -5,10 +5,12 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <system_error>
 #include <utility>
 
+#include "base/arithmetic.h"
 #include "base/fail.h"
 
 namespace unspool {
@@ -31,8 +33,13 @@ MappedFile::~MappedFile() {
   if (size_ > 0) ::munmap(data_, size_);
 }
 
-void MappedFile::drop_pages() const {
-  if (size_ > 0) ::madvise(data_, size_, MADV_DONTNEED);
+void MappedFile::drop_pages(std::span<const std::byte> part) const {
+  // A fault also maps its neighbours, up to a huge page of them.
+  constexpr std::size_t kGrain = std::size_t{2} << 20;
+  const std::size_t offset = part.data() - bytes().data();
+  const std::size_t first = offset / kGrain * kGrain;
+  const std::size_t end = std::min(size_, round_up(offset + part.size(), kGrain));
+  ::madvise(static_cast<std::byte*>(data_) + first, end - first, MADV_DONTNEED);
 }
 
 }  // namespace unspool

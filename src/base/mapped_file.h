@@ -20,8 +20,8 @@ class MappedFile {
   std::span<const std::byte> bytes() const { return {static_cast<const std::byte*>(data_), size_}; }
   std::string_view text() const { return {static_cast<const char*>(data_), size_}; }
 
-  /// Takes the file's pages out of this process's resident memory. A later read maps them again.
-  void drop_pages() const;
+  /// Takes the pages around a part of bytes() out of this process's resident memory. A later read maps them again.
+  void drop_pages(std::span<const std::byte> part) const;
 
  private:
   std::filesystem::path path_;

@@ -12,6 +12,12 @@
 namespace unspool {
 namespace {
 
+/// The bytes of a file that a storage reads.
+struct FilePart {
+  std::shared_ptr<const MappedFile> file;
+  std::span<const std::byte> bytes;
+};
+
 /// Where rows come from: a file, memory, or a random generator.
 struct Storage {
   DType type = DType::kF32;
@@ -20,9 +26,9 @@ struct Storage {
   std::int64_t column_stride = 0;
   /// Set for MXFP4. It gives a block by its index in the whole matrix.
   std::function<Mxfp4Block(std::int64_t)> block_at;
-  /// Where MXFP4's exponents lie in another file than its codes.
-  std::shared_ptr<const MappedFile> second_file;
-  std::shared_ptr<const MappedFile> file;
+  FilePart part;
+  /// MXFP4's exponents lie apart from its codes.
+  FilePart exponents;
   std::shared_ptr<const std::vector<std::byte>> memory;
   std::optional<RandomFill> random;
 };
@@ -146,12 +152,12 @@ std::size_t blocks_of(const Weight::Layout& layout) {
   return count_of(layout) / Mxfp4Block::kValues;
 }
 
-const std::byte* bytes_at(const FilePlace& place, std::size_t size, const std::string& name) {
+FilePart part_at(const FilePlace& place, std::size_t size, const std::string& name) {
   const auto bytes = place.file->bytes();
   if (place.offset > bytes.size() || size > bytes.size() - place.offset) {
     refuse("{}: {} runs past the end of the file", place.file->path().string(), name);
   }
-  return bytes.data() + place.offset;
+  return {place.file, bytes.subspan(place.offset, size)};
 }
 
 }  // namespace
@@ -181,8 +187,8 @@ struct Weight::View {
 
 Weight Weight::mapped(Layout layout, std::shared_ptr<const MappedFile> file, std::size_t offset) {
   Storage storage;
-  storage.data = bytes_at({file, offset}, count_of(layout) * size_of(layout.type), layout.name);
-  storage.file = std::move(file);
+  storage.part = part_at({std::move(file), offset}, count_of(layout) * size_of(layout.type), layout.name);
+  storage.data = storage.part.bytes.data();
   return View::of(std::move(layout), std::move(storage));
 }
 
@@ -207,11 +213,11 @@ Weight Weight::random(Layout layout, RandomFill fill) {
 
 Weight Weight::mxfp4(Layout layout, const FilePlace& codes, const FilePlace& exponents) {
   constexpr std::size_t kCodeBytes = sizeof(Mxfp4Block::codes);
-  const std::byte* all_codes = bytes_at(codes, blocks_of(layout) * kCodeBytes, layout.name);
-  const std::byte* all_exponents = bytes_at(exponents, blocks_of(layout), layout.name);
   Storage storage;
-  storage.file = codes.file;
-  storage.second_file = exponents.file;
+  storage.part = part_at(codes, blocks_of(layout) * kCodeBytes, layout.name);
+  storage.exponents = part_at(exponents, blocks_of(layout), layout.name);
+  const std::byte* all_codes = storage.part.bytes.data();
+  const std::byte* all_exponents = storage.exponents.bytes.data();
   storage.block_at = [=](std::int64_t index) {
     Mxfp4Block block{{}, static_cast<std::uint8_t>(all_exponents[index])};
     std::memcpy(block.codes.data(), all_codes + index * kCodeBytes, kCodeBytes);
@@ -288,6 +294,14 @@ Weight Weight::transposed() const {
 
 Weight Weight::slice_rows(std::int64_t first, std::int64_t count) const {
   view_->check_rows(first, count);
+  // Dense rows need no list, which for a model's experts would take hundreds of megabytes.
+  if (Storage storage = view_->storages.front();
+      count > 0 && view_->sources.empty() && storage.data != nullptr && storage.column_stride == 0) {
+    const std::size_t row_bytes = columns() * size_of(storage.type);
+    storage.data += first * row_bytes;
+    storage.part.bytes = {storage.data, count * row_bytes};
+    return View::of({name(), type(), count, columns()}, std::move(storage));
+  }
   std::vector<std::int64_t> order(count);
   for (std::int64_t& row : order) row = first++;
   return gather_rows(order);
@@ -355,8 +369,9 @@ std::vector<float> Weight::to_floats() const {
 
 void Weight::drop_pages() const {
   for (const Storage& storage : view_->storages) {
-    if (storage.file) storage.file->drop_pages();
-    if (storage.second_file && storage.second_file != storage.file) storage.second_file->drop_pages();
+    for (const FilePart* part : {&storage.part, &storage.exponents}) {
+      if (part->file) part->file->drop_pages(part->bytes);
+    }
   }
 }
 

@@ -155,7 +155,10 @@ class OnDisk : public testing::Test {
  protected:
   void TearDown() override { std::filesystem::remove(path_); }
   std::string mapping_refusal() const {
-    return refusal_of([&] { MappedFile{path_}.drop_pages(); });
+    return refusal_of([&] {
+      const MappedFile file(path_);
+      file.drop_pages(file.bytes());
+    });
   }
 
   const std::string path_ = testing::TempDir() + "unspool_base_" + std::to_string(::getpid());
@@ -167,7 +170,7 @@ TEST_F(OnDisk, MappedContentSurvivesDroppingItsPages) {
     const MappedFile file(path_);
     EXPECT_EQ(file.bytes().size(), content.size());
     EXPECT_EQ(file.text(), content);
-    file.drop_pages();
+    file.drop_pages(file.bytes());
     EXPECT_EQ(file.text(), content);
   }
 }
