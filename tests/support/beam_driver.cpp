@@ -10,15 +10,16 @@
 namespace unspool::test {
 namespace {
 
-/// The slots and pages of one search.
+/// The slots, pages and states of one search.
 class SearchRun {
  public:
   /// Takes slots and pages from the two counters. The beams' pages interleave.
-  SearchRun(const Search& search, int page_tokens, int& next_slot, int& next_page)
+  SearchRun(const Search& search, const Capacity& capacity, int& next_slot, int& next_page)
       : search_(search), beam_step_(search.beam_step(next_slot)), length_(static_cast<int>(search.prompt.size())) {
-    next_slot += search.width;
+    const int page_tokens = capacity.page_tokens;
     beam_step_.shared_pages = length_ / page_tokens;
     Script prompt{.tokens = search.prompt, .prompt_length = length_, .source = search.source};
+    prompt.is_long = is_long(length_ + search.steps, capacity);
     prompt.source_pages = page_range(next_page, ceil_div(static_cast<int>(search.source.size()), page_tokens));
     next_page += static_cast<int>(prompt.source_pages.size());
     beams_.assign(search.width, prompt);
@@ -26,6 +27,7 @@ class SearchRun {
       for (Script& beam : beams_) beam.pages.push_back(page < beam_step_.shared_pages ? next_page : next_page++);
       if (page < beam_step_.shared_pages) ++next_page;
     }
+    for (Script& beam : beams_) join_cache_groups(beam, next_slot++, capacity);
   }
 
   void start(Backend& backend) const { prefill(backend, beams_.front(), first_position()); }
@@ -69,7 +71,7 @@ std::vector<Trace> run_searches(Backend& backend, std::span<const Search> search
   int next_page = 0;
   int steps = 0;
   for (int i = 0; i < count; ++i) {
-    runs.emplace_back(searches[i], backend.capacity().page_tokens, next_slot, next_page).start(backend);
+    runs.emplace_back(searches[i], backend.capacity(), next_slot, next_page).start(backend);
     steps = std::max(steps, i % 2 + searches[i].steps);
   }
 

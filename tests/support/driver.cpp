@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <numeric>
+#include <utility>
 
 #include "backend/sampling/noise.h"
+#include "base/arithmetic.h"
 #include "base/fail.h"
 
 namespace unspool::test {
@@ -36,10 +38,74 @@ Span next_span(const Script& script, int position, Chunking chunking, Room& room
       --room.picks;
     }
   }
+  for (const auto& [at, state] : script.snapshots) {
+    if (at >= position && at < position + std::ssize(span.tokens)) span.snapshots.push_back({at - position, state});
+  }
   return span;
 }
 
+/// The window pages of the scripts that have none of their own.
+class WindowLender {
+ public:
+  WindowLender(const Capacity& capacity, std::size_t scripts)
+      : capacity_(capacity), free_(page_range(0, capacity.window_pages)), tables_(scripts) {}
+
+  void take_back_passed(std::size_t script, int position) {
+    for (int& page : std::span(tables_[script]).first(capacity_.first_window_page(position))) {
+      if (page >= 0) free_.push_back(std::exchange(page, -1));
+    }
+  }
+
+  /// How many tokens from `position` on it has pages for.
+  int room(std::size_t script, int position) const {
+    return static_cast<int>(tables_[script].size() + free_.size()) * capacity_.page_tokens - position;
+  }
+
+  const std::vector<int>& lend(std::size_t script, int end) {
+    for (; std::ssize(tables_[script]) * capacity_.page_tokens < end; free_.pop_back()) {
+      tables_[script].push_back(free_.back());
+    }
+    return tables_[script];
+  }
+
+ private:
+  Capacity capacity_;
+  std::vector<int> free_;
+  std::vector<std::vector<int>> tables_;
+};
+
+void submit_without_passed_pages(Backend& backend, Step step) {
+  const Capacity& capacity = backend.capacity();
+  for (Span& span : step.spans) {
+    const int passed = capacity.window > 0 ? capacity.first_window_page(span.position) : 0;
+    std::fill_n(span.window_pages.begin(), std::min<std::size_t>(passed, span.window_pages.size()), -1);
+  }
+  backend.submit(step);
+}
+
 }  // namespace
+
+void join_cache_groups(Script& script, int index, const Capacity& capacity) {
+  script.state = capacity.states > 0 ? capacity.states - 1 - index : 0;
+  script.window_pages.clear();
+  if (capacity.window == 0) return;
+  for (const int page : script.pages) script.window_pages.push_back(capacity.window_pages - 1 - page);
+}
+
+bool is_long(int length, const Capacity& capacity) {
+  return capacity.short_context > 0 && length > capacity.short_context;
+}
+
+std::unique_ptr<Backend> make_roomy_backend(const BackendFactory& make, const Program& program,
+                                            BackendOptions options) {
+  std::unique_ptr<Backend> backend = make(program, options);
+  const Capacity capacity = backend->capacity();
+  const int needed = options.max_batch * ceil_div(options.context, capacity.page_tokens);
+  if (capacity.window == 0 || capacity.window_pages >= needed) return backend;
+  backend.reset();
+  options.max_batch = ceil_div(needed, ceil_div(capacity.window, capacity.page_tokens) + 1);
+  return make(program, options);
+}
 
 std::vector<std::vector<Choice>> run_together(Backend& backend, std::span<const Script> scripts, Chunking chunking) {
   std::vector<std::vector<Choice>> choices(scripts.size());
@@ -49,6 +115,7 @@ std::vector<std::vector<Choice>> run_together(Backend& backend, std::span<const 
     positions.push_back(script.start);
     tokens_left += std::ssize(script.tokens) - script.start;
   }
+  WindowLender lender(backend.capacity(), scripts.size());
   while (tokens_left > 0) {
     Step step;
     std::vector<std::size_t> owners;
@@ -56,8 +123,16 @@ std::vector<std::vector<Choice>> run_together(Backend& backend, std::span<const 
     for (std::size_t i = 0; i < scripts.size(); ++i) {
       const int to_encode = positions[i] == 0 ? static_cast<int>(scripts[i].source.size()) : 0;
       if (to_encode > room.source_tokens) continue;
-      Span span = next_span(scripts[i], positions[i], chunking, room);
+      const bool borrows = backend.capacity().window > 0 && scripts[i].window_pages.empty();
+      Chunking longest = chunking;
+      if (borrows) {
+        lender.take_back_passed(i, positions[i]);
+        const int most = lender.room(i, positions[i]);
+        longest = {std::min(chunking.prefill, most), std::min(chunking.decode, most)};
+      }
+      Span span = next_span(scripts[i], positions[i], longest, room);
       if (span.tokens.empty()) continue;
+      if (borrows) span.window_pages = lender.lend(i, positions[i] + static_cast<int>(span.tokens.size()));
       if (to_encode > 0) step.sources.push_back({scripts[i].source, scripts[i].source_pages});
       room.source_tokens -= to_encode;
       positions[i] += static_cast<int>(span.tokens.size());
@@ -66,7 +141,7 @@ std::vector<std::vector<Choice>> run_together(Backend& backend, std::span<const 
       step.spans.push_back(std::move(span));
     }
     if (step.spans.empty()) fail("a source, or the picks of one token, do not fit in a step");
-    backend.submit(step);
+    submit_without_passed_pages(backend, std::move(step));
     const std::vector<Choice> answers = backend.collect();
     if (answers.size() != owners.size()) fail("{} picks were answered with {} choices", owners.size(), answers.size());
     for (std::size_t i = 0; i < owners.size(); ++i) choices[owners[i]].push_back(answers[i]);
@@ -107,7 +182,9 @@ void prefill(Backend& backend, Script script, int length) {
 void run_steps(Backend& backend, int count, int depth, const std::function<Step(int)>& make,
                const std::function<void(int, const std::vector<Choice>&)>& take) {
   for (int submitted = 0, collected = 0; collected < count; ++collected) {
-    for (; submitted < std::min(count, collected + depth); ++submitted) backend.submit(make(submitted));
+    for (; submitted < std::min(count, collected + depth); ++submitted) {
+      submit_without_passed_pages(backend, make(submitted));
+    }
     take(collected, backend.collect());
   }
 }

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <span>
 #include <vector>
 
@@ -22,11 +23,26 @@ struct Script {
   /// For a model with an encoder. It is encoded with the first span, unless `start` says that this has been done.
   std::vector<TokenId> source;
   std::vector<int> source_pages;
-  /// As in Span.
+  /// A page for every position. Where it is empty, run_together() lends pages, and passes each on to the next script
+  /// that needs one as soon as the window has left it. Then no script of that run may have its own, or a `start`.
   std::vector<int> window_pages;
+  /// As in Span.
   int state = 0;
   bool is_long = false;
+  /// Each offset is a position in the sequence, and they rise.
+  std::vector<Snapshot> snapshots;
 };
+
+/// Gives a script what the back end's other cache groups need: a window page for each of its pages, and the state of
+/// sequence number `index`. Both count down from the end of their pools, so that they differ from pages and slots.
+void join_cache_groups(Script& script, int index, const Capacity& capacity);
+/// Whether a sequence of this length takes the long frequencies.
+bool is_long(int length, const Capacity& capacity);
+
+using BackendFactory = std::function<std::unique_ptr<Backend>(const Program&, const BackendOptions&)>;
+
+/// A back end with as many window pages as `max_batch` whole contexts fill, for which it may get more slots.
+std::unique_ptr<Backend> make_roomy_backend(const BackendFactory& make, const Program& program, BackendOptions options);
 
 /// The longest span of each phase. A back end's capacity may cut a span shorter.
 struct Chunking {
@@ -46,7 +62,8 @@ void encode(Backend& backend, const Script& script);
 /// Caches the script's source and its first `length` tokens.
 void prefill(Backend& backend, Script script, int length);
 
-/// Submits `count` steps with up to `depth` in flight, and hands on each one's choices.
+/// Submits `count` steps with up to `depth` in flight, and hands on each one's choices. Like run_together(), it sets
+/// the window pages that a span has passed to -1.
 void run_steps(Backend& backend, int count, int depth, const std::function<Step(int step)>& make,
                const std::function<void(int step, const std::vector<Choice>&)>& take);
 

@@ -69,7 +69,7 @@ void Interpreter::encode(const Source& source, KvCache& cache) const {
   }
 }
 
-Row Interpreter::run(const Span& span, int offset, KvCache& cache) const {
+std::vector<Row> Interpreter::trace(const Span& span, int offset, KvCache& cache) const {
   const bool picked = std::ranges::count(span.picks, offset, &Pick::offset) > 0;
   Token token{span.tokens[offset], span.position + offset, std::vector<Row>(program_.values.size()), &span, &cache};
   for (ValueId value = 0; value < std::ssize(program_.values); ++value) {
@@ -79,7 +79,7 @@ Row Interpreter::run(const Span& span, int offset, KvCache& cache) const {
   for (const Snapshot& snapshot : span.snapshots) {
     if (snapshot.offset == offset) cache.states.copy(std::array{PageCopy{span.state, snapshot.state}});
   }
-  return std::move(token.values.back());
+  return std::move(token.values);
 }
 
 Row Interpreter::evaluate(const op::Embed& op, const Token& token) const {

@@ -34,7 +34,9 @@ class Interpreter {
   /// Writes to the source's pages what cross-attention reads.
   void encode(const Source& source, KvCache& cache) const;
   /// Adds one of a span's tokens to the KV cache. Returns its logits if it is picked.
-  Row run(const Span& span, int offset, KvCache& cache) const;
+  Row run(const Span& span, int offset, KvCache& cache) const { return std::move(trace(span, offset, cache).back()); }
+  /// The same, but returns the token's row of every value.
+  std::vector<Row> trace(const Span& span, int offset, KvCache& cache) const;
 
  private:
   struct Token {

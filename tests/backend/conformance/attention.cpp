@@ -9,32 +9,6 @@
 namespace unspool::test {
 namespace {
 
-struct Lengths {
-  int prompt = 0;
-  int generated = 3;
-  int source = 0;
-  int sequences = 3;
-};
-
-ConformanceCase variant_of(ConformanceCase test_case, TinyModel model, const Lengths& lengths) {
-  model.dtype = test_case.model.dtype;
-  test_case.model = model;
-  test_case.prompt_tokens = lengths.prompt;
-  test_case.generated_tokens = lengths.generated;
-  test_case.source_tokens = lengths.source;
-  test_case.sequences = lengths.sequences;
-  return test_case;
-}
-
-/// The pages start as NaN, so that a key from outside a source or a sequence cannot pass for a small error.
-void expect_conformance(const ConformanceCase& test_case) {
-  const Rig rig(test_case, /*poisoned=*/true);
-  rig.dirty_pages();
-  rig.expect_agreement_with_reference();
-  const bool is_long = std::max(test_case.prompt_tokens, test_case.source_tokens) > 64;
-  if (!test_case.slow || !is_long) rig.expect_same_bits_alone_and_batched();
-}
-
 /// Distances reach the last bucket within a short sequence.
 constexpr const char* kShortReach = R"("relative_attention_num_buckets": 8, "relative_attention_max_distance": 12)";
 

@@ -3,9 +3,11 @@
 #include <algorithm>
 #include <cmath>
 #include <set>
+#include <string>
 
 #include "backend/conformance/naive_search.h"
 #include "backend/conformance/rig.h"
+#include "backend/conformance/sketch.h"
 #include "backend/reference/interpreter.h"
 #include "support/bigram_model.h"
 
@@ -18,7 +20,7 @@ std::unique_ptr<Backend> searcher(const ConformanceCase& test_case, const Progra
                                   int choosable = 0) {
   BackendOptions options = room_for(searches, test_case.options);
   options.choosable_tokens = choosable;
-  return test_case.make_backend(program, options);
+  return make_roomy_backend(test_case.make_backend, program, options);
 }
 
 int page_tokens_of(const ConformanceCase& test_case) {
@@ -60,6 +62,7 @@ void expect_beams_replay(Backend& backend, const Search& search, const Trace& tr
     ASSERT_TRUE(std::isfinite(beam.score));
     Script script{{beam.tokens.begin(), beam.tokens.end() - 1}, length, {}, page_range(0, pages), 0, search.source};
     if (!search.source.empty()) script.source_pages = page_range(pages, pages);
+    script.is_long = is_long(length + search.steps, backend.capacity());
     for (int i = length; i < std::ssize(beam.tokens); ++i)
       script.picks.push_back({.offset = i - 1, .forced = beam.tokens[i]});
     const Choices choices = run_alone(backend, script, {.decode = 1 << 20});
@@ -85,13 +88,16 @@ std::vector<Trace> expect_sound_cache(Backend& backend, const Searches& searches
 std::vector<float> recompute(const reference::Interpreter& interpreter, const std::vector<TokenId>& source,
                              const std::vector<TokenId>& tokens) {
   constexpr int kPages = 8;
-  reference::KvCache cache(2 * kPages, interpreter.cache_width());
+  reference::KvCache cache{{2 * kPages, interpreter.page_floats()},
+                           {kPages, interpreter.window_page_floats()},
+                           {1, interpreter.state_floats()}};
   const auto last = static_cast<int>(tokens.size()) - 1;
   const Span span{.tokens = tokens,
                   .pages = page_range(0, kPages),
                   .picks = {{.offset = last}},
                   .source_length = static_cast<int>(source.size()),
-                  .source_pages = page_range(kPages, kPages)};
+                  .source_pages = page_range(kPages, kPages),
+                  .window_pages = page_range(0, kPages)};
   interpreter.encode({source, span.source_pages}, cache);
   for (int offset = 0; offset < last; ++offset) interpreter.run(span, offset, cache);
   return interpreter.run(span, last, cache);
@@ -114,7 +120,7 @@ TEST_P(Conformance, BeamsKeepTheirParentsCache) {
   const int page_tokens = page_tokens_of(GetParam());
   const int steps = GetParam().generated_tokens + 1;
   model.context = std::max({model.context, page_tokens + steps, GetParam().source_tokens});
-  const Program program = tiny_program(model);
+  const Program program = GetParam().make_program(model);
   Searches searches = {{random_tokens(page_tokens - 1, model.vocabulary, 1), 3, steps},
                        {random_tokens(page_tokens, model.vocabulary, 2), 2, steps}};
   if (program.has_encoder()) {
@@ -126,10 +132,12 @@ TEST_P(Conformance, BeamsKeepTheirParentsCache) {
 
 TEST_P(Features, BeamsOverThreePagesAgreeWithASearchWithoutACache) {
   const int page_tokens = page_tokens_of(GetParam());
-  for (const char* family : {"llama", "t5"}) {
+  for (const std::string family : {"llama", "t5", "window", "state"}) {
     SCOPED_TRACE(family);
-    const TinyModel model = small_model(family, dtype());
-    const Program program = tiny_program(model);
+    const TinyModel model = small_model(family.c_str(), dtype());
+    const Program program = family == "window"  ? layered_program(model, {{.window = 5}, {}})
+                            : family == "state" ? layered_program(model, {{.delta_net = kSmallDeltaNet}, {}})
+                                                : tiny_program(model);
     Searches searches = {{random_tokens(page_tokens - 3, model.vocabulary, 1), 4, page_tokens + 6, {7}}};
     if (!slow()) searches.push_back({random_tokens(1, model.vocabulary, 2), 1, 2 * page_tokens + 3});
     if (!slow()) searches.push_back({random_tokens(page_tokens, model.vocabulary, 3), 3, page_tokens + 3});
@@ -138,7 +146,7 @@ TEST_P(Features, BeamsOverThreePagesAgreeWithASearchWithoutACache) {
     }
     const auto backend = searcher(GetParam(), program, searches);
     const std::vector<Trace> traces = expect_sound_cache(*backend, searches);
-    const reference::Interpreter interpreter(program, backend->info().dtype);
+    const reference::Interpreter interpreter(program, {program, model.context}, backend->info().dtype, std::nullopt);
     const auto logits = [&](const std::vector<TokenId>& tokens) {
       return recompute(interpreter, searches[0].source, tokens);
     };

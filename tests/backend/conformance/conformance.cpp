@@ -59,12 +59,15 @@ TEST_P(Conformance, SameBitsOnShuffledAndDirtyPages) {
 
   std::vector<int> shuffled = page_range(0, rig.page_count());
   std::ranges::shuffle(shuffled, std::mt19937(GetParam().model.seed));
+  int last_state = rig.sequences();
   for (Script& script : scripts) {
     for (int& page : script.pages) page = shuffled[page];
     for (int& page : script.source_pages) page = shuffled[page];
+    join_cache_groups(script, --last_state, rig.backend().capacity());
   }
   const std::vector<Choices> dirty = run_together(rig.backend(), scripts);
   for (std::size_t i = 0; i < scripts.size(); ++i) EXPECT_TRUE(same_bits(dirty[i], clean[i])) << "sequence " << i;
+  if (rig.backend().capacity().window > 0) rig.expect_same_bits_on_lent_window_pages();
 }
 
 TEST_P(Conformance, SameBitsWhenGeneratedTokensAreReplayed) {
@@ -72,58 +75,31 @@ TEST_P(Conformance, SameBitsWhenGeneratedTokensAreReplayed) {
   Script script = rig.script(0);
   script.prompt_length = std::max(1, script.prompt_length - 2 * GetParam().generated_tokens);
   const Choices one_by_one = run_alone(rig.backend(), script);
-  script.pages = rig.pages(1, rig.backend());
+  rig.move(script, 1);
   for (const int size : {1 << 20, 5}) {
     EXPECT_TRUE(same_bits(run_alone(rig.backend(), script, {.decode = size}), one_by_one)) << "spans of " << size;
   }
 }
 
-TEST_P(Conformance, AForkSharesFullPagesAndCopiesTheLast) {
-  const Rig rig(GetParam());
-  const int page_tokens = rig.backend().capacity().page_tokens;
-  Script parent = rig.script(0);
-  parent.prompt_length -= parent.prompt_length % page_tokens == 0 ? 1 : 0;
-  const int fork = parent.prompt_length;
-  std::erase_if(parent.picks, [&](const Pick& pick) { return pick.offset < fork; });
-  Script child = parent;
-  for (std::size_t i = fork; i < child.tokens.size(); ++i) child.tokens[i] = child.tokens[i - fork];
-  const Choices child_alone = run_alone(rig.backend(), child);
-  const Choices parent_alone = run_alone(rig.backend(), parent);
-
-  const int partial = fork / page_tokens;
-  child.pages = rig.pages(1, rig.backend());
-  std::copy_n(parent.pages.begin(), partial, child.pages.begin());
-  Step step{.copies = {{parent.pages[partial], child.pages[partial]}}};
-  // Copies are made in order, so one may read what the last wrote.
-  if (partial > 0) {
-    const int spare = rig.pages(1, rig.backend()).front();
-    step.copies = {{parent.pages[partial], spare}, {spare, child.pages[partial]}};
-  }
-  step.spans = {span_at(child, fork, child.tokens[fork])};
-  step.spans.front().picks = {child.picks.front()};
-  step.spans.front().picks.front().offset = 0;
-  rig.backend().submit(step);
-  Choices forked = rig.backend().collect();
-
-  parent.start = fork;
-  child.start = fork + 1;
-  const std::vector<Choices> rest = run_together(rig.backend(), std::vector{parent, child});
-  forked.insert(forked.end(), rest[1].begin(), rest[1].end());
-  EXPECT_TRUE(same_bits(rest[0], parent_alone));
-  EXPECT_TRUE(same_bits(forked, child_alone));
-}
+TEST_P(Conformance, AForkSharesFullPagesAndCopiesTheLast) { Rig(GetParam()).expect_same_bits_in_a_fork(); }
 
 TEST_P(Conformance, SlotsCarryTokensBetweenStepsInFlight) {
   const Rig rig(GetParam());
   std::vector<Script> scripts = rig.all_scripts();
   scripts.resize(std::min(rig.sequences(), rig.backend().capacity().step_tokens));
-  for (const Script& script : scripts) prefill(rig.backend(), script, script.prompt_length - 1);
   const auto pick = [](int i, int position) {
     return Pick{.sampling = i == 0 ? SamplingParams{} : Rig::sampling(i, position)};
   };
   const int steps = GetParam().generated_tokens + 1;
-  const std::vector<Choices> pipelined = generate(rig.backend(), scripts, {steps, pick, /*use_slots=*/true});
-  const std::vector<Choices> waiting = generate(rig.backend(), scripts, {steps, pick, /*use_slots=*/false});
+  const auto run = [&](bool use_slots) {
+    // Keys and values outlast a run, but a state has moved on.
+    if (use_slots || rig.backend().capacity().states > 0) {
+      for (const Script& script : scripts) prefill(rig.backend(), script, script.prompt_length - 1);
+    }
+    return generate(rig.backend(), scripts, {steps, pick, use_slots});
+  };
+  const std::vector<Choices> pipelined = run(/*use_slots=*/true);
+  const std::vector<Choices> waiting = run(/*use_slots=*/false);
   for (std::size_t i = 0; i < scripts.size(); ++i) EXPECT_TRUE(same_bits(pipelined[i], waiting[i])) << "sequence " << i;
 }
 

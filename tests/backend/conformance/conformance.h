@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "backend/backend.h"
+#include "support/driver.h"
 #include "support/tiny_program.h"
 
 namespace unspool::test {
@@ -18,8 +19,6 @@ namespace unspool::test {
 inline constexpr std::array kAwkwardVocabularies = {1, 3, 64, 768, 769, 3153, 7936, 31538};
 /// What a slow back end still runs.
 inline constexpr int kLargestSlowVocabulary = 3153;
-
-using BackendFactory = std::function<std::unique_ptr<Backend>(const Program&, const BackendOptions&)>;
 
 struct ConformanceCase {
   /// Letters, digits and underscores.
@@ -44,6 +43,8 @@ struct ConformanceCase {
   int source_tokens = 19;
   /// Set for a back end that is emulated. Features then draws less often, and leaves out the largest sizes.
   bool slow = false;
+  /// Makes the program of `model`.
+  std::function<Program(const TinyModel&)> make_program = tiny_program;
 };
 
 /// The contract of backend.h, as tests. Link unspool_test_conformance, and write:
@@ -54,8 +55,9 @@ class Conformance : public testing::TestWithParam<ConformanceCase> {
   void SetUp() override;
 };
 
-/// The parts of the contract whose tests bring their own models: kinds of attention, rules, sampling and beams.
-/// Instantiate it like Conformance, with one case for each tier. Of a case's model only the format counts.
+/// The parts of the contract whose tests bring their own models: plain stages, kinds of attention, experts, cache
+/// groups, rules, sampling and beams. Instantiate it like Conformance, with one case for each tier. Of a case's model
+/// only the format counts.
 class Features : public Conformance {
  protected:
   /// For models whose logits every back end computes exactly.

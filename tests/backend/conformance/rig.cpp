@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <cmath>
 #include <set>
+#include <utility>
 
+#include "backend/conformance/router_margins.h"
 #include "backend/reference/reference_backend.h"
 #include "backend/sampling/noise.h"
 #include "base/arithmetic.h"
@@ -75,12 +77,12 @@ Rig::Rig(const ConformanceCase& test_case, bool poisoned) : case_(test_case), op
   options_.context = case_.prompt_tokens + case_.generated_tokens;
   model.context = std::max({model.context, options_.context, case_.source_tokens});
   if (poisoned) model.poisoned_token = last_token();
-  program_ = tiny_program(model);
+  program_ = case_.make_program(model);
   if (program_.has_encoder()) options_.context = std::max(options_.context, case_.source_tokens);
   options_.max_batch = std::max(case_.sequences, 2);
   // The last ids stand for those that a tokenizer has no text for.
   options_.choosable_tokens = std::max(1, model.vocabulary * 3 / 4);
-  backend_ = case_.make_backend(program_, options_);
+  backend_ = make_roomy_backend(case_.make_backend, program_, options_);
 }
 
 std::unique_ptr<Backend> Rig::make_reference() const {
@@ -100,7 +102,13 @@ int Rig::page_count() const { return pages(sequences() * (program_.has_encoder()
 
 void Rig::place(Script& script, int index, const Backend& backend) const {
   script.pages = pages(index, backend);
+  join_cache_groups(script, index, backend.capacity());
   if (program_.has_encoder()) script.source_pages = pages(sequences() + index, backend);
+}
+
+void Rig::move(Script& script, int index) const {
+  script.pages = pages(index, backend());
+  join_cache_groups(script, index, backend().capacity());
 }
 
 Script Rig::script(int index) const {
@@ -113,6 +121,7 @@ Script Rig::script(int index) const {
     script.source = random_tokens(shrunk(case_.source_tokens, (index + 1) % sequences()), vocabulary, 200 + index);
   }
   place(script, index, backend());
+  script.is_long = is_long(length, backend().capacity());
   const std::vector<TokenId> forced = random_tokens(length, case_.model.vocabulary, 100 + index);
   for (int position = 0; position < length; ++position) {
     if (position < prompt - 1 && position % 4 != 0) continue;
@@ -135,21 +144,31 @@ SamplingParams Rig::sampling(int index, int position) {
   return {1.25F, filters % 2 == 1 ? 7 : 0, filters >= 2 ? 0.8F : 1, 0, draw_key(5, index, position)};
 }
 
+Script Rig::dirt(int index) const {
+  Script dirt = script(index);
+  dirt.tokens.assign(options_.context, last_token());
+  dirt.prompt_length = options_.context;
+  dirt.is_long = is_long(options_.context, backend().capacity());
+  dirt.picks.clear();
+  if (program_.has_encoder()) dirt.source = dirt.tokens;
+  return dirt;
+}
+
 void Rig::dirty_pages() const {
-  std::vector<Script> dirt = all_scripts();
-  for (Script& script : dirt) {
-    script.tokens.assign(options_.context, last_token());
-    script.prompt_length = options_.context;
-    script.picks.clear();
-    if (program_.has_encoder()) script.source = script.tokens;
-  }
-  run_together(backend(), dirt);
+  std::vector<Script> scripts(sequences());
+  for (int i = 0; i < sequences(); ++i) scripts[i] = dirt(i);
+  run_together(backend(), scripts);
 }
 
 void Rig::expect_agreement_with_reference() const {
   const auto reference = make_reference();
   std::vector<Script> scripts = all_scripts();
   scripts.front().picks.back().alternatives = kMaxAlternatives;
+  if (case_.tolerance > 0) {
+    // A router's logits are smaller than the model's, and have met fewer roundings.
+    const RouterMargins margins(program_, options_, backend().info().dtype, case_.tolerance / 3);
+    for (Script& script : scripts) margins.avoid_near_ties(script, std::max(1, last_token()));
+  }
   const std::vector<Choices> results = run_together(backend(), scripts);
 
   int draws = 0;
@@ -157,6 +176,7 @@ void Rig::expect_agreement_with_reference() const {
   for (std::size_t i = 0; i < scripts.size(); ++i) {
     Script& script = scripts[i];
     place(script, 0, *reference);
+    script.window_pages.clear();
     const Choices expected = run_alone(*reference, script);
     const Choices scores = run_alone(*reference, score_choices(script, results[i]));
     const Choice* next_scores = scores.data();
@@ -189,6 +209,79 @@ void Rig::expect_same_bits_alone_and_batched() const {
   std::vector<Choices> swapped = run_together(backend(), scripts, mixed);
   std::swap(swapped.front(), swapped[scripts.size() / 2]);
   for (std::size_t i = 0; i < scripts.size(); ++i) EXPECT_TRUE(same_bits(swapped[i], batched[i])) << "sequence " << i;
+}
+
+void Rig::expect_same_bits_in_a_fork() const {
+  const Capacity& capacity = backend().capacity();
+  Script parent = script(0);
+  parent.prompt_length -= parent.prompt_length % capacity.page_tokens == 0 ? 1 : 0;
+  const int fork = parent.prompt_length;
+  std::erase_if(parent.picks, [&](const Pick& pick) { return pick.offset < fork; });
+  Script child = parent;
+  for (std::size_t i = fork; i < child.tokens.size(); ++i) child.tokens[i] = child.tokens[i - fork];
+  const Choices child_alone = run_alone(backend(), child);
+  // The parent goes on from this snapshot, and the child from a copy of a copy.
+  const bool has_state = capacity.states > 0;
+  if (has_state) parent.snapshots = {{fork - 1, 0}};
+  const Choices parent_alone = run_alone(backend(), parent);
+
+  move(child, 1);
+  const int partial = fork / capacity.page_tokens;
+  const auto share = [&](const std::vector<int>& parents, std::vector<int>& own) -> std::vector<PageCopy> {
+    const int spare = own.front();
+    std::copy_n(parents.begin(), partial, own.begin());
+    // Copies are made in order, so one may read what the last wrote.
+    if (partial > 0) return {{parents[partial], spare}, {spare, own[partial]}};
+    return {{parents[partial], own[partial]}};
+  };
+  Step step{.copies = share(parent.pages, child.pages)};
+  if (capacity.window > 0) step.window_copies = share(parent.window_pages, child.window_pages);
+  if (has_state) step.state_copies = {{0, parent.state}, {parent.state, child.state}};
+  step.spans = {span_at(child, fork, child.tokens[fork])};
+  step.spans.front().picks = {child.picks.front()};
+  step.spans.front().picks.front().offset = 0;
+  backend().submit(step);
+  Choices forked = backend().collect();
+
+  parent.start = fork;
+  child.start = fork + 1;
+  const std::vector<Choices> rest = run_together(backend(), std::vector{parent, child});
+  forked.insert(forked.end(), rest[1].begin(), rest[1].end());
+  EXPECT_TRUE(same_bits(rest[0], parent_alone));
+  EXPECT_TRUE(same_bits(forked, child_alone));
+}
+
+void Rig::expect_same_bits_on_lent_window_pages() const {
+  std::vector<Script> scripts = {script(0), dirt(1)};
+  const Choices on_own_pages = run_alone(backend(), scripts.front());
+  for (Script& script : scripts) script.window_pages.clear();
+  EXPECT_TRUE(same_bits(run_together(backend(), scripts, {.prefill = case_.slow ? 11 : 5}).front(), on_own_pages));
+}
+
+ConformanceCase variant_of(ConformanceCase test_case, TinyModel model, const Lengths& lengths) {
+  model.dtype = test_case.model.dtype;
+  test_case.model = std::move(model);
+  test_case.prompt_tokens = lengths.prompt;
+  test_case.generated_tokens = lengths.generated;
+  test_case.source_tokens = lengths.source;
+  test_case.sequences = lengths.sequences;
+  return test_case;
+}
+
+ConformanceCase variant_of(const ConformanceCase& test_case, std::function<Program(const TinyModel&)> make_program,
+                           const Lengths& lengths) {
+  ConformanceCase variant = variant_of(test_case, TinyModel{}, lengths);
+  variant.make_program = std::move(make_program);
+  return variant;
+}
+
+void expect_conformance(const ConformanceCase& test_case) {
+  const Rig rig(test_case, /*poisoned=*/true);
+  rig.dirty_pages();
+  rig.expect_agreement_with_reference();
+  if (test_case.slow && std::max(test_case.prompt_tokens, test_case.source_tokens) > 64) return;
+  rig.expect_same_bits_alone_and_batched();
+  if (rig.backend().capacity().window > 0) rig.expect_same_bits_on_lent_window_pages();
 }
 
 }  // namespace unspool::test
