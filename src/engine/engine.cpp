@@ -105,11 +105,11 @@ void check_room_for_beams(const Scheduler::Admission& search, const Scheduler::L
     refuse_param("num_beams", "num_beams is {}, but step_tokens is {}, and each beam takes one", search.beams,
                  limits.step_tokens);
   }
-  if (const std::int64_t pages = Scheduler::most_pages(search, limits.page_tokens); pages > limits.pages) {
+  if (limits.states > 0 && search.beams > limits.states) {
     refuse_param("num_beams",
-                 "num_beams {} needs a cache of {} tokens, but it holds {}; lower num_beams or max_tokens, or raise "
-                 "max_batch, cache_tokens or memory",
-                 search.beams, pages * limits.page_tokens, limits.pages * limits.page_tokens);
+                 "num_beams is {}, but each beam needs a recurrent state, and the cache holds {}; lower num_beams or "
+                 "context, or raise memory",
+                 search.beams, limits.states);
   }
   if (const std::int64_t pages = Scheduler::most_window_pages(search, limits); pages > limits.window_pages) {
     refuse_param("num_beams",
@@ -117,11 +117,11 @@ void check_room_for_beams(const Scheduler::Admission& search, const Scheduler::L
                  "num_beams or max_tokens, or raise max_batch, cache_tokens or memory",
                  search.beams, pages * limits.page_tokens, limits.window_pages * limits.page_tokens);
   }
-  if (limits.states > 0 && search.beams > limits.states) {
+  if (const std::int64_t pages = Scheduler::most_pages(search, limits.page_tokens); pages > limits.pages) {
     refuse_param("num_beams",
-                 "num_beams is {}, but each beam needs a recurrent state, and the cache holds {}; lower num_beams or "
-                 "context, or raise memory",
-                 search.beams, limits.states);
+                 "num_beams {} needs a cache of {} tokens, but it holds {}; lower num_beams or max_tokens, or raise "
+                 "max_batch, cache_tokens or memory",
+                 search.beams, pages * limits.page_tokens, limits.pages * limits.page_tokens);
   }
 }
 

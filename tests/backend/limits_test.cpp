@@ -44,6 +44,18 @@ TEST(KvCacheBudget, GroupsShareWhatOneSequenceLeaves) {
   EXPECT_TRUE(fails_with<Error>([&] { size_kv_cache(budget, {.context = 561}); }, {"context of 560 would fit"}));
 }
 
+TEST(KvCacheBudget, AModelWithOnlyWindowLayersGetsAsManyPagesAsOneWithout) {
+  KvCacheBudget budget = kBudget;
+  budget.window = 20;
+  budget.step_tokens = 16;
+  budget.window_page_bytes = budget.page_bytes;
+  budget.page_bytes = 0;
+  for (const int max_batch : {1, 3, 100}) {
+    const BackendOptions options{.context = 160, .max_batch = max_batch};
+    EXPECT_EQ(size_kv_cache(budget, options).window_pages, size_kv_cache(kBudget, options).pages);
+  }
+}
+
 TEST(KvCacheBudget, TellsACallerTheContextThatWouldFit) {
   try {
     size_kv_cache(kBudget, {.context = 4096});

@@ -118,5 +118,12 @@ TEST(DraftSizes, FollowTheChancesAndTheRoomInTheStep) {
   }
 }
 
+TEST(DraftSizes, AFurtherRowCostsTheExpertsThatItAdds) {
+  const RowCosts costs{.most_rows = 16, .expert_weights = 0.5F, .chosen_experts = 0.25F};
+  EXPECT_FLOAT_EQ(costs.of(1), 1);
+  EXPECT_FLOAT_EQ(costs.of(2), 0.5F + 0.5F * 1.75F);
+  EXPECT_FLOAT_EQ(costs.of(1000), 0.5F + 0.5F * 4);
+}
+
 }  // namespace
 }  // namespace unspool

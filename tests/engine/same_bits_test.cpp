@@ -3,6 +3,7 @@
 
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <map>
 #include <string>
@@ -15,6 +16,8 @@ namespace {
 
 constexpr int kContext = 64;
 constexpr int kLongestPrompt = 37;
+/// A sequence of more than 36 tokens is long.
+constexpr const char* kLongRope = "phi3-long";
 
 std::string device() {
   const char* name = std::getenv("UNSPOOL_TEST_DEVICE");
@@ -177,7 +180,11 @@ TEST_P(SameBits, OnAnyNumberOfThreads) {
   }
 }
 
-std::string family_name(const ::testing::TestParamInfo<const char*>& family) { return family.param; }
+std::string family_name(const ::testing::TestParamInfo<const char*>& family) {
+  std::string name = family.param;
+  std::ranges::replace(name, '-', '_');
+  return name;
+}
 
 INSTANTIATE_TEST_SUITE_P(Families, SameBits, ::testing::Values("llama", "qwen2", "gpt2", "codegen"), family_name);
 INSTANTIATE_TEST_SUITE_P(Quantised, SameBits, ::testing::Values("qwen2_int4"), family_name);
@@ -313,13 +320,77 @@ TEST_P(SameBitsWithDrafts, InABatchWithShortStepsOrASmallCache) {
     // Now all their outputs are known.
     EXPECT_EQ(run(engine, script().requests), script().lines);
     EXPECT_GT(engine.stats().accepted_tokens, 0);
-    EXPECT_EQ(engine.stats().preemptions > 0, options.cache_tokens > 0);
+    EXPECT_EQ(engine.stats().preemptions > 0, options.cache_tokens > 0 || GetParam() == std::string(kLongRope));
   }
 }
 
 INSTANTIATE_TEST_SUITE_P(Families, SameBitsWithDrafts, ::testing::Values("llama", "gpt2", "mistral", "t5"),
                          family_name);
 INSTANTIATE_TEST_SUITE_P(Quantised, SameBitsWithDrafts, ::testing::Values("gpt2_int4"), family_name);
+INSTANTIATE_TEST_SUITE_P(CacheGroups, SameBitsWithDrafts,
+                         ::testing::Values("qwen3_5_moe", "gpt_oss", "gemma4-small", kLongRope, "deepseek_v3"),
+                         family_name);
+
+class SameBitsInCacheGroups : public SameBits {
+ protected:
+  static constexpr int kLongContext = 96;
+
+  /// All pass every window. The second grows from short to long, and the searches stay one or the other.
+  static std::vector<Request> requests() {
+    return {
+        {.prompt = some_ids(70, 3), .max_tokens = 4, .ignore_eos = true, .logprobs = 2},
+        {.prompt = some_ids(27, 2),
+         .max_tokens = 12,
+         .ignore_eos = true,
+         .temperature = 1,
+         .seed = 5,
+         .logprobs = 0,
+         .n = 7},
+        {.prompt = some_ids(58, 3), .max_tokens = 11, .ignore_eos = true, .logprobs = 1, .n = 2, .num_beams = 3},
+        {.prompt = some_ids(13, 1), .max_tokens = 22, .ignore_eos = true, .logprobs = 0, .num_beams = 2},
+        {.prompt = some_ids(40, 3), .max_tokens = 2, .logprobs = 1, .echo = true},
+    };
+  }
+
+  static const Lines& uncached_alone() {
+    static std::map<std::string, Lines> by_model;
+    Lines& lines = by_model[GetParam()];
+    if (lines.empty()) {
+      Engine engine = open({.threads = 1, .context = kLongContext, .max_batch = 3, .prefix_cache = false});
+      for (const Request& request : requests()) lines.push_back(run(engine, {request}).front());
+    }
+    return lines;
+  }
+};
+
+TEST_P(SameBitsInCacheGroups, InABatchAndThenFromThePrefixCache) {
+  Engine engine = open({.context = kLongContext, .max_batch = 16});
+  EXPECT_EQ(run(engine, requests()), uncached_alone());
+  for (const std::size_t i : {0, 2}) {
+    const std::int64_t before = engine.stats().cached_tokens;
+    EXPECT_EQ(run(engine, {requests()[i]}).front(), uncached_alone()[i]);
+    EXPECT_GE(engine.stats().cached_tokens - before, 32) << "request " << i;
+  }
+}
+
+TEST_P(SameBitsInCacheGroups, InShortStepsAndASmallCache) {
+  Engine engine = open({.context = kLongContext, .step_tokens = 7, .cache_tokens = 224});
+  EXPECT_EQ(run(engine, requests()), uncached_alone());
+  EXPECT_GT(engine.stats().preemptions, 0);
+  EXPECT_EQ(engine.stats().used_pages, 0);
+}
+
+TEST_P(SameBitsInCacheGroups, AfterAWarmUpAndAPromptThatOnlyFillsTheCache) {
+  Engine engine = open({.context = kLongContext, .interactive = true});
+  engine.generate({.prompt = requests().front().prompt, .max_tokens = 0, .fill_cache = true});
+  EXPECT_EQ(run(engine, {requests().front()}).front(), uncached_alone().front());
+  EXPECT_GE(engine.stats().cached_tokens, 32);
+}
+
+INSTANTIATE_TEST_SUITE_P(Families, SameBitsInCacheGroups,
+                         ::testing::Values("mistral", "qwen3_moe", "qwen3_5_moe", "gpt_oss", "gemma4-small", kLongRope,
+                                           "deepseek_v3"),
+                         family_name);
 
 }  // namespace
 }  // namespace unspool::testing
