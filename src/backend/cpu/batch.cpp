@@ -16,16 +16,19 @@ Batch Batch::of(std::span<const Source> sources) {
 }
 
 Batch Batch::of(std::span<const Span> spans) {
-  Batch batch;
+  Batch batch{.spans = spans};
   // The first of the latest spans that have one source, as the beams of a search do.
   const Span* reader = spans.data();
   for (const Span& span : spans) {
     if (span.source_length != reader->source_length || span.source_pages != reader->source_pages) reader = &span;
+    batch.first_rows.push_back(batch.count(Rows::kTokens));
     for (const Pick& pick : span.picks) batch.picked_rows.push_back(batch.count(Rows::kTokens) + pick.offset);
     for (int i = 0; i < std::ssize(span.tokens); ++i) {
       batch.tokens.push_back(span.tokens[i]);
       batch.positions.push_back(span.position + i);
       batch.own_keys.push_back({span.pages.data(), span.position + i + 1});
+      batch.window_keys.push_back({span.window_pages.data(), span.position + i + 1});
+      batch.is_long.push_back(span.is_long);
       batch.source_keys.push_back({reader->source_pages.data(), span.source_length});
     }
   }

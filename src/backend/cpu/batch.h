@@ -24,10 +24,15 @@ struct Batch {
   std::vector<TokenId> tokens;
   std::vector<int> positions;
   std::vector<KeyRange> own_keys;
-  /// Empty for the sources themselves.
+  // These three are empty for the sources themselves.
+  std::vector<KeyRange> window_keys;
   std::vector<KeyRange> source_keys;
+  std::vector<bool> is_long;
   /// One for every pick.
   std::vector<int> picked_rows;
+  std::span<const Span> spans;
+  /// One for every span.
+  std::vector<int> first_rows;
 
   int count(Rows rows) const { return static_cast<int>(rows == Rows::kPicked ? picked_rows.size() : tokens.size()); }
 };

@@ -6,13 +6,14 @@
 #include <optional>
 #include <string>
 #include <type_traits>
-#include <unordered_map>
 #include <utility>
 
 #include "backend/checks.h"
 #include "backend/cpu/sampler.h"
 #include "backend/cpu/stages/attention_stage.h"
+#include "backend/cpu/stages/delta_net_stage.h"
 #include "backend/cpu/stages/dense_stages.h"
+#include "backend/cpu/stages/experts_stage.h"
 #include "backend/cpu/system/host_limits.h"
 #include "backend/cpu/system/region.h"
 #include "backend/kv_cache_budget.h"
@@ -38,37 +39,58 @@ Kernels kernels_for(std::string_view tier) {
   refuse("UNSPOOL_CPU_TIER is \"{}\", but this build on this processor has only: {}", tier, names);
 }
 
-/// Long steps use each weight more often. Short ones let a cancellation, or another request, in sooner.
-int default_step_tokens(std::size_t parameters, int threads) {
+/// The values in the matrices of the experts that a token does not meet.
+std::size_t idle_parameters(const Plan& plan) {
+  const auto size = [](const Projection& projection) { return projection.weight.rows() * projection.weight.columns(); };
+  std::size_t count = 0;
+  for (const fused::Stage& stage : plan.stages) {
+    if (const auto* experts = std::get_if<fused::Experts>(&stage)) {
+      count +=
+          (experts->routing.experts - experts->routing.chosen) * (size(experts->gate_up[0]) + size(experts->down[0]));
+    }
+  }
+  return count;
+}
+
+/// Long steps use each weight more often. Short ones let a cancellation, or another request, in sooner. A token uses
+/// only some experts, so with those both limits grow until a weight is used as often as in a dense model.
+int default_step_tokens(std::size_t parameters, std::size_t idle, int threads) {
   constexpr std::size_t kProductsInASecond = 40'000'000'000;
   constexpr int kFewestTokens = 8 * kTileRows;
-  const std::size_t in_a_second = kProductsInASecond * threads / parameters;
-  return static_cast<int>(std::clamp<std::size_t>(in_a_second / kTileRows * kTileRows, kFewestTokens, kLinearRows));
+  constexpr int kMostTokens = 4 * kLinearRows;
+  // Experts may share their weights, which then count once.
+  const std::size_t active = idle < parameters ? parameters - idle : parameters;
+  const auto limit = [&](std::size_t dense) { return std::min<std::size_t>(dense * parameters / active, kMostTokens); };
+  const std::size_t tokens =
+      std::clamp(kProductsInASecond * threads / active, limit(kFewestTokens), limit(kLinearRows));
+  return static_cast<int>(tokens / kTileRows * kTileRows);
 }
 
 class CpuBackend final : public Backend {
  public:
   CpuBackend(const Kernels& kernels, const Program& program, const Plan& plan, const BackendOptions& options)
-      : machine_(kernels, options.threads > 0 ? options.threads : usable_cores(), plan),
+      : machine_(kernels, options.threads > 0 ? options.threads : usable_cores(), plan,
+                 CacheGroups(program, options.context)),
         weights_(plan, options.dtype, options.quantisation, kernels),
         limits_(step_limits(program, options)),
         choosable_tokens_(options.choosable_tokens),
-        memory_({.page_tokens = kPageTokens, .slots = options.max_batch}) {
+        memory_(Capacity{}) {
     bind_stages(plan);
 
     const int threads = machine_.pool.size();
     const DType dtype = options.dtype.value_or(program.stored_type);
     // The same with any quantisation, so that advice on what would fit knows the workspace.
-    const int usual_tokens = default_step_tokens(weights_.parameters(), threads);
+    const int usual_tokens = default_step_tokens(weights_.parameters(), idle_parameters(plan), threads);
     capacity_.page_tokens = kPageTokens;
     capacity_.step_tokens = options.step_tokens > 0 ? options.step_tokens : std::max(usual_tokens, options.max_batch);
     if (program.has_encoder())
       capacity_.step_tokens = std::max({capacity_.step_tokens, options.context, options.max_batch});
     capacity_.step_picks = std::max(capacity_.step_tokens, options.max_batch);
     capacity_.slots = options.max_batch;
+    capacity_.window = CacheGroups(program, options.context).window;
+    capacity_.short_context = program.short_context;
 
-    const MemoryPlan memory = plan_memory(plan, value_bytes());
-    const std::size_t page_bytes = machine_.cache.page_bytes();
+    const MemoryPlan memory = place_values(plan);
     const std::size_t scratch_start = round_up(memory.bytes, kCacheLineBytes);
     const std::size_t blocks_start = scratch_start + scratch_floats() * sizeof(float);
     const std::size_t block_bytes = QuantisedRows::row_bytes(weights_.depth()) * capacity_.step_picks;
@@ -82,19 +104,26 @@ class CpuBackend final : public Backend {
              .dtype = dtype,
              .weight_bytes = weights_.bytes(),
              .workspace_bytes = blocks_start + (options.quantisation ? block_bytes : 0)};
-    capacity_.pages = size_kv_cache({.device = info_.device,
-                                     .available_bytes = memory_to_use(),
-                                     .weight_bytes = info_.weight_bytes,
-                                     .workspace_bytes = info_.workspace_bytes,
-                                     .page_tokens = kPageTokens,
-                                     .page_bytes = page_bytes,
-                                     .has_encoder = program.has_encoder(),
-                                     .quantised_weight_bytes = quantised_bytes},
-                                    options)
-                          .pages;
-    info_.cache_bytes = capacity_.pages * page_bytes;
+    const KvCacheSize cache = size_kv_cache({.device = info_.device,
+                                             .available_bytes = memory_to_use(),
+                                             .weight_bytes = info_.weight_bytes,
+                                             .workspace_bytes = info_.workspace_bytes,
+                                             .page_tokens = kPageTokens,
+                                             .page_bytes = machine_.cache.page_bytes(),
+                                             .has_encoder = program.has_encoder(),
+                                             .quantised_weight_bytes = quantised_bytes,
+                                             .window = capacity_.window,
+                                             .window_page_bytes = machine_.cache.window_page_bytes(),
+                                             .state_bytes = machine_.cache.state_bytes(),
+                                             .step_tokens = capacity_.step_tokens},
+                                            options);
+    capacity_.pages = cache.pages;
+    capacity_.window_pages = cache.window_pages;
+    capacity_.states = cache.states;
+    info_.cache_bytes = cache.bytes;
+    memory_ = StepMemory(capacity_);
 
-    machine_.cache.reserve(capacity_.pages);
+    machine_.cache.reserve(cache);
     std::byte* workspace = workspace_.emplace(info_.workspace_bytes, "workspace").data();
     for (std::size_t i = 0; i < shapes_.size(); ++i) {
       machine_.values.push_back(
@@ -112,11 +141,11 @@ class CpuBackend final : public Backend {
     if (choices_) fail("a step was submitted before the last one was collected");
     check_step(step, capacity_, limits_);
     const Step& plain = memory_.begin(step);
-    copy_pages(plain, step.copies.size());
+    machine_.cache.copy(step, plain, machine_.pool);
     machine_.batch = Batch::of(plain.sources);
-    run_stages(0, encoder_stages_);
+    run_pass(encoder_);
     machine_.batch = Batch::of(plain.spans);
-    run_stages(encoder_stages_, stages_.size() - 1);
+    run_pass(decoder_);
     std::vector<Choice> choices = sample_picks();
     memory_.finish(choices);
     choices_ = std::move(choices);
@@ -138,30 +167,44 @@ class CpuBackend final : public Backend {
 
   void bind_stages(const Plan& plan) {
     shapes_ = plan.values;
-    encoder_stages_ = std::ranges::count(shapes_, Rows::kSource, &ValueShape::rows);
-    for (const fused::Stage& stage : plan.stages) {
-      const auto bind = [&]<class Fused>(const Fused& fused) -> std::unique_ptr<Stage> {
-        if constexpr (std::is_same_v<Fused, fused::PickRows>) {
-          return make_stage(fused, shapes_[fused.input].width);
-        } else if constexpr (requires { make_stage(fused, weights_); }) {
-          return make_stage(fused, weights_);
-        } else {
-          fail("the CPU back end lacks a stage");
-        }
-      };
-      stages_.push_back(std::visit(bind, stage));
+    const auto bind = [&]<class Fused>(const Fused& fused) {
+      if constexpr (std::is_same_v<Fused, fused::LatentAttention>) {
+        return make_stage(fused, plan.cache_layers[fused.layer]);
+      } else {
+        return make_stage(fused, weights_);
+      }
+    };
+    for (ValueId value = 0; value < std::ssize(shapes_); ++value) {
+      stages_.push_back(std::visit(bind, plan.stages[value]));
+      const bool is_pick = std::holds_alternative<fused::PickRows>(plan.stages[value]);
+      const Rows rows = shapes_[value].rows;
+      (rows == Rows::kSource ? encoder_ : rows == Rows::kTokens || is_pick ? decoder_ : tail_).push_back(value);
+      if (is_pick) picks_.push_back(value);
     }
   }
 
   int logit_rows() const { return std::min(kLogitRows, capacity_.step_picks); }
 
-  std::vector<std::size_t> value_bytes() const {
-    std::vector<std::size_t> bytes;
-    for (const ValueShape& shape : shapes_) {
-      const int rows = shape.rows == Rows::kPicked ? capacity_.step_picks : capacity_.step_tokens;
-      bytes.push_back(sizeof(float) * stride_for(shape.width) * (&shape == &shapes_.back() ? logit_rows() : rows));
+  /// The tail runs once the passes are done, so it takes the same memory. Only the picked rows outlast both.
+  MemoryPlan place_values(const Plan& plan) const {
+    const auto bytes_of = [&](ValueId value, int rows) {
+      return sizeof(float) * stride_for(shapes_[value].width) * rows;
+    };
+    std::vector<std::size_t> in_passes(shapes_.size());
+    std::vector<std::size_t> in_tail(shapes_.size());
+    for (ValueId value = 0; value < std::ssize(shapes_); ++value) {
+      if (shapes_[value].rows != Rows::kPicked) in_passes[value] = bytes_of(value, capacity_.step_tokens);
     }
-    return bytes;
+    for (const ValueId value : tail_) in_tail[value] = bytes_of(value, logit_rows());
+
+    MemoryPlan memory = plan_memory(plan, in_passes);
+    const MemoryPlan tail = plan_memory(plan, in_tail);
+    for (const ValueId value : tail_) memory.offsets[value] = tail.offsets[value];
+    memory.bytes = std::max(memory.bytes, tail.bytes);
+    for (const ValueId value : picks_) {
+      memory.offsets[value] = std::exchange(memory.bytes, memory.bytes + bytes_of(value, capacity_.step_picks));
+    }
+    return memory;
   }
 
   std::size_t scratch_floats() const {
@@ -172,45 +215,30 @@ class CpuBackend final : public Backend {
     return floats;
   }
 
-  /// The first copies are of whole pages. The rest make a search's beams continue their parents, and need only the
-  /// tokens before the beam's next.
-  void copy_pages(const Step& step, std::size_t whole_pages) {
-    const KvCache& cache = machine_.cache;
-    std::unordered_map<int, int> tokens_in;
-    if (step.copies.size() > whole_pages) {
-      for (const Span& span : step.spans)
-        tokens_in[span.pages[span.position / kPageTokens]] = span.position % kPageTokens;
-    }
-    machine_.pool.run(step.copies.empty() ? 0 : cache.layers(), 1, [&](Share share) {
-      for (int layer = share.begin; layer < share.end; ++layer) {
-        for (std::size_t i = 0; i < step.copies.size(); ++i) {
-          const auto [from, to] = step.copies[i];
-          if (from != to) cache.copy(from, to, layer, i < whole_pages ? kPageTokens : tokens_in.at(to));
-        }
-      }
-    });
+  void run_stage(ValueId value, int rows) {
+    if (rows > 0) stages_[value]->run(machine_, {rows, shapes_[value].width, machine_.values[value]});
   }
 
-  void run_stages(std::size_t first, std::size_t end) {
-    for (std::size_t i = first; i < end; ++i) {
-      const int rows = machine_.batch.count(shapes_[i].rows);
-      if (rows > 0) stages_[i]->run(machine_, {0, rows, machine_.values[i]});
-    }
+  void run_pass(const std::vector<ValueId>& values) {
+    for (const ValueId value : values) run_stage(value, machine_.batch.count(shapes_[value].rows));
   }
 
-  /// Runs the last stage, and chooses from its logits.
+  /// Runs the tail on a round of the picks at a time, and chooses from its logits.
   std::vector<Choice> sample_picks() {
     const std::span<const SampleTask> tasks = memory_.tasks();
     const auto picks = static_cast<int>(tasks.size());
-    const MatrixView logits = machine_.values.back();
-    const MatrixView scratch{machine_.scratch, logits.stride};
+    const MatrixView scratch{machine_.scratch, stride_for(limits_.vocabulary)};
+    std::vector<MatrixView> all_picked(picks_.size());
+    std::ranges::transform(picks_, all_picked.begin(), [&](ValueId value) { return machine_.values[value]; });
     const auto whole = [&](float* row) { return std::span(row, limits_.vocabulary); };
     std::vector<Choice> choices(picks);
     for (int first = 0, count = 0; first < picks; first += count) {
       // Each round reads all of the layer's weights, so none should be left with only a few rows.
       const int left = picks - first;
       count = std::min({left, logit_rows(), round_up(ceil_div(left, ceil_div(left, logit_rows())), kTileRows)});
-      stages_.back()->run(machine_, {first, count, logits});
+      for (std::size_t i = 0; i < picks_.size(); ++i) machine_.values[picks_[i]] = all_picked[i].from_row(first);
+      for (const ValueId value : tail_) run_stage(value, count);
+      const MatrixView logits = machine_.values.back();
       machine_.pool.run(count, 1, [&](Share share) {
         // There is scratch for each thread or for each row, whichever are fewer.
         const int owner = machine_.pool.size() < logit_rows() ? share.thread : share.begin;
@@ -221,6 +249,7 @@ class CpuBackend final : public Backend {
         }
       });
     }
+    for (std::size_t i = 0; i < picks_.size(); ++i) machine_.values[picks_[i]] = all_picked[i];
     return choices;
   }
 
@@ -231,8 +260,12 @@ class CpuBackend final : public Backend {
   StepMemory memory_;
   std::vector<ValueShape> shapes_;
   std::vector<std::unique_ptr<Stage>> stages_;
-  /// They come first.
-  std::size_t encoder_stages_ = 0;
+  /// Each stage is in one of these. The tail is all that follows from picked rows, such as the output layer.
+  std::vector<ValueId> encoder_;
+  std::vector<ValueId> decoder_;
+  std::vector<ValueId> tail_;
+  /// The decoder's PickRows stages.
+  std::vector<ValueId> picks_;
   Capacity capacity_;
   BackendInfo info_;
   std::optional<Region> workspace_;

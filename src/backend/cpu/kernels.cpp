@@ -40,9 +40,11 @@ HWY_BEFORE_NAMESPACE();
 #include "backend/cpu/simd/dots-inl.h"
 #include "backend/cpu/simd/quantise-inl.h"
 #include "backend/cpu/simd/integer-product-inl.h"
+#include "backend/cpu/simd/mxfp4-inl.h"
 #include "backend/cpu/simd/linear-inl.h"
 #include "backend/cpu/simd/rows-inl.h"
 #include "backend/cpu/simd/attention-inl.h"
+#include "backend/cpu/simd/delta-net-inl.h"
 HWY_AFTER_NAMESPACE();
 // clang-format on
 
@@ -52,8 +54,8 @@ constexpr std::string_view kTier = HWY_TARGET == HWY_AVX3 ? "avx512" : HWY_TARGE
 
 template <template <int> class Dot>
 constexpr Kernels kernels_with(bool vnni) {
-  return {kTier,  kPanelWidth, vnni,    quantise_weights, quantise<Dot>, linear<Dot>, norm,
-          rotate, attend,      largest, find_at_least,    sum_exp,       subtract,    weigh};
+  return {kTier,  kPanelWidth, vnni,       quantise_weights, quantise<Dot>, linear<Dot>, norm,     elementwise, rotate,
+          attend, convolve,    delta_rule, largest,          find_at_least, sum_exp,     subtract, weigh};
 }
 
 Kernels target_kernels([[maybe_unused]] bool allow_vnni) {

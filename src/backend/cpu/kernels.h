@@ -38,6 +38,10 @@ struct LinearTask {
   /// One value for each column of the product, or null.
   const float* bias = nullptr;
   std::optional<Activation> activation;
+  /// As in Gating.
+  float limit = 0;
+  /// Multiplies the result, before the addend.
+  float scale = 1;
   /// A weight of floats reads `input`, and a quantised weight reads `quantised_input`.
   MatrixView input;
   QuantisedRows quantised_input;
@@ -61,6 +65,33 @@ struct NormTask {
   const float* bias = nullptr;
 };
 
+/// As fused::Elementwise, for one row. Nothing needs padding, and the output may be any of the operands.
+struct ElementwiseTask {
+  const float* input = nullptr;
+  float* output = nullptr;
+  int width = 0;
+  std::optional<Activation> activation;
+  /// These two may be null.
+  const float* multiplier = nullptr;
+  const float* addend = nullptr;
+  float scale = 1;
+};
+
+/// One token of one value head of a delta net.
+struct DeltaRuleTask {
+  /// As in DeltaState.
+  float* matrix = nullptr;
+  int key_size = 0;
+  int padded_values = 0;
+  const float* query = nullptr;
+  const float* key = nullptr;
+  /// They become the head's output.
+  float* values = nullptr;
+  float decay = 0;
+  /// How much of the correction is written.
+  float rate = 0;
+};
+
 /// Attention takes keys in blocks of this many, at fixed positions.
 inline constexpr int kKeyBlock = 4 * kPageTokens;
 
@@ -72,6 +103,8 @@ struct Sight {
   int position;
   /// Null, or bias[d] serves a key d positions after the query. It goes on for kKeyBlock past the reach on each side.
   const float* bias;
+  /// As in Locality::sinks, or -infinity.
+  float sink;
 };
 
 /// Queries that share their KV cache pages and a KV head.
@@ -83,6 +116,7 @@ struct AttentionTask {
   int reach = 0;
   /// One for each query, in an order in which neither `begin` nor `end` ever decreases.
   std::span<const Sight> sights;
+  /// For a latent they are panels instead, [query / panel, head_size, panel], whose spare lanes are 0.
   MatrixView queries;
   MatrixView output;
 };
@@ -102,9 +136,14 @@ struct Kernels {
   void (*quantise)(std::span<const float> row, int weight_bits, const QuantisedRows& to);
   void (*linear)(const LinearTask& task);
   void (*norm)(const NormTask& task);
+  void (*elementwise)(const ElementwiseTask& task);
   /// RoPE. Turns each pair of values: x' = x * cosine + y * sine, with a cosine and a signed sine for each value.
   void (*rotate)(std::span<float> pairs, const float* cosines, const float* sines);
   void (*attend)(const AttentionTask& task);
+  /// A causal convolution and SiLU, in place, for one token's padded channels. `weights` is [taps, channels], and
+  /// `history`, which it advances, is [taps - 1, channels].
+  void (*convolve)(std::span<float> channels, int taps, const float* weights, float* history);
+  void (*delta_rule)(const DeltaRuleTask& task);
 
   // The sampler's passes over a row of logits. They take any number of values, which need no padding.
 

@@ -135,7 +135,9 @@ TEST(Kernels, ActivationsMatchTheirDefinitions) {
       for (const auto& [activation, expected] : {std::pair{Activation::kRelu, std::max(x, 0.)},
                                                  {Activation::kGelu, x * std::erfc(-x / std::numbers::sqrt2) / 2},
                                                  {Activation::kGeluTanh, x * (1 + std::tanh(inner)) / 2},
-                                                 {Activation::kSilu, x / (1 + std::exp(-x))}}) {
+                                                 {Activation::kSilu, x / (1 + std::exp(-x))},
+                                                 {Activation::kSigmoid, 1 / (1 + std::exp(-x))},
+                                                 {Activation::kTanh, std::tanh(x)}}) {
         ASSERT_NEAR(through_layer(kernels, activation, input), expected, 4e-7 * std::max(1., expected))
             << kernels.tier << ", activation " << static_cast<int>(activation) << " of " << x;
         ASSERT_TRUE(std::isnan(through_layer(kernels, activation, kNaN)));

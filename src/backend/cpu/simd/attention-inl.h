@@ -65,10 +65,34 @@ HWY_INLINE int page_at(const AttentionTask& task, int position) {
   return task.pages[std::min(position, task.sights.back().end - 1) / kPageTokens];
 }
 
+/// A latent is laid out as values are, so here its tokens are the product's rows, and a lane holds a query.
+void score_latents(const AttentionTask& task, int position, QueryRange queries, MatrixView scores) {
+  constexpr int kLanesOfQueries = round_up(kAttentionRows, kPanelWidth);
+  HWY_ALIGN_MAX std::array<float, std::size_t{kPageTokens} * kLanesOfQueries> transposed;
+  const MatrixView by_token{transposed.data(), kLanesOfQueries};
+  const int size = task.cache.head_size;
+  const int tokens = std::min(kPageTokens, task.sights[queries.end - 1].end - position);
+  for (std::ptrdiff_t first = 0; first < size; first += kPanelWidth) {
+    multiply<F32Panel>({.input = {task.cache.values(page_at(task, position)) + first * kPageTokens, kPanelWidth},
+                        .rows = tokens,
+                        .depth = std::min<int>(kPanelWidth, size - static_cast<int>(first)),
+                        .weights = task.queries.data + first * kPanelWidth,
+                        .panel_stride = std::ptrdiff_t{size} * kPanelWidth,
+                        .panels = ceil_div(queries.end, kPanelWidth),
+                        .sums = by_token,
+                        .add = first > 0,
+                        .upcoming = task.cache.values(page_at(task, position + kPageTokens)) + first * kPageTokens});
+  }
+  for (int query = queries.first; query < queries.end; ++query) {
+    for (int token = 0; token < tokens; ++token) scores.row(query)[token] = by_token.row(token)[query];
+  }
+}
+
 /// Scores the page that starts at `position`.
 void score_page(const AttentionTask& task, int position, MatrixView scores) {
   const auto [first, end] = queries_that_see(task, position, kPageTokens);
   if (first >= end) return;
+  if (task.cache.latent_size > 0) return score_latents(task, position, {first, end}, scores);
   multiply<F32Panel>({.input = task.queries.from_row(first),
                       .rows = end - first,
                       .depth = task.cache.head_size,
@@ -99,7 +123,7 @@ void add_page_values(const AttentionTask& task, int position, MatrixView weights
                         .depth = seen.second - skipped,
                         .weights = task.cache.values(page_at(task, position)) + std::ptrdiff_t{skipped} * kPanelWidth,
                         .panel_stride = std::ptrdiff_t{kPageTokens} * kPanelWidth,
-                        .panels = task.cache.padded_head_size() / kPanelWidth,
+                        .panels = ceil_div(task.cache.value_size(), kPanelWidth),
                         .sums = task.output.from_row(first),
                         .add = seen.first < 0,
                         .upcoming = task.cache.keys(page_at(task, position + kKeyBlock))});
@@ -114,7 +138,7 @@ void add_page_values(const AttentionTask& task, int position, MatrixView weights
 /// head in the second. Reading the KV cache from memory is the limit for the few queries of decode, and multiply-adds
 /// are in prefill.
 void attend(const AttentionTask& task) {
-  const int head_size = task.cache.head_size;
+  const int value_size = task.cache.value_size();
   HWY_ALIGN_MAX std::array<float, std::size_t{kAttentionRows} * kKeyBlock> scores;
   const auto scores_from = [&](int key) { return MatrixView{scores.data() + key, kKeyBlock}; };
   std::array<OnlineSoftmax, kAttentionRows> softmax;
@@ -132,12 +156,13 @@ void attend(const AttentionTask& task) {
                               .end = std::min(sight.end - start, kKeyBlock),
                               .bias = sight.bias == nullptr ? nullptr : sight.bias + distance};
       const float shrink = softmax[row].absorb(block, task.scale);
-      if (sight.begin < start && shrink != 1) scale_row(task.output.row(row), head_size, shrink);
+      if (sight.begin < start && shrink != 1) scale_row(task.output.row(row), value_size, shrink);
     }
     for (int key = 0; key < keys; key += kPageTokens) add_page_values(task, start + key, scores_from(key));
   }
   for (int row = 0; row < std::ssize(task.sights); ++row) {
-    scale_row(task.output.row(row), head_size, 1 / softmax[row].total);
+    const float sink_weight = std::exp(task.sights[row].sink - softmax[row].top);
+    scale_row(task.output.row(row), value_size, 1 / (softmax[row].total + sink_weight));
   }
 }
 

@@ -31,8 +31,13 @@ void finish(const LinearTask& shared_task, int panel, MatrixView sums) {
     };
     for (int at = 0; at < (gated ? kLanes : kPanelWidth); at += kLanes) {
       Vector value = biased(at);
-      if (task.activation) value = activate(*task.activation, value);
-      if (gated) value = hn::Mul(value, biased(kLanes));
+      if (task.limit > 0) {
+        value = limited_gate(value, biased(kLanes), task.limit);
+      } else {
+        if (task.activation) value = activate(*task.activation, value);
+        if (gated) value = hn::Mul(value, biased(kLanes));
+      }
+      value = hn::Mul(value, splat(task.scale));
       if (task.addend.data != nullptr) value = hn::Add(value, load(task.addend.row(row) + first_output + at));
       store(value, task.output.row(row) + first_output + at);
     }
@@ -64,6 +69,26 @@ void float_group(const LinearTask& task, const PanelGroup& group, MatrixView sum
                      .upcoming = task.rows > kTileRows ? next_block : weights + look_ahead,
                      .sums_spacing = sums_spacing});
     weights = next_block;
+  }
+}
+
+/// The same for a weight in MXFP4.
+void mxfp4_group(const LinearTask& task, const PanelGroup& group, MatrixView sums, int sums_spacing) {
+  // The widened copy of a block is on the stack.
+  constexpr int kMostDepth = kDepthBlock / 2;
+  const PackedMatrix& weight = *task.weight;
+  const auto panel_stride = static_cast<std::ptrdiff_t>(weight.panel_bytes() / sizeof(std::uint32_t) * group.spacing);
+  const auto* weights = reinterpret_cast<const std::uint32_t*>(weight.panel(group.first));
+  for (int k = 0; k < weight.depth; k += kMostDepth) {
+    multiply_mxfp4<kMostDepth>({.input = {task.input.data + k, task.input.stride},
+                                .rows = task.rows,
+                                .depth = std::min(kMostDepth, weight.depth - k),
+                                .weights = weights + k / kBlockDepth * kMxfp4BlockWords,
+                                .panel_stride = panel_stride,
+                                .panels = group.count,
+                                .sums = sums,
+                                .add = k > 0,
+                                .sums_spacing = sums_spacing});
   }
 }
 
@@ -109,7 +134,8 @@ void linear_group(const LinearTask& task, const PanelGroup& group, GroupProduct 
   const MatrixView sums = weight.gated ? MatrixView{block.data(), kBlockColumns} : in_output;
   const int sums_spacing = weight.gated ? kPanelWidth : group.spacing * kPanelWidth;
   product(task, group, sums, sums_spacing);
-  if (!weight.gated && task.bias == nullptr && !task.activation && task.addend.data == nullptr) return;
+  if (!weight.gated && task.bias == nullptr && !task.activation && task.scale == 1 && task.addend.data == nullptr)
+    return;
   for (int i = 0; i < group.count; ++i) {
     finish(task, group.first + i * group.spacing, {sums.data + std::ptrdiff_t{i} * sums_spacing, sums.stride});
   }
@@ -117,6 +143,7 @@ void linear_group(const LinearTask& task, const PanelGroup& group, GroupProduct 
 
 template <template <int> class Dot>
 GroupProduct product_for(const PackedMatrix& weight) {
+  if (weight.is_mxfp4) return mxfp4_group;
   if (weight.bits == 4) return quantised_group<Dot<4>, 4>;
   if (weight.bits == 6) return quantised_group<Dot<6>, 6>;
   if (weight.bits == 8) return quantised_group<Dot<8>, 8>;

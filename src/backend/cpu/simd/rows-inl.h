@@ -1,5 +1,6 @@
-// Kernels that pass over one row: norms, RoPE, and the parts of the sampler's softmax. One thread takes a whole row, a
-// vector of consecutive values at a time, and callers give different rows to different threads.
+// Kernels that pass over one row: norms, element-wise operations, RoPE, and the parts of the sampler's softmax. One
+// thread takes a whole row, a vector of consecutive values at a time, and callers give different rows to different
+// threads.
 
 namespace unspool::cpu::HWY_NAMESPACE {
 
@@ -24,6 +25,21 @@ void norm(const NormTask& task) {
   for (int i = 0; i < task.width; i += kLanes) {
     const Vector value = hn::Mul(hn::Mul(hn::Sub(load_or(input, i, 0), splat(mean)), scale), load(task.gain + i));
     store_within(task.bias == nullptr ? value : hn::Add(value, load(task.bias + i)), {task.output, input.size()}, i);
+  }
+}
+
+/// Loads and stores are the limit, unless there is an activation.
+void elementwise(const ElementwiseTask& shared_task) {
+  // A vector store may alias anything, so a copy keeps the task in registers.
+  const ElementwiseTask task = shared_task;
+  const auto width = static_cast<std::size_t>(task.width);
+  for (std::size_t i = 0; i < width; i += kLanes) {
+    Vector value = load_or({task.input, width}, i, 0);
+    if (task.activation) value = activate(*task.activation, value);
+    if (task.multiplier != nullptr) value = hn::Mul(value, load_or({task.multiplier, width}, i, 0));
+    value = hn::Mul(value, splat(task.scale));
+    if (task.addend != nullptr) value = hn::Add(value, load_or({task.addend, width}, i, 0));
+    store_within(value, {task.output, width}, i);
   }
 }
 

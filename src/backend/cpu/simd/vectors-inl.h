@@ -64,6 +64,11 @@ HWY_INLINE Vector sigmoid(Vector x) {
   return hn::Div(hn::IfThenElse(hn::Lt(x, splat(0)), small, splat(1)), hn::Add(splat(1), small));
 }
 
+HWY_INLINE Vector hyperbolic_tangent(Vector x) {
+  const Vector small = exp_nonpositive(hn::Mul(hn::Abs(x), splat(-2)));
+  return hn::CopySign(hn::Div(hn::Sub(splat(1), small), hn::Add(splat(1), small)), x);
+}
+
 /// The normal distribution function, by formula 7.1.26 of Abramowitz and Stegun, which is within 1e-7.
 HWY_INLINE Vector normal_cdf(Vector x) {
   const Vector z = hn::Mul(hn::Abs(x), splat(1 / std::numbers::sqrt2_v<float>));
@@ -81,11 +86,18 @@ HWY_INLINE Vector activate(Activation function, Vector x) {
     case Activation::kGelu: return hn::Mul(x, normal_cdf(x));
     case Activation::kGeluTanh:
       return hn::Mul(x, sigmoid(hn::Mul(x, polynomial(hn::Mul(x, x), 0.044715F * kTanhScale, kTanhScale))));
-    case Activation::kSigmoid:
-    case Activation::kTanh:
+    case Activation::kSigmoid: return sigmoid(x);
+    case Activation::kTanh: return hyperbolic_tangent(x);
     case Activation::kSilu: return hn::Mul(x, sigmoid(x));
   }
   return x;
+}
+
+/// As in Gating. Unlike Min() and Max(), comparisons keep a NaN on every target.
+HWY_INLINE Vector limited_gate(Vector gate, Vector up, float limit) {
+  gate = hn::IfThenElse(hn::Gt(gate, splat(limit)), splat(limit), gate);
+  up = hn::IfThenElse(hn::Gt(hn::Abs(up), splat(limit)), hn::CopySign(splat(limit), up), up);
+  return hn::Mul(hn::Mul(hn::Add(up, splat(1)), gate), sigmoid(hn::Mul(gate, splat(1.702F))));
 }
 
 }  // namespace unspool::cpu::HWY_NAMESPACE

@@ -2,29 +2,26 @@
 
 #include <algorithm>
 
+#include "backend/cpu/stages/products.h"
+
 namespace unspool::cpu {
 namespace {
-
-template <class Body>
-void for_each_row(Machine& machine, const RowRange& rows, int width, const Body& body) {
-  machine.pool.run(rows.count, row_grain(width), [&](Share share) {
-    for (int i = share.begin; i < share.end; ++i) body(rows.first + i, rows.output.row(i));
-  });
-}
 
 class Embed final : public Stage {
  public:
   Embed(const fused::Embed& embed, WeightStore& weights)
       : tokens_(&weights.matrix(embed.tokens)),
         positions_(embed.positions ? &weights.matrix(*embed.positions) : nullptr),
-        scale_(embed.scale) {}
+        scale_(embed.scale),
+        by_position_(embed.index == op::Embed::Index::kPosition) {}
 
   void run(Machine& machine, const RowRange& rows) override {
-    for_each_row(machine, rows, tokens_->depth, [&](int row, float* output) {
-      std::fill_n(output, tokens_->depth, 0.F);
-      tokens_->add_row(machine.batch.tokens[row], output);
-      for (float& value : std::span(output, tokens_->depth)) value *= scale_;
-      if (positions_ != nullptr) positions_->add_row(machine.batch.positions[row], output);
+    const Batch& batch = machine.batch;
+    for_each_row(machine, rows, [&](int row, float* output) {
+      std::fill_n(output, rows.width, 0.F);
+      tokens_->add_row(by_position_ ? batch.positions[row] : batch.tokens[row], output);
+      for (float& value : std::span(output, rows.width)) value *= scale_;
+      if (positions_ != nullptr) positions_->add_row(batch.positions[row], output);
     });
   }
 
@@ -32,29 +29,38 @@ class Embed final : public Stage {
   const PackedMatrix* tokens_;
   const PackedMatrix* positions_;
   float scale_;
+  bool by_position_;
 };
+
+NormTask task_for(const op::Norm& norm, WeightStore& weights) {
+  return {.width = static_cast<int>(norm.gain.rows()),
+          .centred = norm.kind == op::Norm::Kind::kLayer,
+          .epsilon = norm.epsilon,
+          .gain = weights.vector(norm.gain),
+          .bias = weights.vector(norm.bias)};
+}
 
 class Norm final : public Stage {
  public:
   Norm(const fused::Norm& norm, WeightStore& weights)
-      : input_(norm.input),
-        task_{.width = static_cast<int>(norm.gain.rows()),
-              .centred = norm.kind == fused::Norm::Kind::kLayer,
-              .epsilon = norm.epsilon,
-              .gain = weights.vector(norm.gain),
-              .bias = weights.vector(norm.bias)} {}
+      : input_(norm.input), addend_(norm.addend), scale_(norm.scale), task_(task_for(norm, weights)) {}
 
   void run(Machine& machine, const RowRange& rows) override {
-    for_each_row(machine, rows, task_.width, [&](int row, float* output) {
+    const Kernels& kernels = machine.kernels;
+    for_each_row(machine, rows, [&](int row, float* output) {
       NormTask task = task_;
-      task.input = machine.values[input_].row(row);
+      task.input = row_of(machine, input_, row);
       task.output = output;
-      machine.kernels.norm(task);
+      kernels.norm(task);
+      if (addend_) kernels.elementwise({output, output, rows.width, {}, nullptr, row_of(machine, addend_, row)});
+      if (scale_ != 1) kernels.elementwise({.input = output, .output = output, .width = rows.width, .scale = scale_});
     });
   }
 
  private:
   ValueId input_;
+  std::optional<ValueId> addend_;
+  float scale_;
   NormTask task_;
 };
 
@@ -64,74 +70,144 @@ class Linear final : public Stage {
       : input_(linear.input),
         addend_(linear.addend),
         activation_(linear.activation),
+        scale_(linear.scale),
         weight_(&weights.matrix(linear.weight, linear.gated)),
         bias_(weights.vector(linear.bias, weight_)) {}
 
-  /// Threads share out strips of two panels. Rows are cut too where there are too many for a task, or too few strips to
-  /// keep all threads busy to the end.
   void run(Machine& machine, const RowRange& rows) override {
-    constexpr int kStripsForEachThread = 8;
-    constexpr int kFewestRows = 4 * kTileRows;
-    const int strips = ceil_div(weight_->panels(), 2);
-    const int wanted_blocks = ceil_div(kStripsForEachThread * machine.pool.size(), strips);
-    const int blocks = std::max(ceil_div(rows.count, kLinearRows), std::min(wanted_blocks, rows.count / kFewestRows));
-    const int block_rows = round_up(ceil_div(rows.count, blocks), kTileRows);
-    const MatrixView input = machine.values[input_].from_row(rows.first);
-    const MatrixView addend = addend_ ? machine.values[*addend_].from_row(rows.first) : MatrixView{};
-    const bool has_codes = weight_->bits != 0;
-    const QuantisedRows quantised = has_codes ? quantise(machine, input, rows.count) : QuantisedRows();
+    const MatrixView input = machine.values[input_];
+    products_.add({.weight = weight_,
+                   .bias = bias_,
+                   .activation = activation_,
+                   .scale = scale_,
+                   .input = input,
+                   .quantised_input = quantise_rows(machine, *weight_, input, rows.count, machine.quantised_input),
+                   .addend = addend_ ? machine.values[*addend_] : MatrixView{},
+                   .output = rows.output,
+                   .rows = rows.count});
+    products_.run(machine);
+  }
 
-    machine.pool.run(ceil_div(rows.count, block_rows) * strips, 1, [&](Share share) {
-      for (int item = share.begin; item < share.end;) {
-        const int row = item / strips * block_rows;
-        const int strip = item % strips;
-        const int count = std::min(share.end - item, strips - strip);
-        machine.kernels.linear({.weight = weight_,
-                                .bias = bias_,
-                                .activation = activation_,
-                                .input = input.from_row(row),
-                                .quantised_input = has_codes ? quantised.from_row(row) : quantised,
-                                .addend = addend.from_row(row),
-                                .output = rows.output.from_row(row),
-                                .rows = std::min(block_rows, rows.count - row),
-                                .first_panel = 2 * strip,
-                                .end_panel = std::min(2 * (strip + count), weight_->panels())});
-        item += count;
+ private:
+  ValueId input_;
+  std::optional<ValueId> addend_;
+  std::optional<Activation> activation_;
+  float scale_;
+  const PackedMatrix* weight_;
+  const float* bias_;
+  Products products_;
+};
+
+/// Products write whole panels, so each head's outputs go to padded rows of the scratch first.
+class HeadLinear final : public Stage {
+ public:
+  HeadLinear(const fused::HeadLinear& linear, WeightStore& weights) : input_(linear.input) {
+    for (const Weight& weight : linear.weights) weights_.push_back(&weights.matrix(weight));
+  }
+
+  std::size_t scratch_floats(int rows, int /*threads*/) const override {
+    return weights_.size() * rows * (stride_for(outputs()) + quantised_floats(depth()));
+  }
+
+  void run(Machine& machine, const RowRange& rows) override {
+    const auto heads = static_cast<int>(weights_.size());
+    const MatrixView results{machine.scratch, stride_for(outputs())};
+    const QuantisedRows quantised(reinterpret_cast<std::byte*>(results.row(heads * rows.count)), heads * rows.count,
+                                  depth());
+    const auto input_of = [&](std::ptrdiff_t head) {
+      return MatrixView{machine.values[input_].data + head * depth(), machine.values[input_].stride};
+    };
+    const bool has_codes = std::ranges::any_of(weights_, [](const PackedMatrix* weight) { return weight->bits != 0; });
+    machine.pool.run(has_codes ? heads * rows.count : 0, row_grain(2 * depth()), [&](Share share) {
+      for (int i = share.begin; i < share.end; ++i) {
+        const int head = i / rows.count;
+        machine.kernels.quantise(std::span(input_of(head).row(i % rows.count), depth()), weights_[head]->bits,
+                                 quantised.from_row(i));
+      }
+    });
+    for (int head = 0; head < heads; ++head) {
+      products_.add({.weight = weights_[head],
+                     .input = input_of(head),
+                     .quantised_input = quantised.from_row(head * rows.count),
+                     .output = results.from_row(head * rows.count),
+                     .rows = rows.count});
+    }
+    products_.run(machine);
+    for_each_row(machine, rows, [&](int row, float* output) {
+      for (int head = 0; head < heads; ++head)
+        output = std::copy_n(results.row(head * rows.count + row), outputs(), output);
+    });
+  }
+
+ private:
+  int outputs() const { return weights_.front()->outputs; }
+  int depth() const { return weights_.front()->depth; }
+
+  ValueId input_;
+  std::vector<const PackedMatrix*> weights_;
+  Products products_;
+};
+
+class Elementwise final : public Stage {
+ public:
+  explicit Elementwise(const fused::Elementwise& stage) : stage_(stage) {}
+
+  void run(Machine& machine, const RowRange& rows) override {
+    for_each_row(machine, rows, [&](int row, float* output) {
+      machine.kernels.elementwise({.input = machine.values[stage_.input].row(row) + stage_.first_column,
+                                   .output = output,
+                                   .width = rows.width,
+                                   .activation = stage_.activation,
+                                   .multiplier = row_of(machine, stage_.multiplier, row),
+                                   .addend = row_of(machine, stage_.addend, row),
+                                   .scale = stage_.scale});
+    });
+  }
+
+ private:
+  fused::Elementwise stage_;
+};
+
+class Heads final : public Stage {
+ public:
+  Heads(const fused::Heads& heads, WeightStore& weights)
+      : input_(heads.input), head_size_(heads.head_size), rotary_(heads.rotary.value_or(op::Rotary{})) {
+    if (heads.norm) norm_ = task_for(*heads.norm, weights);
+  }
+
+  void run(Machine& machine, const RowRange& rows) override {
+    const RotaryTable& table = machine.rotary.prepare(rotary_.rotation, machine.batch);
+    for_each_row(machine, rows, [&](int row, float* output) {
+      std::copy_n(machine.values[input_].row(row), rows.width, output);
+      NormTask norm = norm_;
+      for (float* head = output; head < output + rows.width; head += head_size_) {
+        norm.input = norm.output = head;
+        if (norm.gain != nullptr) machine.kernels.norm(norm);
+        table.rotate(machine.kernels, row, head, rotary_.pairing);
       }
     });
   }
 
  private:
-  QuantisedRows quantise(Machine& machine, MatrixView input, int rows) const {
-    const QuantisedRows quantised(machine.quantised_input, rows, weight_->depth);
-    machine.pool.run(rows, row_grain(2 * weight_->depth), [&](Share share) {
-      for (int row = share.begin; row < share.end; ++row) {
-        machine.kernels.quantise(std::span(input.row(row), weight_->depth), weight_->bits, quantised.from_row(row));
-      }
-    });
-    return quantised;
-  }
-
   ValueId input_;
-  std::optional<ValueId> addend_;
-  std::optional<Activation> activation_;
-  const PackedMatrix* weight_;
-  const float* bias_;
+  int head_size_;
+  /// Either may do nothing: a norm without a gain, or a rotation without frequencies.
+  NormTask norm_;
+  op::Rotary rotary_;
 };
 
 class PickRows final : public Stage {
  public:
-  PickRows(const fused::PickRows& pick, int width) : input_(pick.input), width_(width) {}
+  explicit PickRows(const fused::PickRows& pick) : input_(pick.input) {}
 
   void run(Machine& machine, const RowRange& rows) override {
-    for_each_row(machine, rows, width_, [&](int row, float* output) {
-      std::copy_n(machine.values[input_].row(machine.batch.picked_rows[row]), width_, output);
+    for_each_row(machine, rows, [&](int row, float* output) {
+      std::copy_n(machine.values[input_].row(machine.batch.picked_rows[row]), rows.width, output);
     });
   }
 
  private:
   ValueId input_;
-  int width_;
 };
 
 }  // namespace
@@ -148,8 +224,20 @@ std::unique_ptr<Stage> make_stage(const fused::Linear& linear, WeightStore& weig
   return std::make_unique<Linear>(linear, weights);
 }
 
-std::unique_ptr<Stage> make_stage(const fused::PickRows& pick, int width) {
-  return std::make_unique<PickRows>(pick, width);
+std::unique_ptr<Stage> make_stage(const fused::PickRows& pick, WeightStore& /*weights*/) {
+  return std::make_unique<PickRows>(pick);
+}
+
+std::unique_ptr<Stage> make_stage(const fused::Elementwise& elementwise, WeightStore& /*weights*/) {
+  return std::make_unique<Elementwise>(elementwise);
+}
+
+std::unique_ptr<Stage> make_stage(const fused::Heads& heads, WeightStore& weights) {
+  return std::make_unique<Heads>(heads, weights);
+}
+
+std::unique_ptr<Stage> make_stage(const fused::HeadLinear& linear, WeightStore& weights) {
+  return std::make_unique<HeadLinear>(linear, weights);
 }
 
 }  // namespace unspool::cpu

@@ -2,11 +2,18 @@
 
 #include <algorithm>
 #include <array>
+#include <limits>
+#include <utility>
 
 namespace unspool::cpu {
 
 PagedAttention::PagedAttention(const AttentionShape& shape, int layer, const Locality& locality)
-    : shape_(shape), group_(shape.heads / shape.kv_heads), layer_(layer), window_(locality.window) {
+    : shape_(shape),
+      group_(shape.heads / shape.kv_heads),
+      layer_(layer),
+      window_(locality.window),
+      sinks_(locality.sinks ? locality.sinks->to_floats()
+                            : std::vector(shape.heads, -std::numeric_limits<float>::infinity())) {
   if (!locality.distance_bias) return;
   reach_ = static_cast<int>(locality.distance_bias->rows() / 2);
   const std::vector<float> table = locality.distance_bias->to_floats();
@@ -44,29 +51,47 @@ void PagedAttention::list_bundles(std::span<const KeyRange> keys, int threads) {
 }
 
 void PagedAttention::attend(const Machine& machine, const Operands& operands, const Bundle& bundle, int thread) const {
+  const HeadCache cache = machine.cache.head(layer_, shape_, bundle.kv_head);
   const MatrixView queries{operands.scratch + thread * thread_floats(), stride_for(shape_.head_size)};
-  const MatrixView results = queries.from_row(kAttentionRows);
-  const auto row_of = [&](int i) { return (bundle.first_query + i) / group_; };
-  const auto head_of = [&](int i) { return bundle.kv_head * group_ + (bundle.first_query + i) % group_; };
-  const auto place_in = [&](MatrixView value, int i) { return head_in(value.row(row_of(i)), shape_, head_of(i)); };
+  const MatrixView results = queries.from_row(kQueryRows);
+  const auto row_at = [&](int i) { return (bundle.first_query + i) / group_; };
+  const auto head_at = [&](int i) { return bundle.kv_head * group_ + (bundle.first_query + i) % group_; };
+  const auto place_in = [&](MatrixView value, int i, int size) {
+    return std::span(value.row(row_at(i)) + std::ptrdiff_t{head_at(i)} * size, size);
+  };
+  const std::ptrdiff_t width = cache.panel_width;
+  if (cache.latent_size > 0)
+    std::fill_n(queries.data, round_up(bundle.queries, cache.panel_width) * shape_.head_size, 0.F);
 
   std::array<Sight, kAttentionRows> sights;
   for (int i = 0; i < bundle.queries; ++i) {
-    const int position = machine.batch.positions[row_of(i)];
+    const int position = machine.batch.positions[row_at(i)];
     sights[i] = {.begin = window_ > 0 ? std::max(position + 1 - window_, 0) : 0,
-                 .end = operands.keys[row_of(i)].end,
+                 .end = operands.keys[row_at(i)].end,
                  .position = position,
-                 .bias = biases_.empty() ? nullptr : &biases_[head_of(i) * (2 * padded_reach() + 1) + padded_reach()]};
-    std::copy_n(place_in(operands.queries, i), shape_.head_size, queries.row(i));
+                 .bias = biases_.empty() ? nullptr : &biases_[head_at(i) * (2 * padded_reach() + 1) + padded_reach()],
+                 .sink = sinks_[head_at(i)]};
+    const std::span<const float> query = place_in(operands.queries, i, cache.value_size());
+    if (cache.latent_size == 0) {
+      std::ranges::copy(query, queries.row(i));
+      continue;
+    }
+    std::ptrdiff_t at = i / width * width * shape_.head_size + i % width;
+    const std::span<const float> rotated = place_in(operands.rotated_queries, i, shape_.head_size - cache.latent_size);
+    for (const std::span<const float> part : {query, rotated}) {
+      for (const float value : part) queries.data[std::exchange(at, at + width)] = value;
+    }
   }
-  machine.kernels.attend({.cache = machine.cache.head(layer_, shape_, bundle.kv_head),
-                          .pages = operands.keys[row_of(0)].pages,
+  machine.kernels.attend({.cache = cache,
+                          .pages = operands.keys[row_at(0)].pages,
                           .scale = shape_.scale,
                           .reach = reach_,
                           .sights = std::span(sights).first(bundle.queries),
                           .queries = queries,
                           .output = results});
-  for (int i = 0; i < bundle.queries; ++i) std::copy_n(results.row(i), shape_.head_size, place_in(operands.output, i));
+  for (int i = 0; i < bundle.queries; ++i) {
+    std::copy_n(results.row(i), cache.value_size(), place_in(operands.output, i, cache.value_size()).begin());
+  }
 }
 
 }  // namespace unspool::cpu

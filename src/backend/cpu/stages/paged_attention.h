@@ -19,14 +19,19 @@ class PagedAttention {
     MatrixView output;
     /// thread_floats() for each thread.
     float* scratch;
+    /// For a latent: the end of each query head, which `queries` then lacks.
+    MatrixView rotated_queries;
   };
 
   PagedAttention(const AttentionShape& shape, int layer, const Locality& locality = {});
 
-  std::ptrdiff_t thread_floats() const { return 2 * stride_for(shape_.head_size) * kAttentionRows; }
+  std::ptrdiff_t thread_floats() const { return stride_for(shape_.head_size) * (kQueryRows + kAttentionRows); }
   void run(Machine& machine, const Operands& operands);
 
  private:
+  /// Room for a bundle's queries as rows, or as whole panels.
+  static constexpr int kQueryRows = round_up(kAttentionRows, kRowPadding);
+
   /// One thread's task: queries of one KV head, in rows that read the same pages. Query q is member q % group_ of the
   /// head's group, in row q / group_.
   struct Bundle {
@@ -48,6 +53,8 @@ class PagedAttention {
   int reach_ = 0;
   /// [heads, 2 * padded_reach() + 1], or empty.
   std::vector<float> biases_;
+  /// One for each head.
+  std::vector<float> sinks_;
   std::vector<Bundle> bundles_;
 };
 

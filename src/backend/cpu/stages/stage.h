@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <optional>
 #include <vector>
 
 #include "backend/cpu/batch.h"
@@ -14,14 +15,19 @@ namespace unspool::cpu {
 
 /// What the stages of one model share.
 struct Machine {
-  Machine(const Kernels& chosen, int threads, const Plan& plan)
-      : kernels(chosen), pool(threads), cache(plan, chosen.panel_width) {}
+  Machine(const Kernels& chosen, int threads, const Plan& plan, const CacheGroups& groups)
+      : kernels(chosen), pool(threads), cache(plan, groups, chosen.panel_width) {}
+
+  /// For each row, the pages of its sequence or its source that hold this layer.
+  const std::vector<KeyRange>& own_keys(int layer) const {
+    return cache.is_windowed(layer) ? batch.window_keys : batch.own_keys;
+  }
 
   Kernels kernels;
   ThreadPool pool;
   /// The rows of the pass that is running: the encoder's, or the decoder's.
   Batch batch;
-  RotaryTable rotary;
+  RotaryTables rotary;
   /// Where each of the plan's values lies.
   std::vector<MatrixView> values;
   KvCache cache;
@@ -31,10 +37,10 @@ struct Machine {
   std::byte* quantised_input = nullptr;
 };
 
-/// Consecutive rows of a value. The first goes to row 0 of `output`.
+/// The rows of a value that a stage makes.
 struct RowRange {
-  int first = 0;
   int count = 0;
+  int width = 0;
   MatrixView output;
 };
 
@@ -61,5 +67,18 @@ inline float* head_in(float* row, const AttentionShape& shape, int head) {
 
 /// The grain for a pass over rows of this width, below which handing work to another thread costs more than it saves.
 inline int row_grain(int width) { return ceil_div(8192, width); }
+
+/// Calls body(row, its output) for each row, on any thread.
+template <class Body>
+void for_each_row(Machine& machine, const RowRange& rows, const Body& body) {
+  machine.pool.run(rows.count, row_grain(rows.width), [&](Share share) {
+    for (int row = share.begin; row < share.end; ++row) body(row, rows.output.row(row));
+  });
+}
+
+/// A row of a value, or null for no value.
+inline const float* row_of(const Machine& machine, std::optional<ValueId> value, int row) {
+  return value ? machine.values[*value].row(row) : nullptr;
+}
 
 }  // namespace unspool::cpu

@@ -2,6 +2,7 @@
 
 // How quantised weights and their inputs lie in memory. A "code" is a quantised integer, and "depth" is K.
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdint>
@@ -33,6 +34,13 @@ struct CodeLayout {
   constexpr std::ptrdiff_t codes_at(std::size_t block) const {
     return scales_at(block) + static_cast<std::ptrdiff_t>(1 + block % group_blocks * block_vectors());
   }
+};
+
+/// A panel in MXFP4. Each block is one vector of scales, as pairs of bf16, and then vectors of codes. From its lowest
+/// bits up, a lane holds the code for each half of the panel at one depth, then those at the next, and so on.
+struct Mxfp4Layout {
+  static constexpr int kWordDepth = 4;
+  static constexpr int kBlockVectors = 1 + kBlockDepth / kWordDepth;
 };
 
 /// One block of a row's inputs, quantised to int8: input = code * scale.
@@ -84,6 +92,13 @@ class QuantisedRows {
     return chunk(index - index % chunk_blocks_, row)[index % chunk_blocks_];
   }
   Remainders& remainders(int row) const { return remainders_[row]; }
+  /// Copies the first row to that of other rows of the same depth.
+  void copy_row(const QuantisedRows& to) const {
+    to.remainders(0) = remainders(0);
+    for (int first = 0; first < blocks_; first += chunk_blocks_) {
+      std::copy_n(chunk(first, 0), std::min(chunk_blocks_, blocks_ - first), to.chunk(first, 0));
+    }
+  }
   QuantisedRows from_row(int row) const {
     QuantisedRows rest = *this;
     rest.remainders_ += row;

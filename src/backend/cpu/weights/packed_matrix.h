@@ -29,11 +29,14 @@ struct PackedMatrix {
   bool gated = false;
   /// The width of a quantised weight's codes, or 0 for floats. Quantised panels have a CodeLayout, and ignore `type`.
   int bits = 0;
+  /// Such panels have an Mxfp4Layout, and ignore `type`. Their products are those of floats.
+  bool is_mxfp4 = false;
 
   int panels() const { return ceil_div(outputs, panel_width); }
   std::size_t panel_bytes() const {
-    if (bits == 0) return size_of(type) * depth * panel_width;
     const std::size_t vector_bytes = sizeof(float) * panel_width / 2;
+    if (is_mxfp4) return vector_bytes * Mxfp4Layout::kBlockVectors * (depth / kBlockDepth);
+    if (bits == 0) return size_of(type) * depth * panel_width;
     return vector_bytes * CodeLayout{bits}.group_vectors() * ceil_div(depth, group_size(bits));
   }
   std::size_t bytes() const { return panel_bytes() * panels(); }

@@ -5,18 +5,19 @@
 namespace unspool::cpu {
 
 const PackedMatrix& WeightStore::matrix(const Weight& weight, bool gated) {
-  for (const Entry& entry : unpacked_) {
-    if (entry.source.identity() == weight.identity() && entry.matrix->gated == gated) return *entry.matrix;
-  }
+  const PackedMatrix*& listed = listed_[{weight.identity(), gated}];
+  if (listed != nullptr) return *listed;
   matrices_.push_back({.type = type_.value_or(weight.type()),
                        .outputs = static_cast<int>(weight.rows()),
                        .depth = static_cast<int>(weight.columns()),
                        .panel_width = kernels_.panel_width,
                        .gated = gated,
-                       .bits = code_bits(*plan_, weight, quantisation_)});
+                       .bits = code_bits(*plan_, weight, quantisation_),
+                       .is_mxfp4 = weight.is_mxfp4()});
   unpacked_.push_back({weight, matrix_bytes_, &matrices_.back()});
   matrix_bytes_ += round_up(matrices_.back().bytes(), kCacheLineBytes);
-  return matrices_.back();
+  listed = &matrices_.back();
+  return *listed;
 }
 
 const float* WeightStore::vector(const std::optional<Weight>& weight, const PackedMatrix* bias_of) {
@@ -57,6 +58,7 @@ void WeightStore::pack(ThreadPool& pool) {
     entry.matrix->pack(entry.source, pool, {kernels_.quantise_weights, importance ? by_column.data() : nullptr});
   }
   unpacked_.clear();
+  listed_.clear();
 }
 
 }  // namespace unspool::cpu

@@ -2,7 +2,9 @@
 
 #include <cstddef>
 #include <deque>
+#include <map>
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "backend/cpu/kernels.h"
@@ -24,6 +26,7 @@ class WeightStore {
   /// Padded fp32 values, or null for no weight. A bias follows the columns of its matrix.
   const float* vector(const std::optional<Weight>& weight, const PackedMatrix* bias_of = nullptr);
 
+  int panel_width() const { return kernels_.panel_width; }
   std::size_t bytes() const { return matrix_bytes_ + vector_bytes_; }
   /// What bytes() would be with this quantisation. Only before pack().
   std::size_t bytes_with(Quantisation quantisation) const;
@@ -45,6 +48,8 @@ class WeightStore {
   std::optional<Quantisation> quantisation_;
   Kernels kernels_;
   std::vector<Entry> unpacked_;
+  /// By the weight's identity, and whether it is gated.
+  std::map<std::pair<const void*, bool>, const PackedMatrix*> listed_;
   std::deque<PackedMatrix> matrices_;
   std::deque<std::vector<float>> vectors_;
   std::size_t matrix_bytes_ = 0;
