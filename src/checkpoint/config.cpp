@@ -110,6 +110,18 @@ std::vector<std::int64_t> Config::counts(std::string_view key) const {
   return list.get<std::vector<std::int64_t>>();
 }
 
+std::vector<float> Config::factors(std::string_view key) const {
+  const Json& list = require(key);
+  const auto is_factor = [](const Json& item) {
+    return item.is_number() && item.get<double>() >= std::numeric_limits<float>::min() &&
+           item.get<double>() <= std::numeric_limits<float>::max();
+  };
+  if (!list.is_array() || !std::all_of(list.begin(), list.end(), is_factor)) {
+    reject(key, "it must be a list of numbers above 0, within the range of fp32");
+  }
+  return list.get<std::vector<float>>();
+}
+
 std::vector<std::string> Config::texts(std::string_view key) const {
   if (!has(key)) return {};
   const Json& list = require(key);
@@ -132,6 +144,20 @@ std::vector<std::string> Config::keys() const {
   keys.reserve(object_->size());
   for (const auto& item : object_->items()) keys.push_back(item.key());
   return keys;
+}
+
+Config Config::with(std::string_view key, const Json& value) const {
+  auto object = std::make_shared<Json>(*object_);
+  (*object)[std::string(key)] = value;
+  return {std::move(object), origin_, prefix_};
+}
+
+Config Config::with_defaults(const Config& defaults) const {
+  auto object = std::make_shared<Json>(*object_);
+  for (const auto& item : defaults.json().items()) {
+    if (!has(item.key())) (*object)[item.key()] = item.value();
+  }
+  return {std::move(object), origin_, prefix_};
 }
 
 DType Config::declared_type() const {

@@ -43,11 +43,18 @@ class Config {
   std::string text(std::string_view key, std::optional<std::string_view> fallback = {}) const;
   /// A list of whole numbers from 0 up.
   std::vector<std::int64_t> counts(std::string_view key) const;
+  /// A list of numbers above 0.
+  std::vector<float> factors(std::string_view key) const;
   /// Empty where the key is missing.
   std::vector<std::string> texts(std::string_view key) const;
   /// An empty object where the key is missing.
   Config section(std::string_view key) const;
   std::vector<std::string> keys() const;
+
+  /// A copy in which the key has this value.
+  Config with(std::string_view key, const Json& value) const;
+  /// A copy that takes its missing keys from another object.
+  Config with_defaults(const Config& defaults) const;
 
   /// The format that the config declares for its weights, or f32.
   DType declared_type() const;

@@ -15,6 +15,9 @@ Weight RandomTensors::get(const TensorRequest& request) const {
     // The variance is then 1 / inputs.
     fill.spread = std::sqrt(3 / static_cast<float>(request.inputs()));
   }
+  fill.centre *= request.scale;
+  fill.spread *= request.scale;
+  if (request.is_mxfp4) return Weight::random_mxfp4(request.layout(DType::kBF16), fill);
   return Weight::random(request.layout(type_), fill);
 }
 

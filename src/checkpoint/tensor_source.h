@@ -14,11 +14,15 @@ struct TensorRequest {
   enum class Use { kEmbedding, kMatrix, kTransposedMatrix, kGain, kBias };
 
   std::string name;
-  /// As stored: one dimension or two.
+  /// As stored. The last dimension gives a weight's columns, unless it is the only one.
   std::vector<std::int64_t> shape;
   Use use = Use::kMatrix;
+  /// Multiplies made-up values, where a trained tensor offsets a factor that the model has or lacks.
+  float scale = 1;
+  /// Only for a stack of matrices: it is stored in MXFP4, as NAME_blocks and NAME_scales.
+  bool is_mxfp4 = false;
 
-  Weight::Layout layout(DType type) const { return {name, type, shape.at(0), shape.size() > 1 ? shape[1] : 1}; }
+  Weight::Layout layout(DType type) const;
   /// For a matrix, the length of the sums that it takes part in.
   std::int64_t inputs() const { return use == Use::kTransposedMatrix ? shape.front() : shape.back(); }
 };
@@ -32,6 +36,9 @@ class TensorSource {
   virtual bool contains(const std::string& name) const = 0;
   /// The tensor as stored, a vector as one column. Throws InputError where it is missing or has another shape.
   virtual Weight get(const TensorRequest& request) const = 0;
+  /// The tensors along the first dimension, such as a layer's experts. A source that makes up its values is asked for
+  /// each in turn, as NAME.0, NAME.1 and so on.
+  virtual std::vector<Weight> get_stack(const TensorRequest& request) const;
 };
 
 }  // namespace unspool

@@ -31,13 +31,25 @@ bool stays_in_folder(const std::string& name) {
          std::find(path.begin(), path.end(), "..") == path.end();
 }
 
+void check_shape(const StoredTensor& tensor, const MappedFile& file, const std::string& name,
+                 const std::vector<std::int64_t>& shape) {
+  if (tensor.shape != shape) {
+    refuse("{}: tensor {} has shape [{}], but the config calls for [{}]", file.path().string(), name,
+           fmt::join(tensor.shape, ", "), fmt::join(shape, ", "));
+  }
+}
+
+std::size_t offset_in(const MappedFile& file, const StoredTensor& tensor) {
+  return tensor.storage.read().data() - file.text().data() + tensor.offset * tensor.type.bytes;
+}
+
 /// Lazy wherever the file holds the numbers as a back end reads them.
 Weight weight_of(const StoredTensor& tensor, const std::shared_ptr<const MappedFile>& file, Weight::Layout layout) {
   const bool as_stored = !tensor.storage.is_compressed && std::cmp_equal(tensor.type.bytes, size_of(layout.type));
-  if (!as_stored || !(tensor.is_row_major() || tensor.is_column_major())) {
+  if (!as_stored || !(tensor.is_row_major() || (tensor.shape.size() == 2 && tensor.is_column_major()))) {
     return Weight::from_values(std::move(layout), tensor.to_floats());
   }
-  const std::size_t offset = tensor.storage.read().data() - file->text().data() + tensor.offset * tensor.type.bytes;
+  const std::size_t offset = offset_in(*file, tensor);
   if (tensor.is_row_major()) return Weight::mapped(std::move(layout), file, offset);
   std::swap(layout.rows, layout.columns);
   return Weight::mapped(std::move(layout), file, offset).transposed();
@@ -79,24 +91,65 @@ WeightFiles::Entries WeightFiles::read_shards(const fs::path& index_file, std::s
   return tensors;
 }
 
+const WeightFiles::Entry& WeightFiles::find(const std::string& name) const {
+  const auto found = tensors_.find(name);
+  if (found == tensors_.end()) refuse("{}: tensor {} is missing", listing_.string(), name);
+  return found->second;
+}
+
 Weight WeightFiles::get(const TensorRequest& request) const {
-  const auto found = tensors_.find(request.name);
-  if (found == tensors_.end()) refuse("{}: tensor {} is missing", listing_.string(), request.name);
-  const auto& [file, tensor] = found->second;
+  const auto& [file, tensor] = find(request.name);
   const std::string origin = file->path().string();
   if (!tensor.type.weight_type) {
     refuse("{}: tensor {} has type {}, but only F64, F32, F16 and BF16 are supported", origin, request.name,
            tensor.type.name);
   }
-  if (tensor.shape != request.shape) {
-    refuse("{}: tensor {} has shape [{}], but the config calls for [{}]", origin, request.name,
-           fmt::join(tensor.shape, ", "), fmt::join(request.shape, ", "));
-  }
+  check_shape(tensor, *file, request.name, request.shape);
   try {
     return weight_of(tensor, file, request.layout(*tensor.type.weight_type));
   } catch (const InputError& error) {
     refuse("{}: tensor {}: {}", origin, request.name, error.what());
   }
+}
+
+std::vector<Weight> WeightFiles::get_stack(const TensorRequest& request) const {
+  if (request.is_mxfp4) return get_mxfp4_stack(request);
+  const Weight whole = get(request);
+  const std::int64_t rows = whole.rows() / request.shape.front();
+  const bool holds_vectors = request.shape.size() == 2;
+  std::vector<Weight> items;
+  for (std::int64_t first = 0; first < whole.rows(); first += rows) {
+    const Weight item = whole.slice_rows(first, rows);
+    items.push_back(holds_vectors ? Weight::from_values({item.name(), item.type(), item.columns(), 1}, item.to_floats())
+                                  : item);
+  }
+  return items;
+}
+
+FilePlace WeightFiles::place_of_bytes(const std::string& name, const std::vector<std::int64_t>& shape) const {
+  const auto& [file, tensor] = find(name);
+  if (tensor.type.name != "U8") {
+    refuse("{}: tensor {} has type {}, but MXFP4 is read only as the U8 of a safetensors file", file->path().string(),
+           name, tensor.type.name);
+  }
+  check_shape(tensor, *file, name, shape);
+  return {file, offset_in(*file, tensor)};
+}
+
+std::vector<Weight> WeightFiles::get_mxfp4_stack(const TensorRequest& request) const {
+  constexpr std::int64_t kCodeBytes = sizeof(Mxfp4Block::codes);
+  const std::int64_t count = request.shape.at(0);
+  const Weight::Layout layout{request.name, DType::kBF16, request.shape.at(1), request.shape.at(2)};
+  const std::int64_t blocks = layout.columns / Mxfp4Block::kValues;
+  FilePlace codes = place_of_bytes(request.name + "_blocks", {count, layout.rows, blocks, kCodeBytes});
+  FilePlace exponents = place_of_bytes(request.name + "_scales", {count, layout.rows, blocks});
+  std::vector<Weight> items;
+  for (std::int64_t i = 0; i < count; ++i) {
+    items.push_back(Weight::mxfp4(layout, codes, exponents));
+    codes.offset += layout.rows * blocks * kCodeBytes;
+    exponents.offset += layout.rows * blocks;
+  }
+  return items;
 }
 
 }  // namespace unspool

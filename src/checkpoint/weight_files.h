@@ -12,6 +12,7 @@
 #include <memory>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "base/mapped_file.h"
 #include "checkpoint/stored_tensor.h"
@@ -27,6 +28,7 @@ class WeightFiles final : public TensorSource {
 
   bool contains(const std::string& name) const override { return tensors_.contains(name); }
   Weight get(const TensorRequest& request) const override;
+  std::vector<Weight> get_stack(const TensorRequest& request) const override;
 
  private:
   struct Entry {
@@ -37,6 +39,11 @@ class WeightFiles final : public TensorSource {
 
   static Entries read_file(const std::filesystem::path& path, std::string_view format);
   static Entries read_shards(const std::filesystem::path& index_file, std::string_view format);
+
+  const Entry& find(const std::string& name) const;
+  /// Where a dense tensor of bytes begins.
+  FilePlace place_of_bytes(const std::string& name, const std::vector<std::int64_t>& shape) const;
+  std::vector<Weight> get_mxfp4_stack(const TensorRequest& request) const;
 
   /// The file that lists the tensors.
   std::filesystem::path listing_;

@@ -1,46 +1,67 @@
 #include "models/model.h"
 
+#include <algorithm>
 #include <array>
+#include <cmath>
 #include <string_view>
 
 #include "checkpoint/random_tensors.h"
 #include "checkpoint/weight_files.h"
 #include "models/families.h"
+#include "models/settings.h"
 
 namespace unspool {
 namespace {
 
+/// Settings that a family reads itself, and that the others do not take.
+enum Reads { kTextConfig = 1, kPerLayerConfig = 2, kQuantization = 4 };
+
 struct Family {
   std::string_view model_type;
   Program (*build)(const Config& config, const Module& root);
+  int reads = 0;
 };
 
 constexpr std::array kFamilies = {
     Family{"bart", build_bart},
     Family{"codegen", build_codegen},
+    Family{"deepseek_v3", build_deepseek_v3},
+    Family{"gemma3", build_gemma3, kTextConfig},
+    Family{"gemma4", build_gemma4, kTextConfig | kPerLayerConfig},
+    Family{"glm4_moe_lite", build_glm4_moe_lite},
     Family{"gpt2", build_gpt2},
     Family{"gpt_bigcode", build_gpt_bigcode},
     Family{"gpt_neox", build_gpt_neox},
+    Family{"gpt_oss", build_gpt_oss, kQuantization},
     Family{"gptj", build_gptj},
+    Family{"granite", build_granite},
+    Family{"granitemoe", build_granitemoe},
     Family{"llama", build_llama},
     Family{"marian", build_marian},
     Family{"mistral", build_mistral},
+    Family{"mixtral", build_mixtral},
+    Family{"phi3", build_phi3},
     Family{"qwen2", build_qwen2},
     Family{"qwen3", build_qwen3},
+    Family{"qwen3_5", build_qwen3_5, kTextConfig},
+    Family{"qwen3_5_moe", build_qwen3_5_moe, kTextConfig},
+    Family{"qwen3_moe", build_qwen3_moe},
+    Family{"qwen3_next", build_qwen3_next},
     Family{"starcoder2", build_starcoder2},
     Family{"t5", build_t5},
 };
 
 /// Settings of any family with which transformers would compute something else.
-void check_common_settings(const Config& config) {
-  if (config.has("quantization_config")) {
+void check_common_settings(const Config& config, int reads) {
+  if ((reads & kQuantization) == 0 && config.has("quantization_config")) {
     config.reject("quantization_config", "quantised checkpoints are not supported: use the 16-bit original");
   }
   if (config.has("transformers_weights")) {
     config.reject("transformers_weights", "weights are read only from the files of the usual names");
   }
   if (!config.flag("is_causal", true)) config.reject("is_causal", "only causal attention is implemented");
-  for (const char* key : {"pruned_heads", "per_layer_config"}) {
+  for (const std::string_view key : {"pruned_heads", "per_layer_config"}) {
+    if (key == "per_layer_config" && (reads & kPerLayerConfig) != 0) continue;
     if (!config.section(key).keys().empty()) config.reject(key, "layers that differ in shape are not implemented");
   }
 }
@@ -49,8 +70,10 @@ const Family& family_of(const Config& config) {
   const std::string model_type = config.text("model_type");
   std::string supported;
   for (const Family& family : kFamilies) {
-    if (family.model_type == model_type) {
-      check_common_settings(config);
+    const bool is_multimodal = (family.reads & kTextConfig) != 0;
+    if (model_type == family.model_type || (is_multimodal && model_type == std::string(family.model_type) + "_text")) {
+      if (is_multimodal) check_common_settings(text_config_of(config), family.reads);
+      check_common_settings(config, family.reads);
       return family;
     }
     supported.append(supported.empty() ? "" : ", ").append(family.model_type);
@@ -58,18 +81,44 @@ const Family& family_of(const Config& config) {
   config.reject("model_type", "the supported families are " + supported);
 }
 
+/// Deep random layers give all tokens much the same direction, and routers would then send a batch to the same few
+/// experts. A token's own row therefore outweighs all that the layers add. The last gain has random signs, since with
+/// tied tables that row would otherwise make each token follow itself.
+void spread_routers(Program& program) {
+  const auto is_experts = [](const Operation& operation) { return std::holds_alternative<op::Experts>(operation); };
+  if (std::ranges::none_of(program.operations, is_experts)) return;
+  constexpr float kDeviation = 64;
+  auto& embed = std::get<op::Embed>(program.operations.front());
+  embed.scale = kDeviation * std::sqrt(static_cast<float>(embed.table.columns()));
+  for (auto operation = program.operations.rbegin(); operation != program.operations.rend(); ++operation) {
+    if (auto* norm = std::get_if<op::Norm>(&*operation)) {
+      norm->gain = Weight::random({norm->gain.name(), DType::kF32, norm->gain.rows(), 1}, {.spread = std::sqrt(3.0F)});
+      return;
+    }
+  }
+}
+
 }  // namespace
 
+Config read_model_config(const std::filesystem::path& file) {
+  const Config config = Config::read(file);
+  return config.with_defaults(config.section("text_config"));
+}
+
 Model load_model(const std::filesystem::path& folder) {
-  const Config config = Config::read(folder / "config.json");
+  const Config config = read_model_config(folder / "config.json");
   const Family& family = family_of(config);
   const WeightFiles files(folder);
   return {std::string(family.model_type), config, family.build(config, Module(files))};
 }
 
 Model random_model(const std::filesystem::path& config_file) {
-  const Config config = Config::read(config_file);
-  return {config.text("model_type"), config, build_program(config, RandomTensors(config.declared_type()))};
+  const Config config = read_model_config(config_file);
+  const Family& family = family_of(config);
+  const RandomTensors tensors(config.declared_type());
+  Model model{std::string(family.model_type), config, family.build(config, Module(tensors))};
+  spread_routers(model.program);
+  return model;
 }
 
 Program build_program(const Config& config, const TensorSource& tensors) {

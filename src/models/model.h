@@ -16,18 +16,22 @@
 namespace unspool {
 
 struct Model {
-  /// The config's model_type, such as "llama".
+  /// The config's model_type, such as "llama", without any _text at its end.
   std::string family;
   Config config;
   /// Keeps the weight files mapped. Its weights are read when a back end asks for them.
   Program program;
 };
 
+/// A config.json. In a multimodal one, keys that the top leaves out come from text_config, such as the end tokens.
+Config read_model_config(const std::filesystem::path& file);
+
 /// Opens a folder that holds config.json and weight files. Throws InputError, naming the file and the field, for
 /// anything broken, missing or not implemented.
 Model load_model(const std::filesystem::path& folder);
 
-/// The model that a bare config describes, with random weights of the declared type that keep activations near 1.
+/// The model that a bare config describes, with random weights of the declared type that keep activations near 1,
+/// and under which routers spread their tokens evenly.
 Model random_model(const std::filesystem::path& config_file);
 
 /// The program of the config's family, over tensors from anywhere.

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cmath>
+#include <nlohmann/json.hpp>
 #include <string>
 #include <utility>
 
@@ -53,6 +54,35 @@ AttentionShape read_plain_heads(const Config& config, std::string_view key, int 
 
 std::string_view key_or_alias(const Config& config, std::string_view key, std::string_view alias) {
   return config.has(alias) ? alias : key;
+}
+
+Config text_config_of(const Config& config) {
+  if (config.text("model_type").ends_with("_text")) return config;
+  // transformers reads either key, depending on the class that loads the checkpoint.
+  constexpr std::string_view kTied = "tie_word_embeddings";
+  const Config text = config.section("text_config");
+  return config.has(kTied) && !text.flag(kTied, false) ? text.with(kTied, config.flag(kTied, false)) : text;
+}
+
+std::vector<bool> read_layer_kinds(const Config& config, int layers, std::string_view kind, int period) {
+  std::vector<bool> is_kind(layers);
+  if (!config.has("layer_types")) {
+    for (int i = 0; i < layers; ++i) is_kind[i] = (i + 1) % period != 0;
+    return is_kind;
+  }
+  const std::vector<std::string> types = config.texts("layer_types");
+  if (std::ssize(types) != layers) config.reject("layer_types", fmt::format("the model has {} layers", layers));
+  for (int i = 0; i < layers; ++i) {
+    is_kind[i] = types[i] == kind;
+    if (!is_kind[i] && types[i] != "full_attention") {
+      config.reject("layer_types", fmt::format("only full_attention and {} are implemented", kind));
+    }
+  }
+  return is_kind;
+}
+
+void require_text(const Config& config, std::string_view key, std::string_view value) {
+  if (config.text(key, value) != value) config.reject(key, fmt::format("only {} is implemented", value));
 }
 
 void require_both_halves(const Config& config) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string_view>
+#include <vector>
 
 #include "checkpoint/config.h"
 #include "program/program.h"
@@ -25,6 +26,15 @@ AttentionShape read_plain_heads(const Config& config, std::string_view key, int 
 
 /// transformers also takes some sizes under the name that they have in other families, which then wins.
 std::string_view key_or_alias(const Config& config, std::string_view key, std::string_view alias);
+
+/// The settings of the text model: a multimodal config's text_config, or the config itself if its type ends in _text.
+Config text_config_of(const Config& config);
+
+/// Whether each layer is of type `kind`, and not full_attention. Without layer_types, every `period`th layer is full.
+std::vector<bool> read_layer_kinds(const Config& config, int layers, std::string_view kind, int period);
+
+/// Refuses a key that names anything but `value`.
+void require_text(const Config& config, std::string_view key, std::string_view value);
 
 /// Refuses a config that describes one half of an encoder-decoder family.
 void require_both_halves(const Config& config);

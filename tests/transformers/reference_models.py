@@ -5,6 +5,8 @@ from typing import Any
 
 import torch
 import transformers
+from safetensors.torch import load_file
+from transformers.integrations.mxfp4 import convert_moe_packed_tensors
 
 transformers.logging.set_verbosity_error()
 transformers.logging.disable_progress_bar()
@@ -13,6 +15,8 @@ DTYPES = {"f32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16}
 
 
 def auto_class(config: Any) -> Any:
+    if hasattr(config, "text_config"):
+        return transformers.AutoModelForImageTextToText
     return transformers.AutoModelForSeq2SeqLM if config.is_encoder_decoder else transformers.AutoModelForCausalLM
 
 
@@ -31,6 +35,30 @@ def offset_t5_scales(model: Any) -> None:
         model.decoder.final_layer_norm.weight.data *= model.config.d_model**0.5
 
 
+def offset_newer_scales(model: Any, generator: Any) -> None:
+    """Moves the buffers that are trained off their initial values, and makes up for factors that a family has."""
+    config = model.config.get_text_config()
+    family = config.model_type
+    offset_norms = family.startswith(("gemma3", "qwen3_5", "qwen3_next"))
+    for name, tensor in model.state_dict().items():
+        if name.endswith("e_score_correction_bias"):
+            tensor.normal_(0.0, 0.15, generator=generator)
+        elif name.endswith("layer_scalar"):
+            tensor.uniform_(0.6, 1.4, generator=generator)
+        elif name.endswith("A_log"):
+            tensor.uniform_(-4.5, 0.0, generator=generator)
+        elif name.endswith("router.scale"):
+            tensor *= config.hidden_size**0.5
+        elif family == "gemma4_text" and name.endswith("q_norm.weight"):
+            tensor /= tensor.numel() ** 0.5
+        elif name.endswith("norm.weight"):
+            if family.startswith(("gemma", "granite")) and name.endswith("model.norm.weight"):
+                # A large tied embedding would otherwise make each token follow itself.
+                tensor[::2] *= -1
+            if offset_norms and "linear_attn" not in name:
+                tensor -= 1
+
+
 def random_model(settings: dict[str, Any], seed: int) -> Any:
     """Weights large enough that attention, rotation, gains and biases all move the logits.
 
@@ -41,25 +69,44 @@ def random_model(settings: dict[str, Any], seed: int) -> Any:
     for name, parameter in model.named_parameters():
         if not parameter.requires_grad:
             continue
-        if parameter.dim() == 1:
+        if parameter.dim() == 1 or name.endswith("_bias"):
             mean, deviation = (0.0 if name.endswith("bias") else 1.0), 0.25
-        elif any(table in name for table in ("wte", "wpe", "embed_", "shared", "lm_head")):
+        elif any(table in name for table in ("wte", "wpe", "embed_", "shared.", "lm_head")):
             mean, deviation = 0.0, 2 / parameter.shape[1] ** 0.5
         else:
-            inputs = parameter.shape[0 if settings["model_type"] == "gpt2" else 1]
+            transposed = settings["model_type"] == "gpt2" or (settings["model_type"] == "gpt_oss" and "experts" in name)
+            inputs = parameter.shape[-2 if transposed else -1]
             mean, deviation = 0.0, 1.25 / inputs**0.5
         parameter.data.normal_(mean, deviation, generator=generator)
     if hasattr(model, "final_logits_bias"):
         model.final_logits_bias.normal_(0.0, 0.25, generator=generator)
     if settings["model_type"] == "t5":
         offset_t5_scales(model)
+    offset_newer_scales(model, generator)
+    return model
+
+
+def load_mxfp4(folder: Path, config: Any) -> Any:
+    """With transformers' own unpacking. Its loader would need more packages, and computes the experts in bf16."""
+    tensors = load_file(folder / "model.safetensors")
+    for name in [name.removesuffix("_blocks") for name in tensors if name.endswith("_blocks")]:
+        tensors[name] = convert_moe_packed_tensors(tensors.pop(f"{name}_blocks"), tensors.pop(f"{name}_scales"))
+    del config.quantization_config
+    model = auto_class(config).from_config(config, dtype=torch.float32, experts_implementation="eager")
+    model.load_state_dict(tensors)
     return model
 
 
 def load(folder: Path | str, dtype: str = "f32", device: str = "cpu") -> Any:
     """Loads in the given type. Casting a loaded model would also round its rotary frequencies."""
     config = transformers.AutoConfig.from_pretrained(folder)
-    return auto_class(config).from_pretrained(folder, dtype=DTYPES[dtype]).to(device).eval()
+    if hasattr(config, "quantization_config"):
+        return load_mxfp4(Path(folder), config).to(device, DTYPES[dtype]).eval()
+    # The faster kernels for experts take no odd sizes.
+    options = {"dtype": DTYPES[dtype], "experts_implementation": "eager", "output_loading_info": True}
+    model, report = auto_class(config).from_pretrained(folder, **options)
+    assert not report["missing_keys"], f"transformers made up {report['missing_keys']}"
+    return model.to(device).eval()
 
 
 def log_softmax(model: Any, tokens: list[int], source: list[int] | None = None) -> Any:

@@ -35,7 +35,7 @@ ModelDefaults read_defaults(const fs::path& folder, const Config& config) {
 /// The begin and end tokens alone. A tokenizer does without them where the config is missing or wrong.
 ModelDefaults boundary_tokens_of(const fs::path& folder) {
   try {
-    ModelDefaults all = read_defaults(folder, Config::read(folder / "config.json"));
+    ModelDefaults all = read_defaults(folder, read_model_config(folder / "config.json"));
     return {.end_tokens = std::move(all.end_tokens), .begin_token = all.begin_token};
   } catch (const Error&) {
     return {};

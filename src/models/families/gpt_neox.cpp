@@ -15,8 +15,8 @@ Program build_gpt_neox(const Config& config, const Module& root) {
   const bool parallel = config.flag("use_parallel_residual", true);
   const Activation activation = read_activation(config, "hidden_act", "gelu");
   const AttentionShape shape = read_plain_heads(config, "num_attention_heads", 64, hidden);
-  const Rope rope =
-      read_partial_rope(config, shape.head_size, config.size("max_position_embeddings", 2048, kMaxContext));
+  const Rope rope = read_rope(config, shape.head_size, config.size("max_position_embeddings", 2048, kMaxContext),
+                              {.share = 0.25, .theta_key = "rotary_emb_base", .share_key = "rotary_pct"});
   const RotaryEmbedding rotary{shape.head_size, op::Rotary::Pairing::kHalves, rope.rotation};
   const std::string_view output_name = root["lm_head"].has_weight() ? "lm_head" : "embed_out";
   const auto [body, embedding, output] =

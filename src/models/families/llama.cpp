@@ -2,13 +2,28 @@
 
 #include "base/fail.h"
 #include "models/families.h"
-#include "models/layers/blocks.h"
-#include "models/layers/rope.h"
-#include "models/layers/token_tables.h"
 #include "models/settings.h"
 
 namespace unspool {
-namespace {
+
+Normalization LlamaSettings::read_norm(const Module& module, int width) const {
+  if (norm == op::Norm::Kind::kLayer) return module.layer_norm(width, epsilon);
+  return offset_norms ? module.offset_rms_norm(width, epsilon) : module.rms_norm(width, epsilon);
+}
+
+LlamaSettings read_llama_sizes(const Config& config, const LlamaDefaults& defaults) {
+  LlamaSettings s;
+  s.vocabulary = config.size("vocab_size", defaults.vocabulary);
+  s.context = config.size("max_position_embeddings", defaults.context, kMaxContext);
+  s.layers = config.size("num_hidden_layers", defaults.layers, kMaxLayers);
+  s.hidden = config.size("hidden_size", defaults.hidden);
+  s.ffn = config.size("intermediate_size", defaults.ffn);
+  s.tied = config.flag("tie_word_embeddings", defaults.tied);
+  s.epsilon = static_cast<float>(config.number("rms_norm_eps", defaults.epsilon));
+  s.activation = read_activation(config, defaults.activation_key, defaults.activation);
+  s.windows.resize(s.layers);
+  return s;
+}
 
 AttentionShape read_grouped_heads(const Config& config, int hidden, const LlamaDefaults& defaults) {
   const int heads = config.size("num_attention_heads", defaults.heads);
@@ -24,70 +39,66 @@ AttentionShape read_grouped_heads(const Config& config, int hidden, const LlamaD
   return {heads, kv_heads, head_size, usual_attention_scale(head_size)};
 }
 
-AttentionBlock llama_attention(const Module& module, const LlamaSettings& s, int window) {
+LlamaSettings read_llama_settings(const Config& config, const LlamaDefaults& defaults) {
+  LlamaSettings s = read_llama_sizes(config, defaults);
+  s.attention = read_grouped_heads(config, s.hidden, defaults);
+  const Rope rope = read_rope(config, s.attention.head_size, s.context, defaults.rope);
+  s.rotary = {s.attention.head_size, op::Rotary::Pairing::kHalves, rope.rotation};
+  s.context = rope.context;
+  s.short_context = rope.short_context;
+  return s;
+}
+
+AttentionBlock llama_attention(const Module& layer, const LlamaSettings& s, int index) {
+  const Module module = layer["self_attn"];
   const auto& [heads, kv_heads, head_size, scale] = s.attention;
-  const LinearShape query{heads * head_size, s.hidden, s.qkv_bias};
+  const LinearShape query{heads * head_size * (s.gated_attention ? 2 : 1), s.hidden, s.qkv_bias};
   const LinearShape key{kv_heads * head_size, s.hidden, s.qkv_bias};
   AttentionBlock block{{module["q_proj"].linear(query), module["k_proj"].linear(key), module["v_proj"].linear(key)},
-                       module["o_proj"].linear({s.hidden, query.outputs, s.output_bias}),
+                       module["o_proj"].linear({s.hidden, heads * head_size, s.output_bias}),
                        s.attention,
                        s.rotary,
-                       {window}};
+                       {s.window_of(index)}};
   if (s.head_norms) {
-    block.query_norm = module["q_norm"].rms_norm(head_size, s.epsilon);
-    block.key_norm = module["k_norm"].rms_norm(head_size, s.epsilon);
+    block.query_norm = s.read_norm(module["q_norm"], head_size);
+    block.key_norm = s.read_norm(module["k_norm"], head_size);
+  }
+  if (s.gated_attention) {
+    const std::vector<Projection> parts = split_runs(block.qkv.query, {head_size, head_size});
+    block.qkv.query = parts[0];
+    block.gate = parts[1];
   }
   return block;
 }
 
-FeedForwardBlock llama_mlp(const Module& module, const LlamaSettings& s) {
+FeedForwardBlock llama_mlp(const Module& layer, const LlamaSettings& s) {
+  const Module module = layer["mlp"];
   const LinearShape up{s.ffn, s.hidden, s.mlp_bias};
-  const LinearShape down{s.hidden, s.ffn, s.mlp_bias};
-  if (!s.gated) return {module["c_fc"].linear(up), module["c_proj"].linear(down), s.activation};
-  return {module["up_proj"].linear(up), module["down_proj"].linear(down), s.activation, module["gate_proj"].linear(up)};
+  if (s.gated) return read_gated_mlp(module, up, s.activation);
+  return {module["c_fc"].linear(up), module["c_proj"].linear({s.hidden, s.ffn, s.mlp_bias}), s.activation};
 }
 
-}  // namespace
-
-LlamaSettings read_llama_settings(const Config& config, const LlamaDefaults& defaults) {
-  LlamaSettings s;
-  s.vocabulary = config.size("vocab_size", defaults.vocabulary);
-  s.layers = config.size("num_hidden_layers", defaults.layers, kMaxLayers);
-  s.hidden = config.size("hidden_size", defaults.hidden);
-  s.ffn = config.size("intermediate_size", defaults.ffn);
-  s.tied = config.flag("tie_word_embeddings", defaults.tied);
-  s.epsilon = static_cast<float>(config.number("rms_norm_eps", 1e-6));
-  s.activation = read_activation(config, "hidden_act", defaults.activation);
-  s.attention = read_grouped_heads(config, s.hidden, defaults);
-  const int max_positions = config.size("max_position_embeddings", defaults.context, kMaxContext);
-  const Rope rope = read_rope(config, s.attention.head_size, max_positions);
-  s.rotary = {s.attention.head_size, op::Rotary::Pairing::kHalves, rope.rotation};
-  s.context = rope.context;
-  s.windows.resize(s.layers);
-  return s;
-}
-
-Program build_llama_variant(const Module& root, const LlamaSettings& s) {
-  const auto [body, embedding, output] =
-      read_token_tables(root, {"model", "embed_tokens"}, {s.vocabulary, s.hidden, s.tied});
-
+Program build_llama_variant(const Module& root, const LlamaSettings& s, const LlamaHalves& own) {
+  const TokenTables tables = read_text_tables(root, {s.vocabulary, s.hidden, s.tied});
   ProgramBuilder b;
-  const auto norm = [&](ValueId x, const Module& module) {
-    const bool is_rms = s.norm == op::Norm::Kind::kRms;
-    return b.norm(x, is_rms ? module.rms_norm(s.hidden, s.epsilon) : module.layer_norm(s.hidden, s.epsilon));
-  };
-  ValueId x = b.embed_tokens(embedding);
+  ValueId x = b.embed_tokens(tables.embedding, Rows::kTokens, s.embedding_scale);
   for (int i = 0; i < s.layers; ++i) {
-    const Module layer = body["layers"][i];
-    // A window that spans the context hides nothing.
-    const AttentionBlock attention =
-        llama_attention(layer["self_attn"], s, s.windows[i] < s.context ? s.windows[i] : 0);
-    const FeedForwardBlock mlp = llama_mlp(layer["mlp"], s);
-    x = b.add(attend(b, norm(x, layer["input_layernorm"]), attention), x);
-    x = b.add(feed_forward(b, norm(x, layer["post_attention_layernorm"]), mlp), x);
+    const Module layer = tables.body["layers"][i];
+    ValueId y = b.norm(x, s.read_norm(layer["input_layernorm"], s.hidden));
+    y = own.attention ? own.attention(b, y, layer, i) : attend(b, y, llama_attention(layer, s, i));
+    x = b.add(b.scale(y, s.residual_scale), x);
+    y = b.norm(x, s.read_norm(layer[s.mlp_norm], s.hidden));
+    y = own.mlp ? own.mlp(b, y, layer, i) : feed_forward(b, y, llama_mlp(layer, s));
+    x = b.add(b.scale(y, s.residual_scale), x);
   }
-  x = norm(b.pick_rows(x), body["norm"]);
-  return b.finish(b.linear(x, {output}), {.max_context = s.context});
+  return finish_llama(b, x, tables, s);
+}
+
+Program finish_llama(ProgramBuilder& b, ValueId x, const TokenTables& tables, const LlamaSettings& s) {
+  x = b.norm(b.pick_rows(x), scaled_norm(s.read_norm(tables.body["norm"], s.hidden), s.logit_scale));
+  x = b.linear(x, {tables.output});
+  if (s.logit_cap > 0) x = b.scale(b.activate(b.scale(x, 1 / s.logit_cap), Activation::kTanh), s.logit_cap);
+  return b.finish(x, {.max_context = s.context, .short_context = s.short_context});
 }
 
 Program build_llama(const Config& config, const Module& root) {

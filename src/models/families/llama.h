@@ -1,10 +1,14 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <string_view>
 #include <vector>
 
 #include "checkpoint/config.h"
+#include "models/layers/blocks.h"
+#include "models/layers/rope.h"
+#include "models/layers/token_tables.h"
 #include "models/module.h"
 #include "program/program.h"
 
@@ -24,6 +28,9 @@ struct LlamaDefaults {
   std::optional<int> head_size;
   std::string_view activation = "silu";
   bool tied = false;
+  double epsilon = 1e-6;
+  RopeRules rope;
+  std::string_view activation_key = "hidden_act";
 };
 
 /// A family that descends from Llama reads these, and then sets the members in which it differs.
@@ -49,9 +56,44 @@ struct LlamaSettings {
   op::Norm::Kind norm = op::Norm::Kind::kRms;
   /// Without a gate, the feed-forward network has GPT-2's names.
   bool gated = true;
+  /// RMS norms multiply by 1 + weight.
+  bool offset_norms = false;
+  /// In q_proj, each head's query is followed by a gate for its output.
+  bool gated_attention = false;
+  std::string_view mlp_norm = "post_attention_layernorm";
+
+  float embedding_scale = 1;
+  /// Of both halves of a layer, before they join the residual stream.
+  float residual_scale = 1;
+  float logit_scale = 1;
+  /// Above 0, logits become cap * tanh(logits / cap).
+  float logit_cap = 0;
+  /// As in Program.
+  int short_context = 0;
+
+  Normalization read_norm(const Module& module, int width) const;
+  /// A window that spans the context hides nothing.
+  int window_of(int layer) const { return windows[layer] < context ? windows[layer] : 0; }
 };
 
+/// All but `attention` and `rotary`.
+LlamaSettings read_llama_sizes(const Config& config, const LlamaDefaults& defaults);
+AttentionShape read_grouped_heads(const Config& config, int hidden, const LlamaDefaults& defaults);
 LlamaSettings read_llama_settings(const Config& config, const LlamaDefaults& defaults);
-Program build_llama_variant(const Module& root, const LlamaSettings& s);
+
+/// The two halves of a layer, from its module.
+AttentionBlock llama_attention(const Module& layer, const LlamaSettings& s, int index);
+FeedForwardBlock llama_mlp(const Module& layer, const LlamaSettings& s);
+
+/// Where a family has its own half of a layer. It takes the normed residual stream, and gives what is added to it.
+struct LlamaHalves {
+  using Half = std::function<ValueId(ProgramBuilder& b, ValueId x, const Module& layer, int index)>;
+  Half attention;
+  Half mlp;
+};
+
+Program build_llama_variant(const Module& root, const LlamaSettings& s, const LlamaHalves& own = {});
+/// What follows the last layer.
+Program finish_llama(ProgramBuilder& b, ValueId x, const TokenTables& tables, const LlamaSettings& s);
 
 }  // namespace unspool

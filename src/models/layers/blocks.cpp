@@ -1,6 +1,7 @@
 #include "models/layers/blocks.h"
 
 #include <cstdint>
+#include <numeric>
 #include <vector>
 
 namespace unspool {
@@ -13,27 +14,47 @@ Qkv split_in_order(const Projection& fused, const AttentionShape& shape) {
 }
 
 Qkv split_by_group(const Projection& fused, int groups) {
-  const std::int64_t outputs = fused.weight.rows() / 3;
-  const std::int64_t run = outputs / groups;
-  const auto third = [&](int index) -> Projection {
-    std::vector<std::int64_t> rows(outputs);
-    for (std::int64_t i = 0; i < outputs; ++i) rows[i] = (i / run * 3 + index) * run + i % run;
-    return {fused.weight.gather_rows(rows), fused.bias ? std::optional(fused.bias->gather_rows(rows)) : std::nullopt};
+  const auto run = static_cast<int>(fused.weight.rows() / 3 / groups);
+  const std::vector<Projection> parts = split_runs(fused, {run, run, run});
+  return {parts[0], parts[1], parts[2]};
+}
+
+std::vector<Projection> split_runs(const Projection& fused, const std::vector<int>& runs) {
+  const int group = std::reduce(runs.begin(), runs.end());
+  std::vector<Projection> parts;
+  int first = 0;
+  for (const int run : runs) {
+    std::vector<std::int64_t> rows(fused.weight.rows() / group * run);
+    for (std::int64_t i = 0; i < std::ssize(rows); ++i) rows[i] = i / run * group + first + i % run;
+    parts.push_back(
+        {fused.weight.gather_rows(rows), fused.bias ? std::optional(fused.bias->gather_rows(rows)) : std::nullopt});
+    first += run;
+  }
+  return parts;
+}
+
+ValueId attend_heads(ProgramBuilder& b, ValueId x, ValueId source, const AttentionBlock& block) {
+  const auto norm = [&](ValueId heads, const std::optional<Normalization>& normalization) {
+    return normalization ? b.norm_heads(heads, *normalization) : heads;
   };
-  return {third(0), third(1), third(2)};
+  const auto rotate = [&](ValueId heads) { return block.rotary ? b.rotary(heads, *block.rotary) : heads; };
+  const ValueId q = rotate(norm(b.linear(x, block.qkv.query), block.query_norm));
+  const ValueId k = rotate(norm(b.linear(source, block.qkv.key), block.key_norm));
+  const ValueId v = norm(b.linear(source, block.qkv.value), block.value_norm);
+  return b.attention(q, k, v, block.shape, block.locality);
 }
 
 ValueId attend(ProgramBuilder& b, ValueId x, const AttentionBlock& block) { return attend_to(b, x, x, block); }
 
 ValueId attend_to(ProgramBuilder& b, ValueId x, ValueId source, const AttentionBlock& block) {
-  const auto prepare = [&](ValueId heads, const std::optional<Normalization>& norm) {
-    if (norm) heads = b.norm_heads(heads, *norm);
-    return block.rotary ? b.rotary(heads, *block.rotary) : heads;
-  };
-  const ValueId q = prepare(b.linear(x, block.qkv.query), block.query_norm);
-  const ValueId k = prepare(b.linear(source, block.qkv.key), block.key_norm);
-  const ValueId v = b.linear(source, block.qkv.value);
-  return b.linear(b.attention(q, k, v, block.shape, block.locality), block.output);
+  ValueId heads = attend_heads(b, x, source, block);
+  if (block.gate) heads = b.multiply(heads, b.activate(b.linear(x, *block.gate), Activation::kSigmoid));
+  return b.linear(heads, block.output);
+}
+
+FeedForwardBlock read_gated_mlp(const Module& module, const LinearShape& up, Activation activation) {
+  return {module["up_proj"].linear(up), module["down_proj"].linear({up.inputs, up.outputs, up.bias}), activation,
+          module["gate_proj"].linear(up)};
 }
 
 ValueId feed_forward(ProgramBuilder& b, ValueId x, const FeedForwardBlock& block) {

@@ -1,7 +1,9 @@
 #pragma once
 
 #include <optional>
+#include <vector>
 
+#include "models/module.h"
 #include "program/builder.h"
 
 namespace unspool {
@@ -19,6 +21,9 @@ Qkv split_in_order(const Projection& fused, const AttentionShape& shape);
 /// Cuts a projection whose outputs are equal groups, each a third queries, a third keys and a third values.
 Qkv split_by_group(const Projection& fused, int groups);
 
+/// Cuts a projection whose outputs are equal groups, each made of runs of these lengths. Part i has each group's run i.
+std::vector<Projection> split_runs(const Projection& fused, const std::vector<int>& runs);
+
 struct AttentionBlock {
   Qkv qkv;
   Projection output;
@@ -28,8 +33,13 @@ struct AttentionBlock {
   /// Of each head, before the rotation.
   std::optional<Normalization> query_norm;
   std::optional<Normalization> key_norm;
+  std::optional<Normalization> value_norm;
+  /// Its sigmoid multiplies the heads before the output projection.
+  std::optional<Projection> gate;
 };
 
+/// The attention alone, without its gate and output projection.
+ValueId attend_heads(ProgramBuilder& b, ValueId x, ValueId source, const AttentionBlock& block);
 ValueId attend(ProgramBuilder& b, ValueId x, const AttentionBlock& block);
 /// Takes the keys and values from `source`, an encoder's output.
 ValueId attend_to(ProgramBuilder& b, ValueId x, ValueId source, const AttentionBlock& block);
@@ -41,6 +51,9 @@ struct FeedForwardBlock {
   Activation activation;
   std::optional<Projection> gate;
 };
+
+/// The gated network of gate_proj, up_proj and down_proj. `up` is the shape of the first two.
+FeedForwardBlock read_gated_mlp(const Module& module, const LinearShape& up, Activation activation);
 
 ValueId feed_forward(ProgramBuilder& b, ValueId x, const FeedForwardBlock& block);
 

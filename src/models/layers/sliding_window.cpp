@@ -2,9 +2,8 @@
 
 #include <algorithm>
 #include <limits>
-#include <string>
 
-#include "base/fail.h"
+#include "models/settings.h"
 
 namespace unspool {
 
@@ -14,18 +13,18 @@ int read_window(const Config& config, int fallback) {
 }
 
 std::vector<int> read_layer_windows(const Config& config, int layers, int window, int first_sliding) {
-  std::vector<int> windows(layers);
-  if (!config.has("layer_types")) {
-    std::fill(windows.begin() + std::min(first_sliding, layers), windows.end(), window);
-    return windows;
+  if (config.has("layer_types")) {
+    return windows_of(config, read_layer_kinds(config, layers, "sliding_attention", /*period=*/1), window);
   }
-  const std::vector<std::string> types = config.texts("layer_types");
-  if (std::ssize(types) != layers) config.reject("layer_types", fmt::format("the model has {} layers", layers));
-  for (int i = 0; i < layers; ++i) {
-    if (types[i] == "full_attention") continue;
-    if (types[i] != "sliding_attention") {
-      config.reject("layer_types", "only full_attention and sliding_attention are implemented");
-    }
+  std::vector<int> windows(layers);
+  std::fill(windows.begin() + std::min(first_sliding, layers), windows.end(), window);
+  return windows;
+}
+
+std::vector<int> windows_of(const Config& config, const std::vector<bool>& is_sliding, int window) {
+  std::vector<int> windows(is_sliding.size());
+  for (std::size_t i = 0; i < windows.size(); ++i) {
+    if (!is_sliding[i]) continue;
     if (window == 0) config.reject("layer_types", "sliding_window is switched off");
     windows[i] = window;
   }

@@ -58,6 +58,15 @@ TokenTables read_token_tables(const Module& root, const TokenTableNames& names, 
   return {body, embedding, output};
 }
 
+TokenTables read_text_tables(const Module& root, const TableShape& shape) {
+  for (const std::string_view body : {"model.language_model", "language_model.model", "language_model"}) {
+    if (!root[body]["embed_tokens"].has_weight()) continue;
+    const bool is_inside = root["language_model.lm_head"].has_weight();
+    return read_token_tables(root, {body, "embed_tokens", is_inside ? "language_model.lm_head" : "lm_head"}, shape);
+  }
+  return read_token_tables(root, {"model", "embed_tokens"}, shape);
+}
+
 EncoderDecoderTables read_shared_tables(const Module& body, const Module& output, const TableShape& shape) {
   const std::vector<Weight> tables =
       read_tables({body["shared"], body["encoder"]["embed_tokens"], body["decoder"]["embed_tokens"]}, output, shape);

@@ -37,6 +37,9 @@ struct TokenTables {
 /// For a model without an encoder.
 TokenTables read_token_tables(const Module& root, const TokenTableNames& names, const TableShape& shape);
 
+/// The same under Llama's names, which a multimodal checkpoint puts under language_model.
+TokenTables read_text_tables(const Module& root, const TableShape& shape);
+
 struct EncoderDecoderTables {
   Weight encoder;
   Weight decoder;
