@@ -28,7 +28,8 @@ def tokens(result):
 
 def test_every_family_has_stored_results():
     def families(folders):
-        return {json.loads((TINY / folder.stem / "config.json").read_text())["model_type"] for folder in folders}
+        configs = (json.loads((TINY / folder.stem / "config.json").read_text()) for folder in folders)
+        return {config["model_type"].removesuffix("_text") for config in configs}
 
     assert families(STORED.iterdir()) == families(TINY.iterdir())
 

@@ -88,7 +88,9 @@ GLM = LATENT | {"model_type": "glm4_moe_lite"}
 RECIPES = {
     "granite": Recipe(GRANITE | {"attention_bias": True, "mlp_bias": True}, "bf16", old_config=True),
     "granitemoe": Recipe(GRANITEMOE, "bf16", old_config=True),
-    "granitemoe-modules": Recipe(GRANITEMOE | {"attention_bias": True, "hidden_act": "gelu"}, "f16", module_layout=True),
+    "granitemoe-modules": Recipe(
+        GRANITEMOE | {"attention_bias": True, "hidden_act": "gelu"}, "f16", module_layout=True
+    ),
     "mixtral": Recipe(MIXTRAL, "bf16", old_config=True),
     "mixtral-stacked-window": Recipe(MIXTRAL | {"sliding_window": 9}, "f16", module_layout=True),
     "qwen3_moe": Recipe(QWEN3_MOE | {"norm_topk_prob": True, "sliding_window": 5}, "bf16", old_config=True),
@@ -108,7 +110,11 @@ RECIPES = {
     "qwen3_5-text": Recipe(
         QWEN3_5
         | {"layer_types": ["full_attention", "linear_attention"], "attention_bias": True, "rms_norm_eps": 0.01}
-        | {"linear_conv_kernel_dim": 3, "linear_num_value_heads": 2, "rope_parameters": MROPE | YARN | {"rope_type": "yarn"}},
+        | {
+            "linear_conv_kernel_dim": 3,
+            "linear_num_value_heads": 2,
+            "rope_parameters": MROPE | YARN | {"rope_type": "yarn"},
+        },
         "f16",
     ),
     "qwen3_5_moe": Recipe(
@@ -118,7 +124,10 @@ RECIPES = {
         module_layout=True,
     ),
     "qwen3_5_moe-text-both-layouts": Recipe(
-        QWEN3_5_MOE | {"shared_expert_intermediate_size": 13}, "f16", module_layout=True, edit=with_first_layer_unstacked
+        QWEN3_5_MOE | {"shared_expert_intermediate_size": 13},
+        "f16",
+        module_layout=True,
+        edit=with_first_layer_unstacked,
     ),
     "qwen3_next": Recipe(QWEN3_NEXT | {"rope_theta": 100}, "bf16", old_config=True),
     "qwen3_next-dense-layer": Recipe(QWEN3_NEXT | {"mlp_only_layers": [0], "norm_topk_prob": False}, "f16"),
