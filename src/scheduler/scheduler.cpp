@@ -8,10 +8,14 @@
 namespace unspool {
 namespace {
 
+/// Where memory is committed on first use, snapshots may take so many states beyond those of a full batch.
+constexpr int kReadySnapshots = 16;
+
 KvCache::Limits cache_limits(const Scheduler::Limits& limits) {
   return {.page_tokens = limits.page_tokens,
           .size = {.pages = limits.pages, .window_pages = limits.window_pages, .states = limits.states},
           .ready_pages = limits.ready_pages,
+          .ready_states = limits.ready_pages < limits.pages ? limits.sequences + kReadySnapshots : limits.states,
           .window = limits.window,
           .chunk_tokens = limits.chunk_tokens,
           .snapshot_tokens = limits.snapshot_tokens,

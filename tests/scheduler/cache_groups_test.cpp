@@ -155,6 +155,20 @@ TEST(RecurrentGroup, TheLeastRecentlyUsedSnapshotGoesFirst) {
   EXPECT_EQ(hits(world, text(22, 0, 2)), 0);
 }
 
+TEST(RecurrentGroup, SnapshotsTouchFewStatesWhereNotAllMemoryIsReady) {
+  Scheduler::Limits limits = recurrent(80);
+  limits.ready_pages = 399;
+  Scheduler scheduler(limits);
+  std::set<int> touched;
+  for (int i = 0; i < 100; ++i) {
+    const SequenceId id = scheduler.add(ask(text(10, 0, i)));
+    const Scheduler::Chunk& chunk = scheduler.plan().chunks.at(0);
+    touched.insert({chunk.beams.front().state, chunk.snapshots.front().state});
+    scheduler.release(id);
+  }
+  EXPECT_EQ(std::ssize(touched), limits.sequences + 16);
+}
+
 TEST(RecurrentGroup, ASnapshotServesOnlyItsOwnScope) {
   World world = plain_world(recurrent(8));
   Scheduler::Admission stranger = ask(text(22));

@@ -10,7 +10,7 @@ KvCache::KvCache(const Limits& limits)
     : limits_(limits),
       pages_(limits.size.pages, limits.ready_pages),
       window_(limits.size.window_pages, 0),
-      states_(limits.size.states, limits.size.states) {}
+      states_(limits.size.states, limits.ready_states) {}
 
 std::int64_t KvCache::most_pages(const Extent& extent, int page_tokens) {
   const std::int64_t shared = std::min(extent.prompt_length, extent.max_length - 1) / page_tokens;

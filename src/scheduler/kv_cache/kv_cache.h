@@ -45,6 +45,7 @@ class KvCache {
     int page_tokens = 0;
     CacheRoom size;
     int ready_pages = 0;
+    int ready_states = 0;
     int window = 0;
     int chunk_tokens = 0;
     int snapshot_tokens = 0;
