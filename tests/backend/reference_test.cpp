@@ -13,6 +13,11 @@ std::vector<ConformanceCase> cases() {
                      .tolerance = 0,
                      .chunk_sizes = {1, 7, 16}});
   }
+  for (const char* family : {"qwen3_next", "gemma4", "deepseek_v3"}) {
+    cases.push_back(cases.front());
+    cases.back().name = family;
+    cases.back().model = {.family = family, .hidden = 24, .heads = 2, .ffn = 12};
+  }
   cases.push_back(cases.front());
   cases.back().name += "_int4";
   cases.back().options.quantisation = Quantisation::kInt4;

@@ -37,9 +37,33 @@ std::vector<ConformanceCase> on_each_tier(const std::vector<ConformanceCase>& sh
 /// magnify. IntegerProduct has the exact tests.
 constexpr float kRoundedInputs = 0.3F;
 
+void add_newer_families(std::vector<ConformanceCase>& shapes) {
+  const auto add = [&](const std::string& suffix, TinyModel model, std::optional<Quantisation> quantisation = {}) {
+    // Near ties in a router are rare at the precision of floats.
+    model.steady_routers = quantisation.has_value();
+    shapes.push_back({.name = model.family + suffix,
+                      .model = model,
+                      .options = {.quantisation = quantisation},
+                      .tolerance = quantisation ? kRoundedInputs : 1e-4F,
+                      .chunk_sizes = {1, 7, 33}});
+  };
+  for (const char* family : kNewerFamilies) add("_bf16", {.family = family, .dtype = DType::kBF16});
+  add("_small", {.family = "gemma4", .layers = 4, .extra_config = kSmallGemma4});
+  add("_long", {.family = "phi3", .short_context = 24});
+  add("_mxfp4", {.family = "gpt_oss", .dtype = DType::kBF16, .mxfp4 = true});
+  add("_mxfp4_int8", {.family = "gpt_oss", .mxfp4 = true}, Quantisation::kInt8);
+  add("_int8", {.family = "deepseek_v3"}, Quantisation::kInt8);
+  add("_int4", {.family = "granitemoe"}, Quantisation::kInt4);
+  // An expert's input has more than one chunk of the depth.
+  add("_deep_int8", {.family = "mixtral", .layers = 1, .hidden = 650, .ffn = 40, .experts = 3}, Quantisation::kInt8);
+  shapes.back().prompt_tokens = 8;
+  shapes.back().generated_tokens = 2;
+  shapes.back().sequences = 2;
+}
+
 std::vector<ConformanceCase> cases() {
   const std::vector<int> chunks = {1, 2, 3, 4, 5, 7, 32, 33};
-  const std::vector<ConformanceCase> shapes = {
+  std::vector<ConformanceCase> shapes = {
       {.name = "gpt2_f32", .model = {.family = "gpt2"}, .chunk_sizes = chunks},
       {.name = "llama_bf16", .model = {.dtype = DType::kBF16}},
       {.name = "qwen2_narrowed",
@@ -81,6 +105,7 @@ std::vector<ConformanceCase> cases() {
        .tolerance = kRoundedInputs,
        .chunk_sizes = {1, 7, 33}},
   };
+  add_newer_families(shapes);
   return on_each_tier(shapes);
 }
 
@@ -90,7 +115,7 @@ INSTANTIATE_TEST_SUITE_P(Cpu, Features, testing::ValuesIn(on_each_tier({{.name =
 
 /// Samples after every token of one prompt.
 std::vector<Choice> sample_everywhere(Backend& backend, int tokens) {
-  Span span;
+  Span span{.window_pages = page_range(0, ceil_div(tokens, backend.capacity().page_tokens))};
   for (int i = 0; i < tokens; ++i) {
     span.tokens.push_back(i * 7 % 13);
     span.picks.push_back({.offset = i, .sampling = {.temperature = 1, .top_p = 0.9F, .key = 5}, .alternatives = 3});
@@ -128,8 +153,10 @@ std::size_t status_bytes(const std::string& field) {
   return kib * 1024;
 }
 
-void expect_same_bits_on_any_threads(std::optional<Quantisation> quantisation) {
-  const Program program = tiny_program({.family = "qwen2", .hidden = 150, .context = 140, .dtype = DType::kBF16});
+void expect_same_bits_on_any_threads(const char* family, std::optional<Quantisation> quantisation) {
+  SCOPED_TRACE(family);
+  const Program program =
+      tiny_program({.family = family, .hidden = 150, .context = 140, .dtype = DType::kBF16, .mxfp4 = true});
   for (const cpu::Kernels& kernels : cpu::supported_kernels()) {
     const auto alone =
         cpu::make_backend_on(kernels.tier, program, {.context = 140, .threads = 1, .quantisation = quantisation});
@@ -144,9 +171,14 @@ void expect_same_bits_on_any_threads(std::optional<Quantisation> quantisation) {
   }
 }
 
-TEST(CpuBackend, ThreadCountChangesNoBit) { expect_same_bits_on_any_threads(std::nullopt); }
+TEST(CpuBackend, ThreadCountChangesNoBit) {
+  for (const char* family : {"qwen2", "qwen3_next", "gpt_oss", "deepseek_v3"})
+    expect_same_bits_on_any_threads(family, std::nullopt);
+}
 
-TEST(CpuBackend, ThreadCountChangesNoBitWhenQuantised) { expect_same_bits_on_any_threads(Quantisation::kInt4); }
+TEST(CpuBackend, ThreadCountChangesNoBitWhenQuantised) {
+  for (const char* family : {"qwen2", "deepseek_v3"}) expect_same_bits_on_any_threads(family, Quantisation::kInt4);
+}
 
 /// Scores every token of a sequence that is longer than two blocks of keys, and so is its source.
 void expect_long_attention_as_reference(TinyModel model) {
@@ -236,6 +268,50 @@ TEST(CpuBackend, ARefusalNamesTheQuantisationThatFits) {
     const std::string message = refusal<InputError>(program, {.context = 8, .threads = 1, .memory = memory});
     EXPECT_TRUE(message.ends_with("quantize " + std::string(name_of(quantisation)) + " would fit")) << message;
   }
+}
+
+TEST(CpuBackend, ExpertsInMxfp4StayAtFourBits) {
+  TinyModel model{.family = "gpt_oss", .layers = 1, .hidden = 128, .ffn = 128, .dtype = DType::kBF16};
+  const std::size_t in_bf16 = cpu::make_backend(tiny_program(model), {.context = 8})->info().weight_bytes;
+  model.mxfp4 = true;
+  const std::size_t in_mxfp4 = cpu::make_backend(tiny_program(model), {.context = 8})->info().weight_bytes;
+  // A block of 32 takes 16 bytes of codes and 2 of scale, where it took 64.
+  EXPECT_EQ(in_bf16 - in_mxfp4, model.experts * 3 * model.hidden * model.ffn / 32 * (64 - 18));
+}
+
+TEST(CpuBackend, ATableInMxfp4GivesItsExactValues) {
+  const Program program = table_program(Weight::random_mxfp4({"table", DType::kBF16, 45, 64}, {1, 0, 0.5F}));
+  const std::vector<Choice> expected = sample_everywhere(*reference::make_backend(program, {.context = 8}), 8);
+  for (const cpu::Kernels& kernels : cpu::supported_kernels()) {
+    const std::vector<Choice> choices =
+        sample_everywhere(*cpu::make_backend_on(kernels.tier, program, {.context = 8}), 8);
+    for (std::size_t i = 0; i < expected.size(); ++i) {
+      EXPECT_NEAR(choices[i].alternatives[1].logprob, expected[i].alternatives[1].logprob, 1e-5) << kernels.tier;
+    }
+  }
+}
+
+TEST(CpuBackend, ALatentIsCachedOnce) {
+  const Program program = tiny_program({.family = "deepseek_v3", .extra_config = R"("kv_lora_rank": 56)"});
+  EXPECT_EQ(cpu::make_backend(program, {.context = 64})->info().cache_bytes, sizeof(float) * 2 * 64 * (56 + 8));
+}
+
+TEST(CpuBackend, ASoftCapNeedsNoRoomForEveryPicksLogits) {
+  constexpr int kPicks = 1000;
+  const TinyModel model{.family = "gemma4", .layers = 1, .hidden = 8, .ffn = 8, .vocabulary = 20'000};
+  const auto backend = cpu::make_backend(tiny_program(model), {.context = 8, .threads = 1, .step_tokens = kPicks});
+  ASSERT_EQ(backend->capacity().step_picks, kPicks);
+  EXPECT_LT(backend->info().workspace_bytes, sizeof(float) * model.vocabulary * kPicks / 4);
+}
+
+TEST(CpuBackend, StepsAreLongerWhereATokenMeetsFewOfTheWeights) {
+  const auto step_tokens = [](int experts) {
+    return cpu::make_backend(tiny_program({.family = "mixtral", .experts = experts}), {.context = 8})
+        ->capacity()
+        .step_tokens;
+  };
+  EXPECT_EQ(step_tokens(2), cpu::kLinearRows);
+  EXPECT_GT(step_tokens(8), 2 * cpu::kLinearRows);
 }
 
 TEST(CpuBackend, TheCacheTakesNoMemoryUntilItIsUsed) {
