@@ -26,7 +26,6 @@ TEST_P(AnyLoad, EverySequenceSeesItsOwnHistoryAndFinishes) {
   int copies = 0;
   int runs_ahead = 0;
   int group_steps = 0;
-  int group_replays = 0;
   int reused = 0;
   int accepted = 0;
   int rejected = 0;
@@ -95,7 +94,6 @@ TEST_P(AnyLoad, EverySequenceSeesItsOwnHistoryAndFinishes) {
     long_replays += world.long_replays();
     runs_ahead += world.runs_ahead();
     group_steps += world.group_steps();
-    group_replays += world.group_replays();
     reused += world.reused();
     accepted += world.accepted();
     rejected += world.rejected();
@@ -111,7 +109,6 @@ TEST_P(AnyLoad, EverySequenceSeesItsOwnHistoryAndFinishes) {
   EXPECT_EQ(long_replays > 100, groups.short_context);
   EXPECT_GT(runs_ahead, 100);
   EXPECT_GT(group_steps, 100);
-  EXPECT_GT(group_replays, 0);
   EXPECT_GT(reused, 1000);
   EXPECT_GT(accepted, 100);
   EXPECT_GT(rejected, 100);

@@ -98,6 +98,19 @@ TEST_P(Turns, ASearchLendsThePagesThatItWasPromised) {
   EXPECT_EQ(world_->group_replays(), 0);
 }
 
+TEST_P(Turns, AShortRequestDisplacesASearchThatHasAllTheStates) {
+  Scheduler::Limits limits = lanes(8);
+  limits.window = 6;
+  limits.window_pages = 40;
+  limits.states = 8;
+  start(limits);
+  const PartyId search = call(request(100, 1, 8));
+  run(10);
+  EXPECT_LE(steps_for(call(request(4))), 4 + kFewSteps);
+  longest_wait_beside(search, request(4));
+  EXPECT_GT(world_->group_replays(), 0);
+}
+
 TEST_P(Turns, AShortSearchDisplacesALongOneThatStillEnds) {
   start(lanes(8));
   const PartyId search = call(request(100, 1, 8));
