@@ -4,7 +4,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-FAMILIES = ("llama", "qwen2")
+FAMILIES = ("llama", "qwen2", "granitemoe")
 FILE_TYPES = {None: "F16", "int8": "Q8_0", "int4": "Q4_0"}
 # Of each type's block: where its fp16 scale lies, and the scale that gives random codes a spread of about 0.02.
 BLOCK_SCALES = {"Q8_0": (0, 2.7e-4), "Q4_0": (0, 4.3e-3), "Q6_K": (208, 1.5e-5)}
@@ -17,10 +17,12 @@ def layer_shapes(config: dict[str, Any], head_size: int) -> dict[str, tuple[int,
         "attn_norm.weight": (hidden,),
         "attn_output.weight": (hidden, queries),
         "ffn_norm.weight": (hidden,),
-        "ffn_gate.weight": (ffn, hidden),
-        "ffn_up.weight": (ffn, hidden),
-        "ffn_down.weight": (hidden, ffn),
     }
+    experts = config.get("num_local_experts")
+    for name, shape in (("ffn_gate", (ffn, hidden)), ("ffn_up", (ffn, hidden)), ("ffn_down", (hidden, ffn))):
+        shapes |= {f"{name}_exps.weight": (experts, *shape)} if experts else {f"{name}.weight": shape}
+    if experts:
+        shapes["ffn_gate_inp.weight"] = (experts, hidden)
     for name, rows in (("attn_q", queries), ("attn_k", keys), ("attn_v", keys)):
         shapes[f"{name}.weight"] = (rows, hidden)
         if config["model_type"] == "qwen2":
@@ -36,7 +38,7 @@ def matrix_type(file_type: str, columns: int, is_output: bool) -> str:
     return file_type
 
 
-def random_matrix(type_name: str, rows: int, columns: int) -> Any:
+def random_matrix(type_name: str, *shape: int) -> Any:
     """Rows of bytes, which repeat a run of valid blocks."""
     import gguf
     import numpy as np
@@ -50,7 +52,7 @@ def random_matrix(type_name: str, rows: int, columns: int) -> Any:
         # No byte is 128: llama.cpp's quantiser never writes the 8-bit code -128, and its kernels rely on that.
         blocks = random.integers(-127, 128, (count, block_bytes), np.int8).view(np.uint8)
         blocks[:, offset : offset + 2] = random.choice([-scale, scale], (count, 1)).astype(np.float16).view(np.uint8)
-    return np.resize(blocks, (rows, columns // block_weights * block_bytes))
+    return np.resize(blocks, (*shape[:-1], shape[-1] // block_weights * block_bytes))
 
 
 def write_gguf(config: dict[str, Any], file_type: str, path: Path) -> None:
@@ -72,6 +74,13 @@ def write_gguf(config: dict[str, Any], file_type: str, path: Path) -> None:
     writer.add_key_length(head_size)
     writer.add_value_length(head_size)
     writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
+    if config["model_type"] == "granitemoe":
+        writer.add_expert_count(config["num_local_experts"])
+        writer.add_expert_used_count(config["num_experts_per_tok"])
+        writer.add_attention_scale(config["attention_multiplier"])
+        writer.add_embedding_scale(config["embedding_multiplier"])
+        writer.add_residual_scale(config["residual_multiplier"])
+        writer.add_logit_scale(config["logits_scaling"])
 
     shapes: dict[str, tuple[int, ...]] = {"token_embd.weight": (vocabulary, hidden), "output_norm.weight": (hidden,)}
     if not config.get("tie_word_embeddings", False):
@@ -81,12 +90,16 @@ def write_gguf(config: dict[str, Any], file_type: str, path: Path) -> None:
 
     # Matrices of one shape share their bytes, so that a large model needs little time and memory.
     matrix = cache(random_matrix)
+    random = np.random.default_rng(0)
     output = "output.weight" if "output.weight" in shapes else "token_embd.weight"
     for name, shape in shapes.items():
         if len(shape) == 1:
             writer.add_tensor(name, np.ones(shape, np.float32))
+        elif name.endswith("ffn_gate_inp.weight"):
+            # A router is never quantised.
+            writer.add_tensor(name, random.normal(0, 0.02, shape).astype(np.float32))
         else:
-            type_name = matrix_type(file_type, shape[1], name == output)
+            type_name = matrix_type(file_type, shape[-1], name == output)
             writer.add_tensor(name, matrix(type_name, *shape), raw_dtype=gguf.GGMLQuantizationType[type_name])
     writer.write_header_to_file()
     writer.write_kv_data_to_file()

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <set>
 #include <string>
+#include <string_view>
 
 #include "backend/conformance/naive_search.h"
 #include "backend/conformance/rig.h"
@@ -103,8 +104,8 @@ std::vector<float> recompute(const reference::Interpreter& interpreter, const st
   return interpreter.run(span, last, cache);
 }
 
-TinyModel small_model(const char* family, DType dtype) {
-  return {.family = family,
+TinyModel small_model(std::string_view family, DType dtype) {
+  return {.family = std::string(family),
           .layers = 1,
           .hidden = 16,
           .kv_heads = 2,
@@ -132,9 +133,9 @@ TEST_P(Conformance, BeamsKeepTheirParentsCache) {
 
 TEST_P(Features, BeamsOverThreePagesAgreeWithASearchWithoutACache) {
   const int page_tokens = page_tokens_of(GetParam());
-  for (const std::string family : {"llama", "t5", "window", "state"}) {
+  for (const std::string_view family : {"llama", "t5", "window", "state"}) {
     SCOPED_TRACE(family);
-    const TinyModel model = small_model(family.c_str(), dtype());
+    const TinyModel model = small_model(family, dtype());
     const Program program = family == "window"  ? layered_program(model, {{.window = 5}, {}})
                             : family == "state" ? layered_program(model, {{.delta_net = kSmallDeltaNet}, {}})
                                                 : tiny_program(model);

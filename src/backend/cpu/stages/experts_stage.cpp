@@ -64,6 +64,7 @@ class Experts final : public Stage {
 
   static std::vector<Bound> bind(const std::vector<Projection>& projections, bool gated, WeightStore& weights) {
     std::vector<Bound> bound;
+    bound.reserve(projections.size());
     for (const Projection& projection : projections) {
       const PackedMatrix* weight = &weights.matrix(projection.weight, gated);
       bound.push_back({weight, weights.vector(projection.bias, weight)});
