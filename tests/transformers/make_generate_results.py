@@ -85,6 +85,9 @@ def some_prompt(chance: random.Random) -> list[int]:
 def cases(model: Any, name: str) -> list[tuple[Fields, Fields]]:
     """A random model seldom ends, so tokens that it likes serve as end tokens and bad words."""
     base = {"decoder_start_token_id": model.config.decoder_start_token_id} if model.config.is_encoder_decoder else {}
+    if name == "phi3-long":
+        # Each of these grows past the point where the rotation changes, which unspool refuses for beams.
+        return [({}, {"max_tokens": 38})] * 4
     chance = random.Random(0)
     texts = [generate(model, base, {"prompt": some_prompt(chance), "max_tokens": 10})[0]["token_ids"] for _ in range(8)]
     liked = [token for token, _ in Counter(itertools.chain(*texts)).most_common(6)]

@@ -12,7 +12,11 @@ import reference_models  # noqa: E402
 from tokenizers import Tokenizer  # noqa: E402
 
 TOLERANCE = 1e-3
-NEW_TOKENS = 24
+NEW_TOKENS = {
+    "openai-community/gpt2": 24,
+    "HuggingFaceTB/SmolLM2-135M-Instruct": 24,
+    "ibm-granite/granite-3.1-1b-a400m-instruct": 8,
+}
 TEXTS = [
     "def fibonacci(n):",
     "The three largest cities of France, in order of size, are",
@@ -28,17 +32,17 @@ def download(name):
         pytest.skip(f"needs {name} from the hub: {error}")
 
 
-@pytest.mark.parametrize("name", ["openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"])
-def test_greedy_tokens_and_logprobs_match(name, unspool_bin):
+@pytest.mark.parametrize(("name", "new_tokens"), NEW_TOKENS.items())
+def test_greedy_tokens_and_logprobs_match(name, new_tokens, unspool_bin):
     folder = download(name)
     tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
     prompts = [tokenizer.encode(text).ids for text in TEXTS]
-    fields = {"max_tokens": NEW_TOKENS, "temperature": 0, "ignore_eos": True, "logprobs": 0, "echo": True}
+    fields = {"max_tokens": new_tokens, "temperature": 0, "ignore_eos": True, "logprobs": 0, "echo": True}
     choices = generate(unspool_bin, folder, [{"prompt": prompt, **fields} for prompt in prompts], "--device", "cpu")
 
     model = reference_models.load(folder)
     for prompt, choice in zip(prompts, choices, strict=True):
-        expected = reference_models.greedy(model, prompt, NEW_TOKENS)
+        expected = reference_models.greedy(model, prompt, new_tokens)
         assert choice["token_ids"] == expected["token_ids"]
         ours, theirs = (result["prompt_logprobs"][1:] + result["logprobs"] for result in (choice, expected))
         largest = max(abs(a - b) for a, b in zip(ours, theirs, strict=True))
