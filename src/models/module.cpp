@@ -2,8 +2,6 @@
 
 namespace unspool {
 
-using Use = TensorRequest::Use;
-
 Weight map_values(const Weight& weight, const std::function<float(float)>& function) {
   std::vector<float> values = weight.to_floats();
   for (float& value : values) value = function(value);

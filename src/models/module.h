@@ -53,6 +53,8 @@ class Module {
   Normalization layer_norm(int width, float epsilon) const;
 
  private:
+  using Use = TensorRequest::Use;
+
   Module(const TensorSource& tensors, std::string path) : tensors_(&tensors), path_(std::move(path)) {}
   Weight gain(int width) const;
 

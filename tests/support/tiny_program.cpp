@@ -175,7 +175,8 @@ void add_family_settings(const TinyModel& model, Json& config) {
     add(R"("embedding_multiplier": 1.5, "residual_multiplier": 0.7, "logits_scaling": 1.125)");
     config["attention_multiplier"] = 0.9 / std::sqrt(model.head_size);
   } else if (is_one_of(model, {"qwen3_5", "qwen3_5_moe", "qwen3_next"})) {
-    add(R"("linear_num_key_heads": 2, "linear_num_value_heads": 6, "linear_key_head_dim": 16, "linear_value_head_dim": 24)");
+    add(R"("linear_num_key_heads": 2, "linear_num_value_heads": 6,
+           "linear_key_head_dim": 16, "linear_value_head_dim": 24)");
     config["layer_types"] = alternating_layers(model, "linear_attention");
     config["partial_rotary_factor"] = rotated_share;
   } else if (model.family == "gpt_oss") {
