@@ -73,6 +73,22 @@ Kernels target_kernels([[maybe_unused]] bool allow_vnni) {
 #if HWY_ONCE
 namespace unspool::cpu {
 
+namespace {
+
+/// Only AMD's Zen 5 is known to.
+bool prefers_two_streams() {
+#if defined(__x86_64__)
+  constexpr unsigned kZen5Family = 0x1a;
+  unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;
+  __get_cpuid(1, &eax, &ebx, &ecx, &edx);
+  return __builtin_cpu_is("amd") && (eax >> 8 & 0xf) + (eax >> 20 & 0xff) == kZen5Family;
+#else
+  return false;
+#endif
+}
+
+}  // namespace
+
 std::vector<Kernels> supported_kernels(bool allow_vnni) {
   std::vector<Kernels> supported;
   const auto offer = [&](std::int64_t target, Kernels (*kernels)(bool)) {
@@ -83,6 +99,7 @@ std::vector<Kernels> supported_kernels(bool allow_vnni) {
   offer(HWY_AVX3, HWY_CHOOSE_AVX3(target_kernels));
   offer(HWY_AVX2, HWY_CHOOSE_AVX2(target_kernels));
   supported.push_back(HWY_STATIC_DISPATCH(target_kernels)(allow_vnni));
+  for (Kernels& kernels : supported) kernels.prefers_two_streams = prefers_two_streams();
   return supported;
 }
 

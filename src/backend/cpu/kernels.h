@@ -51,6 +51,8 @@ struct LinearTask {
   int rows = 0;
   int first_panel = 0;
   int end_panel = 0;
+  /// As in Kernels. It changes no bit.
+  bool prefers_two_streams = false;
 };
 
 /// The input and the output need no padding, and may be the same.
@@ -157,6 +159,9 @@ struct Kernels {
   void (*subtract)(std::span<const float> values, double amount, float* differences);
   /// Writes exp((value - top) / temperature), for values up to `top`.
   void (*weigh)(std::span<const float> values, float top, float temperature, float* weights);
+
+  /// Whether a core draws more from memory in two sequential streams than in four.
+  bool prefers_two_streams = false;
 };
 
 /// The kernels that this build has and this processor runs, best first.

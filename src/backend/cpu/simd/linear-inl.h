@@ -153,16 +153,17 @@ GroupProduct product_for(const PackedMatrix& weight) {
 
 /// One thread's task of a linear layer: input * weight^T and its epilogue, for some rows and a range of panels.
 ///
-/// Each lane of a vector holds one output column, so threads share no sums. The panels are read as kTilePanels unbroken
+/// Each lane of a vector holds one output column, so threads share no sums. The panels are read as a few unbroken
 /// streams, since each new start costs a wait for memory. Memory bandwidth is the limit in decode, where this is a
 /// GEMV, and the multipliers are in prefill, where it is a GEMM.
 template <template <int> class Dot>
 void linear(const LinearTask& task) {
   const GroupProduct product = product_for<Dot>(*task.weight);
-  const int stream_panels = (task.end_panel - task.first_panel) / kTilePanels;
-  for (int i = 0; i < stream_panels; ++i)
-    linear_group(task, {task.first_panel + i, stream_panels, kTilePanels}, product);
-  const int rest = task.first_panel + stream_panels * kTilePanels;
+  const bool is_memory_bound = task.rows <= 2 && !task.weight->is_mxfp4;
+  const int streams = is_memory_bound && task.prefers_two_streams ? 2 : kTilePanels;
+  const int stream_panels = (task.end_panel - task.first_panel) / streams;
+  for (int i = 0; i < stream_panels; ++i) linear_group(task, {task.first_panel + i, stream_panels, streams}, product);
+  const int rest = task.first_panel + stream_panels * streams;
   if (rest < task.end_panel) linear_group(task, {rest, 1, task.end_panel - rest}, product);
 }
 

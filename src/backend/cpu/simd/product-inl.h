@@ -3,7 +3,7 @@
 
 namespace unspool::cpu::HWY_NAMESPACE {
 
-/// A core draws more from memory in four sequential streams than in one or two.
+/// Most cores draw more from memory in four sequential streams than in one or two.
 constexpr int kTilePanels = 4;
 
 /// sums[rows, panels * kPanelWidth] = input[rows, depth] * weights, or that added to them.

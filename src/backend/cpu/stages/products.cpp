@@ -36,6 +36,7 @@ void Products::run(Machine& machine) {
       LinearTask task = blocks_[item / strips];
       task.first_panel = 2 * strip;
       task.end_panel = std::min(2 * (strip + count), panels);
+      task.prefers_two_streams = machine.kernels.prefers_two_streams;
       machine.kernels.linear(task);
       item += count;
     }
