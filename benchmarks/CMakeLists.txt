@@ -2,9 +2,11 @@ add_executable(tokenize_benchmark tokenize.cpp)
 unspool_source_settings(tokenize_benchmark)
 target_link_libraries(tokenize_benchmark PRIVATE unspool_tokenizer)
 
-add_executable(draft_cost_benchmark draft_cost.cpp)
-unspool_source_settings(draft_cost_benchmark)
-target_link_libraries(draft_cost_benchmark PRIVATE unspool::unspool)
+foreach(name draft_cost expert_spread)
+  add_executable(${name}_benchmark ${name}.cpp)
+  unspool_source_settings(${name}_benchmark)
+  target_link_libraries(${name}_benchmark PRIVATE unspool::unspool)
+endforeach()
 
 # CUB takes minutes to compile, so this is built only when it is named.
 if(UNSPOOL_HAS_CUDA)

@@ -50,7 +50,8 @@ Pools least_pools(const KvCacheBudget& budget, std::size_t context, std::size_t 
     const std::size_t own = pages_for(budget.window) + 1;
     const std::size_t step = pages_for(budget.step_tokens);
     // Where all layers have a window, these pages are all that the prefix cache has to keep.
-    const std::size_t wanted = budget.page_bytes == 0 ? pages * sequences : own * sequences + step;
+    const bool has_only_windows = budget.page_bytes <= budget.page_tokens * sizeof(TokenId);
+    const std::size_t wanted = has_only_windows ? pages * sequences : own * sequences + step;
     pools[1] = {budget.window_page_bytes, std::min(pages, own + step), std::min(pages * sequences, wanted)};
   }
   if (budget.state_bytes > 0) pools[2] = {budget.state_bytes, 1, sequences + kSpareStates};

@@ -134,8 +134,8 @@ fused::Stage FusionRules::match(const op::Linear& linear) {
 
 fused::Stage FusionRules::match(const op::Slice& slice) { return fused::Elementwise{slice.input, slice.first}; }
 
-fused::Stage FusionRules::match(const op::Experts& experts) {
-  fused::Experts stage{experts.input, experts.logits, experts.routing, experts.gating};
+fused::Stage FusionRules::match(const op::Experts& experts, float scale, std::optional<ValueId> addend) {
+  fused::Experts stage{experts.input, experts.logits, experts.routing, experts.gating, {}, {}, addend, scale};
   for (const auto& [gate, up, down] : experts.experts) {
     stage.gate_up.push_back(merge_gated(gate, up));
     stage.down.push_back(down);
@@ -174,10 +174,7 @@ std::optional<fused::Stage> FusionRules::match_product(ValueId value, float scal
   }
   const auto* experts = sole<op::Experts>(value);
   if (experts == nullptr) return std::nullopt;
-  auto stage = std::get<fused::Experts>(match(*experts));
-  stage.addend = addend;
-  stage.scale = scale;
-  return stage;
+  return match(*experts, scale, addend);
 }
 
 std::optional<fused::Norm> FusionRules::match_added_norm(const op::Add& add) const {

@@ -35,7 +35,7 @@ class FusionRules {
   static fused::Stage match(const op::Embed& embed);
   static fused::Stage match(const op::Linear& linear);
   static fused::Stage match(const op::Slice& slice);
-  static fused::Stage match(const op::Experts& experts);
+  static fused::Stage match(const op::Experts& experts, float scale = 1, std::optional<ValueId> addend = {});
   static fused::Stage match(const op::PickRows& pick) { return pick; }
   static fused::Stage match(const op::HeadLinear& linear) { return linear; }
   static fused::Stage match(const op::DeltaNet& net) { return fused::DeltaNet{net}; }

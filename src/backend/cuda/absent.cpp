@@ -15,4 +15,6 @@ std::unique_ptr<Backend> make_backend(const Program& /*program*/, const BackendO
   throw Error(*obstacle(device));
 }
 
+std::vector<std::vector<int>> expert_loads(const Backend& /*backend*/) { return {}; }
+
 }  // namespace unspool::cuda

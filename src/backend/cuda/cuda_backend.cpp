@@ -4,9 +4,10 @@
 #include <array>
 #include <cstdlib>
 #include <map>
+#include <numeric>
 
 #include "backend/checks.h"
-#include "backend/cuda/forward.h"
+#include "backend/cuda/forward/forward.h"
 #include "backend/cuda/kernels/linear.h"
 #include "backend/cuda/tier.h"
 #include "backend/kv_cache_budget.h"
@@ -56,7 +57,7 @@ class CudaBackend final : public Backend {
  public:
   CudaBackend(const Program& program, const BackendOptions& options, int index)
       : device_(gpu::open_device(index)),
-        model_(fuse(program), options.quantisation),
+        model_(fuse(program), CacheGroups(program, options.context), options.quantisation),
         limits_(step_limits(program, options)) {
     const bool overlap = device_.limits.code_capability >= 90 && std::getenv("UNSPOOL_NO_OVERLAP") == nullptr;
     queue_ = {stream_.get(), device_.limits, overlap};
@@ -65,8 +66,7 @@ class CudaBackend final : public Backend {
     model_.precision = {format_of(choice.dtype), choice.tier != Tier::kSimt};
     queue_.limits.wgmma = choice.tier == Tier::kWgmma;
     if (choice.tier == Tier::kSimt) queue_.limits.shared_bytes = gpu::kPlainSharedBytes;
-    size_memory(options);
-    allocate();
+    allocate(size_memory(options, program.short_context));
     model_.weights.upload(stream_, {stream_.get(), device_.limits}, model_.precision);
   }
 
@@ -79,7 +79,7 @@ class CudaBackend final : public Backend {
     gpu::make_current(device_);
     Flight& flight = flights_[submitted_ % kStepsInFlight];
     flight.note_picks(step);
-    for (const PageCopy& copy : step.copies) copy_page(queue_, {model_.cache, copy.from, copy.to});
+    model_.cache.copy(queue_, stream_, step);
     run(make_passes(step, model_.passes, first_result(submitted_)), flight.staging);
     flight.done.record(stream_);
     ++submitted_;
@@ -98,14 +98,28 @@ class CudaBackend final : public Backend {
     return choices;
   }
 
+  std::vector<std::vector<int>> expert_loads() const {
+    std::vector<std::vector<int>> loads;
+    for (std::size_t i = 0; i < model_.plan.stages.size(); ++i) {
+      const auto* experts = std::get_if<fused::Experts>(&model_.plan.stages[i]);
+      if (experts == nullptr) continue;
+      std::vector<int>& rows = loads.emplace_back(experts->routing.experts + 1);
+      stream_.copy(rows.data(), model_.workspace.scratch[i].expert_offsets, rows.size() * sizeof(int));
+      stream_.wait();
+      std::adjacent_difference(rows.begin(), rows.end(), rows.begin());
+      rows.erase(rows.begin());
+    }
+    return loads;
+  }
+
  private:
   PassLimits pass_limits(const BackendOptions& options) const {
     const PlanFacts& facts = model_.facts;
-    PassLimits limits(facts, capacity_, options.context);
-    if (facts.has_encoder && facts.attention.heads == facts.attention.kv_heads) {
+    PassLimits limits(facts, capacity_, options.context, model_.precision.tensor_cores);
+    if (facts.has_encoder && facts.has_own_keys) {
       limits.rows_in_split = most_rows_in_split(model_.precision);
     }
-    limits.crowd_splits = queue_.limits.multiprocessors / facts.attention.kv_heads;
+    limits.crowd_splits = queue_.limits.multiprocessors / facts.kv_heads;
     limits.choosable_tokens =
         options.choosable_tokens > 0 ? std::min(options.choosable_tokens, facts.vocabulary) : facts.vocabulary;
     return limits;
@@ -141,16 +155,19 @@ class CudaBackend final : public Backend {
   /// Takes the most tokens in a step whose workspace is still small.
   void size_steps(const BackendOptions& options) {
     constexpr int kLeastPicks = 64;
-    constexpr std::size_t kWorkspaceGoal = 230'000'000;
+    const std::size_t goal = std::max<std::size_t>(230'000'000, info_.weight_bytes / 25);
     const bool has_encoder = model_.facts.has_encoder;
     const int least_tokens = has_encoder ? std::max(options.context, options.max_batch) : 1;
-    const auto best_tokens = static_cast<int>(
-        std::min<std::int64_t>(has_encoder ? 4096 : 2048, std::int64_t{options.context} * options.max_batch));
+    // An expert gets only a small share of a step's tokens, so it takes more of them to repay reading it.
+    const int enough_tokens = model_.facts.has_experts ? 8192 : has_encoder ? 4096 : 2048;
+    const auto best_tokens =
+        static_cast<int>(std::min<std::int64_t>(enough_tokens, std::int64_t{options.context} * options.max_batch));
     capacity_ = {.page_tokens = kPageTokens,
                  .step_tokens = std::max(options.step_tokens > 0 ? options.step_tokens : best_tokens, least_tokens),
                  .step_picks = std::max(options.max_batch, kLeastPicks),
                  .slots = options.max_batch,
-                 .steps_in_flight = kStepsInFlight};
+                 .steps_in_flight = kStepsInFlight,
+                 .window = model_.facts.groups.window};
     // Shorter steps would not shrink the logits of a large batch, which the sampler may hold twice.
     const std::size_t more_logits = 2 * sizeof(float) * (capacity_.step_picks - kLeastPicks) * model_.facts.vocabulary;
     for (;; capacity_.step_tokens /= 2) {
@@ -160,20 +177,14 @@ class CudaBackend final : public Backend {
       info_.workspace_bytes = measure.bytes();
       const bool may_halve = options.step_tokens == 0 && capacity_.step_tokens > 512 &&
                              capacity_.step_tokens / 2 >= std::max(least_tokens, options.max_batch);
-      if (!may_halve || measure.bytes() <= kWorkspaceGoal + more_logits + quantised_bytes(model_.weights)) break;
+      if (!may_halve || measure.bytes() <= goal + more_logits + quantised_bytes(model_.weights)) break;
     }
   }
 
-  void size_memory(const BackendOptions& options) {
-    size_steps(options);
+  KvCacheSize size_memory(const BackendOptions& options, int short_context) {
     info_.weight_bytes = model_.weights.bytes(model_.precision.stored);
-
-    const PlanFacts& facts = model_.facts;
-    KvCache& cache = model_.cache;
-    cache = {.layers = facts.layers,
-             .runs = 2 * facts.attention.kv_heads,
-             .token_bytes = facts.attention.head_size * bytes_of(model_.precision.stored)};
-    const std::size_t page_bytes = cache.page_bytes() * cache.layers + sizeof(int) * kPageTokens;
+    size_steps(options);
+    const CacheMemory& cache = model_.cache = CacheMemory(model_.plan, model_.facts.groups, model_.precision.stored);
     const std::size_t available = std::max(gpu::free_memory(device_), kReservedBytes) - kReservedBytes;
     // A desktop on the same card needs room to open a window.
     const std::size_t spare = std::min(device_.memory_bytes / 10, std::size_t{1} << 30);
@@ -182,13 +193,30 @@ class CudaBackend final : public Backend {
       Weights other(model_.plan, quantisation);
       return other.bytes(model_.precision.stored) + quantised_bytes(other) - quantised_bytes(model_.weights);
     };
-    cache.pages = capacity_.pages = kv_cache_pages({info_.device, available, info_.weight_bytes, info_.workspace_bytes,
-                                                    kPageTokens, page_bytes, spare, facts.has_encoder, bytes_with},
-                                                   options);
-    info_.cache_bytes = page_bytes * capacity_.pages;
+    const KvCacheSize size = size_kv_cache({.device = info_.device,
+                                            .available_bytes = available,
+                                            .weight_bytes = info_.weight_bytes,
+                                            .workspace_bytes = info_.workspace_bytes + cache.fixed_bytes(),
+                                            .page_tokens = kPageTokens,
+                                            .page_bytes = cache.page_bytes(),
+                                            .spare_bytes = spare,
+                                            .has_encoder = model_.facts.has_encoder,
+                                            .quantised_weight_bytes = bytes_with,
+                                            .window = capacity_.window,
+                                            .window_page_bytes = cache.window_page_bytes(),
+                                            .state_bytes = cache.state_bytes(),
+                                            .step_tokens = capacity_.step_tokens},
+                                           options);
+    capacity_.pages = size.pages;
+    capacity_.window_pages = size.window_pages;
+    capacity_.states = size.states;
+    capacity_.short_context = short_context;
+    model_.passes.capacity = capacity_;
+    info_.cache_bytes = size.bytes;
+    return size;
   }
 
-  void allocate() {
+  void allocate(const KvCacheSize& cache_size) {
     weights_ = gpu::Buffer::on_device(info_.weight_bytes);
     gpu::Carver weights(weights_);
     model_.weights.carve(weights, model_.precision.stored);
@@ -197,16 +225,11 @@ class CudaBackend final : public Backend {
     stream_.clear(workspace_.data(), workspace_.size());
     gpu::Carver workspace(workspace_);
     carve_workspace(workspace);
-    const std::vector<float>& frequencies = model_.facts.rotation.frequencies;
-    if (!frequencies.empty()) {
-      stream_.copy(model_.workspace.frequencies, frequencies.data(), frequencies.size() * sizeof(float));
-    }
+    const std::vector<RotaryPair>& pairs = model_.facts.rotary_pairs;
+    if (!pairs.empty()) stream_.copy(model_.workspace.rotary_pairs, pairs.data(), pairs.size() * sizeof(RotaryPair));
 
-    cache_ = gpu::Buffer::on_device(info_.cache_bytes);
-    // No result depends on it, but a fork copies the unwritten end of a page, which memory checkers would report.
-    stream_.clear(cache_.data(), cache_.size());
-    model_.cache.data = cache_.data();
-    model_.cache.tokens = reinterpret_cast<int*>(model_.cache.layer(model_.cache.layers));
+    model_.cache.allocate(cache_size, stream_);
+    info_.workspace_bytes += model_.cache.fixed_bytes();
     model_.sampler.allocate_results(capacity_.step_picks * kStepsInFlight);
     for (Flight& flight : flights_) flight.staging = gpu::Buffer::on_host(kFirstStagingBytes);
   }
@@ -249,7 +272,6 @@ class CudaBackend final : public Backend {
   BackendInfo info_;
   gpu::Buffer weights_;
   gpu::Buffer workspace_;
-  gpu::Buffer cache_;
   std::array<Flight, kStepsInFlight> flights_;
   std::size_t submitted_ = 0;
   std::size_t collected_ = 0;
@@ -278,6 +300,10 @@ std::string built_targets() { return gpu::built_targets(); }
 std::unique_ptr<Backend> make_backend(const Program& program, const BackendOptions& options, int device) {
   check_options(options, program);
   return std::make_unique<CudaBackend>(program, options, device);
+}
+
+std::vector<std::vector<int>> expert_loads(const Backend& backend) {
+  return dynamic_cast<const CudaBackend&>(backend).expert_loads();
 }
 
 }  // namespace unspool::cuda

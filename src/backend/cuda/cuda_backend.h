@@ -22,4 +22,8 @@ std::string built_targets();
 /// Throws Error where the model does not fit, and InputError where an option or the model's shape is not supported.
 std::unique_ptr<Backend> make_backend(const Program& program, const BackendOptions& options, int device);
 
+/// For a back end from make_backend(): how many rows each expert of each layer took, in the last pass that had enough
+/// rows to sort them.
+std::vector<std::vector<int>> expert_loads(const Backend& backend);
+
 }  // namespace unspool::cuda

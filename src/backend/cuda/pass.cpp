@@ -19,24 +19,36 @@ PassLayout::PassLayout(const PassShape& shape) {
   const auto place = [&end](std::size_t count, std::size_t item_bytes) {
     return std::exchange(end, round_up<std::size_t>(end + count * item_bytes, 16));
   };
-  const auto place_attention = [&](const AttentionCounts& counts) {
-    return Attention{place(counts.splits, sizeof(KeySplit)), place(counts.tiles, sizeof(QueryTile))};
-  };
   rows = place(shape.rows, sizeof(RowInput));
   picked_rows = place(shape.sampler.picks, sizeof(int));
   beams = place(shape.beams, sizeof(BeamInput));
-  self = place_attention(shape.self);
-  cross = place_attention(shape.cross);
+  window_rows = place(shape.has_window ? shape.rows : 0, sizeof(RowInput));
+  window_beams = place(shape.has_window ? shape.beams : 0, sizeof(BeamInput));
+  recurrent_rows = place(shape.runs > 0 ? shape.rows : 0, sizeof(RecurrentRow));
+  runs = place(shape.runs, sizeof(RecurrentRun));
+  chunks = place(shape.chunks, sizeof(RecurrentRun));
+  for (const Keys keys : {kFull, kWindow, kCross}) {
+    const AttentionCounts& counts = shape.attention[keys];
+    attention[keys] = {place(counts.splits, sizeof(KeySplit)), place(counts.tiles, sizeof(QueryTile))};
+  }
   sampler = place(shape.sampler.bytes(), 1);
   pages = end;
 }
 
 PassShape Pass::shape() const {
   const auto count = [](const auto& items) { return static_cast<int>(items.size()); };
-  const auto counts = [&](const Attention& work) {
+  const auto counts = [&](Keys keys) {
+    const Attention& work = attention[keys];
     return AttentionCounts{count(work.splits), work.most_pages, count(work.tiles)};
   };
-  return {kind, count(rows), count(beams), counts(self), counts(cross), sampler.shape()};
+  return {kind,
+          count(rows),
+          count(beams),
+          {counts(kFull), counts(kWindow), counts(kCross)},
+          !window_rows.empty(),
+          count(runs),
+          count(chunks),
+          sampler.shape()};
 }
 
 void Pass::write(char* to) const {
@@ -47,10 +59,15 @@ void Pass::write(char* to) const {
   put(layout.rows, rows);
   put(layout.picked_rows, picked_rows);
   put(layout.beams, beams);
-  put(layout.self.splits, self.splits);
-  put(layout.self.tiles, self.tiles);
-  put(layout.cross.splits, cross.splits);
-  put(layout.cross.tiles, cross.tiles);
+  put(layout.window_rows, window_rows);
+  put(layout.window_beams, window_beams);
+  put(layout.recurrent_rows, recurrent_rows);
+  put(layout.runs, runs);
+  put(layout.chunks, chunks);
+  for (const Keys keys : {kFull, kWindow, kCross}) {
+    put(layout.attention[keys].splits, attention[keys].splits);
+    put(layout.attention[keys].tiles, attention[keys].tiles);
+  }
   sampler.write(to + layout.sampler);
   put(layout.pages, pages);
 }

@@ -1,10 +1,12 @@
 #pragma once
 
+#include <array>
 #include <compare>
 #include <cstddef>
 #include <vector>
 
 #include "backend/cuda/kernels/attention.h"
+#include "backend/cuda/kernels/delta_net/delta_net.h"
 #include "backend/cuda/kernels/kv_cache.h"
 #include "backend/cuda/sampler.h"
 #include "backend/step.h"
@@ -13,6 +15,13 @@ namespace unspool::cuda {
 
 /// A pass is one forward run of the model. A step's sources, prefill and decode go in separate passes.
 enum class PassKind { kSource, kPrefill, kDecode };
+
+/// Whose keys an attention reads: a sequence's in the full group or in the window group, or its source's. In a pass
+/// over sources, their own keys count as kFull.
+enum Keys { kFull, kWindow, kCross };
+
+template <class T>
+using ByKeys = std::array<T, 3>;
 
 /// The work of one kind of attention in a pass: splits of the keys in decode, and otherwise tiles of the queries.
 struct AttentionCounts {
@@ -30,8 +39,11 @@ struct PassShape {
   int rows = 0;
   /// Of beam searches, after their first step.
   int beams = 0;
-  AttentionCounts self;
-  AttentionCounts cross;
+  ByKeys<AttentionCounts> attention;
+  bool has_window = false;
+  /// For a model with a recurrent state.
+  int runs = 0;
+  int chunks = 0;
   SamplerShape sampler;
 
   auto operator<=>(const PassShape&) const = default;
@@ -51,8 +63,12 @@ struct PassLayout {
   std::size_t rows;
   std::size_t picked_rows;
   std::size_t beams;
-  Attention self;
-  Attention cross;
+  std::size_t window_rows;
+  std::size_t window_beams;
+  std::size_t recurrent_rows;
+  std::size_t runs;
+  std::size_t chunks;
+  ByKeys<Attention> attention;
   std::size_t sampler;
   /// Last, so that their count is no part of the shape.
   std::size_t pages;
@@ -76,8 +92,13 @@ struct Pass {
   std::vector<RowInput> rows;
   std::vector<int> picked_rows;
   std::vector<BeamInput> beams;
-  Attention self;
-  Attention cross;
+  /// The same with the window group's pages, where there is one.
+  std::vector<RowInput> window_rows;
+  std::vector<BeamInput> window_beams;
+  std::vector<RecurrentRow> recurrent_rows;
+  std::vector<RecurrentRun> runs;
+  std::vector<RecurrentRun> chunks;
+  ByKeys<Attention> attention;
   SamplerInput sampler;
   std::vector<int> pages;
 };

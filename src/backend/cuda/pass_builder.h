@@ -12,8 +12,12 @@ namespace unspool::cuda {
 /// What passes may hold, for one model on one card.
 struct PassLimits {
   PassLimits() = default;
-  PassLimits(const PlanFacts& facts, const Capacity& capacity, int context);
+  PassLimits(const PlanFacts& facts, const Capacity& step_capacity, int context, bool tensor_cores);
 
+  /// The counts of pages and states may be set later.
+  Capacity capacity;
+  /// Whether any layer attends over the full group, which otherwise holds only the tokens' ids.
+  bool has_full_layers = false;
   /// The largest in every count.
   PassShape largest;
   std::size_t pages = 0;

@@ -2,11 +2,13 @@
 
 #include <vector>
 
+#include "backend/cache_groups.h"
+#include "backend/cuda/kernels/embed.h"
 #include "program/plan.h"
 
 namespace unspool::cuda {
 
-/// The formats in which a value is stored. A model that normalises after its blocks needs some values in both.
+/// The formats in which a value is stored: those that its readers need, and the one that its kernel gives.
 struct Forms {
   /// In fp32, for a norm or an addition.
   bool wide = false;
@@ -14,22 +16,30 @@ struct Forms {
   bool narrow = false;
 };
 
-/// What the kernels need a whole plan to agree on.
+/// What the kernels of a pass need to know about the whole plan.
 struct PlanFacts {
-  /// Throws InputError for a plan that the kernels cannot run.
-  explicit PlanFacts(const Plan& plan);
+  /// Throws InputError for a size beyond the kernels' limits.
+  PlanFacts(const Plan& plan, const CacheGroups& cache_groups);
 
-  /// Of the decoder, as are the heads and the rotation.
-  int layers = 0;
-  AttentionShape attention;
-  Rotation rotation;
+  /// Where a rotation starts in `rotary_pairs`.
+  int first_pair_of(const Rotation& rotation) const;
+
+  CacheGroups groups;
   int vocabulary = 0;
   bool has_encoder = false;
-  bool has_head_norms = false;
-  /// The most values in a row of queries.
-  int query_width = 0;
+  bool has_full_layers = false;
+  bool has_experts = false;
+  /// Of the decoder's attentions: the most KV heads, and whether each query head has its own in all of them.
+  int kv_heads = 1;
+  bool has_own_keys = true;
   /// One for each value.
   std::vector<Forms> forms;
+  std::vector<Rotation> rotations;
+  std::vector<RotaryPair> rotary_pairs;
 };
+
+/// Whether a stage's kernel writes only the narrow form, or only the wide one. The rest write what is asked for.
+bool gives_only_narrow(const fused::Stage& stage, Forms forms);
+bool gives_only_wide(const fused::Stage& stage, Forms forms);
 
 }  // namespace unspool::cuda

@@ -24,6 +24,8 @@ class Weights {
   void upload(const gpu::Stream& stream, const gpu::Queue& queue, Precision precision) const;
 
   PackedMatrix matrix(const Weight& weight) const { return matrices_[index_.at(weight.identity())].packed; }
+  /// By the plan's own first weight of the stack, and not a copy of it.
+  const PackedStack& stack(const Weight& first) const { return stacks_[stack_index_.at(&first)].packed; }
   const float* vector(const Weight& weight) const { return vectors_[index_.at(weight.identity())].values; }
   const float* vector(const std::optional<Weight>& weight) const { return weight ? vector(*weight) : nullptr; }
 
@@ -38,14 +40,29 @@ class Weights {
     Weight weight;
     std::size_t length;
     float* values;
+    /// Each row starts with so many zeros.
+    int leading_zeros = 0;
   };
+
+  struct Stack {
+    std::vector<Projection> parts;
+    PackedStack packed;
+    float* biases = nullptr;
+  };
+
+  template <class Stage>
+  void add_stage(const Stage& stage);
+  void add_stack(const Weight& first, std::vector<Projection> parts, int row_multiple = kPadding);
+  void upload_vectors(const gpu::Stream& stream) const;
 
   void add_matrix(const Weight& weight, int row_multiple = kPadding);
   void add_vector(const std::optional<Weight>& weight, int multiple = kPadding);
 
   std::vector<Matrix> matrices_;
   std::vector<Vector> vectors_;
+  std::vector<Stack> stacks_;
   std::unordered_map<const void*, std::size_t> index_;
+  std::unordered_map<const Weight*, std::size_t> stack_index_;
 };
 
 }  // namespace unspool::cuda

@@ -2,11 +2,30 @@
 
 #include <vector>
 
+#include "backend/cuda/kernels/experts/experts.h"
+#include "backend/cuda/kernels/plain/kernels.h"
 #include "backend/cuda/pass_builder.h"
 #include "backend/cuda/plan_facts.h"
 #include "unspool/gpu/runtime/memory.h"
 
 namespace unspool::cuda {
+
+/// The scratch memory of one stage, with null for what it does not use. All stages share one piece.
+struct StageScratch {
+  void* queries = nullptr;
+  /// Queries, keys and values before their heads are normalised.
+  float* raw_heads = nullptr;
+  /// As in DecodeAttentionParams.
+  float* partial_outputs = nullptr;
+  float2* partial_weights = nullptr;
+  GroupScratch groups{};
+  /// As in DeltaNetParams.
+  float* reads = nullptr;
+  ChunkKeys* chunk_keys = nullptr;
+  ChunkValues* chunk_values = nullptr;
+  /// As in ExpertsParams. Each stage has its own.
+  int* expert_offsets = nullptr;
+};
 
 /// All the device memory that a pass uses beside the weights, the KV cache and the sampler's scratch.
 struct Workspace {
@@ -19,32 +38,24 @@ struct Workspace {
     std::size_t quantised_bytes = 0;
   };
 
-  /// Null for a form that the value does not have.
-  struct Value {
-    float* wide = nullptr;
-    void* narrow = nullptr;
-  };
-
   /// The memory must start as zeros.
   static Workspace carve(gpu::Carver& carver, const Plan& plan, const PlanFacts& facts, const Sizes& sizes);
 
-  /// One for each of the plan's values.
-  std::vector<Value> values;
+  /// One of each for every stage of the plan.
+  std::vector<DeviceValue> values;
+  std::vector<StageScratch> scratch;
   /// As PassLayout says.
   char* input = nullptr;
   SlotState slots;
-  /// As in FollowParams.
+  /// As in FollowParams, for the full group and the window group.
   int* ancestry = nullptr;
+  int* window_ancestry = nullptr;
   int ancestry_stride = 0;
-  float* frequencies = nullptr;
+  RotaryPair* rotary_pairs = nullptr;
   float2* turns = nullptr;
-  void* queries = nullptr;
-  /// Queries, keys and values before their heads are normalised.
-  float* raw_heads = nullptr;
   float* slice_sums = nullptr;
   char* quantised_scratch = nullptr;
-  float* partial_outputs = nullptr;
-  float2* partial_weights = nullptr;
+  /// Counters, which every kernel leaves at zero.
   int* arrivals = nullptr;
 };
 

@@ -39,9 +39,9 @@ TEST_P(Features, WindowsOfDifferentWidthsBesideAFullLayer) {
 TEST_P(Features, DeltaNetsOfSeveralShapes) {
   expect_conformance(with_layers(GetParam(),
                                  {{.delta_net = kSmallDeltaNet},
-                                  {.delta_net = {{1, 3, 10, 7}}, .taps = 2, .gate = Activation::kSigmoid},
+                                  {.delta_net = {{1, 3, 12, 20}}, .taps = 2, .gate = Activation::kSigmoid},
                                   {},
-                                  {.delta_net = {{2, 2, 5, 35}}, .taps = 1}},
+                                  {.delta_net = {{2, 2, 4, 36}}, .taps = 1}},
                                  {.prompt = slow() ? 9 : 70}));
 }
 

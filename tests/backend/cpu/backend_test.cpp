@@ -49,6 +49,7 @@ void add_newer_families(std::vector<ConformanceCase>& shapes) {
   };
   for (const char* family : kNewerFamilies) add("_bf16", {.family = family, .dtype = DType::kBF16});
   add("_small", {.family = "gemma4", .layers = 4, .extra_config = kSmallGemma4});
+  add("_odd", {.family = "qwen3_5", .extra_config = R"("linear_key_head_dim": 5, "linear_value_head_dim": 35)"});
   add("_long", {.family = "phi3", .short_context = 24});
   add("_mxfp4", {.family = "gpt_oss", .dtype = DType::kBF16, .mxfp4 = true});
   add("_mxfp4_int8", {.family = "gpt_oss", .mxfp4 = true}, Quantisation::kInt8);

@@ -39,7 +39,69 @@ ConformanceCase quantised_case(Tier tier, Quantisation quantisation, const TinyM
   return made;
 }
 
+void add_newer_families(std::vector<ConformanceCase>& all, Tier tier) {
+  const auto add = [&](const std::string& suffix, const TinyModel& model) -> ConformanceCase& {
+    return all.emplace_back(small_case(tier, model.family + suffix, model));
+  };
+  // The features cover each kernel. This family adds the fused forms that they lack.
+  if (kOnHarness) {
+    add("", {.family = "gemma4", .heads = 2, .ffn = 20, .dtype = DType::kF16, .experts = 3}).prompt_tokens = 18;
+    all.back().sequences = 2;
+    return;
+  }
+  for (const char* family : kNewerFamilies) {
+    add("_f16", {.family = family, .dtype = DType::kF16});
+    add("_bf16", {.family = family, .dtype = DType::kBF16}).chunk_sizes = {1, 7, 33};
+    if (tier == Tier::kSimt) add("_f32", {.family = family, .steady_routers = false}).chunk_sizes = {1, 7, 33};
+  }
+  add("_small", {.family = "gemma4", .layers = 4, .dtype = DType::kF16, .extra_config = kSmallGemma4});
+  add("_long", {.family = "phi3", .dtype = DType::kF16, .short_context = 24});
+
+  // These chunks reach each kernel of the grouped product, and cross splits, windows and the delta net's stages.
+  const auto add_long = [&](const std::string& suffix, const TinyModel& model,
+                            std::optional<Quantisation> quantisation = {}) {
+    ConformanceCase& made = add("_long_" + suffix, model);
+    made.prompt_tokens = 510;
+    made.sequences = 3;
+    made.chunk_sizes = {1, 3, 15, 64, 100, 300};
+    made.options.quantisation = quantisation;
+    if (quantisation && tier == Tier::kSimt) made.tolerance = 0.3F;
+  };
+  const TinyModel wide{.family = "qwen3_moe", .layers = 1, .hidden = 328, .ffn = 200, .dtype = DType::kF16};
+  add_long("f16", wide);
+  add_long("int8", wide, Quantisation::kInt8);
+  add_long("int4", wide, Quantisation::kInt4);
+  for (const DType dtype : {tier == Tier::kSimt ? DType::kF32 : DType::kF16, DType::kBF16}) {
+    add_long("mxfp4_" + std::string(name_of(dtype)),
+             {.family = "gpt_oss", .hidden = 128, .dtype = dtype, .mxfp4 = true});
+  }
+  add_long("heads", {.family = "gemma4",
+                     .heads = 2,
+                     .head_size = 256,
+                     .dtype = DType::kF16,
+                     .extra_config = R"("sliding_window": 270)"});
+  add_long("heads", {.family = "qwen3_5",
+                     .dtype = DType::kF16,
+                     .extra_config = R"("linear_key_head_dim": 128, "linear_value_head_dim": 128)"});
+  const TinyModel latent{.family = "glm4_moe_lite",
+                         .layers = 1,
+                         .heads = 18,
+                         .head_size = 64,
+                         .dtype = DType::kF16,
+                         .extra_config = R"("kv_lora_rank": 512, "qk_rope_head_dim": 64, "v_head_dim": 64)"};
+  add_long("latent", latent);
+  all.push_back(quantised_case(tier, Quantisation::kInt4, {.family = "deepseek_v3", .dtype = DType::kF16}));
+  // So many short prompts have more chunks than one pass holds.
+  add("_short_prompts", {.family = "qwen3_5", .dtype = DType::kF16}).sequences = 150;
+  all.back().prompt_tokens = 5;
+  for (const char* family : {"qwen3_5_moe", "gpt_oss", "deepseek_v3"}) {
+    add("_crowd", {.family = family, .dtype = DType::kF16}).sequences = 50;
+    all.back().chunk_sizes = {7};
+  }
+}
+
 void add_cases(std::vector<ConformanceCase>& all, Tier tier) {
+  add_newer_families(all, tier);
   all.insert(
       all.end(),
       {small_case(tier, "llama", {.family = "llama", .dtype = DType::kBF16}),

@@ -29,6 +29,8 @@ INSTANTIATE_TEST_SUITE_P(Tiers, Limits, testing::Values(Tier::kSimt, Tier::kMma,
 /// Scores the prompt's last token and every generated one.
 std::vector<Choice> score(Backend& backend, int prompt, int length, Chunking chunking = {}) {
   Script script{random_tokens(length, 100, 1), prompt, {}, page_range(0, backend.capacity().pages)};
+  for (const int page : script.pages)
+    script.window_pages.push_back(page % std::max(backend.capacity().window_pages, 1));
   for (int position = prompt - 1; position < length; ++position)
     script.picks.push_back({.offset = position, .forced = 5});
   return run_alone(backend, script, chunking);
@@ -92,7 +94,11 @@ TEST_P(Limits, RefusesWhatItCannotRunByName) {
   const Program program = tiny_program({});
   EXPECT_PRED2(mentions, refusal(program, {.context = 16, .memory = 1000}), "1 kB");
   EXPECT_PRED2(mentions, refusal(tiny_program({.head_size = 12}), {.context = 16}), "not 12");
-  EXPECT_PRED2(mentions, refusal(tiny_program({.head_size = 264}), {.context = 16}), "not 264");
+  EXPECT_PRED2(mentions, refusal(tiny_program({.head_size = 520}), {.context = 16}), "not 520");
+  const TinyModel many_experts{.family = "mixtral", .layers = 1, .ffn = 1, .experts = 513, .steady_routers = false};
+  EXPECT_PRED2(mentions, refusal(tiny_program(many_experts), {.context = 16}), "experts that is at most 512");
+  const TinyModel long_taps{.family = "qwen3_5", .extra_config = R"("linear_conv_kernel_dim": 5)"};
+  EXPECT_PRED2(mentions, refusal(tiny_program(long_taps), {.context = 16}), "not 5");
   EXPECT_PRED2(mentions, cuda::obstacle(99).value_or(""), "no GPU 99");
 
   Program large = program;
@@ -122,7 +128,7 @@ class OnCard : public testing::Test {
 };
 
 TEST_F(OnCard, EveryKernelFitsItsSharedMemory) {
-  for (const int head_size : {128, 256}) {
+  for (const int head_size : {128, 256, 512}) {
     const Program program =
         tiny_program({.layers = 1, .kv_heads = 1, .heads = 1, .head_size = head_size, .context = 150});
     impose("");
@@ -224,6 +230,29 @@ TEST_P(Limits, OverlapOfKernelsChangesNoBit) {
   const auto roomy =
       cuda::make_backend(program, {.context = 2100, .max_batch = 400, .cache_tokens = 1, .tier = GetParam()}, 0);
   EXPECT_EQ(score(*roomy, 1500, 2100, {.decode = 600}), expected);
+}
+
+TEST_P(Limits, OverlapChangesNoBitWithExpertsOrStates) {
+  for (const char* family : {"qwen3_5_moe", "gemma4", "gpt_oss", "deepseek_v3"}) {
+    const Program program = tiny_program({.family = family,
+                                          .layers = 4,
+                                          .hidden = 1024,
+                                          .head_size = 64,
+                                          .ffn = 520,
+                                          .context = 900,
+                                          .dtype = DType::kBF16,
+                                          .experts = 12,
+                                          .steady_routers = false});
+    const auto overlapped = cuda::make_backend(program, {.context = 900, .tier = GetParam()}, 0);
+    setenv("UNSPOOL_NO_OVERLAP", "1", 1);
+    const auto in_order = cuda::make_backend(program, {.context = 900, .tier = std::min(GetParam(), Tier::kMma)}, 0);
+    unsetenv("UNSPOOL_NO_OVERLAP");
+    const std::vector<Choice> expected = score(*in_order, 600, 900);
+    EXPECT_TRUE(expected.back().finite) << family;
+    for (const int tokens : {1, 3, 20, 300}) {
+      EXPECT_EQ(score(*overlapped, 600, 900, {.decode = tokens}), expected) << family << ", " << tokens;
+    }
+  }
 }
 
 #endif

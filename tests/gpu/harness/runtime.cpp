@@ -1,10 +1,16 @@
 #include <cuda_runtime.h>
 
+#include <sys/mman.h>
+
+#include <climits>
 #include <cstdlib>
+#include <map>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "gpu/harness/card.h"
+#include "gpu/harness/dry_run.h"
 
 struct HarnessGraph {
   std::vector<std::function<void()>> work;
@@ -18,7 +24,12 @@ struct HarnessEvent {};
 
 namespace {
 
+/// Set during a DryRun.
+std::optional<int> dry_launches;
+std::map<void*, std::size_t> dry_mappings;
+
 cudaError_t enqueue(cudaStream_t stream, std::function<void()> work) {
+  if (dry_launches > 1) return cudaSuccess;
   if (stream != nullptr && stream->recording) {
     stream->recording->work.push_back(std::move(work));
   } else {
@@ -43,12 +54,17 @@ cudaError_t destroy(T* object) {
 
 harness::Card harness::card;
 
+harness::DryRun::DryRun() { dry_launches = 0; }
+harness::DryRun::~DryRun() { dry_launches.reset(); }
+int harness::DryRun::launches() { return dry_launches.value_or(0); }
+
 cudaError_t harness::launch(const cudaLaunchConfig_t& config, std::function<void()> thread) {
   const Grid grid{config.gridDim, static_cast<int>(config.blockDim.x), config.dynamicSmemBytes, config.numAttrs > 0};
-  const bool valid = grid.blocks.x > 0 && grid.blocks.y > 0 && grid.blocks.y <= 65535 && grid.threads > 0 &&
-                     grid.threads <= 1024 && grid.threads % 32 == 0 &&
+  const bool valid = grid.blocks.x > 0 && grid.blocks.x <= INT_MAX && grid.blocks.y > 0 && grid.blocks.y <= 65535 &&
+                     grid.threads > 0 && grid.threads <= 1024 && grid.threads % 32 == 0 &&
                      grid.shared_bytes <= static_cast<std::size_t>(card.shared_bytes);
   if (!valid) return cudaErrorInvalidValue;
+  if (dry_launches) ++*dry_launches;
   return enqueue(config.stream, [grid, thread = std::move(thread)] { run_grid(grid, thread); });
 }
 
@@ -84,6 +100,12 @@ cudaError_t cudaFuncSetAttribute(const void* /*kernel*/, cudaFuncAttribute /*att
 }
 
 cudaError_t cudaMalloc(void** memory, std::size_t bytes) {
+  if (dry_launches && bytes > 0) {
+    *memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (*memory == MAP_FAILED) return cudaErrorMemoryAllocation;
+    dry_mappings[*memory] = bytes;
+    return cudaSuccess;
+  }
   if (posix_memalign(memory, 256, bytes) != 0) return cudaErrorMemoryAllocation;
   // NaN in every format, so that a value that nothing wrote shows in the result.
   std::memset(*memory, 0xff, bytes);
@@ -91,7 +113,11 @@ cudaError_t cudaMalloc(void** memory, std::size_t bytes) {
 }
 
 cudaError_t cudaFree(void* memory) {
-  std::free(memory);
+  if (const auto mapping = dry_mappings.extract(memory)) {
+    munmap(memory, mapping.mapped());
+  } else {
+    std::free(memory);
+  }
   return cudaSuccess;
 }
 
@@ -115,6 +141,7 @@ cudaError_t cudaMemcpyAsync(void* to, const void* from, std::size_t bytes, cudaM
 }
 
 cudaError_t cudaMemsetAsync(void* to, int byte, std::size_t bytes, cudaStream_t stream) {
+  if (dry_launches) return cudaSuccess;
   return enqueue(stream, [=] { std::memset(to, byte, bytes); });
 }
 

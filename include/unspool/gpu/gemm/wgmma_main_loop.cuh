@@ -136,8 +136,8 @@ struct Staging {
   ptx::SharedAddress address;
 };
 
-template <class T, class Shape, bool kAcrossA, bool kAcrossB>
-__device__ __forceinline__ void multiply_tile(const Schedule& schedule, Ring<Shape>& ring, typename Shape::Sums& sums) {
+template <class T, class Shape, bool kAcrossA, bool kAcrossB, class Tiles>
+__device__ __forceinline__ void multiply_tile(const Tiles& schedule, Ring<Shape>& ring, typename Shape::Sums& sums) {
   const auto release = [&](ptx::SharedAddress barrier) {
     if (lane_index() < schedule.cluster) ptx::arrive_at(barrier, lane_index());
   };
@@ -173,9 +173,9 @@ __device__ __forceinline__ void multiply_tile(const Schedule& schedule, Ring<Sha
 ///
 /// The producer calls load(tile, step, delivery). Each consumer warp calls finish(tile, sums, staging), where the
 /// tile's row is that of the warp's own 16. kAcrossA and kAcrossB say that an operand is transposed: K is not its unit
-/// stride.
-template <class T, class Shape, bool kAcrossA = false, bool kAcrossB = false, class Load, class Finish>
-__device__ __forceinline__ void main_loop(const Schedule& schedule, Load load, Finish finish) {
+/// stride. The schedule is a Schedule, or another type with its `cluster`, `steps`, rank() and for_each_tile().
+template <class T, class Shape, bool kAcrossA = false, bool kAcrossB = false, class Tiles, class Load, class Finish>
+__device__ __forceinline__ void main_loop(const Tiles& schedule, Load load, Finish finish) {
   const int slack = -static_cast<int>(ptx::shared_base()) & 1023;
   Ring<Shape> ring(ptx::shared_base() + slack);
   if (thread_index() == 0) {
@@ -191,7 +191,7 @@ __device__ __forceinline__ void main_loop(const Schedule& schedule, Load load, F
   if (thread_index() < kGroupThreads) {
     ptx::shrink_registers<40>();
     if (thread_index() == 0) {
-      schedule.for_each_tile<Shape>([&](const Tile& tile) {
+      schedule.template for_each_tile<Shape>([&](const Tile& tile) {
 #pragma unroll 1
         for (int step = 0; step < schedule.steps; ++step, ring.advance()) {
           ring.await_free();
@@ -207,7 +207,7 @@ __device__ __forceinline__ void main_loop(const Schedule& schedule, Load load, F
     const int warp = warp_index() - 4;
     const int offset = slack + Shape::kStaging + warp * Shape::kStagingBytes;
     typename Shape::Sums sums = {};
-    schedule.for_each_tile<Shape>([&](const Tile& tile) {
+    schedule.template for_each_tile<Shape>([&](const Tile& tile) {
       multiply_tile<T, Shape, kAcrossA, kAcrossB>(schedule, ring, sums);
       finish(Tile{tile.row + 16 * warp, tile.column, tile.batch}, sums,
              Staging{ptx::shared_memory() + offset, ptx::shared_base() + offset});

@@ -21,18 +21,29 @@ void with_head_capacity(int head_size, Function function) {
   function(std::integral_constant<int, kMaxHeadSize>{});
 }
 
-/// One head of one row of the queries or of the output.
+/// One head of one row of the queries.
 template <class A>
 __device__ __forceinline__ A* head_of(A* matrix, const AttentionParams& p, int row, int head) {
   return row_of(row_of(matrix, row, p.stride()), head, p.cache.head_size);
+}
+
+template <class A>
+__device__ __forceinline__ A* output_head(const AttentionParams& p, int row, int head) {
+  return row_of(row_of(static_cast<A*>(p.output), row, p.output_stride()), head, p.cache.value_size());
+}
+
+/// What a query's output is multiplied by at the end. A sink joins the softmax only here, since it has no value.
+__device__ __forceinline__ float final_share(const AttentionParams& p, int head, float peak, float weight) {
+  if (p.sinks != nullptr) weight += ptx::fast_exp2(fmaf(p.sinks[head], kLog2E, -peak));
+  return ptx::fast_reciprocal(weight);
 }
 
 /// Zeroes the padding of one output row. Called by `threads` threads, numbered by `thread`.
 template <class A>
 __device__ __forceinline__ void clear_padding(const AttentionParams& p, int row, int thread, int threads) {
 #pragma unroll 1
-  for (int column = p.heads * p.cache.head_size + thread; column < p.stride(); column += threads) {
-    row_of(static_cast<A*>(p.output), row, p.stride())[column] = A{};
+  for (int column = p.heads * p.cache.value_size() + thread; column < p.output_stride(); column += threads) {
+    output_head<A>(p, row, 0)[column] = A{};
   }
 }
 
@@ -119,7 +130,7 @@ struct SplitJob {
   template <class A, int kHead, class ResultOf>
   __device__ __forceinline__ void finish(const DecodeAttentionParams& all, int count, ResultOf result_of) const {
     const AttentionParams& p = all.attention;
-    const int head_size = p.cache.head_size;
+    const int head_size = p.cache.value_size();
     const auto own_split = static_cast<int>(blockIdx.x);
     const auto threads = static_cast<int>(blockDim.x);
     const auto for_own_columns = [&](auto visit) {
@@ -129,8 +140,8 @@ struct SplitJob {
       }
     };
     const auto store_output = [&](int query, int column, const Part& part) {
-      store4(head_of(static_cast<A*>(p.output), p, row(query), head(query)) + column,
-             part.output * ptx::fast_reciprocal(part.weight));
+      store4(output_head<A>(p, row(query), head(query)) + column,
+             part.output * final_share(p, head(query), part.peak, part.weight));
     };
     const auto slot = [&](int split_index, int query) {
       return (split_index * all.most_rows + query * across_rows) * p.heads + head(query);

@@ -17,7 +17,7 @@ struct DistanceBias {
 struct AttentionParams {
   static constexpr int kNoWindow = 1 << 30;
 
-  /// Both are [rows][heads * head_size], padded.
+  /// [rows][heads * head_size] and [rows][heads * value_size], padded.
   const void* queries;
   void* output;
   int heads;
@@ -26,8 +26,11 @@ struct AttentionParams {
   /// The sliding window: a query sees no key that is this many positions behind it, or more.
   int window = kNoWindow;
   DistanceBias bias = {};
+  /// As in Locality, or null.
+  const float* sinks = nullptr;
 
   __host__ __device__ int stride() const { return padded(heads * cache.head_size); }
+  __host__ __device__ int output_stride() const { return padded(heads * cache.value_size()); }
   __host__ __device__ int group() const { return heads / cache.kv_heads; }
 };
 
@@ -84,7 +87,7 @@ struct DecodeAttentionParams {
   /// Upper bounds on the rows and the pages of any split. Neither changes a result.
   int most_rows;
   int most_pages;
-  /// Scratch for merging splits, each [split_count][most_rows][heads]. An entry is head_size values in
+  /// Scratch for merging splits, each [split_count][most_rows][heads]. An entry is value_size values in
   /// `partial_outputs`, the softmax's maximum and sum in `partial_weights`, and a count of finished blocks in
   /// `arrivals`, which must start at zero.
   float* partial_outputs;

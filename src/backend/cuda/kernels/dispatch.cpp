@@ -59,6 +59,10 @@ void linear(const gpu::Queue& queue, Precision precision, SumOrder order, const 
 }
 
 void prefill_attention(const gpu::Queue& queue, Precision precision, const PrefillAttentionParams& params) {
+  if (params.attention.cache.is_wide()) {
+    return (precision.tensor_cores ? mma::wide_prefill_attention : simt::wide_prefill_attention)(
+        queue, precision.stored, params);
+  }
 #ifdef UNSPOOL_WGMMA
   if (precision.tensor_cores && queue.limits.wgmma && params.attention.cache.head_size <= wgmma::kWidestHead) {
     return wgmma::prefill_attention(queue, precision.stored, params);
@@ -68,6 +72,10 @@ void prefill_attention(const gpu::Queue& queue, Precision precision, const Prefi
 }
 
 void decode_attention(const gpu::Queue& queue, Precision precision, const DecodeAttentionParams& params) {
+  if (params.attention.cache.is_wide()) {
+    return (precision.tensor_cores ? mma::wide_decode_attention : simt::wide_decode_attention)(queue, precision.stored,
+                                                                                               params);
+  }
   (precision.tensor_cores ? mma::decode_attention : simt::decode_attention)(queue, precision.stored, params);
 }
 

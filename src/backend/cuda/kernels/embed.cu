@@ -34,7 +34,7 @@ __device__ __forceinline__ Eight look_up(const PackedMatrix& table, int row, int
 /// Looks up and scales each row's token embedding, dequantising it if need be, and adds the position embedding if the
 /// model has one. It also stores the token's id beside its KV cache page, and computes the row's RoPE angles.
 ///
-/// A block takes one row. A thread takes eight values at a time, and at most one rotary pair; threads do not
+/// A block takes one row. A thread takes eight values at a time, and one rotary pair; threads do not
 /// synchronise. Latency is the limit: the time is one chain of dependent loads, from the row's input to its token to
 /// the table.
 template <class T, class A>
@@ -51,7 +51,7 @@ __global__ void __launch_bounds__(kThreads) embed_kernel(EmbedParams p) {
   }
 
   for (int column = gpu::thread_index() * 8; column < p.tokens.columns; column += kThreads * 8) {
-    const Eight values = look_up<T, A>(p.tokens, token, column);
+    const Eight values = look_up<T, A>(p.tokens, p.by_position ? input.position : token, column);
     float4 low = values.low * p.scale;
     float4 high = values.high * p.scale;
     if (p.positions.data != nullptr) {
@@ -69,13 +69,14 @@ __global__ void __launch_bounds__(kThreads) embed_kernel(EmbedParams p) {
   }
 
   // Counting down gives the rotary pairs to the threads that had no chunk above, if there are any.
-  const int pair = kThreads - 1 - gpu::thread_index();
-  static_assert(kMaxHeadSize / 2 <= kThreads);
-  if (pair < p.rotary_pairs) {
+#pragma unroll 1
+  for (int index = kThreads - 1 - gpu::thread_index(); index < p.rotary_pairs; index += kThreads) {
+    const RotaryPair pair = p.pairs[index];
     float sine = 0;
     float cosine = 0;
-    sincosf(static_cast<float>(input.position) * p.frequencies[pair], &sine, &cosine);
-    row_of(p.turns, row, p.rotary_pairs)[pair] = {cosine * p.rotary_magnitude, sine * p.rotary_magnitude};
+    sincosf(static_cast<float>(input.position) * (input.is_long != 0 ? pair.long_frequency : pair.frequency), &sine,
+            &cosine);
+    row_of(p.turns, row, p.rotary_pairs)[index] = {cosine * pair.magnitude, sine * pair.magnitude};
   }
 }
 

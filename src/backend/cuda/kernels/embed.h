@@ -5,6 +5,12 @@
 
 namespace unspool::cuda {
 
+struct RotaryPair {
+  float frequency;
+  float long_frequency;
+  float magnitude;
+};
+
 /// The first kernel of a pass: looks up each row's embedding, notes its token beside the KV cache, and works out its
 /// rotary angles once for all layers.
 struct EmbedParams {
@@ -14,6 +20,8 @@ struct EmbedParams {
   /// [page][kPageTokens].
   int* cached_tokens;
   PackedMatrix tokens;
+  /// Whether the position picks the row of `tokens`.
+  bool by_position;
   float scale;
   /// Learned or fixed position embeddings. The data is null in a model without such a table.
   PackedMatrix positions;
@@ -21,9 +29,9 @@ struct EmbedParams {
   /// Takes the output in the format of activations too, unless null.
   void* narrow_output;
 
-  const float* frequencies;
+  /// The pairs of all the model's rotations, one after another.
+  const RotaryPair* pairs;
   int rotary_pairs;
-  float rotary_magnitude;
   /// [rows][rotary_pairs] of cosine and sine.
   float2* turns;
 };

@@ -1,17 +1,8 @@
 #pragma once
 
-#include "backend/cuda/kernels/linear.h"
-#include "backend/cuda/kernels/vector.cuh"
+#include "backend/cuda/kernels/activation.cuh"
 
 namespace unspool::cuda {
-
-__device__ __forceinline__ float activate(Nonlinearity function, float x) {
-  if (function == Nonlinearity::kRelu) return x < 0 ? 0 : x;
-  if (function == Nonlinearity::kGelu) return 0.5F * x * (1 + erff(x * 0.70710678F));
-  // (1 + tanh(u)) / 2 is the logistic function of 2u.
-  const float argument = function == Nonlinearity::kSilu ? x : 1.59576912F * x * fmaf(0.044715F * x, x, 1);
-  return x * ptx::fast_reciprocal(1 + ptx::fast_exp2(-kLog2E * argument));
-}
 
 /// The epilogue of every matrix product. For four consecutive columns it adds the bias, and then applies the
 /// activation, the residual, or RoPE and the write to the KV cache. The work is in three parts (the constructor, load()
@@ -46,7 +37,7 @@ class Epilogue {
   __device__ __forceinline__ RowOperands load(int row) const {
     RowOperands operands{};
     if (out_->kind == Kind::kQueriesAndCache) {
-      const float2* turns = row_of(out_->turns, row, out_->rotary_pairs);
+      const float2* turns = row_of(out_->turns, row, out_->turn_stride);
       const float2 first = first_pair_ < out_->rotary_pairs ? turns[first_pair_] : float2{1, 0};
       const float2 second = first_pair_ + 1 < out_->rotary_pairs ? turns[first_pair_ + 1] : float2{1, 0};
       operands.values = float4{first.x, first.y, second.x, second.y};
@@ -61,7 +52,8 @@ class Epilogue {
   __device__ __forceinline__ void store(int row, float4 sums, const RowOperands& operands) const {
     const float4 y = sums + bias_;
     if (out_->kind == Kind::kFloat) {
-      store4(row_of(static_cast<float*>(out_->values), row, out_->stride) + column_, y + operands.values);
+      store4(row_of(static_cast<float*>(out_->values), row, out_->stride) + column_,
+             add_scaled(operands.values, y, out_->scale));
       return;
     }
     A* activations = row_of(static_cast<A*>(out_->values), row, out_->stride);
@@ -89,7 +81,7 @@ class Epilogue {
     if (target_ == Target::kQuery) {
       store4(queries + column_, rotated);
     } else if (target_ == Target::kCache && operands.page >= 0) {
-      T* in_page = in_first_page_ + operands.page * out_->cache.page_values();
+      T* in_page = in_first_page_ + operands.page * out_->cache.page_values;
       store4(row_of(in_page, operands.position & (kPageTokens - 1), out_->cache.head_size), rotated);
     }
   }

@@ -12,6 +12,8 @@ struct HeadNormParams {
   int rows;
   const float* query_gain;
   const float* key_gain;
+  /// Null where the values have no norm.
+  const float* value_gain;
   float epsilon;
   /// Of the kind kQueriesAndCache, without a bias.
   LinearOutput output;

@@ -1,4 +1,4 @@
-// Copies within the KV cache: a whole page for a fork, and a parent's unfinished page for a beam.
+// Copies within the KV cache: a whole page for a fork, and a parent's unfinished page and state for a beam.
 
 #include "backend/cuda/kernels/kv_cache.h"
 #include "backend/cuda/kernels/vector.cuh"
@@ -10,21 +10,22 @@ namespace {
 
 constexpr int kThreads = 256;
 
-__device__ bool keeps_ids(const KvCache& cache) { return static_cast<int>(blockIdx.y) == cache.layers; }
+__device__ bool keeps_ids(const KvCache& cache) { return static_cast<int>(blockIdx.y) == cache.layer_count; }
 
 /// Copies this block's part of a page's first `count` tokens.
 __device__ __forceinline__ void copy_tokens(const KvCache& cache, int from, int to, int count) {
   const int thread = gpu::thread_index();
   if (keeps_ids(cache)) {
-    if (thread < count) row_of(cache.tokens, to, kPageTokens)[thread] = row_of(cache.tokens, from, kPageTokens)[thread];
+    if (thread < count && cache.tokens != nullptr)
+      row_of(cache.tokens, to, kPageTokens)[thread] = row_of(cache.tokens, from, kPageTokens)[thread];
     return;
   }
-  char* layer = cache.layer(static_cast<int>(blockIdx.y));
-  const auto* source = reinterpret_cast<const uint4*>(layer + cache.page_bytes() * from);
-  auto* target = reinterpret_cast<uint4*>(layer + cache.page_bytes() * to);
-  const int token_chunks = cache.token_bytes / 16;
+  const LayerPages layer = cache.layers[blockIdx.y];
+  const auto* source = reinterpret_cast<const uint4*>(layer.data + layer.page_bytes() * from);
+  auto* target = reinterpret_cast<uint4*>(layer.data + layer.page_bytes() * to);
+  const int token_chunks = layer.token_bytes / 16;
   const int wanted = count * token_chunks;
-  const int total = cache.runs * wanted;
+  const int total = layer.runs * wanted;
   const auto place = [&](int i) { return i / wanted * kPageTokens * token_chunks + i % wanted; };
   constexpr int kInFlight = 4;
 #pragma unroll 1
@@ -50,11 +51,12 @@ __global__ void __launch_bounds__(kThreads) copy_page_kernel(CopyPageParams p) {
 
 __device__ void inherit_pages(const FollowParams& p, const BeamInput& beam, const BeamInput& parent) {
   const int full_pages = beam.position / kPageTokens;
-  for (int index = beam.shared_pages + gpu::thread_index(); index < full_pages; index += kThreads) {
+  for (int index = beam.first_inherited + gpu::thread_index(); index < full_pages; index += kThreads) {
     const bool just_filled = (index + 1) * kPageTokens == beam.position;
     const int page = just_filled ? parent.previous_page : row_of(p.ancestry, parent.slot, p.ancestry_stride)[index];
     if (just_filled || parent.slot != beam.slot) row_of(p.ancestry, beam.slot, p.ancestry_stride)[index] = page;
-    p.splits[beam.first_split + index / KeySplit::kPages].pages[index % KeySplit::kPages] = page;
+    if (p.splits != nullptr)
+      p.splits[beam.first_split + index / KeySplit::kPages].pages[index % KeySplit::kPages] = page;
     if (beam.page_list >= 0) p.pages[beam.page_list + index] = page;
   }
 }
@@ -84,15 +86,41 @@ __global__ void __launch_bounds__(kThreads) follow_kernel(FollowParams p) {
   }
 }
 
+constexpr int kStateChunks = 16 * kThreads;
+
+/// Copies each beam's parent's state to the beam's own, unless it is its own parent.
+///
+/// A block copies 64 KB for one beam, 16 bytes at a time for each thread, without a barrier. Memory bandwidth is the
+/// limit.
+__global__ void __launch_bounds__(kThreads) follow_states_kernel(FollowStatesParams p) {
+  ptx::release_successor();
+  ptx::await_predecessor();
+  const std::int64_t chunks = p.states.floats / 4;
+  const auto pieces = static_cast<unsigned>((chunks + kStateChunks - 1) / kStateChunks);
+  const BeamInput* own = p.beams + blockIdx.x / pieces;
+  if (own->slot < 0) return;
+  const BeamInput* parent = own + ((own->parent >= 0 ? own->parent : p.slot_parents[own->slot]) - own->index);
+  if (parent == own) return;
+  const auto* from = reinterpret_cast<const uint4*>(p.states[parent->state]);
+  auto* to = reinterpret_cast<uint4*>(p.states[own->state]);
+  const std::int64_t first = std::int64_t{blockIdx.x % pieces} * kStateChunks + gpu::thread_index();
+  for (std::int64_t at = first; at < first + kStateChunks && at < chunks; at += kThreads) to[at] = from[at];
+}
+
 }  // namespace
 
 void copy_page(const gpu::Queue& queue, const CopyPageParams& params) {
-  gpu::launch("copy_page", copy_page_kernel, {dim3(1, params.cache.layers + 1), kThreads}, queue, params);
+  gpu::launch("copy_page", copy_page_kernel, {dim3(1, params.cache.layer_count + 1), kThreads}, queue, params);
 }
 
 void follow_parents(const gpu::Queue& queue, const FollowParams& params) {
-  const dim3 blocks(params.beam_count, params.cache.layers + 1);
+  const dim3 blocks(params.beam_count, params.cache.layer_count + 1);
   gpu::launch("follow_parents", follow_kernel, {blocks, kThreads}, queue, params);
+}
+
+void follow_states(const gpu::Queue& queue, const FollowStatesParams& params) {
+  const auto pieces = static_cast<unsigned>((params.states.floats / 4 + kStateChunks - 1) / kStateChunks);
+  gpu::launch("follow_states", follow_states_kernel, {dim3(pieces * params.beam_count), kThreads}, queue, params);
 }
 
 }  // namespace unspool::cuda

@@ -24,12 +24,13 @@ inline constexpr int kSlices = 8;
 /// The first of a slice's steps along K. A slice may be empty.
 __host__ __device__ constexpr int slice_start(int slice, int steps) { return slice * steps / kSlices; }
 
-enum class Nonlinearity { kRelu, kGelu, kGeluTanh, kSilu };
+/// A product's epilogue takes all but the last two.
+enum class Nonlinearity { kRelu, kGelu, kGeluTanh, kSilu, kNone, kSigmoid, kTanh };
 
 /// The epilogue: what becomes of y = input * weight^T + bias.
 struct LinearOutput {
   enum class Kind {
-    /// y + addend, in fp32.
+    /// y * scale + addend, in fp32.
     kFloat,
     /// f(y). This kind and the next two write `values` in the format of activations.
     kActivated,
@@ -54,6 +55,9 @@ struct LinearOutput {
   const RowInput* inputs;
   const float2* turns;
   int rotary_pairs;
+  int turn_stride;
+
+  float scale = 1;
 };
 
 struct LinearParams {

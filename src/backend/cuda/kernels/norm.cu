@@ -17,8 +17,10 @@ __global__ void __launch_bounds__(RowNorm::kThreads) norm_kernel(NormParams p) {
   const auto row = static_cast<int>(blockIdx.x);
   const RowNorm row_norm(p, row);
   ptx::await_predecessor();
-  row_norm.run(row, *reinterpret_cast<RowNorm::Scratch*>(ptx::shared_memory()),
-               [&](int column, float4 values) { store_normed<T>(p, row, column, values); });
+  row_norm.run(row, *reinterpret_cast<RowNorm::Scratch*>(ptx::shared_memory()), [&](int column, float4 values) {
+    if (p.addend != nullptr) values = values + load4(row_of(p.addend, row, padded(p.width)) + column);
+    store_normed<T>(p, row, column, values * p.scale);
+  });
 }
 
 }  // namespace

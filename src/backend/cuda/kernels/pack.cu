@@ -21,6 +21,11 @@ __device__ float source_value(const PackParams& p, int row, int column) {
     case PackParams::Source::kF32: return static_cast<const float*>(p.values)[index];
     case PackParams::Source::kF16: return ptx::unpack<gpu::F16>(halves[index]).x;
     case PackParams::Source::kBF16: return ptx::unpack<gpu::BF16>(halves[index]).x;
+    case PackParams::Source::kMxfp4: {
+      const std::uint8_t* block = static_cast<const std::uint8_t*>(p.values) + index / 32 * 17;
+      const float scale = block[16] == 0 ? 0x1p-127F : __uint_as_float(std::uint32_t{block[16]} << 23);
+      return mxfp4_value(block[column % 32 / 2] >> 4 * (column % 2)) * scale;
+    }
     default: return p.centre + p.spread * (static_cast<float>(random_bits(p.seed, index) >> 40) * 0x1p-23F - 1);
   }
 }
@@ -63,9 +68,23 @@ struct TileValues {
   float scales[kPanel][2];
 };
 
+/// The power of two that puts the largest of 32 values between 4 and 8.
+__device__ float mxfp4_scale(const float* values) {
+  float largest = 0;
+#pragma unroll 1
+  for (int i = 0; i < 32; ++i) largest = fmaxf(largest, fabsf(values[i]));
+  return largest < 0x1p-120F ? 0 : __uint_as_float(__float_as_uint(largest) & 0x7f800000) * 0.25F;
+}
+
+__device__ std::uint32_t mxfp4_code(float value, float scale) {
+  const float size = scale == 0 ? 0 : fabsf(value) * ptx::fast_reciprocal(scale);
+  const float index = size < 2 ? 2 * size : size < 4 ? size + 2 : fminf(0.5F * size + 4, 7);
+  return static_cast<std::uint32_t>(quantiser::nearest_integer(index)) | (value < 0 ? 8 : 0);
+}
+
 /// Rounds a tile's values to codes, and writes this lane's words in the layout of quantised_tile.cuh.
 template <int kBits>
-__device__ __forceinline__ void store_codes(const TileValues& tile, char* to) {
+__device__ __forceinline__ void store_codes(const TileValues& tile, bool to_mxfp4, char* to) {
   const int lane = gpu::lane_index();
   std::uint32_t words[8] = {};
 #pragma unroll
@@ -75,7 +94,9 @@ __device__ __forceinline__ void store_codes(const TileValues& tile, char* to) {
       const int row = lane / 4 + 8 * (i % 2);
       const int column = 16 * quarter + 8 * (i / 2) + 2 * (lane % 4);
       const auto stored = [&](int at) -> std::uint32_t {
-        return code_of(tile.values[row][at], tile.scales[row][at / group_size(kBits)], kBits) + (1 << (kBits - 1));
+        const float scale = tile.scales[row][at / group_size(kBits)];
+        if (kBits == 4 && to_mxfp4) return mxfp4_code(tile.values[row][at], scale);
+        return code_of(tile.values[row][at], scale, kBits) + (1 << (kBits - 1));
       };
       const std::uint32_t pair = stored(column) | stored(column + 1) << 16;
       if constexpr (kBits == 8) words[2 * quarter + i / 2] |= pair << 8 * (i % 2);
@@ -114,7 +135,8 @@ __global__ void __launch_bounds__(kQuantisingWarps* gpu::kWarpSize) quantise_ker
   if (const int group = lane / kPanel; group < Codes::kGroups) {
     const int column = group * group_size(kBits);
     const float* importance = p.importance != nullptr ? row_of(p.importance, step, kPadding) + column : nullptr;
-    const float scale = choose_scale(tile.values[lane % kPanel] + column, kBits, importance);
+    const float* values = tile.values[lane % kPanel] + column;
+    const float scale = kBits == 4 && p.to_mxfp4 ? mxfp4_scale(values) : choose_scale(values, kBits, importance);
     tile.scales[lane % kPanel][group] = scale;
     // Dequantising multiplies a scale by at most this factor, and the result must be finite in the scale's format.
     const float offset = scale * (3 << (kBits - 1));
@@ -123,7 +145,7 @@ __global__ void __launch_bounds__(kQuantisingWarps* gpu::kWarpSize) quantise_ker
   ptx::sync_warp();
 
   char* to = p.matrix.quantised_tile(p.first_row / kPanel + panel, step);
-  store_codes<kBits>(tile, to);
+  store_codes<kBits>(tile, p.to_mxfp4, to);
   if (const int row = lane / Codes::kGroups; row < 8) {
     const int group = lane % Codes::kGroups;
     reinterpret_cast<std::uint32_t*>(to + Codes::kScalesOffset)[lane] =

@@ -7,7 +7,7 @@ namespace unspool::cuda {
 
 /// Fills a range of a packed matrix's rows.
 struct PackParams {
-  enum class Source { kF32, kF16, kBF16, kRandom };
+  enum class Source { kF32, kF16, kBF16, kMxfp4, kRandom };
 
   PackedMatrix matrix;
   /// Both are multiples of kPadding.
@@ -15,7 +15,8 @@ struct PackParams {
   int rows;
 
   Source source;
-  /// Dense and row-major, starting with `first_row`. Rows and columns beyond it become zero.
+  /// Dense and row-major, starting with `first_row`. Rows and columns beyond it become zero. MXFP4 comes as
+  /// Mxfp4Block (base/weight.h).
   const void* values;
   int source_rows;
   int source_columns;
@@ -29,6 +30,8 @@ struct PackParams {
   int* overflowed;
   /// For quantising: one value for each padded column, as choose_scale() takes them, or null.
   const float* importance;
+  /// Makes a matrix of 4 bits hold MXFP4's codes. Values that come from MXFP4 stay exactly as they are.
+  bool to_mxfp4;
 };
 
 void pack(const gpu::Queue& queue, Precision precision, const PackParams& params);

@@ -13,6 +13,8 @@
 //   8 bits   A uint4 for each lane with quarters 0 and 1, and then one with 2 and 3. Word 2 * (quarter % 2) + p / 2
 //            has pair p at bit 8 * (p % 2).
 //
+// MXFP4's codes lie as 4 bits do, with nothing added.
+//
 // The scales follow as words, [l / 4][group], with the upper row's in the low half. They are f16 for tensor cores that
 // work in f16, and otherwise bf16.
 
@@ -82,6 +84,12 @@ struct LaneCodes {
   uint2 scales;
 };
 
+/// The value of the MXFP4 code in a word's lowest four bits. Its three bits of magnitude are the end of a float's
+/// exponent and the start of its mantissa.
+__device__ __forceinline__ float mxfp4_value(std::uint32_t code) {
+  return __uint_as_float((code & 8) << 28 | (code & 7) << 22) * 0x1p126F;
+}
+
 /// Calls `function` with a std::integral_constant for a quantised matrix's bits.
 #ifdef __CUDACC__
 #pragma nv_exec_check_disable
@@ -98,6 +106,15 @@ template <class Function>
 void with_bits_or_none(int bits, Function function) {
   if (bits == 0) return function(std::integral_constant<int, 0>{});
   with_bits(bits, function);
+}
+
+/// The same for a stack, which never has 6 bits, and with a std::bool_constant for MXFP4.
+template <class Function>
+void with_codes(const PackedStack& stack, Function function) {
+  if (stack.mxfp4) return function(std::integral_constant<int, 4>{}, std::true_type{});
+  if (stack.all.bits == 4) return function(std::integral_constant<int, 4>{}, std::false_type{});
+  if (stack.all.bits == 8) return function(std::integral_constant<int, 8>{}, std::false_type{});
+  function(std::integral_constant<int, 0>{}, std::false_type{});
 }
 
 /// The values of a quantised matrix in `column`, which is even, and the next. S is the type of its scales.

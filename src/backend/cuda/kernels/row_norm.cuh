@@ -8,7 +8,7 @@ namespace unspool::cuda {
 
 template <class T>
 __device__ __forceinline__ void store_normed(const NormParams& p, int row, int column, float4 values) {
-  store4(row_of(static_cast<T*>(p.output), row, padded(p.width)) + column, values);
+  if (p.output != nullptr) store4(row_of(static_cast<T*>(p.output), row, padded(p.width)) + column, values);
   if (p.wide_output != nullptr) store4(row_of(p.wide_output, row, padded(p.width)) + column, values);
 }
 

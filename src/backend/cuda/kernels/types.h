@@ -17,7 +17,10 @@ namespace unspool::cuda {
 
 inline constexpr int kPadding = 64;
 inline constexpr int kPageTokens = 16;
+/// Wider heads, and all latents, take the wide attention kernels.
 inline constexpr int kMaxHeadSize = 256;
+inline constexpr int kMaxWideValueSize = 512;
+inline constexpr int kMaxWideKeySize = 576;
 
 __host__ __device__ constexpr int divide_up(int value, int divisor) { return (value + divisor - 1) / divisor; }
 __host__ __device__ constexpr int padded(int width) { return divide_up(width, kPadding) * kPadding; }
@@ -93,19 +96,38 @@ struct PackedMatrix {
   }
 };
 
+/// Weights of one shape, such as a layer's experts, as one matrix in which they follow each other.
+struct PackedStack {
+  PackedMatrix all;
+  /// A multiple of kPadding.
+  int rows_each;
+  /// Whether its 4-bit codes are MXFP4's, and not integers.
+  bool mxfp4;
+  /// One for each row of `all`, or null.
+  const float* bias;
+
+  __host__ __device__ int count() const { return all.rows / rows_each; }
+  __host__ __device__ int panels_each() const { return rows_each / PackedMatrix::kPanelRows; }
+};
+
 /// One layer of the paged KV cache, as [page][KV head][keys, values][token][head_size].
 struct KvCacheLayer {
   void* data;
   int kv_heads;
   int head_size;
+  /// From one page to the next. An encoder's heads may leave the end of a page unused.
+  std::int64_t page_values;
+  /// Above 0 for a latent: a page has only the keys of one head, which start with a value of this size.
+  int latent_size;
 
-  __host__ __device__ std::int64_t page_values() const { return std::int64_t{kv_heads} * 2 * kPageTokens * head_size; }
+  __host__ __device__ int value_size() const { return latent_size > 0 ? latent_size : head_size; }
+  __host__ __device__ bool is_wide() const { return latent_size > 0 || head_size > kMaxHeadSize; }
 
   /// `part` is 0 for keys and 1 for values.
   template <class T>
   __host__ __device__ T* tokens(int page, int kv_head, int part) const {
     const int inside = (kv_head * 2 + part) * kPageTokens * head_size;
-    return static_cast<T*>(data) + page * page_values() + inside;
+    return static_cast<T*>(data) + page * page_values + inside;
   }
 };
 
@@ -117,6 +139,8 @@ struct RowInput {
   int position;
   /// The KV cache page that takes its key and value, or -1 in a row that only pads a CUDA graph's fixed size.
   int page;
+  /// As in Span.
+  int is_long;
 };
 
 }  // namespace unspool::cuda

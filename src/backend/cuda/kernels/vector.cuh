@@ -29,6 +29,33 @@ __device__ __forceinline__ float4 add_scaled(float4 sum, float4 values, float sc
 
 __device__ __forceinline__ float4 load4(const float* from) { return *reinterpret_cast<const float4*>(from); }
 
+template <class T>
+__device__ __forceinline__ float4 load4(const T* from) {
+  const uint2 pairs = *reinterpret_cast<const uint2*>(from);
+  const float2 low = ptx::unpack<T>(pairs.x);
+  const float2 high = ptx::unpack<T>(pairs.y);
+  return {low.x, low.y, high.x, high.y};
+}
+
+/// One value of any format, with any alignment.
+template <class T>
+__device__ __forceinline__ float load1(const T* from) {
+  if constexpr (std::is_same_v<T, float>) {
+    return *from;
+  } else {
+    return ptx::unpack<T>(*reinterpret_cast<const std::uint16_t*>(from)).x;
+  }
+}
+
+template <class T>
+__device__ __forceinline__ void store1(T* to, float value) {
+  if constexpr (std::is_same_v<T, float>) {
+    *to = value;
+  } else {
+    *reinterpret_cast<std::uint16_t*>(to) = static_cast<std::uint16_t>(ptx::pack<T>(value, 0));
+  }
+}
+
 /// Where a row of a row-major matrix starts.
 template <class T>
 __device__ __forceinline__ T* row_of(T* matrix, int row, int stride) {

@@ -30,5 +30,8 @@ void tiled_linear(const gpu::Queue& queue, Format format, SumOrder order, const 
 PackedMatrix expand(const gpu::Queue& queue, Format format, const PackedMatrix& weight, void* to);
 void prefill_attention(const gpu::Queue& queue, Format format, const PrefillAttentionParams& params);
 void decode_attention(const gpu::Queue& queue, Format format, const DecodeAttentionParams& params);
+/// For a layer whose KvCacheLayer::is_wide().
+void wide_prefill_attention(const gpu::Queue& queue, Format format, const PrefillAttentionParams& params);
+void wide_decode_attention(const gpu::Queue& queue, Format format, const DecodeAttentionParams& params);
 
 }  // namespace unspool::cuda::mma

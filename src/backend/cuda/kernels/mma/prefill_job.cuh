@@ -53,8 +53,9 @@ struct PrefillJob {
       const int own = gpu::lane_index() / 4 + 8 * lower;
       if (own >= warp_rows()) break;
       const int row = tile.first_row + warp_row() + own;
-      const float share = ptx::fast_reciprocal(lower != 0 ? weight.y : weight.x);
-      T* output = head_of(static_cast<T*>(p.output), p, row, head);
+      const float share =
+          final_share(p, head, lower != 0 ? state.peak.y : state.peak.x, lower != 0 ? weight.y : weight.x);
+      T* output = output_head<T>(p, row, head);
 #pragma unroll
       for (int i = 0; i < kHead / 8; ++i) {
         const float4 piece = state.output[i] * share;

@@ -7,14 +7,15 @@ namespace unspool::cuda::mma {
 
 /// Feeds gpu::mma::main_loop() from a quantised weight. Tiles are copied as they are, each to the place of a 16-bit
 /// tile, and the warps dequantise what they read, in registers.
-template <class T, class Shape, int kBits>
+template <class T, class Shape, int kBits, bool kMxfp4>
 class QuantisedLoader {
  public:
   struct Reader {
     __device__ static Reader for_b(ptx::SharedAddress tiles) { return {shared_pointer(tiles)}; }
 
     __device__ __forceinline__ uint4 load(int offset, int quarter) const {
-      const uint4 pairs = quantised_operand<T>(LaneCodes<kBits>::of(tiles + offset, gpu::lane_index()), quarter);
+      const uint4 pairs =
+          quantised_operand<T, kMxfp4>(LaneCodes<kBits>::of(tiles + offset, gpu::lane_index()), quarter);
       return {pairs.x, pairs.z, pairs.y, pairs.w};
     }
 
@@ -65,5 +66,19 @@ class QuantisedLoader {
   int panels_;
   ptx::StagedCopy copies_[divide_up(kPanels, kWarps)][divide_up(kTileBytes, kWarpBytes)] = {};
 };
+
+/// The loader for a weight of any format.
+template <class T, class Shape, int kBits, bool kMxfp4 = false>
+__device__ auto weight_loader(const PackedMatrix& weight, int first_panel, int first_step) {
+  if constexpr (kBits == 0) {
+    constexpr int kTileBytes = PackedMatrix::kTileValues * 2;
+    const int offset = gpu::thread_index() * gpu::kChunkBytes;
+    return gpu::mma::TileLoader<Shape::kColumns>{
+        ptx::pinned(reinterpret_cast<const char*>(weight.tile<std::uint16_t>(first_panel, first_step)) + offset),
+        std::int64_t{weight.steps()} * kTileBytes, kTileBytes, offset, weight.panels() - first_panel};
+  } else {
+    return QuantisedLoader<T, Shape, kBits, kMxfp4>(weight, first_panel, first_step);
+  }
+}
 
 }  // namespace unspool::cuda::mma

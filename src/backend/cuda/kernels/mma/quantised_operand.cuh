@@ -8,7 +8,7 @@
 namespace unspool::cuda::mma {
 
 /// As the first operand of ptx::mma(), for one quarter of the tile.
-template <class T, int kBits>
+template <class T, bool kMxfp4 = false, int kBits>
 __device__ __forceinline__ uint4 quantised_operand(const LaneCodes<kBits>& codes, int quarter) {
   constexpr int kMantissaBits = std::is_same_v<T, gpu::F16> ? 10 : 7;
   constexpr std::uint32_t kExponentBias = std::is_same_v<T, gpu::F16> ? 15 : 127;
@@ -17,7 +17,19 @@ __device__ __forceinline__ uint4 quantised_operand(const LaneCodes<kBits>& codes
   const std::uint32_t scales = codes.scale_pair(quarter);
   std::uint32_t pairs[4];
 
-  if constexpr (kBits <= kMantissaBits) {
+  if constexpr (kMxfp4) {
+    // A code's magnitude, as the end of the exponent and the start of the mantissa, reads as its value over this.
+    constexpr std::uint32_t kRescale = ((2 * kExponentBias - 1) << kMantissaBits) * kBoth;
+    using Codes = LaneCodes<kBits>;
+    const std::uint32_t word = Codes::word(codes.first, quarter);
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      const std::uint32_t magnitude = Codes::template field<3>(word, 4 * i, kMantissaBits - 1, 0);
+      const std::uint32_t small = Codes::template field<1>(word, 4 * i + 3, 15, magnitude);
+      pairs[i] = ptx::multiply_add_pairs<T>(ptx::multiply_add_pairs<T>(small, kRescale, kMinusZero),
+                                            ptx::repeat_half(scales, i % 2), kMinusZero);
+    }
+  } else if constexpr (kBits <= kMantissaBits) {
     // This needs no conversion from integers. At the top of a mantissa, under the exponent of 2^bits, the stored bits
     // read as 1.5 * 2^bits + code. One multiply-add then scales that and takes away the offset.
     constexpr std::uint32_t kPower = ((kExponentBias + kBits) << kMantissaBits) * kBoth;

@@ -58,37 +58,6 @@ struct Params {
   __device__ int rows() const { return min(group_rows, linear.rows - first_row()); }
 };
 
-/// Waits until at most `pending` groups of copies are in flight. The instruction takes its count as a constant, so a
-/// binary search picks the right one.
-template <int kLeast = 0, int kCounts = kMaxStages>
-__device__ __forceinline__ void await_copies(int pending) {
-  if constexpr (kCounts == 1) {
-    ptx::await_copies<kLeast>();
-  } else if (pending < kLeast + kCounts / 2) {
-    await_copies<kLeast, kCounts / 2>(pending);
-  } else {
-    await_copies<kLeast + kCounts / 2, kCounts - kCounts / 2>(pending);
-  }
-}
-
-/// Writes a warp's sums as [row][column].
-template <int kGroups>
-__device__ __forceinline__ void share_sums(const float4 (&sums)[kGroups], int rows, float* to) {
-#pragma unroll
-  for (int group = 0; group < kGroups; ++group) {
-    const int row = group * 8 + gpu::lane_index() % 4 * 2;
-    const int at = row * kPanel + gpu::lane_index() / 4;
-    if (row < rows) {
-      to[at] = sums[group].x;
-      to[at + 8] = sums[group].z;
-    }
-    if (row + 1 < rows) {
-      to[at + kPanel] = sums[group].y;
-      to[at + kPanel + 8] = sums[group].w;
-    }
-  }
-}
-
 /// The fused norm: every block normalises the rows into its own shared memory. Block 0 also writes them to global
 /// memory, for any later stage that reads the norm.
 template <class T>
@@ -169,7 +138,7 @@ __global__ void __launch_bounds__(kThreads, 2) streamed_linear_kernel(Params p) 
       float4 sums[Product::kGroups] = {};
 #pragma unroll 1
       for (int step = 0; step < share.steps; step += Stage::kSteps) {
-        await_copies(layout.stages - 1);
+        await_copies<kMaxStages>(layout.stages - 1);
         ptx::sync_warp();
         product.add_stage(stage, kFusedNorm ? step * gpu::kTileRowBytes : stage, share.steps - step, sums);
         ptx::sync_warp();

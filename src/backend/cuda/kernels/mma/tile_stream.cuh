@@ -1,6 +1,6 @@
 #pragma once
 
-// How a warp of streamed_linear_kernel copies weight tiles and inputs into its ring buffer in shared memory, and
+// How a warp of a streamed product copies weight tiles and inputs into its ring buffer in shared memory, and
 // multiplies them.
 
 #include "backend/cuda/kernels/linear.h"
@@ -29,13 +29,18 @@ struct Share {
   __device__ explicit Share(const PackedMatrix& weight)
       : first_step(slice_start(gpu::warp_index(), weight.steps())),
         steps(slice_start(gpu::warp_index() + 1, weight.steps()) - first_step),
-        panels(divide_up(weight.panels() - static_cast<int>(blockIdx.x), static_cast<int>(gridDim.x))) {}
+        panels(divide_up(weight.panels() - static_cast<int>(blockIdx.x), static_cast<int>(gridDim.x))),
+        first_panel(panel(0)) {}
+  /// The whole of one panel.
+  __device__ Share(const PackedMatrix& weight, int only_panel)
+      : first_step(0), steps(weight.steps()), panels(1), first_panel(only_panel) {}
 
   __device__ static int panel(int index) { return static_cast<int>(blockIdx.x + index * gridDim.x); }
 
   int first_step;
   int steps;
   int panels;
+  int first_panel;
 };
 
 /// A lane's read pointer in global memory, stage after stage. It advances by kStepBytes for each step along K, and by
@@ -80,7 +85,7 @@ class WeightStream {
  public:
   __device__ WeightStream(const PackedMatrix& weight, const Share& share, ptx::SharedAddress ring)
       : source_(
-            row_of(row_of(static_cast<const char*>(weight.data), Share::panel(0), weight.steps() * Stage::kTileBytes),
+            row_of(row_of(static_cast<const char*>(weight.data), share.first_panel, weight.steps() * Stage::kTileBytes),
                    share.first_step, Stage::kTileBytes) +
                 own_offset(),
             std::int64_t{weight.steps()} * Stage::kTileBytes * gridDim.x, share),
@@ -148,7 +153,7 @@ class InputStream {
 
 /// Multiplies a warp's tiles by groups of eight rows. The weight is the tensor core's 16-row operand, so sums are
 /// [column][row].
-template <class T, int kRows, int kBits>
+template <class T, int kRows, int kBits, bool kMxfp4 = false>
 class TileProduct {
  public:
   static constexpr int kGroups = divide_up(kRows, 8);
@@ -181,7 +186,7 @@ class TileProduct {
 #pragma unroll
       for (int step = 0; step < Stage::kSteps; ++step) {
         if (step > 0 && step >= steps) break;
-        add_step([&](int quarter) { return quantised_operand<T>(codes[step], quarter); },
+        add_step([&](int quarter) { return quantised_operand<T, kMxfp4>(codes[step], quarter); },
                  input_offset + step * gpu::kTileRowBytes, sums);
       }
     }
@@ -211,5 +216,37 @@ class TileProduct {
   const char* codes_;
   ptx::SharedAddress input_[kGroups];
 };
+
+/// Waits until at most `pending` groups of copies are in flight, which is below kCounts. The instruction takes its
+/// count as a constant, so a binary search picks the right one.
+template <int kCounts, int kLeast = 0>
+__device__ __forceinline__ void await_copies(int pending) {
+  if constexpr (kCounts == 1) {
+    ptx::await_copies<kLeast>();
+  } else if (pending < kLeast + kCounts / 2) {
+    await_copies<kCounts / 2, kLeast>(pending);
+  } else {
+    await_copies<kCounts - kCounts / 2, kLeast + kCounts / 2>(pending);
+  }
+}
+
+/// Writes a warp's sums as [row][column].
+template <int kGroups>
+__device__ __forceinline__ void share_sums(const float4 (&sums)[kGroups], int rows, float* to) {
+  constexpr int kPanel = PackedMatrix::kPanelRows;
+#pragma unroll
+  for (int group = 0; group < kGroups; ++group) {
+    const int row = group * 8 + gpu::lane_index() % 4 * 2;
+    const int at = row * kPanel + gpu::lane_index() / 4;
+    if (row < rows) {
+      to[at] = sums[group].x;
+      to[at + 8] = sums[group].z;
+    }
+    if (row + 1 < rows) {
+      to[at + kPanel] = sums[group].y;
+      to[at + kPanel + 8] = sums[group].w;
+    }
+  }
+}
 
 }  // namespace unspool::cuda::mma

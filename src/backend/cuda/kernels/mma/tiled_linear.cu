@@ -16,20 +16,6 @@ namespace {
 
 using namespace gpu::mma;
 
-constexpr int kTileBytes = PackedMatrix::kTileValues * 2;
-
-template <class T, class Shape, int kBits>
-__device__ auto weight_loader(const PackedMatrix& weight, int first_panel, int first_step) {
-  if constexpr (kBits == 0) {
-    const int offset = gpu::thread_index() * gpu::kChunkBytes;
-    return TileLoader<Shape::kColumns>{
-        ptx::pinned(reinterpret_cast<const char*>(weight.tile<std::uint16_t>(first_panel, first_step)) + offset),
-        std::int64_t{weight.steps()} * kTileBytes, kTileBytes, offset, weight.panels() - first_panel};
-  } else {
-    return QuantisedLoader<T, Shape, kBits>(weight, first_panel, first_step);
-  }
-}
-
 /// GEMM: input * weight^T and its epilogue, for a 16-bit weight or one that is dequantised in registers.
 ///
 /// A block of 2 x 2 warps makes one tile of the output. It pipelines steps of 64 along K through shared memory, with

@@ -25,8 +25,9 @@ __device__ __forceinline__ void load_page(ptx::SharedAddress to, const T* from, 
 }
 
 /// One warp's online softmax for 16 queries, in fp32. A lane holds two of them: "upper" is number lane / 4, and "lower"
-/// is eight further on. Keys that a query does not see leave its state exactly as it was.
-template <class T, int kHead>
+/// is eight further on. Keys that a query does not see leave its state exactly as it was. Tokens lie kStride bytes
+/// apart in shared memory.
+template <class T, int kHead, int kStride = kTokenBytes<kHead>>
 struct WarpAttention {
   /// The unnormalised result, in the 16x8 pieces of ptx::mma().
   float4 output[kHead / 8] = {};
@@ -86,22 +87,38 @@ struct WarpAttention {
     return {gpu::warp_reduce<4>(weight.x, gpu::Sum{}), gpu::warp_reduce<4>(weight.y, gpu::Sum{})};
   }
 
- private:
   template <int kPieces>
   __device__ __forceinline__ void score(ptx::SharedAddress keys, float4 (&scores)[kPieces]) const {
     const int lane = gpu::lane_index();
-    const auto own = ptx::pinned(keys + (lane % 8 + lane / 16 * 8) * kTokenBytes<kHead> + lane / 8 % 2 * 16);
+    const auto own = ptx::pinned(keys + (lane % 8 + lane / 16 * 8) * kStride + lane / 8 % 2 * 16);
 #pragma unroll
     for (int i = 0; i < kHead / 16; ++i) {
 #pragma unroll
       for (int j = 0; j < kPieces; j += 2) {
-        const uint4 b = ptx::load_matrices(own + j * 8 * kTokenBytes<kHead> + i * 32);
+        const uint4 b = ptx::load_matrices(own + j * 8 * kStride + i * 32);
         ptx::mma<T>(scores[j], queries[i], {b.x, b.y});
         ptx::mma<T>(scores[j + 1], queries[i], {b.z, b.w});
       }
     }
   }
 
+  template <int kPieces>
+  __device__ __forceinline__ void accumulate(const float4 (&weights)[kPieces], ptx::SharedAddress values) {
+    const int lane = gpu::lane_index();
+    const auto own = ptx::pinned(values + lane % 16 * kStride + lane / 16 * 16);
+#pragma unroll
+    for (int j = 0; j < kPieces; j += 2) {
+      const uint4 a = operand_of(weights[j], weights[j + 1]);
+#pragma unroll
+      for (int i = 0; i < kHead / 8; i += 2) {
+        const uint4 b = ptx::load_matrices_transposed(own + j * 8 * kStride + i * 16);
+        ptx::mma<T>(output[i], a, {b.x, b.y});
+        ptx::mma<T>(output[i + 1], a, {b.z, b.w});
+      }
+    }
+  }
+
+ private:
   template <int kPieces>
   __device__ __forceinline__ static void add_bias(const AttentionParams& p, float4 (&scores)[kPieces], int2 position,
                                                   int2 heads) {
@@ -143,22 +160,6 @@ struct WarpAttention {
     }
 #pragma unroll
     for (float4& piece : output) piece = piece * float4{keep.x, keep.x, keep.y, keep.y};
-  }
-
-  template <int kPieces>
-  __device__ __forceinline__ void accumulate(const float4 (&weights)[kPieces], ptx::SharedAddress values) {
-    const int lane = gpu::lane_index();
-    const auto own = ptx::pinned(values + lane % 16 * kTokenBytes<kHead> + lane / 16 * 16);
-#pragma unroll
-    for (int j = 0; j < kPieces; j += 2) {
-      const uint4 a = operand_of(weights[j], weights[j + 1]);
-#pragma unroll
-      for (int i = 0; i < kHead / 8; i += 2) {
-        const uint4 b = ptx::load_matrices_transposed(own + j * 8 * kTokenBytes<kHead> + i * 16);
-        ptx::mma<T>(output[i], a, {b.x, b.y});
-        ptx::mma<T>(output[i + 1], a, {b.z, b.w});
-      }
-    }
   }
 };
 

@@ -19,5 +19,8 @@ std::size_t quantised_scratch_bytes(const gpu::Queue& queue, const PackedMatrix&
 
 void prefill_attention(const gpu::Queue& queue, Format format, const PrefillAttentionParams& params);
 void decode_attention(const gpu::Queue& queue, Format format, const DecodeAttentionParams& params);
+/// For a layer whose KvCacheLayer::is_wide().
+void wide_prefill_attention(const gpu::Queue& queue, Format format, const PrefillAttentionParams& params);
+void wide_decode_attention(const gpu::Queue& queue, Format format, const DecodeAttentionParams& params);
 
 }  // namespace unspool::cuda::simt

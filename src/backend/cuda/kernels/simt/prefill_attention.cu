@@ -93,8 +93,8 @@ __global__ void __launch_bounds__(Team<kHead>::kThreads, 512 / Team<kHead>::kThr
   for (int query = 0; query < State::kQueries; ++query) {
     if (own + query >= end) break;
     const int row = tile.first_row + own + query;
-    const float share = ptx::fast_reciprocal(state.weight[query]);
-    float* output = head_of(static_cast<float*>(p.output), p, row, head);
+    const float share = final_share(p, head, state.peak[query], state.weight[query]);
+    float* output = output_head<float>(p, row, head);
 #pragma unroll
     for (int j = 0; j < 4; ++j) {
       if (Own::column(j) < p.cache.head_size) store4(output + Own::column(j), state.output[query].quarters[j] * share);

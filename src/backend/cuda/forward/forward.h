@@ -1,5 +1,6 @@
 #pragma once
 
+#include "backend/cuda/cache_memory.h"
 #include "backend/cuda/pass.h"
 #include "backend/cuda/plan_facts.h"
 #include "backend/cuda/weights.h"
@@ -9,12 +10,8 @@ namespace unspool::cuda {
 
 /// A plan and where everything that it uses lies on the device.
 struct DeviceModel {
-  DeviceModel(Plan fused_plan, std::optional<Quantisation> quantisation)
-      : plan(std::move(fused_plan)), facts(plan), weights(plan, quantisation) {}
-
-  KvCacheLayer cache_layer(int layer, const AttentionShape& shape) const {
-    return {cache.layer(layer), shape.kv_heads, shape.head_size};
-  }
+  DeviceModel(Plan fused_plan, const CacheGroups& groups, std::optional<Quantisation> quantisation)
+      : plan(std::move(fused_plan)), facts(plan, groups), weights(plan, quantisation) {}
 
   Plan plan;
   PlanFacts facts;
@@ -23,7 +20,7 @@ struct DeviceModel {
   PassLimits passes;
   Workspace workspace;
   Sampler sampler;
-  KvCache cache{};
+  CacheMemory cache;
 };
 
 /// Launches the kernels of a pass, from embedding to sampling. They find the pass in the workspace's `input`.

@@ -1,0 +1,186 @@
+#include "backend/cuda/forward/forward.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "backend/cuda/forward/launcher.h"
+#include "backend/cuda/kernels/embed.h"
+
+namespace unspool::cuda {
+
+void enqueue_forward(const gpu::Queue& queue, const DeviceModel& model, const PassShape& shape) {
+  Launcher(queue, model, shape).run();
+}
+
+void Launcher::run() {
+  if (shape_.beams > 0) follow();
+  for (stage_ = 0; stage_ < stage_count(); ++stage_) {
+    if (rows() == 0) continue;
+    std::visit([this](const auto& stage) { this->enqueue(stage); }, plan_.stages[stage_]);
+    convert_output();
+  }
+  if (shape_.sampler.picks == 0) return;
+  model_.sampler.enqueue(queue_, shape_.sampler,
+                         {.logits = memory_.values.back().wide,
+                          .input = input<char>(layout_.sampler),
+                          .pages = input<int>(layout_.pages),
+                          .cached_tokens = model_.cache.full().tokens,
+                          .slots = memory_.slots});
+}
+
+void Launcher::follow() const {
+  const auto follow_in = [&](Keys keys, const KvCache& cache, std::size_t beams, int* ancestry) {
+    follow_parents(queue_, {.cache = cache,
+                            .beams = input<BeamInput>(beams),
+                            .beam_count = shape_.beams,
+                            .slot_tokens = memory_.slots.tokens,
+                            .slot_parents = memory_.slots.parents,
+                            .slot_scores = memory_.slots.scores,
+                            .ancestry = ancestry,
+                            .ancestry_stride = memory_.ancestry_stride,
+                            .splits = cache.layer_count > 0 ? input<KeySplit>(layout_.attention[keys].splits) : nullptr,
+                            .pages = input<int>(layout_.pages)});
+  };
+  follow_in(kFull, model_.cache.full(), layout_.beams, memory_.ancestry);
+  if (shape_.has_window) follow_in(kWindow, model_.cache.window(), layout_.window_beams, memory_.window_ancestry);
+  if (shape_.runs > 0) {
+    follow_states(queue_,
+                  {model_.cache.states(), input<BeamInput>(layout_.beams), shape_.beams, memory_.slots.parents});
+  }
+}
+
+void Launcher::enqueue(const fused::Embed& stage) {
+  embed(queue_, model_.precision,
+        {.inputs = row_inputs(),
+         .rows = rows(),
+         .token_slots = memory_.slots.tokens,
+         .cached_tokens = model_.cache.full().tokens,
+         .tokens = model_.weights.matrix(stage.tokens),
+         .by_position = stage.index == op::Embed::Index::kPosition,
+         .scale = stage.scale,
+         .positions = stage.positions ? model_.weights.matrix(*stage.positions) : PackedMatrix{},
+         .output = output().wide,
+         .narrow_output = output().narrow,
+         .pairs = memory_.rotary_pairs,
+         .rotary_pairs = std::exchange(has_turns_, true) ? 0 : turn_stride(),
+         .turns = memory_.turns});
+}
+
+void Launcher::enqueue(const fused::PickRows& stage) const {
+  // Norms read the picked rows where they are, and usually nothing else reads them.
+  if (!output().exists()) return;
+  elementwise(queue_, model_.precision.activations(),
+              {value(stage.input), output(), rows(), input<int>(layout_.picked_rows)});
+}
+
+void Launcher::enqueue(const fused::Norm& stage) {
+  const auto* pick = std::get_if<fused::PickRows>(&plan_.stages[stage.input]);
+  const NormParams params{.input = value(pick != nullptr ? pick->input : stage.input).wide,
+                          .source_rows = pick != nullptr ? input<int>(layout_.picked_rows) : nullptr,
+                          .output = output().narrow,
+                          .rows = rows(),
+                          .width = output().width,
+                          .gain = model_.weights.vector(stage.gain),
+                          .bias = model_.weights.vector(stage.bias),
+                          .epsilon = stage.epsilon,
+                          .subtract_mean = stage.kind == fused::Norm::Kind::kLayer,
+                          .wide_output = output().wide,
+                          .addend = value(stage.addend).wide,
+                          .scale = stage.scale};
+  if (stage.is_foldable() && feeds_next_product()) {
+    pending_norm_ = params;
+  } else {
+    norm(queue_, model_.precision.activations(), params);
+  }
+}
+
+void Launcher::enqueue(const fused::Linear& stage) {
+  using Kind = LinearOutput::Kind;
+  const bool is_narrow = gives_only_narrow(plan_.stages[stage_], model_.facts.forms[stage_]);
+  multiply(stage.input, stage.weight,
+           {.kind = stage.gated ? Kind::kGated
+                    : is_narrow ? Kind::kActivated
+                                : Kind::kFloat,
+            .values = is_narrow ? output().narrow : output().wide,
+            .stride = padded(output().width),
+            .bias = model_.weights.vector(stage.bias),
+            .addend = value(stage.addend).wide,
+            .nonlinearity = nonlinearity_of(stage.activation),
+            .scale = stage.scale});
+}
+
+void Launcher::enqueue(const fused::Elementwise& stage) const {
+  elementwise(queue_, model_.precision.activations(),
+              {.input = value(stage.input),
+               .output = output(),
+               .rows = rows(),
+               .first_column = stage.first_column,
+               .nonlinearity = nonlinearity_of(stage.activation),
+               .multiplier = value(stage.multiplier),
+               .scale = stage.scale,
+               .addend = value(stage.addend)});
+}
+
+void Launcher::enqueue(const fused::Heads& stage) const {
+  HeadsParams params{value(stage.input), output(), rows(), stage.head_size};
+  if (const std::optional<op::Norm>& norm = stage.norm) {
+    params.gain = model_.weights.vector(norm->gain);
+    params.bias = model_.weights.vector(norm->bias);
+    params.epsilon = norm->epsilon;
+    params.subtract_mean = norm->kind == op::Norm::Kind::kLayer;
+  }
+  if (const std::optional<op::Rotary>& rotary = stage.rotary) {
+    params.turns = turns_of(rotary->rotation);
+    params.rotary_pairs = static_cast<int>(rotary->rotation.frequencies.size());
+    params.turn_stride = turn_stride();
+    params.adjacent_pairs = rotary->pairing == op::Rotary::Pairing::kAdjacent;
+  }
+  transform_heads(queue_, model_.precision.activations(), params);
+}
+
+void Launcher::convert_output() const {
+  const Forms forms = model_.facts.forms[stage_];
+  if (!forms.wide || !forms.narrow) return;
+  const DeviceValue wide{output().wide, nullptr, output().width};
+  const DeviceValue narrow{nullptr, output().narrow, output().width};
+  const Format format = model_.precision.activations();
+  if (gives_only_wide(plan_.stages[stage_], forms)) elementwise(queue_, format, {wide, narrow, rows()});
+  if (gives_only_narrow(plan_.stages[stage_], forms)) elementwise(queue_, format, {narrow, wide, rows()});
+}
+
+void Launcher::multiply(ValueId from, const Weight& weight, const LinearOutput& to) {
+  // Picked rows are always few, whatever their phase.
+  const bool whole = shape_.kind != PassKind::kDecode && plan_.values[stage_].rows != Rows::kPicked;
+  linear(queue_, model_.precision, whole ? SumOrder::kWhole : SumOrder::kSliced,
+         {value(from).narrow, rows(), model_.weights.matrix(weight), to, memory_.slice_sums, memory_.quantised_scratch},
+         pending_norm_ ? &*pending_norm_ : nullptr);
+  pending_norm_.reset();
+}
+
+/// A product cannot make its own addend.
+bool Launcher::feeds_next_product() const {
+  if (stage_ + 1 == stage_count()) return false;
+  const fused::Stage& next = plan_.stages[stage_ + 1];
+  const std::vector<ValueId> inputs = fused::inputs_of(next);
+  const bool is_product = std::visit(
+      [](const auto& stage) {
+        return requires { stage.weight; };
+      },
+      next);
+  return is_product && std::ranges::count(inputs, stage_) == 1 && inputs.front() == stage_;
+}
+
+Nonlinearity Launcher::nonlinearity_of(std::optional<Activation> activation) {
+  if (!activation) return Nonlinearity::kNone;
+  switch (*activation) {
+    case Activation::kRelu: return Nonlinearity::kRelu;
+    case Activation::kGelu: return Nonlinearity::kGelu;
+    case Activation::kGeluTanh: return Nonlinearity::kGeluTanh;
+    case Activation::kSigmoid: return Nonlinearity::kSigmoid;
+    case Activation::kTanh: return Nonlinearity::kTanh;
+    case Activation::kSilu: break;
+  }
+  return Nonlinearity::kSilu;
+}
+
+}  // namespace unspool::cuda

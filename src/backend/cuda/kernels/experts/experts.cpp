@@ -1,0 +1,83 @@
+// Chooses the path and the kernels for a mixture of experts, or for the products of heads.
+
+#include <cstdlib>
+
+#include "backend/cuda/kernels/experts/kernels.h"
+
+namespace unspool::cuda {
+namespace {
+
+int knob(const char* name, int usual) {
+  const char* v = std::getenv(name);
+  return v ? std::atoi(v) : usual;
+}
+
+/// Beyond this, tokens share so many experts that sorting them pays.
+const int kMostDirectRows = knob("K_DIRECT", 4);
+
+int tile_rows_for(const gpu::Queue& queue, Precision precision, const PackedStack& weight, int pairs) {
+  const int rows_each = pairs / weight.count();
+  if (!precision.tensor_cores || rows_each <= knob("K_STREAM", kFewestTileRows)) return kFewestTileRows;
+  const int tall_from = queue.limits.wgmma && weight.all.bits == 0 ? knob("K_TALL", 32) : 96;
+  return rows_each >= tall_from && queue.limits.code_capability >= 80 ? mma::kTallTileRows : mma::kShortTileRows;
+}
+
+void grouped_linear(const gpu::Queue& queue, Precision precision, const GroupedParams& params, int tile_rows) {
+  if (!precision.tensor_cores) return simt::grouped_linear(queue, precision.stored, params);
+  if (tile_rows == kFewestTileRows) return mma::streamed_grouped_linear(queue, precision.stored, params);
+#ifdef UNSPOOL_WGMMA
+  if (queue.limits.wgmma && tile_rows == mma::kTallTileRows && params.weight.all.bits == 0) {
+    return wgmma::grouped_linear(queue, precision.stored, params);
+  }
+#endif
+  mma::tiled_grouped_linear(queue, precision.stored, params, tile_rows);
+}
+
+}  // namespace
+
+void mix_experts(const gpu::Queue& queue, Precision precision, const ExpertsParams& params) {
+  const GroupScratch& scratch = params.scratch;
+  const GroupOutput inner{scratch.inner, true, params.nonlinearity, params.limit};
+  if (precision.tensor_cores && params.rows <= kMostDirectRows && params.router.slots <= mma::kMaxDirectSlots) {
+    mma::direct_linear(queue, precision.stored,
+                       {params.input, params.gate_up.all.columns, 0, params.rows, params.router, params.row_inputs,
+                        params.gate_up, inner});
+    return mma::direct_down(queue, precision.stored, params);
+  }
+  const int pairs = params.rows * params.router.slots;
+  const int tile_rows = tile_rows_for(queue, precision, params.gate_up, pairs);
+  const int tiles = most_group_tiles(params.gate_up.count(), pairs, tile_rows);
+  route(queue, params, tile_rows);
+  gather_pairs(queue, precision.activations(), params);
+  grouped_linear(queue, precision, {scratch.outer, pairs, params.gate_up, inner, scratch.tiles, tiles}, tile_rows);
+  grouped_linear(queue, precision, {scratch.inner, pairs, params.down, {scratch.outer}, scratch.tiles, tiles},
+                 tile_rows);
+  combine_pairs(queue, precision.activations(), params);
+}
+
+void multiply_heads(const gpu::Queue& queue, Precision precision, const HeadLinearParams& params) {
+  const int heads = params.weight.count();
+  // Heads without padding already lie as the direct path wants them.
+  if (precision.tensor_cores && params.rows <= kMostDirectRows && params.inputs_each % kPadding == 0 &&
+      params.outputs_each % kPadding == 0) {
+    return mma::direct_linear(queue, precision.stored,
+                              {params.input,
+                               heads * params.inputs_each,
+                               params.inputs_each,
+                               params.rows,
+                               {.slots = heads},
+                               nullptr,
+                               params.weight,
+                               {params.output}});
+  }
+  const GroupScratch& scratch = params.scratch;
+  const int pairs = params.rows * heads;
+  const int tile_rows = tile_rows_for(queue, precision, params.weight, pairs);
+  const int tiles = heads * divide_up(params.rows, tile_rows);
+  split_heads(queue, precision.activations(), params, tile_rows);
+  grouped_linear(queue, precision, {scratch.outer, pairs, params.weight, {scratch.inner}, scratch.tiles, tiles},
+                 tile_rows);
+  join_heads(queue, precision.activations(), params);
+}
+
+}  // namespace unspool::cuda

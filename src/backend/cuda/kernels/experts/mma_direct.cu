@@ -1,0 +1,139 @@
+// The direct path on tensor cores: a few tokens' experts in two kernels, each of which routes for itself.
+
+#include <cstdlib>
+
+#include "backend/cuda/kernels/experts/panel_stream.cuh"
+#include "backend/cuda/kernels/experts/router.cuh"
+#include "unspool/gpu/runtime/launch.h"
+
+namespace unspool::cuda::mma {
+namespace {
+
+constexpr int kMostWarps = kMaxDirectSlots;
+/// A pair is one row. This only picks the RingStage with the most steps.
+constexpr int kRows = 4;
+
+template <class Work>
+struct Params {
+  Work work;
+  PanelRing ring;
+};
+
+/// Each pair's input times its expert's weight, and the epilogue.
+///
+/// A warp takes one panel of 16 outputs for one pair. It finds its expert in the logits, and streams the panel through
+/// a ring buffer of its own, so there is no barrier. Memory bandwidth is the limit once the router is done, before
+/// which nothing can be loaded.
+template <class T, int kBits, bool kMxfp4>
+__global__ void __launch_bounds__(kMostWarps* gpu::kWarpSize) direct_linear_kernel(Params<DirectParams> params) {
+  ptx::require_mma<T>();
+  const DirectParams& p = params.work;
+  const int job = static_cast<int>(blockIdx.x * (blockDim.x / gpu::kWarpSize)) + gpu::warp_index();
+  const int pair = job / p.weight.panels_each();
+  const int panel = job % p.weight.panels_each();
+  const int row = pair / p.router.slots;
+  const int slot = pair % p.router.slots;
+  const bool is_routed = p.router.logits != nullptr;
+  const bool is_real = row < p.rows && (!is_routed || p.row_inputs[row].page >= 0);
+  const T* input = row_of(row_of(static_cast<const T*>(p.input), row, p.row_stride), slot, p.slot_stride);
+  // In this order, the next kernel may read the logits as soon as it starts.
+  ptx::await_predecessor();
+  ptx::release_successor();
+  if (!is_real) return;
+
+  const int expert = is_routed && slot < p.router.chosen ? Router(p.router, row).expert_in(slot)
+                     : is_routed                         ? p.router.experts
+                                                         : slot;
+  PanelStream<T, kRows, kBits, kMxfp4> stream(p.weight, expert, panel, input, 1, params.ring);
+  stream.fill(true, true);
+  stream.finish(p.output, p.weight, expert, panel, pair);
+}
+
+/// The second product of a token's experts, their weighted sum, and the residual.
+///
+/// A block takes one panel of 16 outputs for one token, with a warp for each slot. On Hopper the warps route and fill
+/// their rings while the first product still runs. After one barrier the first warp adds the slots in order. Memory
+/// bandwidth is the limit.
+template <class T, int kBits, bool kMxfp4>
+__global__ void __launch_bounds__(kMostWarps* gpu::kWarpSize) direct_down_kernel(Params<ExpertsParams> params) {
+  ptx::require_mma<T>();
+  ptx::release_successor();
+  const ExpertsParams& p = params.work;
+  const auto row = static_cast<int>(blockIdx.x % p.rows);
+  const auto panel = static_cast<int>(blockIdx.x / p.rows);
+  if (p.row_inputs[row].page < 0) return ptx::await_predecessor();
+
+  const int slot = gpu::warp_index();
+  const int in_panel = gpu::lane_index() % PackedMatrix::kPanelRows;
+  const int column = panel * PackedMatrix::kPanelRows + in_panel;
+  const Router::Choice choice = Router(p.router, row).choose();
+  const int expert = gpu::value_of_lane(choice.expert, slot);
+  const T* input = row_of(static_cast<const T*>(p.scratch.inner), row * p.router.slots + slot, p.down.all.columns);
+  PanelStream<T, kRows, kBits, kMxfp4> stream(p.down, expert, panel, input, 1, params.ring);
+  stream.fill(true, false);
+  const float bias = p.down.bias != nullptr ? row_of(p.down.bias, expert, p.down.rows_each)[column] : 0;
+  ptx::await_predecessor();
+  stream.fill(false, true);
+  const float addend = p.addend != nullptr ? row_of(p.addend, row, p.down.rows_each)[column] : 0;
+  float* sums = stream.multiply();
+  // The sorted path stores this in the format of activations.
+  if (gpu::lane_index() == in_panel) sums[in_panel] = ptx::unpack<T>(ptx::pack<T>(sums[in_panel] + bias, 0)).x;
+  __syncthreads();
+  if (slot != 0) return;
+
+  float total = 0;
+#pragma unroll 4
+  for (int other = 0; other < p.router.slots; ++other) {
+    const auto* results = reinterpret_cast<const float*>(row_of(ptx::shared_memory(), other, params.ring.bytes()));
+    total = fmaf(results[in_panel], gpu::value_of_lane(choice.weight, other), total);
+  }
+  if (gpu::lane_index() == in_panel) row_of(p.output, row, p.down.rows_each)[column] = fmaf(total, p.scale, addend);
+}
+
+int knob(const char* name, int usual) {
+  const char* v = std::getenv(name);
+  return v ? std::atoi(v) : usual;
+}
+
+/// Half of the shared memory is left for the next kernel, and blocks that must share a multiprocessor share the rest.
+template <int kBits>
+PanelRing ring_for(const gpu::Queue& queue, const PackedStack& weight, int blocks, int warps, int percent) {
+  const int sharing = std::min(divide_up(blocks, queue.limits.multiprocessors), 2);
+  const int budget = (queue.limits.shared_bytes + 1024) * percent / 100 / sharing - 1024;
+  return PanelRing::within<RingStage<kRows, kBits>>(budget / warps, weight.all, 1);
+}
+
+}  // namespace
+
+void direct_linear(const gpu::Queue& queue, Format format, const DirectParams& params) {
+  const int jobs = params.rows * params.router.slots * params.weight.panels_each();
+  // One block on each multiprocessor if that is enough, so that all have equal work.
+  const int even = divide_up(jobs, queue.limits.multiprocessors);
+  const int warps = even <= kMostWarps ? even : 4;
+  const int blocks = divide_up(jobs, warps);
+  with_half_type(format, [&](auto type) {
+    with_codes(params.weight, [&](auto bits, auto mxfp4) {
+      constexpr int kBits = decltype(bits)::value;
+      const PanelRing ring = ring_for<kBits>(queue, params.weight, blocks, warps, knob("K_UP", 50));
+      gpu::launch("mma::direct_linear", direct_linear_kernel<decltype(type), kBits, decltype(mxfp4)::value>,
+                  {dim3(blocks), warps * gpu::kWarpSize, warps * ring.bytes()}, queue,
+                  Params<DirectParams>{params, ring});
+    });
+  });
+}
+
+void direct_down(const gpu::Queue& queue, Format format, const ExpertsParams& params) {
+  const int warps = params.router.slots;
+  const int blocks = params.rows * params.down.panels_each();
+  with_half_type(format, [&](auto type) {
+    with_codes(params.down, [&](auto bits, auto mxfp4) {
+      constexpr int kBits = decltype(bits)::value;
+      const PanelRing ring = ring_for<kBits>(queue, params.down, blocks, warps, knob("K_DOWN", 50));
+      gpu::launch("mma::direct_down", direct_down_kernel<decltype(type), kBits, decltype(mxfp4)::value>,
+                  {dim3(blocks), warps * gpu::kWarpSize, warps * ring.bytes()}, queue,
+                  Params<ExpertsParams>{params, ring});
+    });
+  });
+}
+
+}  // namespace unspool::cuda::mma

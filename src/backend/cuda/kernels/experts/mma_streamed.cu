@@ -1,0 +1,61 @@
+// The grouped product on tensor cores where an expert has only a few rows, as in a batch that decodes.
+
+#include <cstdlib>
+
+#include "backend/cuda/kernels/experts/panel_stream.cuh"
+#include "unspool/gpu/runtime/launch.h"
+
+namespace unspool::cuda::mma {
+namespace {
+
+constexpr int kWarps = kPadding / PackedMatrix::kPanelRows;
+
+struct Params {
+  GroupedParams grouped;
+  PanelRing ring;
+};
+
+/// Each tile's rows times its expert's weight, and the epilogue.
+///
+/// A warp takes one panel of 16 outputs for one tile of up to eight rows, and streams it through a ring buffer of its
+/// own, so there is no barrier. An expert's tiles are neighbours, and share its weight in the L2 cache. Memory
+/// bandwidth is the limit.
+template <class T, int kBits, bool kMxfp4>
+__global__ void __launch_bounds__(kWarps* gpu::kWarpSize) streamed_grouped_kernel(Params params) {
+  ptx::require_mma<T>();
+  ptx::release_successor();
+  const GroupedParams& p = params.grouped;
+  const auto across = static_cast<unsigned>(p.weight.panels_each() / kWarps);
+  const int panel = static_cast<int>(blockIdx.x % across) * kWarps + gpu::warp_index();
+  ptx::await_predecessor();
+  const GroupTile tile = p.tiles[blockIdx.x / across];
+  if (tile.rows == 0) return;
+  const T* input = row_of(static_cast<const T*>(p.input), tile.first_row, p.weight.all.columns);
+  PanelStream<T, kFewestTileRows, kBits, kMxfp4> stream(p.weight, tile.group, panel, input, tile.rows, params.ring);
+  stream.fill(true, true);
+  stream.finish(p.output, p.weight, tile.group, panel, tile.first_row);
+}
+
+int knob(const char* name, int usual) {
+  const char* v = std::getenv(name);
+  return v ? std::atoi(v) : usual;
+}
+
+}  // namespace
+
+void streamed_grouped_linear(const gpu::Queue& queue, Format format, const GroupedParams& params) {
+  const int kRingBytes = knob("K_RING", 13) << 10;
+  const dim3 blocks(params.tile_count * (params.weight.panels_each() / kWarps));
+  with_half_type(format, [&](auto type) {
+    with_codes(params.weight, [&](auto bits, auto mxfp4) {
+      constexpr int kBits = decltype(bits)::value;
+      const auto ring =
+          PanelRing::within<RingStage<kFewestTileRows, kBits>>(kRingBytes, params.weight.all, kFewestTileRows);
+      gpu::launch("mma::streamed_grouped_linear",
+                  streamed_grouped_kernel<decltype(type), kBits, decltype(mxfp4)::value>,
+                  {blocks, kWarps * gpu::kWarpSize, kWarps * ring.bytes()}, queue, Params{params, ring});
+    });
+  });
+}
+
+}  // namespace unspool::cuda::mma
