@@ -27,6 +27,12 @@ def numeric(candidates: list[str]) -> set[str]:
     return {word for word, _ in words if len(word) == 1}
 
 
+def punctuation(candidates: list[str]) -> set[str]:
+    """The characters that the Punctuation pre-tokenizer isolates."""
+    words = pre_tokenizers.Punctuation().pre_tokenize_str("aa".join(candidates))
+    return {word for word, _ in words if len(word) == 1}
+
+
 def word(candidates: list[str]) -> set[str]:
     """The characters that keep a neighbouring `single_word` token from matching."""
     tokenizer = Tokenizer(models.BPE())
@@ -66,6 +72,7 @@ def main() -> None:
     sets = {name: matching(rf"\p{{{name}}}") for name in categories}
     sets["space"] = matching(r"\s")
     sets["numeric"] = numeric(candidates)
+    sets["punctuation"] = punctuation(candidates)
     sets["word"] = word(candidates)
     sets["normalizing"] = normalizing(candidates)
     header = f"// Written by scripts/make_unicode_sets.py from tokenizers {tokenizers.__version__}. Do not edit.\n"

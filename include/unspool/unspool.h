@@ -2,6 +2,7 @@
 
 #include "unspool/engine.h"
 #include "unspool/error.h"
+#include "unspool/hub.h"
 #include "unspool/options.h"
 #include "unspool/self_test.h"
 #include "unspool/tokenizer.h"

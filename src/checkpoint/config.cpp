@@ -6,7 +6,6 @@
 #include <utility>
 
 #include "base/fail.h"
-#include "base/mapped_file.h"
 
 namespace unspool {
 namespace {
@@ -27,7 +26,7 @@ std::string excerpt(const Json& value) {
 Config::Config(std::shared_ptr<const Json> object, std::string origin, std::string prefix)
     : object_(std::move(object)), origin_(std::move(origin)), prefix_(std::move(prefix)) {}
 
-Config Config::read(const std::filesystem::path& file) { return parse(MappedFile(file).text(), file.string()); }
+Config Config::read(const std::filesystem::path& file) { return parse(read_json_text(file), file.string()); }
 
 Config Config::parse(std::string_view text, std::string origin) {
   auto object = std::make_shared<const Json>(parse_json(text, origin));

@@ -303,6 +303,14 @@ std::optional<Arguments> parse_arguments(int argc, const char* const* argv) {
   add_bench_count("--batch", arguments.bench.batch, "Requests at once", 4096);
   add_bench_count("--repeats", arguments.bench.repeats, "Timed runs after the warm-up", 10000);
 
+  CLI::App& pull = *app.add_subcommand("pull", "Download a model, so that it runs offline");
+  CLI::App& list = *app.add_subcommand("list", "Name the models in the cache, with their sizes");
+  list.add_flag("--json", arguments.json, "Print JSON, one line for each model");
+  CLI::App& remove = *app.add_subcommand("remove", "Delete a model from the cache");
+  for (CLI::App* command : {&pull, &remove}) {
+    command->add_option("MODEL", arguments.model, "A hub name such as Qwen/Qwen2.5-Coder-1.5B")->required();
+  }
+
   CLI::App& doctor = *app.add_subcommand("doctor", "Check this machine's GPUs, or whether a CUDA program suits them");
   doctor.add_option("FILE", arguments.doctor.files, "Programs, libraries, objects or archives, which are never run")
       ->take_all();
@@ -346,13 +354,19 @@ std::optional<Arguments> parse_arguments(int argc, const char* const* argv) {
   } else if (bench.parsed()) {
     arguments.command = Command::kBench;
     read_request_flags(bench, arguments.request);
+  } else if (pull.parsed()) {
+    arguments.command = Command::kPull;
+  } else if (list.parsed()) {
+    arguments.command = Command::kList;
+  } else if (remove.parsed()) {
+    arguments.command = Command::kRemove;
   } else if (doctor.parsed()) {
     arguments.command = Command::kDoctor;
   } else if (completion.parsed()) {
     Output("-").write(completion_script(shell, usage_of(app)));
     return std::nullopt;
   } else {
-    refuse("give a command: generate, tokenize, serve, bench, doctor or completion (see --help)");
+    refuse("give a command: generate, tokenize, serve, bench, pull, list, remove, doctor or completion (see --help)");
   }
   return arguments;
 }

@@ -11,7 +11,7 @@ namespace unspool::cli {
 
 enum ExitStatus { kDone = 0, kFailure = 1, kBadInput = 2 };
 
-enum class Command { kGenerate, kTokenize, kBench, kDoctor, kServe };
+enum class Command { kGenerate, kTokenize, kBench, kDoctor, kServe, kPull, kList, kRemove };
 
 enum class Resume { kNo, kChecked, kUnchecked };
 

@@ -13,6 +13,9 @@ ExitStatus run(int argc, const char* const* argv) {
   if (!arguments) return kDone;
   if (arguments->command == Command::kDoctor) return run_doctor(*arguments);
   arguments->engine.callbacks = console_callbacks();
+  if (arguments->command == Command::kPull) return run_pull(*arguments);
+  if (arguments->command == Command::kList) return run_list(*arguments);
+  if (arguments->command == Command::kRemove) return run_remove(*arguments);
   if (arguments->command == Command::kTokenize) return tokenize(*arguments);
   if (arguments->command == Command::kServe) return serve(*arguments);
   if (arguments->command == Command::kBench) return bench(*arguments);

@@ -3,6 +3,7 @@
 #include <array>
 #include <string_view>
 
+#include "checkpoint/own_code.h"
 #include "checkpoint/random_tensors.h"
 #include "checkpoint/weight_files.h"
 #include "models/families.h"
@@ -33,6 +34,7 @@ constexpr std::array kFamilies = {
 
 /// Settings of any family with which transformers would compute something else.
 void check_common_settings(const Config& config) {
+  check_own_code(config);
   if (config.has("quantization_config")) {
     config.reject("quantization_config", "quantised checkpoints are not supported: use the 16-bit original");
   }

@@ -14,25 +14,25 @@ using PartKind = FimTemplate::Part::Kind;
 struct FimFamily {
   std::string_view prefix, suffix, middle;
   /// Those that the tokenizer has.
-  std::array<std::string_view, 7> ends;
+  std::array<std::string_view, 9> ends;
   std::string_view repository, separator;
   bool names_file_in_prefix = false;
 };
 
 constexpr auto kFimFamilies = std::to_array<FimFamily>({
-    // Qwen2.5-Coder
+    // Qwen2.5-Coder and Qwen3-Coder, CodeGemma, Granite 4, Phi-4
     {"<|fim_prefix|>",
      "<|fim_suffix|>",
      "<|fim_middle|>",
-     {"<|endoftext|>", "<|im_end|>", "<|fim_prefix|>", "<|fim_suffix|>", "<|fim_pad|>", "<|repo_name|>",
-      "<|file_sep|>"},
+     {"<|endoftext|>", "<|im_end|>", "<|fim_prefix|>", "<|fim_suffix|>", "<|fim_pad|>", "<|repo_name|>", "<|file_sep|>",
+      "<|file_separator|>", "<|end_of_text|>"},
      "<|repo_name|>",
      "<|file_sep|>"},
-    // StarCoder and StarCoder2
+    // StarCoder and StarCoder2, Granite 3
     {"<fim_prefix>",
      "<fim_suffix>",
      "<fim_middle>",
-     {"<|endoftext|>", "<file_sep>"},
+     {"<|endoftext|>", "<file_sep>", "<|end_of_text|>"},
      "<repo_name>",
      "<file_sep>",
      true},
@@ -40,8 +40,10 @@ constexpr auto kFimFamilies = std::to_array<FimFamily>({
     {"<fim-prefix>", "<fim-suffix>", "<fim-middle>", {"<|endoftext|>"}},
     // CodeLlama
     {"▁<PRE>", "▁<SUF>", "▁<MID>", {"▁<EOT>"}},
-    // DeepSeek-Coder
+    // DeepSeek-Coder and DeepSeek-V3
     {"<｜fim▁begin｜>", "<｜fim▁hole｜>", "<｜fim▁end｜>", {"<｜end▁of▁sentence｜>"}},
+    // GLM
+    {"<|code_prefix|>", "<|code_suffix|>", "<|code_middle|>", {"<|endoftext|>", "<|user|>", "<|observation|>"}},
 });
 
 /// Reads a layout from left to right. What is neither a placeholder nor a marker is literal.

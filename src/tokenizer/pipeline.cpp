@@ -7,14 +7,6 @@
 namespace unspool::text {
 namespace {
 
-void check_padding(std::optional<Field> padding) {
-  if (!padding) return;
-  const Field strategy = (*padding)["strategy"];
-  if (!strategy.is_string() || strategy.string() != "BatchLongest" || padding->find("pad_to_multiple_of")) {
-    padding->refuse("is not supported, because it would change prompts: set it to null");
-  }
-}
-
 using TokenTest = std::function<bool(TokenId)>;
 
 // A vocabulary may reach a marker by merges too, as CodeLlama's does. Its last character is then encoded apart.
@@ -43,19 +35,14 @@ void encode_words(const Words& words, const WordModel& side, const TokenTest& is
 }  // namespace
 
 Pipeline Pipeline::load(Field root) {
-  // Training leaves padding and truncation in many published files. They are harmless until they would change ids.
-  check_padding(root.find("padding"));
   Pipeline result;
   result.model = WordModel::load(root["model"]);
   result.normalizer = Normalizer(root.find("normalizer"));
   result.added =
       AddedTokens(AddedToken::load_all(root.find("added_tokens")), result.model->vocabulary(), result.normalizer);
-  result.pre_tokenizer = PreTokenizer(root.find("pre_tokenizer"));
+  result.pre_tokenizer = PreTokenizer(steps_of(root.find("pre_tokenizer"), "pretokenizers"));
   result.post_processor = PostProcessor::load(root.find("post_processor"), result.added.id_count());
   result.decoder = Decoder(root.find("decoder"));
-  if (const auto truncation = root.find("truncation")) {
-    result.most_ids = (*truncation)["max_length"].integer(result.most_ids);
-  }
   return result;
 }
 
@@ -67,6 +54,10 @@ Piece Pipeline::encode(std::string_view text, const WordModel& side, const Piece
       return (token != nullptr && token->special) || std::ranges::count(options.markers, id) > 0;
     };
   }
+  const TokenTest stays_text = [&](TokenId id) {
+    if (unmatched == Unmatched::kAll || (unmatched == Unmatched::kSpecial && added.find(id)->special)) return true;
+    return (infilling && id == infilling->placeholder_id) || (is_plain && is_plain(id));
+  };
   std::vector<TokenId> ids;
   Words words;
   // How many ids the last added token or stretch of text gave.
@@ -75,13 +66,13 @@ Piece Pipeline::encode(std::string_view text, const WordModel& side, const Piece
     ids.push_back(id);
     last_word = 1;
   };
-  for (const auto& [raw_span, raw_id] : added.raw().split(text, is_plain)) {
+  for (const auto& [raw_span, raw_id] : added.raw().split(text, stays_text)) {
     if (raw_id) {
       add_token(*raw_id);
       continue;
     }
     const std::string normalized = normalizer.apply(raw_span.of(text), options.continues && raw_span.begin == 0);
-    for (const auto& [span, id] : added.normalized().split(normalized, is_plain)) {
+    for (const auto& [span, id] : added.normalized().split(normalized, stays_text)) {
       if (id) {
         add_token(*id);
         continue;

@@ -1,9 +1,9 @@
 #pragma once
 
 #include <cstdint>
-#include <limits>
 #include <memory>
 #include <optional>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -19,7 +19,17 @@ namespace unspool::text {
 
 /// The stages of a tokenizer, whatever files it came from.
 struct Pipeline {
-  /// Reads a tokenizer.json.
+  /// The added tokens that are not looked for in text.
+  enum class Unmatched : std::uint8_t { kNone, kSpecial, kAll };
+
+  /// CodeLlama's way to ask for a middle: a text that holds `placeholder` is laid out around it with the markers.
+  struct Infilling {
+    std::string placeholder;
+    std::optional<TokenId> placeholder_id;
+    TokenId prefix = 0, suffix = 0, middle = 0;
+  };
+
+  /// Reads a tokenizer.json, but for its padding and truncation: transformers applies those only on request.
   static Pipeline load(Field root);
 
   /// The ids of valid UTF-8, without the post-processor's.
@@ -36,7 +46,8 @@ struct Pipeline {
   PreTokenizer pre_tokenizer;
   PostProcessor post_processor;
   Decoder decoder;
-  std::int32_t most_ids = std::numeric_limits<std::int32_t>::max();
+  Unmatched unmatched = Unmatched::kNone;
+  std::optional<Infilling> infilling;
 };
 
 }  // namespace unspool::text

@@ -1,15 +1,35 @@
 #include "tokenizer/tokenizer.h"
 
 #include <algorithm>
+#include <iterator>
 #include <utility>
 
 #include "base/fail.h"
-#include "base/has_file.h"
 #include "base/mapped_file.h"
-#include "tokenizer/files/vocabulary_files.h"
+#include "tokenizer/files/tokenizer_folder.h"
 #include "tokenizer/pipeline.h"
 
 namespace unspool::text {
+namespace {
+
+std::vector<TokenId> encode_whole(const Pipeline& pipeline, std::string_view text, const WordModel& side) {
+  const std::optional<Pipeline::Infilling>& infilling = pipeline.infilling;
+  if (!infilling || infilling->placeholder.empty()) return pipeline.encode(text, side).ids;
+  const std::string_view placeholder = infilling->placeholder;
+  const std::string_view before = text.substr(0, text.find(placeholder));
+  const std::string_view after = text.substr(std::min(before.size() + placeholder.size(), text.size()));
+  if (after.empty()) return pipeline.encode(before, side).ids;
+  if (after.find(placeholder) != std::string_view::npos) refuse("the text may hold {} only once", placeholder);
+
+  std::vector<TokenId> ids = {infilling->prefix};
+  std::ranges::copy(pipeline.encode(std::string(" ").append(before), side).ids, std::back_inserter(ids));
+  ids.push_back(infilling->suffix);
+  std::ranges::copy(pipeline.encode(after, side).ids, std::back_inserter(ids));
+  ids.push_back(infilling->middle);
+  return ids;
+}
+
+}  // namespace
 
 void check_utf8(std::string_view text) {
   if (const std::size_t valid = valid_prefix_size(text); valid < text.size()) {
@@ -22,8 +42,7 @@ void check_utf8(std::string_view text) {
 Tokenizer::Tokenizer(std::shared_ptr<const Pipeline> pipeline) : pipeline_(std::move(pipeline)) {}
 
 std::optional<Tokenizer> Tokenizer::from_folder(const std::filesystem::path& folder) {
-  if (has_file(folder, "tokenizer.json")) return from_file(folder / "tokenizer.json");
-  std::optional<Pipeline> pipeline = load_vocabulary_files(folder);
+  std::optional<Pipeline> pipeline = load_tokenizer_folder(folder);
   if (!pipeline) return std::nullopt;
   return Tokenizer(std::make_shared<const Pipeline>(std::move(*pipeline)));
 }
@@ -42,17 +61,17 @@ std::vector<TokenId> Tokenizer::encode(std::string_view text, EncodeOptions opti
   check_utf8(text);
   const PostProcessor none;
   const PostProcessor& frame = options.add_special_tokens ? pipeline_->post_processor : none;
-  std::vector<TokenId> ids = pipeline_->encode(text, options.target ? pipeline_->target() : *pipeline_->model).ids;
+  std::vector<TokenId> ids = encode_whole(*pipeline_, text, options.target ? pipeline_->target() : *pipeline_->model);
   ids.insert(ids.begin(), frame.prefix.begin(), frame.prefix.end());
   ids.insert(ids.end(), frame.suffix.begin(), frame.suffix.end());
-  if (std::ssize(ids) > pipeline_->most_ids) {
-    refuse("the text has {} tokens, which truncation in tokenizer.json would cut to {}: set that field to null",
-           ids.size(), pipeline_->most_ids);
-  }
   return ids;
 }
 
 Piece Tokenizer::encode_piece(std::string_view text, const PieceOptions& options) const {
+  // The text after CodeLlama's prefix marker gets its space even where it starts with one.
+  if (pipeline_->infilling && options.plain && !options.continues && !text.empty()) {
+    return pipeline_->encode(std::string(" ").append(text), *pipeline_->model, options);
+  }
   return pipeline_->encode(text, *pipeline_->model, options);
 }
 

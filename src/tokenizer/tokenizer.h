@@ -7,7 +7,7 @@
 // text between them, splits that into words, gives each word to a model, and puts the post-processor's ids around the
 // result. Its decoder goes the other way, one token at a time.
 //
-//   files/   reads tokenizer.json, or the vocabulary files that stand in for it
+//   files/   reads a folder's vocabulary and configs, and knows the stages of transformers' classes
 //   stages/  the added tokens, the normaliser, the pre-tokenizer, the post-processor and the decoder
 //   models/  from a word to its ids: BPE, Unigram, and Marian's SentencePiece
 //   regex/   the stages' patterns, translated for PCRE2
@@ -58,9 +58,9 @@ void check_utf8(std::string_view text);
 /// it at once.
 class Tokenizer {
  public:
-  /// Reads the first that the folder has of: tokenizer.json; source.spm, target.spm and vocab.json; spiece.model;
-  /// vocab.json and merges.txt. Nothing where it has none of them, or the last two kinds only for a class of tokenizer
-  /// that is not implemented. Throws InputError as from_file does.
+  /// The tokenizer that transformers' AutoTokenizer makes of the folder's configs and of tokenizer.json; source.spm,
+  /// target.spm and vocab.json; spiece.model; or vocab.json and merges.txt. Nothing where it has none of them, or the
+  /// last two kinds only for a class of tokenizer that is not implemented. Throws InputError as from_file does.
   static std::optional<Tokenizer> from_folder(const std::filesystem::path& folder);
   /// Reads a `tokenizer.json`. Throws InputError, naming the file and the field, for what is malformed or not
   /// implemented.
@@ -68,8 +68,7 @@ class Tokenizer {
   /// As from_file, with `origin` as the name in messages.
   static Tokenizer from_json(std::string_view json, std::string_view origin);
 
-  /// Throws InputError, giving the byte offset, where the text is not UTF-8, and where the file's `truncation` would
-  /// cut it.
+  /// Throws InputError, giving the byte offset, where the text is not UTF-8.
   std::vector<TokenId> encode(std::string_view text, EncodeOptions options = {}) const;
 
   /// Takes valid UTF-8, and adds no tokens around it.

@@ -1,5 +1,7 @@
 """A suffix and other files, laid out as each family of code models was trained."""
 
+import json
+
 import pytest
 from code_models import EXPECTED, FAMILIES, CodeModel
 from command_line import TINY, json_lines
@@ -35,6 +37,32 @@ def test_a_middle_ends_on_the_familys_tokens_and_other_text_does_not(unspool, fa
         choices = [result["choices"][0] for result in results]
         assert [choice["token_ids"] for choice in choices] == len(ending) * [[end]] + 2 * [3 * [end]]
         assert {(choice["text"], choice["finish_reason"]) for choice in choices[: len(ending)]} == {("", "stop")}
+
+
+QWEN = ["<|fim_prefix|>", "<|fim_suffix|>", "<|fim_middle|>"]
+
+
+@pytest.mark.parametrize(
+    ("markers", "end"),
+    [
+        (["<fim_prefix>", "<fim_suffix>", "<fim_middle>"], "<|end_of_text|>"),
+        (QWEN, "<|end_of_text|>"),
+        (QWEN, "<|file_separator|>"),
+        (["<|code_prefix|>", "<|code_suffix|>", "<|code_middle|>"], "<|user|>"),
+    ],
+    ids=["granite3", "granite4", "codegemma", "glm"],
+)
+def test_the_markers_of_other_families_are_recognised(unspool, markers, end):
+    model = CodeModel(unspool, "codegen")
+    file = json.loads((model.folder / "tokenizer.json").read_bytes())
+    ids = {name: len(model.ids) + place for place, name in enumerate([*markers, end])}
+    file["added_tokens"] += [{"id": number, "content": name, "special": True} for name, number in ids.items()]
+    (model.folder / "tokenizer.json").write_text(json.dumps(file))
+    request = {"prompt": "a", "suffix": "b"}
+    prefix, suffix, middle = (ids[name] for name in markers)
+    assert model.prompts([request]) == [[prefix, model.ids["a"], suffix, model.ids["b"], middle]]
+    [result] = model.results([request], "--logit-bias", f"{ids[end]}=100", "--max-tokens", 3)
+    assert result["choices"][0]["token_ids"] == [ids[end]]
 
 
 def test_files_without_a_suffix_end_with_the_prompt(unspool):

@@ -53,7 +53,7 @@ def pages_with(wanted) -> list[str]:
     return sorted({block.page for block in BLOCKS if block.runs and wanted(block)})
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def cache(tmp_path_factory):
     return make_cache(tmp_path_factory.mktemp("models"))
 

@@ -9,6 +9,7 @@ import random
 from pathlib import Path
 from typing import Any
 
+from class_folders import patched
 from sentencepiece import sentencepiece_model_pb2
 from sentencepiece_models import pieces_of, train_pieces
 from text_samples import CODE, RUNS, SAMPLES, SCRIPTS
@@ -50,6 +51,10 @@ def digits(*, individual: bool) -> Json:
     return {"type": "Digits", "individual_digits": individual}
 
 
+def punctuation(behavior: str) -> Json:
+    return {"type": "Punctuation", "behavior": behavior}
+
+
 def replace(old: str, new: str, kind: str = "String") -> Json:
     return {"type": "Replace", "pattern": {kind: old}, "content": new}
 
@@ -67,6 +72,18 @@ def template(*pieces: str, ids: dict[str, int]) -> Json:
 def chat_pattern(number: str) -> str:
     contraction = "(?i:'s|'t|'re|'ve|'m|'ll|'d)"
     return contraction + r"|[^\r\n\p{L}\p{N}]?\p{L}+|" + number + r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+
+
+def o200k_pattern() -> str:
+    upper, lower = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
+    words = [rf"[^\r\n\p{{L}}\p{{N}}]?{upper}{a}{lower}{b}(?i:'s|'t|'re|'ve|'m|'ll|'d)?" for a, b in ["*+", "+*"]]
+    return "|".join([*words, r"\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"])
+
+
+def deepseek_v3_splits() -> list[Json]:
+    marks = r"""[!"#$%&'()*+,\-./:;<=>?@\[\\\]^_`{|}~][A-Za-z]+"""
+    rest = "|[^\r\n\\p{L}\\p{P}\\p{S}]?[\\p{L}\\p{M}]+| ?[\\p{P}\\p{S}]+[\r\n]*|\\s*[\r\n]+|\\s+(?!\\S)|\\s+"
+    return [split(r"\p{N}{1,3}"), split("[一-龥\u3040-ゟ\u30a0-ヿ]+"), split(marks + rest)]
 
 
 def train(pre_tokenizer: object, trainer: object) -> Json:
@@ -156,6 +173,9 @@ def byte_level_styles() -> dict[str, Json]:
             *map(split, ["[\r\n]", r"\s?\p{L}+", r"\s?\p{P}+", "[一-龥ࠀ-一가-\ud7ff]+"]), digits(individual=True)
         )
         | {"normalizer": sequence("normalizers")},
+        "o200k": cut_visibly_by(split(o200k_pattern())),
+        "deepseek_v3": cut_visibly_by(sequence("pretokenizers", *deepseek_v3_splits())),
+        "falcon": {"pre_tokenizer": sequence("pretokenizers", punctuation("Contiguous"), byte_level())},
         "added_token_flags": gpt2 | {"normalizer": {"type": "NFC"}, "added_tokens": flagged},
         "chat_cuts": cut_visibly_by(split(chat_pattern(r"\p{N}{1,3}"))),
         "digit_runs": cut_visibly_by(digits(individual=False)),
@@ -164,6 +184,7 @@ def byte_level_styles() -> dict[str, Json]:
         "nfkd_replace": gpt2 | {"normalizer": sequence("normalizers", {"type": "NFKD"}, replace(r"\s+$", "", "Regex"))},
     }
     for behavior in ["Removed", "Isolated", "MergedWithPrevious", "MergedWithNext", "Contiguous"]:
+        styles[f"punctuation_{behavior}"] = cut_visibly_by(punctuation(behavior))
         styles[f"split_{behavior}"] = cut_visibly_by(split("[-e]", behavior))
         styles[f"split_{behavior}_inverted"] = cut_visibly_by(split("[-e]", behavior, invert=True))
     return styles
@@ -173,6 +194,11 @@ def sentencepiece_styles() -> dict[str, Json]:
     llama2 = {"normalizer": sequence("normalizers", {"type": "Prepend", "prepend": "▁"}, replace(" ", "▁"))}
     styles = {
         "llama2": llama2,
+        "gemma": {
+            "normalizer": replace(" ", "▁"),
+            "pre_tokenizer": split(" ", "MergedWithPrevious") | {"pattern": {"String": " "}},
+            "decoder": sequence("decoders", replace("▁", " "), {"type": "ByteFallback"}, {"type": "Fuse"}),
+        },
         "normalized_tokens": llama2
         | {"added_tokens": [added("<s>", "special"), added("hi there", "normalized"), added("▁word")]},
         "fused_unknowns": llama2 | {"model": {"byte_fallback": False}, "decoder": None},
@@ -220,17 +246,6 @@ def unigram_styles(base: Json) -> dict[str, Json]:
     }
 
 
-def patched(base: Json, patch: Json) -> Json:
-    """RFC 7396."""
-    result = dict(base)
-    for key, value in patch.items():
-        if value is None:
-            result.pop(key, None)
-        else:
-            result[key] = patched(result.get(key) or {}, value) if isinstance(value, dict) else value
-    return result
-
-
 def digest(ids: list[int]) -> int:
     """Stands for a list of ids that is too long to store."""
     result = 0
@@ -268,6 +283,7 @@ def write(name: str, document: Json) -> None:
 def main() -> None:
     bases = train_bases()
     with_long = ["gpt2", "codegen", "qwen2", "llama3", "deepseek_coder", "repeated_group", "llama2", "t5"]
+    with_long += ["o200k", "deepseek_v3", "gemma"]
     styles = {}
     families = {
         "byte_level": byte_level_styles(),

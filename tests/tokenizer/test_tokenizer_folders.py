@@ -44,13 +44,14 @@ def tokenize(unspool_bin):
         ("marian", "vocab.json", b'{"a": 0}', 'vocab.json: top level: the unknown token "<unk>" is missing'),
         ("marian", "vocab.json", b'{"a": 0', "vocab.json: not valid JSON"),
         ("marian", "tokenizer_config.json", b'{"sp_model_kwargs": {"alpha": 1}}', "sp_model_kwargs: is not supported"),
-        ("marian", "tokenizer_config.json", b'{"split_special_tokens": true}', "split_special_tokens: is not"),
+        ("bart", "tokenizer_config.json", b'{"add_prefix_space": NaN}', "add_prefix_space: must be true or false"),
+        ("bart", "tokenizer_config.json", b'{"fast_tokenizer_files": ["../tokenizer.1.json"]}', "of the same folder"),
         ("marian", "tokenizer_config.json", b'{"added_tokens_decoder": {"x": {"content": "a"}}}', "must be a token id"),
         ("codegen", "added_tokens.json", b'{"<new>": 9000}', "added_tokens.json: <new>: has id 9000, but the next"),
         ("bart", "merges.txt", b"#version: 0.2\nabc\n", "merges.txt: line 2: must be two tokens and one space"),
         ("bart", "merges.txt", b"a \xff\n", "merges.txt: not valid UTF-8 at byte 2"),
         ("bart", "merges.txt", b"", "merges.txt: the file is empty"),
-        ("bart", "config.json", b'{"model_type": "qwen2"}', "tokenizer"),
+        ("bart", "config.json", b'{"model_type": "llama"}', "tokenizer"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -103,6 +104,7 @@ def test_merges_with_a_byte_order_mark_and_other_line_ends_give_the_same_ids(cop
 
 def test_tokenizer_json_comes_before_other_files(copy_of, tokenize):
     folder = copy_of("marian")
+    (folder / "config.json").unlink()
     shutil.copyfile(STORED / "unigram.json", folder / "tokenizer.json")
     styles = json.loads((STORED / "styles.json").read_text(encoding="utf-8"))
     assert json.loads(tokenize(folder).stdout) == styles["t5"]["ids"][0]

@@ -164,8 +164,6 @@ TEST(Tokenizer, RefusesWhatItCannotHonourByName) {
       {R"({"model": {"merges": [["a"]]}})", "model.merges[0]: must be two tokens"},
       {R"({"model": {"merges": [["a", ""]]}})", "model.merges[0]: has an empty token"},
       {R"({"model": {"merges": ["= <s>"]}})", R"(model.merges[0]: "=<s>" is not in the vocabulary)"},
-      {R"({"padding": {"strategy": {"Fixed": 8}}})", "padding: is not supported"},
-      {R"({"padding": {"strategy": "BatchLongest", "pad_to_multiple_of": 8}})", "padding: is not supported"},
       {R"({"added_tokens": [{"content": 3}]})", "added_tokens[0].content: must be a string"},
       {R"({"normalizer": {"normalizers": [{"type": "Nmt"}]}})", R"(normalizer.normalizers[0].type: "Nmt" is not)"},
       {R"({"pre_tokenizer": {"type": "Whitespace"}})", R"(pre_tokenizer.type: "Whitespace" is not supported)"},
@@ -231,12 +229,12 @@ TEST(Unigram, ADamagedCharacterMapIsRefusedOrGivesText) {
   EXPECT_LT(refused, kRounds);
 }
 
-TEST(Tokenizer, TakesTruncationAndPaddingThatChangeNothing) {
-  const Tokenizer tokenizer = load(file_of("llama2", R"({"truncation": {"max_length": 3},
-                                                        "padding": {"strategy": "BatchLongest"}})"));
-  EXPECT_EQ(tokenizer.encode("<s><s>"), Ids(3, 1));
-  EXPECT_EQ(refusal([&] { tokenizer.encode("<s><s><s>"); }),
-            "the text has 4 tokens, which truncation in tokenizer.json would cut to 3: set that field to null");
+TEST(Tokenizer, NeitherCutsNorPads) {
+  for (const char* patch : {R"({"truncation": {"max_length": 3}})", R"({"padding": {"strategy": {"Fixed": 8}}})",
+                            R"({"padding": {"strategy": "BatchLongest", "pad_to_multiple_of": 8}})",
+                            R"({"padding": true, "truncation": []})"}) {
+    EXPECT_EQ(load(file_of("llama2", patch)).encode("<s><s><s>"), Ids(4, 1)) << patch;
+  }
 }
 
 TEST(Tokenizer, RefusesBrokenJson) {

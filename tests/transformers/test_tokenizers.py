@@ -118,8 +118,9 @@ def test_trained_style(compare, tmp_path, name):
 
 
 def test_every_character_of_the_assigned_planes(compare, tmp_path):
-    """Under NFC, Qwen2's pattern and Digits. Each word gets a leading space, so the ids show where the cuts are."""
+    """Under NFC, Qwen2's pattern, Digits and Punctuation. Each word gets a leading space, so the ids show the cuts."""
     steps = [make_expected.split(make_expected.chat_pattern(r"\p{N}")), make_expected.digits(individual=True)]
+    steps.append(make_expected.punctuation("Isolated"))
     file = write_style(tmp_path, "qwen2", make_expected.cut_visibly_by(make_expected.sequence("pretokenizers", *steps)))
     codes = [*range(0xD800), *range(0xE000, 0x34000), *range(0xE0000, 0xE0200)]
     probes = [f"a{chr(code)}!{chr(code)}\u0334" for code in codes]

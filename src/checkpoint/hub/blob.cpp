@@ -35,9 +35,11 @@ CacheFile::CacheFile(fs::path path) : path_(std::move(path)) {
 CacheFile::~CacheFile() { ::close(descriptor_); }
 
 void CacheFile::lock(Watcher& watcher) const {
-  // Any other error means a file system without locks. Writers then put the same bytes at the same offsets.
-  while (::flock(descriptor_, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) watcher.sleep(Watcher::kInterval);
+  while (!try_lock()) watcher.sleep(Watcher::kInterval);
 }
+
+// Any other error means a file system without locks. Writers then put the same bytes at the same offsets.
+bool CacheFile::try_lock() const { return ::flock(descriptor_, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK; }
 
 std::size_t CacheFile::read(std::uint64_t offset, std::string& buffer) const {
   const auto count = TEMP_FAILURE_RETRY(::pread(descriptor_, buffer.data(), buffer.size(), static_cast<off_t>(offset)));

@@ -28,6 +28,8 @@ class CacheFile {
 
   /// Waits for the same kind of lock that huggingface_hub takes, and holds it until the file is closed.
   void lock(Watcher& watcher) const;
+  /// Says whether the lock was free.
+  bool try_lock() const;
   std::size_t read(std::uint64_t offset, std::string& buffer) const;
   /// Removes the file where it fails, so that a disk that filled up gets its space back.
   void write(std::uint64_t offset, std::string_view data) const;

@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <fstream>
 #include <system_error>
 
@@ -35,6 +36,23 @@ RepositoryCache::RepositoryCache(const fs::path& root, std::string repository) {
 bool RepositoryCache::has(const std::string& commit, const std::string& file) const {
   std::error_code ignored;
   return fs::is_regular_file(snapshot(commit) / file, ignored);
+}
+
+bool RepositoryCache::has_weights(const std::string& commit) const {
+  const auto is_there = [&](const std::string& file) { return has(commit, file); };
+  try {
+    for (const WeightListing& listing : kWeightListings) {
+      if (is_there(std::string(listing.file))) return std::ranges::all_of(files_of(commit, listing), is_there);
+    }
+    return false;
+  } catch (const InputError&) {
+    return false;  // A later commit may have mended the index.
+  }
+}
+
+std::vector<std::string> RepositoryCache::files_of(const std::string& commit, const WeightListing& listing) const {
+  if (!listing.is_index()) return {std::string(listing.file)};
+  return read_shard_names(snapshot(commit) / listing.file, listing.format);
 }
 
 // Python's tools call a repository without this folder corrupt.

@@ -4,9 +4,11 @@
 #include <functional>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "checkpoint/hub/blob.h"
 #include "checkpoint/hub/watcher.h"
+#include "checkpoint/weight_listing.h"
 
 namespace unspool::hub {
 
@@ -21,8 +23,15 @@ class RepositoryCache {
  public:
   RepositoryCache(const std::filesystem::path& root, std::string repository);
 
+  const std::filesystem::path& folder() const { return folder_; }
+  const std::filesystem::path& locks() const { return locks_; }
   std::filesystem::path snapshot(const std::string& commit) const { return folder_ / "snapshots" / commit; }
   bool has(const std::string& commit, const std::string& file) const;
+  /// Whether the weights that a reader of the snapshot would choose are all there.
+  bool has_weights(const std::string& commit) const;
+  bool has_model(const std::string& commit) const { return has(commit, "config.json") && has_weights(commit); }
+  /// The files that hold the tensors. An index must be in the snapshot.
+  std::vector<std::string> files_of(const std::string& commit, const WeightListing& listing) const;
   bool writable() const;
 
   std::optional<std::string> commit_of(const std::string& revision) const;

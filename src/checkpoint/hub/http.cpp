@@ -145,7 +145,7 @@ HttpClient::HttpClient(const Settings& settings, Watcher& watcher) : settings_(s
 Response HttpClient::send(const Request& request) {
   Url url(request.url);
   const std::string home = url.origin();
-  bool with_token = !settings_.token.empty();
+  bool with_token = request.with_token && !settings_.token.empty();
   for (int redirects = 0; redirects <= kMaxRedirects; ++redirects) {
     Response response = exchange(request, url.text(), with_token);
     if (may_pass(response.status)) {

@@ -40,6 +40,7 @@ struct Request {
   std::string url;
   std::chrono::seconds timeout{};  ///< The longest silence to put up with.
   std::uint64_t range_start = 0;
+  bool with_token = true;
   /// Takes the body of a 2xx response, piece by piece. A request without it is a HEAD.
   std::function<void(const Response&, std::string_view)> on_body;
   /// Sees each redirect, and may return false to make it the final response.

@@ -4,12 +4,14 @@
 
 #include <algorithm>
 #include <array>
+#include <nlohmann/json.hpp>
 #include <optional>
 #include <string>
 #include <system_error>
 #include <vector>
 
 #include "base/fail.h"
+#include "base/json.h"
 #include "checkpoint/hub/cache.h"
 #include "checkpoint/hub/names.h"
 #include "checkpoint/hub/remote.h"
@@ -26,14 +28,10 @@ using Patience = RemoteRepository::Patience;
 constexpr const char* kConfig = "config.json";
 constexpr const char* kGenerationConfig = "generation_config.json";
 constexpr const char* kTokenizer = "tokenizer.json";
-/// What stands in for tokenizer.json. Only one of the second list makes a tokenizer, so those are fetched last.
-constexpr std::array kTokenizerParts{kConfig,
-                                     "tokenizer_config.json",
-                                     "special_tokens_map.json",
-                                     "added_tokens.json",
-                                     "vocab.json",
-                                     "target_vocab.json",
-                                     "target.spm"};
+constexpr const char* kTokenizerConfig = "tokenizer_config.json";
+/// Only tokenizer.json or a file of the last list makes a tokenizer, so those are fetched last.
+constexpr std::array kTokenizerConfigs{kConfig, kTokenizerConfig, "special_tokens_map.json", "added_tokens.json"};
+constexpr std::array kTokenizerParts{"vocab.json", "target_vocab.json", "target.spm"};
 constexpr std::array kTokenizerModels{"source.spm", "spiece.model", "merges.txt"};
 
 /// Brings one revision of one repository into the cache.
@@ -41,6 +39,7 @@ class Resolver {
  public:
   Resolver(ModelName name, const Options& options)
       : name_(std::move(name)),
+        options_(options),
         files_(options.files),
         watcher_(options.on_progress),
         cache_(settings_.cache, name_.repository),
@@ -51,7 +50,8 @@ class Resolver {
 
   fs::path resolve() {
     const std::optional<std::string> cached = cache_.commit_of(name_.revision);
-    if (cached && is_usable(*cached, files_)) return cache_.snapshot(refresh(*cached));
+    const bool may_use_cached = settings_.offline || !options_.needs_hub;
+    if (cached && may_use_cached && is_usable(*cached, files_)) return cache_.snapshot(refresh(*cached));
     if (settings_.offline) {
       fail("there is no such folder, the cache {} has no complete copy, and HF_HUB_OFFLINE forbids a download",
            settings_.cache.string());
@@ -63,30 +63,12 @@ class Resolver {
   const char* first_file() const { return files_ == Files::kModel ? kConfig : kTokenizer; }
 
   bool is_usable(const std::string& commit, Files files) const {
-    return files == Files::kTokenizer ? has_tokenizer(commit) : cache_.has(commit, kConfig) && has_weights(commit);
+    return files == Files::kTokenizer ? has_tokenizer(commit) : cache_.has_model(commit);
   }
 
   bool has_tokenizer(const std::string& commit) const {
     const auto has = [&](const char* file) { return cache_.has(commit, file); };
     return has(kTokenizer) || std::ranges::any_of(kTokenizerModels, has);
-  }
-
-  /// Whether the weights that a reader of the snapshot would choose are all there.
-  bool has_weights(const std::string& commit) const {
-    const auto has = [&](const std::string& file) { return cache_.has(commit, file); };
-    try {
-      for (const WeightListing& listing : kWeightListings) {
-        if (has(std::string(listing.file))) return std::ranges::all_of(files_of(commit, listing), has);
-      }
-      return false;
-    } catch (const InputError&) {
-      return false;  // A later commit may have mended the index.
-    }
-  }
-
-  std::vector<std::string> files_of(const std::string& commit, const WeightListing& listing) const {
-    if (!listing.is_index()) return {std::string(listing.file)};
-    return read_shard_names(cache_.snapshot(commit) / listing.file, listing.format);
   }
 
   // With a usable copy at hand, the hub gets one short chance to name a newer commit.
@@ -124,6 +106,7 @@ class Resolver {
       const std::vector<std::string> weights = missing_weights(commit);
       fetch(commit, kGenerationConfig);
       fetch_tokenizer(commit);
+      if (!weights.empty() && options_.before_weights) options_.before_weights(cache_.snapshot(commit));
       for (const std::string& file : weights) require(commit, file);
     } else {
       fetch_tokenizer(commit);
@@ -140,16 +123,38 @@ class Resolver {
   }
 
   void fetch_tokenizer(const std::string& commit) {
-    if (fetch(commit, kTokenizer)) return;
+    for (const char* file : kTokenizerConfigs) fetch(commit, file);
+    for (const std::string& file : versioned_tokenizers(commit)) fetch(commit, file);
+    // Marian's tokenizer does not read tokenizer.json.
+    const bool is_marian = cache_.has(commit, "source.spm") || locate(commit, "source.spm");
+    if (!is_marian && fetch(commit, kTokenizer)) return;
     for (const char* file : kTokenizerParts) fetch(commit, file);
     for (const char* file : kTokenizerModels) fetch(commit, file);
+    if (is_marian) fetch(commit, kTokenizer);
+  }
+
+  /// The files that stand in for tokenizer.json in some releases of transformers.
+  std::vector<std::string> versioned_tokenizers(const std::string& commit) const try {
+    if (!cache_.has(commit, kTokenizerConfig)) return {};
+    const Json config = read_json_file(cache_.snapshot(commit) / kTokenizerConfig);
+    std::vector<std::string> files;
+    if (!config.contains("fast_tokenizer_files")) return files;
+    for (const Json& file : config["fast_tokenizer_files"]) {
+      const auto* name = file.get_ptr<const std::string*>();
+      if (name != nullptr && name->starts_with("tokenizer.") && is_plain_name(*name)) files.push_back(*name);
+    }
+    return files;
+  } catch (const InputError&) {
+    return {};  // The tokenizer's reader reports a broken config.
   }
 
   std::vector<std::string> missing_weights(const std::string& commit) {
-    if (has_weights(commit)) return {};
+    if (cache_.has_weights(commit)) return {};
     for (const WeightListing& listing : kWeightListings) {
       const std::string file(listing.file);
-      if (listing.is_index() ? fetch(commit, file) : locate(commit, file).has_value()) return files_of(commit, listing);
+      if (listing.is_index() ? fetch(commit, file) : locate(commit, file).has_value()) {
+        return cache_.files_of(commit, listing);
+      }
     }
     refuse("the repository {}", kNoWeights);
   }
@@ -182,6 +187,7 @@ class Resolver {
 
   Settings settings_ = Settings::from_environment();
   ModelName name_;
+  const Options& options_;
   Files files_;
   Watcher watcher_;
   RepositoryCache cache_;

@@ -4,7 +4,7 @@
 //
 // hub.cpp decides which files are needed. RemoteRepository (remote.h) asks the hub for them through HttpClient
 // (http.h), PartialBlob (blob.h) writes each download and checks its hash, and RepositoryCache (cache.h) puts it in its
-// place.
+// place. inventory.h lists and removes what is there.
 
 #include <cstdint>
 #include <filesystem>
@@ -15,7 +15,7 @@ namespace unspool::hub {
 
 enum class Files {
   kModel,      ///< config.json and the weights, with the tokenizer and generation_config.json if present.
-  kTokenizer,  ///< tokenizer.json or, where there is none, the files of an older kind of tokenizer.
+  kTokenizer,  ///< The configs, and tokenizer.json or the files of an older kind of tokenizer.
 };
 
 /// The state of one file's download.
@@ -33,6 +33,10 @@ using ProgressCallback = std::function<bool(const Progress&)>;
 struct Options {
   Files files = Files::kModel;
   ProgressCallback on_progress;
+  /// Sees the folder once it has all but the weights, and throws to spare their download.
+  std::function<void(const std::filesystem::path&)> before_weights;
+  /// A cached copy does not stand in where the hub fails.
+  bool needs_hub = false;
 };
 
 /// Gives the local folder of `model`. A path that exists is returned as it is. Anything else must be a hub name,

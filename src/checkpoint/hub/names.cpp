@@ -15,14 +15,6 @@ constexpr std::size_t kMaxNameLength = 200;
 
 bool is_hex(std::string_view text) { return text.find_first_not_of("0123456789abcdef") == std::string_view::npos; }
 
-bool is_plain_name(std::string_view text) {
-  const auto allowed = [](char c) {
-    return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || (c >= '0' && c <= '9') || c == '_' || c == '-' ||
-           c == '.' || c == '+';
-  };
-  return !text.empty() && text.size() <= kMaxNameLength && text.front() != '.' && std::ranges::all_of(text, allowed);
-}
-
 bool is_plain_path(std::string_view text) {
   for (std::size_t slash = text.find('/'); slash != std::string_view::npos; slash = text.find('/')) {
     if (!is_plain_name(text.substr(0, slash))) return false;
@@ -31,13 +23,21 @@ bool is_plain_path(std::string_view text) {
   return is_plain_name(text);
 }
 
+}  // namespace
+
+bool is_plain_name(std::string_view text) {
+  const auto allowed = [](char c) {
+    return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || (c >= '0' && c <= '9') || c == '_' || c == '-' ||
+           c == '.' || c == '+';
+  };
+  return !text.empty() && text.size() <= kMaxNameLength && text.front() != '.' && std::ranges::all_of(text, allowed);
+}
+
 // The cache writes a repository's slash as two dashes, so the hub forbids them in names.
 bool is_repository(std::string_view text) {
   return text.size() <= kMaxNameLength && is_plain_path(text) && std::ranges::count(text, '/') <= 1 &&
          text.find("--") == std::string_view::npos;
 }
-
-}  // namespace
 
 ModelName ModelName::parse(std::string_view text) {
   const std::size_t at = text.find('@');

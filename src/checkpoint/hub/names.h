@@ -16,6 +16,11 @@ struct ModelName {
   static ModelName parse(std::string_view text);
 };
 
+/// `[owner/]name`.
+bool is_repository(std::string_view text);
+/// A file's name that needs no escape, and does not leave its folder.
+bool is_plain_name(std::string_view text);
+
 /// Forty lower-case hex digits: a commit, or git's name for a file's content.
 bool is_sha1(std::string_view text);
 bool is_sha256(std::string_view text);

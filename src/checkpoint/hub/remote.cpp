@@ -16,6 +16,8 @@ using namespace std::chrono_literals;
 constexpr int kMaxFailures = 5;
 constexpr auto kBriefTimeout = 2s;
 constexpr auto kLongestWait = 60s;
+/// What the hub's 401 says where the token is not at fault.
+constexpr std::string_view kNoSuchModelReason = "Invalid username or password";
 
 std::string hash_in(std::string etag) {
   if (etag.starts_with("W/")) etag.erase(0, 2);
@@ -80,6 +82,26 @@ std::string RemoteRepository::url_of(const std::string& revision, const std::str
   return fmt::format("{}/{}/resolve/{}/{}", settings_.endpoint, repository_, escaped, file);
 }
 
+// A public model needs no token, so one that has expired must not stand in its way.
+Response RemoteRepository::send(Request request) {
+  request.with_token = !token_dropped_;
+  Response response = http_.send(request);
+  const bool is_gated = response.header("x-error-code") == "GatedRepo";
+  if (response.status != 401 || is_gated || token_dropped_ || settings_.token.empty()) return response;
+  request.with_token = false;
+  Response anonymous = http_.send(request);
+  token_dropped_ =
+      anonymous.status != 401 && anonymous.status != 403 && anonymous.header("x-error-code") != "RepoNotFound";
+  if (token_dropped_) return anonymous;
+
+  const std::string reason = response.header("x-error-message");
+  if (reason.empty() || reason.starts_with(kNoSuchModelReason)) return response;
+  const bool is_absent =
+      anonymous.header("x-error-message") != reason && anonymous.header("x-error-code") != "GatedRepo";
+  refuse("{} does not accept the token in HF_TOKEN or the token file ({}){}", settings_.endpoint, printable(reason),
+         is_absent ? ", and without it has no such model" : "");
+}
+
 Listing RemoteRepository::ask(const std::string& revision, const std::string& file, std::chrono::seconds timeout) {
   // The hub describes a file in the redirect to its content. With the size known there is no need to go further.
   Response described;
@@ -89,7 +111,7 @@ Listing RemoteRepository::ask(const std::string& revision, const std::string& fi
     }
     return !described.headers.contains("x-linked-size");
   };
-  const Response last = http_.send({.url = url_of(revision, file), .timeout = timeout, .on_redirect = note});
+  const Response last = send({.url = url_of(revision, file), .timeout = timeout, .on_redirect = note});
   note(last);
 
   const std::string code = last.header("x-error-code");
@@ -126,7 +148,7 @@ void RemoteRepository::fetch_rest(const std::string& url, PartialBlob& partial) 
     watcher_.advance(partial.size());
   };
   const Response response =
-      http_.send({.url = url, .timeout = settings_.download_timeout, .range_start = start, .on_body = take});
+      send({.url = url, .timeout = settings_.download_timeout, .range_start = start, .on_body = take});
   if (response.status / 100 != 2) explain(response);
   if (partial.size() < total) {
     throw Unreachable(fmt::format("the server sent only {} of {} bytes", partial.size(), total));
@@ -145,9 +167,6 @@ void RemoteRepository::explain(const Response& response) const {
   if (code == "GatedRepo") {
     refuse_param("model", "this model is gated: accept its terms at {}/{}, and set HF_TOKEN to a token of that account",
                  settings_.endpoint, repository_);
-  }
-  if (response.status == 401 && message.starts_with("Invalid credentials")) {
-    refuse("{} does not accept the token in HF_TOKEN or the token file", settings_.endpoint);
   }
   // The hub answers 401 for a repository that does not exist, so as not to reveal private ones.
   if (code == "RepoNotFound" || response.status == 401) refuse_as_unknown();

@@ -35,6 +35,7 @@ class RemoteRepository {
 
  private:
   std::string url_of(const std::string& revision, const std::string& file) const;
+  Response send(Request request);
   Listing ask(const std::string& revision, const std::string& file, std::chrono::seconds timeout);
   void fetch_rest(const std::string& url, PartialBlob& partial);
   void wait_or_give_up(const Unreachable& error, int failures);
@@ -44,6 +45,8 @@ class RemoteRepository {
   std::string repository_;
   Watcher& watcher_;
   HttpClient http_;
+  /// The hub refused the token, and answered without it.
+  bool token_dropped_ = false;
 };
 
 }  // namespace unspool::hub

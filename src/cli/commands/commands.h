@@ -10,5 +10,8 @@ ExitStatus tokenize(const Arguments& arguments);
 ExitStatus serve(const Arguments& arguments);
 ExitStatus bench(const Arguments& arguments);
 ExitStatus run_doctor(const Arguments& arguments);
+ExitStatus run_pull(const Arguments& arguments);
+ExitStatus run_list(const Arguments& arguments);
+ExitStatus run_remove(const Arguments& arguments);
 
 }  // namespace unspool::cli

@@ -6,6 +6,7 @@
 #include "base/fail.h"
 #include "base/has_file.h"
 #include "checkpoint/config.h"
+#include "checkpoint/random_tensors.h"
 #include "request/prompt_encoder.h"
 
 namespace unspool {
@@ -42,35 +43,9 @@ ModelDefaults boundary_tokens_of(const fs::path& folder) {
   }
 }
 
-}  // namespace
-
-fs::path locate_model(std::string_view model, hub::Files files, const Callbacks& callbacks) {
-  const auto on_progress = [&](const hub::Progress& progress) {
-    return !callbacks.on_download || callbacks.on_download({progress.file, progress.done_bytes, progress.total_bytes});
-  };
-  return hub::resolve(model, {.files = files, .on_progress = on_progress});
-}
-
-RequestResolver open_tokenizer(std::string_view name, const EngineOptions& options) {
-  const fs::path folder = locate_model(name, hub::Files::kTokenizer, options.callbacks);
-  const std::optional<text::Tokenizer> tokenizer = text::Tokenizer::from_folder(folder);
-  if (!tokenizer) refuse("{} has no tokenizer.json, and no other tokenizer that unspool reads", folder.string());
-  RequestResolver resolver{
-      .tokenizer = tokenizer,
-      .defaults = boundary_tokens_of(folder),
-      .limits = {.vocabulary = static_cast<int>(tokenizer->id_count()), .context = std::numeric_limits<int>::max()}};
-  prepare_prompts(resolver, options);
-  return resolver;
-}
-
-ModelFiles open_model(std::string_view name, const EngineOptions& options) {
-  const fs::path path = locate_model(name, hub::Files::kModel, options.callbacks);
-  const bool is_folder = fs::is_directory(path);
-  if (!is_folder && !options.allow_random_weights) {
-    refuse_param("model", "{} is a file; a model is a folder with config.json and weights, or a hub name",
-                 path.string());
-  }
-  ModelFiles files{.model = is_folder ? load_model(path) : random_model(path)};
+/// Adds the defaults and the tokenizer that lie in or beside `path`.
+ModelFiles complete_files(Model model, const fs::path& path, const EngineOptions& options) {
+  ModelFiles files{.model = std::move(model)};
   const Program& program = files.model.program;
   if (options.context > program.max_context) {
     refuse_param("context", "context is {}, but the model takes at most {} tokens", options.context,
@@ -84,7 +59,7 @@ ModelFiles open_model(std::string_view name, const EngineOptions& options) {
                      .has_encoder = program.has_encoder(),
                      .prompt_vocabulary = program.has_encoder() ? program.prompt_vocabulary() : program.vocabulary()};
   resolver.defaults = read_defaults(path, files.model.config);
-  if (is_folder) {
+  if (fs::is_directory(path)) {
     resolver.tokenizer = text::Tokenizer::from_folder(path);
   } else if (const fs::path beside = fs::path(path).replace_extension(".tokenizer.json");
              has_file(beside.parent_path(), beside.filename().native())) {
@@ -92,6 +67,45 @@ ModelFiles open_model(std::string_view name, const EngineOptions& options) {
   }
   prepare_prompts(resolver, options);
   return files;
+}
+
+/// Opens the model with made-up tensors, and so meets every refusal that does not depend on the weight files.
+void try_without_weights(const fs::path& folder, const EngineOptions& options) {
+  const Config config = Config::read(folder / "config.json");
+  complete_files({.config = config, .program = build_program(config, RandomTensors(DType::kF32))}, folder, options);
+}
+
+}  // namespace
+
+fs::path locate_model(std::string_view model, hub::Options wanted, const EngineOptions& options) {
+  const Callbacks& callbacks = options.callbacks;
+  wanted.on_progress = [&](const hub::Progress& progress) {
+    return !callbacks.on_download || callbacks.on_download({progress.file, progress.done_bytes, progress.total_bytes});
+  };
+  wanted.before_weights = [&](const fs::path& folder) { try_without_weights(folder, options); };
+  return hub::resolve(model, wanted);
+}
+
+RequestResolver open_tokenizer(std::string_view name, const EngineOptions& options) {
+  const fs::path folder = locate_model(name, {.files = hub::Files::kTokenizer}, options);
+  const std::optional<text::Tokenizer> tokenizer = text::Tokenizer::from_folder(folder);
+  if (!tokenizer) refuse("{} has no tokenizer.json, and no other tokenizer that unspool reads", folder.string());
+  RequestResolver resolver{
+      .tokenizer = tokenizer,
+      .defaults = boundary_tokens_of(folder),
+      .limits = {.vocabulary = static_cast<int>(tokenizer->id_count()), .context = std::numeric_limits<int>::max()}};
+  prepare_prompts(resolver, options);
+  return resolver;
+}
+
+ModelFiles open_model(std::string_view name, const EngineOptions& options) {
+  const fs::path path = locate_model(name, {.files = hub::Files::kModel}, options);
+  const bool is_folder = fs::is_directory(path);
+  if (!is_folder && !options.allow_random_weights) {
+    refuse_param("model", "{} is a file; a model is a folder with config.json and weights, or a hub name",
+                 path.string());
+  }
+  return complete_files(is_folder ? load_model(path) : random_model(path), path, options);
 }
 
 }  // namespace unspool

@@ -28,28 +28,9 @@ std::optional<Prompt> as_prompt(const Json& value) {
   return ids;
 }
 
-/// An editor that counts in UTF-16 may cut its text inside a pair of surrogates. The JSON parser would refuse the
-/// whole body for that, so each lone half first becomes U+FFFD.
-std::string without_lone_surrogates(std::string_view json) {
-  constexpr std::size_t kEscape = 6;
-  std::string mended(json);
-  const auto is_half = [&](std::size_t at, std::string_view second_digits) {
-    const std::string_view escape = json.substr(std::min(at, json.size()), kEscape);
-    return escape.size() == kEscape && (escape.starts_with("\\ud") || escape.starts_with("\\uD")) &&
-           second_digits.find(escape[3]) != std::string_view::npos;
-  };
-  for (std::size_t at = json.find('\\'); at != std::string_view::npos; at = json.find('\\', at + 2)) {
-    if (is_half(at, "89abAB") && is_half(at + kEscape, "cdefCDEF")) {
-      at += kEscape;
-    } else if (is_half(at, "89abcdefABCDEF")) {
-      mended.replace(at, kEscape, "\\ufffd");
-    }
-  }
-  return mended;
-}
-
 }  // namespace
 
+// An editor that counts in UTF-16 may cut its text inside a pair of surrogates.
 Body::Body(std::string_view json)
     : object_(std::make_shared<const Json>(parse_json(without_lone_surrogates(json), "the body"))) {
   if (!object_->is_object()) refuse("the body must be a JSON object, not a JSON {}", object_->type_name());

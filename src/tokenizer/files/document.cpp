@@ -14,14 +14,15 @@ namespace unspool::text {
 /// Receives the parser's events.
 class Document::Builder {
  public:
-  explicit Builder(Document& document) : text_(document.text_), nodes_(document.nodes_) {}
+  explicit Builder(Document& document)
+      : text_(document.text_), nodes_(document.nodes_), rounding_(document.rounding_) {}
 
   bool null() { return add(Kind::kNull); }
   bool boolean(bool value) { return add(Kind::kBoolean, value ? 1 : 0); }
   bool number_integer(std::int64_t value) { return add(Kind::kNumber, static_cast<double>(value)); }
   bool number_unsigned(std::uint64_t value) { return add(Kind::kNumber, static_cast<double>(value)); }
   bool number_float(double value, const std::string& spelling) {
-    return add(Kind::kNumber, scale_digits(spelling).value_or(value));
+    return add(Kind::kNumber, rounding_ == Rounding::kNearest ? value : scale_digits(spelling).value_or(value));
   }
   bool string(std::string_view value) { return add(Kind::kString, 0, value); }
   bool key(const std::string& value) {
@@ -57,11 +58,13 @@ class Document::Builder {
 
   std::string& text_;
   std::vector<Node>& nodes_;
+  Rounding rounding_;
   std::vector<std::uint32_t> open_;
   std::uint32_t key_begin_ = 0;
 };
 
-Document::Document(std::string_view json, std::string_view origin) : origin_(origin) {
+Document::Document(std::string_view json, std::string_view origin, Rounding rounding)
+    : origin_(origin), rounding_(rounding) {
   Builder builder(*this);
   if (json.size() > kMaxJsonBytes || !Json::sax_parse(json.begin(), json.end(), &builder)) {
     parse_json(json, origin);  // Finds the same fault, and words it as for any other file.
@@ -70,7 +73,7 @@ Document::Document(std::string_view json, std::string_view origin) : origin_(ori
   builder.null();  // Marks the end of the last string.
 }
 
-Document Document::read(const std::filesystem::path& path) { return {MappedFile(path).text(), path.string()}; }
+Document Document::read(const std::filesystem::path& path) { return {read_json_text(path), path.string()}; }
 
 Document Document::read_lines(const std::filesystem::path& path) {
   const MappedFile file(path);
@@ -155,10 +158,16 @@ Field Field::operator[](std::string_view key) const {
 }
 
 std::optional<Field> Field::find(std::string_view key) const {
+  const std::optional<Field> member = find_even_null(key);
+  return member && member->is_null() ? std::nullopt : member;
+}
+
+std::optional<Field> Field::find_even_null(std::string_view key) const {
+  std::optional<Field> found;
   for (const Field member : members()) {
-    if (member.key() == key && member.node().kind != Document::Kind::kNull) return member;
+    if (member.key() == key) found = member;
   }
-  return std::nullopt;
+  return found;
 }
 
 bool Field::flag(std::string_view key, bool fallback) const {

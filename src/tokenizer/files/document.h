@@ -16,8 +16,12 @@ class Field;
 /// allocation for each would take most of the loading time.
 class Document {
  public:
+  /// `tokenizers` does not always read a decimal as the nearest double.
+  enum class Rounding : std::uint8_t { kAsTokenizers, kNearest };
+
   /// Throws InputError as parse_json does.
-  Document(std::string_view json, std::string_view origin);
+  Document(std::string_view json, std::string_view origin, Rounding rounding = Rounding::kAsTokenizers);
+  /// A file that Python may have written.
   static Document read(const std::filesystem::path& path);
   /// A text file, as an array of its lines. Blank lines at the end are left out, and an empty file is refused.
   static Document read_lines(const std::filesystem::path& path);
@@ -43,6 +47,7 @@ class Document {
   std::string origin_;
   std::string text_;
   std::vector<Node> nodes_;
+  Rounding rounding_ = Rounding::kAsTokenizers;
   bool is_lines_ = false;
 };
 
@@ -52,6 +57,8 @@ class Field {
   class Iterator;
   struct Children;
 
+  bool is_null() const { return node().kind == Document::Kind::kNull; }
+  bool is_object() const { return node().kind == Document::Kind::kObject; }
   bool is_string() const { return node().kind == Document::Kind::kString; }
   bool is_array() const { return node().kind == Document::Kind::kArray; }
   std::string_view key() const;
@@ -72,6 +79,8 @@ class Field {
   Field operator[](std::string_view key) const;
   /// A member, unless it is absent or null.
   std::optional<Field> find(std::string_view key) const;
+  /// Of two members with one key, the later counts.
+  std::optional<Field> find_even_null(std::string_view key) const;
   bool flag(std::string_view key, bool fallback) const;
 
   /// Throws InputError: "FILE: PATH: reason".

@@ -53,22 +53,25 @@ class Bpe::Merger {
   char32_t last_ = 0;
 };
 
-Bpe::Bpe(Field tokens, Field merges) : vocabulary_(Vocabulary::load(tokens)), merges_(merges, vocabulary_) {
+Bpe::Bpe(Field tokens, Field merges, const Settings& settings)
+    : vocabulary_(Vocabulary::load(tokens)), merges_(merges, vocabulary_), fuse_unknown_(settings.fuse_unknown) {
+  if (!settings.unknown.empty()) unknown_id_ = vocabulary_.find(settings.unknown);
   for (std::size_t code = 0; code < character_ids_.size(); ++code) {
     std::string character;
     append_character(character, code);
     character_ids_[code] = vocabulary_.find(character);
   }
+  if (!settings.byte_fallback) return;
+  for (std::size_t byte = 0; byte < byte_ids_.size(); ++byte) {
+    byte_ids_[byte] = vocabulary_.find(byte_fallback_token(byte));
+  }
 }
 
-Bpe::Bpe(Field model) : Bpe{refuse_unsupported_settings(model)["vocab"], model["merges"]} {
-  fuse_unknown_ = model.flag("fuse_unk", false);
+Bpe::Bpe(Field model)
+    : Bpe{refuse_unsupported_settings(model)["vocab"],
+          model["merges"],
+          {.fuse_unknown = model.flag("fuse_unk", false), .byte_fallback = model.flag("byte_fallback", false)}} {
   ignore_merges_ = model.flag("ignore_merges", false);
-  if (model.flag("byte_fallback", false)) {
-    for (std::size_t byte = 0; byte < byte_ids_.size(); ++byte) {
-      byte_ids_[byte] = vocabulary_.find(byte_fallback_token(byte));
-    }
-  }
   if (const std::optional<Field> unknown = model.find("unk_token")) {
     unknown_id_ = vocabulary_.find(unknown->string());
     if (!unknown_id_) unknown->refuse(fmt::format("\"{}\" is not in the vocabulary", unknown->string()));

@@ -13,9 +13,15 @@ namespace unspool::text {
 /// Byte-pair encoding: a word starts as one token for each character, and the merges join them.
 class Bpe final : public WordModel {
  public:
+  struct Settings {
+    /// Where the vocabulary lacks it, a character that has no token is dropped.
+    std::string_view unknown;
+    bool fuse_unknown = false;
+    bool byte_fallback = false;
+  };
+
   explicit Bpe(Field model);
-  /// With none of the settings that a tokenizer.json may have.
-  Bpe(Field tokens, Field merges);
+  Bpe(Field tokens, Field merges, const Settings& settings);
 
   const Vocabulary& vocabulary() const override { return vocabulary_; }
   void encode(const Words& words, std::vector<TokenId>& ids) const override;

@@ -4,6 +4,7 @@
 #include <array>
 #include <charconv>
 #include <cstdint>
+#include <utility>
 
 namespace unspool::text {
 namespace {
@@ -38,11 +39,15 @@ CharacterSet CharacterSet::load(std::string_view prefix) {
   for (const StoredSet& stored : kStoredSets) {
     if (stored.name.starts_with(prefix)) parse_ranges(stored.ranges, ranges);
   }
+  return of(std::move(ranges));
+}
+
+CharacterSet CharacterSet::of(std::vector<Range> ranges) {
   std::sort(ranges.begin(), ranges.end(), [](Range a, Range b) { return a.first < b.first; });
   CharacterSet set;
   for (const Range range : ranges) {
-    if (!set.ranges_.empty() && set.ranges_.back().last + 1 == range.first) {
-      set.ranges_.back().last = range.last;
+    if (!set.ranges_.empty() && set.ranges_.back().last + 1 >= range.first) {
+      set.ranges_.back().last = std::max(set.ranges_.back().last, range.last);
     } else {
       set.ranges_.push_back(range);
     }
@@ -67,6 +72,11 @@ const CharacterSet& CharacterSet::numeric() {
   return set;
 }
 
+const CharacterSet& CharacterSet::punctuation() {
+  static const CharacterSet set = load("punctuation");
+  return set;
+}
+
 const CharacterSet& CharacterSet::word() {
   static const CharacterSet set = load("word");
   return set;
@@ -80,6 +90,12 @@ const CharacterSet& CharacterSet::normalizing() {
 bool CharacterSet::contains(char32_t code) const {
   const auto range = std::partition_point(ranges_.begin(), ranges_.end(), [code](Range r) { return r.last < code; });
   return range != ranges_.end() && range->first <= code;
+}
+
+CharacterSet CharacterSet::with(const CharacterSet& other) const {
+  std::vector<Range> both = ranges_;
+  both.insert(both.end(), other.ranges_.begin(), other.ranges_.end());
+  return of(std::move(both));
 }
 
 CharacterSet CharacterSet::complement() const {

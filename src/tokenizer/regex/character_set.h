@@ -22,6 +22,8 @@ class CharacterSet {
   static const CharacterSet& space();
   /// What the Digits pre-tokenizer takes for a digit.
   static const CharacterSet& numeric();
+  /// What the Punctuation pre-tokenizer takes for punctuation.
+  static const CharacterSet& punctuation();
   /// What may not touch a `single_word` token.
   static const CharacterSet& word();
   /// What takes part in Unicode normalisation. Any other character stays as it is, and parts its neighbours.
@@ -29,12 +31,14 @@ class CharacterSet {
 
   bool contains(char32_t code) const;
   CharacterSet complement() const;
+  CharacterSet with(const CharacterSet& other) const;
   /// In order, and not touching.
   std::span<const Range> ranges() const { return ranges_; }
 
  private:
   /// The union of the stored sets whose names begin with `prefix`.
   static CharacterSet load(std::string_view prefix);
+  static CharacterSet of(std::vector<Range> ranges);
 
   std::vector<Range> ranges_;
 };

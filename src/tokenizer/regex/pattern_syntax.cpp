@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cctype>
 #include <cstdint>
+#include <utility>
 
 #include "base/fail.h"
 #include "base/lower_case.h"
@@ -94,13 +95,17 @@ class Translator {
 
   void put_set(const CharacterSet& set, bool negated, std::size_t size) {
     const CharacterSet members = negated ? set.complement() : set;
-    result_ += in_class_ ? class_members(members) : to_pcre2(members);
+    if (in_class_) {
+      sets_ = sets_.with(members);
+    } else {
+      result_ += to_pcre2(members);
+    }
     rest_.remove_prefix(size);
   }
 
   void put_code(std::string_view hexadecimal, std::size_t size) {
     if (rest_.size() < size) reject(size);
-    result_ += fmt::format(R"(\x{{{}}})", hexadecimal);
+    write(fmt::format(R"(\x{{{}}})", hexadecimal));
     rest_.remove_prefix(size);
   }
 
@@ -141,8 +146,10 @@ class Translator {
     copy(1);
   }
 
+  void write(std::string_view text) { result_.append(class_members(std::exchange(sets_, {}))).append(text); }
+
   void copy(std::size_t size) {
-    result_ += rest_.substr(0, size);
+    write(rest_.substr(0, size));
     rest_.remove_prefix(size);
   }
 
@@ -153,6 +160,8 @@ class Translator {
 
   std::string_view rest_;
   std::string result_;
+  /// Neighbouring sets of a class, joined: apart, those of o200k's pattern near PCRE2's limit on a pattern's size.
+  CharacterSet sets_;
   bool in_class_ = false;
 };
 

@@ -7,13 +7,13 @@
 namespace unspool::text {
 
 AddedToken AddedToken::load(Field entry) {
-  const bool special = entry.flag("special", false);
+  const std::optional<Field> normalized = entry.find("normalized");
   return {.content = entry["content"].string(),
           .rule = {.single_word = entry.flag("single_word", false),
                    .lstrip = entry.flag("lstrip", false),
                    .rstrip = entry.flag("rstrip", false)},
-          .special = special,
-          .normalized = entry.flag("normalized", !special)};
+          .special = entry.flag("special", false),
+          .normalized = normalized ? std::optional(normalized->boolean()) : std::nullopt};
 }
 
 std::vector<AddedToken> AddedToken::load_all(std::optional<Field> list) {
@@ -27,6 +27,8 @@ AddedTokens::AddedTokens(std::span<const AddedToken> list, const Vocabulary& voc
     : id_count_(vocabulary.id_count()) {
   // `tokenizers` does not read the "id" fields: it numbers the new tokens in order, from the size of the vocabulary.
   std::unordered_map<std::string_view, TokenId> new_ids;
+  std::unordered_map<std::string_view, const AddedToken*> latest;
+  for (const AddedToken& token : list) latest[token.content] = &token;
   for (const AddedToken& token : list) {
     if (token.content.empty()) continue;
     const std::optional<TokenId> known = vocabulary.find(token.content);
@@ -37,9 +39,12 @@ AddedTokens::AddedTokens(std::span<const AddedToken> list, const Vocabulary& voc
       token.stated->source.refuse(fmt::format("has id {}, but {} is {}", token.stated->id,
                                               known ? "its id in the vocabulary" : "the next free id", rule.id));
     }
-    std::string text = token.normalized ? normalizer.apply(token.content) : std::string(token.content);
-    (token.normalized ? normalized_ : raw_).add(text, rule);
-    tokens_[rule.id] = {std::move(text), token.special};
+    Token& entry = tokens_[rule.id];
+    entry.special = entry.special || token.special;
+    if (latest.at(token.content) != &token) continue;
+    const bool normalized = token.normalized.value_or(!token.special);
+    entry.text = normalized ? normalizer.apply(token.content) : std::string(token.content);
+    (normalized ? normalized_ : raw_).add(entry.text, rule);
     ids_.emplace(token.content, rule.id);
     id_count_ = std::max<std::size_t>(id_count_, rule.id + 1);
   }

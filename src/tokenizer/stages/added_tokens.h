@@ -28,7 +28,8 @@ struct AddedToken {
   /// Without its id.
   MatchRule rule;
   bool special = false;
-  bool normalized = false;
+  /// By default, unless it is special.
+  std::optional<bool> normalized;
   /// The source is refused unless the token comes to have this id.
   std::optional<StatedId> stated;
 };
@@ -44,6 +45,7 @@ class AddedTokens {
   };
 
   AddedTokens() = default;
+  /// A token that is listed again keeps its id, takes the later flags, and stays special.
   AddedTokens(std::span<const AddedToken> list, const Vocabulary& vocabulary, const Normalizer& normalizer);
 
   /// For the text as it was given.

@@ -94,8 +94,8 @@ struct MarkSpaces {
 
 }  // namespace
 
-PreTokenizer::PreTokenizer(std::optional<Field> stage) {
-  for (const Field step : steps_of(stage, "pretokenizers")) {
+PreTokenizer::PreTokenizer(std::span<const Field> steps) {
+  for (const Field step : steps) {
     const std::string_view type = step["type"].string();
     if (type == "ByteLevel") {
       add_byte_level(step);
@@ -109,10 +109,14 @@ PreTokenizer::PreTokenizer(std::optional<Field> stage) {
     } else if (type == "Digits") {
       const Behavior behavior = step["individual_digits"].boolean() ? Behavior::kIsolated : Behavior::kContiguous;
       steps_.emplace_back(Split{Pattern::any_of(CharacterSet::numeric()), behavior});
+    } else if (type == "Punctuation") {
+      const std::optional<Field> behavior = step.find("behavior");
+      steps_.emplace_back(Split{Pattern::any_of(CharacterSet::punctuation()),
+                                behavior ? load_behavior(*behavior) : Behavior::kIsolated});
     } else if (type == "WhitespaceSplit") {
       steps_.emplace_back(Split{Pattern::any_of(CharacterSet::space()), Behavior::kRemoved});
     } else {
-      step["type"].refuse_choice("ByteLevel, Digits, Metaspace, Split, WhitespaceSplit, Sequence");
+      step["type"].refuse_choice("ByteLevel, Digits, Metaspace, Punctuation, Split, WhitespaceSplit, Sequence");
     }
   }
 }

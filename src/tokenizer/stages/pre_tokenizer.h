@@ -1,7 +1,7 @@
 #pragma once
 
 #include <functional>
-#include <optional>
+#include <span>
 #include <vector>
 
 #include "tokenizer/files/document.h"
@@ -13,7 +13,7 @@ namespace unspool::text {
 class PreTokenizer {
  public:
   PreTokenizer() = default;
-  explicit PreTokenizer(std::optional<Field> stage);
+  explicit PreTokenizer(std::span<const Field> steps);
 
   void apply(Words& words) const;
 

@@ -93,6 +93,25 @@ TEST_F(HostLimits, Version2TakesTheTightestAncestor) {
   EXPECT_EQ(available_memory(root), 0);
 }
 
+TEST_F(HostLimits, TheLimitAtWhichAGroupIsThrottledCounts) {
+  write("proc/self/cgroup", "0::/\n");
+  write("proc/self/mountinfo", "30 23 0:26 / /sys/fs/cgroup rw,nosuid shared:4 - cgroup2 cgroup2 rw\n");
+  write("sys/fs/cgroup/memory.max", "5000\n");
+  write("sys/fs/cgroup/memory.high", "3000\n");
+  EXPECT_EQ(available_memory(root), 3000);
+}
+
+TEST_F(HostLimits, WhatIsCommittedCountsOnlyUnderStrictOvercommit) {
+  write("proc/meminfo", "MemAvailable: 8000 kB\nCommitLimit: 5000 kB\nCommitted_AS: 1900 kB\n");
+  write("proc/sys/vm/admin_reserve_kbytes", "100\n");
+  write("proc/sys/vm/overcommit_memory", "0\n");
+  EXPECT_EQ(available_memory(root), 8000 * 1024);
+  write("proc/sys/vm/overcommit_memory", "2\n");
+  EXPECT_EQ(available_memory(root), 2000 * 1024);  // A third is left for threads.
+  write("proc/sys/vm/user_reserve_kbytes", "4000\n");
+  EXPECT_EQ(available_memory(root), 0);
+}
+
 TEST_F(HostLimits, Version1InAContainer) {
   write("proc/self/cgroup", "5:cpuset:/other\n4:memory:/box/7/job\n3:cpu,cpuacct:/box/7\n0::/\n");
   write("proc/self/mountinfo",

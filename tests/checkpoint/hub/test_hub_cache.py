@@ -16,6 +16,8 @@ PICKLED_SHARDS = {**SMALL, BIN_INDEX: sharded("a.bin", "b.bin")[INDEX], "a.bin":
 BARE = {"config.json": b"{}", "model.safetensors": b""}
 OLDER_TOKENIZERS = {
     "marian": ["source.spm", "target.spm", "vocab.json", "target_vocab.json", "tokenizer_config.json"],
+    "marian with tokenizer.json": ["source.spm", "target.spm", "vocab.json", "tokenizer.json"],
+    "configs": ["tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json"],
     "t5": ["spiece.model", "special_tokens_map.json"],
     "gpt2": ["vocab.json", "merges.txt", "added_tokens.json"],
 }
@@ -40,20 +42,27 @@ def test_fetches_what_is_needed_and_no_more(hub, client, files):
 
 
 def test_tokenizer_only(client):
-    assert list(contents(client.resolve(REPO, "tokenizer"))) == ["tokenizer.json"]
+    assert sorted(contents(client.resolve(REPO, "tokenizer"))) == ["config.json", "tokenizer.json"]
     assert "HF_HUB_OFFLINE" in client.error(1, HF_HUB_OFFLINE="1")
     assert contents(client.resolve()) == MODEL
 
 
 @pytest.mark.parametrize("kind", OLDER_TOKENIZERS)
 @pytest.mark.parametrize("mirror", [False, True], ids=["hub", "mirror with bare 404s"])
-def test_a_tokenizer_without_tokenizer_json(hub, client, kind, mirror):
+def test_a_tokenizer_of_several_files(hub, client, kind, mirror):
     tokenizer = {"config.json": b"{}"} | {name: name.encode() for name in OLDER_TOKENIZERS[kind]}
     hub.publish(BARE | tokenizer)
     hub.tamper = lambda call, reply: Reply(404) if mirror and reply.status == 404 else None
     assert contents(client.resolve(REPO, "tokenizer")) == tokenizer
     assert contents(client.resolve(REPO, "tokenizer", HF_HUB_OFFLINE="1")) == tokenizer
     assert contents(client.resolve()) == BARE | tokenizer
+
+
+def test_a_tokenizer_file_that_the_config_names(hub, client):
+    config = b'{"fast_tokenizer_files": ["tokenizer.4.0.json", "../config.json", 7], "a": NaN}'
+    files = MODEL | {"tokenizer_config.json": config, "tokenizer.4.0.json": b"{}"}
+    hub.publish(files)
+    assert contents(client.resolve()) == files
 
 
 def test_a_repository_without_a_tokenizer(hub, client):
@@ -122,7 +131,7 @@ def test_a_push_during_the_download_does_not_mix_commits(hub, client):
 def test_an_unfinished_update_keeps_the_old_model(hub, client):
     client.resolve()
     hub.publish(NEWER)
-    assert contents(client.resolve(REPO, "tokenizer")) == {"tokenizer.json": b"[]"}
+    assert contents(client.resolve(REPO, "tokenizer")) == {"config.json": SMALL["config.json"], "tokenizer.json": b"[]"}
     hub.storage.change("GET", body=b"wrong")
     assert "checksum" in client.error(1)
     assert contents(client.resolve(HF_HUB_OFFLINE="1")) == MODEL

@@ -118,7 +118,30 @@ def test_refusals(hub, client, reply, words):
     hub.tamper = lambda call, _: reply
     message = client.error(2, HF_TOKEN="hf_secret")
     assert words in message and "hf_secret" not in message
-    assert len(hub.calls) == 1
+    assert len(hub.calls) == 1 + ("token" in words)
+
+
+@pytest.mark.parametrize("reason", ["Token has expired", "Invalid username or password."])
+@pytest.mark.parametrize("method", ["HEAD", "GET"])
+def test_a_refused_token_does_not_keep_a_public_model_away(hub, client, reason, method):
+    def refused(call):
+        return call.method == method and "authorization" in call.headers
+
+    hub.tamper = lambda call, _: Reply(401, {"X-Error-Message": reason}) if refused(call) else None
+    assert contents(client.resolve(HF_TOKEN="hf_old")) == MODEL
+    assert sum(map(refused, hub.calls)) == 1
+
+
+def test_a_refused_token_and_an_absent_model_are_told_apart(hub, client):
+    message = client.error(2, "owner/typo", HF_TOKEN="hf_good")
+    assert "has no such model" in message and "does not accept" not in message
+    expired = Reply(401, {"X-Error-Message": "Token has expired"})
+    hub.tamper = lambda call, _: expired if "authorization" in call.headers else None
+    message = client.error(2, "owner/typo", HF_TOKEN="hf_old")
+    assert "has no such model" in message and "(Token has expired)" in message
+    hub.tamper = lambda call, _: expired
+    message = client.error(2, HF_TOKEN="hf_old")
+    assert "no such model" not in message and "(Token has expired)" in message
 
 
 @pytest.mark.parametrize(

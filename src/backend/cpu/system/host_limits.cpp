@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 #include <sched.h>
+#include <sys/resource.h>
 
 #include <algorithm>
 #include <cstdint>
@@ -10,6 +11,7 @@
 #include <sstream>
 #include <string>
 #include <thread>
+#include <utility>
 #include <vector>
 
 #include "base/arithmetic.h"
@@ -19,6 +21,9 @@ namespace {
 
 namespace fs = std::filesystem;
 using Number = std::optional<std::int64_t>;
+
+/// Besides those that compute: the engine's, the server's, and some to spare.
+constexpr int kOtherThreads = 16;
 
 std::vector<std::string> split(const std::string& text, char separator) {
   std::vector<std::string> parts;
@@ -92,6 +97,32 @@ int allowed_physical_cores(const fs::path& root) {
   return static_cast<int>(cores.size());
 }
 
+/// What the process may still map, under the limits that count a page whether or not it is ever touched.
+Number mappable_bytes(const fs::path& root) {
+  Number least;
+  for (const auto& [resource, key] : {std::pair{RLIMIT_AS, "VmSize:"}, std::pair{RLIMIT_DATA, "VmData:"}}) {
+    rlimit limit{};
+    const Number kib = field_in(root / "proc/self/status", key);
+    if (kib && getrlimit(resource, &limit) == 0 && std::in_range<std::int64_t>(limit.rlim_cur)) {
+      lower(least, static_cast<std::int64_t>(limit.rlim_cur) - *kib * 1024);
+    }
+  }
+  constexpr int kStrictOvercommit = 2;
+  const Number limit = field_in(root / "proc/meminfo", "CommitLimit:");
+  if (limit && number_in(root / "proc/sys/vm/overcommit_memory") == kStrictOvercommit) {
+    std::int64_t kib = *limit - field_in(root / "proc/meminfo", "Committed_AS:").value_or(0);
+    for (const char* reserve : {"admin_reserve_kbytes", "user_reserve_kbytes"}) {
+      kib -= number_in(root / "proc/sys/vm" / reserve).value_or(0);
+    }
+    lower(least, kib * 1024);
+  }
+  if (!least) return least;
+  // Each thread that is yet to start or to allocate maps a stack of 8 MiB and a heap of 64 MiB.
+  const std::int64_t for_threads = (usable_cores(root) + kOtherThreads) * (std::int64_t{72} << 20);
+  const std::int64_t room = std::max<std::int64_t>(*least, 0);
+  return room - std::min(room / 3, for_threads);
+}
+
 }  // namespace
 
 std::optional<int> core_quota(const fs::path& root) {
@@ -112,8 +143,8 @@ int usable_cores(const fs::path& root) {
 }
 
 std::optional<std::size_t> available_memory(const fs::path& root) {
-  Number least;
-  if (const Number kib = field_in(root / "proc/meminfo", "MemAvailable:")) least = *kib * 1024;
+  Number least = mappable_bytes(root);
+  if (const Number kib = field_in(root / "proc/meminfo", "MemAvailable:")) lower(least, *kib * 1024);
   for (const fs::path& folder : group_folders(root, "memory")) {
     const auto apply = [&](const char* limit_file, const char* usage_file, const std::string& prefix) {
       const Number limit = number_in(folder / limit_file);
@@ -126,6 +157,7 @@ std::optional<std::size_t> available_memory(const fs::path& root) {
       lower(least, *limit - std::clamp<std::int64_t>(used, 0, *limit));
     };
     apply("memory.max", "memory.current", "");
+    apply("memory.high", "memory.current", "");
     apply("memory.limit_in_bytes", "memory.usage_in_bytes", "total_");
   }
   return least;

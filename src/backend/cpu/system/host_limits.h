@@ -14,7 +14,8 @@ std::optional<int> core_quota(const std::filesystem::path& root = "/");
 /// The physical cores that the process's affinity allows, within its quota.
 int usable_cores(const std::filesystem::path& root = "/");
 
-/// The bytes that the process can take without swapping or passing a limit. Unset where nothing can be read.
+/// The bytes that the process can take without swapping or passing a limit: of its control groups, of its address
+/// space or data, or of a system that does not overcommit. Unset where nothing can be read.
 std::optional<std::size_t> available_memory(const std::filesystem::path& root = "/");
 
 }  // namespace unspool::cpu
