@@ -145,7 +145,8 @@ bool Scheduler::schedule_beams(Sequence& group, Budget& budget) {
 // The youngest goes, if it is younger. A group lacks pages only where it has lent them, and takes them back from any.
 bool Scheduler::preempt_for(const Sequence& sequence) {
   for (auto victim = running_.end(); victim != running_.begin();) {
-    if (&*--victim == &sequence && !sequence.is_group()) break;
+    --victim;
+    if (&*victim == &sequence && !sequence.is_group()) break;
     if (victim->is_group() || victim->last_step == step_) continue;
     preempt(victim);
     return true;

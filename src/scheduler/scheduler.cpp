@@ -112,7 +112,8 @@ void Scheduler::unseat(Sequence& sequence) {
 void Scheduler::preempt(Queue::iterator sequence) {
   move_to(sequence, State::kWaiting, sequence->party->waiting.begin());
   if (sequence->is_group()) sequence->next_pick = std::min(sequence->next_pick, sequence->prompt_length);
-  sequence->party->ticket = -++preemptions_;
+  ++preemptions_;
+  sequence->party->ticket = -preemptions_;  // The head of the line.
 }
 
 void Scheduler::free_slot(Beam& beam) {

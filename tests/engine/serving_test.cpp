@@ -4,6 +4,7 @@
 #include <future>
 #include <thread>
 
+#include "engine/load/model_files.h"
 #include "engine/load/warm_up.h"
 #include "engine/pipeline.h"
 
@@ -60,6 +61,15 @@ TEST_F(Serving, TheFirstBadRequestOfACallEndsIt) {
   EXPECT_NE(error_of([&] { engine.submit_for("", requests); }).find("999"), std::string::npos);
   engine.generate(greedy(5, 1));
   EXPECT_EQ(engine.stats().computed_tokens, 5);
+}
+
+TEST_F(Serving, TheRequestsOfACallHaveABadWordTokenizedOnce) {
+  const RequestResolver resolver = open_model(kTinyLlama, {}).resolver;
+  const Request request{.prompt = "Hi", .bad_words = std::vector<BadWord>{" License"}};
+  EncodedWords words;
+  resolver.settings_for(request, words);
+  words.at(" License") = {7, 7};
+  EXPECT_EQ(resolver.settings_for(request, words).rules->bad_words, (std::vector<std::vector<TokenId>>{{7, 7}}));
 }
 
 TEST_F(Serving, CallsThatTakeTurnsOrAreDisplacedKeepTheirBits) {
