@@ -167,8 +167,6 @@ void Channel::abandon() {
 // The one that is furthest behind, so that a slow reader starves none.
 std::optional<std::size_t> Channel::unread_choice() const {
   std::optional<std::size_t> found;
-  // Only the first choice's part scores the prompt and counts its cached tokens, and others may run before it.
-  if ((!ended_ || error_) && !result_.choices.empty() && result_.choices.front().token_ids.empty()) return found;
   for (std::size_t i = 0; i < cursors_.size(); ++i) {
     const Completion& whole = result_.choices[i];
     const bool unread = cursors_[i].tokens < whole.token_ids.size() ||

@@ -42,7 +42,8 @@ EngineCore::EngineCore(std::unique_ptr<Backend> backend, const Scheduler::Limits
 void EngineCore::add(const std::shared_ptr<Job>& job) {
   const Settings& settings = job->settings();
   const int choices = settings.generates() && !settings.beams ? settings.choices : 1;
-  // More choices than can run at once go in several parts, each of which computes the prompt for itself.
+  // More choices than can run at once go in several parts, each of which computes the prompt for itself. Only the
+  // first scores it. That one wants every lane, and a party starts in order, so no other part gives a token before it.
   for (int first = 0; first < choices; first += limits_.sequences) {
     Scheduler::Admission admission = admission_of(settings);
     admission.width = std::min(limits_.sequences, choices - first);

@@ -41,18 +41,12 @@ TEST_F(Serving, MoreChoicesThanRunAtOnceCountTheirPromptOnce) {
 }
 
 TEST_F(Serving, NoChoiceIsHeardBeforeItsPromptIsScored) {
-  // The part that scores nothing has less to compute, so it gives its token first.
-  Gate gate(6);
+  // Beside another request, only the part that scores nothing fits in the free lane.
   Engine engine = on_gpu({.max_batch = 2, .step_tokens = 32});
-  engine.generate(greedy(100, 1));
-  const Request request{.prompt = some_ids(100, 1), .max_tokens = 1, .temperature = 1, .echo = true, .n = 3};
-  Stream stream = engine.submit(request);
-  gate.wait_until_reached();
-  const bool is_heard = stream.wait_for_event({});
-  gate.open();
-  EXPECT_FALSE(is_heard);
-  stream.next();
-  EXPECT_EQ(stream.head().prompt_logprobs.size(), 99U);
+  const Request request{.prompt = some_ids(200, 1), .max_tokens = 1, .temperature = 1, .echo = true, .n = 3};
+  std::vector<Stream> streams = engine.submit(std::vector{greedy(3, 200), request});
+  EXPECT_EQ(streams[1].next().value().choice, 0);
+  EXPECT_EQ(streams[1].head().prompt_logprobs.size(), 199U);
 }
 
 TEST_F(Serving, TheFirstBadRequestOfACallEndsIt) {
