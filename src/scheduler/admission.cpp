@@ -9,7 +9,7 @@
 namespace unspool {
 namespace {
 
-bool is_far_shorter(int steps, int other_steps) { return steps <= other_steps / 4; }
+bool is_far_shorter(std::int64_t steps, int other_steps) { return steps <= other_steps / 4; }
 
 }  // namespace
 
@@ -97,14 +97,16 @@ bool Scheduler::admit(Queue::iterator waiting, Budget& budget) {
 }
 
 bool Scheduler::make_room(const Sequence& sequence, Budget& budget) {
+  // A spare page for each sequence that may still need one keeps the newcomer from being pre-empted at once. A guest
+  // needs only those that are taken before it is gone.
+  const auto grows = [&](const Sequence& other) { return may_grow(other); };
+  if (!budget.spare_pages) budget.spare_pages = static_cast<int>(std::ranges::count_if(running_, grows));
+  const int stay = sequence.is_guest ? std::min(steps_left(sequence) - 1, limits_.page_tokens) : limits_.page_tokens;
+  const int spare = *budget.spare_pages * stay / limits_.page_tokens;
   const auto lacking_slots = [&] { return group_slots_ + sequence.group_slots() - limits_.slots; };
-  const auto lacking_pages = [&] { return pages_to_start(sequence) - pages_open_to(sequence); };
-  if (!sequence.is_guest) {
-    // A spare page for each sequence that may still need one keeps the newcomer from being pre-empted at once.
-    const auto grows = [&](const Sequence& other) { return may_grow(other); };
-    if (!budget.spare_pages) budget.spare_pages = static_cast<int>(std::ranges::count_if(running_, grows));
-    return lacking_slots() <= 0 && lacking_pages() + *budget.spare_pages <= 0;
-  }
+  const auto lacking_pages = [&] { return pages_to_start(sequence) + spare - pages_open_to(sequence); };
+  if (lacking_slots() <= 0 && lacking_pages() <= 0) return true;
+  if (!sequence.is_guest) return false;
 
   // No one is displaced where all together have too little.
   int slots = 0;
@@ -121,9 +123,11 @@ bool Scheduler::make_room(const Sequence& sequence, Budget& budget) {
   return true;
 }
 
+// A replay is work lost, so in a full KV cache only the shortest requests are worth one.
 bool Scheduler::may_displace(const Sequence& guest, const Sequence& other) const {
+  const std::int64_t steps = steps_left(guest);
   return other.last_step != step_ && other.computed >= other.safe_until &&
-         is_far_shorter(steps_left(guest), steps_left(other));
+         is_far_shorter(other.is_group() ? steps : steps * steps, steps_left(other));
 }
 
 bool Scheduler::displace_for(const Sequence& guest, bool needs_slots) {
