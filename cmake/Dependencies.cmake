@@ -29,6 +29,13 @@ unspool_find_module(rapidjson-dev rapidjson RapidJSON)
 unspool_find_module(libhwy-dev highway libhwy)
 unspool_find_module(libsentencepiece-dev sentencepiece sentencepiece)
 unspool_find_module(libzip-dev zip libzip)
+unspool_find_module(libicu-dev icu icu-uc)
+# libcsv comes with neither a CMake package nor a pkg-config file.
+find_path(CSV_INCLUDE_DIR csv.h)
+find_library(CSV_LIBRARY csv)
+if(NOT CSV_INCLUDE_DIR OR NOT CSV_LIBRARY)
+  list(APPEND missing_packages libcsv-dev)
+endif()
 
 if(missing_packages)
   list(JOIN missing_packages " " missing_packages)

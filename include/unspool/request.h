@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <map>
 #include <optional>
@@ -40,7 +41,8 @@ struct ContextFile {
 struct Request {
   /// For an encoder-decoder model, the source.
   Prompt prompt;
-  /// Counts generated tokens only, and may be 0. It is 128 where the model does not say.
+  /// Counts generated tokens only, and may be 0. Where the model does not say, it is 128, and an encoder-decoder model
+  /// may fill the context.
   std::optional<int> max_tokens;
   bool ignore_eos = false;
   /// 0 never samples, whatever else is set. A positive value asks for sampling, and so does a top_k, top_p or
@@ -119,6 +121,10 @@ struct Request {
   std::optional<bool> skip_special_tokens;
   /// Requests share cached prompts and drafts only where this is equal. Up to 1,024 bytes.
   std::string cache_salt;
+
+  /// So many bytes at the start and at the end of a text prompt are an instruction, which `truncate` never cuts.
+  std::size_t uncut_start_bytes = 0;
+  std::size_t uncut_end_bytes = 0;
 };
 
 /// Describes a field to a front end, which can then offer it without knowing it.

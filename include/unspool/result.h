@@ -58,6 +58,10 @@ struct Result {
   int truncated_tokens = 0;
   /// How many of the prompt's tokens came from the prefix cache. Like the timings, it depends on what else ran.
   int cached_tokens = 0;
+  /// The limit that stood in for Request::max_tokens, where that was unset and the context did not come first.
+  std::optional<int> default_max_tokens;
+  /// Whether the model forces its end token at the limit, so that a choice which is cut there finishes with kStop.
+  bool forces_end = false;
 };
 
 struct Request;

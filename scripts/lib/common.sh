@@ -22,9 +22,9 @@ stage() {
 # install_packages GROUP... installs those packages of the groups that are missing.
 install_packages() {
   local -A groups=(
-    [build]="ca-certificates cmake g++ libboost-dev libcli11-dev libcurl4-openssl-dev libfmt-dev libhwy-dev
-             libpcre2-dev libsentencepiece-dev libssl-dev libutf8proc-dev libzip-dev ninja-build nlohmann-json3-dev
-             pkgconf rapidjson-dev"
+    [build]="ca-certificates cmake g++ libboost-dev libcli11-dev libcsv-dev libcurl4-openssl-dev libfmt-dev libhwy-dev
+             libicu-dev libpcre2-dev libsentencepiece-dev libssl-dev libutf8proc-dev libzip-dev ninja-build
+             nlohmann-json3-dev pkgconf rapidjson-dev"
     [test]="ccache curl fish git libboost-context-dev libgmock-dev libgtest-dev librapidcheck-dev openssl
             python3-pytest zsh"
     [python]="python3-dev python3-venv"

@@ -10,10 +10,12 @@
 
 #include "base/byte_size.h"
 #include "base/fail.h"
-#include "cli/batch/prompt_file.h"
+#include "base/utf8.h"
 #include "cli/commit.h"
 #include "cli/io/key_file.h"
+#include "cli/io/line_reader.h"
 #include "cli/io/output.h"
+#include "cli/io/whole_text.h"
 #include "cli/terminal/completion.h"
 #include "unspool/options.h"
 #include "unspool/self_test.h"
@@ -54,6 +56,14 @@ bool goes_with_prompt(const RequestField& field) { return field.kind == Kind::kT
 void add_request_flags(CLI::App& command, bool has_prompt) {
   for (const RequestField& field : request_fields()) {
     if (field.kind != Kind::kPrompt && (has_prompt || !goes_with_prompt(field))) add_request_flag(command, field);
+  }
+}
+
+/// A document has no place for scores, or for several choices.
+void add_translate_flags(CLI::App& command) {
+  for (const RequestField& field : request_fields()) {
+    const bool has_no_place = field.name == "n" || field.name == "echo" || field.name == "logprobs";
+    if (field.kind != Kind::kPrompt && !goes_with_prompt(field) && !has_no_place) add_request_flag(command, field);
   }
 }
 
@@ -188,50 +198,95 @@ CLI::App& add_command(CLI::App& app, const char* name, const char* description, 
   return command;
 }
 
+/// A whole file as one text.
+std::string read_text(const std::string& path, const std::string& output) {
+  const File file(path, File::Mode::kRead);
+  std::error_code ignored;
+  if (file.is_regular() && std::filesystem::equivalent(file.is_standard() ? "/dev/stdin" : path, output, ignored)) {
+    refuse_param("output", "the output ({}) is the same file as the input ({})", output, file.name());
+  }
+  return with_plain_newlines(read_whole(file, kMaxLineBytes).text);
+}
+
 /// The places that prompts can come from, of which a command needs exactly one.
 class PromptSource {
  public:
   void add_to(CLI::App& command, const char* positional, Arguments& arguments) {
-    command.add_option(positional, text_, "The text; put -- before one that starts with a dash");
-    command.add_option("--input", path_, "One prompt a line, or in a .jsonl file one request; - is standard input")
+    add_text(command, positional, arguments);
+    command.add_option("--prompt-file", prompt_path_, "A file that is one prompt; - is standard input")
         ->type_name("FILE");
-    command.add_option("--input-format", format_, "Overrides the file's extension")
-        ->check(CLI::IsMember({"auto", "text", "jsonl"}).description(""))
-        ->type_name("auto|text|jsonl");
-    command.add_option("--output", arguments.output, "Write results here, not to standard output")->type_name("FILE");
-    command.add_option("--prompt-prefix", arguments.prompt_prefix, "Text to put before each prompt")->type_name("TEXT");
+    command.add_option("--input", path_, "Many prompts: lines, .jsonl, .json, .csv or .tsv; - is standard input")
+        ->type_name("FILE");
+    command.add_option("--input-format", format_, "Overrides the file's extension")->type_name(kInputFormats);
+    command.add_option("--column", arguments.column, "The column of a table that holds the prompts")->type_name("NAME");
+  }
+
+  void add_document_to(CLI::App& command, Arguments& arguments) {
+    add_text(command, "TEXT", arguments);
+    command.add_option("--input", path_, "A document in plain text; - is standard input")->type_name("FILE");
   }
 
   void read(const CLI::App& command, const char* positional, Arguments& arguments) const {
-    const CLI::Option* ids = command.get_option_no_throw("--prompt-ids");
-    const bool has_ids = ids != nullptr && !ids->empty();
-    const bool has_input = command.count("--input") > 0;
-    const int sources = int{command.count(positional) > 0} + int{has_ids} + int{has_input};
-    if (sources == 0) refuse("{} needs {} or --input FILE", command.get_name(), positional);
-    if (sources > 1)
-      refuse("give only one of {}, {}--input", positional, ids != nullptr ? "--prompt-ids and " : "and ");
-
-    arguments.request.prompt = text_;
-    if (has_ids) {
-      const std::string list = ids->results().back();
-      const std::string array = list.starts_with('[') ? list : '[' + list + ']';
-      try {
-        arguments.request.prompt = parse_request(fmt::format(R"({{"prompt":{}}})", array)).prompt;
-      } catch (const InputError&) {
-        refuse_param("prompt", "--prompt-ids must be token ids such as 15,496,11, not \"{}\"", list);
-      }
-    }
-    if (has_input) {
+    expect_one(command, positional);
+    if (command.count("--input") > 0) {
       arguments.input = path_;
-    } else {
-      prepend(arguments.prompt_prefix, arguments.request.prompt);
+      arguments.input_format = input_format_of(format_, path_);
     }
-    arguments.input_is_jsonl =
-        format_ == "auto" ? CLI::detail::to_lower(path_).ends_with(".jsonl") : format_ == "jsonl";
+    if (arguments.column && !is_table(arguments.input_format)) {
+      refuse_param("column", "--column needs a table: an --input of .csv or .tsv, or such an --input-format");
+    }
+    if (arguments.input) return;
+    if (const CLI::Option* ids = command.get_option_no_throw("--prompt-ids"); ids != nullptr && !ids->empty()) {
+      arguments.request.prompt = prompt_of_ids(ids->results().back());
+    } else if (command.count("--prompt-file") > 0 || text_ == "-") {
+      arguments.request.prompt = read_text(text_ == "-" ? text_ : prompt_path_, arguments.output);
+    } else {
+      arguments.request.prompt = text_;
+    }
+    arguments.affixes.add_to(arguments.request);
+  }
+
+  std::string read_document(const CLI::App& command, const std::string& output) const {
+    expect_one(command, "TEXT");
+    if (command.count("--input") == 0 && text_ != "-") {
+      if (text::valid_prefix_size(text_) < text_.size()) refuse_param("prompt", "TEXT is not valid UTF-8");
+      return with_plain_newlines(text_);
+    }
+    if (!is_text(input_format_of("auto", path_))) {
+      refuse_param("input", "translate takes a document, but {} is a file of prompts: give it to generate", path_);
+    }
+    return read_text(text_ == "-" ? text_ : path_, output);
   }
 
  private:
-  std::string text_, path_, format_ = "auto";
+  void add_text(CLI::App& command, const char* positional, Arguments& arguments) {
+    command.add_option(positional, text_,
+                       "The text, or - for standard input; put -- before one that starts with a dash");
+    command.add_option("--output", arguments.output, "Write results here, not to standard output")->type_name("FILE");
+    command.add_option("--prompt-prefix", arguments.affixes.prefix, "Text to put before each prompt")
+        ->type_name("TEXT");
+    command.add_option("--prompt-suffix", arguments.affixes.suffix, "Text to put after each prompt")->type_name("TEXT");
+  }
+
+  static void expect_one(const CLI::App& command, const char* positional) {
+    std::vector<const char*> given;
+    for (const char* name : {positional, "--prompt-ids", "--prompt-file", "--input"}) {
+      const CLI::Option* option = command.get_option_no_throw(name);
+      if (option != nullptr && !option->empty()) given.push_back(name);
+    }
+    if (given.empty()) refuse("{} needs {} or --input FILE", command.get_name(), positional);
+    if (given.size() > 1) refuse("give only one of {}", fmt::join(given, " and "));
+  }
+
+  static Prompt prompt_of_ids(const std::string& list) {
+    try {
+      return parse_request(fmt::format(R"({{"prompt":{}}})", list.starts_with('[') ? list : '[' + list + ']')).prompt;
+    } catch (const InputError&) {
+      refuse_param("prompt", "--prompt-ids must be token ids such as 15,496,11, not \"{}\"", list);
+    }
+  }
+
+  std::string text_, prompt_path_, path_, format_ = "auto";
 };
 
 void read_resume_flags(const CLI::App& command, Arguments& arguments) {
@@ -276,9 +331,19 @@ std::optional<Arguments> parse_arguments(int argc, const char* const* argv) {
   CLI::App& generate = add_command(app, "generate", "Continue a prompt, or each line of a file", arguments);
   source.add_to(generate, "PROMPT", arguments);
   generate.add_option("--prompt-ids", "A prompt of token ids, such as 15,496,11")->expected(1)->type_name("IDS");
+  generate.add_option("--output-column", arguments.output_column, "The column that a table gains for its results")
+      ->type_name("NAME")
+      ->capture_default_str();
   generate.add_flag("--resume")
       ->description("Go on from an interrupted --output, after checking that it belongs to this job");
   generate.add_flag("--resume-unchecked")->description("As --resume, but keep results that this job would not give");
+
+  CLI::App& translate = add_command(app, "translate", "Translate a document, sentence by sentence", arguments);
+  source.add_document_to(translate, arguments);
+  translate.add_option("--source-language", arguments.source_language, "Such as de: its abbreviations end no sentence")
+      ->type_name("CODE");
+  add_translate_flags(translate);
+  add_engine_flags(translate, arguments.engine);
 
   CLI::App& tokenize = add_command(app, "tokenize", "Print the token ids that generate would feed", arguments);
   source.add_to(tokenize, "TEXT", arguments);
@@ -343,6 +408,10 @@ std::optional<Arguments> parse_arguments(int argc, const char* const* argv) {
     source.read(generate, "PROMPT", arguments);
     read_request_flags(generate, arguments.request);
     read_resume_flags(generate, arguments);
+  } else if (translate.parsed()) {
+    arguments.command = Command::kTranslate;
+    arguments.document = source.read_document(translate, arguments.output);
+    read_request_flags(translate, arguments.request);
   } else if (tokenize.parsed()) {
     arguments.command = Command::kTokenize;
     source.read(tokenize, "TEXT", arguments);
@@ -366,7 +435,9 @@ std::optional<Arguments> parse_arguments(int argc, const char* const* argv) {
     Output("-").write(completion_script(shell, usage_of(app)));
     return std::nullopt;
   } else {
-    refuse("give a command: generate, tokenize, serve, bench, pull, list, remove, doctor or completion (see --help)");
+    refuse(
+        "give a command: generate, translate, tokenize, serve, bench, pull, list, remove, doctor or completion (see "
+        "--help)");
   }
   return arguments;
 }

@@ -3,6 +3,8 @@
 #include <optional>
 #include <string>
 
+#include "cli/batch/affixes.h"
+#include "cli/formats/input_format.h"
 #include "doctor/doctor.h"
 #include "server/options.h"
 #include "unspool/engine.h"
@@ -11,7 +13,7 @@ namespace unspool::cli {
 
 enum ExitStatus { kDone = 0, kFailure = 1, kBadInput = 2 };
 
-enum class Command { kGenerate, kTokenize, kBench, kDoctor, kServe, kPull, kList, kRemove };
+enum class Command { kGenerate, kTranslate, kTokenize, kBench, kDoctor, kServe, kPull, kList, kRemove };
 
 enum class Resume { kNo, kChecked, kUnchecked };
 
@@ -22,12 +24,18 @@ struct Arguments {
   /// The request flags, and the prompt where the command line has one.
   Request request;
   std::optional<std::string> input;
-  bool input_is_jsonl = false;
+  InputFormat input_format = InputFormat::kUnstated;
+  /// The columns of a table's prompts and results.
+  std::optional<std::string> column;
+  std::string output_column = "output";
   std::string output = "-";
   bool json = false;
-  /// Goes before each prompt of `input`. That of `request` has it already.
-  std::string prompt_prefix;
+  /// Go around each prompt of `input`, or sentence of `document`. The prompt of `request` has them already.
+  Affixes affixes;
   Resume resume = Resume::kNo;
+  /// What to translate.
+  std::string document;
+  std::string source_language;
 
   struct Bench {
     int prompt_tokens = 32;

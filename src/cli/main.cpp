@@ -2,6 +2,7 @@
 #include <new>
 
 #include "cli/commands/commands.h"
+#include "cli/io/model_guard.h"
 #include "cli/terminal/console.h"
 #include "cli/terminal/signals.h"
 
@@ -16,6 +17,8 @@ ExitStatus run(int argc, const char* const* argv) {
   if (arguments->command == Command::kPull) return run_pull(*arguments);
   if (arguments->command == Command::kList) return run_list(*arguments);
   if (arguments->command == Command::kRemove) return run_remove(*arguments);
+  arguments->engine.callbacks.on_path = ModelGuard(arguments->output);
+  if (arguments->command == Command::kTranslate) return translate(*arguments);
   if (arguments->command == Command::kTokenize) return tokenize(*arguments);
   if (arguments->command == Command::kServe) return serve(*arguments);
   if (arguments->command == Command::kBench) return bench(*arguments);

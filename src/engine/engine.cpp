@@ -167,7 +167,9 @@ struct Engine::Impl {
     Result start{.prompt_token_ids = settings.source.empty() ? settings.prompt : settings.source,
                  .choices = std::vector<Completion>(settings.choices),
                  .seed = settings.seed,
-                 .truncated_tokens = settings.truncated};
+                 .truncated_tokens = settings.truncated,
+                 .default_max_tokens = settings.default_max_tokens,
+                 .forces_end = settings.forces_end};
     const auto channel = std::make_shared<Channel>(std::move(start), submission.time, loop.cancel_flag());
     if (has_work(settings, limits)) {
       submission.jobs.push_back(std::make_shared<Job>(std::move(settings), resolver.tokenizer, channel));

@@ -45,7 +45,8 @@ constexpr Field::Access param() {
 
 constexpr auto kFields = std::to_array<Field>({
     {.about = {"prompt", Kind::kPrompt, "Text, or an array of token ids"}, .access = member<&Request::prompt>()},
-    {.about = {"max_tokens", Kind::kInteger, "The most tokens to generate (default: the model's, or 128)"},
+    {.about = {"max_tokens", Kind::kInteger,
+               "The most tokens to generate (default: the model's, or 128 without an encoder)"},
      .access = member<&Request::max_tokens>(),
      .range = kNotNegative,
      .in_model = {"max_new_tokens"}},

@@ -3,12 +3,16 @@
 #include <algorithm>
 
 #include "base/fail.h"
+#include "prompt/cut_points.h"
 #include "request/precedence.h"
 
 namespace unspool {
 namespace {
 
+/// A decoder may go on for ever. A translation or a summary has an end of its own, and gets the whole context.
 constexpr int kDefaultMaxTokens = 128;
+/// No layout for filling in the middle has more markers.
+constexpr int kMostMarkers = 8;
 
 /// The model's max_length, where nothing overrides it.
 std::optional<int> length_limit(const Precedence& given) {
@@ -17,7 +21,8 @@ std::optional<int> length_limit(const Precedence& given) {
 
 int max_tokens_of(const Precedence& given, int prompt_length) {
   const std::optional<int> limit = length_limit(given);
-  if (!limit) return given.value(&Request::max_tokens, kDefaultMaxTokens);
+  if (!limit)
+    return given.value(&Request::max_tokens, given.limits.has_encoder ? given.limits.context : kDefaultMaxTokens);
   if (*limit <= prompt_length) {
     refuse_param("max_tokens", "the prompt has {} tokens, but {} sets max_length to {}; set max_tokens to override it",
                  prompt_length, given.defaults.origin, *limit);
@@ -34,21 +39,46 @@ int room_of(const Precedence& given) {
   return std::clamp(length_limit(given).value_or(given.limits.context), 1, given.limits.context);
 }
 
-void cut_source(const Precedence& given, std::vector<TokenId>& source) {
-  if (std::ssize(source) <= most_prompt_tokens(given)) return;
+/// How many tokens `truncate` keeps of a prompt that is too long. A decoder's is so where it leaves no room to
+/// generate, and the output then gets what it asks for, up to half of the room.
+std::optional<int> length_after_cut(const Precedence& given, std::ptrdiff_t length) {
+  const int most = most_prompt_tokens(given);
+  if (given.limits.has_encoder) return length > most ? std::optional(most) : std::nullopt;
+  const int room = room_of(given);
+  const int output = std::min(given.value(&Request::max_tokens, kDefaultMaxTokens), room / 2);
+  if (length <= std::min(room - std::min(output, 1), most)) return std::nullopt;
+  return std::min(room - output, most);
+}
+
+void cut_source(const Precedence& given, int kept, std::vector<TokenId>& source) {
   const TokenId last = source.back();
-  source.resize(most_prompt_tokens(given));
+  source.resize(kept);
   if (std::ranges::count(given.defaults.end_tokens, last) > 0) source.back() = last;
 }
 
-// Cuts a prompt that leaves no room to generate. The output then gets what it asks for, up to half of the room.
-void cut_prompt(const Precedence& given, std::vector<TokenId>& prompt) {
-  const int room = room_of(given);
-  const int output = std::min(given.value(&Request::max_tokens, kDefaultMaxTokens), room / 2);
-  if (std::ssize(prompt) <= std::min(room - std::min(output, 1), most_prompt_tokens(given))) return;
-  const int kept = std::min(room - output, most_prompt_tokens(given));
+void cut_prompt(const Precedence& given, int kept, std::vector<TokenId>& prompt) {
   const int head = kept > 1 && prompt.front() == given.defaults.begin_token ? 1 : 0;
   prompt.erase(prompt.begin() + head, prompt.end() - (kept - head));
+}
+
+/// How many tokens the prompt's text may keep, where `truncate` cuts anything.
+std::optional<int> text_budget(const Precedence& given, const EncodedRequest& encoded) {
+  const std::optional<int> budget = cursor_budget(given.request, given.defaults, given.limits);
+  if (!budget) return length_after_cut(given, std::ssize(encoded.prompt));
+  if (encoded.truncated == 0) return std::nullopt;
+  // Trimming leaves the text before the cursor whole where it takes three quarters of what the markers leave.
+  const bool is_laid_out = given.request.suffix || !given.request.files.empty();
+  return is_laid_out ? std::max(*budget - kMostMarkers, 0) / 4 * 3 : *budget;
+}
+
+/// The largest size below `too_large` that fits, or 0. It starts small, so the work depends on the answer.
+std::size_t largest_fitting(std::size_t too_large, const std::function<bool(std::size_t)>& fits) {
+  std::size_t fitting = 0;
+  while (fitting + 1 < too_large) {
+    const std::size_t size = std::min(2 * fitting + 64, (fitting + too_large) / 2);
+    (fits(size) ? fitting : too_large) = size;
+  }
+  return fitting;
 }
 
 void check_prompt(const std::vector<TokenId>& prompt, const ModelLimits& limits) {
@@ -86,11 +116,49 @@ std::optional<int> cursor_budget(const Request& request, const ModelDefaults& de
   return std::min(room - output, most_prompt_tokens(given));
 }
 
+std::optional<std::string> cut_between_ends(const EncodedRequest& encoded, const ModelDefaults& defaults,
+                                            const ModelLimits& limits,
+                                            const std::function<int(std::string_view)>& count) {
+  const Request& request = encoded.request;
+  const auto* whole = std::get_if<std::string>(&request.prompt);
+  const std::size_t start_bytes = request.uncut_start_bytes;
+  const std::size_t end_bytes = request.uncut_end_bytes;
+  if (!request.truncate || whole == nullptr || (start_bytes == 0 && end_bytes == 0)) return std::nullopt;
+  if (start_bytes > whole->size() || end_bytes > whole->size() - start_bytes) {
+    refuse_param("prompt", "the prompt has {} bytes, fewer than uncut_start_bytes and uncut_end_bytes", whole->size());
+  }
+  const Precedence given{request, defaults, limits};
+  const std::optional<int> budget = text_budget(given, encoded);
+  if (!budget) return std::nullopt;
+
+  const std::string start = whole->substr(0, start_bytes);
+  const std::string end = whole->substr(whole->size() - end_bytes);
+  const std::string_view middle = std::string_view(*whole).substr(start_bytes, whole->size() - start_bytes - end_bytes);
+  const auto keeping = [&](std::size_t bytes) {
+    const std::string_view kept = limits.has_encoder
+                                      ? middle.substr(0, text::character_start(middle, bytes))
+                                      : middle.substr(text::character_start(middle, middle.size() - bytes));
+    return fmt::format("{}{}{}", start, kept, end);
+  };
+  const std::size_t bytes =
+      largest_fitting(middle.size() + 1, [&](std::size_t size) { return count(keeping(size)) <= *budget; });
+  std::string cut = keeping(bytes);
+  if (count(cut) > *budget || (cut.size() == start_bytes + end_bytes && !middle.empty())) {
+    refuse_param("prompt", "truncate can keep {} tokens, but the prompt's prefix and suffix take {}, and are never cut",
+                 *budget, count(start + end));
+  }
+  // The usual cut takes a source's end, or a decoder's start.
+  const bool usual_cut_serves = !cursor_budget(request, defaults, limits) && (limits.has_encoder ? end : start).empty();
+  return usual_cut_serves ? std::nullopt : std::optional(std::move(cut));
+}
+
 void resolve_lengths(const Precedence& given, std::vector<TokenId> prompt, Settings& settings) {
   const ModelLimits& limits = given.limits;
   const std::size_t whole = prompt.size();
   if (prompt.empty() && given.request.fill_cache && given.request.max_tokens == 0) return;
-  if (given.request.truncate && !prompt.empty()) (limits.has_encoder ? cut_source : cut_prompt)(given, prompt);
+  if (const std::optional<int> kept = length_after_cut(given, std::ssize(prompt)); kept && given.request.truncate) {
+    (limits.has_encoder ? cut_source : cut_prompt)(given, *kept, prompt);
+  }
   check_prompt(prompt, limits);
   if (std::ssize(prompt) > most_prompt_tokens(given)) {
     refuse_param("prompt", "the prompt has {} tokens, but max_prompt_tokens is {}; set truncate to trim it",
@@ -109,14 +177,16 @@ void resolve_lengths(const Precedence& given, std::vector<TokenId> prompt, Setti
   settings.max_length = length + std::min(max_tokens, limits.context - length);
 
   const auto force = [&](const char* name, const std::optional<TokenId>& token, int position) {
-    if (!token || given.switched_off(name) || position < length || position >= settings.max_length) return;
+    if (!token || given.switched_off(name) || position < length || position >= settings.max_length) return false;
     given.check_token(name, *token);
     settings.forced.push_back({.position = position, .token = *token});
+    return true;
   };
   force("forced_bos_token_id", given.defaults.forced_first, 1);
   // An output that the context cuts short has no last token to force.
   if (settings.max_length - length == max_tokens) {
-    force("forced_eos_token_id", given.defaults.forced_last, settings.max_length - 1);
+    if (!given.request.max_tokens) settings.default_max_tokens = max_tokens;
+    settings.forces_end = force("forced_eos_token_id", given.defaults.forced_last, settings.max_length - 1);
   }
 }
 

@@ -1,5 +1,6 @@
 #include "request/resolver.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "base/fail.h"
@@ -14,6 +15,17 @@ EncodedRequest RequestResolver::encode(const Request& request) const {
   EncodedRequest encoded{.request = request};
   if (prompts) {
     prompts->encode(encoded, heals, cursor_budget(request, defaults, limits));
+    const auto count = [&](std::string_view text) { return static_cast<int>(tokenizer->encode(text).size()); };
+    if (std::optional<std::string> text = cut_between_ends(encoded, defaults, limits, count)) {
+      Request shorter = request;
+      shorter.prompt = std::move(*text);
+      EncodedRequest cut{.request = shorter};
+      prompts->encode(cut, heals, cursor_budget(request, defaults, limits));
+      encoded.truncated += static_cast<int>(std::ssize(encoded.prompt) - std::ssize(cut.prompt));
+      encoded.truncated = std::max(encoded.truncated, 1);  // Trimming only estimates it.
+      encoded.prompt = std::move(cut.prompt);
+      encoded.healing = std::move(cut.healing);
+    }
   } else if (const auto* ids = std::get_if<std::vector<TokenId>>(&request.prompt)) {
     encoded.prompt = *ids;
   } else {

@@ -37,6 +37,9 @@ struct Settings {
   int truncated = 0;
   /// The most tokens, with the prompt.
   int max_length = 0;
+  /// As in Result.
+  std::optional<int> default_max_tokens;
+  bool forces_end = false;
   int choices = 1;
   /// Without its key, which differs for each draw.
   SamplingParams sampling;
@@ -99,6 +102,12 @@ bool check_cursor_fields(const Request& request, const ModelDefaults& defaults, 
 
 /// How many tokens a prompt may keep, where the request asks for its text to be trimmed around the cursor.
 std::optional<int> cursor_budget(const Request& request, const ModelDefaults& defaults, const ModelLimits& limits);
+
+/// Where `truncate` would cut into the ends of the text that it has to spare: the text with a cut between them instead.
+/// `count` gives a text's tokens. Throws InputError where the ends alone leave no room.
+std::optional<std::string> cut_between_ends(const EncodedRequest& encoded, const ModelDefaults& defaults,
+                                            const ModelLimits& limits,
+                                            const std::function<int(std::string_view)>& count);
 
 /// Applies the model's defaults to a request that has passed check_request(). Throws InputError, naming the field.
 Settings resolve_settings(EncodedRequest encoded, const ModelDefaults& defaults, const ModelLimits& limits);

@@ -11,6 +11,7 @@ from pathlib import Path
 TINY = Path(__file__).resolve().parents[1] / "data/tiny"
 LLAMA = TINY / "llama"  # With a tokenizer, and a context of 256.
 GPT2 = TINY / "gpt2"  # Without a tokenizer: 67 ids, and a context of 128.
+T5 = TINY / "t5"  # With a tokenizer, and a context of 512.
 DEVICE = os.environ.get("UNSPOOL_TEST_DEVICE", "cpu")
 TIER = os.environ.get("UNSPOOL_TEST_TIER", "auto")
 TIMEOUT = 120
@@ -35,7 +36,7 @@ class Unspool:
 
     def start(self, command, *arguments, **options) -> subprocess.Popen:
         tier = "auto" if "--device" in arguments else TIER
-        device = ["--device", DEVICE, "--tier", tier] if command in ("generate", "bench") else []
+        device = ["--device", DEVICE, "--tier", tier] if command in ("generate", "translate", "bench") else []
         streams = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         words = [word if isinstance(word, bytes) else str(word) for word in (command, *device, *arguments)]
         return subprocess.Popen([self.program, *words], cwd=self.folder, **streams | options)

@@ -5,9 +5,10 @@ import signal
 import time
 
 import pytest
-from command_line import GPT2, LLAMA, TIMEOUT, json_lines
+from command_line import GPT2, LLAMA, TIMEOUT, TINY, json_lines
 
 PROMPTS = ["Hello", "", "x" * 300, "na\u00efve \u4e2d", " ", *(f"line {i}" for i in range(9)), "", "\0", "last", ""]
+RELEASED = json.loads((TINY.parent / "released_jobs.json").read_text())
 FORMATS = pytest.mark.parametrize("form", [[], ["--json"]], ids=["plain", "json"])
 
 
@@ -123,8 +124,9 @@ def test_unseeded_samples_are_kept_and_the_rest_are_drawn(unspool, form):
     flags = [*form, "--temperature", 5, "--ignore-eos"]
     whole = job.run(*flags)
     end = line_ends(whole)[9]
+    unchecked = [] if form else ["--resume-unchecked"]
     for size in (end, end + 1, line_ends(whole)[10] - 1):
-        resumed = job.resume(whole[:size], *flags)
+        resumed = job.resume(whole[:size], *flags, *unchecked)
         assert resumed.startswith(whole[:end]) and resumed != whole
         assert len(line_ends(resumed)) == 20
     if form:
@@ -151,9 +153,54 @@ def test_the_output_of_another_job_is_refused_and_left_alone(unspool, form):
     Job(unspool, [*prompts[:14], "something else", *prompts[15:]]).refusal(part, *flags)
 
     job = Job(unspool, prompts)
+    flags.append("--ignore-eos")  # An empty result would pass for a failed line, and be filled in.
+    whole = job.run(*flags)
+    part = whole[: line_ends(whole)[14] + 2]
     other = job.run(*flags, "--seed", 2)
     mixed = whole[: line_ends(whole)[14]] + other[line_ends(other)[14] :]
     assert job.resume(part, *flags, "--seed", 2, "--resume-unchecked") == mixed
+
+
+@pytest.mark.parametrize("notes", [b"milk\neggs", b"milk\neggs\n", b"milk", b"milk\neggs\nbread\n"])
+def test_samples_without_a_seed_cannot_claim_a_file(unspool, notes):
+    assert "--seed or --json" in Job(unspool, ["a", "b", "c"]).refusal(notes, "--top-p", 0.9)
+
+
+def test_a_line_that_can_be_checked_vouches_for_the_samples_around_it(unspool):
+    lines = ['{"prompt":"a","top_p":0.9}', '{"prompt":"b"}', '{"prompt":"c","top_p":0.9}']
+    job = Job(unspool, lines, "requests.jsonl")
+    whole = job.run("--ignore-eos")
+    part = whole[: line_ends(whole)[1]]
+    resumed = job.resume(part, "--ignore-eos")
+    assert resumed.startswith(part) and len(line_ends(resumed)) == 3
+
+
+@FORMATS
+@pytest.mark.parametrize("resume", ["--resume", "--resume-unchecked"])
+def test_a_line_that_failed_is_filled_in(unspool, form, resume):
+    job = Job(unspool, ["a", "0123456789", "b", "9876543210", "c"])
+    flags = [*form, "--ignore-eos"]
+    whole = job.run(*flags)
+    failed = job.run(*flags, "--context", 8, status=2)
+    assert failed != whole
+    assert job.resume(failed, *flags, "--context", 8, resume, status=2) == failed
+    job.output.chmod(0o640)
+    for size in (line_ends(failed)[2] + 1, len(failed)):
+        assert job.resume(failed[:size], *flags, resume) == whole
+    assert "2 lines that had no result are filled in" in job.log
+    assert job.output.stat().st_mode & 0o777 == 0o640
+    assert sorted(path.name for path in unspool.folder.iterdir()) == ["out", "prompts.txt"]
+
+
+@pytest.mark.parametrize("case", RELEASED["jobs"], ids=lambda case: case["name"])
+def test_a_file_of_the_first_release_resumes(unspool, case):
+    """`output` is what release 0.1.0 wrote for `flags` and the first three of the prompts."""
+    prompts = unspool.file("prompts.txt", "".join(f"{prompt}\n" for prompt in RELEASED["prompts"]).encode())
+    earlier = case["output"].encode()
+    output = unspool.file("out", earlier)
+    words = ["generate", TINY / case["model"], "--input", prompts, "--device", "reference", *case["flags"]]
+    unspool.run(*words, "--output", output, "--resume")
+    assert output.read_bytes() == earlier + unspool.run(*words)[0].encode().split(b"\n", 3)[3]
 
 
 def test_an_input_that_has_grown_is_finished(unspool):

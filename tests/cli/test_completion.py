@@ -79,7 +79,7 @@ def test_tab_completes(unspool, tmp_path, shell, set_up):
     assert [line.rstrip("/") for line in typed] == list(LINES.values())
 
 
-@pytest.mark.parametrize("command", ["generate", "tokenize", "serve", "bench", "doctor"])
+@pytest.mark.parametrize("command", ["generate", "translate", "tokenize", "serve", "bench", "doctor"])
 def test_the_flags_are_those_of_the_help(unspool, command):
     script = unspool.file("unspool.fish", unspool.run("completion", "fish")[0].encode())
     ask = f"source {shlex.quote(str(script))}; complete --do-complete 'unspool {command} --'"

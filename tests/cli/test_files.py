@@ -107,12 +107,6 @@ def test_a_file_longer_than_the_window_comes_out_in_order(unspool):
     assert results[:105] == [{key: r[key] for key in results[0]} for r in unspool.results(LLAMA, requests[:105])]
 
 
-def test_an_empty_file_empties_the_output(unspool):
-    output = unspool.file("out.txt", b"old")
-    unspool.run("generate", LLAMA, "--input", unspool.file("empty.txt", codecs.BOM_UTF8), "--output", output)
-    assert output.read_bytes() == b""
-
-
 @pytest.mark.parametrize("command", ["generate", "tokenize"])
 def test_the_input_is_never_overwritten(unspool, command):
     path = unspool.file("prompts.txt", b"a\n")

@@ -59,6 +59,7 @@ CLI_EXTRAS = {
     "base/fail.h",
     "base/arithmetic.h",
     "base/byte_size.h",
+    "base/utf8.h",
     "doctor/doctor.h",
     "server/options.h",
     "server/server.h",

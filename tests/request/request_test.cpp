@@ -155,6 +155,16 @@ TEST(Settings, ADecoderStartsFromItsTokenThenTheConfigsThenTheBeginToken) {
   EXPECT_THROW(start(R"({"decoder_start_token_id":50})", "{}"), InputError);
 }
 
+TEST(Settings, ByDefaultATranslationMayFillTheContext) {
+  const ModelDefaults defaults{.forced_last = 0, .start_token = 1};
+  const ModelLimits limits{.vocabulary = 10, .context = 500, .has_encoder = true};
+  const Request request;
+  const Settings settings = resolve_settings({.request = request, .prompt = {2, 3}}, defaults, limits);
+  EXPECT_EQ(settings.max_length, 500);
+  EXPECT_EQ(settings.default_max_tokens, std::nullopt);
+  EXPECT_TRUE(settings.forced.empty());  // An end token there would hide the cut.
+}
+
 TEST(Settings, TruncateKeepsAPromptsEndAndASourcesStart) {
   const std::string model = R"({"bos_token_id":1,"eos_token_id":2})";
   const auto cut = [&](const Tokens& prompt, int max_tokens, bool has_encoder) {

@@ -9,9 +9,11 @@
 #include <vector>
 
 #include "cli/arguments.h"
+#include "cli/batch/cut_outputs.h"
 #include "cli/batch/earlier_output.h"
 #include "cli/batch/progress.h"
 #include "cli/batch/prompt_file.h"
+#include "cli/batch/result_format.h"
 #include "cli/io/output.h"
 
 namespace unspool::cli {
@@ -38,6 +40,7 @@ class BatchJob {
   /// What is to be said of one line, once all before it have had their turn.
   struct Answer {
     bool is_ready = false;
+    bool has_result = false;
     ExitStatus status = kDone;
     /// With its newline. Empty for a line that is kept.
     std::string output;
@@ -60,16 +63,18 @@ class BatchJob {
   void start(std::vector<Entry> entries);
   void collect();
   void finish(const Task& task);
+  std::string record_before_upgrade(const Task& task, std::string record) const;
   void write_ready();
 
-  bool json_;
   bool flags_ask_for_beams_;
   PromptFile input_;
+  ResultFormat format_;
   Output output_;
   EarlierOutput earlier_;
   std::vector<Entry> first_;
   Engine* engine_ = nullptr;
   std::optional<Progress> progress_;
+  CutOutputs cuts_;
 
   Allowance in_engine_;
   std::list<Task> running_;

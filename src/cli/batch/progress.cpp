@@ -2,27 +2,12 @@
 
 #include <fmt/format.h>
 
-#include "cli/io/line_reader.h"
-
 namespace unspool::cli {
-namespace {
-
-/// 0 where there is no bar to draw, or the input cannot be read twice.
-std::int64_t count_lines(const File& file) {
-  if (!shows_progress() || file.is_standard() || !file.is_regular()) return 0;
-  std::int64_t count = 0;
-  for (LineReader lines(file.name()); lines.next();) ++count;
-  return count;
-}
-
-}  // namespace
 
 std::string draft_summary(const EngineStats& stats) {
   if (stats.drafted_tokens == 0) return {};
   return fmt::format("; {} of {} drafted tokens accepted", stats.accepted_tokens, stats.drafted_tokens);
 }
-
-Progress::Progress(const File& input) : total_lines_(count_lines(input)) {}
 
 void Progress::add_result(const Result& result) {
   ++completed_;
@@ -37,7 +22,7 @@ void Progress::show_progress() const {
   const std::int64_t done = kept_lines_ + new_lines_;
   std::string caption = fmt::to_string(done);
   if (total_lines_ > 0) caption += fmt::format("/{}", total_lines_);
-  caption += fmt::format(" lines, {:.0f} tokens/s", tokens_per_second());
+  caption += fmt::format(" {}, {:.0f} tokens/s", unit_, tokens_per_second());
   if (total_lines_ > 0 && new_lines_ > 0) {
     const double seconds_per_line = seconds_since(started_) / static_cast<double>(new_lines_);
     caption += fmt::format(", {:.0f} s left", seconds_per_line * static_cast<double>(total_lines_ - done));

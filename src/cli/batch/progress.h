@@ -3,8 +3,8 @@
 #include <cstddef>
 #include <cstdint>
 #include <string>
+#include <string_view>
 
-#include "cli/io/file.h"
 #include "cli/terminal/console.h"
 #include "unspool/engine.h"
 #include "unspool/result.h"
@@ -17,7 +17,8 @@ std::string draft_summary(const EngineStats& stats);
 /// The counts of a run over a file, for its progress bar and its last line.
 class Progress {
  public:
-  explicit Progress(const File& input);
+  /// `total` is 0 where it is unknown.
+  Progress(std::int64_t total, std::string_view unit) : total_lines_(total), unit_(unit) {}
 
   void add_result(const Result& result);
   void add_failure() { ++failed_; }
@@ -31,8 +32,8 @@ class Progress {
  private:
   double tokens_per_second() const;
 
-  /// 0 where it is unknown.
   std::int64_t total_lines_;
+  std::string_view unit_;
   std::int64_t new_lines_ = 0, kept_lines_ = 0, completed_ = 0, failed_ = 0;
   std::size_t prompt_tokens_ = 0, generated_tokens_ = 0;
   Clock::time_point started_ = Clock::now();

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "cli/batch/cut_outputs.h"
 #include "cli/batch/progress.h"
 #include "cli/commands/commands.h"
 #include "cli/io/output.h"
@@ -11,15 +12,9 @@
 namespace unspool::cli {
 namespace {
 
-std::string timing_line(const Result& result, const EngineInfo& info) {
-  const std::ptrdiff_t first_position = info.has_encoder ? 1 : std::ssize(result.prompt_token_ids);
+std::string timing_line(const Result& result) {
   std::size_t tokens = 0;
-  bool context_full = false;
-  for (const Completion& choice : result.choices) {
-    tokens += choice.token_ids.size();
-    context_full |=
-        choice.finish_reason == FinishReason::kLength && first_position + std::ssize(choice.token_ids) == info.context;
-  }
+  for (const Completion& choice : result.choices) tokens += choice.token_ids.size();
   const Timings& timings = result.timings;
   std::string line = fmt::format("{} prompt tokens, {} generated in {:.0f} ms", result.prompt_token_ids.size(), tokens,
                                  timings.total_ms);
@@ -30,7 +25,6 @@ std::string timing_line(const Result& result, const EngineInfo& info) {
   }
   if (result.truncated_tokens > 0) line += fmt::format("; {} prompt tokens cut", result.truncated_tokens);
   if (result.seed) line += fmt::format("; seed {}", *result.seed);
-  if (context_full) line += fmt::format("; the context of {} tokens is full", info.context);
   return line;
 }
 
@@ -43,7 +37,7 @@ Engine load_engine(const Arguments& arguments, Output& output) {
     return Engine(arguments.model, options);
   } catch (const InputError& error) {
     const bool of_request = std::ranges::count(request_fields(), error.param(), &RequestField::name) > 0;
-    if (arguments.json && of_request) output.write(to_json(error, 0) + '\n');
+    if (arguments.json && of_request) output.write(to_json(error, 0) + '\n', false);
     throw;
   }
 }
@@ -57,7 +51,7 @@ ExitStatus generate_one(const Arguments& arguments) {
   const EngineInfo& info = engine.info();
 
   Stream stream = engine.submit(request);
-  const bool streams = !arguments.json && info.has_tokenizer && stream.choices() == 1;
+  const bool streams = !arguments.json && info.has_tokenizer && stream.choices() == 1 && !output.would_replace();
   bool line_is_open = false;
   Result result;
   try {
@@ -68,7 +62,7 @@ ExitStatus generate_one(const Arguments& arguments) {
     }
     result = stream.result();
   } catch (const Error& error) {
-    if (arguments.json) output.write(to_json(error, 0) + '\n');
+    if (arguments.json) output.write(to_json(error, 0) + '\n', false);
     if (line_is_open) output.write("\n");
     throw;
   }
@@ -77,7 +71,10 @@ ExitStatus generate_one(const Arguments& arguments) {
                            : streams      ? std::string()
                                           : format_choices(result, info.has_tokenizer, '\n');
   output.write(rest + '\n');
-  log_line(timing_line(result, info) + draft_summary(engine.stats()));
+  CutOutputs cuts;
+  cuts.add(request, result);
+  cuts.log(info.context);
+  log_line(timing_line(result) + draft_summary(engine.stats()));
   return kDone;
 }
 

@@ -13,9 +13,8 @@ Tokenizer load_tokenizer(const Arguments& arguments) {
 
 ExitStatus tokenize_file(const Arguments& arguments) {
   PromptFile file(arguments);
-  Output output(arguments.output, &file.lines().file());
+  Output output(arguments.output, &file.file());
   const Tokenizer tokenizer = load_tokenizer(arguments);
-  output.start();
 
   ExitStatus status = kDone;
   while (std::optional<Entry> entry = file.next()) {
@@ -26,11 +25,12 @@ ExitStatus tokenize_file(const Arguments& arguments) {
       entry->error = error;
     }
     if (entry->error) {
-      file.report(PromptFile::locate(*entry->error, entry->index).what());
+      file.report(file.locate(*entry->error, entry->index).what());
       status = kBadInput;
     }
-    output.write(format_ids(ids) + '\n');
+    output.write(format_ids(ids) + '\n', entry->request && !entry->error);
   }
+  output.finish();
   return status;
 }
 

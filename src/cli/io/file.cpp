@@ -2,12 +2,13 @@
 
 #include <fcntl.h>
 #include <fmt/core.h>
+#include <poll.h>
 #include <unistd.h>
 
 #include <cerrno>
 #include <cstring>
 
-#include "unspool/error.h"
+#include "base/fail.h"
 
 namespace unspool::cli {
 
@@ -31,6 +32,19 @@ File::File(const std::string& path, Mode mode) : is_standard_(path == "-"), name
 
 File::~File() {
   if (!is_standard_) close(descriptor_);
+}
+
+bool File::wait_to_read(int timeout_ms) const {
+  pollfd request{.fd = descriptor_, .events = POLLIN};
+  return poll(&request, 1, timeout_ms) > 0;
+}
+
+std::string File::read() const {
+  std::string bytes(std::size_t{64} << 10, '\0');
+  for (;; wait_to_read(-1)) {
+    if (const ssize_t count = ::read(descriptor_, bytes.data(), bytes.size()); count >= 0) return bytes.erase(count);
+    if (errno != EINTR && errno != EAGAIN) fail("cannot read {}: {}", name_, std::strerror(errno));
+  }
 }
 
 bool File::is_same_file(const File& other) const {

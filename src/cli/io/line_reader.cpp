@@ -1,51 +1,28 @@
 #include "cli/io/line_reader.h"
 
-#include <fmt/core.h>
-#include <poll.h>
-#include <unistd.h>
-
-#include <cerrno>
-#include <cstring>
 #include <utility>
 
-#include "base/fail.h"
+#include "cli/io/whole_text.h"
 
 namespace unspool::cli {
-namespace {
-
-constexpr std::size_t kReadBytes = std::size_t{64} << 10;
-constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
-
-}  // namespace
 
 bool LineReader::ready() {
-  while (lines_.empty() && !ended_ && readable(0)) read_more();
+  while (lines_.empty() && !ended_ && file_.is_readable()) read_more();
   return ended_ || !lines_.empty();
 }
 
 std::optional<Line> LineReader::next() {
-  while (!ready()) readable(-1);
+  while (!ready()) read_more();
   if (lines_.empty()) return std::nullopt;
   Line line = std::move(lines_.front());
   lines_.pop_front();
   return line;
 }
 
-bool LineReader::readable(int timeout_ms) const {
-  pollfd request{.fd = file_.descriptor(), .events = POLLIN};
-  return poll(&request, 1, timeout_ms) > 0;
-}
-
 void LineReader::read_more() {
-  std::string bytes(kReadBytes, '\0');
-  const ssize_t count = read(file_.descriptor(), bytes.data(), bytes.size());
-  if (count < 0) {
-    if (errno == EINTR || errno == EAGAIN) return;
-    fail("cannot read {}: {}", file_.name(), std::strerror(errno));
-  }
-  bytes.resize(count);
+  const std::string bytes = file_.read();
   split(transcoder_.push(bytes));
-  ended_ = count == 0;
+  ended_ = bytes.empty();
   if (ended_ && (partial_.overlong || (!partial_.text.empty() && partial_.text != kByteOrderMark))) end_line();
 }
 

@@ -29,12 +29,10 @@ class LineReader {
 
   /// Whether next() would return at once. A pipe may keep it waiting.
   bool ready();
-  bool has_line() { return ready() && !lines_.empty(); }
   bool at_end() const { return ended_ && lines_.empty(); }
   std::optional<Line> next();
 
  private:
-  bool readable(int timeout_ms) const;
   void read_more();
   void split(std::string_view text);
   void end_line();

@@ -39,11 +39,25 @@ Output::Output(const std::string& path, const File* input)
 
 void Output::start() {
   if (std::exchange(started_, true) || !is_own_file()) return;
-  if (ftruncate(file_.descriptor(), kept_bytes_) != 0 || lseek(file_.descriptor(), 0, SEEK_END) < 0) fail_write(0);
+  if (ftruncate(file_.descriptor(), kept_bytes_.value_or(0)) != 0 || lseek(file_.descriptor(), 0, SEEK_END) < 0)
+    fail_write(0);
 }
 
-void Output::write(std::string_view text) {
+void Output::write(std::string_view text, bool is_result) {
+  if (!is_result && would_replace()) {
+    waiting_ += text;
+    return;
+  }
   start();
+  put(std::exchange(waiting_, {}));
+  put(text);
+}
+
+void Output::finish() const {
+  if (would_replace()) log_line(fmt::format("there is no result, so {} is left as it was", file_.name()));
+}
+
+void Output::put(std::string_view text) {
   if (is_terminal_) clear_progress();
   const std::lock_guard lock(output_mutex());
   for (std::size_t written = 0; written < text.size();) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -7,32 +8,37 @@
 
 namespace unspool::cli {
 
-/// Where results go. Nothing is buffered, so nothing is lost when the process ends.
+/// Where results go. No result is buffered, so none is lost when the process ends. What a file holds is replaced only
+/// by a result: a run that has none leaves it as it was.
 class Output {
  public:
   /// Throws InputError where the path cannot be written, is the file that `input` reads, or is being written by
   /// another run.
   explicit Output(const std::string& path, const File* input = nullptr);
 
-  /// Makes start() spare the file's first bytes.
+  /// Makes writing go on after the file's first bytes.
   void keep(std::size_t bytes) { kept_bytes_ = static_cast<off_t>(bytes); }
+  /// Whether the next result would replace what the file holds.
+  bool would_replace() const { return !started_ && is_own_file() && !file_.was_empty() && !kept_bytes_; }
 
-  /// Empties an existing file. That waits for this call or the first write, so that a run which cannot start leaves
-  /// earlier results alone.
-  void start();
-
+  /// A text that is no result, such as an error or a header, waits for one where it would replace something.
   /// Throws Error where the disk is full, and takes back the part of `text` that did fit. Where a pipe has closed, the
   /// process ends quietly by SIGPIPE.
-  void write(std::string_view text);
+  void write(std::string_view text, bool is_result = true);
+  /// Says so, if the file was left as it was.
+  void finish() const;
 
  private:
   bool is_own_file() const { return !file_.is_standard() && file_.is_regular(); }
+  void start();
+  void put(std::string_view text);
   [[noreturn]] void fail_write(std::size_t written) const;
 
   File file_;
   bool is_terminal_;
   bool started_ = false;
-  off_t kept_bytes_ = 0;
+  std::optional<off_t> kept_bytes_;
+  std::string waiting_;
 };
 
 }  // namespace unspool::cli

@@ -83,7 +83,9 @@ fs::path locate_model(std::string_view model, hub::Options wanted, const EngineO
     return !callbacks.on_download || callbacks.on_download({progress.file, progress.done_bytes, progress.total_bytes});
   };
   wanted.before_weights = [&](const fs::path& folder) { try_without_weights(folder, options); };
-  return hub::resolve(model, wanted);
+  fs::path path = hub::resolve(model, wanted);
+  if (callbacks.on_path) callbacks.on_path(path.native());
+  return path;
 }
 
 RequestResolver open_tokenizer(std::string_view name, const EngineOptions& options) {
