@@ -11,7 +11,7 @@ from pathlib import Path
 TINY = Path(__file__).resolve().parents[1] / "data/tiny"
 LLAMA = TINY / "llama"  # With a tokenizer, and a context of 256.
 GPT2 = TINY / "gpt2"  # Without a tokenizer: 67 ids, and a context of 128.
-T5 = TINY / "t5"  # With a tokenizer, and a context of 512.
+T5 = TINY / "t5"  # An encoder-decoder model, with a tokenizer.
 DEVICE = os.environ.get("UNSPOOL_TEST_DEVICE", "cpu")
 TIER = os.environ.get("UNSPOOL_TEST_TIER", "auto")
 TIMEOUT = 120
