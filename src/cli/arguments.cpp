@@ -231,6 +231,8 @@ class PromptSource {
     if (command.count("--input") > 0) {
       arguments.input = path_;
       arguments.input_format = input_format_of(format_, path_);
+      arguments.input_was_text =
+          format_ == "auto" && !is_text(arguments.input_format) && !CLI::detail::to_lower(path_).ends_with(".jsonl");
     }
     if (arguments.column && !is_table(arguments.input_format)) {
       refuse_param("column", "--column needs a table: an --input of .csv or .tsv, or such an --input-format");

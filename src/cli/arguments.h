@@ -25,6 +25,8 @@ struct Arguments {
   Request request;
   std::optional<std::string> input;
   InputFormat input_format = InputFormat::kUnstated;
+  /// Whether that comes from an extension whose files release 0.1.0 ran line by line, as text.
+  bool input_was_text = false;
   /// The columns of a table's prompts and results.
   std::optional<std::string> column;
   std::string output_column = "output";

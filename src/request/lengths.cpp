@@ -11,6 +11,10 @@ namespace {
 
 /// A decoder may go on for ever. A translation or a summary has an end of its own, and gets the whole context.
 constexpr int kDefaultMaxTokens = 128;
+/// A search reserves the KV cache for its longest output, and few would run at once if that were the context. This is
+/// still far beyond any translation or summary.
+constexpr std::int64_t kLeastSearchTokens = 256;
+constexpr std::int64_t kSearchTokensPerSourceToken = 4;
 /// No layout for filling in the middle has more markers.
 constexpr int kMostMarkers = 8;
 
@@ -19,10 +23,18 @@ std::optional<int> length_limit(const Precedence& given) {
   return given.request.max_tokens || given.defaults.fields.max_tokens ? std::nullopt : given.defaults.max_length;
 }
 
-int max_tokens_of(const Precedence& given, int prompt_length) {
+int default_max_tokens(const Precedence& given, const Settings& settings) {
+  if (!given.limits.has_encoder) return kDefaultMaxTokens;
+  if (given.beam_width() == 1) return given.limits.context;
+  const std::int64_t least = std::max(given.value(&Request::min_tokens, 0), given.defaults.min_length.value_or(0));
+  const std::int64_t tokens = least + kLeastSearchTokens + kSearchTokensPerSourceToken * settings.source_length();
+  return static_cast<int>(std::min<std::int64_t>(tokens, given.limits.context));
+}
+
+int max_tokens_of(const Precedence& given, const Settings& settings) {
+  const int prompt_length = settings.prompt_length();
   const std::optional<int> limit = length_limit(given);
-  if (!limit)
-    return given.value(&Request::max_tokens, given.limits.has_encoder ? given.limits.context : kDefaultMaxTokens);
+  if (!limit) return given.value(&Request::max_tokens, default_max_tokens(given, settings));
   if (*limit <= prompt_length) {
     refuse_param("max_tokens", "the prompt has {} tokens, but {} sets max_length to {}; set max_tokens to override it",
                  prompt_length, given.defaults.origin, *limit);
@@ -169,7 +181,7 @@ void resolve_lengths(const Precedence& given, std::vector<TokenId> prompt, Setti
   if (limits.has_encoder) settings.prompt = {start_token_of(given)};
 
   const int length = settings.prompt_length();
-  const int max_tokens = max_tokens_of(given, length);
+  const int max_tokens = max_tokens_of(given, settings);
   if (given.request.min_tokens > max_tokens) {
     refuse_param("min_tokens", "min_tokens is {}, but max_tokens is {}", given.request.min_tokens.value_or(0),
                  max_tokens);

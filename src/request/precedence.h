@@ -26,6 +26,9 @@ struct Precedence {
     return switched_off(name) ? std::move(neutral) : (defaults.fields.*field).value_or(std::move(neutral));
   }
 
+  /// 1 without a search. The model's own width yields to a request that excludes beams.
+  int beam_width() const;
+
   /// Throws InputError, naming `field`, for an id that the model cannot generate.
   void check_token(const char* field, TokenId token) const;
 };

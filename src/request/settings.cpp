@@ -57,8 +57,8 @@ SamplingParams sampling_of(const Precedence& given, const Settings& settings) {
 
 std::optional<BeamSettings> beams_of(const Precedence& given, const Settings& settings) {
   const Request& request = given.request;
-  const int width = given.value(&Request::num_beams, 1, "num_beams");
-  if (width == 1 || (!request.num_beams && excludes_beams(request))) return std::nullopt;
+  const int width = given.beam_width();
+  if (width == 1) return std::nullopt;
   if (const std::string_view field = sampling_field(request); !field.empty()) {
     refuse_param("num_beams", "num_beams is {}, but {} asks for sampling; a request can have only one of the two",
                  width, field);
@@ -114,6 +114,10 @@ bool would_act(Acts acts, const Request& request, const Settings& settings) {
 }
 
 }  // namespace
+
+int Precedence::beam_width() const {
+  return !request.num_beams && excludes_beams(request) ? 1 : value(&Request::num_beams, 1, "num_beams");
+}
 
 void Precedence::check_token(const char* field, TokenId token) const {
   if (token >= 0 && token < limits.vocabulary) return;

@@ -203,6 +203,23 @@ def test_a_file_of_the_first_release_resumes(unspool, case):
     assert output.read_bytes() == earlier + unspool.run(*words)[0].encode().split(b"\n", 3)[3]
 
 
+@pytest.mark.parametrize("case", RELEASED["jobs_that_need_a_flag"], ids=lambda case: case["name"])
+def test_a_file_of_the_first_release_that_needs_a_flag_is_kept_and_names_it(unspool, case):
+    """`output` is what release 0.1.0 wrote for `flags` and all but the last of the lines."""
+    prompts = unspool.file(case["file"], "".join(f"{line}\n" for line in case["lines"]).encode())
+    earlier = case["output"].encode()
+    output = unspool.file("out", earlier)
+    words = ["generate", LLAMA, "--input", prompts, "--device", "reference", "--max-tokens", 4, *case["flags"]]
+    words += ["--output", output, "--resume"]
+    for step in case["steps"]:
+        assert step in unspool.error(*words)
+        assert output.read_bytes() == earlier
+        words += step.split()
+    unspool.run(*words)
+    assert output.read_bytes().startswith(earlier)
+    assert output.read_bytes().count(b"\n") == len(case["lines"])
+
+
 def test_an_input_that_has_grown_is_finished(unspool):
     earlier = Job(unspool, ["a", "b"]).run()
     job = Job(unspool, ["a", "b", "c"])

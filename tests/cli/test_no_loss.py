@@ -2,6 +2,7 @@
 
 import json
 import os
+import resource
 import shutil
 
 import pytest
@@ -35,6 +36,17 @@ def test_a_run_without_a_result_leaves_earlier_ones(unspool, command, name, cont
 def test_the_error_of_a_single_prompt_replaces_nothing(unspool):
     output = unspool.file("r.txt", b"earlier\n")
     unspool.error("generate", LLAMA, "x" * 300, "--json", "--output", output)
+    assert output.read_bytes() == b"earlier\n"
+
+
+@pytest.mark.parametrize("command", [["translate"], ["generate", "--json"], ["tokenize"]], ids=" ".join)
+def test_a_result_that_has_no_room_replaces_nothing(unspool, command):
+    def limit_files():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (20, 20))
+
+    output = unspool.file("r.txt", b"earlier\n")
+    words = [*command, LLAMA, "Hi. " * 20, "--output", output]
+    assert "left as it was" in unspool.error(*words, status=1, preexec_fn=limit_files)
     assert output.read_bytes() == b"earlier\n"
 
 
@@ -84,6 +96,14 @@ def test_a_translation_may_fill_the_context(unspool):
     out, log = unspool.run("generate", T5, "x" * 300, "--ignore-eos", "--json", "--context", 400)
     assert len(json_lines(out)[0]["choices"][0]["token_ids"]) == 399
     assert "the context of 400 tokens is full" in log
+
+
+@pytest.mark.parametrize("least", [0, 300])
+def test_the_default_limit_of_a_search_grows_with_its_source_and_says_when_it_cuts(unspool, least):
+    out, log = unspool.run("generate", T5, "x" * 20, "--ignore-eos", "--json", "--num-beams", 2, "--min-tokens", least)
+    result = json_lines(out)[0]
+    assert len(result["choices"][0]["token_ids"]) == least + 256 + 4 * result["prompt_tokens"]
+    assert "cut by a default limit" in log
 
 
 @pytest.mark.parametrize("source", [["a"], ["--input", "-"]])

@@ -15,6 +15,11 @@ DOCUMENTS = {
     "wraps": "<The shop opens\nat nine.>\n<Our neighbour of many years, whom all of us know as\nMary, has the key.>",
     "heading": "<Opening hours>\n<The shop opens at nine on every day of the week but one.>",
     "lists": "# <Shopping>\n\n1. <Buy milk.> <Pay.>\n  - <eggs>\n---\n\n\n<milk>\n<bread>\n\n42",
+    "lower case": "<hello there.> <we sell tea, e.g. green.> <come back.>\n\n<It is new.> <iPhones cost approx. ten.>",
+    "ends in an abbreviation": "<So am I.> <We live in the U.S.> <The Dr. Lee whom you know does not.>",
+    "lettered list": "a) <Buy milk.>\nb) <Pay.>\n(1) <Open it>\n(2) <Shut it>",
+    "addresses": "<See https://example.com/a?B=1 for more.>\nhttps://example.com/page",
+    "indented wrap": "- <This item is long enough to fill all of its line.>\n  <It goes on.>",
     "russian": "<\u042f \u0434\u043e\u043c\u0430.> <\u0422\u044b \u0442\u0443\u0442?>",
 }
 
@@ -53,6 +58,22 @@ def test_every_way_of_saving_a_document_gives_the_same(unspool):
 
 def test_sentences_need_no_space_between_them(unspool):
     assert "\n2 done" in unspool.run("translate", T5, "\u4e0b\u96e8\u3002\u56de\u5bb6\u3002", *FLAGS)[1]
+
+
+@pytest.mark.parametrize(
+    ("lines", "whole"),
+    [
+        (["> It is in the large room of", "> the main building."], "> It is in the large room of the main building."),
+        (["\u4e0b\u96e8" * 15, "\u56de\u5bb6\u3002"], "\u4e0b\u96e8" * 15 + "\u56de\u5bb6\u3002"),
+    ],
+    ids=["quotation", "chinese"],
+)
+def test_a_wrapped_sentence_is_the_same_sentence(unspool, lines, whole):
+    def run(text):
+        out, log = unspool.run("translate", T5, text, *FLAGS)
+        return out, re.search(r"\d+ done, 0 failed; \d+ prompt tokens", log)[0]
+
+    assert run("\n".join(lines)) == run(whole)
 
 
 def test_the_source_language_adds_its_abbreviations(unspool):

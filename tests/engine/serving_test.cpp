@@ -30,6 +30,19 @@ TEST_F(Serving, APromptSentAgainIsServedFromTheCacheAndCounted) {
   EXPECT_EQ(stats.total_pages, 64 * 256 / engine.info().page_tokens);
 }
 
+TEST_F(Serving, SearchesWithoutALimitFillTheBatch) {
+  constexpr int kSearches = 128;
+  constexpr int kTokens = 3;
+  Engine engine("tests/data/tiny/t5", {.device = "cuda", .threads = 1, .speculate = false});
+  const Request search{.prompt = some_ids(4, 1), .num_beams = 4};
+  // These keep what the default limit reserves, but end after a few steps.
+  const Request ending = parse_request(R"({"min_tokens":2,"logit_bias":{"0":100},"early_stopping":true})", search);
+  for (Stream& stream : engine.submit(std::vector(kSearches, ending))) {
+    ASSERT_EQ(std::ssize(stream.result().choices.front().token_ids), kTokens);
+  }
+  EXPECT_LE(engine.stats().steps, 2 * kTokens);
+}
+
 TEST_F(Serving, MoreChoicesThanRunAtOnceCountTheirPromptOnce) {
   Engine engine = on_gpu({.max_batch = 2});
   Request request = greedy(40, 2);

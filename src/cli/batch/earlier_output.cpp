@@ -37,6 +37,12 @@ std::optional<std::uint64_t> seed_in(std::string_view json, const Entry& entry) 
 
 bool agree_as_far_as_both_go(std::string_view a, std::string_view b) { return a.starts_with(b) || b.starts_with(a); }
 
+std::string_view upgrade_step_for(const Request& request) {
+  if (request.temperature || (request.top_p != 1 && request.top_k != 0)) return {};
+  return ". If release 0.1.0 began this job, top_p 1 and top_k 0 asked for sampling: add --temperature 1, or that "
+         "field to the lines that have them";
+}
+
 /// After a power cut, a file may end in zeros that were never written.
 void drop_zeros(std::string& text) { text.erase(text.find_last_not_of('\0') + 1); }
 
@@ -149,8 +155,8 @@ void EarlierOutput::compare(const EarlierLine& earlier, const Entry& entry, std:
   if (contradicts(earlier, entry, record, is_random)) {
     refuse_resume(fmt::format(
         "input {} now gives another result, so the model, input, flags or device differ, or the file was edited "
-        "(--resume-unchecked goes on regardless)",
-        input_.place_of(entry.index)));
+        "(--resume-unchecked goes on regardless){}",
+        input_.place_of(entry.index), entry.request && !is_random ? upgrade_step_for(*entry.request) : ""));
   }
   if (earlier.text.empty() || earlier.may_be_failure || !compares_) return;
   const bool is_plain = !format_.is_json() && !format_.is_table();

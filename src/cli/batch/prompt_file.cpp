@@ -36,7 +36,7 @@ void PromptFile::read_whole_file(const std::optional<std::string>& column) {
       size_ = std::ssize(items_);
     }
   } catch (const InputError& error) {
-    refuse_param(error.param(), "{}: {}", file().name(), error.what());
+    refuse_param(error.param().empty() ? "input" : error.param(), "{}: {}", file().name(), error.what());
   }
   if (table_ && table_->title_rows() > 0) {
     log_line(fmt::format("{}: the header is row {}, and what is above it is left out", file().name(),

@@ -5,6 +5,7 @@
 #include <span>
 
 #include "base/fail.h"
+#include "base/utf8.h"
 #include "cli/batch/cut_outputs.h"
 #include "cli/batch/progress.h"
 #include "cli/commands/commands.h"
@@ -79,7 +80,8 @@ class Translation {
       status_ = kBadInput;
     }
     // Chinese and Japanese have no space between sentences, but their translations may need one.
-    const bool needs_space = sentence.lead.empty() && !text_.empty() && static_cast<unsigned char>(text_.back()) < 0x80;
+    const bool needs_space =
+        sentence.lead.empty() && !text_.empty() && !needs_no_space(text::last_character(text_).code);
     text_.append(needs_space ? " " : sentence.lead).append(text.empty() ? sentence.text : text);
   }
 

@@ -22,6 +22,9 @@ struct Document {
   std::string tail;
 };
 
+/// Whether the character is of a script that is written without spaces, as Chinese and Japanese are.
+bool needs_no_space(char32_t code);
+
 /// Splits valid UTF-8, whose lines end in LF, by Unicode's rules and CLDR's abbreviations. `language`, such as "de",
 /// may be empty. Throws InputError for one that is unknown.
 Document split_sentences(std::string_view text, const std::string& language);

@@ -1,5 +1,6 @@
 #include "cli/io/output.h"
 
+#include <fcntl.h>
 #include <fmt/core.h>
 #include <poll.h>
 #include <sys/file.h>
@@ -37,6 +38,15 @@ Output::Output(const std::string& path, const File* input)
   if (is_own_file() && !lock_for_writing(file_)) refuse_param("output", "another run is writing {}", file_.name());
 }
 
+/// Learns that the first result has no room while the earlier ones are still there.
+void Output::reserve(std::size_t bytes) const {
+  const off_t size = lseek(file_.descriptor(), 0, SEEK_END);
+  const int cause = posix_fallocate(file_.descriptor(), 0, static_cast<off_t>(bytes));
+  if (cause != ENOSPC && cause != EDQUOT && cause != EFBIG) return;
+  const bool is_intact = ftruncate(file_.descriptor(), size) == 0;
+  fail("cannot write {}{}: {}", file_.name(), is_intact ? ", which is left as it was" : "", std::strerror(cause));
+}
+
 void Output::start() {
   if (std::exchange(started_, true) || !is_own_file()) return;
   if (ftruncate(file_.descriptor(), kept_bytes_.value_or(0)) != 0 || lseek(file_.descriptor(), 0, SEEK_END) < 0)
@@ -48,6 +58,7 @@ void Output::write(std::string_view text, bool is_result) {
     waiting_ += text;
     return;
   }
+  if (would_replace()) reserve(waiting_.size() + text.size());
   start();
   put(std::exchange(waiting_, {}));
   put(text);

@@ -30,6 +30,7 @@ class Output {
 
  private:
   bool is_own_file() const { return !file_.is_standard() && file_.is_regular(); }
+  void reserve(std::size_t bytes) const;
   void start();
   void put(std::string_view text);
   [[noreturn]] void fail_write(std::size_t written) const;

@@ -295,6 +295,7 @@ std::optional<Pipeline> load_tokenizer_folder(const fs::path& folder) {
     kind = kT5;
   } else if (!has_file(folder, "vocab.json") || !has_file(folder, "merges.txt") ||
              std::ranges::count(std::array{kGpt2, kGptNeoX, kQwen2, kRoberta}, kind) == 0) {
+    // Qwen3.5's class does not read those two files: transformers gives it an empty vocabulary.
     return std::nullopt;
   }
   return PipelineBuilder(folder, config, kind, {}).build();
