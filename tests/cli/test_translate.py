@@ -17,6 +17,7 @@ DOCUMENTS = {
     "lists": "# <Shopping>\n\n1. <Buy milk.> <Pay.>\n  - <eggs>\n---\n\n\n<milk>\n<bread>\n\n42",
     "lower case": "<hello there.> <we sell tea, e.g. green.> <come back.>\n\n<It is new.> <iPhones cost approx. ten.>",
     "ends in an abbreviation": "<So am I.> <We live in the U.S.> <The Dr. Lee whom you know does not.>",
+    "words that lists take for abbreviations": "<OK.> <Call Joe.> <Go.> <Wait here.>",
     "lettered list": "a) <Buy milk.>\nb) <Pay.>\n(1) <Open it>\n(2) <Shut it>",
     "addresses": "<See https://example.com/a?B=1 for more.>\nhttps://example.com/page",
     "indented wrap": "- <This item is long enough to fill all of its line.>\n  <It goes on.>",

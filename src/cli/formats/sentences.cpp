@@ -27,6 +27,10 @@ constexpr std::size_t kLeastWrapWidth = 40;
 constexpr std::size_t kMostWordBytes = 1024;
 /// CLDR lists the abbreviations of these.
 constexpr auto kLanguagesWithLists = std::to_array<const char*>({"de", "en", "es", "fr", "it", "pt", "ru"});
+/// Those lists have these too, which are far more often words or names.
+constexpr auto kNoAbbreviations = std::to_array<std::string_view>(
+    {"Act.", "All.", "As.",   "By.",   "Cap.", "Card.", "Do.", "Go.", "Hat.", "In.", "Is.",
+     "Job.", "Joe.", "Link.", "Long.", "Max.", "OK.",   "Ok.", "On.", "Or.",  "To.", "Up."});
 /// These open an English sentence far more often than they follow a title or an initial.
 constexpr auto kOpeningWords = std::to_array<std::string_view>(
     {"But", "He", "I", "It", "She", "That", "The", "Then", "There", "These", "They", "This", "We", "You"});
@@ -150,6 +154,7 @@ std::set<std::string, std::less<>> abbreviations_for(const std::string& language
     }
     check_icu(status);
   }
+  for (const std::string_view word : kNoAbbreviations) all.erase(std::string(word));
   return all;
 }
 
