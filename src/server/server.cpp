@@ -14,7 +14,7 @@ namespace unspool::server {
 namespace {
 
 constexpr int kReaderThreads = 4;
-constexpr int kWriterThreads = 2;
+constexpr int kWriterThreads = 3;
 /// Connections over the limit that may wait to read their 503. More are closed as soon as it is sent.
 constexpr std::size_t kMostTurnedAway = 32;
 /// For those, and for the model's files, the device and the listeners.

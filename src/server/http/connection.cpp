@@ -161,21 +161,22 @@ void Connection::dispatch() {
   work->body = turn_->parser->take_body();
   turn_->parser.reset();
 
-  if (!work->body.empty()) return hand_over(work, surroundings_.readers);
+  if (!work->body.empty()) return hand_over(work, surroundings_.readers, work->body.size());
   // A health check does not wait behind other people's tokenizing.
   work->run(surroundings_.site.service());
   take_reply(*work);
 }
 
-void Connection::hand_over(const std::shared_ptr<Work>& work, Workers& workers) {
-  workers.add([work, &service = surroundings_.site.service(), &loop = surroundings_.loop, weak = weak_from_this()] {
+void Connection::hand_over(const std::shared_ptr<Work>& work, Workers& workers, std::size_t bytes) {
+  auto run = [work, &service = surroundings_.site.service(), &loop = surroundings_.loop, weak = weak_from_this()] {
     if (weak.expired()) return;
     work->run(service);
     loop.post([work, weak] {
       const auto self = weak.lock();
       if (self && self->turn_) self->take_reply(*work);
     });
-  });
+  };
+  workers.add(std::move(run), bytes);
 }
 
 void Connection::take_reply(Work& work) {
@@ -198,8 +199,9 @@ void Connection::pump() {
   // A stream that keeps up has a token or two to write. A whole reply or a backlog may have megabytes.
   if (turn_->summary.status == 0 || std::exchange(turn_->fell_behind, false)) {
     const auto work = std::make_shared<Work>(surroundings_.body_bytes);
+    const std::size_t bytes = turn_->reply->expected_bytes();
     work->reply = std::exchange(turn_->reply, std::nullopt);
-    return hand_over(work, surroundings_.writers);
+    return hand_over(work, surroundings_.writers, bytes);
   }
   std::string body;
   turn_->reply->poll(body);

@@ -74,7 +74,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   bool admit();
   bool hold_body();
   void dispatch();
-  void hand_over(const std::shared_ptr<Work>& work, Workers& workers);
+  void hand_over(const std::shared_ptr<Work>& work, Workers& workers, std::size_t bytes);
   void take_reply(Work& work);
   void pump();
   void send(std::string body);

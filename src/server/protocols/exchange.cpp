@@ -129,6 +129,18 @@ void Exchange::on_change(std::function<void()> wake) {
   }
 }
 
+std::size_t Exchange::expected_bytes() const {
+  constexpr std::size_t kBytesPerToken = 16;
+  const int context = host_.engine.info().context;
+  std::size_t tokens = 0;
+  for (const Request& request : plan_.requests) {
+    std::size_t length = std::min(request.max_tokens.value_or(context), context);
+    if (request.echo) length += std::visit([](const auto& prompt) { return prompt.size(); }, request.prompt);
+    tokens += length * request.n.value_or(1) * (request.logprobs.value_or(0) + 1);
+  }
+  return tokens * kBytesPerToken;
+}
+
 Summary Exchange::summary() {
   if (!done_ && !answer_ && !streamed()) {
     // A reply that is abandoned has tokens to count that nobody has read.

@@ -30,6 +30,7 @@ class Exchange {
   int status() const { return summary_.status; }
   bool streamed() const { return plan_.pace == Plan::Pace::kStreamed; }
   bool done() const { return done_; }
+  std::size_t expected_bytes() const;
   Summary summary();
 
   std::string_view allow;

@@ -119,6 +119,7 @@ bool Reply::streamed() const { return exchange_->streamed(); }
 std::string_view Reply::content_type() const { return streamed() ? "text/event-stream" : kJsonContentType; }
 std::string_view Reply::allow() const { return exchange_->allow; }
 bool Reply::done() const { return exchange_->done(); }
+std::size_t Reply::expected_bytes() const { return exchange_->expected_bytes(); }
 void Reply::on_change(std::function<void()> wake) { exchange_->on_change(std::move(wake)); }
 Summary Reply::summary() const { return exchange_->summary(); }
 

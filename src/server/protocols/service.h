@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -101,6 +102,8 @@ class Reply {
   std::string_view allow() const;
   /// Whether poll() has given all of the body.
   bool done() const;
+  /// Roughly how long the body gets, if every choice runs to its limit.
+  std::size_t expected_bytes() const;
 
   /// Calls `wake` once, when poll() may have more: at once on this thread, or later on the engine's. So `wake` must be
   /// quick and must not use the reply. It may still be running while the reply is dropped, so it owns what it uses.
