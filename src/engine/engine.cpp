@@ -125,7 +125,7 @@ struct Submission {
   std::string_view client;
   PartyId party = 0;
   Clock::time_point time = Clock::now();
-  EncodedWords words;
+  SharedText shared;
   std::vector<std::shared_ptr<Job>> jobs;
 };
 
@@ -145,7 +145,7 @@ struct Engine::Impl {
 
   /// Tokenizes and checks on the caller's thread, which leaves the loop only its steps.
   Settings settings_for(const Request& request, Submission& submission) const {
-    Settings settings = resolver.settings_for(request, submission.words);
+    Settings settings = resolver.settings_for(request, submission.shared);
     settings.party = submission.party;
     // With the length first, no salt can make one client's scope another's.
     settings.cache_scope = fmt::format("{}:{}{}", submission.client.size(), submission.client, request.cache_salt);

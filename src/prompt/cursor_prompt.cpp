@@ -84,7 +84,7 @@ class PromptWriter {
     if (!text_.files.empty()) add_lead();
     if (!text_.suffix && !pending_.empty()) flush();
     pending_ += text_.prefix;
-    const std::size_t last_word = flush(text_.suffix.has_value());
+    const std::size_t last_word = flush(text_.suffix.has_value(), nullptr);
     prompt_.last_word = text_.prefix.empty() ? 0 : last_word;
     prompt_.cursor = prompt_.ids.size();
   }
@@ -99,10 +99,12 @@ class PromptWriter {
     prompt_.ids.push_back(id);
   }
 
+  void flush() { flush(true, text_.known); }
+
   /// Returns how many tokens the last word has.
-  std::size_t flush(bool plain = true) {
+  std::size_t flush(bool plain, KnownPieces* known) {
     const Piece piece =
-        tokenizer_.encode_piece(pending_, {.continues = continues_, .plain = plain, .markers = layout_.markers});
+        encode_once(tokenizer_, pending_, {.continues = continues_, .plain = plain, .markers = layout_.markers}, known);
     prompt_.ids.insert(prompt_.ids.end(), piece.ids.begin(), piece.ids.end());
     pending_.clear();
     continues_ = true;
@@ -118,6 +120,13 @@ class PromptWriter {
 };
 
 }  // namespace
+
+Piece encode_once(const Tokenizer& tokenizer, std::string_view text, const PieceOptions& options, KnownPieces* known) {
+  if (known == nullptr) return tokenizer.encode_piece(text, options);
+  KnownPieces::key_type key(text, options.continues, options.plain);
+  if (const auto found = known->find(key); found != known->end()) return found->second;
+  return known->emplace(std::move(key), tokenizer.encode_piece(text, options)).first->second;
+}
 
 CursorPrompt write_prompt(const Tokenizer& tokenizer, const FimTemplate& layout, const CursorText& text) {
   return PromptWriter(tokenizer, layout, text).write();

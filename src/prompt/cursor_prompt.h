@@ -7,9 +7,12 @@
 // the user types (cut_points.h), so that the prefix cache stays of use. healing.h takes back the end of the prompt's
 // last word, for the model to write again.
 
+#include <map>
 #include <optional>
 #include <span>
+#include <string>
 #include <string_view>
+#include <tuple>
 #include <vector>
 
 #include "prompt/fim_template.h"
@@ -18,6 +21,12 @@
 
 namespace unspool::text {
 
+/// The ids of suffixes and files that were met so far, by their text and PieceOptions' `continues` and `plain`.
+using KnownPieces = std::map<std::tuple<std::string, bool, bool>, Piece>;
+
+/// Tokenizes a piece unless it is known. `known` may be null.
+Piece encode_once(const Tokenizer& tokenizer, std::string_view text, const PieceOptions& options, KnownPieces* known);
+
 /// What surrounds a cursor. All of it is valid UTF-8.
 struct CursorText {
   std::string_view prefix;
@@ -25,6 +34,8 @@ struct CursorText {
   std::optional<std::string_view> suffix;
   std::span<const ContextFile> files;
   std::string_view filename;
+  /// For prompts that share all but the prefix.
+  KnownPieces* known = nullptr;
 };
 
 struct CursorPrompt {

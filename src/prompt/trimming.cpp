@@ -22,13 +22,14 @@ class Reach {
   enum class From { kStart, kEnd };
 
   /// Tokenizes until it has more than `most` tokens, or the whole text.
-  Reach(const Tokenizer& tokenizer, const PieceOptions& options, std::string_view text, From from, std::size_t most)
+  Reach(const Tokenizer& tokenizer, const PieceOptions& options, std::string_view text, From from, std::size_t most,
+        KnownPieces* known = nullptr)
       : tokenizer_(tokenizer), size_(text.size()) {
     for (std::size_t bytes = (most + kUnsureTokens) * kBytesPerToken;; bytes *= 2) {
       const std::string_view part = from == From::kStart
                                         ? text.substr(0, character_start(text, bytes))
                                         : text.substr(character_start(text, size_ - std::min(bytes, size_)));
-      ids_ = tokenizer.encode_piece(part, options).ids;
+      ids_ = encode_once(tokenizer, part, options, known).ids;
       if (part.size() == size_ || ids_.size() > most + kUnsureTokens) break;
     }
     if (from == From::kEnd) std::ranges::reverse(ids_);
@@ -51,8 +52,10 @@ class Reach {
   std::vector<TokenId> ids_;
 };
 
-Reach head_of(const Tokenizer& tokenizer, const FimTemplate& layout, std::string_view text, std::size_t most) {
-  return {tokenizer, {.continues = true, .plain = true, .markers = layout.markers}, text, Reach::From::kStart, most};
+Reach head_of(const Tokenizer& tokenizer, const FimTemplate& layout, std::string_view text, std::size_t most,
+              KnownPieces* known) {
+  return {tokenizer, {.continues = true, .plain = true, .markers = layout.markers}, text, Reach::From::kStart, most,
+          known};
 }
 
 std::size_t size_of(const CursorText& text) {
@@ -85,7 +88,7 @@ class Trimmer {
         budget_(budget),
         prefix_(tokenizer, {.continues = true, .plain = text.suffix.has_value(), .markers = layout.markers},
                 text.prefix, Reach::From::kEnd, budget),
-        suffix_(head_of(tokenizer, layout, text.suffix.value_or(""), budget)) {}
+        suffix_(head_of(tokenizer, layout, text.suffix.value_or(""), budget, text.known)) {}
 
   bool prefix_fits() const { return prefix_.tokens() <= budget_; }
 
@@ -145,8 +148,8 @@ class Trimmer {
     std::size_t count = 0;
     for (; count < text_.files.size(); ++count) {
       const ContextFile& file = text_.files[text_.files.size() - 1 - count];
-      const std::size_t tokens = head_of(tokenizer_, layout_, file.name, room).tokens() +
-                                 head_of(tokenizer_, layout_, file.text, room).tokens() + 1;
+      const std::size_t tokens = head_of(tokenizer_, layout_, file.name, room, text_.known).tokens() +
+                                 head_of(tokenizer_, layout_, file.text, room, text_.known).tokens() + 1;
       if (tokens > room) break;
       room -= tokens;
     }
@@ -171,7 +174,8 @@ CursorPrompt write_trimmed_prompt(const Tokenizer& tokenizer, const FimTemplate&
   const auto with_short_suffix = [&](CursorText given) {
     if (!given.suffix || !budget.suffix || *budget.suffix >= budget.whole) return given;
     const auto tokens = static_cast<std::size_t>(*budget.suffix);
-    given.suffix = head_lines(*given.suffix, head_of(tokenizer, layout, *given.suffix, tokens).bytes(tokens));
+    given.suffix =
+        head_lines(*given.suffix, head_of(tokenizer, layout, *given.suffix, tokens, text.known).bytes(tokens));
     return given;
   };
   used = with_short_suffix(used);

@@ -57,7 +57,8 @@ PromptEncoder::PromptEncoder(text::Tokenizer tokenizer, const ModelDefaults& def
   if (options.interactive && !limits.has_encoder) index();
 }
 
-void PromptEncoder::encode(EncodedRequest& encoded, bool heals, std::optional<int> budget) const {
+void PromptEncoder::encode(EncodedRequest& encoded, bool heals, std::optional<int> budget,
+                           text::KnownPieces* known) const {
   const Request& request = encoded.request;
   const bool is_laid_out = request.suffix || !request.files.empty();
   if (const auto* ids = std::get_if<std::vector<TokenId>>(&request.prompt)) {
@@ -65,7 +66,7 @@ void PromptEncoder::encode(EncodedRequest& encoded, bool heals, std::optional<in
   } else if (!is_laid_out && !heals && !budget) {
     encoded.prompt = blaming_field("prompt", [&] { return tokenizer_.encode(std::get<std::string>(request.prompt)); });
   } else {
-    text::CursorPrompt prompt = write(request, budget);
+    text::CursorPrompt prompt = write(request, budget, known);
     const bool may_start = is_laid_out || !prompt.ids.empty();
     if (heals) encoded.healing = heal(request, prompt);
     if (prompt.ids.empty() && may_start && start_token_) prompt.ids = {*start_token_};
@@ -77,8 +78,10 @@ void PromptEncoder::encode(EncodedRequest& encoded, bool heals, std::optional<in
   }
 }
 
-text::CursorPrompt PromptEncoder::write(const Request& request, std::optional<int> budget) const {
-  const text::CursorText text = text_around_cursor(request);
+text::CursorPrompt PromptEncoder::write(const Request& request, std::optional<int> budget,
+                                        text::KnownPieces* known) const {
+  text::CursorText text = text_around_cursor(request);
+  text.known = known;
   if (on_log_ && !text.suffix.value_or("").empty() && !layout_.uses_suffix()) {
     std::call_once(logged_, on_log_,
                    "the suffix is unused: neither the model's tokenizer nor fim_template has a place for it");

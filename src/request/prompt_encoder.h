@@ -22,10 +22,10 @@ class PromptEncoder {
                 const EngineOptions& options);
 
   /// Fills in the prompt, and all that follows from it. Throws InputError, naming the field.
-  void encode(EncodedRequest& encoded, bool heals, std::optional<int> budget) const;
+  void encode(EncodedRequest& encoded, bool heals, std::optional<int> budget, text::KnownPieces* known) const;
 
  private:
-  text::CursorPrompt write(const Request& request, std::optional<int> budget) const;
+  text::CursorPrompt write(const Request& request, std::optional<int> budget, text::KnownPieces* known) const;
   Healing heal(const Request& request, text::CursorPrompt& prompt) const;
   const TokenIndex& index() const;
 

@@ -9,18 +9,18 @@
 
 namespace unspool {
 
-EncodedRequest RequestResolver::encode(const Request& request) const {
+EncodedRequest RequestResolver::encode(const Request& request, text::KnownPieces* known) const {
   check_request(request);
   const bool heals = check_cursor_fields(request, defaults, limits);
   EncodedRequest encoded{.request = request};
   if (prompts) {
-    prompts->encode(encoded, heals, cursor_budget(request, defaults, limits));
+    prompts->encode(encoded, heals, cursor_budget(request, defaults, limits), known);
     const auto count = [&](std::string_view text) { return static_cast<int>(tokenizer->encode(text).size()); };
     if (std::optional<std::string> text = cut_between_ends(encoded, defaults, limits, count)) {
       Request shorter = request;
       shorter.prompt = std::move(*text);
       EncodedRequest cut{.request = shorter};
-      prompts->encode(cut, heals, cursor_budget(request, defaults, limits));
+      prompts->encode(cut, heals, cursor_budget(request, defaults, limits), known);
       encoded.truncated += static_cast<int>(std::ssize(encoded.prompt) - std::ssize(cut.prompt));
       encoded.truncated = std::max(encoded.truncated, 1);  // Trimming only estimates it.
       encoded.prompt = std::move(cut.prompt);
@@ -35,12 +35,13 @@ EncodedRequest RequestResolver::encode(const Request& request) const {
 }
 
 Settings RequestResolver::settings_for(const Request& request) const {
-  EncodedWords words;
-  return settings_for(request, words);
+  SharedText shared;
+  return settings_for(request, shared);
 }
 
-Settings RequestResolver::settings_for(const Request& request, EncodedWords& words) const {
-  EncodedRequest encoded = encode(request);
+Settings RequestResolver::settings_for(const Request& request, SharedText& shared) const {
+  EncodedRequest encoded = encode(request, &shared.pieces);
+  auto& words = shared.bad_words;
   encoded.encode_word = [&](std::string_view word) {
     if (!tokenizer) refuse_param("bad_words", "the model has no tokenizer, so bad_words must hold token ids");
     if (const auto known = words.find(word); known != words.end()) return known->second;

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "prompt/cursor_prompt.h"
 #include "request/settings.h"
 #include "tokenizer/tokenizer.h"
 
@@ -14,8 +15,11 @@ namespace unspool {
 
 class PromptEncoder;
 
-/// The ids of the bad words that were met so far, so that requests which repeat one have it tokenized once.
-using EncodedWords = std::map<std::string, std::vector<TokenId>, std::less<>>;
+/// The ids of text that requests may repeat, so that it is tokenized once.
+struct SharedText {
+  std::map<std::string, std::vector<TokenId>, std::less<>> bad_words;
+  text::KnownPieces pieces;
+};
 
 /// Turns a Request into Settings: checks it, tokenizes its text, and fills in the model's defaults. It holds no
 /// weights, and any number of threads may use it at once.
@@ -27,9 +31,9 @@ struct RequestResolver {
   std::shared_ptr<const PromptEncoder> prompts;
 
   /// All throw InputError, naming the field. The first leaves out all that concerns the output.
-  EncodedRequest encode(const Request& request) const;
+  EncodedRequest encode(const Request& request, text::KnownPieces* known = nullptr) const;
   Settings settings_for(const Request& request) const;
-  Settings settings_for(const Request& request, EncodedWords& words) const;
+  Settings settings_for(const Request& request, SharedText& shared) const;
 };
 
 }  // namespace unspool

@@ -73,10 +73,21 @@ TEST_F(Serving, TheFirstBadRequestOfACallEndsIt) {
 TEST_F(Serving, TheRequestsOfACallHaveABadWordTokenizedOnce) {
   const RequestResolver resolver = open_model(kTinyLlama, {}).resolver;
   const Request request{.prompt = "Hi", .bad_words = std::vector<BadWord>{" License"}};
-  EncodedWords words;
-  resolver.settings_for(request, words);
-  words.at(" License") = {7, 7};
-  EXPECT_EQ(resolver.settings_for(request, words).rules->bad_words, (std::vector<std::vector<TokenId>>{{7, 7}}));
+  SharedText shared;
+  resolver.settings_for(request, shared);
+  shared.bad_words.at(" License") = {7, 7};
+  EXPECT_EQ(resolver.settings_for(request, shared).rules->bad_words, (std::vector<std::vector<TokenId>>{{7, 7}}));
+}
+
+TEST_F(Serving, TheRequestsOfACallHaveTheirSuffixTokenizedOnce) {
+  const RequestResolver resolver = open_model(kTinyLlama, {.fim_template = "{suffix}<|endoftext|>{prefix}"}).resolver;
+  Request request{.prompt = "Hi", .suffix = "the Work"};
+  SharedText shared;
+  resolver.settings_for(request, shared);
+  request.prompt = "Bye";
+  EXPECT_EQ(resolver.settings_for(request, shared).prompt, resolver.settings_for(request).prompt);
+  shared.pieces.at({"the Work", false, true}).ids = {7, 7, 7};
+  EXPECT_EQ(std::ranges::count(resolver.settings_for(request, shared).prompt, 7), 3);
 }
 
 TEST_F(Serving, CallsThatTakeTurnsOrAreDisplacedKeepTheirBits) {
