@@ -83,7 +83,8 @@ Request parse_request(std::string_view json, Request defaults) {
   Request own;
   for (const Field& field : field_table()) {
     const std::string_view name = field.about.name;
-    if (!field.is_filter() && name != "temperature" && name != "num_beams" && name != "token_healing") continue;
+    if (field.use == Field::Use::kAlways && name != "temperature" && name != "num_beams" && name != "token_healing")
+      continue;
     if (const auto value = object.find(name); value != object.end()) set_field(own, name, *value);
   }
   if (excludes_beams(own) && defaults.num_beams > 1) defaults.num_beams.reset();

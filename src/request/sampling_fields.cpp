@@ -11,7 +11,9 @@ std::string_view first_filter(const Request& request) {
     const std::optional<double> value = field.access.number(request);
     if (value && *value != field.access.neutral) return field.about.name;
   }
-  return {};
+  // A top_p of 1 that decays drops tokens from the second on.
+  const bool decays = request.top_p && request.top_p_decay.value_or(1) < 1 && request.top_p_min.value_or(0) < 1;
+  return decays && request.num_beams.value_or(1) == 1 ? "top_p" : "";
 }
 
 }  // namespace
@@ -30,6 +32,12 @@ std::string_view sampling_field(const Request& request) {
 
 bool excludes_beams(const Request& request) {
   return !sampling_field(request).empty() || request.token_healing.value_or(false);
+}
+
+void switch_off_unimplemented_filters(Request& request) {
+  for (const ModelSetting& setting : kModelSettings) {
+    if (setting.acts == Acts::kWhenSampling) request.switched_off.emplace(setting.key);
+  }
 }
 
 void clear_sampling(Request& request) {

@@ -19,6 +19,9 @@ std::string_view sampling_field(const Request& request);
 /// Whether the request asks for sampling or healing, and so sets aside beams that only a flag or the model asks for.
 bool excludes_beams(const Request& request);
 
+/// Sets aside those of the model, such as typical_p, for which a request that samples would be refused.
+void switch_off_unimplemented_filters(Request& request);
+
 /// Unsets the temperature and every filter.
 void clear_sampling(Request& request);
 

@@ -132,3 +132,11 @@ def test_of_beams_and_healing_the_nearer_setting_wins(unspool):
     assert unspool.results(unspool.model_with(num_beams=2, token_healing=True), [healed, searched]) == expected
     assert unspool.results(LLAMA, [healed, searched], "--num-beams", 2) == expected
     assert unspool.results(LLAMA, [healed, searched], "--token-healing") == expected
+
+
+def test_a_top_p_of_one_that_decays_asks_for_sampling(unspool):
+    request = {"prompt": [5, 6], "max_tokens": 4, "seed": 1, "top_p": 1, "top_p_decay": 0.9}
+    requests = [request | fields for fields in ({}, {"temperature": 1}, {"top_p_min": 1}, {"num_beams": 2})]
+    results = unspool.results(GPT2, requests, "--num-beams", 2)
+    assert ["seed" in result for result in results] == [True, True, False, False]
+    assert results[0]["choices"] == results[1]["choices"]

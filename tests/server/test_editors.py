@@ -6,6 +6,7 @@ import time
 
 import pytest
 from checkpoints import coder, generate, reciter
+from serving import LLAMA
 
 ABOVE = "import os\n\ndef work(path):\n"
 LINE = "    return the Wor"
@@ -141,12 +142,12 @@ def test_the_editors_context_follows_the_flag_within_the_models(serve, server, m
 
 
 def test_the_editors_budgets_follow_the_models_size_and_no_timing(serve, tmp_path):
-    """42.5 million weights at 200 GFLOP/s prefill 2,350 tokens a second, whatever this machine does."""
+    """42.5 million weights at 120 GFLOP/s prefill 1,410 tokens a second, whatever this machine does."""
     config = {"model_type": "llama", "vocab_size": 301, "hidden_size": 1024, "intermediate_size": 3200}
     config |= {"num_hidden_layers": 3, "num_attention_heads": 16, "max_position_embeddings": 8192}
     (tmp_path / "config.json").write_text(json.dumps(config))
     health = serve(tmp_path / "config.json", "--random-weights", "--max-batch", 1).get("/health").json()
-    assert health["editor_context"] == (4608 if health["device"] == "cpu" else 8192)
+    assert health["editor_context"] == (2560 if health["device"] == "cpu" else 8192)
 
 
 def test_truncated_is_true_exactly_when_a_chunk_was_left_out(server, truth):
@@ -181,6 +182,41 @@ def test_a_routes_defaults_never_conflict_with_the_models(serve, server, model, 
             request = body | {"temperature": 0, "max_tokens": 4} | more
             assert texts(answer(searching, path, request))[0] == texts(answer(server, path, request))[0]
     assert texts(answer(searching, COPILOT, {"prompt": [5, 6], "temperature": 0}))
+
+
+@pytest.mark.parametrize("samples", [False, True])
+def test_a_routes_own_sampling_leaves_out_a_filter_that_is_not_implemented(serve, server, model, tmp_path, samples):
+    folder = shutil.copytree(model, tmp_path / "typical")
+    defaults = json.loads((model / "generation_config.json").read_text())
+    (folder / "generation_config.json").write_text(json.dumps(defaults | {"typical_p": 0.5, "do_sample": samples}))
+    typical = serve(folder, "--editor-context", 512)
+    request = {"prompt": "y = ma", "max_tokens": 4, "seed": 1}
+    for path in "/v1/completions", COPILOT:
+        assert texts(answer(typical, path, request)) == texts(answer(server, path, request))
+        for asking in {"temperature": 1}, {"top_p": 0.9}:
+            assert typical.post(path, request | asking).json()["error"]["param"] == "typical_p"
+    assert len(answer(typical, "/infill", request | {"n_cmpl": 2})) == 2
+
+
+def test_truncated_tells_of_a_suffix_that_the_model_has_no_place_for(serve, server):
+    plain = serve(LLAMA)
+    assert [infill(plain, input_suffix=text, n_predict=1)["truncated"] for text in (BELOW, "\n")] == [True, False]
+    assert not infill(server, n_predict=1)["truncated"]
+
+
+def test_prompts_that_share_a_suffix_and_files_give_what_they_give_alone(server):
+    prompts = [ABOVE, BELOW, LONG, ""]
+    for budget in 60, 512:
+        shared = {"suffix": BELOW * 9, "files": FILES, "temperature": 0, "max_tokens": 2, "max_prompt_tokens": budget}
+        shared["return_token_ids"] = True
+        alone = [answer(server, COPILOT, shared | {"prompt": prompt})["choices"][0] for prompt in prompts]
+        together = answer(server, COPILOT, shared | {"prompt": prompts})["choices"]
+        assert [choice | {"index": 0} for choice in together] == alone
+
+
+def test_logprobs_false_asks_for_none(server):
+    assert infill(server, n_predict=2, logprobs=False)["content"] == infill(server, n_predict=2)["content"]
+    assert answer(server, COPILOT, {"prompt": "a", "logprobs": False})["choices"][0]["logprobs"] is None
 
 
 def test_infill_cuts_a_line_that_is_indented_less(serve, tmp_path):

@@ -22,10 +22,10 @@ constexpr int kEditorContextStep = 256;
 /// The tokens a second that a modest device of this kind would prefill. It is never measured, since the budgets shape
 /// the prompt, and a busy machine must give the same text.
 double nominal_speed(const EngineInfo& info) {
-  const double operations = !info.device.starts_with("cuda") ? 2e11
+  const double operations = !info.device.starts_with("cuda") ? 1.2e11
                             : info.tier == "simt"            ? 4e12
                             : info.tier == "mma"             ? 4e13
-                                                             : 3e14;
+                                                             : 4e14;
   const double weight_size = info.quantize == "int4" ? 0.5 : info.quantize != "none" ? 1 : info.dtype == "f32" ? 4 : 2;
   const double weights = std::max(static_cast<double>(info.weight_bytes) / weight_size, 1.0);
   return operations / (2 * weights);
@@ -76,6 +76,8 @@ void RouteDefaults::apply(Request& request) const {
   if (request.temperature || request.num_beams > 1) return;
   // A filter asks for sampling, which a greedy default must not undo.
   if (temperature > 0 || !has_filter(request)) request.temperature = temperature;
+  // A client that never asked for sampling is not refused for the way in which the model would sample.
+  if (!has_filter(request)) switch_off_unimplemented_filters(request);
 }
 
 std::string new_completion_id() {

@@ -51,6 +51,8 @@ bool is_at_most(const PeerValue& given) {
   return given.value.is_number() && given.value.get<double>() <= Most;
 }
 
+bool is_false(const PeerValue& given) { return given.value == false; }
+
 bool is_negative(const PeerValue& given) { return given.value.is_number() && given.value.get<double>() < 0; }
 
 bool is_count_of_choices(const PeerValue& given) { return given.value == Json(given.request.n.value_or(1)); }
@@ -84,7 +86,7 @@ constexpr auto kPeerFields = std::to_array<PeerField>({
     {.name = "stream", .neutral = "false", .followed_by = kByOpenAi | kByInfill},
     {.name = "suffix", .neutral = R"("")", .followed_by = kByOpenAi},
     {.name = "echo", .neutral = "false", .followed_by = kByOpenAi},
-    {.name = "logprobs", .neutral = "0", .followed_by = kByOpenAi},
+    {.name = "logprobs", .neutral = "0", .is_idle = is_false, .followed_by = kByOpenAi},
     {.name = "best_of", .neutral = "1", .is_idle = is_count_of_choices, .followed_by = kByOpenAi},
     {.name = "return_token_ids", .neutral = "false", .followed_by = kByOpenAi},
     {.name = "return_tokens", .neutral = "false", .followed_by = kByOpenAi},
@@ -166,6 +168,7 @@ void check_peer_fields(const Host& host, const Body& body, Protocol protocol, co
 /// Other servers have their own ways to write "no limit", "none" and "random".
 Json own_spelling(const Host& host, std::string_view field, const Json& value) {
   if (field == "logit_bias" && value.is_array() && value.empty()) return Json::object();
+  if (field == "logprobs" && value == false) return nullptr;
   if (!value.is_number_integer() || value.is_number_unsigned()) return value;
   const auto number = value.get<std::int64_t>();
   if (field == "seed") return number == -1 ? Json() : Json(static_cast<std::uint64_t>(number));

@@ -26,7 +26,7 @@ struct InfillShape {
   bool stream = false;
   /// Empty for all.
   std::vector<std::string> fields;
-  /// Whether the route itself left out lines or chunks.
+  /// Whether something was left out that the engine does not count.
   bool truncated = false;
 };
 
@@ -206,6 +206,15 @@ std::ptrdiff_t surplus_chunks(const Tokenizer& tokenizer, std::span<const Contex
   return 0;
 }
 
+/// Whether a suffix says something, but the model's layout has no place for it.
+bool loses_suffix(const Tokenizer& tokenizer, std::string_view suffix) {
+  if (suffix.find_first_not_of(" \t\r\n") == std::string_view::npos) return false;
+  const auto ids_with = [&](const char* text) {
+    return tokenizer.encode_prompt({.prompt = "a", .suffix = text, .token_healing = false});
+  };
+  return ids_with("b") == ids_with("");
+}
+
 }  // namespace
 
 Plan infill(const Host& host, const Body& body) {
@@ -226,7 +235,8 @@ Plan infill(const Host& host, const Body& body) {
                     .time_limit_ms = body.number("t_max_predict_ms").value_or(0),
                     .stream = body.flag("stream"),
                     .fields = body.texts("response_fields"),
-                    .truncated = surplus > 0 || window.size() < above.size()};
+                    .truncated = surplus > 0 || window.size() < above.size() ||
+                                 (tokenizer && loses_suffix(*tokenizer, *request.suffix))};
   Plan plan{.pace = shape.stream ? Plan::Pace::kStreamed : Plan::Pace::kWatched};
   plan.responder = std::make_unique<InfillResponder>(host, std::move(shape));
   plan.requests.push_back(std::move(request));
