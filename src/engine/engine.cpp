@@ -153,7 +153,7 @@ struct Submission {
   std::string_view client;
   PartyId party = 0;
   Clock::time_point time = Clock::now();
-  EncodedWords words;
+  SharedText shared;
   std::vector<std::shared_ptr<Job>> jobs;
 };
 
@@ -173,7 +173,7 @@ struct Engine::Impl {
 
   /// Tokenizes and checks on the caller's thread, which leaves the loop only its steps.
   Settings settings_for(const Request& request, Submission& submission) const {
-    Settings settings = resolver.settings_for(request, submission.words);
+    Settings settings = resolver.settings_for(request, submission.shared);
     settings.party = submission.party;
     // With the length first, no salt can make one client's scope another's.
     settings.cache_scope = fmt::format("{}:{}{}", submission.client.size(), submission.client, request.cache_salt);
@@ -199,7 +199,9 @@ struct Engine::Impl {
     Result start{.prompt_token_ids = settings.source.empty() ? settings.prompt : settings.source,
                  .choices = std::vector<Completion>(settings.choices),
                  .seed = settings.seed,
-                 .truncated_tokens = settings.truncated};
+                 .truncated_tokens = settings.truncated,
+                 .default_max_tokens = settings.default_max_tokens,
+                 .forces_end = settings.forces_end};
     const auto channel = std::make_shared<Channel>(std::move(start), submission.time, loop.cancel_flag());
     if (has_work(settings, limits)) {
       submission.jobs.push_back(std::make_shared<Job>(std::move(settings), resolver.tokenizer, channel));

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <string_view>
 
+#include "checkpoint/own_code.h"
 #include "checkpoint/random_tensors.h"
 #include "checkpoint/weight_files.h"
 #include "models/families.h"
@@ -74,6 +75,7 @@ const Family& family_of(const Config& config) {
     if (model_type == family.model_type || (is_multimodal && model_type == std::string(family.model_type) + "_text")) {
       if (is_multimodal) check_common_settings(text_config_of(config), family.reads);
       check_common_settings(config, family.reads);
+      check_own_code(config);
       return family;
     }
     supported.append(supported.empty() ? "" : ", ").append(family.model_type);

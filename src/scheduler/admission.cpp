@@ -9,7 +9,7 @@
 namespace unspool {
 namespace {
 
-bool is_far_shorter(int steps, int other_steps) { return steps <= other_steps / 4; }
+bool is_far_shorter(std::int64_t steps, int other_steps) { return steps <= other_steps / 4; }
 
 }  // namespace
 
@@ -104,17 +104,20 @@ bool Scheduler::admit(Queue::iterator waiting, Budget& budget) {
 }
 
 bool Scheduler::make_room(const Sequence& sequence, Budget& budget) {
-  const auto lacking_slots = [&] { return group_slots_ + sequence.group_slots() - limits_.slots; };
-  const auto lacking = [&] { return cache_.lacking_to_start(sequence, sequence.borrows()); };
-  if (!sequence.is_guest) {
-    // A spare page for each sequence that may still need one keeps the newcomer from being pre-empted at once.
-    if (!budget.spare) {
-      CacheRoom spare;
-      for (const Sequence& other : running_) spare = spare + cache_.growth_of(other);
-      budget.spare = spare;
-    }
-    return lacking_slots() <= 0 && !(lacking() + *budget.spare).any();
+  // A spare page for each sequence that may still need one keeps the newcomer from being pre-empted at once. A guest
+  // needs only those that are taken before it is gone.
+  if (!budget.spare) {
+    CacheRoom growth;
+    for (const Sequence& other : running_) growth = growth + cache_.growth_of(other);
+    budget.spare = growth;
   }
+  const int stay = sequence.is_guest ? std::min(steps_left(sequence) - 1, limits_.page_tokens) : limits_.page_tokens;
+  const CacheRoom spare{budget.spare->pages * stay / limits_.page_tokens,
+                        budget.spare->window_pages * stay / limits_.page_tokens};
+  const auto lacking_slots = [&] { return group_slots_ + sequence.group_slots() - limits_.slots; };
+  const auto lacking = [&] { return cache_.lacking_to_start(sequence, sequence.borrows()) + spare; };
+  if (lacking_slots() <= 0 && !lacking().any()) return true;
+  if (!sequence.is_guest) return false;
 
   // No one is displaced where all together have too little.
   int slots = 0;
@@ -131,9 +134,11 @@ bool Scheduler::make_room(const Sequence& sequence, Budget& budget) {
   return true;
 }
 
+// A replay is work lost, so in a full KV cache only the shortest requests are worth one.
 bool Scheduler::may_displace(const Sequence& guest, const Sequence& other) const {
+  const std::int64_t steps = steps_left(guest);
   return other.last_step != step_ && other.computed >= other.safe_until &&
-         is_far_shorter(steps_left(guest), steps_left(other));
+         is_far_shorter(other.is_group() ? steps : steps * steps, steps_left(other));
 }
 
 bool Scheduler::displace_for(const Sequence& guest, bool needs_slots) {

@@ -183,7 +183,8 @@ bool Scheduler::make_room_to_step(const Sequence& sequence, const Budget& budget
 bool Scheduler::preempt_for(const Sequence& sequence) {
   const bool spares_groups = !std::ranges::all_of(running_, &Sequence::is_group);
   for (auto victim = running_.end(); victim != running_.begin();) {
-    if (&*--victim == &sequence && !(sequence.is_group() && spares_groups)) break;
+    --victim;
+    if (&*victim == &sequence && !(sequence.is_group() && spares_groups)) break;
     if ((victim->is_group() && spares_groups) || victim->last_step == step_) continue;
     preempt(victim);
     return true;

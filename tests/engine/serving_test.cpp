@@ -4,6 +4,7 @@
 #include <future>
 #include <thread>
 
+#include "engine/load/model_files.h"
 #include "engine/load/warm_up.h"
 #include "engine/pipeline.h"
 
@@ -29,6 +30,19 @@ TEST_F(Serving, APromptSentAgainIsServedFromTheCacheAndCounted) {
   EXPECT_EQ(stats.total_pages, 64 * 256 / engine.info().page_tokens);
 }
 
+TEST_F(Serving, SearchesWithoutALimitFillTheBatch) {
+  constexpr int kSearches = 128;
+  constexpr int kTokens = 3;
+  Engine engine("tests/data/tiny/t5", {.device = "cuda", .threads = 1, .speculate = false});
+  const Request search{.prompt = some_ids(4, 1), .num_beams = 4};
+  // These keep what the default limit reserves, but end after a few steps.
+  const Request ending = parse_request(R"({"min_tokens":2,"logit_bias":{"0":100},"early_stopping":true})", search);
+  for (Stream& stream : engine.submit(std::vector(kSearches, ending))) {
+    ASSERT_EQ(std::ssize(stream.result().choices.front().token_ids), kTokens);
+  }
+  EXPECT_LE(engine.stats().steps, 2 * kTokens);
+}
+
 TEST_F(Serving, MoreChoicesThanRunAtOnceCountTheirPromptOnce) {
   Engine engine = on_gpu({.max_batch = 2});
   Request request = greedy(40, 2);
@@ -40,18 +54,12 @@ TEST_F(Serving, MoreChoicesThanRunAtOnceCountTheirPromptOnce) {
 }
 
 TEST_F(Serving, NoChoiceIsHeardBeforeItsPromptIsScored) {
-  // The part that scores nothing has less to compute, so it gives its token first.
-  Gate gate(6);
+  // Beside another request, only the part that scores nothing fits in the free lane.
   Engine engine = on_gpu({.max_batch = 2, .step_tokens = 32});
-  engine.generate(greedy(100, 1));
-  const Request request{.prompt = some_ids(100, 1), .max_tokens = 1, .temperature = 1, .echo = true, .n = 3};
-  Stream stream = engine.submit(request);
-  gate.wait_until_reached();
-  const bool is_heard = stream.wait_for_event({});
-  gate.open();
-  EXPECT_FALSE(is_heard);
-  stream.next();
-  EXPECT_EQ(stream.head().prompt_logprobs.size(), 99U);
+  const Request request{.prompt = some_ids(200, 1), .max_tokens = 1, .temperature = 1, .echo = true, .n = 3};
+  std::vector<Stream> streams = engine.submit(std::vector{greedy(3, 200), request});
+  EXPECT_EQ(streams[1].next().value().choice, 0);
+  EXPECT_EQ(streams[1].head().prompt_logprobs.size(), 199U);
 }
 
 TEST_F(Serving, TheFirstBadRequestOfACallEndsIt) {
@@ -60,6 +68,26 @@ TEST_F(Serving, TheFirstBadRequestOfACallEndsIt) {
   EXPECT_NE(error_of([&] { engine.submit_for("", requests); }).find("999"), std::string::npos);
   engine.generate(greedy(5, 1));
   EXPECT_EQ(engine.stats().computed_tokens, 5);
+}
+
+TEST_F(Serving, TheRequestsOfACallHaveABadWordTokenizedOnce) {
+  const RequestResolver resolver = open_model(kTinyLlama, {}).resolver;
+  const Request request{.prompt = "Hi", .bad_words = std::vector<BadWord>{" License"}};
+  SharedText shared;
+  resolver.settings_for(request, shared);
+  shared.bad_words.at(" License") = {7, 7};
+  EXPECT_EQ(resolver.settings_for(request, shared).rules->bad_words, (std::vector<std::vector<TokenId>>{{7, 7}}));
+}
+
+TEST_F(Serving, TheRequestsOfACallHaveTheirSuffixTokenizedOnce) {
+  const RequestResolver resolver = open_model(kTinyLlama, {.fim_template = "{suffix}<|endoftext|>{prefix}"}).resolver;
+  Request request{.prompt = "Hi", .suffix = "the Work"};
+  SharedText shared;
+  resolver.settings_for(request, shared);
+  request.prompt = "Bye";
+  EXPECT_EQ(resolver.settings_for(request, shared).prompt, resolver.settings_for(request).prompt);
+  shared.pieces.at({"the Work", false, true}).ids = {7, 7, 7};
+  EXPECT_EQ(std::ranges::count(resolver.settings_for(request, shared).prompt, 7), 3);
 }
 
 TEST_F(Serving, CallsThatTakeTurnsOrAreDisplacedKeepTheirBits) {

@@ -1,5 +1,6 @@
 #include "cli/io/output.h"
 
+#include <fcntl.h>
 #include <fmt/core.h>
 #include <poll.h>
 #include <sys/file.h>
@@ -37,13 +38,37 @@ Output::Output(const std::string& path, const File* input)
   if (is_own_file() && !lock_for_writing(file_)) refuse_param("output", "another run is writing {}", file_.name());
 }
 
-void Output::start() {
-  if (std::exchange(started_, true) || !is_own_file()) return;
-  if (ftruncate(file_.descriptor(), kept_bytes_) != 0 || lseek(file_.descriptor(), 0, SEEK_END) < 0) fail_write(0);
+/// Learns that the first result has no room while the earlier ones are still there.
+void Output::reserve(std::size_t bytes) const {
+  const off_t size = lseek(file_.descriptor(), 0, SEEK_END);
+  const int cause = posix_fallocate(file_.descriptor(), 0, static_cast<off_t>(bytes));
+  if (cause != ENOSPC && cause != EDQUOT && cause != EFBIG) return;
+  const bool is_intact = ftruncate(file_.descriptor(), size) == 0;
+  fail("cannot write {}{}: {}", file_.name(), is_intact ? ", which is left as it was" : "", std::strerror(cause));
 }
 
-void Output::write(std::string_view text) {
+void Output::start() {
+  if (std::exchange(started_, true) || !is_own_file()) return;
+  if (ftruncate(file_.descriptor(), kept_bytes_.value_or(0)) != 0 || lseek(file_.descriptor(), 0, SEEK_END) < 0)
+    fail_write(0);
+}
+
+void Output::write(std::string_view text, bool is_result) {
+  if (!is_result && would_replace()) {
+    waiting_ += text;
+    return;
+  }
+  if (would_replace()) reserve(waiting_.size() + text.size());
   start();
+  put(std::exchange(waiting_, {}));
+  put(text);
+}
+
+void Output::finish() const {
+  if (would_replace()) log_line(fmt::format("there is no result, so {} is left as it was", file_.name()));
+}
+
+void Output::put(std::string_view text) {
   if (is_terminal_) clear_progress();
   const std::lock_guard lock(output_mutex());
   for (std::size_t written = 0; written < text.size();) {
