@@ -73,7 +73,7 @@ void add_newer_families(std::vector<ConformanceCase>& all, Tier tier) {
   add_long("int4", wide, Quantisation::kInt4);
   for (const DType dtype : {tier == Tier::kSimt ? DType::kF32 : DType::kF16, DType::kBF16}) {
     add_long("mxfp4_" + std::string(name_of(dtype)),
-             {.family = "gpt_oss", .hidden = 128, .dtype = dtype, .mxfp4 = true});
+             {.family = "gpt_oss", .hidden = 320, .dtype = dtype, .mxfp4 = true});
   }
   add_long("heads", {.family = "gemma4",
                      .heads = 2,

@@ -11,23 +11,26 @@ namespace {
 /// A block of 256 threads takes one row, and a thread four values in every 1,024 (see RowNorm). The variance takes one
 /// block-wide reduction with a barrier, and a layer norm's mean takes another. Memory bandwidth is the limit in
 /// prefill, and latency for the few rows of decode.
-template <class T>
+template <class T, bool kAdds>
 __global__ void __launch_bounds__(RowNorm::kThreads) norm_kernel(NormParams p) {
   ptx::release_successor();
   const auto row = static_cast<int>(blockIdx.x);
   const RowNorm row_norm(p, row);
   ptx::await_predecessor();
-  row_norm.run(row, *reinterpret_cast<RowNorm::Scratch*>(ptx::shared_memory()), [&](int column, float4 values) {
-    if (p.addend != nullptr) values = values + load4(row_of(p.addend, row, padded(p.width)) + column);
-    store_normed<T>(p, row, column, values * p.scale);
-  });
+  row_norm.run(
+      row, *reinterpret_cast<RowNorm::Scratch*>(ptx::shared_memory()),
+      [&](int column, float4 values) { store_normed<T>(p, row, column, values * p.scale); },
+      kAdds ? row_of(p.addend, row, padded(p.width)) : nullptr);
 }
 
 }  // namespace
 
 void norm(const gpu::Queue& queue, Format format, const NormParams& params) {
   const gpu::LaunchShape shape{dim3(params.rows), RowNorm::kThreads, sizeof(RowNorm::Scratch)};
-  with_type(format, [&](auto type) { gpu::launch("norm", norm_kernel<decltype(type)>, shape, queue, params); });
+  with_type(format, [&](auto type) {
+    using T = decltype(type);
+    gpu::launch("norm", params.addend != nullptr ? norm_kernel<T, true> : norm_kernel<T, false>, shape, queue, params);
+  });
 }
 
 }  // namespace unspool::cuda

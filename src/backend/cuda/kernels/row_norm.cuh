@@ -38,13 +38,17 @@ class RowNorm {
     }
   }
 
-  /// Calls store(column, four values) over the padded row.
+  /// Calls store(column, four values) over the padded row, after adding a row of addends unless that is null.
   template <class Store>
-  __device__ __forceinline__ void run(int row, Scratch& scratch, Store store) const {
+  __device__ __forceinline__ void run(int row, Scratch& scratch, Store store, const float* addend = nullptr) const {
     const float* input = row == first_row_ ? first_input_ : input_row(row);
     float4 held[kHeld];
 #pragma unroll
     for (int i = 0; i < kHeld; ++i) held[i] = load_or_zero(input, column_of(i));
+    float4 addends[kHeld];
+#pragma unroll
+    for (int i = 0; i < kHeld; ++i) addends[i] = load_or_zero(addend, column_of(i));
+    const auto plus = [&](float4 values, float4 added) { return addend != nullptr ? values + added : values; };
 
     const auto average = [&](float(&partials)[kWarps], auto term) {
       float4 sum{};
@@ -68,12 +72,14 @@ class RowNorm {
 
 #pragma unroll
     for (int i = 0; i < kHeld; ++i) {
-      if (column_of(i) < end_) store(column_of(i), centred(held[i], column_of(i)) * scale * gain_[i] + bias_[i]);
+      if (column_of(i) < end_)
+        store(column_of(i), plus(centred(held[i], column_of(i)) * scale * gain_[i] + bias_[i], addends[i]));
     }
 #pragma unroll 1
     for (int column = column_of(kHeld); column < end_; column += kSpan) {
       const float4 normal = centred(load4(input + column), column) * scale;
-      store(column, normal * load4(p_.gain + column) + load_or_zero(p_.bias, column));
+      store(column,
+            plus(normal * load4(p_.gain + column) + load_or_zero(p_.bias, column), load_or_zero(addend, column)));
     }
   }
 

@@ -36,16 +36,24 @@ __global__ void __launch_bounds__(kMostWarps* gpu::kWarpSize) direct_linear_kern
   const bool is_routed = p.router.logits != nullptr;
   const bool is_real = row < p.rows && (!is_routed || p.row_inputs[row].page >= 0);
   const T* input = row_of(row_of(static_cast<const T*>(p.input), row, p.row_stride), slot, p.slot_stride);
+  const bool needs_logits = is_routed && slot < p.router.chosen;
   // In this order, the next kernel may read the logits as soon as it starts.
-  ptx::await_predecessor();
-  ptx::release_successor();
+  const auto await = [] {
+    ptx::await_predecessor();
+    ptx::release_successor();
+  };
+  if (needs_logits || !is_real) await();
   if (!is_real) return;
 
-  const int expert = is_routed && slot < p.router.chosen ? Router(p.router, row).expert_in(slot)
-                     : is_routed                         ? p.router.experts
-                                                         : slot;
+  const int expert = needs_logits ? gpu::value_of_lane(Router(p.router, row).rank(slot + 1), slot)
+                     : is_routed  ? p.router.experts
+                                  : slot;
   PanelStream<T, kRows, kBits, kMxfp4> stream(p.weight, expert, panel, input, 1, params.ring);
-  stream.fill(true, true);
+  stream.fill(true, needs_logits);
+  if (!needs_logits) {
+    await();
+    stream.fill(false, true);
+  }
   stream.finish(p.output, p.weight, expert, panel, pair);
 }
 
@@ -114,7 +122,7 @@ void direct_linear(const gpu::Queue& queue, Format format, const DirectParams& p
   with_half_type(format, [&](auto type) {
     with_codes(params.weight, [&](auto bits, auto mxfp4) {
       constexpr int kBits = decltype(bits)::value;
-      const PanelRing ring = ring_for<kBits>(queue, params.weight, blocks, warps, knob("K_UP", 50));
+      const PanelRing ring = ring_for<kBits>(queue, params.weight, blocks, warps, knob("K_UP", 60));
       gpu::launch("mma::direct_linear", direct_linear_kernel<decltype(type), kBits, decltype(mxfp4)::value>,
                   {dim3(blocks), warps * gpu::kWarpSize, warps * ring.bytes()}, queue,
                   Params<DirectParams>{params, ring});
@@ -128,7 +136,7 @@ void direct_down(const gpu::Queue& queue, Format format, const ExpertsParams& pa
   with_half_type(format, [&](auto type) {
     with_codes(params.down, [&](auto bits, auto mxfp4) {
       constexpr int kBits = decltype(bits)::value;
-      const PanelRing ring = ring_for<kBits>(queue, params.down, blocks, warps, knob("K_DOWN", 50));
+      const PanelRing ring = ring_for<kBits>(queue, params.down, blocks, warps, knob("K_DOWN", 40));
       gpu::launch("mma::direct_down", direct_down_kernel<decltype(type), kBits, decltype(mxfp4)::value>,
                   {dim3(blocks), warps * gpu::kWarpSize, warps * ring.bytes()}, queue,
                   Params<ExpertsParams>{params, ring});
