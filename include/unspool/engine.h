@@ -93,6 +93,8 @@ struct EngineInfo {
   int chunk_tokens = 0;
   /// "none", "int8" or "int4".
   std::string quantize = "none";
+  /// How many weights a token is multiplied by. Of a layer's experts, only those that it meets count.
+  std::int64_t active_weights = 0;
 };
 
 /// Counts since the engine started, and its present load. They include every token that a stream has given.
@@ -117,6 +119,11 @@ struct EngineStats {
   /// Guessed tokens that went through the model, and how many of them became output.
   std::int64_t drafted_tokens = 0;
   std::int64_t accepted_tokens = 0;
+  /// The pages of the layers with a sliding window, and the recurrent states, that sequences hold and that there are.
+  int used_window_pages = 0;
+  int total_window_pages = 0;
+  int used_states = 0;
+  int total_states = 0;
 };
 
 /// A loaded model, with the thread that runs its requests in batches. All calls are thread-safe. A request's tokens and

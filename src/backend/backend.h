@@ -51,6 +51,8 @@ struct BackendOptions {
   std::optional<Tier> tier;
   /// Quantises the matrices at load. `dtype` is then the format of the rest, such as a GPU's KV cache.
   std::optional<Quantisation> quantisation;
+  /// Nobody asked for this context, so it is also refused where it would crowd out a batch's windows or states.
+  bool is_default_context = false;
 };
 
 /// What a step may hold.

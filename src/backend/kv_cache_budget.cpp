@@ -7,6 +7,7 @@
 #include <bit>
 #include <limits>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "base/arithmetic.h"
@@ -40,6 +41,9 @@ std::size_t bytes_of(const Pools& pools) {
   return bytes;
 }
 
+/// Without any, a page of the full group holds no more than its tokens' ids.
+bool has_full_layers(const KvCacheBudget& budget) { return budget.page_bytes > budget.page_tokens * sizeof(TokenId); }
+
 /// Pools that hold one sequence, and want to hold `sequences`.
 Pools least_pools(const KvCacheBudget& budget, std::size_t context, std::size_t sequences) {
   const auto pages_for = [&](std::size_t tokens) { return ceil_div<std::size_t>(tokens, budget.page_tokens); };
@@ -50,8 +54,7 @@ Pools least_pools(const KvCacheBudget& budget, std::size_t context, std::size_t 
     const std::size_t own = pages_for(budget.window) + 1;
     const std::size_t step = pages_for(budget.step_tokens);
     // Where all layers have a window, these pages are all that the prefix cache has to keep.
-    const bool has_only_windows = budget.page_bytes <= budget.page_tokens * sizeof(TokenId);
-    const std::size_t wanted = has_only_windows ? pages * sequences : own * sequences + step;
+    const std::size_t wanted = has_full_layers(budget) ? own * sequences + step : pages * sequences;
     pools[1] = {budget.window_page_bytes, std::min(pages, own + step), std::min(pages * sequences, wanted)};
   }
   if (budget.state_bytes > 0) pools[2] = {budget.state_bytes, 1, sequences + kSpareStates};
@@ -83,6 +86,23 @@ std::size_t fitting_context(const KvCacheBudget& budget, std::size_t limit, std:
     if (fixed + bytes_of(least_pools(budget, (pages + step) * budget.page_tokens, 1)) <= limit) pages += step;
   }
   return pages * budget.page_tokens;
+}
+
+/// The longest context that leaves a batch its windows and states, or half the KV cache for them. Short sequences can
+/// share the pages of one long context, but with its one state they would run one at a time, and without snapshots.
+std::size_t roomy_context(const KvCacheBudget& budget, const Pools& least, std::size_t cache_bytes) {
+  constexpr std::size_t kShortest = 8192;
+  std::size_t wanted = 0;
+  for (const Pool& pool : std::span(least).subspan(1)) {
+    wanted += (pool.wanted - pool.count) * pool.item_bytes;
+    cache_bytes -= std::min(cache_bytes, pool.count * pool.item_bytes);
+  }
+  if (wanted == 0 || !has_full_layers(budget) || cache_bytes / budget.page_bytes * budget.page_tokens <= kShortest) {
+    return std::numeric_limits<std::size_t>::max();
+  }
+  // grow() gives the full group as much as the others.
+  const std::size_t kept = std::min(2 * wanted, cache_bytes / 2);
+  return std::max(kShortest, (cache_bytes - kept) / budget.page_bytes * budget.page_tokens);
 }
 
 /// The settings that would fit, from the mildest up to the first that keeps the whole context.
@@ -128,13 +148,19 @@ KvCacheSize size_kv_cache(const KvCacheBudget& budget, const BackendOptions& opt
         Error(fmt::format("{}, but {} has {} free{}", need, budget.device, format_bytes(limit), advice)), shortfall);
   }
 
+  const std::size_t usable = limit - fixed - (options.memory == 0 ? std::min(limit - fixed, budget.spare_bytes) : 0);
+  if (const std::size_t roomy = roomy_context(budget, pools, usable);
+      options.is_default_context && std::cmp_less(roomy, options.context)) {
+    throw WithShortfall<Error>(Error(fmt::format("a context of {} leaves no room for a batch", options.context)),
+                               {static_cast<int>(roomy)});
+  }
+
   // Positions in the KV cache are counted in ints.
   const auto page_tokens = static_cast<std::size_t>(budget.page_tokens);
   std::size_t most_pages = std::numeric_limits<int>::max() / page_tokens;
   if (options.cache_tokens > 0) most_pages = std::min(most_pages, (options.cache_tokens - 1) / page_tokens + 1);
   for (Pool& pool : std::span(pools).first(2)) pool.wanted = std::max(pool.count, std::min(pool.wanted, most_pages));
-  const std::size_t room = limit - fixed - cache;
-  grow(pools, room - (options.memory == 0 ? std::min(room, budget.spare_bytes) : 0));
+  grow(pools, usable - std::min(usable, cache));
   return {static_cast<int>(pools[0].count), static_cast<int>(pools[1].count), static_cast<int>(pools[2].count),
           bytes_of(pools)};
 }

@@ -43,7 +43,7 @@ struct KvCacheSize {
 
 /// Mixed into the errors of size_kv_cache(), for a caller that may shorten the context.
 struct KvCacheShortfall {
-  /// The longest context that would fit, which may be 0.
+  /// The longest context that would fit, which may be 0. Under is_default_context, it may be the longest to use.
   int fitting_context = 0;
 };
 

@@ -9,6 +9,7 @@
 #include "engine/load/model_files.h"
 #include "engine/load/warm_up.h"
 #include "engine/step_loop.h"
+#include "program/weight_counts.h"
 #include "unspool/version.h"
 
 namespace unspool {
@@ -31,7 +32,8 @@ EngineInfo describe(const ModelFiles& files, const Device& device, const EngineO
           .prompt_vocabulary = files.resolver.limits.prompt_vocabulary,
           .page_tokens = device.backend->capacity().page_tokens,
           .chunk_tokens = device.backend->capacity().step_tokens,
-          .quantize = options.quantize};
+          .quantize = options.quantize,
+          .active_weights = count_weights(files.model.program).active()};
 }
 
 bool on_gpu(const EngineInfo& info) { return info.device.starts_with("cuda"); }

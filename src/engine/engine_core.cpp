@@ -37,7 +37,7 @@ EngineCore::EngineCore(std::unique_ptr<Backend> backend, const Scheduler::Limits
       scheduler_(limits),
       writer_(limits.page_tokens),
       speculator_(speculation),
-      stats_{.total_pages = limits.pages} {}
+      stats_{.total_pages = limits.pages, .total_window_pages = limits.window_pages, .total_states = limits.states} {}
 
 void EngineCore::add(const std::shared_ptr<Job>& job) {
   const Settings& settings = job->settings();
@@ -136,6 +136,8 @@ void EngineCore::count_load() {
   stats_.running_sequences = scheduler_.running();
   stats_.waiting_sequences = scheduler_.waiting();
   stats_.used_pages = limits_.pages - scheduler_.free_pages();
+  stats_.used_window_pages = limits_.window_pages - scheduler_.free_room().window_pages;
+  stats_.used_states = limits_.states - scheduler_.free_room().states;
   stats_.cached_pages = scheduler_.cached_pages();
 }
 

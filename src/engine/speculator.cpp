@@ -2,26 +2,15 @@
 
 #include <algorithm>
 
+#include "program/weight_counts.h"
+
 namespace unspool {
 
 RowCosts with_experts(RowCosts costs, const Program& program) {
-  const auto size = [](const Weight& weight) { return static_cast<float>(weight.rows() * weight.columns()); };
-  float always = 0;
-  float chosen = 0;
-  float routed = 0;
-  for (const Operation& operation : program.operations) {
-    if (const auto* linear = std::get_if<op::Linear>(&operation)) always += size(linear->weight);
-    const auto* layer = std::get_if<op::Experts>(&operation);
-    if (layer == nullptr) continue;
-    const auto& [gate, up, down] = layer->experts.front();
-    const float each = size(gate.weight) + size(up.weight) + size(down.weight);
-    if (layer->routing.shared != Routing::Shared::kNone) always += each;
-    chosen += each * static_cast<float>(layer->routing.chosen);
-    routed += each * static_cast<float>(layer->routing.experts);
-  }
-  if (routed == 0) return costs;
-  costs.expert_weights = chosen / (always + chosen);
-  costs.chosen_experts = chosen / routed;
+  const WeightCounts counts = count_weights(program);
+  if (counts.routed == 0) return costs;
+  costs.expert_weights = static_cast<float>(counts.chosen) / static_cast<float>(counts.active());
+  costs.chosen_experts = static_cast<float>(counts.chosen) / static_cast<float>(counts.routed);
   return costs;
 }
 

@@ -114,6 +114,9 @@ ModelDefaults read_model_defaults(const Json& file, std::string origin, const Js
   for (const ModelSetting& setting : kModelSettings) reader.read(setting);
 
   defaults.begin_token = find_token(file, config, "bos_token_id");
+  // Gemma repeats itself without it, and the tokenizers of Gemma 4's instruction-tuned models do not add it.
+  const Json* family = find_key(config, "model_type");
+  defaults.needs_begin_token = family != nullptr && (*family == "gemma4" || *family == "gemma4_text");
   defaults.start_token = find_token(file, config, "decoder_start_token_id");
   if (!defaults.start_token) defaults.start_token = defaults.begin_token;
   return defaults;

@@ -34,6 +34,8 @@ struct ModelDefaults {
   bool renormalize = false;
   /// What a prompt starts with, and keeps when it is cut.
   std::optional<TokenId> begin_token;
+  /// Every text must start with it, even where the tokenizer leaves that to a chat template.
+  bool needs_begin_token = false;
   /// What the decoder of an encoder-decoder model starts from.
   std::optional<TokenId> start_token;
   std::vector<Obstacle> obstacles;

@@ -54,6 +54,7 @@ PromptEncoder::PromptEncoder(text::Tokenizer tokenizer, const ModelDefaults& def
       on_log_(options.callbacks.on_log) {
   if (!start_token_ && !end_tokens_.empty()) start_token_ = end_tokens_.front();
   if (start_token_ && (*start_token_ < 0 || *start_token_ >= vocabulary_)) start_token_.reset();
+  if (defaults.needs_begin_token && tokenizer_.opening().empty()) missing_begin_ = start_token_;
   if (options.interactive && !limits.has_encoder) index();
 }
 
@@ -66,12 +67,17 @@ void PromptEncoder::encode(EncodedRequest& encoded, bool heals, std::optional<in
   } else if (!is_laid_out && !heals && !budget) {
     encoded.prompt = blaming_field("prompt", [&] { return tokenizer_.encode(std::get<std::string>(request.prompt)); });
   } else {
+    if (budget && missing_begin_) budget = std::max(1, *budget - 1);
     text::CursorPrompt prompt = write(request, budget, known);
     const bool may_start = is_laid_out || !prompt.ids.empty();
     if (heals) encoded.healing = heal(request, prompt);
     if (prompt.ids.empty() && may_start && start_token_) prompt.ids = {*start_token_};
     encoded.prompt = std::move(prompt.ids);
     encoded.truncated = prompt.trimmed;
+  }
+  if (missing_begin_ && std::holds_alternative<std::string>(request.prompt) &&
+      (encoded.prompt.empty() || encoded.prompt.front() != *missing_begin_)) {
+    encoded.prompt.insert(encoded.prompt.begin(), *missing_begin_);
   }
   if (is_laid_out || (layout_.middle && std::ranges::count(encoded.prompt, *layout_.middle) > 0)) {
     encoded.end_tokens = layout_.end_tokens;

@@ -35,6 +35,8 @@ class PromptEncoder {
   std::vector<TokenId> end_tokens_;
   /// Stands for the start of a document, where nothing else comes before the cursor.
   std::optional<TokenId> start_token_;
+  /// The begin token, where the model needs it and the tokenizer does not add it.
+  std::optional<TokenId> missing_begin_;
   std::function<void(std::string_view)> on_log_;
   mutable std::once_flag logged_, indexed_;
   mutable std::unique_ptr<const TokenIndex> index_;

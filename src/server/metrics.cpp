@@ -67,6 +67,12 @@ std::string Metrics::print(const Gauges& gauges) const {
                {{R"({state="used"})", engine.used_pages},
                 {R"({state="cached"})", engine.cached_pages},
                 {R"({state="free"})", engine.total_pages - engine.used_pages - engine.cached_pages}});
+  const auto print_pool = [&](std::string_view name, std::string_view help, int used, int total) {
+    print_family(text, name, help, {{R"({state="used"})", used}, {R"({state="free"})", total - used}});
+  };
+  print_pool("window_pages", "Cache pages of the layers with a sliding window.", engine.used_window_pages,
+             engine.total_window_pages);
+  print_pool("recurrent_states", "States of the recurrent layers.", engine.used_states, engine.total_states);
   print_one("prompt_tokens_total", "Prompt tokens of the requests that started to run.", engine.prompt_tokens);
   print_one("cached_tokens_total", "Prompt tokens that the prefix cache supplied.", engine.cached_tokens);
   print_one("generated_tokens_total", "Generated tokens.", engine.generated_tokens);

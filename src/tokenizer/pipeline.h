@@ -48,6 +48,7 @@ struct Pipeline {
   Decoder decoder;
   Unmatched unmatched = Unmatched::kNone;
   std::optional<Infilling> infilling;
+  std::optional<TokenId> end_token;
 };
 
 }  // namespace unspool::text

@@ -77,6 +77,7 @@ Piece Tokenizer::encode_piece(std::string_view text, const PieceOptions& options
 
 std::span<const TokenId> Tokenizer::opening() const { return pipeline_->post_processor.prefix; }
 std::span<const TokenId> Tokenizer::closing() const { return pipeline_->post_processor.suffix; }
+std::optional<TokenId> Tokenizer::end_token() const { return pipeline_->end_token; }
 
 std::optional<TokenId> Tokenizer::find_marker(std::string_view name) const {
   const std::optional<TokenId> added = pipeline_->added.id_of(name);

@@ -76,6 +76,8 @@ class Tokenizer {
   /// What encode() puts before and after every text.
   std::span<const TokenId> opening() const;
   std::span<const TokenId> closing() const;
+  /// The eos_token, if the folder's configs name one.
+  std::optional<TokenId> end_token() const;
 
   /// An added token, or one of the vocabulary that has an angle bracket in its name.
   std::optional<TokenId> find_marker(std::string_view name) const;

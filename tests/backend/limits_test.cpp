@@ -44,6 +44,37 @@ TEST(KvCacheBudget, GroupsShareWhatOneSequenceLeaves) {
   EXPECT_TRUE(fails_with<Error>([&] { size_kv_cache(budget, {.context = 561}); }, {"context of 560 would fit"}));
 }
 
+// Qwen3.5-9B on a card of 24 GB, where the longest context that fits would leave one state.
+TEST(KvCacheBudget, ADefaultContextLeavesRoomForStates) {
+  KvCacheBudget budget{.available_bytes = 24'000'000'000,
+                       .weight_bytes = 18'000'000'000,
+                       .page_tokens = 16,
+                       .page_bytes = 512 << 10,
+                       .spare_bytes = 1'000'000'000,
+                       .state_bytes = 49 << 20};
+  const auto settle = [&](bool is_default) {
+    BackendOptions options{.context = 262144, .max_batch = 64, .is_default_context = is_default};
+    while (true) {
+      try {
+        const int states = size_kv_cache(budget, options).states;
+        return std::pair(options.context, states);
+      } catch (const KvCacheShortfall& shortfall) {
+        options.context = shortfall.fitting_context;
+      }
+    }
+  };
+  EXPECT_EQ(settle(false), std::pair(181536, 1));
+  EXPECT_EQ(settle(true), std::pair(75504, 25));
+  budget.available_bytes = 80'000'000'000;
+  EXPECT_EQ(settle(true), std::pair(262144, 80));
+  budget.available_bytes = 18'500'000'000;
+  EXPECT_EQ(settle(true), settle(false)) << "a shorter context would gain nothing";
+  budget.available_bytes = 19'500'000'000;
+  EXPECT_EQ(settle(true), std::pair(8192, 2));
+  budget.state_bytes = 0;
+  EXPECT_EQ(settle(true), settle(false));
+}
+
 TEST(KvCacheBudget, AModelWithOnlyWindowLayersGetsAsManyPagesAsOneWithout) {
   KvCacheBudget budget = kBudget;
   budget.window = 20;

@@ -16,7 +16,7 @@ def test_a_machine_that_can_use_only_its_cpu_is_sound(doctor):
     assert report["verdict"] == "unspool runs on the CPU only"
     [tier] = report["cpu"]["tiers"]
     assert tier["dtypes"] == ["f32", "f16", "bf16"]
-    assert [check["passed"] for check in tier["checks"]] == [True] * 6
+    assert [check["passed"] for check in tier["checks"]] == [True] * 9
 
 
 def test_a_cpu_that_cannot_be_used_is_a_failure(doctor):

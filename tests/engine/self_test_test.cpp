@@ -27,7 +27,7 @@ class SelfTestOnGpu : public ::testing::Test {
       if (fake_gpu().tier == Tier::kMma) fault(fake_gpu().steps.back(), choices);
     };
     const SelfTest test = self_test_gpu(0);
-    EXPECT_EQ(test.tiers.at(0).checks.size(), 6U);
+    EXPECT_EQ(test.tiers.at(0).checks.size(), 9U);
     for (const SelfCheck& check : test.tiers.at(0).checks) EXPECT_EQ(check.failure, "") << check.name;
     EXPECT_EQ(test.tiers.at(1).tier, "mma");
     EXPECT_EQ(test.tiers.at(1).dtypes, (Names{"f16", "bf16"}));
@@ -47,15 +47,15 @@ TEST_F(SelfTestOnGpu, FindsWrongNumbersInEachPhase) {
       }
     };
   };
-  EXPECT_EQ(failures(shift(Phase::kPrefill)), (Names{"prompt", "same"}));
-  EXPECT_EQ(failures(shift(Phase::kDecode)), (Names{"decoding", "same"}));
+  EXPECT_EQ(failures(shift(Phase::kPrefill)), (Names{"prompt", "same", "experts", "sliding", "latent"}));
+  EXPECT_EQ(failures(shift(Phase::kDecode)), (Names{"decoding", "same", "experts", "sliding", "latent"}));
 }
 
 TEST_F(SelfTestOnGpu, FindsANanInOneRowOfABatch) {
   const auto fault = [](const Step& step, Choices& choices) {
     if (step.spans.size() == 9) choices[7].logprob = NAN;
   };
-  EXPECT_EQ(failures(fault), Names{"batched"});
+  EXPECT_EQ(failures(fault), (Names{"batched", "experts", "sliding", "latent"}));
 }
 
 TEST_F(SelfTestOnGpu, FindsASamplerThatIsAlwaysGreedy) {
@@ -70,7 +70,7 @@ TEST_F(SelfTestOnGpu, FindsOneBitThatDependsOnTheBatch) {
   const auto fault = [](const Step& step, Choices& choices) {
     if (step.spans.size() > 1) choices.back().logprob = std::nextafter(choices.back().logprob, 0.F);
   };
-  EXPECT_EQ(failures(fault), Names{"same"});
+  EXPECT_EQ(failures(fault), (Names{"same", "experts", "sliding", "latent"}));
 }
 
 TEST_F(SelfTestOnGpu, FindsABeamWithAWrongScore) {
@@ -80,8 +80,16 @@ TEST_F(SelfTestOnGpu, FindsABeamWithAWrongScore) {
   EXPECT_EQ(failures(fault), Names{"encoders"});
 }
 
+TEST_F(SelfTestOnGpu, FindsWrongNumbersInRecurrentLayersOrWindowsAlone) {
+  const auto fault = [](const Step& step, Choices& choices) {
+    const Span& last = step.spans.back();
+    if (step.spans.size() == 9 && (last.state > 0 || !last.window_pages.empty())) choices.back().logprob += 0.5F;
+  };
+  EXPECT_EQ(failures(fault), (Names{"experts", "sliding"}));
+}
+
 TEST_F(SelfTestOnGpu, ReportsADeviceThatFails) {
-  EXPECT_EQ(failures([](const Step&, Choices&) { throw Error("the GPU fell off the bus"); }).size(), 6U);
+  EXPECT_EQ(failures([](const Step&, Choices&) { throw Error("the GPU fell off the bus"); }).size(), 9U);
 }
 
 TEST_F(SelfTestOnGpu, SaysWhyItCouldNotStart) {

@@ -142,12 +142,12 @@ def test_the_editors_context_follows_the_flag_within_the_models(serve, server, m
 
 
 def test_the_editors_budgets_follow_the_models_size_and_no_timing(serve, tmp_path):
-    """42.5 million weights at 120 GFLOP/s prefill 1,410 tokens a second, whatever this machine does."""
+    """42.4 million weights at 120 GFLOP/s prefill 1,415 tokens a second, whatever this machine does."""
     config = {"model_type": "llama", "vocab_size": 301, "hidden_size": 1024, "intermediate_size": 3200}
     config |= {"num_hidden_layers": 3, "num_attention_heads": 16, "max_position_embeddings": 8192}
     (tmp_path / "config.json").write_text(json.dumps(config))
     health = serve(tmp_path / "config.json", "--random-weights", "--max-batch", 1).get("/health").json()
-    assert health["editor_context"] == (2560 if health["device"] == "cpu" else 8192)
+    assert health["editor_context"] == (2816 if health["device"] == "cpu" else 8192)
 
 
 def test_truncated_is_true_exactly_when_a_chunk_was_left_out(server, truth):

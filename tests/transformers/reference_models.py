@@ -86,13 +86,13 @@ def random_model(settings: dict[str, Any], seed: int) -> Any:
     return model
 
 
-def load_mxfp4(folder: Path, config: Any) -> Any:
+def load_mxfp4(folder: Path, config: Any, dtype: Any) -> Any:
     """With transformers' own unpacking. Its loader would need more packages, and computes the experts in bf16."""
     tensors = load_file(folder / "model.safetensors")
     for name in [name.removesuffix("_blocks") for name in tensors if name.endswith("_blocks")]:
         tensors[name] = convert_moe_packed_tensors(tensors.pop(f"{name}_blocks"), tensors.pop(f"{name}_scales"))
     del config.quantization_config
-    model = auto_class(config).from_config(config, dtype=torch.float32, experts_implementation="eager")
+    model = auto_class(config).from_config(config, dtype=dtype, experts_implementation="eager")
     model.load_state_dict(tensors)
     return model
 
@@ -101,7 +101,7 @@ def load(folder: Path | str, dtype: str = "f32", device: str = "cpu") -> Any:
     """Loads in the given type. Casting a loaded model would also round its rotary frequencies."""
     config = transformers.AutoConfig.from_pretrained(folder)
     if hasattr(config, "quantization_config"):
-        return load_mxfp4(Path(folder), config).to(device, DTYPES[dtype]).eval()
+        return load_mxfp4(Path(folder), config, DTYPES[dtype]).to(device).eval()
     # The faster kernels for experts take no odd sizes.
     options = {"dtype": DTYPES[dtype], "experts_implementation": "eager", "output_loading_info": True}
     model, report = auto_class(config).from_pretrained(folder, **options)

@@ -20,6 +20,7 @@
 #include "backend/step_memory.h"
 #include "base/fail.h"
 #include "program/memory_plan.h"
+#include "program/weight_counts.h"
 
 namespace unspool::cpu {
 namespace {
@@ -39,25 +40,13 @@ Kernels kernels_for(std::string_view tier) {
   refuse("UNSPOOL_CPU_TIER is \"{}\", but this build on this processor has only: {}", tier, names);
 }
 
-/// The values in the matrices of the experts that a token does not meet.
-std::size_t idle_parameters(const Plan& plan) {
-  const auto size = [](const Projection& projection) { return projection.weight.rows() * projection.weight.columns(); };
-  std::size_t count = 0;
-  for (const fused::Stage& stage : plan.stages) {
-    if (const auto* experts = std::get_if<fused::Experts>(&stage)) {
-      count +=
-          (experts->routing.experts - experts->routing.chosen) * (size(experts->gate_up[0]) + size(experts->down[0]));
-    }
-  }
-  return count;
-}
-
 /// Long steps use each weight more often. Short ones let a cancellation, or another request, in sooner. A token uses
 /// only some experts, so with those both limits grow until a weight is used as often as in a dense model.
-int default_step_tokens(std::size_t parameters, std::size_t idle, int threads) {
+int default_step_tokens(std::size_t parameters, const WeightCounts& counts, int threads) {
   constexpr std::size_t kProductsInASecond = 40'000'000'000;
   constexpr int kFewestTokens = 8 * kTileRows;
   constexpr int kMostTokens = 4 * kLinearRows;
+  const auto idle = static_cast<std::size_t>(counts.routed - counts.chosen);
   // Experts may share their weights, which then count once.
   const std::size_t active = idle < parameters ? parameters - idle : parameters;
   const auto limit = [&](std::size_t dense) { return std::min<std::size_t>(dense * parameters / active, kMostTokens); };
@@ -80,7 +69,7 @@ class CpuBackend final : public Backend {
     const int threads = machine_.pool.size();
     const DType dtype = options.dtype.value_or(program.stored_type);
     // The same with any quantisation, so that advice on what would fit knows the workspace.
-    const int usual_tokens = default_step_tokens(weights_.parameters(), idle_parameters(plan), threads);
+    const int usual_tokens = default_step_tokens(weights_.parameters(), count_weights(program), threads);
     capacity_.page_tokens = kPageTokens;
     capacity_.step_tokens = options.step_tokens > 0 ? options.step_tokens : std::max(usual_tokens, options.max_batch);
     if (program.has_encoder())

@@ -122,7 +122,8 @@ Device open_device(const ModelFiles& files, const DeviceChoice& choice, const En
                               .memory = options.memory,
                               .cache_tokens = options.cache_tokens,
                               .tier = choice.tier,
-                              .quantisation = choice.quantisation};
+                              .quantisation = choice.quantisation,
+                              .is_default_context = options.context == 0 && options.workload.empty()};
   const auto open = [&](const Maker& maker) { return open_with(maker, files, workload, wanted); };
   const Maker on_cpu{cpu::make_backend, kCpuBatch};
   const Maker on_gpu{[&](const Program& program, const BackendOptions& backend_options) {

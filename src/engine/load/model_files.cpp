@@ -1,7 +1,9 @@
 #include "engine/load/model_files.h"
 
+#include <algorithm>
 #include <limits>
 #include <utility>
+#include <vector>
 
 #include "base/fail.h"
 #include "base/has_file.h"
@@ -27,17 +29,29 @@ void prepare_prompts(RequestResolver& resolver, const EngineOptions& options) {
   resolver.prompts = std::make_shared<const PromptEncoder>(tokenizer, resolver.defaults, resolver.limits, options);
 }
 
+constexpr std::string_view kGenerationConfigName = "generation_config.json";
+
 ModelDefaults read_defaults(const fs::path& folder, const Config& config) {
-  constexpr std::string_view kName = "generation_config.json";
-  const Config generation = has_file(folder, kName) ? Config::read(folder / kName) : config;
+  const Config generation =
+      has_file(folder, kGenerationConfigName) ? Config::read(folder / kGenerationConfigName) : config;
   return read_model_defaults(generation.json(), generation.origin(), config.json());
+}
+
+/// Qwen3.5's smaller models have no generation config, and only their tokenizer names the token that ends a reply.
+void add_tokenizer_end(RequestResolver& resolver, const fs::path& folder) {
+  if (!resolver.tokenizer || resolver.limits.has_encoder || has_file(folder, kGenerationConfigName)) return;
+  const std::optional<TokenId> end = resolver.tokenizer->end_token();
+  std::vector<TokenId>& ends = resolver.defaults.end_tokens;
+  if (end && std::ranges::count(ends, *end) == 0) ends.push_back(*end);
 }
 
 /// The begin and end tokens alone. A tokenizer does without them where the config is missing or wrong.
 ModelDefaults boundary_tokens_of(const fs::path& folder) {
   try {
     ModelDefaults all = read_defaults(folder, read_model_config(folder / "config.json"));
-    return {.end_tokens = std::move(all.end_tokens), .begin_token = all.begin_token};
+    return {.end_tokens = std::move(all.end_tokens),
+            .begin_token = all.begin_token,
+            .needs_begin_token = all.needs_begin_token};
   } catch (const Error&) {
     return {};
   }
@@ -61,6 +75,7 @@ ModelFiles complete_files(Model model, const fs::path& path, const EngineOptions
   resolver.defaults = read_defaults(path, files.model.config);
   if (fs::is_directory(path)) {
     resolver.tokenizer = text::Tokenizer::from_folder(path);
+    add_tokenizer_end(resolver, path);
   } else if (const fs::path beside = fs::path(path).replace_extension(".tokenizer.json");
              has_file(beside.parent_path(), beside.filename().native())) {
     resolver.tokenizer = text::Tokenizer::from_file(beside);
@@ -71,7 +86,7 @@ ModelFiles complete_files(Model model, const fs::path& path, const EngineOptions
 
 /// Opens the model with made-up tensors, and so meets every refusal that does not depend on the weight files.
 void try_without_weights(const fs::path& folder, const EngineOptions& options) {
-  const Config config = Config::read(folder / "config.json");
+  const Config config = read_model_config(folder / "config.json");
   complete_files({.config = config, .program = build_program(config, RandomTensors(DType::kF32))}, folder, options);
 }
 
@@ -96,6 +111,7 @@ RequestResolver open_tokenizer(std::string_view name, const EngineOptions& optio
       .tokenizer = tokenizer,
       .defaults = boundary_tokens_of(folder),
       .limits = {.vocabulary = static_cast<int>(tokenizer->id_count()), .context = std::numeric_limits<int>::max()}};
+  add_tokenizer_end(resolver, folder);
   prepare_prompts(resolver, options);
   return resolver;
 }

@@ -90,6 +90,8 @@ Choices run_step(Backend& backend, const std::vector<Piece>& pieces) {
     }
     const int pages = (kContext + page_tokens - 1) / page_tokens;
     for (int page = 0; page < pages; ++page) span.pages.push_back(piece.sequence * pages + page);
+    if (backend.capacity().window > 0) span.window_pages = span.pages;
+    if (backend.capacity().states > 0) span.state = piece.sequence;
     picks += span.picks.size();
     step.spans.push_back(std::move(span));
   }
@@ -102,8 +104,8 @@ Choices run_step(Backend& backend, const std::vector<Piece>& pieces) {
 /// Each family throws Error at the first thing that is wrong. They run in order, and build on each other's KV cache.
 class KernelChecks {
  public:
-  KernelChecks(Backend& backend, const Program& program)
-      : backend_(backend), reference_(reference::make_backend(program, self_test_options(program.stored_type))) {}
+  KernelChecks(Backend& backend, const Program& program, const BackendOptions& options)
+      : backend_(backend), reference_(reference::make_backend(program, options)) {}
 
   void prompt() { compare({{.phase = Phase::kPrefill, .length = kPrompt}}, &alone_); }
 
@@ -222,11 +224,45 @@ void check_kernels(Backend& backend, const Program& program, std::vector<SelfChe
                                     std::pair{"batched rows", &KernelChecks::batches},
                                     std::pair{"sampling filters", &KernelChecks::sampling},
                                     std::pair{"same bits alone and in a batch", &KernelChecks::same_bits}};
-  KernelChecks tester(backend, program);
+  KernelChecks tester(backend, program, self_test_options(program.stored_type));
   checks.resize(kFamilies.size());
   for (std::size_t i = 0; i < kFamilies.size(); ++i) {
     checks[i].name = kFamilies[i].first;
     tester.run(kFamilies[i].second, checks[i]);
+  }
+}
+
+void check_other_layers(const MakeBackend& make_backend, DType type, std::vector<SelfCheck>& checks) {
+  // A token takes all the experts, since rounding could change its choice of some.
+  constexpr std::string_view kSizes =
+      R"("num_hidden_layers": 2, "hidden_size": 72, "intermediate_size": 40, "moe_intermediate_size": 40, )"
+      R"("num_attention_heads": 2, "head_dim": 64, "num_experts_per_tok": 2)";
+  constexpr std::array kModels = {
+      std::pair{"experts and recurrent layers",
+                R"("model_type": "qwen3_5_moe_text", "num_key_value_heads": 1, "full_attention_interval": 2, )"
+                R"("linear_num_key_heads": 1, "linear_num_value_heads": 2, "linear_value_head_dim": 32, )"
+                R"("num_experts": 2, "shared_expert_intermediate_size": 40)"},
+      std::pair{"sliding windows and sinks",
+                R"("model_type": "gpt_oss", "num_key_value_heads": 1, "sliding_window": 40, "num_local_experts": 2)"},
+      std::pair{"latent attention",
+                R"("model_type": "glm4_moe_lite", "q_lora_rank": 40, "kv_lora_rank": 64, "qk_nope_head_dim": 32, )"
+                R"("v_head_dim": 32, "n_routed_experts": 2, "routed_scaling_factor": 1)"}};
+  BackendOptions options = self_test_options(type);
+  // No sequence here gives back the window pages that it has passed.
+  options.max_batch *= 2;
+  for (const auto& model : kModels) {
+    SelfCheck& check = checks.emplace_back();
+    check.name = model.first;
+    judge(type, check, [&] {
+      const Program program = tiny_model(fmt::format("{}, {}", kSizes, model.second), type);
+      const std::unique_ptr<Backend> backend = make_backend(program, options);
+      KernelChecks tester(*backend, program, options);
+      for (const auto family :
+           {&KernelChecks::prompt, &KernelChecks::decoding, &KernelChecks::batches, &KernelChecks::same_bits}) {
+        tester.run(family, check);
+      }
+      return check.largest_error;
+    });
   }
 }
 

@@ -10,7 +10,8 @@
 
 namespace unspool {
 
-/// A tiny model over seeded weights. Each format has its own family, so that together they use every operation.
+/// A tiny model over seeded weights. Each format has its own family, so that together they use all of a dense model's
+/// operations.
 Program self_test_program(DType type);
 BackendOptions self_test_options(DType type);
 
@@ -18,6 +19,9 @@ BackendOptions self_test_options(DType type);
 void check_kernels(Backend& backend, const Program& program, std::vector<SelfCheck>& checks);
 
 using MakeBackend = std::function<std::unique_ptr<Backend>(const Program&, BackendOptions)>;
+
+/// Runs tiny models with experts, recurrent layers, windows and latents, and appends a check for each.
+void check_other_layers(const MakeBackend& make_backend, DType type, std::vector<SelfCheck>& checks);
 
 /// Runs beam searches on a tiny encoder-decoder model, and adds the result to `check`.
 void check_beam_search(const MakeBackend& make_backend, DType type, SelfCheck& check);

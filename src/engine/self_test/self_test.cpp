@@ -14,6 +14,7 @@ TierTest test_tier(const MakeBackend& make_backend) {
   TierTest test;
   std::string refusal;
   SelfCheck searches;
+  DType last_type = DType::kF32;
   for (const DType type : {DType::kF32, DType::kF16, DType::kBF16}) {
     const Program program = self_test_program(type);
     std::unique_ptr<Backend> backend;
@@ -31,8 +32,13 @@ TierTest test_tier(const MakeBackend& make_backend) {
     check_kernels(*backend, program, test.checks);
     backend.reset();
     check_beam_search(make_backend, type, searches);
+    last_type = type;
   }
-  if (!test.checks.empty()) test.checks.push_back(std::move(searches));
+  if (!test.checks.empty()) {
+    test.checks.push_back(std::move(searches));
+    // In one format, to save time: bf16 where the tier has it, as such models are published.
+    check_other_layers(make_backend, last_type, test.checks);
+  }
   if (test.checks.empty() && test.obstacle.empty()) test.obstacle = refusal;
   return test;
 }

@@ -26,9 +26,7 @@ double nominal_speed(const EngineInfo& info) {
                             : info.tier == "simt"            ? 4e12
                             : info.tier == "mma"             ? 4e13
                                                              : 4e14;
-  const double weight_size = info.quantize == "int4" ? 0.5 : info.quantize != "none" ? 1 : info.dtype == "f32" ? 4 : 2;
-  const double weights = std::max(static_cast<double>(info.weight_bytes) / weight_size, 1.0);
-  return operations / (2 * weights);
+  return operations / (2 * static_cast<double>(info.active_weights));
 }
 
 int editor_context_for(const EngineInfo& info, int given) {

@@ -106,6 +106,7 @@ class PipelineBuilder {
     add_tokens();
     load_pre_tokenizer(stages.find("pre_tokenizer"));
     load_post_processor();
+    if (config_.find("eos_token")) result_.end_token = result_.added.id_of(specials_.text_of("eos_token"));
     if (config_.flag("split_special_tokens")) {
       result_.unmatched = kind_ == kMarian ? Pipeline::Unmatched::kAll : Pipeline::Unmatched::kSpecial;
     }
