@@ -148,7 +148,7 @@ std::vector<CachedModel> list_repositories() {
     std::string name = entry.path().filename().string();
     if (std::error_code ignored; !name.starts_with(kStart) || !entry.is_directory(ignored)) continue;
     name.erase(0, kStart.size());
-    if (const std::size_t dashes = name.find("--"); dashes != std::string::npos) name.replace(dashes, 2, "/");
+    if (const std::size_t dashes = name.find("--"); dashes != std::string::npos) name.erase(dashes, 1)[dashes] = '/';
     if (is_repository(name)) models.push_back(describe_repository(root, name));
   }
   if (error && error != std::errc::no_such_file_or_directory)
