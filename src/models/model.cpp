@@ -92,12 +92,12 @@ void spread_routers(Program& program) {
   constexpr float kDeviation = 64;
   auto& embed = std::get<op::Embed>(program.operations.front());
   embed.scale = kDeviation * std::sqrt(static_cast<float>(embed.table.columns()));
-  for (auto operation = program.operations.rbegin(); operation != program.operations.rend(); ++operation) {
-    if (auto* norm = std::get_if<op::Norm>(&*operation)) {
-      norm->gain = Weight::random({norm->gain.name(), DType::kF32, norm->gain.rows(), 1}, {.spread = std::sqrt(3.0F)});
-      return;
-    }
+  op::Norm* last = nullptr;
+  for (Operation& operation : program.operations) {
+    if (auto* norm = std::get_if<op::Norm>(&operation)) last = norm;
   }
+  if (last)
+    last->gain = Weight::random({last->gain.name(), DType::kF32, last->gain.rows(), 1}, {.spread = std::sqrt(3.0F)});
 }
 
 }  // namespace

@@ -107,8 +107,7 @@ class PlanWriter {
     if (!writer) return;
     const Rows rows = program_.values[fused::inputs_of(*writer).front()].rows;
     if (!wanted(rows)) return;
-    append(*std::move(writer), {rows, 0});
-    writer.reset();
+    append(*std::exchange(writer, std::nullopt), {rows, 0});
   }
 
   ValueId append(fused::Stage stage, ValueShape shape) {

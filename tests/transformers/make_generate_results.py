@@ -132,7 +132,6 @@ def stable_result(model: Any, config: Fields, fields: Fields, chance: random.Ran
 
 
 def main() -> None:
-    torch.set_num_threads(1)
     for name in sys.argv[1:] or DECODERS + TRANSLATORS:
         torch.manual_seed(0)
         model, chance = reference_models.load(DATA / "tiny" / name), random.Random(name)

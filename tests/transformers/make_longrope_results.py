@@ -15,7 +15,6 @@ CONFIG = {"eos_token_id": 0, "max_new_tokens": 12, "min_new_tokens": 12}
 
 
 def main() -> None:
-    torch.set_num_threads(1)
     torch.manual_seed(0)
     model, chance = reference_models.load(DATA / "tiny" / NAME), random.Random(NAME)
     short = model.config.original_max_position_embeddings

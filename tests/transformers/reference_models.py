@@ -10,6 +10,8 @@ from transformers.integrations.mxfp4 import convert_moe_packed_tensors
 
 transformers.logging.set_verbosity_error()
 transformers.logging.disable_progress_bar()
+# Its threads spin while they wait for each other, which is many times slower where other tests share the cores.
+torch.set_num_threads(1)
 
 DTYPES = {"f32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16}
 

@@ -8,8 +8,7 @@
 namespace unspool {
 
 Routing read_routing(const Config& config, const SizeKey& experts, const SizeKey& chosen) {
-  const Routing routing{config.size(experts.key, experts.fallback, kMaxExperts),
-                        config.size(chosen.key, chosen.fallback)};
+  Routing routing{config.size(experts.key, experts.fallback, kMaxExperts), config.size(chosen.key, chosen.fallback)};
   if (routing.chosen > routing.experts) config.reject(chosen.key, fmt::format("there are {} experts", routing.experts));
   return routing;
 }
