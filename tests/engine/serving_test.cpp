@@ -1,5 +1,6 @@
 // What a server needs of the engine. The fake GPU has the CPU's pages of 32 tokens.
 
+#include <algorithm>
 #include <atomic>
 #include <future>
 #include <thread>

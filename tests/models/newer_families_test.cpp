@@ -24,7 +24,7 @@ class CountingTensors final : public TensorSource {
  public:
   bool contains(const std::string& /*name*/) const override { return false; }
   Weight get(const TensorRequest& request) const override {
-    const Weight weight = RandomTensors(DType::kBF16).get(request);
+    Weight weight = RandomTensors(DType::kBF16).get(request);
     numbers += weight.rows() * weight.columns();
     return weight;
   }
