@@ -29,7 +29,8 @@ std::size_t CacheMemory::bytes_in_page(Group group) const {
 
 void CacheMemory::allocate(const KvCacheSize& size, const gpu::Stream& stream) {
   memory_ = gpu::Buffer::on_device(size.bytes + fixed_bytes());
-  // A fork copies the unwritten end of a page, which memory checkers would report.
+  // The window group's extra page must be zero. For the rest this only quiets memory checkers, since a fork copies the
+  // unwritten end of a page.
   stream.clear(memory_.data(), memory_.size());
   // Every part is a multiple of 64 bytes, and those of the layers of 256.
   char* next = memory_.data();

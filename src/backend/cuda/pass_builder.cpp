@@ -28,7 +28,9 @@ struct PageTable {
 /// Returns where the pages of the first `tokens` start in the pass's list.
 int list_pages(Pass& pass, const PageTable& table, int tokens) {
   const int start = count_of(pass.pages);
-  for (int index = 0; index < ceil_div(tokens, kPageTokens); ++index) pass.pages.push_back(table[index]);
+  pass.pages.insert(pass.pages.end(), table.first_live, table.blank);
+  pass.pages.insert(pass.pages.end(), table.pages.begin() + table.first_live,
+                    table.pages.begin() + ceil_div(tokens, kPageTokens));
   return start;
 }
 

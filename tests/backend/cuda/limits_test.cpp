@@ -65,6 +65,22 @@ TEST_P(Limits, MergesTheSplitsOfALongSequence) {
   expect_agreement(GetParam(), program, length - 5, length);
 }
 
+TEST_P(Limits, PrefillsAStateThatDecodeHasAdvanced) {
+  const Program program = tiny_program({.family = "qwen3_5", .heads = 2});
+  const BackendOptions options{.dtype = DType::kF16, .context = 30, .tier = GetParam()};
+  const auto last_score = [](Backend& backend) {
+    Script script{random_tokens(21, 100, 1), 20, {}, {0, 1}};
+    run_alone(backend, script);
+    script.tokens = random_tokens(26, 100, 1);
+    script.prompt_length = 26;
+    script.start = 21;
+    script.picks = {{.offset = 25, .forced = 5}};
+    return run_alone(backend, script).at(0).logprob;
+  };
+  EXPECT_NEAR(last_score(*cuda::make_backend(program, options, 0)),
+              last_score(*reference::make_backend(program, options)), 0.03);
+}
+
 TEST_P(Limits, NormalisesRowsWiderThanItsRegisters) {
   expect_agreement(GetParam(), tiny_program({.layers = 1, .hidden = 4203, .kv_heads = 1, .heads = 1, .ffn = 8}), 2, 3);
 }

@@ -151,8 +151,10 @@ void Launcher::convert_output() const {
 void Launcher::multiply(ValueId from, const Weight& weight, const LinearOutput& to) {
   // Picked rows are always few, whatever their phase.
   const bool whole = shape_.kind != PassKind::kDecode && plan_.values[stage_].rows != Rows::kPicked;
+  const bool follows_lull = std::holds_alternative<fused::DeltaNet>(plan_.stages[stage_ - 1]);
   linear(queue_, model_.precision, whole ? SumOrder::kWhole : SumOrder::kSliced,
-         {value(from).narrow, rows(), model_.weights.matrix(weight), to, memory_.slice_sums, memory_.quantised_scratch},
+         {value(from).narrow, rows(), model_.weights.matrix(weight), to, memory_.slice_sums, memory_.quantised_scratch,
+          follows_lull},
          pending_norm_ ? &*pending_norm_ : nullptr);
   pending_norm_.reset();
 }

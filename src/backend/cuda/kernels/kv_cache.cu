@@ -68,7 +68,7 @@ __device__ void inherit_pages(const FollowParams& p, const BeamInput& beam, cons
 /// ids and writes the lists. A beam that has children is its own parent, so no block reads what another changes, and
 /// there is no barrier. Latency is the limit for a few beams, and memory bandwidth for many.
 __global__ void __launch_bounds__(kThreads) follow_kernel(FollowParams p) {
-  // The embedding, which comes next, waits before it does anything.
+  // What comes next, up to the embedding, waits before it does anything.
   ptx::release_successor();
   ptx::await_predecessor();
   const BeamInput* own = p.beams + blockIdx.x;
@@ -86,25 +86,32 @@ __global__ void __launch_bounds__(kThreads) follow_kernel(FollowParams p) {
   }
 }
 
-constexpr int kStateChunks = 16 * kThreads;
-
 /// Copies each beam's parent's state to the beam's own, unless it is its own parent.
 ///
-/// A block copies 64 KB for one beam, 16 bytes at a time for each thread, without a barrier. Memory bandwidth is the
-/// limit.
+/// The blocks (x, y) share the copy for beam x, 16 bytes at a time for each thread, without a barrier. Memory bandwidth
+/// is the limit.
 __global__ void __launch_bounds__(kThreads) follow_states_kernel(FollowStatesParams p) {
+  constexpr int kInFlight = 8;
   ptx::release_successor();
   ptx::await_predecessor();
-  const std::int64_t chunks = p.states.floats / 4;
-  const auto pieces = static_cast<unsigned>((chunks + kStateChunks - 1) / kStateChunks);
-  const BeamInput* own = p.beams + blockIdx.x / pieces;
+  const BeamInput* own = p.beams + blockIdx.x;
   if (own->slot < 0) return;
   const BeamInput* parent = own + ((own->parent >= 0 ? own->parent : p.slot_parents[own->slot]) - own->index);
   if (parent == own) return;
   const auto* from = reinterpret_cast<const uint4*>(p.states[parent->state]);
   auto* to = reinterpret_cast<uint4*>(p.states[own->state]);
-  const std::int64_t first = std::int64_t{blockIdx.x % pieces} * kStateChunks + gpu::thread_index();
-  for (std::int64_t at = first; at < first + kStateChunks && at < chunks; at += kThreads) to[at] = from[at];
+  const std::int64_t end = p.states.floats / 4;
+  const std::int64_t stride = std::int64_t{gridDim.y} * kThreads;
+#pragma unroll 1
+  for (std::int64_t at = blockIdx.y * kThreads + gpu::thread_index(); at < end; at += kInFlight * stride) {
+    uint4 chunks[kInFlight];
+#pragma unroll
+    for (int i = 0; i < kInFlight; ++i) chunks[i] = from[at + i * stride < end ? at + i * stride : at];
+#pragma unroll
+    for (int i = 0; i < kInFlight; ++i) {
+      if (at + i * stride < end) to[at + i * stride] = chunks[i];
+    }
+  }
 }
 
 }  // namespace
@@ -119,8 +126,8 @@ void follow_parents(const gpu::Queue& queue, const FollowParams& params) {
 }
 
 void follow_states(const gpu::Queue& queue, const FollowStatesParams& params) {
-  const auto pieces = static_cast<unsigned>((params.states.floats / 4 + kStateChunks - 1) / kStateChunks);
-  gpu::launch("follow_states", follow_states_kernel, {dim3(pieces * params.beam_count), kThreads}, queue, params);
+  const dim3 blocks(params.beam_count, queue.limits.multiprocessors);
+  gpu::launch("follow_states", follow_states_kernel, {blocks, kThreads}, queue, params);
 }
 
 }  // namespace unspool::cuda

@@ -69,6 +69,8 @@ struct LinearParams {
   float* slice_sums = nullptr;
   /// For a quantised weight in the whole order: room for quantised_scratch_bytes().
   void* quantised_scratch = nullptr;
+  /// Whether the kernels before this one leave memory idle, as a delta net does for a few rows. It changes no result.
+  bool follows_lull = false;
 };
 
 /// A split-K product with too few outputs to occupy the card gives each slice blocks of its own. This is the largest

@@ -30,7 +30,8 @@ struct PackParams {
   int* overflowed;
   /// For quantising: one value for each padded column, as choose_scale() takes them, or null.
   const float* importance;
-  /// Makes a matrix of 4 bits hold MXFP4's codes. Values that come from MXFP4 stay exactly as they are.
+  /// Makes a matrix of 4 bits hold MXFP4's codes. Values that come from MXFP4 stay as they are, wherever the
+  /// scales' format holds their power of two.
   bool to_mxfp4;
 };
 

@@ -30,11 +30,25 @@ __device__ __forceinline__ float4 add_scaled(float4 sum, float4 values, float sc
 __device__ __forceinline__ float4 load4(const float* from) { return *reinterpret_cast<const float4*>(from); }
 
 template <class T>
-__device__ __forceinline__ float4 load4(const T* from) {
-  const uint2 pairs = *reinterpret_cast<const uint2*>(from);
+__device__ __forceinline__ float4 unpack4(uint2 pairs) {
   const float2 low = ptx::unpack<T>(pairs.x);
   const float2 high = ptx::unpack<T>(pairs.y);
   return {low.x, low.y, high.x, high.y};
+}
+
+template <class T>
+__device__ __forceinline__ float4 load4(const T* from) {
+  return unpack4<T>(*reinterpret_cast<const uint2*>(from));
+}
+
+/// As ptx::load_input().
+template <class T>
+__device__ __forceinline__ float4 load_input4(const T* from) {
+  if constexpr (std::is_same_v<T, float>) {
+    return ptx::load_input(reinterpret_cast<const float4*>(from));
+  } else {
+    return unpack4<T>(ptx::load_input(reinterpret_cast<const uint2*>(from)));
+  }
 }
 
 /// One value of any format, with any alignment.

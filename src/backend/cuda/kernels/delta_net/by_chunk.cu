@@ -32,13 +32,15 @@ struct PrepareMemory {
   float triangles[kWarps][kChunkTokens][kChunkTokens + 1];
 };
 
-/// Which of a chunk's tokens are this pass's. Those before them are pending in the state, and those after are zeros.
+/// Which of a chunk's tokens are this pass's. Those before them are pending in the state, unless decode has taken them
+/// in. The rest are zeros, which change nothing.
 struct ChunkPart {
   __device__ ChunkPart(const DeltaNetParams& p, const RecurrentRun& chunk)
       : first(p.row_inputs[chunk.first_row]),
         begin(first.position % kChunkTokens),
         end(begin + chunk.rows),
-        first_row(chunk.first_row - begin) {}
+        first_row(chunk.first_row - begin),
+        pending(begin > 0 ? p.head_in(first.state, 0).pending : 0) {}
 
   __device__ bool has(int token) const { return token >= begin && token < end; }
   __device__ int nearest_row(int token) const { return first_row + max(begin, min(token, end - 1)); }
@@ -47,6 +49,7 @@ struct ChunkPart {
   int begin;
   int end;
   int first_row;
+  int pending;
 };
 
 /// One warp's work for one value head, given K K^T and Q K^T.
@@ -57,8 +60,8 @@ __device__ __forceinline__ void mix(const DeltaNetParams& p, const ChunkPart& pa
   const int lane = gpu::lane_index();
   const int token = lane % kChunkTokens;
   const TokenInputs<T> inputs(p, part.nearest_row(token), head);
-  DeltaStep step = part.has(token) ? inputs.step() : DeltaStep{};
-  if (token < part.begin) step = p.head_in(part.first.state, head).pending_steps[token];
+  DeltaStep step = part.has(token) ? inputs.step(inputs.decay_weights()) : DeltaStep{};
+  if (token < part.pending) step = p.head_in(part.first.state, head).pending_steps[token];
   const float level = gpu::warp_inclusive_scan(step.log_decay, gpu::Sum{});
   if (lane == token) {
     to.steps[token] = step;
@@ -125,15 +128,17 @@ __global__ void __launch_bounds__(kThreads) prepare_chunks_kernel(DeltaNetParams
   ChunkValues* values = row_of(p.chunk_values, chunk, p.value_heads);
   auto& shared = *reinterpret_cast<PrepareMemory*>(ptx::shared_memory());
   const auto choose = [&](int token, float4 fresh, int head, int which) {
-    if (token >= part.begin) return token < part.end ? fresh : float4{};
+    if (token >= part.pending) return part.has(token) ? fresh : float4{};
     return load4(reinterpret_cast<const T*>(p.head_in(part.first.state, head).pending_heads[which][token]) + own);
   };
   ptx::await_predecessor();
 
 #pragma unroll 1
   for (int token = gpu::warp_index(); token < kChunkTokens; token += kWarps) {
-    const auto [query, fresh_key] = TokenInputs<T>(p, part.nearest_row(token), first_head).query_and_key();
-    const float4 key = choose(token, fresh_key, first_head, 0);
+    const TokenInputs<T> inputs(p, part.nearest_row(token), first_head);
+    const float4 fresh[] = {inputs.convolve(kQueryPart), inputs.convolve(kKeyPart)};
+    const float4 query = inputs.normalise(kQueryPart, fresh[0]);
+    const float4 key = choose(token, inputs.normalise(kKeyPart, fresh[1]), first_head, 0);
     store4(reinterpret_cast<T*>(keys.rows[token]) + own, key);
     store4(reinterpret_cast<T*>(keys.rows[kChunkTokens + token]) + own, query);
     store4(reinterpret_cast<T*>(shared.keys.rows[token]) + own, key);
@@ -141,7 +146,7 @@ __global__ void __launch_bounds__(kThreads) prepare_chunks_kernel(DeltaNetParams
 #pragma unroll 1
     for (int head = first_head; head < first_head + p.group(); ++head) {
       store4(reinterpret_cast<T*>(values[head].halves[own / ChunkValues::kHalf][token]) + own % ChunkValues::kHalf,
-             choose(token, TokenInputs<T>(p, part.nearest_row(token), head).value(), head, 1));
+             choose(token, TokenInputs<T>(p, part.nearest_row(token), head).convolve(kValuePart), head, 1));
     }
   }
   __syncthreads();

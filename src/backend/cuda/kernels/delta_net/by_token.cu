@@ -16,9 +16,8 @@ constexpr int kBlockColumns = kThreads / kLanes * kColumns;
 constexpr int kBlocksInHead = kDeltaHeadSize / kBlockColumns;
 
 struct alignas(16) Token {
-  float query[kDeltaHeadSize];
-  float key[kDeltaHeadSize];
-  float value[kDeltaHeadSize];
+  /// By DeltaPart.
+  float parts[3][kDeltaHeadSize];
   DeltaStep step;
 };
 
@@ -53,13 +52,14 @@ struct Columns {
 
   __device__ __forceinline__ void take_in(const Token& token) {
     const float decay = ptx::fast_exp2(token.step.log_decay);
-    const float2 recalled = times(token.key);
+    const float2 recalled = times(token.parts[kKeyPart]);
 #pragma unroll
     for (int c = 0; c < kColumns; ++c) {
-      const float update = token.step.strength * fmaf(-decay, c == 0 ? recalled.x : recalled.y, token.value[first + c]);
+      const float update =
+          token.step.strength * fmaf(-decay, c == 0 ? recalled.x : recalled.y, token.parts[kValuePart][first + c]);
 #pragma unroll
       for (int j = 0; j < kPieces; ++j)
-        pieces[c][j] = add_scaled(pieces[c][j] * decay, load4(token.key + key_of(j)), update);
+        pieces[c][j] = add_scaled(pieces[c][j] * decay, load4(token.parts[kKeyPart] + key_of(j)), update);
     }
   }
 
@@ -70,9 +70,9 @@ struct Columns {
 /// The convolution and the recurrence.
 ///
 /// A block takes 32 columns of one value head's matrix through one run, in registers, which are few enough that on
-/// Hopper it loads them while the previous kernel still runs. Three warps prepare each token in a double buffer, and
-/// after one barrier all take it in. Latency is the limit for a few sequences, and for many the bandwidth that their
-/// states take.
+/// Hopper it loads them, and starts the first convolution, while the previous kernel still runs. Each warp prepares a
+/// part of each token in a double buffer, and after one barrier all take it in. Latency is the limit for a few
+/// sequences, and for many the bandwidth that their states take.
 template <class A>
 __global__ void __launch_bounds__(kThreads) by_token_kernel(DeltaNetParams p) {
   ptx::release_successor();
@@ -81,14 +81,15 @@ __global__ void __launch_bounds__(kThreads) by_token_kernel(DeltaNetParams p) {
   if (run.rows == 0) return ptx::await_predecessor();
   const int warp = gpu::warp_index();
   const int own = TokenInputs<A>::own_index();
-  const TokenInputs<A> first(p, run.first_row, head);
-  DeltaHeadState& state = p.head_in(first.token().state, head);
-  const bool is_empty = first.token().position == 0;
+  const int part = min(warp, static_cast<int>(kValuePart));
+  TokenInputs<A> inputs(p, run.first_row, head);
+  DeltaHeadState& state = p.head_in(inputs.token().state, head);
+  const bool is_empty = inputs.token().position == 0;
   Columns columns{static_cast<int>(blockIdx.x % kBlocksInHead) * kBlockColumns +
                   gpu::thread_index() / kLanes * kColumns};
   columns.load(state, is_empty);
-  if (warp <= kValuePart) first.prefetch(warp);
-  if (warp > kValuePart) ptx::prefetch((gpu::lane_index() == 0 ? p.decay_rates : p.decay_biases) + head);
+  const float2 decay_weights = inputs.decay_weights();
+  auto earlier = inputs.earlier(part);
 
   auto* tokens = reinterpret_cast<Token*>(ptx::shared_memory());
   if constexpr (sizeof(A) == 2) {
@@ -96,7 +97,7 @@ __global__ void __launch_bounds__(kThreads) by_token_kernel(DeltaNetParams p) {
 #pragma unroll 1
     for (int i = 0; i < pending; ++i) {
       if (warp < 2)
-        store4((warp == 0 ? tokens->key : tokens->value) + own,
+        store4(tokens->parts[kKeyPart + warp] + own,
                load4(reinterpret_cast<const A*>(state.pending_heads[warp][i]) + own));
       if (gpu::thread_index() == 0) tokens->step = state.pending_steps[i];
       __syncthreads();
@@ -107,23 +108,22 @@ __global__ void __launch_bounds__(kThreads) by_token_kernel(DeltaNetParams p) {
   ptx::await_predecessor();
 
 #pragma unroll 1
-  for (int row = run.first_row; row < run.first_row + run.rows; ++row) {
-    const TokenInputs<A> inputs = row == run.first_row ? first : TokenInputs<A>(p, row, head);
+  for (int row = run.first_row;;) {
     Token& token = tokens[row % 2];
-    if (warp == 0) {
-      const auto [query, key] = inputs.query_and_key();
-      store4(token.query + own, query);
-      store4(token.key + own, key);
-    } else if (warp == 1) {
-      store4(token.value + own, inputs.value());
-    } else if (gpu::thread_index() == 2 * gpu::kWarpSize) {
-      token.step = inputs.step();
+    if (warp == part) {
+      const float4 values = inputs.convolve(part, earlier);
+      store4(token.parts[part] + own, part == kValuePart ? values : inputs.normalise(part, values));
+    } else if (gpu::lane_index() == 0) {
+      token.step = inputs.step(decay_weights);
     }
     __syncthreads();
     columns.take_in(token);
-    const float2 read = columns.times(token.query);
+    const float2 read = columns.times(token.parts[kQueryPart]);
     if (gpu::thread_index() % kLanes == 0) store2(p.read_of(row, head) + columns.first, read.x, read.y);
     if (inputs.token().snapshot >= 0) columns.store(p.head_in(inputs.token().snapshot, head));
+    if (++row == run.first_row + run.rows) break;
+    inputs = TokenInputs<A>(p, row, head);
+    earlier = inputs.earlier(part);
   }
   columns.store(state);
 }

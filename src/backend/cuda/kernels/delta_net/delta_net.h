@@ -28,11 +28,12 @@ struct alignas(8) DeltaStep {
 struct alignas(64) DeltaHeadState {
   /// [value][key].
   float matrix[kDeltaHeadSize][kDeltaHeadSize];
-  /// The convolution's earlier inputs, as [age - 1][query, key, value], in the format of activations.
-  float history[kDeltaTaps - 1][3][kDeltaHeadSize];
+  /// The convolution's earlier inputs, as [position % kDeltaTaps][query, key, value], in the format of activations.
+  float history[kDeltaTaps][3][kDeltaHeadSize];
   /// As [key, value][token], in the format of activations.
   std::uint16_t pending_heads[2][kChunkTokens - 1][kDeltaHeadSize];
   DeltaStep pending_steps[kChunkTokens - 1];
+  /// How many there are: none after decode, and otherwise all of the chunk's so far.
   int pending;
 };
 

@@ -50,18 +50,18 @@ __global__ void __launch_bounds__(kWarps* gpu::kWarpSize) finish_kernel(DeltaNet
 
   const float4 read = load4(p.read_of(row, head) + own);
   const float4 z = inputs.gates();
-  // The earliest rows of a run need the history that its last row replaces, so that row saves their snapshots first.
+  // A run's earliest rows need the history that its last row replaces, so that row saves their snapshots first.
   constexpr int kEarlyRows = kDeltaTaps - 2;
-  if (token.snapshot >= 0 && token.offset >= kEarlyRows) save(p, inputs, head, token.snapshot);
-  if (token.ends_run != 0) {
+  const int early_rows = token.ends_run != 0 ? min(kEarlyRows, token.offset) : 0;
+  const bool has_snapshot = token.snapshot >= 0 && (token.offset >= kEarlyRows || token.ends_run != 0);
 #pragma unroll 1
-    for (int offset = 0; offset < min(kEarlyRows, token.offset + 1); ++offset) {
-      if (offset == token.offset && token.snapshot < 0) break;
-      const TokenInputs<A> early(p, row - token.offset + offset, head);
-      if (early.token().snapshot >= 0) save(p, early, head, early.token().snapshot);
-    }
-    save(p, inputs, head, token.state);
+  for (int i = 0; i < early_rows + (has_snapshot ? 1 : 0); ++i) {
+    const TokenInputs<A> saved(p, i < early_rows ? row - token.offset + i : row, head);
+    if (saved.token().snapshot >= 0) save(p, saved, head, saved.token().snapshot);
   }
+  // A lane past a head's end has read another lane's history.
+  ptx::sync_warp();
+  if (token.ends_run != 0) save(p, inputs, head, token.state);
 
   const float squares = gpu::warp_reduce(add_dot(0, read, read), gpu::Sum{});
   const float scale = rsqrtf(squares * ptx::fast_reciprocal(static_cast<float>(p.value_size)) + p.epsilon);

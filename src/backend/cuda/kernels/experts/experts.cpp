@@ -1,24 +1,17 @@
 // Chooses the path and the kernels for a mixture of experts, or for the products of heads.
 
-#include <cstdlib>
-
 #include "backend/cuda/kernels/experts/kernels.h"
 
 namespace unspool::cuda {
 namespace {
 
-int knob(const char* name, int usual) {
-  const char* v = std::getenv(name);
-  return v ? std::atoi(v) : usual;
-}
-
 /// Beyond this, tokens share so many experts that sorting them pays.
-const int kMostDirectRows = knob("K_DIRECT", 4);
+constexpr int kMostDirectRows = 4;
 
 int tile_rows_for(const gpu::Queue& queue, Precision precision, const PackedStack& weight, int pairs) {
   const int rows_each = pairs / weight.count();
-  if (!precision.tensor_cores || rows_each <= knob("K_STREAM", kFewestTileRows)) return kFewestTileRows;
-  const int tall_from = queue.limits.wgmma && weight.all.bits == 0 ? knob("K_TALL", 32) : 96;
+  if (!precision.tensor_cores || rows_each <= kFewestTileRows) return kFewestTileRows;
+  const int tall_from = queue.limits.wgmma && weight.all.bits == 0 ? 32 : 96;
   return rows_each >= tall_from && queue.limits.code_capability >= 80 ? mma::kTallTileRows : mma::kShortTileRows;
 }
 

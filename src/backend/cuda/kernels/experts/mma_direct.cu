@@ -1,7 +1,5 @@
 // The direct path on tensor cores: a few tokens' experts in two kernels, each of which routes for itself.
 
-#include <cstdlib>
-
 #include "backend/cuda/kernels/experts/panel_stream.cuh"
 #include "backend/cuda/kernels/experts/router.cuh"
 #include "unspool/gpu/runtime/launch.h"
@@ -98,12 +96,12 @@ __global__ void __launch_bounds__(kMostWarps* gpu::kWarpSize) direct_down_kernel
   if (gpu::lane_index() == in_panel) row_of(p.output, row, p.down.rows_each)[column] = fmaf(total, p.scale, addend);
 }
 
-int knob(const char* name, int usual) {
-  const char* v = std::getenv(name);
-  return v ? std::atoi(v) : usual;
-}
+/// The two kernels' blocks share a multiprocessor, and divide its shared memory so. More than half for the first keeps
+/// two of its blocks off one multiprocessor while others idle.
+constexpr int kUpPercent = 60;
+constexpr int kDownPercent = 100 - kUpPercent;
 
-/// Half of the shared memory is left for the next kernel, and blocks that must share a multiprocessor share the rest.
+/// Blocks that must share a multiprocessor share their `percent` of its shared memory.
 template <int kBits>
 PanelRing ring_for(const gpu::Queue& queue, const PackedStack& weight, int blocks, int warps, int percent) {
   const int sharing = std::min(divide_up(blocks, queue.limits.multiprocessors), 2);
@@ -122,7 +120,7 @@ void direct_linear(const gpu::Queue& queue, Format format, const DirectParams& p
   with_half_type(format, [&](auto type) {
     with_codes(params.weight, [&](auto bits, auto mxfp4) {
       constexpr int kBits = decltype(bits)::value;
-      const PanelRing ring = ring_for<kBits>(queue, params.weight, blocks, warps, knob("K_UP", 60));
+      const PanelRing ring = ring_for<kBits>(queue, params.weight, blocks, warps, kUpPercent);
       gpu::launch("mma::direct_linear", direct_linear_kernel<decltype(type), kBits, decltype(mxfp4)::value>,
                   {dim3(blocks), warps * gpu::kWarpSize, warps * ring.bytes()}, queue,
                   Params<DirectParams>{params, ring});
@@ -136,7 +134,7 @@ void direct_down(const gpu::Queue& queue, Format format, const ExpertsParams& pa
   with_half_type(format, [&](auto type) {
     with_codes(params.down, [&](auto bits, auto mxfp4) {
       constexpr int kBits = decltype(bits)::value;
-      const PanelRing ring = ring_for<kBits>(queue, params.down, blocks, warps, knob("K_DOWN", 40));
+      const PanelRing ring = ring_for<kBits>(queue, params.down, blocks, warps, kDownPercent);
       gpu::launch("mma::direct_down", direct_down_kernel<decltype(type), kBits, decltype(mxfp4)::value>,
                   {dim3(blocks), warps * gpu::kWarpSize, warps * ring.bytes()}, queue,
                   Params<ExpertsParams>{params, ring});

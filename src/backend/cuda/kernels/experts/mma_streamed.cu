@@ -1,7 +1,5 @@
 // The grouped product on tensor cores where an expert has only a few rows, as in a batch that decodes.
 
-#include <cstdlib>
-
 #include "backend/cuda/kernels/experts/panel_stream.cuh"
 #include "unspool/gpu/runtime/launch.h"
 
@@ -36,15 +34,10 @@ __global__ void __launch_bounds__(kWarps* gpu::kWarpSize) streamed_grouped_kerne
   stream.finish(p.output, p.weight, tile.group, panel, tile.first_row);
 }
 
-int knob(const char* name, int usual) {
-  const char* v = std::getenv(name);
-  return v ? std::atoi(v) : usual;
-}
-
 }  // namespace
 
 void streamed_grouped_linear(const gpu::Queue& queue, Format format, const GroupedParams& params) {
-  const int kRingBytes = knob("K_RING", 13) << 10;
+  constexpr int kRingBytes = 13 << 10;
   const dim3 blocks(params.tile_count * (params.weight.panels_each() / kWarps));
   with_half_type(format, [&](auto type) {
     with_codes(params.weight, [&](auto bits, auto mxfp4) {

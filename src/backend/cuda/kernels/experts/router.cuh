@@ -18,7 +18,7 @@ class Router {
   __device__ __forceinline__ Router(const RouterParams& params, int row)
       : p_(params), logits_(row_of(params.logits, row, padded(params.experts + (params.gated_shared ? 1 : 0)))) {}
 
-  /// Gives lane i the expert of slot i, for the first `slots` of the chosen ones, and the other lanes the first expert.
+  /// Gives lane i the expert of slot i, for the first `slots` of the chosen ones, and the other lanes expert 0.
   __device__ __forceinline__ int rank(int slots) const {
     // Decoding waits for this, so it should do no more than the model needs.
     if (p_.experts <= 4 * gpu::kWarpSize) return Ranking<4>(*this).best(slots);

@@ -17,7 +17,8 @@ namespace {
 
 constexpr int kThreads = kSlices * gpu::kWarpSize;
 constexpr int kPanel = PackedMatrix::kPanelRows;
-constexpr int kMaxStages = 6;
+constexpr int kUsualStages = 6;
+constexpr int kMaxStages = 12;
 static_assert(kThreads == RowNorm::kThreads);
 
 /// Shared memory holds the rings, then the slices' sums for a batch of panels, then what a fused norm needs.
@@ -180,9 +181,12 @@ void launch_rings(const gpu::Queue& queue, Format format, Params params) {
   const int panels = divide_up(weight.panels(), std::max(1, multiprocessors * sharing / groups));
   const int blocks = divide_up(weight.panels(), panels);
 
-  // Half of the shared memory is left for a neighbour: the next kernel's block, or this kernel's second.
-  const int budget = queue.limits.shared_bytes / 2 - 512;
-  const int depth = kMaxStages / (kBits == 0 && blocks * groups > multiprocessors ? sharing : 1);
+  // Half of the shared memory is left for a neighbour: the next kernel's block, or this kernel's second. A lull
+  // is time to load more than that, and the kernels that cause it need little.
+  const bool fills_lull = params.linear.follows_lull && queue.overlap && sharing == 1;
+  const int budget = fills_lull ? queue.limits.shared_bytes * 68 / 100 : queue.limits.shared_bytes / 2 - 512;
+  const int depth =
+      fills_lull ? kMaxStages : kUsualStages / (kBits == 0 && blocks * groups > multiprocessors ? sharing : 1);
   const auto layout = [&](int stages) { return lay_out<Stage>(weight, params.group_rows, kFusedNorm, panels, stages); };
   int stages = std::min(depth, panels * divide_up(weight.steps(), kSlices * Stage::kSteps));
   while (stages > 1 && layout(stages).bytes > budget) --stages;

@@ -27,7 +27,7 @@ struct WideQuery {
                                          int end) {
     const KvCacheLayer& cache = p.cache;
     const auto load = [](const auto* values, int piece, int size, bool real) {
-      return real && column_of(piece) < size ? load4(values + column_of(piece)) : float4{};
+      return real && column_of(piece) < size ? load_input4(values + column_of(piece)) : float4{};
     };
     float4 query[kKeyPieces];
 #pragma unroll
