@@ -62,6 +62,8 @@ struct EngineOptions {
   bool speculate = true;
   /// "none", "int8" or "int4": stores the matrices as integers, which are made at load.
   std::string quantize = "none";
+  /// A Jinja file that replaces the model's chat template.
+  std::string chat_template;
 };
 
 struct EngineInfo {

@@ -11,6 +11,7 @@
 #include <variant>
 #include <vector>
 
+#include "unspool/chat.h"
 #include "unspool/token.h"
 
 namespace unspool {
@@ -125,6 +126,24 @@ struct Request {
   /// So many bytes at the start and at the end of a text prompt are an instruction, which `truncate` never cuts.
   std::size_t uncut_start_bytes = 0;
   std::size_t uncut_end_bytes = 0;
+
+  /// A conversation, which takes the place of `prompt`. The model's chat template makes the prompt of it.
+  std::vector<Message> messages;
+  std::vector<Tool> tools;
+  ToolChoice tool_choice;
+  /// False allows one call in a reply.
+  std::optional<bool> parallel_tool_calls;
+  /// A JSON object of further variables for the template, such as {"enable_thinking": false}, or empty.
+  std::string chat_template_kwargs;
+  /// Goes on with the last message, instead of starting a reply.
+  bool continue_final_message = false;
+
+  /// At most one of these four. The text is JSON under this schema, matches this pattern, is one of these strings, or
+  /// follows this GBNF grammar. In a chat they hold for the answer, and not for the reasoning.
+  std::optional<std::string> json_schema;
+  std::optional<std::string> regex;
+  std::optional<std::vector<std::string>> choice;
+  std::optional<std::string> grammar;
 };
 
 /// Describes a field to a front end, which can then offer it without knowing it.
@@ -144,6 +163,8 @@ struct RequestField {
     /// As kBoolean, but it may be unset, and its flag may be followed by true or false.
     kSwitch,
     kIds,
+    /// Any JSON value, which a flag gives as its text.
+    kJson,
   };
 
   std::string_view name;

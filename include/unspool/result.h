@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "unspool/chat.h"
 #include "unspool/error.h"
 #include "unspool/token.h"
 
@@ -15,6 +16,7 @@ enum class FinishReason {
   kStop,    ///< An end token or a stop string.
   kLength,  ///< max_tokens, or the end of the context.
   kCancelled,
+  kToolCalls,  ///< An end token, after one or more calls.
 };
 
 /// One of a request's `n` choices. Log-probabilities are the model's own, before temperature, penalties and
@@ -31,6 +33,11 @@ struct Completion {
   FinishReason finish_reason = FinishReason::kUnfinished;
   /// Set for a finished beam: transformers' sequence score, with the penalties and length_penalty in it.
   std::optional<float> beam_score;
+  /// Of a chat's reply, whose answer is `text`.
+  std::string reasoning = {};
+  std::vector<ToolCall> tool_calls = {};
+  /// The stop string that ended the choice, if one did.
+  std::optional<std::string> stop_string = {};
 
   /// `beam_score`, or else the sum of `logprobs`.
   double score() const;
