@@ -41,6 +41,8 @@ struct Tool {
   std::string parameters = {};
   /// Refuses a schema with a keyword that cannot be enforced. Otherwise the model only reads such a keyword.
   bool strict = false;
+  /// The tool's JSON, where a request gave it further keys or another order. A template sees those as they were given.
+  std::string definition = {};
 
   bool operator==(const Tool&) const = default;
 };

@@ -20,6 +20,7 @@ std::optional<std::string_view> reason_name(FinishReason reason) {
     case FinishReason::kStop: return "stop";
     case FinishReason::kLength: return "length";
     case FinishReason::kCancelled: return "cancelled";
+    case FinishReason::kToolCalls: return "tool_calls";
     case FinishReason::kUnfinished: break;
   }
   return std::nullopt;

@@ -1,6 +1,7 @@
 """Keyword arguments travel to the engine as JSON, so its tables alone decide what is valid."""
 
 import json
+import os
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
@@ -11,6 +12,8 @@ def _plain(value: Any) -> Any:
     """What JSON lacks: arrays, their scalars, and other containers."""
     if hasattr(value, "tolist") and not isinstance(value, memoryview):
         return value.tolist()
+    if isinstance(value, os.PathLike):
+        return os.fsdecode(value)
     if isinstance(value, Mapping):
         return {_plain(key) if hasattr(key, "tolist") else key: item for key, item in value.items()}
     if isinstance(value, Iterable) and not isinstance(value, bytes | bytearray | memoryview):

@@ -28,6 +28,7 @@ class Options(TypedDict, total=False):
     prefix_cache: bool
     speculate: bool
     fim_template: str | None
+    chat_template: str | os.PathLike[str] | None
     interactive: bool
     expect_beams: bool
     allow_random_weights: bool

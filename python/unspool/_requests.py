@@ -61,6 +61,12 @@ class Fields(TypedDict, total=False):
     max_suffix_tokens: int | None
     fill_cache: bool | None
     cache_salt: str | None
+    messages: Sequence[Mapping[str, Any]] | None
+    tools: Sequence[Mapping[str, Any]] | None
+    tool_choice: Literal["auto", "none", "required"] | Mapping[str, Any] | None
+    parallel_tool_calls: bool | None
+    chat_template_kwargs: Mapping[str, Any] | None
+    continue_final_message: bool | None
 
 
 class Request(Fields):

@@ -3,6 +3,9 @@
 #include <algorithm>
 #include <limits>
 #include <nlohmann/json.hpp>
+#include <unordered_map>
+#include <utility>
+#include <vector>
 
 #include "base/byte_size.h"
 #include "base/fail.h"
@@ -57,6 +60,69 @@ bool is_number_of_python_alone(std::string_view word) {
                                 word.find_first_not_of("0123456789") == std::string_view::npos);
 }
 
+/// The library's own parser looks for each key among all before it, which would let one large object take minutes.
+class OrderedBuilder {
+ public:
+  explicit OrderedBuilder(std::string_view origin) : origin_(origin) {}
+
+  bool null() { return add(nullptr); }
+  bool boolean(bool value) { return add(value); }
+  bool number_integer(std::int64_t value) { return add(value); }
+  bool number_unsigned(std::uint64_t value) { return add(value); }
+  bool number_float(double value, const std::string& /*text*/) { return add(value); }
+  bool string(std::string& value) { return add(std::move(value)); }
+  static bool binary(Json::binary_t& /*value*/) { return false; }
+  bool key(std::string& name) {
+    keys_.push_back(std::move(name));
+    return true;
+  }
+  bool start_array(std::size_t /*size*/) {
+    starts_.push_back(values_.size());
+    return true;
+  }
+  bool start_object(std::size_t size) { return start_array(size); }
+  bool end_array() { return add(take_members()); }
+  bool end_object() {
+    OrderedJson::array_t values = take_members();
+    const std::size_t first_key = keys_.size() - values.size();
+    OrderedJson object = OrderedJson::object();
+    auto& members = static_cast<OrderedJson::object_t::Container&>(object.get_ref<OrderedJson::object_t&>());
+    members.reserve(values.size());
+    std::unordered_map<std::string_view, std::size_t> places;
+    for (std::size_t i = 0; i < values.size(); ++i) {
+      const auto [place, is_new] = places.try_emplace(keys_[first_key + i], members.size());
+      if (is_new) members.emplace_back(keys_[first_key + i], nullptr);
+      members[place->second].second = std::move(values[i]);
+    }
+    keys_.resize(first_key);
+    return add(std::move(object));
+  }
+  bool parse_error(std::size_t /*position*/, const std::string& /*token*/, const Json::exception& error) const {
+    refuse("{}: not valid JSON: {}", origin_, reason_of(error));
+  }
+
+  OrderedJson take() { return std::move(values_.front()); }
+
+ private:
+  bool add(OrderedJson value) {
+    values_.push_back(std::move(value));
+    return true;
+  }
+  OrderedJson::array_t take_members() {
+    const auto first = values_.begin() + static_cast<std::ptrdiff_t>(starts_.back());
+    OrderedJson::array_t members(std::make_move_iterator(first), std::make_move_iterator(values_.end()));
+    values_.erase(first, values_.end());
+    starts_.pop_back();
+    return members;
+  }
+
+  std::string_view origin_;
+  /// The members so far of all that is open, and where each open array or object starts among them.
+  std::vector<OrderedJson> values_;
+  std::vector<std::string> keys_;
+  std::vector<std::size_t> starts_;
+};
+
 }  // namespace
 
 Json parse_json(std::string_view text, std::string_view origin) {
@@ -67,6 +133,14 @@ Json parse_json(std::string_view text, std::string_view origin) {
   } catch (const Json::exception& error) {
     refuse("{}: not valid JSON: {}", origin, reason_of(error));
   }
+}
+
+OrderedJson parse_ordered_json(std::string_view text, std::string_view origin) {
+  check_size(text, origin);
+  check_depth(text, origin);
+  OrderedBuilder builder(origin);
+  Json::sax_parse(text, &builder);
+  return builder.take();
 }
 
 std::string without_lone_surrogates(std::string_view json) {

@@ -51,7 +51,10 @@ void add_request_flag(CLI::App& command, const RequestField& field) {
   option->group(field.kind == Kind::kNeutralOnly ? "" : kRequestGroup);
 }
 
-bool goes_with_prompt(const RequestField& field) { return field.kind == Kind::kText || field.kind == Kind::kFiles; }
+bool goes_with_prompt(const RequestField& field) {
+  return field.kind == Kind::kText || field.kind == Kind::kFiles || field.name == "messages" || field.name == "tools" ||
+         field.name == "tool_choice" || field.name == "continue_final_message";
+}
 
 void add_request_flags(CLI::App& command, bool has_prompt) {
   for (const RequestField& field : request_fields()) {

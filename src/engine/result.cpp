@@ -46,6 +46,7 @@ std::string_view reason_json(FinishReason reason) {
     case FinishReason::kStop: return R"("stop")";
     case FinishReason::kLength: return R"("length")";
     case FinishReason::kCancelled: return R"("cancelled")";
+    case FinishReason::kToolCalls: return R"("tool_calls")";
     case FinishReason::kUnfinished: break;
   }
   return "null";

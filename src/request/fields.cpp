@@ -7,6 +7,7 @@
 #include <nlohmann/json.hpp>
 #include <type_traits>
 
+#include "request/chat_fields.h"
 #include "request/checks.h"
 #include "request/json_values.h"
 
@@ -41,6 +42,16 @@ constexpr Field::Access param() {
   };
   access.neutral = SamplingParams{}.*Param;
   return access;
+}
+
+/// For Kind::kJson, whose reader gets the keys in the order in which they were written.
+template <auto Member>
+constexpr Field::Access ordered(decltype(Field::Access::read_ordered) read) {
+  return {.read = nullptr,
+          .is_set = [](const Request& request) { return request.*Member != Request{}.*Member; },
+          .clear = [](Request& request) { request.*Member = Request{}.*Member; },
+          .number = [](const Request&) { return std::optional<double>(); },
+          .read_ordered = read};
 }
 
 constexpr auto kFields = std::to_array<Field>({
@@ -161,6 +172,18 @@ constexpr auto kFields = std::to_array<Field>({
      .access = member<&Request::fill_cache>()},
     {.about = {"cache_salt", Kind::kText, "Share cached prompts and drafts only with requests that give the same"},
      .access = member<&Request::cache_salt>()},
+    {.about = {"messages", Kind::kJson, "A conversation, as in OpenAI's chat API, in place of a prompt"},
+     .access = ordered<&Request::messages>(read_messages)},
+    {.about = {"tools", Kind::kJson, "The functions that a reply may call, as in OpenAI's chat API"},
+     .access = ordered<&Request::tools>(read_tools)},
+    {.about = {"tool_choice", Kind::kJson, "auto, none, required, or an object that names the tool to call"},
+     .access = ordered<&Request::tool_choice>(read_tool_choice)},
+    {.about = {"parallel_tool_calls", Kind::kSwitch, "With false, a reply has at most one call"},
+     .access = member<&Request::parallel_tool_calls>()},
+    {.about = {"chat_template_kwargs", Kind::kJson, "An object of further variables for the chat template"},
+     .access = ordered<&Request::chat_template_kwargs>(read_chat_template_kwargs)},
+    {.about = {"continue_final_message", Kind::kBoolean, "Go on with the last message, instead of starting a reply"},
+     .access = member<&Request::continue_final_message>()},
 });
 
 }  // namespace

@@ -27,6 +27,8 @@ struct Field {
     void (*write)(double value, SamplingParams& params) = nullptr;
     /// That member's default.
     double neutral = 0;
+    /// Takes the place of `read` for RequestField::Kind::kJson.
+    void (*read_ordered)(std::string_view name, const OrderedJson& value, Request& request) = nullptr;
   };
 
   /// The numbers that a field takes. None takes infinity or NaN.

@@ -30,6 +30,22 @@ void set_field(Request& request, std::string_view name, const Json& value) {
   if (!value.is_null()) request.switched_off.emplace(name);
 }
 
+void set_ordered_field(Request& request, std::string_view name, const OrderedJson& value) {
+  const Field* field = find_field(name);
+  if (field == nullptr || field->about.kind != Kind::kJson) return set_field(request, name, Json(value));
+  if (!value.is_null()) field->access.read_ordered(name, value, request);
+}
+
+/// A bare word, such as auto, is a string.
+OrderedJson json_of_flag(std::string_view name, const std::string& word) {
+  try {
+    return parse_ordered_json(word, name);
+  } catch (const InputError& error) {
+    if (word.find_first_of("[{") == std::string::npos) return word;
+    throw InputError(error.what(), std::string(name));
+  }
+}
+
 }  // namespace
 
 std::string_view RequestField::placeholder() const {
@@ -39,6 +55,7 @@ std::string_view RequestField::placeholder() const {
     case Kind::kIds: return "ID";
     case Kind::kBiases: return "ID=BIAS";
     case Kind::kFiles: return "NAME=TEXT";
+    case Kind::kJson: return "JSON";
     case Kind::kPrompt:
     case Kind::kText:
     case Kind::kStrings:
@@ -70,14 +87,18 @@ void set_request_field(Request& request, std::string_view name, std::span<const 
   if (words.size() != 1 && !about.repeats()) {
     refuse_param(std::string(name), "{} takes one value, not {}", name, words.size());
   }
-  set_field(request, name, value_of_words(about, words));
+  if (about.kind == Kind::kJson) {
+    set_ordered_field(request, name, json_of_flag(name, words.front()));
+  } else {
+    set_field(request, name, value_of_words(about, words));
+  }
   check_request(request);
 }
 
 Request parse_request(std::string_view json, Request defaults) {
-  const Json object = parse_json(json, "request");
+  const OrderedJson object = parse_ordered_json(json, "request");
   if (!object.is_object()) {
-    refuse(R"(a request must be a JSON object such as {{"prompt":"Hello"}}, not {})", quote_value(object));
+    refuse(R"(a request must be a JSON object such as {{"prompt":"Hello"}}, not {})", quote_value(Json(object)));
   }
   // Where the object and the defaults disagree between beams and either sampling or healing, the object wins.
   Request own;
@@ -85,15 +106,17 @@ Request parse_request(std::string_view json, Request defaults) {
     const std::string_view name = field.about.name;
     if (field.use == Field::Use::kAlways && name != "temperature" && name != "num_beams" && name != "token_healing")
       continue;
-    if (const auto value = object.find(name); value != object.end()) set_field(own, name, *value);
+    if (const auto value = object.find(name); value != object.end()) set_ordered_field(own, name, *value);
   }
   if (excludes_beams(own) && defaults.num_beams > 1) defaults.num_beams.reset();
   if (own.num_beams > 1) {
     clear_sampling(defaults);
     defaults.token_healing.reset();
   }
-  for (auto item = object.begin(); item != object.end(); ++item) set_field(defaults, item.key(), item.value());
-  if (defaults.prompt == Prompt{} && !object.contains("prompt")) refuse_param("prompt", "prompt is missing");
+  for (auto item = object.begin(); item != object.end(); ++item) set_ordered_field(defaults, item.key(), item.value());
+  if (defaults.prompt == Prompt{} && defaults.messages.empty() && !object.contains("prompt")) {
+    refuse_param("prompt", "prompt is missing");
+  }
   check_request(defaults);
   return defaults;
 }

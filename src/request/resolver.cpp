@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/fail.h"
+#include "request/chat_fields.h"
 #include "request/checks.h"
 #include "request/prompt_encoder.h"
 
@@ -11,6 +12,7 @@ namespace unspool {
 
 EncodedRequest RequestResolver::encode(const Request& request, text::KnownPieces* known) const {
   check_request(request);
+  check_chat_fields(request);
   const bool heals = check_cursor_fields(request, defaults, limits);
   EncodedRequest encoded{.request = request};
   if (prompts) {

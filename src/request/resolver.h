@@ -29,6 +29,7 @@ struct RequestResolver {
   ModelLimits limits;
   /// Null without a tokenizer.
   std::shared_ptr<const PromptEncoder> prompts;
+  std::shared_ptr<const text::ChatTemplate> chat;
 
   /// All throw InputError, naming the field. The first leaves out all that concerns the output.
   EncodedRequest encode(const Request& request, text::KnownPieces* known = nullptr) const;

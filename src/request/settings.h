@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "backend/step.h"
+#include "prompt/chat/chat_template.h"
 #include "prompt/healing.h"
 #include "request/model_defaults.h"
 #include "unspool/request.h"
@@ -94,6 +95,8 @@ struct EncodedRequest {
   /// How many tokens were trimmed from the prompt already.
   int truncated = 0;
   Healing healing;
+  /// Set for a request with messages. Its ids and end tokens have moved to the members above.
+  std::optional<text::ChatPrompt> chat;
 };
 
 /// Whether the prompt's end is to be healed. Throws InputError where a suffix, files or healing cannot go with the rest

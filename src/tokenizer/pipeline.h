@@ -49,6 +49,7 @@ struct Pipeline {
   Unmatched unmatched = Unmatched::kNone;
   std::optional<Infilling> infilling;
   std::optional<TokenId> end_token;
+  std::vector<std::pair<std::string, std::string>> named_tokens;
 };
 
 }  // namespace unspool::text

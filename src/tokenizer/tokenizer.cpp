@@ -78,14 +78,15 @@ Piece Tokenizer::encode_piece(std::string_view text, const PieceOptions& options
 std::span<const TokenId> Tokenizer::opening() const { return pipeline_->post_processor.prefix; }
 std::span<const TokenId> Tokenizer::closing() const { return pipeline_->post_processor.suffix; }
 std::optional<TokenId> Tokenizer::end_token() const { return pipeline_->end_token; }
+std::span<const std::pair<std::string, std::string>> Tokenizer::named_tokens() const { return pipeline_->named_tokens; }
 
 std::optional<TokenId> Tokenizer::find_marker(std::string_view name) const {
   const std::optional<TokenId> added = pipeline_->added.id_of(name);
   return added || !name.ends_with('>') ? added : pipeline_->model->vocabulary().find(name);
 }
 
-std::string Tokenizer::decode(std::span<const TokenId> ids) const {
-  StreamDecoder stream(*this);
+std::string Tokenizer::decode(std::span<const TokenId> ids, bool shows_special) const {
+  StreamDecoder stream(*this, {}, shows_special);
   std::string text;
   for (const TokenId id : ids) text += stream.push(id);
   return text + stream.flush();

@@ -19,6 +19,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "unspool/token.h"
@@ -78,12 +79,14 @@ class Tokenizer {
   std::span<const TokenId> closing() const;
   /// The eos_token, if the folder's configs name one.
   std::optional<TokenId> end_token() const;
+  /// Keys such as "bos_token", with the texts that the folder's configs give them.
+  std::span<const std::pair<std::string, std::string>> named_tokens() const;
 
   /// An added token, or one of the vocabulary that has an angle bracket in its name.
   std::optional<TokenId> find_marker(std::string_view name) const;
 
   /// What a StreamDecoder without a prompt gives for these ids, joined and flushed. They are the target language's.
-  std::string decode(std::span<const TokenId> ids) const;
+  std::string decode(std::span<const TokenId> ids, bool shows_special = false) const;
 
   /// What a token adds in the middle of a text, which may be part of a character. A special token gives its name.
   std::string token_bytes(TokenId id) const;

@@ -16,10 +16,11 @@ namespace {
 
 namespace fs = std::filesystem;
 
-void prepare_prompts(RequestResolver& resolver, const EngineOptions& options) {
+void prepare_prompts(RequestResolver& resolver, const fs::path& path, const EngineOptions& options) {
   if (!resolver.tokenizer) {
-    if (options.fim_template.empty()) return;
-    refuse_param("fim_template", "fim_template needs text, but the model has no tokenizer.json");
+    if (options.fim_template.empty() && options.chat_template.empty()) return;
+    const char* option = options.fim_template.empty() ? "chat_template" : "fim_template";
+    refuse_param(option, "{} needs text, but the model has no tokenizer.json", option);
   }
   const text::Tokenizer& tokenizer = *resolver.tokenizer;
   // What the tokenizer puts before every text is the begin token, whatever the config calls so.
@@ -27,6 +28,9 @@ void prepare_prompts(RequestResolver& resolver, const EngineOptions& options) {
     if (!frame.empty()) resolver.defaults.begin_token = frame.front();
   }
   resolver.prompts = std::make_shared<const PromptEncoder>(tokenizer, resolver.defaults, resolver.limits, options);
+  resolver.chat = std::make_shared<const text::ChatTemplate>(
+      tokenizer, options.chat_template.empty() ? text::find_chat_templates(path)
+                                               : text::read_chat_template(options.chat_template));
 }
 
 constexpr std::string_view kGenerationConfigName = "generation_config.json";
@@ -80,7 +84,7 @@ ModelFiles complete_files(Model model, const fs::path& path, const EngineOptions
              has_file(beside.parent_path(), beside.filename().native())) {
     resolver.tokenizer = text::Tokenizer::from_file(beside);
   }
-  prepare_prompts(resolver, options);
+  prepare_prompts(resolver, path, options);
   return files;
 }
 
@@ -112,7 +116,7 @@ RequestResolver open_tokenizer(std::string_view name, const EngineOptions& optio
       .defaults = boundary_tokens_of(folder),
       .limits = {.vocabulary = static_cast<int>(tokenizer->id_count()), .context = std::numeric_limits<int>::max()}};
   add_tokenizer_end(resolver, folder);
-  prepare_prompts(resolver, options);
+  prepare_prompts(resolver, folder, options);
   return resolver;
 }
 

@@ -54,6 +54,8 @@ constexpr auto kOptions = std::to_array<OptionRow>({
      &EngineOptions::speculate},
     {{"fim_template", "TEXT", "How a prompt and its suffix are joined (default: by the model)"},
      &EngineOptions::fim_template},
+    {{"chat_template", "FILE", "A Jinja file that turns messages into a prompt (default: the model's)"},
+     &EngineOptions::chat_template},
     // Each command sets these for itself.
     {{"interactive", "", "For people who wait for each reply: warm up, and cut prompts into short steps"},
      &EngineOptions::interactive},

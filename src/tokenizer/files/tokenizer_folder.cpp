@@ -107,6 +107,9 @@ class PipelineBuilder {
     load_pre_tokenizer(stages.find("pre_tokenizer"));
     load_post_processor();
     if (config_.find("eos_token")) result_.end_token = result_.added.id_of(specials_.text_of("eos_token"));
+    for (const auto& [key, token] : specials_.named) {
+      if (!token.content.empty()) result_.named_tokens.emplace_back(key, token.content);
+    }
     if (config_.flag("split_special_tokens")) {
       result_.unmatched = kind_ == kMarian ? Pipeline::Unmatched::kAll : Pipeline::Unmatched::kSpecial;
     }
