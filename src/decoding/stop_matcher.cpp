@@ -5,15 +5,18 @@
 namespace unspool {
 
 std::string StopMatcher::push(std::string_view piece) {
-  if (stopped_) return {};
+  if (stopped()) return {};
   held_ += piece;
   roles_.resize(held_.size(), Role::kText);
   return settle();
 }
 
+bool StopMatcher::holds(std::string_view name) const {
+  return std::ranges::any_of(stops_, [&](const std::string& stop) { return stop.find(name) != std::string::npos; });
+}
+
 std::string StopMatcher::push_hidden(std::string_view name) {
-  const auto holds_name = [&](const std::string& stop) { return stop.find(name) != std::string::npos; };
-  if (stopped_ || name.empty() || std::ranges::none_of(stops_, holds_name)) return {};
+  if (stopped() || name.empty() || !holds(name)) return {};
   held_ += name;
   roles_.push_back(Role::kStartsName);
   roles_.resize(held_.size(), Role::kInName);
@@ -28,9 +31,13 @@ std::size_t StopMatcher::find(const std::string& stop) const {
 
 std::string StopMatcher::settle() {
   std::size_t match = std::string::npos;
-  for (const std::string& stop : stops_) match = std::min(match, find(stop));
-  if (match != std::string::npos) {
-    stopped_ = true;
+  for (const std::string& stop : stops_) {
+    if (const std::size_t at = find(stop); at < match) {
+      match = at;
+      found_ = &stop;
+    }
+  }
+  if (stopped()) {
     held_.resize(match);
     roles_.resize(match);
     return flush();

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -26,7 +27,11 @@ class StopMatcher {
   /// Ends the text, and gives what was held back.
   std::string flush() { return release(held_.size()); }
 
-  bool stopped() const { return stopped_; }
+  bool stopped() const { return found_ != nullptr; }
+  /// The string that stopped it.
+  std::optional<std::string> found() const { return stopped() ? std::optional(*found_) : std::nullopt; }
+  /// Whether any stop string has `name` in it.
+  bool holds(std::string_view name) const;
 
  private:
   enum class Role : std::uint8_t { kText, kStartsName, kInName };
@@ -40,7 +45,7 @@ class StopMatcher {
   std::string held_;
   /// One for each held byte.
   std::vector<Role> roles_;
-  bool stopped_ = false;
+  const std::string* found_ = nullptr;
 };
 
 /// Gives `matcher` the text that a token added or, where decoding left it out, its name.

@@ -3,12 +3,23 @@
 #include <algorithm>
 #include <utility>
 
+#include "decoding/reply/json_stream.h"
+
 namespace unspool {
 namespace {
 
 template <class Items>
 Items tail(const Items& items, std::size_t first) {
   return Items(items.begin() + static_cast<std::ptrdiff_t>(std::min(first, items.size())), items.end());
+}
+
+std::vector<ToolCall> unread_calls(const std::vector<ToolCall>& calls, std::size_t begun, std::size_t arguments) {
+  std::vector<ToolCall> pieces = tail(calls, begun);
+  if (begun == 0 || calls[begun - 1].arguments.size() == arguments) return pieces;
+  const ToolCall& last = calls[begun - 1];
+  pieces.insert(pieces.begin(),
+                {.id = {}, .name = {}, .arguments = last.arguments.substr(arguments), .index = last.index});
+  return pieces;
 }
 
 // Even a wait of no time sleeps in the kernel, and on waking takes a core from the model.
@@ -42,12 +53,21 @@ void Channel::add_prompt_scores(std::span<const Choice> scores) {
   }
 }
 
-void Channel::add_token(int choice, const Choice& token, std::string_view text, FinishReason reason) {
+void Channel::add_token(int choice, const Choice& token, const ReplyDelta& delta, FinishReason reason) {
   std::unique_lock lock(mutex_);
   if (ended_) return;
   if (result_.timings.first_token_ms == 0) result_.timings.first_token_ms = elapsed_ms();
   Completion& completion = result_.choices[choice];
-  completion.text += text;
+  completion.text += delta.text;
+  completion.reasoning += delta.reasoning;
+  for (const ToolCall& piece : delta.calls) {
+    if (piece.index == std::ssize(completion.tool_calls)) {
+      completion.tool_calls.push_back(piece);
+    } else {
+      completion.tool_calls.back().arguments += piece.arguments;
+    }
+  }
+  completion.stop_string = delta.stop_string;
   completion.token_ids.push_back(token.token);
   completion.logprobs.push_back(token.logprob);
   if (!token.alternatives.empty()) completion.top_logprobs.push_back(token.alternatives);
@@ -70,7 +90,11 @@ void Channel::finish(FinishReason reason) {
   std::unique_lock lock(mutex_);
   if (ended_) return;
   for (Completion& completion : result_.choices) {
-    if (completion.finish_reason == FinishReason::kUnfinished) completion.finish_reason = reason;
+    if (completion.finish_reason != FinishReason::kUnfinished) continue;
+    completion.finish_reason = reason;
+    if (completion.tool_calls.empty()) continue;
+    std::string& arguments = completion.tool_calls.back().arguments;
+    arguments += closing_of(arguments);
   }
   result_.timings.total_ms = elapsed_ms();
   end(lock);
@@ -105,8 +129,12 @@ std::optional<Event> Channel::next() {
     return std::nullopt;
   }
   const Completion& whole = result_.choices[*choice];
+  const std::vector<ToolCall>& calls = whole.tool_calls;
   const Cursor from = std::exchange(cursors_[*choice], {.tokens = whole.token_ids.size(),
                                                         .text = whole.text.size(),
+                                                        .reasoning = whole.reasoning.size(),
+                                                        .calls = calls.size(),
+                                                        .arguments = calls.empty() ? 0 : calls.back().arguments.size(),
                                                         .finished = whole.finish_reason != FinishReason::kUnfinished});
   return Event{.choice = static_cast<int>(*choice),
                .delta = {.text = tail(whole.text, from.text),
@@ -114,7 +142,10 @@ std::optional<Event> Channel::next() {
                          .logprobs = tail(whole.logprobs, from.tokens),
                          .top_logprobs = tail(whole.top_logprobs, from.tokens),
                          .finish_reason = whole.finish_reason,
-                         .beam_score = cursors_[*choice].finished ? whole.beam_score : std::nullopt}};
+                         .beam_score = cursors_[*choice].finished ? whole.beam_score : std::nullopt,
+                         .reasoning = tail(whole.reasoning, from.reasoning),
+                         .tool_calls = unread_calls(calls, from.calls, from.arguments),
+                         .stop_string = whole.stop_string}};
 }
 
 bool Channel::wait_for_event(std::chrono::milliseconds timeout) {

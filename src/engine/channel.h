@@ -9,10 +9,10 @@
 #include <mutex>
 #include <optional>
 #include <span>
-#include <string_view>
 #include <vector>
 
 #include "backend/step.h"
+#include "decoding/reply/reply_delta.h"
 #include "unspool/stream.h"
 
 namespace unspool {
@@ -36,7 +36,7 @@ class Channel {
   // The loop's side. All of these do nothing once the request has ended.
   void add_cached_tokens(int tokens);
   void add_prompt_scores(std::span<const Choice> scores);
-  void add_token(int choice, const Choice& token, std::string_view text, FinishReason reason);
+  void add_token(int choice, const Choice& token, const ReplyDelta& delta, FinishReason reason);
   /// For a search, whose tokens are added only once they are settled.
   void time_first_token();
   /// Comes before the choice's last token.
@@ -67,6 +67,10 @@ class Channel {
   struct Cursor {
     std::size_t tokens = 0;
     std::size_t text = 0;
+    std::size_t reasoning = 0;
+    /// The calls that have begun, and the bytes of the last one's arguments.
+    std::size_t calls = 0;
+    std::size_t arguments = 0;
     bool finished = false;
   };
 

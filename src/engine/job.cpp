@@ -27,6 +27,7 @@ Job::Job(Settings settings, const std::optional<text::Tokenizer>& tokenizer, std
     Writer& writer =
         writers_.emplace_back(Writer{.stops = StopMatcher(settings_.stop), .length = settings_.prompt_length()});
     if (!tokenizer) continue;
+    if (settings_.reply) writer.parser.emplace(*settings_.reply, settings_.stop, i);
     text::StreamDecoder& decoder = writer.decoder.emplace(*tokenizer, context, settings_.shows_special_tokens);
     for (const TokenId token : settings_.healing.tokens) decoder.push(token);
   }
@@ -122,24 +123,49 @@ std::string Job::decode(Writer& writer, text::StreamDecoder& decoder, TokenId to
   return decoder.push_bytes(std::string_view(bytes).substr(repeated));
 }
 
+FinishReason Job::add_text(Writer& writer, std::optional<TokenId> token, bool is_last, ReplyDelta& delta) const {
+  if (writer.decoder && tokenizer_) {
+    if (token) delta.text = push_token(writer.stops, *tokenizer_, *token, decode(writer, *writer.decoder, *token));
+    if (is_last) {
+      delta.text += writer.stops.push(writer.decoder->flush());
+      delta.text += writer.stops.flush();
+    }
+  }
+  delta.stop_string = writer.stops.found();
+  if (!token || writer.stops.stopped()) return FinishReason::kStop;
+  return is_last ? FinishReason::kLength : FinishReason::kUnfinished;
+}
+
+FinishReason Job::add_reply(Writer& writer, std::optional<TokenId> token, bool is_last, ReplyDelta& delta) const {
+  if (!writer.parser || !writer.decoder || !tokenizer_) return add_text(writer, token, is_last, delta);
+  ReplyParser& parser = *writer.parser;
+  if (token && std::ranges::count(settings_.reply->markers, *token) > 0) {
+    parser.push(writer.decoder->push_bytes(tokenizer_->token_bytes(*token)), delta);
+  } else if (token) {
+    const std::string piece = decode(writer, *writer.decoder, *token);
+    if (piece.empty() && tokenizer_->is_special(*token)) parser.push_hidden(tokenizer_->token_bytes(*token), delta);
+    parser.push(piece, delta);
+  }
+  if (is_last) {
+    parser.push(writer.decoder->flush(), delta);
+    parser.finish(delta);
+  }
+  if (parser.stopped()) return FinishReason::kStop;
+  if (!is_last) return FinishReason::kUnfinished;
+  // A client must never take a call that was cut for one that the model finished.
+  if (token || parser.has_cut_call()) return FinishReason::kLength;
+  return parser.calls() > 0 ? FinishReason::kToolCalls : FinishReason::kStop;
+}
+
 bool Job::write(int choice, const Choice& token, bool ends_beam) {
   Writer& writer = writers_[choice];
   const bool is_end = std::ranges::count(settings_.end_tokens, token.token) > 0;
   const bool is_last = ++writer.length == settings_.max_length || is_end || ends_beam;
 
-  std::string text;
-  if (writer.decoder && tokenizer_) {
-    if (!is_end)
-      text = push_token(writer.stops, *tokenizer_, token.token, decode(writer, *writer.decoder, token.token));
-    if (is_last) {
-      text += writer.stops.push(writer.decoder->flush());
-      text += writer.stops.flush();
-    }
-  }
-  const FinishReason reason = is_end || writer.stops.stopped() ? FinishReason::kStop
-                              : is_last                        ? FinishReason::kLength
-                                                               : FinishReason::kUnfinished;
-  channel_->add_token(choice, token, text, reason);
+  ReplyDelta delta;
+  const std::optional<TokenId> shown = is_end ? std::nullopt : std::optional(token.token);
+  const FinishReason reason = add_reply(writer, shown, is_last, delta);
+  channel_->add_token(choice, token, delta, reason);
   if (reason == FinishReason::kUnfinished) return true;
   if (--unfinished_ == 0) channel_->finish(reason);
   return false;

@@ -6,6 +6,7 @@
 
 #include "decoding/beam/beam_search.h"
 #include "decoding/beam/beam_stops.h"
+#include "decoding/reply/reply_parser.h"
 #include "decoding/stop_matcher.h"
 #include "engine/channel.h"
 #include "request/settings.h"
@@ -43,6 +44,8 @@ class Job {
   struct Writer {
     std::optional<text::StreamDecoder> decoder;
     StopMatcher stops;
+    /// For a chat that may reason or call tools. It looks for the stop strings itself.
+    std::optional<ReplyParser> parser;
     int length = 0;
     /// How many of the bytes that were taken back from the prompt it has written again.
     std::size_t healed = 0;
@@ -50,6 +53,10 @@ class Job {
 
   /// The text that a token adds after the cursor.
   std::string decode(Writer& writer, text::StreamDecoder& decoder, TokenId token) const;
+  /// Both take a token, unless it is an end token, and say why the choice ends if it does. Without a parser they are
+  /// one.
+  FinishReason add_text(Writer& writer, std::optional<TokenId> token, bool is_last, ReplyDelta& delta) const;
+  FinishReason add_reply(Writer& writer, std::optional<TokenId> token, bool is_last, ReplyDelta& delta) const;
   bool write(int choice, const Choice& token, bool ends_beam);
   void write_finished_beams();
   void fail_without_tokens();

@@ -7,6 +7,7 @@
 #include "request/chat_fields.h"
 #include "request/checks.h"
 #include "request/prompt_encoder.h"
+#include "request/reply/resolve_reply.h"
 
 namespace unspool {
 
@@ -49,7 +50,8 @@ Settings RequestResolver::settings_for(const Request& request, SharedText& share
     if (const auto known = words.find(word); known != words.end()) return known->second;
     return words.emplace(word, tokenizer->encode(word, {.add_special_tokens = false, .target = true})).first->second;
   };
-  Settings settings = resolve_settings(std::move(encoded), defaults, limits);
+  Settings settings = tokenizer ? resolve_chat_settings(std::move(encoded), *tokenizer, defaults, limits)
+                                : resolve_settings(std::move(encoded), defaults, limits);
   if (!tokenizer && !settings.stop.empty())
     refuse_param("stop", "stop needs text, but the model has no tokenizer.json");
   return settings;

@@ -15,6 +15,8 @@
 
 namespace unspool {
 
+struct ReplyPlan;
+
 struct BeamSettings {
   int width = 0;
   double length_penalty = 1;
@@ -62,6 +64,8 @@ struct Settings {
   /// Computes the prompt even where nothing is generated. Only then may the prompt be empty.
   bool fill_cache = false;
   Healing healing;
+  /// Null unless the output is a chat's reply that may hold reasoning or calls.
+  std::shared_ptr<const ReplyPlan> reply;
   /// The engine sets these two. Requests take turns by party, and share cached prompts and drafts within a scope.
   std::int64_t party = 0;
   std::string cache_scope;
