@@ -44,7 +44,8 @@ nb::tuple judge(const server::Guard& guard, const std::string& method, const nb:
   head.target = view_of(path);
   head.is_http_1_0 = http_version == "1.0";
   nb::object answer = nb::none();
-  if (const std::optional<server::Response> own = own_answer(guard, head)) {
+  if (std::optional<server::Response> own = own_answer(guard, head)) {
+    own->fit_to(head);
     answer = nb::make_tuple(own->status, std::string(own->content_type), bytes_of(own->headers), bytes_of(own->body));
   }
   return nb::make_tuple(answer, bytes_of(guard.cors_headers(head)));

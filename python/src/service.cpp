@@ -79,8 +79,11 @@ ReplyHandle handle_call(const ServiceHandle& self, const nb::bytes& method, cons
 }  // namespace
 
 void bind_service(nb::module_& module) {
-  module.def("error_body", [](int status, std::string_view code, std::string_view message) {
-    return bytes_of(server::error_body(status, code, message));
+  module.def("error_body", [](int status, std::string_view code, std::string_view message, const nb::bytes& path) {
+    return bytes_of(server::error_body(status, code, message, view_of(path)));
+  });
+  module.def("error_event", [](int status, std::string_view code, std::string_view message, const nb::bytes& path) {
+    return bytes_of(server::error_event(status, code, message, view_of(path)));
   });
   nb::class_<ReplyHandle>(module, "Reply")
       .def("poll", &ReplyHandle::poll)

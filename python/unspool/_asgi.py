@@ -26,11 +26,14 @@ async def _send_head(send: Send, status: int, headers: Mapping[str, str]) -> Non
     await send({"type": "http.response.start", "status": status, "headers": pairs})
 
 
+def _path_of(scope: Mapping[str, Any]) -> str:
+    path: str = scope["path"]
+    root = scope.get("root_path", "").rstrip("/")
+    return (path.removeprefix(root) or "/") if f"{path}/".startswith(f"{root}/") else path
+
+
 async def _answer(handle: Handle, scope: Mapping[str, Any], body: bytes, send: Send) -> None:
-    path, root = scope["path"], scope.get("root_path", "").rstrip("/")
-    if f"{path}/".startswith(f"{root}/"):
-        path = path.removeprefix(root) or "/"
-    reply = await handle(scope["method"], path, body)
+    reply = await handle(scope["method"], _path_of(scope), body)
     try:
         await _send_head(send, reply.status, reply.headers)
         if scope["method"] != "HEAD":
@@ -71,7 +74,8 @@ async def serve(handle: Handle, max_body_bytes: int, scope: Mapping[str, Any], r
         body += message.get("body", b"")
         has_more = message.get("more_body", False)
         if len(body) > max_body_bytes:
-            refusal = _engine.error_body(413, "body_too_large", f"the body is longer than {max_body_bytes} bytes")
+            reason = f"the body is longer than {max_body_bytes} bytes"
+            refusal = _engine.error_body(413, "body_too_large", reason, _path_of(scope).encode(errors="replace"))
             await _send_head(send, 413, {"content-type": "application/json"})
             return await send({"type": "http.response.body", "body": refusal})
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/fail.h"
+#include "base/prompt_too_long.h"
 #include "prompt/cut_points.h"
 #include "request/precedence.h"
 
@@ -95,9 +96,7 @@ std::size_t largest_fitting(std::size_t too_large, const std::function<bool(std:
 
 void check_prompt(const std::vector<TokenId>& prompt, const ModelLimits& limits) {
   if (prompt.empty()) refuse_param("prompt", "the prompt is empty");
-  if (std::ssize(prompt) > limits.context) {
-    refuse_param("prompt", "the prompt has {} tokens, but the context holds {}", prompt.size(), limits.context);
-  }
+  if (std::ssize(prompt) > limits.context) throw PromptTooLong(prompt.size(), limits.context);
   for (const TokenId id : prompt) {
     if (id < 0 || id >= limits.prompt_vocabulary) {
       refuse_param("prompt", "the prompt has token id {}, but the model's ids are 0 to {}", id,

@@ -130,11 +130,14 @@ std::optional<Response> Guard::check_source(const RequestHead& head) const {
 const Guard::Key* Guard::key_of(const RequestHead& head) const {
   if (keys_.empty()) return nullptr;
   // Digests have one length, so the time tells nothing of the key's either.
-  const Digest given = digest_of(credential_of(head).value_or(""));
   const Key* found = nullptr;
-  for (const Key& key : keys_) {
-    for (const Digest& digest : key.digests) {
-      if (CRYPTO_memcmp(given.data(), digest.data(), digest.size()) == 0) found = &key;
+  // Anthropic's clients send either header, or both with different values.
+  for (const std::optional<std::string_view>& credential : {head.header("x-api-key"), credential_of(head)}) {
+    const Digest given = digest_of(credential.value_or(""));
+    for (const Key& key : keys_) {
+      for (const Digest& digest : key.digests) {
+        if (CRYPTO_memcmp(given.data(), digest.data(), digest.size()) == 0) found = &key;
+      }
     }
   }
   return found;
@@ -148,10 +151,11 @@ Caller Guard::caller_of(const RequestHead& head, std::string_view address) const
 
 std::optional<Response> Guard::check_key(const RequestHead& head) const {
   if (keys_.empty() || key_of(head) != nullptr) return std::nullopt;
-  return refusal(
-      401, "invalid_api_key",
-      credential_of(head) ? "the API key is wrong" : "this server needs its API key, as \"Authorization: Bearer KEY\"",
-      "WWW-Authenticate: Bearer\r\n");
+  return refusal(401, "invalid_api_key",
+                 credential_of(head) || head.header("x-api-key")
+                     ? "the API key is wrong"
+                     : "this server needs its API key, as \"Authorization: Bearer KEY\"",
+                 "WWW-Authenticate: Bearer\r\n");
 }
 
 std::string Guard::cors_headers(const RequestHead& head) const {

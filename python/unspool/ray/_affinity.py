@@ -9,6 +9,14 @@ from typing import Any
 _PROMPT_START = 256
 # Parsing more would stall every stream that passes through the gateway.
 _MOST_PARSED_BYTES = 256 << 10
+_CHAT_PATHS = ("/v1/chat/completions", "/v1/responses", "/v1/messages")
+
+
+def _is_quick_to_parse(path: str, body: bytes) -> bool:
+    """A conversation must stay where it is as it grows. It is mostly long strings, which cost little."""
+    if len(body) <= _MOST_PARSED_BYTES:
+        return True
+    return path in _CHAT_PATHS and sum(map(body.count, b",[{")) <= _MOST_PARSED_BYTES // 2
 
 
 def _object_in(body: bytes) -> dict[str, Any]:
@@ -19,12 +27,27 @@ def _object_in(body: bytes) -> dict[str, Any]:
     return request if isinstance(request, dict) else {}
 
 
+def _opening_of(request: dict[str, Any]) -> object:
+    """What the user said first. Agents change their system prompt, and move marks from one part to another."""
+    messages = request.get("messages") or request.get("input")
+    if not isinstance(messages, list):
+        return messages
+    content = next((each.get("content") for each in messages if isinstance(each, dict) and each.get("role") == "user"), None)
+    if not isinstance(content, list):
+        return content
+    return "\n".join(str(part.get("text")) for part in content if isinstance(part, dict))
+
+
 def _owner(path: str, headers: Mapping[str, str], body: bytes, peer: str) -> object:
     if session := headers.get("x-session-id"):
         return session
-    request = _object_in(body) if len(body) <= _MOST_PARSED_BYTES else {}
+    request = _object_in(body) if _is_quick_to_parse(path, body) else {}
     if (user := request.get("user")) and isinstance(user, str):
         return user
+    if path in _CHAT_PATHS:
+        opening = request.get("prompt_cache_key") or _opening_of(request)
+        if opening and isinstance(opening, str):
+            return opening
     prompt = request.get("prompt")
     # An editor sends a window that moves with the cursor, and the engine gets other text before it.
     is_plain = path == "/v1/completions" and request.get("suffix") is None and not request.get("files")

@@ -48,20 +48,20 @@ def is_loopback(host: str) -> bool:
     return (getattr(address, "ipv4_mapped", None) or address).is_loopback
 
 
-def _refusal(status: int, code: str, message: str) -> Response:
-    return Response(_engine.error_body(status, code, message), status, media_type="application/json")
+def _refusal(path: str, status: int, code: str, message: str) -> Response:
+    return Response(_engine.error_body(status, code, message, path.encode()), status, media_type="application/json")
 
 
 def _headers_in(lines: bytes) -> dict[str, str]:
     return dict(line.split(": ", 1) for line in lines.decode("latin-1").split("\r\n") if line)
 
 
-async def _pieces_of(call: Any) -> AsyncIterator[bytes]:
+async def _pieces_of(call: Any, path: str) -> AsyncIterator[bytes]:
     try:
         async for piece in call:
             yield piece
     except _LOST:
-        yield b"data: %b\n\n" % _engine.error_body(503, "replica_lost", "the replica died: send the request again")
+        yield _engine.error_event(503, "replica_lost", "the replica died: send the request again", path.encode())
     finally:
         call.cancel()
 
@@ -82,7 +82,7 @@ class Gateway:
         reached_at = (scope.get("server") or ["localhost"])[0]
         if not (self._access.api_keys or self._access.no_api_key or is_loopback(reached_at)):
             message = "this server answers only on loopback, since it has neither api_key nor no_api_key=True"
-            response = _closing(_refusal(403, "no_api_key", message))
+            response = _closing(_refusal(path, 403, "no_api_key", message))
         elif own:
             status, content_type, lines, body = own
             response = Response(body, status, _headers_in(lines), content_type or None)
@@ -97,9 +97,9 @@ class Gateway:
         limit = self._access.max_body_bytes
         size = int(request.headers.get("content-length", limit if "transfer-encoding" in request.headers else 0))
         if request.method in ("GET", "HEAD") and size > _SMALL_BODY_BYTES:
-            return _closing(_refusal(413, "body_too_large", f"{request.method} takes no body"))
+            return _closing(_refusal(path, 413, "body_too_large", f"{request.method} takes no body"))
         if _SMALL_BODY_BYTES < size <= limit and self._held_bytes + size > _BODIES_HELD * limit:
-            return _closing(_refusal(503, "overloaded", "too many large requests are waiting"))
+            return _closing(_refusal(path, 503, "overloaded", "too many large requests are waiting"))
         self._held_bytes += min(size, limit)
         try:
             return await self._read_and_relay(request, path)
@@ -111,16 +111,16 @@ class Gateway:
         try:
             body = await asyncio.wait_for(_body_of(request, limit), seconds)
         except (asyncio.TimeoutError, ClientDisconnect):
-            return _closing(_refusal(408, "request_timeout", f"the request did not arrive within {seconds} s"))
+            return _closing(_refusal(path, 408, "request_timeout", f"the request did not arrive within {seconds} s"))
         if body is None:
-            return _closing(_refusal(413, "body_too_large", f"the body is over the limit of {limit} bytes"))
+            return _closing(_refusal(path, 413, "body_too_large", f"the body is over the limit of {limit} bytes"))
 
         session = session_of(path, request.headers, body, request.client.host if request.client else "")
         caller = Caller(*self._guard.caller_of(request.scope["headers"], address_of(request.scope)))
         relay = self._relay(session, request.method, path, body, caller)
         with contextlib.suppress(asyncio.TimeoutError, DeploymentUnavailableError):
             return await asyncio.wait_for(relay, _HEALTH_SECONDS if path == "/health" else None)
-        return _refusal(503, "no_replica", "no replica is ready")
+        return _refusal(path, 503, "no_replica", "no replica is ready")
 
     async def _relay(self, session: str, method: str, path: str, body: bytes, caller: Caller) -> Response:
         for _ in range(_ATTEMPTS):
@@ -131,14 +131,14 @@ class Gateway:
                 # The client has seen nothing yet, and the router has now struck that replica off.
                 continue
             except BackPressureError:
-                return _refusal(503, "queue_full", "every replica is busy, and the queue is full")
+                return _refusal(path, 503, "queue_full", "every replica is busy, and the queue is full")
             except asyncio.CancelledError:
                 call.cancel()
                 raise
             if head.streamed:
-                return StreamingResponse(_pieces_of(call), head.status, head.headers)
+                return StreamingResponse(_pieces_of(call, path), head.status, head.headers)
             return Response(head.body, head.status, head.headers)
-        return _refusal(503, "replica_lost", f"{_ATTEMPTS} replicas died while they ran this request")
+        return _refusal(path, 503, "replica_lost", f"{_ATTEMPTS} replicas died while they ran this request")
 
 
 async def _body_of(request: Request, limit: int) -> bytes | None:

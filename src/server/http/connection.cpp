@@ -217,7 +217,7 @@ void Connection::send(std::string body) {
     if (!reply.allow().empty()) response.headers = fmt::format("Allow: {}\r\n", reply.allow());
     if (!reply.streamed()) {
       response.body = std::move(body);
-      return respond(response);
+      return respond(std::move(response));
     }
     add_head(response, true);
   }
@@ -228,7 +228,8 @@ void Connection::send(std::string body) {
   flush();
 }
 
-void Connection::respond(const Response& response) {
+void Connection::respond(Response response) {
+  response.fit_to(turn_->head);
   state_ = State::kAnswering;
   timer_.cancel();
   turn_->parser.reset();

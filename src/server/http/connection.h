@@ -78,7 +78,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   void take_reply(Work& work);
   void pump();
   void send(std::string body);
-  void respond(const Response& response);
+  void respond(Response response);
   void add_head(const Response& response, bool streamed);
   void flush();
   void end_turn();

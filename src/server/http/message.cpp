@@ -64,7 +64,15 @@ std::optional<std::string_view> RequestHead::authority() const {
 }
 
 Response refusal(int status, std::string_view code, std::string_view message, std::string headers) {
-  return {status, kJsonContentType, error_body(status, code, message), std::move(headers), code};
+  return {status, kJsonContentType, error_body(status, code, message), std::move(headers), code, std::string(message)};
+}
+
+void Response::fit_to(const RequestHead& head) {
+  // Other routes keep what was added to the usual shape.
+  const std::string_view path = head.path();
+  if (!error_message.empty() && path.starts_with("/v1/messages")) {
+    body = error_body(status, error_code, error_message, path);
+  }
 }
 
 Response method_not_allowed() {
@@ -73,7 +81,7 @@ Response method_not_allowed() {
 
 std::optional<Response> check_framing(const RequestHead& head) {
   // A proxy in front might obey the other one.
-  for (const std::string_view name : {"host", "origin", "authorization", "transfer-encoding"}) {
+  for (const std::string_view name : {"host", "origin", "authorization", "x-api-key", "transfer-encoding"}) {
     if (std::ranges::count_if(head.headers, [&](const auto& header) { return header.first == name; }) > 1) {
       return refusal(400, "bad_http", fmt::format("the request has more than one {} header", name));
     }

@@ -40,6 +40,10 @@ struct Response {
   std::string headers;
   /// Static text, for the log.
   std::string_view error_code;
+  std::string error_message = {};
+
+  /// Gives an error the shape of the route that was asked for.
+  void fit_to(const RequestHead& head);
 };
 
 /// An error in the API's shape. `code` is static text.

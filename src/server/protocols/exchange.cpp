@@ -65,12 +65,9 @@ void Exchange::poll(std::string& body) {
       if (done_ || (heard && streamed())) summary_.status = 200;
       return;
     } catch (const std::exception&) {
-      const Failure failure = current_failure();
+      const Failure failure = current_failure(style_);
       if (summary_.status != 0) {
-        write_event(body, [&](JsonWriter& json) {
-          write_error(json.begin_object(), failure);
-          json.end_object();
-        });
+        if (!plan_.responder->fail(failure, body)) body += failure_event(style_, failure);
         summary_.error_code = failure.code;
         finish();
         return;
@@ -148,7 +145,7 @@ Summary Exchange::summary() {
       std::string nothing;
       read(nothing);
     } catch (const std::exception&) {
-      answer_with(current_failure());
+      answer_with(current_failure(style_));
     }
   }
   Summary summary = summary_;
@@ -175,8 +172,13 @@ void Exchange::release() {
 
 void Exchange::answer_with(const Failure& failure) {
   release();
+  // Codex CLI shortens its history only when it is told within a stream.
+  if (std::string events; streamed() && failure.code == kContextExceeded && plan_.responder->fail(failure, events)) {
+    answer_ = {std::move(events), 200, failure.code};
+    return;
+  }
   plan_.pace = Plan::Pace::kAtEnd;
-  answer_ = {error_body(failure.status, failure.code, failure.message, failure.param), failure.status, failure.code};
+  answer_ = {failure_body(style_, failure), failure.status, failure.code};
 }
 
 void Exchange::finish() {

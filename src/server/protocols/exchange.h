@@ -16,8 +16,8 @@ namespace unspool::server {
 /// The state behind a Reply: it queues a plan, passes the engine's events to its responder, and decides the status.
 class Exchange {
  public:
-  Exchange(const Host& host, std::string_view route, std::string client)
-      : host_(host), client_(std::move(client)), summary_{.route = route} {}
+  Exchange(const Host& host, std::string_view route, ErrorStyle style, std::string client)
+      : host_(host), style_(style), client_(std::move(client)), summary_{.route = route} {}
   Exchange(const Exchange&) = delete;
   Exchange& operator=(const Exchange&) = delete;
   ~Exchange() { release(); }
@@ -57,6 +57,7 @@ class Exchange {
   double elapsed_ms() const;
 
   const Host& host_;
+  ErrorStyle style_;
   std::string client_;
   Clock::time_point started_ = Clock::now();
   double submitted_ms_ = 0;

@@ -69,6 +69,12 @@ void Host::add_editor_defaults(const Body& body, Request& request) const {
   if (!request.token_healing) request.token_healing = can_heal && !request.echo;
 }
 
+const Tokenizer& Host::tokenizer() const {
+  const std::optional<Tokenizer>& loaded = engine.tokenizer();
+  if (!loaded) refuse("this route needs text, but the model has no tokenizer.json");
+  return *loaded;
+}
+
 void RouteDefaults::apply(Request& request) const {
   if (!request.max_tokens) request.max_tokens = std::max(max_tokens, request.min_tokens.value_or(0));
   if (request.temperature || request.num_beams > 1) return;
@@ -78,12 +84,12 @@ void RouteDefaults::apply(Request& request) const {
   if (!has_filter(request)) switch_off_unimplemented_filters(request);
 }
 
-std::string new_completion_id() {
+std::string new_completion_id(std::string_view prefix) {
   static std::atomic<std::uint64_t> next = [] {
     std::random_device entropy;
     return std::uniform_int_distribution<std::uint64_t>()(entropy);
   }();
-  return fmt::format("cmpl-{:016x}", next++);
+  return fmt::format("{}{:016x}", prefix, next++);
 }
 
 std::int64_t unix_seconds() { return std::chrono::system_clock::to_time_t(std::chrono::system_clock::now()); }

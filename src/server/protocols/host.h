@@ -20,6 +20,8 @@ struct Host {
   /// Turns on trimming, and healing where the prompt is not scored, unless the request says otherwise. Healing
   /// sets the model's beams aside.
   void add_editor_defaults(const Body& body, Request& request) const;
+  /// Throws InputError for a model without one.
+  const Tokenizer& tokenizer() const;
 
   Engine& engine;
   const ServiceOptions options;
@@ -39,7 +41,7 @@ struct RouteDefaults {
 };
 
 /// Such as "cmpl-5f0c...", and never the same twice.
-std::string new_completion_id();
+std::string new_completion_id(std::string_view prefix = "cmpl-");
 std::int64_t unix_seconds();
 
 }  // namespace unspool::server

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <memory>
 #include <string>
+#include <string_view>
 #include <variant>
 #include <vector>
 
@@ -29,6 +30,8 @@ class Responder {
   /// Only a streamed reply writes here. False ends that request early.
   virtual bool add(int index, const Event& event, std::string& body) = 0;
   virtual void end(const Usage& usage, std::string& body) = 0;
+  /// Ends a stream that failed, where the protocol has more to say than the error, and returns whether it did.
+  virtual bool fail(const Failure& /*failure*/, std::string& /*body*/) { return false; }
 };
 
 /// What a route wants of the engine.
@@ -60,6 +63,16 @@ void write_event(std::string& body, const Write& write) {
   JsonWriter json(body);
   write(json);
   body += "\n\n";
+}
+
+/// For the protocols that name each event, both on a line and as its object's `type`. `write` adds the other fields.
+template <class Write>
+void write_named_event(std::string& body, std::string_view type, const Write& write) {
+  body.append("event: ").append(type) += '\n';
+  write_event(body, [&](JsonWriter& json) {
+    write(json.begin_object().field("type", type));
+    json.end_object();
+  });
 }
 
 }  // namespace unspool::server

@@ -17,6 +17,15 @@ Outcome openai_model(const Host& host, std::string_view name);
 Plan copilot_completions(const Host& host, const Body& body);
 Answer copilot_token(const Host& host, const Caller& caller);
 
+Plan chat_completions(const Host& host, const Body& body);
+Plan openai_responses(const Host& host, const Body& body);
+Plan anthropic_messages(const Host& host, const Body& body);
+Answer anthropic_count_tokens(const Host& host, const Body& body);
+
+Answer tokenize(const Host& host, const Body& body);
+Answer detokenize(const Host& host, const Body& body);
+Answer tokenizer_info(const Host& host);
+
 Plan infill(const Host& host, const Body& body);
 
 Plan tabby_completions(const Host& host, const Body& segments, const Body& body);

@@ -26,6 +26,7 @@ struct Route {
   std::string_view pattern;
   std::string_view methods;
   Outcome (*serve)(const Routed&);
+  ErrorStyle style = ErrorStyle::kCompletions;
 
   std::optional<std::string_view> match(std::string_view path) const {
     const std::size_t brace = pattern.find('{');
@@ -48,11 +49,22 @@ Outcome any_completions(const Routed& call) {
   return segments ? tabby_completions(call.host, *segments, body) : openai_completions(call.host, body);
 }
 
+template <auto Serve>
+Outcome with_body(const Routed& call) {
+  return Serve(call.host, Body(call.body));
+}
+
 constexpr auto kRoutes = std::to_array<Route>({
     {"/v1/completions", "POST", any_completions},
-    {"/v1/engines/{engine}/completions", "POST",
-     [](const Routed& call) -> Outcome { return copilot_completions(call.host, Body(call.body)); }},
-    {"/infill", "POST", [](const Routed& call) -> Outcome { return infill(call.host, Body(call.body)); }},
+    {"/v1/engines/{engine}/completions", "POST", with_body<copilot_completions>},
+    {"/infill", "POST", with_body<infill>},
+    {"/v1/chat/completions", "POST", with_body<chat_completions>, ErrorStyle::kChat},
+    {"/v1/responses", "POST", with_body<openai_responses>, ErrorStyle::kResponses},
+    {"/v1/messages", "POST", with_body<anthropic_messages>, ErrorStyle::kAnthropic},
+    {"/v1/messages/count_tokens", "POST", with_body<anthropic_count_tokens>, ErrorStyle::kAnthropic},
+    {"/tokenize", "POST", with_body<tokenize>},
+    {"/detokenize", "POST", with_body<detokenize>},
+    {"/tokenizer_info", "GET, HEAD", [](const Routed& call) -> Outcome { return tokenizer_info(call.host); }},
     {"/health", "GET, HEAD", [](const Routed& call) -> Outcome { return health(call.host); }},
     {"/v1/models", "GET, HEAD", [](const Routed& call) -> Outcome { return openai_models(call.host); }},
     {"/v1/models/{model}", "GET, HEAD", [](const Routed& call) { return openai_model(call.host, call.argument); }},
@@ -71,7 +83,20 @@ const Route* find_route(std::string_view path) {
   return route == kRoutes.end() ? nullptr : route;
 }
 
+ErrorStyle style_of(std::string_view target) {
+  const Route* route = find_route(path_of(target));
+  return route != nullptr ? route->style : ErrorStyle::kCompletions;
+}
+
 }  // namespace
+
+std::string error_body(int status, std::string_view code, std::string_view message, std::string_view target) {
+  return failure_body(style_of(target), {status, code, std::string(message)});
+}
+
+std::string error_event(int status, std::string_view code, std::string_view message, std::string_view target) {
+  return failure_event(style_of(target), {status, code, std::string(message)});
+}
 
 std::string_view route_of(std::string_view target) {
   const Route* route = find_route(path_of(target));
@@ -89,11 +114,13 @@ int Service::queued() const { return host_->queue.taken(); }
 Reply Service::handle(const Call& call) const {
   const std::string_view path = path_of(call.target);
   const Route* route = find_route(path);
-  auto exchange = std::make_unique<Exchange>(*host_, route_of(path), call.caller.client);
+  auto exchange = std::make_unique<Exchange>(*host_, route_of(path), style_of(path), call.caller.client);
   try {
     if (route == nullptr) {
       exchange->start(Failure{
-          404, "not_found", fmt::format("there is no route {}; completions are at /v1/completions", printable(path))});
+          404, "not_found",
+          fmt::format("there is no route {}; completions are at /v1/completions, and chat at /v1/chat/completions",
+                      printable(path))});
     } else if (!route->takes(call.method)) {
       exchange->allow = route->methods;
       exchange->start(
@@ -103,7 +130,7 @@ Reply Service::handle(const Call& call) const {
       exchange->start(route->serve({*host_, call.body, call.caller, route->match(path).value_or("")}));
     }
   } catch (const std::exception&) {
-    exchange->start(current_failure());
+    exchange->start(current_failure(style_of(path)));
   }
   return Reply(std::move(exchange));
 }

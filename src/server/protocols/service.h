@@ -140,7 +140,9 @@ std::string_view route_of(std::string_view target);
 inline constexpr std::string_view kJsonContentType = "application/json";
 
 /// `{"error":{"message","type","param","code"}}`, for a transport's own refusals. `code` is a name for programs, such
-/// as "invalid_api_key". `message` may hold any bytes.
-std::string error_body(int status, std::string_view code, std::string_view message, std::string_view param = {});
+/// as "invalid_api_key". `message` may hold any bytes. Anthropic's routes, as `target` tells, get their own shape.
+std::string error_body(int status, std::string_view code, std::string_view message, std::string_view target = {});
+/// The same as the last event of a stream.
+std::string error_event(int status, std::string_view code, std::string_view message, std::string_view target);
 
 }  // namespace unspool::server

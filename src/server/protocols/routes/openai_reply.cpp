@@ -99,11 +99,8 @@ class OpenAiResponder final : public Responder {
     const auto write_closing = [&](JsonWriter& json) {
       json.raw(opening_).key("choices").begin_array();
       if (!shape_.stream) write_all_choices(json);
-      json.end_array().key("usage").begin_object().field("prompt_tokens", usage.prompt_tokens);
-      json.field("completion_tokens", usage.generated_tokens);
-      json.field("total_tokens", usage.prompt_tokens + usage.generated_tokens);
-      json.key("prompt_tokens_details").begin_object().field("cached_tokens", usage.cached_tokens).end_object();
-      json.end_object().end_object();
+      write_openai_usage(json.end_array(), usage);
+      json.end_object();
     };
     if (shape_.stream) {
       if (shape_.include_usage) write_event(body, write_closing);
@@ -180,6 +177,17 @@ class OpenAiResponder final : public Responder {
 };
 
 }  // namespace
+
+void write_openai_usage(JsonWriter& json, const Usage& usage) {
+  json.key("usage").begin_object().field("prompt_tokens", usage.prompt_tokens);
+  json.field("completion_tokens", usage.generated_tokens);
+  json.field("total_tokens", usage.prompt_tokens + usage.generated_tokens);
+  json.key("prompt_tokens_details")
+      .begin_object()
+      .field("cached_tokens", usage.cached_tokens)
+      .end_object()
+      .end_object();
+}
 
 std::unique_ptr<Responder> openai_responder(const Host& host, const OpenAiShape& shape) {
   return std::make_unique<OpenAiResponder>(host, shape);

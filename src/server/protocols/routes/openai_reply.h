@@ -19,6 +19,9 @@ struct OpenAiShape {
   std::optional<int> kept;
 };
 
+/// Writes the field `usage`.
+void write_openai_usage(JsonWriter& json, const Usage& usage);
+
 std::unique_ptr<Responder> openai_responder(const Host& host, const OpenAiShape& shape);
 
 }  // namespace unspool::server

@@ -64,8 +64,8 @@ std::string Transcript::visible_bytes(TokenId id) const {
   return shown ? bytes : std::string();
 }
 
-std::string Transcript::name_of(TokenId id) const {
-  std::string bytes = *tokenizer_ ? (*tokenizer_)->token_bytes(id) : std::string();
+std::string token_name(const std::optional<Tokenizer>& tokenizer, TokenId id) {
+  std::string bytes = tokenizer ? tokenizer->token_bytes(id) : std::string();
   if (bytes.empty()) return name_by_id(id);
   if (text::valid_prefix_size(bytes) == bytes.size()) return bytes;
   std::string name = "bytes:";

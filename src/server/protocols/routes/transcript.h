@@ -14,6 +14,9 @@
 
 namespace unspool::server {
 
+/// A token's text where that is UTF-8, and otherwise its bytes in hexadecimal or its id.
+std::string token_name(const std::optional<Tokenizer>& tokenizer, TokenId id);
+
 /// A text and its tokens, with each token's place in it: a choice as it grows, or an echoed prompt.
 class Transcript {
  public:
@@ -52,7 +55,7 @@ class Transcript {
 
   bool place_next();
   std::string visible_bytes(TokenId id) const;
-  std::string name_of(TokenId id) const;
+  std::string name_of(TokenId id) const { return token_name(*tokenizer_, id); }
   std::optional<std::size_t> score_index(std::size_t token) const;
 
   const std::optional<Tokenizer>* tokenizer_;
