@@ -1,60 +1,19 @@
 // All that the server sends is shown through textContent, so none of it can become markup.
 
+import {apiKey, call, completionEvents, useKey} from "./api.js";
+import {startChat} from "./chat.js";
+import {$, showLatency} from "./view.js";
+
 const TYPING_PAUSE_MS = 120;
 const RECONNECT_MS = 1000;
 // A chat model ends its code with a Markdown fence.
 const STOP_STRINGS = {block: ["\n\n", "\n```"], line: ["\n"], none: []};
 
-const $ = (id) => document.getElementById(id);
 const code = $("code");
+const isChatting = () => location.hash === "#chat";
+const focusInput = () => $(isChatting() ? "message" : "code").focus();
 
 // ---- The server
-
-class ServerError extends Error {
-  /** `status` is 0 where no reply came. */
-  constructor(message, status) {
-    super(message);
-    this.status = status;
-  }
-}
-
-/** Kept in memory only. */
-let apiKey = "";
-
-/** Paths are relative, so that the page also works under a proxy's prefix. */
-async function call(path, {body, signal} = {}) {
-  const headers = new Headers({"Content-Type": "application/json"});
-  if (apiKey) headers.set("Authorization", `Bearer ${apiKey}`);
-  let reply;
-  try {
-    reply = await fetch(path, {method: body ? "POST" : "GET", headers, body: JSON.stringify(body), signal});
-  } catch {
-    throw new ServerError("The server does not answer. Is it still running?", 0);
-  }
-  if (reply.ok) return reply;
-  const failure = await reply.json().catch(() => null);
-  throw new ServerError(failure?.error?.message ?? `The server answered with status ${reply.status}.`, reply.status);
-}
-
-/** The events of a streamed completion. It throws unless the stream reaches its proper end. */
-async function* completionEvents(body, signal) {
-  const reply = await call("v1/completions", {body, signal});
-  const reader = reply.body.pipeThrough(new TextDecoderStream()).getReader();
-  let unfinished = "";
-  for (;;) {
-    const {value, done} = await reader.read().catch(() => ({done: true}));
-    if (done) throw new ServerError("The connection closed before the suggestion was complete.", 0);
-    const lines = (unfinished + value).split("\n");
-    unfinished = lines.pop();
-    for (const line of lines.filter((each) => each.startsWith("data:"))) {
-      const data = line.slice("data:".length).trim();
-      if (data === "[DONE]") return;
-      const event = JSON.parse(data);
-      if (event.error) throw new ServerError(event.error.message, reply.status);
-      yield event;
-    }
-  }
-}
 
 /** What a ready server has said of itself, or null. */
 let health = null;
@@ -77,7 +36,7 @@ async function connect() {
     const weights = health.quantize === "none" ? health.dtype : health.quantize;
     showServer("ready", health.model, [health.device, health.tier, weights].join(" · "));
     $("error").textContent = "";
-    if (!$("key-form").hidden) code.focus();
+    if (!$("key-form").hidden) focusInput();
     $("key-form").hidden = true;
     suggest();
   } catch (error) {
@@ -86,6 +45,11 @@ async function connect() {
     else showServer("down", "Not connected", error.message);
     reconnectTimer = setTimeout(connect, RECONNECT_MS);
   }
+}
+
+function showFailure(error) {
+  $("error").textContent = error.message;
+  if (error.status === 0 || error.status === 401) connect();
 }
 
 function askForKey() {
@@ -209,20 +173,12 @@ function requestFor({prefix, suffix}) {
   };
 }
 
-function showLatency(firstMs, totalMs, usage) {
-  const duration = (ms) => (ms < 1000 ? `${ms.toFixed(ms < 10 ? 1 : 0)} ms` : `${(ms / 1000).toFixed(2)} s`);
-  $("first-token").textContent = duration(firstMs);
-  $("total").textContent = duration(totalMs);
-  $("generated").textContent = `${usage.completion_tokens} token${usage.completion_tokens === 1 ? "" : "s"}`;
-  $("cached").textContent = `${usage.prompt_tokens_details.cached_tokens} of ${usage.prompt_tokens}`;
-}
-
 /** Streams into `current` for as long as it is the suggestion. */
 async function receive(current) {
   const start = performance.now();
   let firstMs;
   let usage;
-  for await (const event of completionEvents(requestFor(current), current.request.signal)) {
+  for await (const event of completionEvents("v1/completions", requestFor(current), current.request.signal)) {
     if (current !== suggestion) return;
     firstMs ??= performance.now() - start;
     usage = event.usage ?? usage;
@@ -240,7 +196,7 @@ async function receive(current) {
 async function suggest() {
   dismiss();
   const {value, selectionStart: caret, selectionEnd} = code;
-  if (!health || caret === 0 || caret !== selectionEnd) return;
+  if (!health || isChatting() || caret === 0 || caret !== selectionEnd) return;
   const invalid = $("settings").querySelector(":invalid");
   $("error").textContent = invalid ? `${invalid.labels[0].textContent.trim()}: ${invalid.validationMessage}` : "";
   if (invalid) return;
@@ -253,8 +209,7 @@ async function suggest() {
   } catch (error) {
     if (current !== suggestion) return;
     dismiss();
-    $("error").textContent = error.message;
-    if (error.status === 0 || error.status === 401) connect();
+    showFailure(error);
   }
 }
 
@@ -267,6 +222,17 @@ function onSettings() {
 
 // ---- Wiring
 
+function showView() {
+  const view = isChatting() ? "chat" : "editor";
+  for (const part of document.querySelectorAll("[data-view]")) part.hidden = part.dataset.view !== view;
+  for (const link of document.querySelectorAll("nav a")) link.ariaCurrent = link.hash === `#${view}` ? "page" : null;
+  $("error").textContent = "";
+  dismiss();
+  focusInput();
+}
+
+window.addEventListener("hashchange", showView);
+startChat(showFailure);
 code.addEventListener("input", onEdit);
 code.addEventListener("keydown", onKey);
 document.addEventListener("selectionchange", () => suggestion && remainder() === null && dismiss());
@@ -280,12 +246,12 @@ for (const [id, action] of Object.entries({accept, dismiss, suggest})) {
 $("settings").addEventListener("input", onSettings);
 $("key-form").addEventListener("submit", (event) => {
   event.preventDefault();
-  apiKey = $("key").value.trim();
+  useKey($("key").value.trim());
   connect();
 });
 
 $("address").textContent = new URL(".", location).href.replace(/\/$/, "");
-code.focus();
+showView();
 code.setSelectionRange(code.value.length, code.value.length);
 onSettings();
 connect();
