@@ -17,7 +17,6 @@ NOT_IMPLEMENTED = {
     "messages": ([{"role": "user", "content": "Hi"}], []),
     "tools": ([{"type": "function"}], []),
     "functions": ([{"name": "f"}], []),
-    "response_format": ({"type": "json_object"}, {"type": "text"}),
     "top_logprobs": (2, 0),
     "reasoning_effort": ("high", "none"),
     "use_beam_search": (True, False),
@@ -27,12 +26,7 @@ NOT_IMPLEMENTED = {
     "include_stop_str_in_output": (True, False),
     "truncate_prompt_tokens": (3, None),
     "prompt_embeds": ("AAAA", None),
-    "structured_outputs": ({"choice": ["up"]}, {}),
     "structural_tag": ("{}", None),
-    "guided_json": ({}, None),
-    "guided_regex": ("a+", None),
-    "guided_choice": (["up", "down"], []),
-    "guided_grammar": ('root ::= "a"', ""),
     "logits_processors": (["a.B"], []),
     "repetition_detection": ({"max_pattern_size": 2, "min_count": 2}, None),
     "thinking_token_budget": (0, -1),
@@ -51,8 +45,6 @@ NOT_IMPLEMENTED = {
     "dry_multiplier": (0.8, 0.0),
     "n_probs": (3, 0),
     "post_sampling_probs": (True, False),
-    "grammar": ('root ::= "a"', ""),
-    "json_schema": ({}, None),
     "preserved_tokens": (["<|fim_pad|>"], []),
     "reasoning_budget_tokens": (0, -1),
     "lora": ([{"id": 0, "scale": 1}], []),
@@ -65,6 +57,7 @@ HARMLESS |= {"mirostat_tau": 5.0, "dry_base": 1.75, "xtc_threshold": 0.1, "n_kee
 HARMLESS |= {"add_special_tokens": False, "spaces_between_special_tokens": True, "known_to_no_peer": [1]}
 NEUTRAL = {"top_k": -1, "top_p": 1.0, "min_p": 0, "logit_bias": [], "stop_token_ids": [], "skip_special_tokens": True}
 NEUTRAL |= {"repeat_penalty": 1.0, "n_predict": -1, "n_cmpl": 1, "best_of": 1, "echo": False, "stream": False}
+NEUTRAL |= {"response_format": {"type": "text"}, "structured_outputs": {}, "guided_choice": [], "grammar": ""}
 NEUTRAL |= {"n_indent": 0, "t_max_predict_ms": -1, "response_fields": [], "return_tokens": False, "bad_words": []}
 
 

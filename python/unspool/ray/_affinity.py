@@ -32,7 +32,9 @@ def _opening_of(request: dict[str, Any]) -> object:
     messages = request.get("messages") or request.get("input")
     if not isinstance(messages, list):
         return messages
-    content = next((each.get("content") for each in messages if isinstance(each, dict) and each.get("role") == "user"), None)
+    content = next(
+        (each.get("content") for each in messages if isinstance(each, dict) and each.get("role") == "user"), None
+    )
     if not isinstance(content, list):
         return content
     return "\n".join(str(part.get("text")) for part in content if isinstance(part, dict))
