@@ -310,7 +310,7 @@ def test_models_and_unknown_routes(server):
     assert model["id"].endswith("llama")
     assert server.get("/v1/models/" + model["id"].replace("l", "%6C")).json() == model
     assert server.get("/v1/models/other%").json()["error"]["code"] == "model_not_found"
-    for path in "/v1/chat/completions", "/v1/engines/completions", "/v1/engines//completions":
+    for path in "/v1/chat", "/v1/engines/completions", "/v1/engines//completions":
         assert server.post(path, {}).status == 404
     wrong = server.get(PATH)
     assert (wrong.status, wrong.headers["Allow"]) == (405, "POST")
