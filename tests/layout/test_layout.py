@@ -25,6 +25,7 @@ USES = {
     "checkpoint/weight_listing.h": ["base/"],
     "checkpoint/": ["checkpoint/hub/"],
     "tokenizer/": ["base/"],
+    "jinja/": ["base/"],
     "prompt/cut_points.h": [],
     "prompt/": ["tokenizer/", "prompt/cut_points.h"],
     "program/": ["base/"],
