@@ -2,7 +2,7 @@ add_executable(tokenize_benchmark tokenize.cpp)
 unspool_source_settings(tokenize_benchmark)
 target_link_libraries(tokenize_benchmark PRIVATE unspool_tokenizer)
 
-foreach(name draft_cost expert_spread)
+foreach(name chat_prompt draft_cost expert_spread)
   add_executable(${name}_benchmark ${name}.cpp)
   unspool_source_settings(${name}_benchmark)
   target_link_libraries(${name}_benchmark PRIVATE unspool::unspool)

@@ -30,6 +30,7 @@ unspool_find_module(libhwy-dev highway libhwy)
 unspool_find_module(libsentencepiece-dev sentencepiece sentencepiece)
 unspool_find_module(libzip-dev zip libzip)
 unspool_find_module(libicu-dev icu icu-uc)
+unspool_find_module(libedit-dev edit libedit)
 # libcsv comes with neither a CMake package nor a pkg-config file.
 find_path(CSV_INCLUDE_DIR csv.h)
 find_library(CSV_LIBRARY csv)

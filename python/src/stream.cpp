@@ -27,8 +27,11 @@ std::optional<std::string_view> reason_name(FinishReason reason) {
 }
 
 nb::tuple tuple_of(const Completion& choice) {
+  nb::list calls;
+  for (const ToolCall& call : choice.tool_calls)
+    calls.append(nb::make_tuple(call.index, call.id, call.name, call.arguments));
   return nb::make_tuple(choice.text, choice.token_ids, choice.logprobs, list_of(choice.top_logprobs),
-                        reason_name(choice.finish_reason), choice.score());
+                        reason_name(choice.finish_reason), choice.score(), choice.reasoning, calls);
 }
 
 void wait_for_end(const Stream& stream) {

@@ -16,7 +16,7 @@ from unspool._errors import Error, InputError
 from unspool._model import Model
 from unspool._reply import Reply
 from unspool._requests import ContextFile, Fields, Prompt, Request
-from unspool._results import Choice, Chunk, Info, Result, Stats, TokenLogprob
+from unspool._results import Choice, Chunk, Info, Result, Stats, TokenLogprob, ToolCall, ToolCallPiece
 from unspool._service import Service
 from unspool._stream import Stream
 
@@ -37,6 +37,8 @@ __all__ = [
     "Stats",
     "Stream",
     "TokenLogprob",
+    "ToolCall",
+    "ToolCallPiece",
 ]
 __version__: str = _engine.version()
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from unspool import _engine
 from unspool._errors import Error, InputError
-from unspool._requests import defaults_of, prompts_of, request_of
+from unspool._requests import defaults_of, prompt_or_messages, prompts_of, request_of
 from unspool._results import Result, result_of
 
 # The engine starts on the first group while the next is tokenized, and Ctrl-C is noticed between groups.
@@ -19,7 +19,7 @@ class Batch:
 
     def __init__(self, prompts: object, fields: Mapping[str, Any], return_exceptions: bool) -> None:
         self._defaults = defaults_of(fields)
-        self._prompts, self._is_single = prompts_of(prompts)
+        self._prompts, self._is_single = prompts_of(prompt_or_messages(prompts, fields))
         self._return_exceptions = return_exceptions
         self._running: dict[int, _engine.Stream] = {}
         self._outcomes: dict[int, Result | Error] = {}

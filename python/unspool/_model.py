@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal, NoReturn, overload
 from unspool._batch import Batch
 from unspool._errors import InputError
 from unspool._loading import OPTION_DESCRIPTIONS, OnDownload, Options, load, relay_log
-from unspool._requests import Fields, Prompt, Request, defaults_of, request_of
+from unspool._requests import Fields, Prompt, Request, defaults_of, prompt_or_messages, request_of
 from unspool._results import Info, Result, Stats
 from unspool._stream import Stream
 from unspool._waiting import until_notified
@@ -50,7 +50,11 @@ class Model:
 
     @overload
     def generate(  # type: ignore[overload-overlap]
-        self, prompt: Prompt | Request, *, return_exceptions: Literal[False] = False, **fields: Unpack[Fields]
+        self,
+        prompt: Prompt | Request | None = None,
+        *,
+        return_exceptions: Literal[False] = False,
+        **fields: Unpack[Fields],
     ) -> Result: ...
     @overload
     def generate(  # type: ignore[overload-overlap]
@@ -58,18 +62,18 @@ class Model:
     ) -> list[Result]: ...
     @overload
     def generate(  # type: ignore[overload-overlap]
-        self, prompt: Prompt | Request, *, return_exceptions: bool, **fields: Unpack[Fields]
+        self, prompt: Prompt | Request | None = None, *, return_exceptions: bool, **fields: Unpack[Fields]
     ) -> Result | InputError: ...
     @overload
     def generate(
         self, prompt: Iterable[Prompt | Request], *, return_exceptions: bool, **fields: Unpack[Fields]
     ) -> list[Result | InputError]: ...
-    def generate(self, prompt: object, *, return_exceptions: bool = False, **fields: Unpack[Fields]) -> Any:
+    def generate(self, prompt: object = None, *, return_exceptions: bool = False, **fields: Unpack[Fields]) -> Any:
         """Returns the `Result` of one prompt, or a list for several, in their order.
 
         Args:
-            prompt: Text, token ids, or a dict with "prompt" and fields of its own; or any iterable of these.
-                An empty list is no prompts.
+            prompt: Text, token ids, or a dict with "prompt" or "messages" and fields of its own; or any iterable of
+                these. An empty list is no prompts. With the keyword `messages` there is none.
             return_exceptions: Puts a bad prompt's `InputError` in its place in the list, and runs the others.
                 A bad keyword still raises.
             **fields: Request fields, such as `max_tokens`, `temperature` or `stop`. `help(unspool.Fields)` has all.
@@ -87,7 +91,11 @@ class Model:
 
     @overload
     async def agenerate(  # type: ignore[overload-overlap]
-        self, prompt: Prompt | Request, *, return_exceptions: Literal[False] = False, **fields: Unpack[Fields]
+        self,
+        prompt: Prompt | Request | None = None,
+        *,
+        return_exceptions: Literal[False] = False,
+        **fields: Unpack[Fields],
     ) -> Result: ...
     @overload
     async def agenerate(  # type: ignore[overload-overlap]
@@ -95,13 +103,15 @@ class Model:
     ) -> list[Result]: ...
     @overload
     async def agenerate(  # type: ignore[overload-overlap]
-        self, prompt: Prompt | Request, *, return_exceptions: bool, **fields: Unpack[Fields]
+        self, prompt: Prompt | Request | None = None, *, return_exceptions: bool, **fields: Unpack[Fields]
     ) -> Result | InputError: ...
     @overload
     async def agenerate(
         self, prompt: Iterable[Prompt | Request], *, return_exceptions: bool, **fields: Unpack[Fields]
     ) -> list[Result | InputError]: ...
-    async def agenerate(self, prompt: object, *, return_exceptions: bool = False, **fields: Unpack[Fields]) -> Any:
+    async def agenerate(
+        self, prompt: object = None, *, return_exceptions: bool = False, **fields: Unpack[Fields]
+    ) -> Any:
         """`generate` for asyncio. Cancelling the task cancels its requests."""
         import asyncio
 
@@ -115,18 +125,18 @@ class Model:
         relay_log(self._engine)
         return batch.outcome()
 
-    def stream(self, prompt: Prompt | Request, **fields: Unpack[Fields]) -> Stream:
+    def stream(self, prompt: Prompt | Request | None = None, **fields: Unpack[Fields]) -> Stream:
         """Starts one request, and returns its chunks for `for` or `async for`. A bad one raises `InputError` here."""
-        (native,) = self._engine.submit([request_of(prompt, defaults_of(fields))])
+        (native,) = self._engine.submit([request_of(prompt_or_messages(prompt, fields), defaults_of(fields))])
         relay_log(self._engine)
         stream = Stream(native, self._engine)
         if native.is_refused():
             stream.result()
         return stream
 
-    def tokenize(self, prompt: Prompt | Request, **fields: Unpack[Fields]) -> list[int]:
+    def tokenize(self, prompt: Prompt | Request | None = None, **fields: Unpack[Fields]) -> list[int]:
         """The ids that `generate` would feed for the same arguments, with the model's special tokens."""
-        return self._engine.tokenize(request_of(prompt, defaults_of(fields)))
+        return self._engine.tokenize(request_of(prompt_or_messages(prompt, fields), defaults_of(fields)))
 
     def detokenize(self, token_ids: Sequence[int]) -> str:
         """The text of token ids, without special tokens."""

@@ -69,8 +69,8 @@ class Fields(TypedDict, total=False):
     continue_final_message: bool | None
 
 
-class Request(Fields):
-    """A prompt with fields of its own, like a line of a .jsonl file. They beat a call's keywords."""
+class Request(Fields, total=False):
+    """A prompt, or messages, with fields of its own, like a line of a .jsonl file. They beat a call's keywords."""
 
     prompt: Prompt
 
@@ -92,9 +92,16 @@ def defaults_of(fields: Mapping[str, Any]) -> _engine.Request:
 
 def request_of(prompt: object, defaults: _engine.Request) -> _engine.Request:
     request = prompt if isinstance(prompt, Mapping) else {"prompt": prompt}
-    if request.get("prompt") is None:
+    if "role" in request:
+        raise InputError('a conversation is one request: give it as messages=[...] or {"messages": [...]}', "prompt")
+    if request.get("prompt") is None and request.get("messages") is None:
         raise InputError("prompt is missing", "prompt")
     return defaults.updated(json_of(request))
+
+
+def prompt_or_messages(prompt: object, fields: Mapping[str, Any]) -> object:
+    """The keyword `messages` takes the place of a call's prompt."""
+    return {"prompt": ""} if prompt is None and fields.get("messages") is not None else prompt
 
 
 def _is_number(value: object) -> bool:

@@ -1,9 +1,10 @@
 """What a model gives back. These are plain values: they compare, pickle, and outlive the model."""
 
+import json
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypedDict
 
-FinishReason = Literal["stop", "length", "cancelled"]
+FinishReason = Literal["stop", "length", "cancelled", "tool_calls"]
 
 
 class TokenLogprob(NamedTuple):
@@ -11,6 +12,24 @@ class TokenLogprob(NamedTuple):
 
     id: int
     logprob: float
+
+
+class ToolCall(TypedDict):
+    """A model's call of a tool. It may go into the `tool_calls` of a later request's message as it is."""
+
+    id: str
+    name: str
+    arguments: dict[str, Any] | str
+    """Text only where the call was cut short."""
+
+
+class ToolCallPiece(TypedDict):
+    """The next part of call number `index`. Only the first has the id and the name."""
+
+    index: int
+    id: str
+    name: str
+    arguments: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,6 +54,9 @@ class Choice(_Tokens):
     finish_reason: FinishReason
     score: float
     """The sum of `logprobs` or, for a beam, transformers' sequence score."""
+    reasoning: str = ""
+    """What a chat's reply thought before its answer, which is `text`."""
+    tool_calls: list[ToolCall] = field(default_factory=list)
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,6 +67,8 @@ class Chunk(_Tokens):
     """Set in a choice's last chunk."""
     choice: int
     """Which of the request's `n` choices this belongs to."""
+    reasoning: str = ""
+    tool_calls: list[ToolCallPiece] = field(default_factory=list)
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,6 +94,16 @@ class Result:
     def text(self) -> str:
         """The first choice's text."""
         return self.choices[0].text
+
+    @property
+    def reasoning(self) -> str:
+        """The first choice's reasoning."""
+        return self.choices[0].reasoning
+
+    @property
+    def tool_calls(self) -> list[ToolCall]:
+        """The first choice's calls."""
+        return self.choices[0].tool_calls
 
     @property
     def token_ids(self) -> list[int]:
@@ -128,15 +162,25 @@ def _alternatives(positions: list[list[tuple[int, float]]]) -> list[list[TokenLo
     return [[TokenLogprob(*token) for token in tokens] for tokens in positions]
 
 
+def _whole_call(_index: int, call_id: str, name: str, arguments: str) -> ToolCall:
+    try:
+        return ToolCall(id=call_id, name=name, arguments=json.loads(arguments))
+    except (ValueError, RecursionError):
+        return ToolCall(id=call_id, name=name, arguments=arguments)
+
+
 def result_of(native: tuple[Any, ...]) -> Result:
     completions, prompt_ids, prompt_logprobs, prompt_top, *rest = native
     choices = [
-        Choice(text, ids, logprobs, _alternatives(top), reason, score)
-        for text, ids, logprobs, top, reason, score in completions
+        Choice(
+            text, ids, logprobs, _alternatives(top), reason, score, reasoning, [_whole_call(*call) for call in calls]
+        )
+        for text, ids, logprobs, top, reason, score, reasoning, calls in completions
     ]
     return Result(choices, prompt_ids, prompt_logprobs, _alternatives(prompt_top), *rest)
 
 
 def chunk_of(native: tuple[Any, ...]) -> Chunk:
-    choice, (text, ids, logprobs, top, reason, _) = native
-    return Chunk(text, ids, logprobs, _alternatives(top), reason, choice)
+    choice, (text, ids, logprobs, top, reason, _, reasoning, calls) = native
+    pieces = [ToolCallPiece(index=index, id=call_id, name=name, arguments=part) for index, call_id, name, part in calls]
+    return Chunk(text, ids, logprobs, _alternatives(top), reason, choice, reasoning, pieces)

@@ -14,7 +14,7 @@ RELEASE_BYTES = 60_000_000
 # The C and C++ runtimes, and the libraries of cmake/Dependencies.cmake. None is NVIDIA's.
 RELEASE_LIBRARIES = re.compile(
     r"ld-linux|lib(c|dl|gcc_s|m|pthread|rt|stdc\+\+"
-    r"|crypto|csv|curl|fmt|hwy|icudata|icuuc|pcre2-8|sentencepiece|utf8proc|zip)\.so"
+    r"|crypto|csv|curl|edit|fmt|hwy|icudata|icuuc|pcre2-8|sentencepiece|utf8proc|zip)\.so"
 )
 
 # Half precision runs at 1/64 of the fp32 rate on 6.1.

@@ -22,8 +22,8 @@ stage() {
 # install_packages GROUP... installs those packages of the groups that are missing.
 install_packages() {
   local -A groups=(
-    [build]="ca-certificates cmake g++ libboost-dev libcli11-dev libcsv-dev libcurl4-openssl-dev libfmt-dev libhwy-dev
-             libicu-dev libpcre2-dev libsentencepiece-dev libssl-dev libutf8proc-dev libzip-dev ninja-build
+    [build]="ca-certificates cmake g++ libboost-dev libcli11-dev libcsv-dev libcurl4-openssl-dev libedit-dev libfmt-dev
+             libhwy-dev libicu-dev libpcre2-dev libsentencepiece-dev libssl-dev libutf8proc-dev libzip-dev ninja-build
              nlohmann-json3-dev pkgconf rapidjson-dev"
     [test]="ccache curl fish git libboost-context-dev libgmock-dev libgtest-dev librapidcheck-dev openssl
             python3-pytest zsh"

@@ -16,7 +16,7 @@ unspool_source_settings(unspool_cli)
 unspool_allow_unity(unspool_cli)
 target_link_libraries(unspool_cli
   PRIVATE unspool unspool_commit unspool_doctor unspool_server CLI11::CLI11 fmt::fmt PkgConfig::rapidjson
-          PkgConfig::icu PkgConfig::utf8proc ${CSV_LIBRARY} Threads::Threads)
+          PkgConfig::edit PkgConfig::icu PkgConfig::utf8proc ${CSV_LIBRARY} Threads::Threads)
 target_include_directories(unspool_cli SYSTEM PRIVATE ${CSV_INCLUDE_DIR})
 
 unspool_optimise_lightly(arguments.cpp)

@@ -1,6 +1,7 @@
 #include "cli/arguments.h"
 
 #include <fmt/format.h>
+#include <unistd.h>
 
 #include <CLI/CLI.hpp>
 #include <algorithm>
@@ -51,9 +52,13 @@ void add_request_flag(CLI::App& command, const RequestField& field) {
   option->group(field.kind == Kind::kNeutralOnly ? "" : kRequestGroup);
 }
 
+bool is_of_conversation(const RequestField& field) {
+  return field.name == "messages" || field.name == "tools" || field.name == "tool_choice" ||
+         field.name == "continue_final_message";
+}
+
 bool goes_with_prompt(const RequestField& field) {
-  return field.kind == Kind::kText || field.kind == Kind::kFiles || field.name == "messages" || field.name == "tools" ||
-         field.name == "tool_choice" || field.name == "continue_final_message";
+  return field.kind == Kind::kText || field.kind == Kind::kFiles || is_of_conversation(field);
 }
 
 void add_request_flags(CLI::App& command, bool has_prompt) {
@@ -62,10 +67,20 @@ void add_request_flags(CLI::App& command, bool has_prompt) {
   }
 }
 
+/// A conversation has no cursor.
+void add_chat_flags(CLI::App& command) {
+  for (const RequestField& field : request_fields()) {
+    const bool is_of_cursor = field.name == "suffix" || field.name == "files" || field.name == "filename" ||
+                              field.name == "token_healing" || field.name == "max_suffix_tokens";
+    if (field.kind != Kind::kPrompt && !is_of_cursor) add_request_flag(command, field);
+  }
+}
+
 /// A document has no place for scores, or for several choices.
 void add_translate_flags(CLI::App& command) {
   for (const RequestField& field : request_fields()) {
-    const bool has_no_place = field.name == "n" || field.name == "echo" || field.name == "logprobs";
+    const bool has_no_place = field.name == "n" || field.name == "echo" || field.name == "logprobs" ||
+                              field.name == "parallel_tool_calls" || field.name == "chat_template_kwargs";
     if (field.kind != Kind::kPrompt && !goes_with_prompt(field) && !has_no_place) add_request_flag(command, field);
   }
 }
@@ -74,7 +89,7 @@ void add_translate_flags(CLI::App& command) {
 void add_tokenize_flags(CLI::App& command) {
   for (const RequestField& field : request_fields()) {
     if (goes_with_prompt(field) || field.name == "token_healing" || field.name == "max_prompt_tokens" ||
-        field.name == "truncate") {
+        field.name == "truncate" || field.name == "chat_template_kwargs") {
       add_request_flag(command, field);
     }
   }
@@ -222,6 +237,8 @@ class PromptSource {
         ->type_name("FILE");
     command.add_option("--input-format", format_, "Overrides the file's extension")->type_name(kInputFormats);
     command.add_option("--column", arguments.column, "The column of a table that holds the prompts")->type_name("NAME");
+    command.add_flag("--chat", arguments.affixes.as_message,
+                     "Make each prompt a user's message, for the chat template");
   }
 
   void add_document_to(CLI::App& command, Arguments& arguments) {
@@ -230,7 +247,7 @@ class PromptSource {
   }
 
   void read(const CLI::App& command, const char* positional, Arguments& arguments) const {
-    expect_one(command, positional);
+    const bool has_source = expect_one(command, positional, !arguments.request.messages.empty());
     if (command.count("--input") > 0) {
       arguments.input = path_;
       arguments.input_format = input_format_of(format_, path_);
@@ -240,7 +257,7 @@ class PromptSource {
     if (arguments.column && !is_table(arguments.input_format)) {
       refuse_param("column", "--column needs a table: an --input of .csv or .tsv, or such an --input-format");
     }
-    if (arguments.input) return;
+    if (arguments.input || !has_source) return;
     if (const CLI::Option* ids = command.get_option_no_throw("--prompt-ids"); ids != nullptr && !ids->empty()) {
       arguments.request.prompt = prompt_of_ids(ids->results().back());
     } else if (command.count("--prompt-file") > 0 || text_ == "-") {
@@ -273,14 +290,16 @@ class PromptSource {
     command.add_option("--prompt-suffix", arguments.affixes.suffix, "Text to put after each prompt")->type_name("TEXT");
   }
 
-  static void expect_one(const CLI::App& command, const char* positional) {
+  /// Returns whether there is one.
+  static bool expect_one(const CLI::App& command, const char* positional, bool may_lack = false) {
     std::vector<const char*> given;
     for (const char* name : {positional, "--prompt-ids", "--prompt-file", "--input"}) {
       const CLI::Option* option = command.get_option_no_throw(name);
       if (option != nullptr && !option->empty()) given.push_back(name);
     }
-    if (given.empty()) refuse("{} needs {} or --input FILE", command.get_name(), positional);
+    if (given.empty() && !may_lack) refuse("{} needs {} or --input FILE", command.get_name(), positional);
     if (given.size() > 1) refuse("give only one of {}", fmt::join(given, " and "));
+    return !given.empty();
   }
 
   static Prompt prompt_of_ids(const std::string& list) {
@@ -293,6 +312,30 @@ class PromptSource {
 
   std::string text_, prompt_path_, path_, format_ = "auto";
 };
+
+/// Without a message, a terminal gets a conversation.
+void read_chat_flags(const CLI::App& command, Arguments& arguments) {
+  read_request_flags(command, arguments.request);
+  std::vector<Message>& messages = arguments.request.messages;
+  const auto text_of = [&](const char* name) { return command.get_option(name)->results().back(); };
+  const bool awaits_reply = !messages.empty() && (messages.back().role == "user" || messages.back().role == "tool" ||
+                                                  arguments.request.continue_final_message);
+  if (command.count("--system") > 0)
+    messages.insert(messages.begin(), {.role = "system", .content = text_of("--system")});
+  const bool has_message = command.count("MESSAGE") > 0;
+  if (!has_message && awaits_reply) return;
+  if (!has_message && isatty(STDIN_FILENO) == 1) {
+    arguments.command = Command::kChat;
+    return;
+  }
+  std::string text = has_message ? text_of("MESSAGE") : "-";
+  if (text == "-") {
+    text = read_text(text, arguments.output);
+    text.erase(text.find_last_not_of('\n') + 1);
+  }
+  if (text.empty()) refuse_param("messages", "the message is empty");
+  messages.push_back({.role = "user", .content = std::move(text)});
+}
 
 void read_resume_flags(const CLI::App& command, Arguments& arguments) {
   if (command.count("--resume") > 0) arguments.resume = Resume::kChecked;
@@ -343,6 +386,13 @@ std::optional<Arguments> parse_arguments(int argc, const char* const* argv) {
       ->description("Go on from an interrupted --output, after checking that it belongs to this job");
   generate.add_flag("--resume-unchecked")->description("As --resume, but keep results that this job would not give");
 
+  CLI::App& chat = add_command(app, "chat", "Talk with a model, or get its reply to one message", arguments);
+  chat.add_option("MESSAGE", "Reply to this and end; - is standard input, as is a pipe without MESSAGE")->expected(1);
+  chat.add_option("--system", "Instructions that come before the conversation")->expected(1)->type_name("TEXT");
+  chat.add_flag("--json", arguments.json, "Print JSON, one line for each reply");
+  add_chat_flags(chat);
+  add_engine_flags(chat, arguments.engine);
+
   CLI::App& translate = add_command(app, "translate", "Translate a document, sentence by sentence", arguments);
   source.add_document_to(translate, arguments);
   translate.add_option("--source-language", arguments.source_language, "Such as de: its abbreviations end no sentence")
@@ -354,6 +404,7 @@ std::optional<Arguments> parse_arguments(int argc, const char* const* argv) {
   source.add_to(tokenize, "TEXT", arguments);
   add_tokenize_flags(tokenize);
   add_engine_flags(tokenize, arguments.engine, "fim_template");
+  add_engine_flags(tokenize, arguments.engine, "chat_template");
 
   CLI::App& serve =
       add_command(app, "serve", "Complete code in editors, and answer OpenAI's completions API", arguments);
@@ -410,17 +461,19 @@ std::optional<Arguments> parse_arguments(int argc, const char* const* argv) {
   }
 
   if (generate.parsed()) {
-    source.read(generate, "PROMPT", arguments);
     read_request_flags(generate, arguments.request);
+    source.read(generate, "PROMPT", arguments);
     read_resume_flags(generate, arguments);
+  } else if (chat.parsed()) {
+    read_chat_flags(chat, arguments);
   } else if (translate.parsed()) {
     arguments.command = Command::kTranslate;
     arguments.document = source.read_document(translate, arguments.output);
     read_request_flags(translate, arguments.request);
   } else if (tokenize.parsed()) {
     arguments.command = Command::kTokenize;
-    source.read(tokenize, "TEXT", arguments);
     read_request_flags(tokenize, arguments.request);
+    source.read(tokenize, "TEXT", arguments);
   } else if (serve.parsed()) {
     arguments.command = Command::kServe;
     read_request_flags(serve, arguments.request);
@@ -441,8 +494,8 @@ std::optional<Arguments> parse_arguments(int argc, const char* const* argv) {
     return std::nullopt;
   } else {
     refuse(
-        "give a command: generate, translate, tokenize, serve, bench, pull, list, remove, doctor or completion (see "
-        "--help)");
+        "give a command: chat, generate, translate, tokenize, serve, bench, pull, list, remove, doctor or completion "
+        "(see --help)");
   }
   return arguments;
 }

@@ -13,7 +13,8 @@ namespace unspool::cli {
 
 enum ExitStatus { kDone = 0, kFailure = 1, kBadInput = 2 };
 
-enum class Command { kGenerate, kTranslate, kTokenize, kBench, kDoctor, kServe, kPull, kList, kRemove };
+/// `chat` with a single message is kGenerate.
+enum class Command { kGenerate, kChat, kTranslate, kTokenize, kBench, kDoctor, kServe, kPull, kList, kRemove };
 
 enum class Resume { kNo, kChecked, kUnchecked };
 

@@ -25,6 +25,7 @@ ExitStatus run(int argc, const char* const* argv) {
   if ((arguments->request.logprobs || arguments->request.echo) && !arguments->json) {
     log_line("log-probabilities are shown only with --json");
   }
+  if (arguments->command == Command::kChat) return chat(*arguments);
   return arguments->input ? generate_file(*arguments) : generate_one(*arguments);
 }
 

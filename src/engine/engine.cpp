@@ -77,6 +77,12 @@ Scheduler::Limits limits_of(const Device& device, const EngineInfo& info, const 
           .short_context = capacity.short_context};
 }
 
+/// Decode on a GPU leaves other bits than prefill would, and nowhere does it leave a snapshot of a recurrent state.
+ReplyCaching reply_caching_of(const EngineInfo& info, const Scheduler::Limits& limits, const EngineOptions& options) {
+  if (!limits.prefix_cache || !options.workload.empty()) return ReplyCaching::kNone;
+  return on_gpu(info) || limits.states > 0 ? ReplyCaching::kPrefillWhenIdle : ReplyCaching::kKeepPages;
+}
+
 RowCosts row_costs(const EngineInfo& info) {
   const bool tensor_cores = on_gpu(info) && info.tier != name_of(Tier::kSimt);
   if (info.quantize != "none") return tensor_cores ? kQuantisedTensorCoreCosts : kQuantisedPlainCosts;
@@ -168,6 +174,7 @@ struct Engine::Impl {
         longest(device.longest),
         interactive(options.interactive),
         limits(limits_of(device, info, options)),
+        reply_caching(reply_caching_of(info, limits, options)),
         loop(std::move(device.backend), limits, speculation_of(files.model.program, info, options)) {
     resolver.limits.context = device.context;
     if (resolver.tokenizer) tokenizer = Tokenizer(resolver);
@@ -179,6 +186,7 @@ struct Engine::Impl {
     settings.party = submission.party;
     // With the length first, no salt can make one client's scope another's.
     settings.cache_scope = fmt::format("{}:{}{}", submission.client.size(), submission.client, request.cache_salt);
+    if (!request.messages.empty() && !settings.beams) settings.reply_caching = reply_caching;
     if (settings.max_length > longest) {
       refuse_param("max_tokens", "the request may reach {} tokens, but the engine's workload was sized for {}",
                    settings.max_length, longest);
@@ -220,6 +228,7 @@ struct Engine::Impl {
   bool interactive;
   std::atomic<PartyId> last_party = 0;
   Scheduler::Limits limits;
+  ReplyCaching reply_caching;
   StepLoop loop;
 };
 

@@ -27,7 +27,8 @@ Scheduler::Admission admission_of(const Settings& settings) {
           .beams = settings.beams ? settings.beams->width : 1,
           .chooses = chooses,
           .party = settings.party,
-          .cache_scope = settings.cache_scope};
+          .cache_scope = settings.cache_scope,
+          .caches_output = settings.reply_caching == ReplyCaching::kKeepPages};
 }
 
 EngineCore::EngineCore(std::unique_ptr<Backend> backend, const Scheduler::Limits& limits,
@@ -41,6 +42,11 @@ EngineCore::EngineCore(std::unique_ptr<Backend> backend, const Scheduler::Limits
 
 void EngineCore::add(const std::shared_ptr<Job>& job) {
   const Settings& settings = job->settings();
+  if (reply_task_ && prefills_reply()) {
+    replies_.put_back(tasks_.at(*reply_task_).job);
+    release(*reply_task_);
+  }
+  replies_.drop_repeated(settings);
   const int choices = settings.generates() && !settings.beams ? settings.choices : 1;
   // More choices than can run at once go in several parts, each of which computes the prompt for itself. Only the
   // first scores it. That one wants every lane, and a party starts in order, so no other part gives a token before it.
@@ -55,7 +61,30 @@ void EngineCore::add(const std::shared_ptr<Job>& job) {
   count_load();
 }
 
+// Its steps are short, and go one at a time, so a request that arrives waits for little.
+void EngineCore::start_reply() {
+  constexpr int kMostTokens = 256;
+  const std::shared_ptr<Job> job = replies_.take();
+  Scheduler::Admission admission = admission_of(job->settings());
+  admission.chunk_tokens =
+      std::clamp(limits_.chunk_tokens / 4, std::min(limits_.page_tokens, kMostTokens), kMostTokens);
+  const SequenceId sequence = scheduler_.add(std::move(admission));
+  tasks_.emplace(sequence, Task{.job = job});
+  reply_task_ = sequence;
+}
+
+void EngineCore::keep_reply(SequenceId sequence, const Job& job) {
+  const Settings& settings = job.settings();
+  if (settings.reply_caching != ReplyCaching::kPrefillWhenIdle) return;
+  const std::span<const TokenId> tokens = scheduler_.tokens_of(sequence);
+  if (std::ssize(tokens) / limits_.page_tokens > settings.prompt_length() / limits_.page_tokens) {
+    replies_.add(tokens, settings.cache_scope);
+  }
+}
+
 void EngineCore::turn() {
+  if (tasks_.empty() && in_flight_.empty() && !replies_.empty()) start_reply();
+  if (prefills_reply() && !in_flight_.empty()) return collect();
   // A draft follows a token that the host knows. All wait for it, or its sequence would miss every other step.
   const bool submitted = (in_flight_.empty() || drafts().empty()) && submit();
   if (in_flight_.empty()) return;
@@ -69,6 +98,7 @@ void EngineCore::drop_ended() {
 }
 
 void EngineCore::cancel_all() {
+  replies_ = {};
   for (const auto& [id, task] : tasks_) task.job->channel().cancel();
   drop_ended();
 }
@@ -113,6 +143,7 @@ bool EngineCore::submit() {
 void EngineCore::count(const Scheduler::Batch& batch) {
   const std::lock_guard lock(stats_mutex_);
   count_load();
+  if (prefills_reply()) return;
   if (!batch.chunks.empty()) ++stats_.steps;
   for (const Scheduler::Source& source : batch.sources) {
     stats_.computed_tokens += tasks_.at(source.sequence).job->settings().source_length();
@@ -132,6 +163,10 @@ void EngineCore::count(const Scheduler::Batch& batch) {
 }
 
 void EngineCore::count_load() {
+  if (prefills_reply()) {
+    stats_.cached_pages = limits_.pages - scheduler_.free_pages() + scheduler_.cached_pages();
+    return;
+  }
   stats_.preemptions = scheduler_.preemptions();
   stats_.running_sequences = scheduler_.running();
   stats_.waiting_sequences = scheduler_.waiting();
@@ -216,6 +251,10 @@ void EngineCore::deliver_draft(const Claim& claim, const Task& task, std::span<c
     }
     ++stats_.accepted_tokens;
     if (!accept(task, next.front())) {
+      if (task.job->settings().reply_caching != ReplyCaching::kNone) {
+        scheduler_.keep_draft(claim.sequence, std::span(claim.draft).first(kept));
+        keep_reply(claim.sequence, *task.job);
+      }
       release(claim.sequence);
       return;
     }
@@ -228,7 +267,10 @@ void EngineCore::deliver_tokens(SequenceId sequence, const Task& task, std::span
   for (int i = 0; i < std::ssize(tokens); ++i) {
     Task child{.job = task.job, .choice = task.choice + i, .drafter = task.drafter};
     if (speculator_ && !child.drafter) child.drafter = std::make_shared<Drafter>();
-    if (!accept(child, tokens[i])) continue;
+    if (!accept(child, tokens[i])) {
+      keep_reply(sequence, *task.job);
+      continue;
+    }
     moves.push_back({.parent = sequence, .token = tokens[i].token});
     going_on.push_back(std::move(child));
   }

@@ -9,6 +9,7 @@
 //   job.h            one request: turns its tokens into text, and says when it ends
 //   channel.h        carries a job's result to the caller's Stream
 //   speculator.h     chooses the drafts of speculative decoding
+//   reply_queue.h    the replies that are prefilled for the prefix cache while no request runs
 //   load/            reads the model, picks the device, sizes the batch and warms up
 //   self_test/       compares a back end's kernels with the reference
 
@@ -23,6 +24,7 @@
 
 #include "backend/backend.h"
 #include "engine/job.h"
+#include "engine/reply_queue.h"
 #include "engine/speculator.h"
 #include "engine/step_writer.h"
 #include "scheduler/scheduler.h"
@@ -42,7 +44,7 @@ class EngineCore {
              const std::optional<SpeculationOptions>& speculation);
 
   void add(const std::shared_ptr<Job>& job);
-  bool idle() const { return tasks_.empty() && in_flight_.empty(); }
+  bool idle() const { return tasks_.empty() && in_flight_.empty() && replies_.empty(); }
   /// The only call that another thread may make.
   EngineStats stats() const;
 
@@ -75,6 +77,10 @@ class EngineCore {
     std::vector<TokenId> draft;
   };
 
+  void start_reply();
+  /// Whether the one task that there is prefills a reply. No request runs then, and the stats count nothing.
+  bool prefills_reply() const { return reply_task_ && tasks_.contains(*reply_task_); }
+  void keep_reply(SequenceId sequence, const Job& job);
   bool submit();
   void count(const Scheduler::Batch& batch);
   void count_load();
@@ -96,6 +102,8 @@ class EngineCore {
   std::deque<std::vector<Claim>> in_flight_;
   StepWriter writer_;
   std::optional<Speculator> speculator_;
+  ReplyQueue replies_;
+  std::optional<SequenceId> reply_task_;
   /// The sequences that the last step extended.
   std::vector<SequenceId> extended_;
   /// Jobs whose readers may have something to wake for.

@@ -52,9 +52,19 @@ std::string_view reason_json(FinishReason reason) {
   return "null";
 }
 
+// Arguments keep their own digits. Those of a call that was cut short are no JSON, and become a string.
+std::string call_json(const ToolCall& call) {
+  std::string arguments = Json::accept(call.arguments) ? call.arguments : json_string(call.arguments);
+  std::erase_if(arguments, [](char c) { return c == '\n' || c == '\r'; });
+  return fmt::format(R"({{"id":{},"name":{},"arguments":{}}})", json_string(call.id), json_string(call.name),
+                     arguments);
+}
+
 std::string choice_json(const Completion& choice, const Result& result, const Request& request) {
   const bool alternatives = request.logprobs.value_or(0) > 0;
   std::string json = fmt::format(R"({{"text":{},"token_ids":{})", json_string(choice.text), ids_json(choice.token_ids));
+  if (!choice.reasoning.empty()) json += R"(,"reasoning":)" + json_string(choice.reasoning);
+  if (!choice.tool_calls.empty()) json += R"(,"tool_calls":)" + array_json(choice.tool_calls, call_json);
   if (request.logprobs) json += R"(,"logprobs":)" + array_json(choice.logprobs, logprob_json<float>);
   if (alternatives) json += R"(,"top_logprobs":)" + array_json(choice.top_logprobs, alternatives_json);
   if (request.echo) {

@@ -1,1 +1,1 @@
-unspool_library(prompt PUBLIC unspool_tokenizer)
+unspool_library(prompt PUBLIC unspool_jinja unspool_tokenizer)

@@ -7,7 +7,7 @@
 #include <nlohmann/json.hpp>
 #include <type_traits>
 
-#include "request/chat_fields.h"
+#include "request/chat/chat_fields.h"
 #include "request/checks.h"
 #include "request/json_values.h"
 
@@ -57,7 +57,7 @@ constexpr Field::Access ordered(decltype(Field::Access::read_ordered) read) {
 constexpr auto kFields = std::to_array<Field>({
     {.about = {"prompt", Kind::kPrompt, "Text, or an array of token ids"}, .access = member<&Request::prompt>()},
     {.about = {"max_tokens", Kind::kInteger,
-               "The most tokens to generate (default: the model's, or 128 without an encoder)"},
+               "The most tokens to generate (default: the model's, or 128 to continue a text)"},
      .access = member<&Request::max_tokens>(),
      .range = kNotNegative,
      .in_model = {"max_new_tokens"}},

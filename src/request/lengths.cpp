@@ -10,7 +10,7 @@
 namespace unspool {
 namespace {
 
-/// A decoder may go on for ever. A translation or a summary has an end of its own, and gets the whole context.
+/// A decoder may go on for ever. A reply, a translation or a summary has an end of its own, and gets the whole context.
 constexpr int kDefaultMaxTokens = 128;
 /// A search reserves the KV cache for its longest output, and few would run at once if that were the context. This is
 /// still far beyond any translation or summary.
@@ -25,7 +25,7 @@ std::optional<int> length_limit(const Precedence& given) {
 }
 
 int default_max_tokens(const Precedence& given, const Settings& settings) {
-  if (!given.limits.has_encoder) return kDefaultMaxTokens;
+  if (!given.limits.has_encoder && given.request.messages.empty()) return kDefaultMaxTokens;
   if (given.beam_width() == 1) return given.limits.context;
   const std::int64_t least = std::max(given.value(&Request::min_tokens, 0), given.defaults.min_length.value_or(0));
   const std::int64_t tokens = least + kLeastSearchTokens + kSearchTokensPerSourceToken * settings.source_length();
@@ -117,6 +117,11 @@ TokenId start_token_of(const Precedence& given) {
 
 }  // namespace
 
+std::optional<int> truncated_length(const Request& request, const ModelDefaults& defaults, const ModelLimits& limits,
+                                    std::ptrdiff_t length) {
+  return request.truncate ? length_after_cut({request, defaults, limits}, length) : std::nullopt;
+}
+
 std::optional<int> cursor_budget(const Request& request, const ModelDefaults& defaults, const ModelLimits& limits) {
   if (!request.truncate || limits.has_encoder) return std::nullopt;
   if (!request.suffix && request.files.empty() && !request.max_prompt_tokens) return std::nullopt;
@@ -167,7 +172,8 @@ void resolve_lengths(const Precedence& given, std::vector<TokenId> prompt, Setti
   const ModelLimits& limits = given.limits;
   const std::size_t whole = prompt.size();
   if (prompt.empty() && given.request.fill_cache && given.request.max_tokens == 0) return;
-  if (const std::optional<int> kept = length_after_cut(given, std::ssize(prompt)); kept && given.request.truncate) {
+  const bool may_cut = given.request.truncate && given.request.messages.empty();
+  if (const std::optional<int> kept = length_after_cut(given, std::ssize(prompt)); kept && may_cut) {
     (limits.has_encoder ? cut_source : cut_prompt)(given, *kept, prompt);
   }
   check_prompt(prompt, limits);

@@ -4,7 +4,8 @@
 #include <utility>
 
 #include "base/fail.h"
-#include "request/chat_fields.h"
+#include "request/chat/chat_fields.h"
+#include "request/chat/chat_prompt.h"
 #include "request/checks.h"
 #include "request/prompt_encoder.h"
 #include "request/reply/resolve_reply.h"
@@ -16,7 +17,10 @@ EncodedRequest RequestResolver::encode(const Request& request, text::KnownPieces
   check_chat_fields(request);
   const bool heals = check_cursor_fields(request, defaults, limits);
   EncodedRequest encoded{.request = request};
-  if (prompts) {
+  if (!request.messages.empty()) {
+    if (!chat) refuse_param("messages", "messages need text, but the model has no tokenizer.json");
+    encode_chat(*chat, defaults, limits, encoded);
+  } else if (prompts) {
     prompts->encode(encoded, heals, cursor_budget(request, defaults, limits), known);
     const auto count = [&](std::string_view text) { return static_cast<int>(tokenizer->encode(text).size()); };
     if (std::optional<std::string> text = cut_between_ends(encoded, defaults, limits, count)) {

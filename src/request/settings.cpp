@@ -99,6 +99,7 @@ std::vector<TokenId> end_tokens_of(const Precedence& given, std::span<const Toke
 }
 
 bool asks_for_healing(const Precedence& given) {
+  if (!given.request.messages.empty()) return false;
   const bool sets_models_aside = given.request.num_beams > 1 && !given.request.token_healing;
   return !sets_models_aside && given.value(&Request::token_healing, false, "token_healing");
 }

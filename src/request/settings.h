@@ -25,6 +25,9 @@ struct BeamSettings {
   bool renormalize = false;
 };
 
+/// How a reply gets into the prefix cache, for the chat's next turn.
+enum class ReplyCaching { kNone, kKeepPages, kPrefillWhenIdle };
+
 /// A request with every default filled in.
 struct Settings {
   struct Forced {
@@ -69,6 +72,8 @@ struct Settings {
   /// The engine sets these two. Requests take turns by party, and share cached prompts and drafts within a scope.
   std::int64_t party = 0;
   std::string cache_scope;
+  /// The engine sets this too.
+  ReplyCaching reply_caching = ReplyCaching::kNone;
 
   int prompt_length() const { return static_cast<int>(prompt.size()); }
   int source_length() const { return static_cast<int>(source.size()); }
@@ -109,6 +114,10 @@ bool check_cursor_fields(const Request& request, const ModelDefaults& defaults, 
 
 /// How many tokens a prompt may keep, where the request asks for its text to be trimmed around the cursor.
 std::optional<int> cursor_budget(const Request& request, const ModelDefaults& defaults, const ModelLimits& limits);
+
+/// How many tokens `truncate` keeps of a prompt of this length, where it cuts any.
+std::optional<int> truncated_length(const Request& request, const ModelDefaults& defaults, const ModelLimits& limits,
+                                    std::ptrdiff_t length);
 
 /// Where `truncate` would cut into the ends of the text that it has to spare: the text with a cut between them instead.
 /// `count` gives a text's tokens. Throws InputError where the ends alone leave no room.

@@ -113,8 +113,8 @@ bool Scheduler::schedule(Sequence& sequence, Budget& budget) {
   const int length = sequence.known() + sequence.awaited;
   const bool is_decode = start >= sequence.prompt_length;
 
-  int end = std::min({is_decode ? length : sequence.prompt_length, most_computed(sequence), start + budget.tokens,
-                      sequence.next_pick - 1 + budget.picks});
+  int end = std::min({is_decode ? length : sequence.prompt_length, most_computed(sequence),
+                      start + std::min(budget.tokens, sequence.chunk_tokens), sequence.next_pick - 1 + budget.picks});
   const auto scored = [&] { return std::max(0, std::min(end + 1, sequence.prompt_length) - sequence.next_pick); };
   const int choices = sequence.chooses ? sequence.width : 0;
   if (end == length && scored() + choices > budget.picks) --end;

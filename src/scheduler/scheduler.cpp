@@ -55,11 +55,13 @@ SequenceId Scheduler::add(Admission admission) {
                                             .source_length = admission.source_length,
                                             .width = admission.width,
                                             .is_long = limits_.short_context > 0 && length > limits_.short_context,
+                                            .caches_output = admission.caches_output,
                                             .next_pick = admission.score_prompt ? 1 : length,
                                             .beams = std::vector<Beam>(admission.beams)};
   sequence.id = next_id_++;
   sequence.party = &party;
   sequence.chooses = admission.chooses;
+  sequence.chunk_tokens = admission.chunk_tokens;
   assert(!sequence.is_group() || most_computed(sequence) == sequence.max_length - 1);
   assert(sequence.next_pick < sequence.max_length);
   by_id_.emplace(sequence.id, std::prev(party.waiting.end()));

@@ -10,6 +10,7 @@
 //   kv_cache/       the KV cache's manager: the pools of pages and states, the prefix cache, and eviction
 
 #include <cstdint>
+#include <limits>
 #include <list>
 #include <map>
 #include <optional>
@@ -94,6 +95,10 @@ class Scheduler {
     PartyId party = 0;
     /// Prompts share pages only where this is equal.
     std::string cache_scope;
+    /// Lets the pages of its output serve later prompts. Not for a group, nor for one that runs ahead of advance().
+    bool caches_output = false;
+    /// The most of its tokens in a step.
+    int chunk_tokens = std::numeric_limits<int>::max();
   };
 
   /// One sequence's part of a step. Its views hold until the scheduler is next called.
@@ -179,6 +184,9 @@ class Scheduler {
 
   void release(SequenceId id);
 
+  /// Its prompt, and the tokens that it has been given since.
+  std::span<const TokenId> tokens_of(SequenceId id) const { return by_id_.at(id)->tokens; }
+
   /// Pages that no sequence holds, and those of them that the prefix cache keeps.
   int free_pages() const { return cache_.free_room().pages; }
   int cached_pages() const { return cache_.idle_pages(); }
@@ -199,6 +207,7 @@ class Scheduler {
     Party* party = nullptr;
     State state = State::kWaiting;
     bool chooses = true;
+    int chunk_tokens = 0;
     bool held = false;
     /// Choices that were planned and have not been answered.
     int awaited = 0;

@@ -32,6 +32,37 @@ void encode_words(const Words& words, const WordModel& side, const TokenTest& is
   }
 }
 
+/// The first of the stretches that ends after `offset`.
+std::span<const Span>::iterator first_after(std::span<const Span> stretches, std::size_t offset) {
+  return std::ranges::upper_bound(stretches, offset, {}, &Span::end);
+}
+
+bool overlaps(std::span<const Span> stretches, Span span) {
+  const auto next = first_after(stretches, span.begin);
+  return next != stretches.end() && next->begin < span.end;
+}
+
+/// Normalises the trusted and the untrusted stretches of `part` one by one, and so knows where the latter end up.
+std::string normalize_apart(const Normalizer& normalizer, std::string_view text, Span part, const PieceOptions& options,
+                            std::vector<Span>& moved) {
+  const std::span<const Span> untrusted = options.untrusted.value_or(std::span<const Span>());
+  std::string normalized;
+  std::size_t done = part.begin;
+  const auto add_up_to = [&](std::size_t end) {
+    if (end <= done) return;
+    normalized += normalizer.apply(Span{done, end}.of(text), done > part.begin || (options.continues && done == 0));
+    done = end;
+  };
+  for (auto next = first_after(untrusted, part.begin); next != untrusted.end() && next->begin < part.end; ++next) {
+    add_up_to(next->begin);
+    const std::size_t begin = normalized.size();
+    add_up_to(std::min(next->end, part.end));
+    moved.push_back({begin, normalized.size()});
+  }
+  add_up_to(part.end);
+  return normalized;
+}
+
 }  // namespace
 
 Pipeline Pipeline::load(Field root) {
@@ -48,15 +79,18 @@ Pipeline Pipeline::load(Field root) {
 
 Piece Pipeline::encode(std::string_view text, const WordModel& side, const PieceOptions& options) const {
   TokenTest is_plain;
-  if (options.plain) {
+  if (options.plain || options.untrusted) {
     is_plain = [&](TokenId id) {
       const AddedTokens::Token* token = added.find(id);
       return (token != nullptr && token->special) || std::ranges::count(options.markers, id) > 0;
     };
   }
-  const TokenTest stays_text = [&](TokenId id) {
-    if (unmatched == Unmatched::kAll || (unmatched == Unmatched::kSpecial && added.find(id)->special)) return true;
-    return (infilling && id == infilling->placeholder_id) || (is_plain && is_plain(id));
+  const auto stays_text_within = [&](std::span<const Span> untrusted) {
+    return [&, untrusted](TokenId id, Span span) {
+      if (unmatched == Unmatched::kAll || (unmatched == Unmatched::kSpecial && added.find(id)->special)) return true;
+      if (infilling && id == infilling->placeholder_id) return true;
+      return is_plain && is_plain(id) && (!options.untrusted || overlaps(untrusted, span));
+    };
   };
   std::vector<TokenId> ids;
   Words words;
@@ -66,13 +100,21 @@ Piece Pipeline::encode(std::string_view text, const WordModel& side, const Piece
     ids.push_back(id);
     last_word = 1;
   };
-  for (const auto& [raw_span, raw_id] : added.raw().split(text, stays_text)) {
+  for (const auto& [raw_span, raw_id] :
+       added.raw().split(text, stays_text_within(options.untrusted.value_or(std::span<const Span>())))) {
     if (raw_id) {
       add_token(*raw_id);
       continue;
     }
-    const std::string normalized = normalizer.apply(raw_span.of(text), options.continues && raw_span.begin == 0);
-    for (const auto& [span, id] : added.normalized().split(normalized, stays_text)) {
+    std::string normalized = normalizer.apply(raw_span.of(text), options.continues && raw_span.begin == 0);
+    std::vector<TokenMatcher::Part> parts = added.normalized().split(normalized, stays_text_within({}));
+    const auto is_marker = [&](const TokenMatcher::Part& part) { return part.id && is_plain(*part.id); };
+    if (options.untrusted && std::ranges::any_of(parts, is_marker)) {
+      std::vector<Span> untrusted;
+      normalized = normalize_apart(normalizer, text, raw_span, options, untrusted);
+      parts = added.normalized().split(normalized, stays_text_within(untrusted));
+    }
+    for (const auto& [span, id] : parts) {
       if (id) {
         add_token(*id);
         continue;

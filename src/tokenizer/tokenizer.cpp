@@ -102,6 +102,8 @@ std::string Tokenizer::token_bytes(TokenId id) const {
 
 bool Tokenizer::is_special(TokenId id) const { return !pipeline_->visible_token(id) && !token_bytes(id).empty(); }
 
+bool Tokenizer::is_added(TokenId id) const { return pipeline_->added.find(id) != nullptr; }
+
 std::size_t Tokenizer::id_count() const {
   const std::size_t target_count = pipeline_->target().vocabulary().id_count();
   const bool adds_ids = pipeline_->added.id_count() > pipeline_->model->vocabulary().id_count();

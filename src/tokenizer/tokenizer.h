@@ -22,6 +22,7 @@
 #include <utility>
 #include <vector>
 
+#include "base/utf8.h"
 #include "unspool/token.h"
 
 namespace unspool::text {
@@ -44,6 +45,8 @@ struct PieceOptions {
   /// The names of special tokens, and of `markers`, are text like any other.
   bool plain = false;
   std::span<const TokenId> markers;
+  /// Where set, those names are text only where they overlap one of these stretches, which are in order.
+  std::optional<std::span<const Span>> untrusted;
 };
 
 struct Piece {
@@ -92,6 +95,8 @@ class Tokenizer {
   std::string token_bytes(TokenId id) const;
   /// Whether decoding leaves the token out.
   bool is_special(TokenId id) const;
+  /// Whether the token is cut out of a text whole, before the rest is split into words.
+  bool is_added(TokenId id) const;
 
   /// One more than the highest id that can be decoded, added tokens included.
   std::size_t id_count() const;

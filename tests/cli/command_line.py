@@ -36,7 +36,7 @@ class Unspool:
 
     def start(self, command, *arguments, **options) -> subprocess.Popen:
         tier = "auto" if "--device" in arguments else TIER
-        device = ["--device", DEVICE, "--tier", tier] if command in ("generate", "translate", "bench") else []
+        device = ["--device", DEVICE, "--tier", tier] if command in ("chat", "generate", "translate", "bench") else []
         streams = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         words = [word if isinstance(word, bytes) else str(word) for word in (command, *device, *arguments)]
         return subprocess.Popen([self.program, *words], cwd=self.folder, **streams | options)

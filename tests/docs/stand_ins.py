@@ -11,7 +11,7 @@ COMMIT = "607a30d783dfa663caf39e06633721c8d4cfcd7e"  # The one that docs/hub.md 
 CONTEXT = 32768
 
 STAND_INS = {
-    "HuggingFaceTB/SmolLM2-135M-Instruct": "llama",
+    "HuggingFaceTB/SmolLM2-135M-Instruct": "instruct",
     "openai-community/gpt2": "llama",  # The tiny GPT-2 has no tokenizer.
     "Qwen/Qwen2.5-Coder-1.5B": "coder",
     "Qwen/Qwen2.5-Coder-7B": "coder",
@@ -26,9 +26,18 @@ def with_long_context(model: Path) -> Path:
     return model
 
 
+def with_chat(model: Path) -> Path:
+    """Random weights may never end a reply, so the model sets a limit."""
+    (model / "chat_template.jinja").write_text("{% for m in messages %}{{ m.role }}: {{ m.content }}\n{% endfor %}")
+    defaults = json.loads((model / "generation_config.json").read_text())
+    (model / "generation_config.json").write_text(json.dumps(defaults | {"max_new_tokens": 128}))
+    return with_long_context(model)
+
+
 def make_cache(folder: Path) -> Path:
     models = {
         "llama": with_long_context(shutil.copytree(TINY / "llama", folder / "llama")),
+        "instruct": with_chat(shutil.copytree(TINY / "llama", folder / "instruct")),
         "coder": with_long_context(coder(folder)),
         "t5": TINY / "t5",
         "marian's tokenizer": TINY.parent / "tokenizers/marian",

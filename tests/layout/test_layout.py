@@ -27,7 +27,7 @@ USES = {
     "tokenizer/": ["base/"],
     "jinja/": ["base/"],
     "prompt/cut_points.h": [],
-    "prompt/": ["tokenizer/", "prompt/cut_points.h"],
+    "prompt/": ["jinja/", "tokenizer/", "prompt/cut_points.h"],
     "program/": ["base/"],
     "models/layers/": ["models/module.h", "models/settings.h"],
     "models/module.h": ["program/", "checkpoint/"],

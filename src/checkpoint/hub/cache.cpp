@@ -101,7 +101,7 @@ void RepositoryCache::add(const std::string& commit, const std::string& file, co
   const fs::path link = snapshot(commit) / file;
   fs::create_directories(link.parent_path());
   fs::remove(link);  // A link whose blob was deleted.
-  fs::create_symlink(fs::path("../../blobs") / id.hash, link, error);
+  fs::create_symlink(blob.lexically_relative(link.parent_path()), link, error);
   if (error) fs::rename(blob, link);  // A file system without links, such as exFAT.
 }
 

@@ -31,6 +31,8 @@ constexpr const char* kTokenizer = "tokenizer.json";
 constexpr const char* kTokenizerConfig = "tokenizer_config.json";
 /// Only tokenizer.json or a file of the last list makes a tokenizer, so those are fetched last.
 constexpr std::array kTokenizerConfigs{kConfig, kTokenizerConfig, "special_tokens_map.json", "added_tokens.json"};
+constexpr std::array kChatTemplates{"chat_template.jinja", "additional_chat_templates/tool_use.jinja",
+                                    "chat_template.json"};
 constexpr std::array kTokenizerParts{"vocab.json", "target_vocab.json", "target.spm"};
 constexpr std::array kTokenizerModels{"source.spm", "spiece.model", "merges.txt"};
 
@@ -124,6 +126,7 @@ class Resolver {
 
   void fetch_tokenizer(const std::string& commit) {
     for (const char* file : kTokenizerConfigs) fetch(commit, file);
+    for (const char* file : kChatTemplates) fetch(commit, file);
     for (const std::string& file : versioned_tokenizers(commit)) fetch(commit, file);
     // Marian's tokenizer does not read tokenizer.json.
     const bool is_marian = cache_.has(commit, "source.spm") || locate(commit, "source.spm");

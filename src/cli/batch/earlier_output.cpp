@@ -19,12 +19,15 @@ namespace {
 constexpr std::int64_t kLastLinesChecked = 4;
 constexpr std::size_t kBlockBytes = std::size_t{64} << 10;
 
-/// No string of a JSON line can hold these, since their quotes would be escaped. An id can, but it comes first.
+/// No string of a JSON line can hold these, since their quotes would be escaped. An id can, but it comes first,
+/// and so can a call's arguments, which come among the choices.
 constexpr std::string_view kSeedKey = R"(,"seed":)";
+constexpr std::string_view kChoicesKey = R"(,"choices":)";
 constexpr std::string_view kIdKey = R"("id":)";
 
 std::size_t find_seed(std::string_view json, const Entry& entry) {
-  return json.find(kSeedKey, entry.id.empty() ? 0 : json.find(kIdKey) + kIdKey.size() + entry.id.size());
+  const std::size_t after_id = entry.id.empty() ? 0 : json.find(kIdKey) + kIdKey.size() + entry.id.size();
+  return json.substr(0, json.find(kChoicesKey, after_id)).find(kSeedKey, after_id);
 }
 
 std::optional<std::uint64_t> seed_in(std::string_view json, const Entry& entry) {

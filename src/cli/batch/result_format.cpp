@@ -25,7 +25,7 @@ std::string ResultFormat::start(const Entry& entry) const {
 std::string ResultFormat::result(const Entry& entry, const Request& request, const Result& result,
                                  bool has_tokenizer) const {
   if (is_json_) return with_id(entry, to_json(result, request, entry.index));
-  if (is_table_) return entry.cells + text_cell(result.choices.front().text) + record_end_;
+  if (is_table_) return entry.cells + text_cell(format_reply(result.choices.front())) + record_end_;
   return format_choices(result, has_tokenizer, '\t');
 }
 

@@ -6,6 +6,7 @@ namespace unspool::cli {
 
 ExitStatus generate_one(const Arguments& arguments);
 ExitStatus generate_file(const Arguments& arguments);
+ExitStatus chat(const Arguments& arguments);
 ExitStatus translate(const Arguments& arguments);
 ExitStatus tokenize(const Arguments& arguments);
 ExitStatus serve(const Arguments& arguments);

@@ -7,6 +7,7 @@
 #include "cli/commands/commands.h"
 #include "cli/io/output.h"
 #include "cli/io/plain_text.h"
+#include "cli/io/reply_printer.h"
 #include "cli/terminal/console.h"
 
 namespace unspool::cli {
@@ -52,25 +53,23 @@ ExitStatus generate_one(const Arguments& arguments) {
 
   Stream stream = engine.submit(request);
   const bool streams = !arguments.json && info.has_tokenizer && stream.choices() == 1 && !output.would_replace();
-  bool line_is_open = false;
+  ReplyPrinter printer(output);
   Result result;
   try {
-    while (const std::optional<Event> event = streams ? stream.next() : std::nullopt) {
-      line_is_open = false;
-      output.write(event->delta.text);
-      line_is_open = true;
-    }
+    while (const std::optional<Event> event = streams ? stream.next() : std::nullopt) printer.add(event->delta);
     result = stream.result();
   } catch (const Error& error) {
     if (arguments.json) output.write(to_json(error, 0) + '\n', false);
-    if (line_is_open) output.write("\n");
+    printer.abandon();
     throw;
   }
 
-  const std::string rest = arguments.json ? to_json(result, request, 0)
-                           : streams      ? std::string()
-                                          : format_choices(result, info.has_tokenizer, '\n');
-  output.write(rest + '\n');
+  if (streams) {
+    printer.finish(result.choices.front());
+  } else {
+    output.write((arguments.json ? to_json(result, request, 0) : format_choices(result, info.has_tokenizer, '\n')) +
+                 '\n');
+  }
   CutOutputs cuts;
   cuts.add(request, result);
   cuts.log(info.context);

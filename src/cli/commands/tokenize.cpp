@@ -8,7 +8,7 @@ namespace unspool::cli {
 namespace {
 
 Tokenizer load_tokenizer(const Arguments& arguments) {
-  return {arguments.model, arguments.engine.callbacks, arguments.engine.fim_template};
+  return {arguments.model, arguments.engine.callbacks, arguments.engine.fim_template, arguments.engine.chat_template};
 }
 
 ExitStatus tokenize_file(const Arguments& arguments) {

@@ -69,7 +69,12 @@ void Output::finish() const {
 }
 
 void Output::put(std::string_view text) {
-  if (is_terminal_) clear_progress();
+  std::string shown;
+  if (is_terminal_) {
+    clear_progress();
+    shown = without_controls(text);
+    text = shown;
+  }
   const std::lock_guard lock(output_mutex());
   for (std::size_t written = 0; written < text.size();) {
     const ssize_t count = ::write(file_.descriptor(), text.data() + written, text.size() - written);

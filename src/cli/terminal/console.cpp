@@ -10,6 +10,8 @@
 #include <mutex>
 #include <string>
 
+#include "base/utf8.h"
+
 namespace unspool::cli {
 namespace {
 
@@ -67,7 +69,34 @@ void log_line(std::string_view line) {
   put(fmt::format("{}\n", line));
 }
 
-void log_error(std::string_view message) { log_line(fmt::format("unspool: {}", message)); }
+void log_error(std::string_view message) { log_line(fmt::format("unspool: {}", without_controls(message))); }
+
+void log_aside(std::string_view text) {
+  const std::lock_guard lock(console_mutex);
+  clear_progress();
+  const std::string plain = without_controls(text);
+  put(shows_progress() ? fmt::format("\x1b[2m{}\x1b[0m", plain) : plain);
+}
+
+std::string without_controls(std::string_view text) {
+  constexpr char32_t kControlPictures = 0x2400;
+  std::string shown;
+  for (std::size_t i = 0; i < text.size(); ++i) {
+    const auto byte = static_cast<unsigned char>(text[i]);
+    const auto next = static_cast<unsigned char>(i + 1 < text.size() ? text[i + 1] : 0);
+    if (byte == 0xc2 && next >= 0x80 && next < 0xa0) {
+      shown += "\ufffd";
+      ++i;
+    } else if (byte == 0x7f) {
+      shown += "\u2421";
+    } else if (byte < ' ' && byte != '\n' && byte != '\t' && (byte != '\r' || next != '\n')) {
+      text::append_character(shown, kControlPictures + byte);
+    } else {
+      shown += text[i];
+    }
+  }
+  return shown;
+}
 
 bool shows_progress() {
   static const bool shows = [] {

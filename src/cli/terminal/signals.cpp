@@ -14,11 +14,12 @@ namespace {
 
 std::mutex action_mutex;
 const std::function<void()>* current_action = nullptr;
+const std::function<void()>* interrupt_action = nullptr;
 
-bool run_signal_action() {
+bool run_if_set(const std::function<void()>* const& action) {
   const std::lock_guard lock(action_mutex);
-  if (current_action != nullptr) (*current_action)();
-  return current_action != nullptr;
+  if (action != nullptr) (*action)();
+  return action != nullptr;
 }
 
 }  // namespace
@@ -33,6 +34,16 @@ SignalAction::~SignalAction() {
   current_action = outer_;
 }
 
+InterruptAction::InterruptAction(std::function<void()> action) : action_(std::move(action)) {
+  const std::lock_guard lock(action_mutex);
+  interrupt_action = &action_;
+}
+
+InterruptAction::~InterruptAction() {
+  const std::lock_guard lock(action_mutex);
+  interrupt_action = nullptr;
+}
+
 void watch_signals() {
   // A closed pipe and a file over its size limit become errors of write().
   std::signal(SIGPIPE, SIG_IGN);
@@ -45,8 +56,10 @@ void watch_signals() {
   pthread_sigmask(SIG_BLOCK, &watched, nullptr);
   std::thread([watched] {
     int signal = 0;
-    sigwait(&watched, &signal);
-    if (run_signal_action()) sigwait(&watched, &signal);
+    do {
+      sigwait(&watched, &signal);
+    } while (signal == SIGINT && run_if_set(interrupt_action));
+    if (run_if_set(current_action)) sigwait(&watched, &signal);
     // A pipe that nobody reads may hold a write for ever.
     const std::unique_lock between_results(output_mutex(), std::chrono::milliseconds(250));
     leave_terminal();

@@ -23,6 +23,18 @@ class SignalAction {
   const std::function<void()>* outer_;
 };
 
+/// While it lives, every Ctrl-C runs `action` on the watching thread, and does nothing else. There is one at a time.
+class InterruptAction {
+ public:
+  explicit InterruptAction(std::function<void()> action);
+  ~InterruptAction();
+  InterruptAction(const InterruptAction&) = delete;
+  InterruptAction& operator=(const InterruptAction&) = delete;
+
+ private:
+  std::function<void()> action_;
+};
+
 /// Held while a result is written.
 std::timed_mutex& output_mutex();
 

@@ -6,13 +6,20 @@
 #include "base/has_file.h"
 #include "base/json.h"
 #include "base/mapped_file.h"
+#include "base/utf8.h"
+#include "jinja/template.h"
 
 namespace unspool::text {
 namespace {
 
 std::string read_jinja_file(const std::filesystem::path& path) {
   const MappedFile file(path);
-  return std::string(file.text());
+  std::string_view text = file.text();
+  if (constexpr std::string_view kMark = "\xef\xbb\xbf"; text.starts_with(kMark)) text.remove_prefix(kMark.size());
+  if (valid_prefix_size(text) < text.size() || text.find('\0') != std::string_view::npos) {
+    refuse("{} is not text in UTF-8", path.string());
+  }
+  return std::string(text);
 }
 
 /// A string, or a list of named templates.
@@ -51,7 +58,10 @@ TemplateSources find_chat_templates(const std::filesystem::path& folder) {
 
 TemplateSources read_chat_template(const std::filesystem::path& file) {
   try {
-    return {.usual = read_jinja_file(file)};
+    TemplateSources sources{.usual = read_jinja_file(file)};
+    if (sources.usual.find('{') == std::string::npos) refuse("{} holds no Jinja template", file.string());
+    const jinja::Template parsed(sources.usual);
+    return sources;
   } catch (const Error& error) {
     refuse_param("chat_template", "chat_template: {}", error.what());
   }

@@ -17,7 +17,7 @@ struct TemplateSources {
 /// The templates that transformers would take from a model's folder.
 TemplateSources find_chat_templates(const std::filesystem::path& folder);
 
-/// A user's Jinja file. Throws InputError, naming chat_template.
+/// A user's Jinja file. Throws InputError, naming chat_template, unless it parses.
 TemplateSources read_chat_template(const std::filesystem::path& file);
 
 }  // namespace unspool::text

@@ -37,6 +37,8 @@ struct CachedSequence {
   int width = 1;
   /// Whether it is computed as longer than the short context. That changes only while it holds nothing.
   bool is_long = false;
+  /// Whether the pages after its prompt enter the prefix cache too.
+  bool caches_output = false;
   /// Positions below this are in the KV cache once the planned steps have run.
   int computed = 0;
   /// The most that `computed` has been.

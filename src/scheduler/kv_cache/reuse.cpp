@@ -1,5 +1,5 @@
-// The use of the prefix cache. Only full pages of a prompt enter it, since nothing writes to those again. Pages of
-// generated tokens stay out: decode sums in another order than prefill, so reusing them would change bits.
+// The use of the prefix cache. Only full pages enter it, since nothing writes to those again. Pages of generated
+// tokens stay out unless a sequence asks: where decode sums in another order than prefill, reusing them changes bits.
 
 #include <algorithm>
 #include <utility>
@@ -10,7 +10,8 @@ namespace unspool {
 
 // With an encoder nothing is cached, since the decoder's keys and values depend on the source.
 int KvCache::cacheable_pages(const CachedSequence& sequence) const {
-  return limits_.prefix_cache && sequence.source_length == 0 ? sequence.prompt_length / limits_.page_tokens : 0;
+  const int tokens = sequence.caches_output ? sequence.known() : sequence.prompt_length;
+  return limits_.prefix_cache && sequence.source_length == 0 ? tokens / limits_.page_tokens : 0;
 }
 
 // Logits are not cached, so a token that a pick follows is computed, and the prompt's last in any case.

@@ -37,14 +37,14 @@ void TokenMatcher::add(std::string_view text, MatchRule rule) {
 }
 
 std::vector<TokenMatcher::Part> TokenMatcher::split(std::string_view text,
-                                                    const std::function<bool(TokenId)>& is_plain) const {
+                                                    const std::function<bool(TokenId, Span)>& is_plain) const {
   std::vector<Part> parts;
   std::size_t done = 0;
   std::size_t space_end = 0;  // Remembered, so that many tokens within one run of space do not each walk all of it.
   // As in `tokenizers`, the search goes on from the end of the match, even within the space that rstrip swallowed.
   for (std::optional<Match> match = find(text, 0); match; match = find(text, match->span.end)) {
     auto [span, rule] = *match;
-    if ((rule.single_word && touches_word(text, span)) || (is_plain && is_plain(rule.id))) continue;
+    if ((rule.single_word && touches_word(text, span)) || (is_plain && is_plain(rule.id, span))) continue;
     if (rule.lstrip) span.begin = std::max(done, skip_space_back(text, span.begin, done));
     if (rule.rstrip) span.end = space_end = skip_space(text, std::max(span.end, space_end));
     if (done < span.begin) parts.push_back({{done, span.begin}, std::nullopt});

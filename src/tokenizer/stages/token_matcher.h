@@ -37,7 +37,7 @@ class TokenMatcher {
   void add(std::string_view text, MatchRule rule);
 
   /// The tokens that `is_plain` accepts stay part of the text around them.
-  std::vector<Part> split(std::string_view text, const std::function<bool(TokenId)>& is_plain = {}) const;
+  std::vector<Part> split(std::string_view text, const std::function<bool(TokenId, Span)>& is_plain = {}) const;
 
  private:
   /// A node of a trie of bytes. Index 0 is no node.

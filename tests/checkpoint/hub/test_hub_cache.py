@@ -244,3 +244,11 @@ def test_unusable_repositories(hub, client, files, words):
     hub.publish(files)
     assert words in client.error(2)
     assert not (client.repository / "refs").exists()
+
+
+def test_chat_templates_are_fetched_for_a_model_that_was_cached_without_them(hub, client):
+    names = ["chat_template.jinja", "additional_chat_templates/tool_use.jinja", "chat_template.json"]
+    hub.publish(MODEL | {name: name.encode() for name in names})
+    for name in names:
+        (client.resolve() / name).unlink()
+        assert (client.resolve() / name).read_text() == name

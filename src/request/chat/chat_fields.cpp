@@ -1,4 +1,4 @@
-#include "request/chat_fields.h"
+#include "request/chat/chat_fields.h"
 
 #include <nlohmann/json.hpp>
 #include <set>
