@@ -99,11 +99,12 @@ jinja::Rendered Renderer::render(const Conversation& conversation) const {
   for (const auto& [key, token] : tokenizer_.named_tokens()) trusted[key] = token;
 
   OrderedJson untrusted = conversation.keywords != nullptr ? *conversation.keywords : OrderedJson::object();
-  // An object copies its members when it grows, so the tools get their place first.
-  if (!conversation.tools.empty()) untrusted["tools"] = OrderedJson::array();
+  // An object copies its members when it grows, so the messages come last.
+  if (!conversation.tools.empty()) {
+    OrderedJson& tools = untrusted["tools"];
+    for (const Tool& tool : conversation.tools) tools.push_back(tool_variable(tool, conversation.fills_blanks));
+  }
   untrusted["messages"] = messages_variable(conversation);
-  for (const Tool& tool : conversation.tools)
-    untrusted["tools"].push_back(tool_variable(tool, conversation.fills_blanks));
   return template_.render(trusted, untrusted);
 }
 

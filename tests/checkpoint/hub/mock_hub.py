@@ -160,7 +160,7 @@ class Hub(Server):
         return hashed.hexdigest()
 
     def serve_content(self, call: Call) -> Reply:
-        commit, file = call.path.split("/")[-2:]
+        commit, file = call.path.removeprefix("/api/resolve-cache")[1:].split("/", 1)
         data = self.commits[commit][file]
         headers = {"ETag": f'W/"{self.hash_of(commit, file)}"', "X-Repo-Commit": commit}
         if "range" not in call.headers:

@@ -74,7 +74,7 @@ def test_a_cache_without_the_older_tokenizer_files_runs_and_gains_them(hub, clie
     commit = hub.publish(BARE)
     client.resolve()
     for marker in (client.repository / ".no_exist" / commit).iterdir():
-        if marker.name not in ("tokenizer.json", "generation_config.json"):
+        if marker.is_file() and marker.name not in ("tokenizer.json", "generation_config.json"):
             marker.unlink()
     hub.commits[commit] = BARE | {"spiece.model": b"pieces"}
     assert contents(client.resolve(HF_HUB_OFFLINE="1")) == BARE
