@@ -32,6 +32,7 @@ install_packages() {
     [ci]="make"
     [debootstrap]="debootstrap"
     [browser]="chromium"
+    [clients]="git iproute2 util-linux"
     [g++-11]="g++-11"
     [fuzz]="clang-14 libclang-rt-14-dev"
     [lint]="clang-format-14 clang-tidy-14 git shellcheck"

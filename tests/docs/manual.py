@@ -20,6 +20,7 @@ FENCE = re.compile(r"^( *)```([^\n`]*)\n(.*?)^\1```$", re.MULTILINE | re.DOTALL)
 REASONS = {
     "benchmark": 10,  # Takes minutes, or needs a peer.
     "builds": 5,  # Compiles the project.
+    "clients": 4,  # Needs a large client. scripts/check-clients runs these.
     "cluster": 3,  # Needs Ray. tests/ray runs the Python of docs/scale-out.md, which therefore has no mark.
     "gpu": 5,  # Needs a GPU or its libraries.
     "installs": 7,  # Changes the machine, or downloads packages.

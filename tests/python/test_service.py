@@ -111,6 +111,8 @@ def test_asgi_joins_the_body_under_a_mount_and_limits_it(model):
     assert json.loads(b"".join(piece["body"] for piece in pieces))["choices"][0]["text"] == model.generate(**BODY).text
     head, refusal = run(over_asgi(service, "POST", ROUTE, [body, body]))
     assert (head["status"], json.loads(refusal["body"])["error"]["code"]) == (413, "body_too_large")
+    _, refusal = run(over_asgi(service, "POST", "/v1/messages", [body, body]))
+    assert json.loads(refusal["body"])["error"]["type"] == "request_too_large"
     head, end = run(over_asgi(service, "HEAD", "/v1/models", []))
     assert (head["status"], end["body"]) == (200, b"")
 

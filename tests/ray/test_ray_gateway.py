@@ -106,6 +106,11 @@ def test_without_a_key_it_answers_beyond_loopback_only_when_told_to():
     assert ask(_gateway.Access([], [], ["k"], 100, 120), (b"authorization", b"Bearer k"), server="192.0.2.7")[0] == 200
 
 
+def test_anthropics_route_gets_refusals_in_its_shape():
+    error = json.loads(get(Replicas(), "/v1/messages", stalls=True).body)
+    assert (error["type"], error["error"]["code"]) == ("error", "request_timeout")
+
+
 def test_a_body_that_never_comes():
     assert error_of(get(Replicas(), "/v1/models", stalls=True)) == (408, "request_timeout")
 

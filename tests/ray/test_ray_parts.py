@@ -140,6 +140,21 @@ def test_what_keeps_requests_together():
     assert session({}, "/infill", x_forwarded_for=f"{other}, 192.0.2.9") == session({}, "/infill", peer=other)
 
 
+@pytest.mark.parametrize(
+    ("path", "key"), [("/v1/chat/completions", "messages"), ("/v1/messages", "messages"), ("/v1/responses", "input")]
+)
+def test_a_conversation_stays_together_as_it_grows_and_its_header_changes(path, key):
+    def turn(header, opening, *later):
+        return {key: [{"role": "system", "content": header}, {"role": "user", "content": opening}, *later]}
+
+    first = session(turn("1", [{"type": "text", "text": "Hi", "cache_control": {}}]), path)
+    long = {"role": "user", "content": "Some code, and more.\n" * 50_000}
+    assert session(turn("2", "Hi", long), path, peer="192.0.2.2") == first
+    assert session(turn("1", "Ho"), path) != first
+    keyed = [session(turn("1", text) | {"prompt_cache_key": "k"}, path) for text in ("Hi", "Ho")]
+    assert keyed[0] == keyed[1] != first
+
+
 @pytest.mark.parametrize("body", [b"", b"\xff", b"[]", b"[" * 100_000, b'{"user":{},"prompt":7}'], ids=range(5))
 def test_a_malformed_body_goes_by_its_address(body):
     assert session(body) == session({})

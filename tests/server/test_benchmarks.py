@@ -69,3 +69,13 @@ def test_typing_in_a_long_file_reuses_nine_tenths_of_the_prompts(run, serve, tmp
     assert result["answered"] == keys
     assert 512 * keys < result["prompt_tokens"] <= 1024 * keys
     assert 0.9 <= result["reused"] < 1
+
+
+def test_the_chat_load_keeps_to_its_schema_and_finds_the_conversation_cached(run, tmp_path):
+    config = json.loads((LLAMA / "config.json").read_text()) | {"max_position_embeddings": 512, "vocab_size": 2000}
+    (tmp_path / "chat.json").write_text(json.dumps(config))
+    sizes = ["--clients", "2", "--max-tokens", "48", "--long-tokens", "256", "--reply-tokens", "8", "--runs", "1"]
+    report = report_of(run("chat_load.py", tmp_path / "chat.json", *sizes, "--pause-ms", "0", *ENGINE_FLAGS))
+    assert 192 <= report["next_turn"]["cached_tokens"] <= 256
+    assert report["schema"].keys() == {"1", "2"}
+    assert report["schema"]["2"]["schema_keys"] > report["schema"]["2"]["plain_keys"] == 0

@@ -9,12 +9,14 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 from playwright.sync_api import Page, expect, sync_playwright
+from scripted import scripted
 from serving import LLAMA, TINY, Server
 
 MARKUP = "<img src=x onerror=\"document.title='ran'\">&amp;\n<b>é"
 # Chromium itself resolves this name to loopback, as after DNS rebinding.
 REBOUND_HOST = "rebound.test"
 COMPLETIONS = "**/v1/completions"
+CHAT = "**/v1/chat/completions"
 PATIENCE_MS = 30_000
 
 expect.set_options(timeout=PATIENCE_MS)
@@ -291,3 +293,58 @@ def test_a_page_from_another_origin_can_neither_read_nor_start_a_completion(page
     page.goto(server.url)
     assert page.evaluate(fetch, [url, as_json]) == 200
     assert server.metrics()["unspool_prompt_tokens_total"] > 0
+
+
+def say(page: Page, text: str) -> dict:
+    """Gives the request."""
+    page.get_by_label("Message").fill(text)
+    with page.expect_request(CHAT) as sent:
+        page.keyboard.press("Enter")
+    return sent.value.post_data_json
+
+
+def test_a_chat_keeps_its_turns_and_all_of_its_text_stays_text(page, start, tmp_path):
+    server = start(scripted(tmp_path, f"<think><u>hm</think>{MARKUP}"))
+    page.set_viewport_size({"width": 320, "height": 640})
+    page.goto(server.url)
+    page.get_by_role("link", name="Chat").click()
+    expect(page.get_by_label("Message")).to_be_focused()
+    expect(page.get_by_label("Code")).to_be_hidden()
+    page.get_by_label("System prompt").fill("Be brief.")
+    first = say(page, MARKUP)["messages"]
+    assert first == [{"role": "system", "content": "Be brief."}, {"role": "user", "content": MARKUP}]
+    expect(page.get_by_role("button", name="Send")).to_be_enabled()
+    assert page.locator("#turns .text").all_text_contents() == [MARKUP, MARKUP]
+    page.get_by_text("Reasoning").last.click()
+    expect(page.get_by_text("<u>hm")).to_be_visible()
+
+    said = {"role": "assistant", "content": MARKUP, "reasoning_content": "<u>hm"}
+    assert say(page, "x" * 200)["messages"] == [*first, said, {"role": "user", "content": "x" * 200}]
+    expect(page.get_by_role("button", name="Send")).to_be_enabled()
+    expect(page.locator("#cached")).to_have_text(re.compile(r"^[1-9]\d* of"))
+    assert (page.locator("main img, b, u").count(), page.title()) == (0, "unspool")
+    assert page.evaluate("document.documentElement.scrollWidth") == 320
+
+    page.get_by_role("button", name="New chat").click()
+    expect(page.get_by_role("log")).to_be_empty()
+    assert say(page, MARKUP)["messages"] == first
+
+
+def test_stop_ends_a_reply_on_the_server_and_keeps_what_came(page, start, tmp_path):
+    server = start(scripted(tmp_path, "On and on.", context=1 << 18), "--context", 1 << 18, "--min-tokens", 200_000)
+    page.goto(f"{server.url}/#chat")
+    say(page, "Go")
+    expect(page.locator(".assistant")).to_contain_text("On and on.")
+    page.keyboard.press("Escape")
+    expect(page.locator(".assistant .note")).to_have_text("Stopped")
+    server.wait_for_log("/v1/chat/completions 499")
+    assert say(page, "Again")["messages"][1]["content"].startswith("On and on.")
+
+
+def test_a_message_that_is_refused_is_not_lost(page, server):
+    page.goto(f"{server.url}/#chat")
+    expect(page.locator("#server")).to_have_attribute("data-state", "ready")
+    say(page, "Hello")
+    expect(page.get_by_role("alert")).to_contain_text("chat template")
+    expect(page.get_by_label("Message")).to_have_value("Hello")
+    expect(page.get_by_role("log")).to_be_empty()
