@@ -1,7 +1,7 @@
 """A byte-level BPE tokenizer of any size, for timing a bare config file where the model's own cannot be fetched.
 
-What a grammar costs depends on the vocabulary: on its size, and on its tokens of quotes, spaces and punctuation. So up to
-two thirds are the commonest pieces of Python's own library, and the rest are random words in other scripts.
+What a grammar costs depends on the vocabulary: on its size, and on its tokens of quotes, spaces and punctuation. So
+up to two thirds are the commonest pieces of Python's own library, and the rest are random words in other scripts.
 """
 
 import random
