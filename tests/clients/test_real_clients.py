@@ -16,12 +16,16 @@ from serving import Server
 codex_cli_bin = pytest.importorskip("codex_cli_bin", reason="the optional clients are for scripts/check-clients")
 
 MANUAL = Path(__file__).resolve().parents[2] / "docs/clients.md"
-SET_UPS = dict(re.findall(r"^## ([^\n]*)\n[^#]*?```sh not-run=clients\n(.*?)```", MANUAL.read_text(), re.M | re.S))
+SET_UPS = dict(re.findall(r"^## ([^\n]*)\n(?:(?!\n## ).)*?```sh not-run=clients\n(.*?)```", MANUAL.read_text(), re.M | re.S))
 GRANITE = "ibm-granite/granite-3.1-1b-a400m-instruct"
 MINUTES = 15
-# It leaves an agent's long instructions out, which keeps a test quick, and refuses a result that lacks WANTED.
-TERSE = """{# <tool_call>{"name", "arguments"}</tool_call> #}{{ tools | length if tools }}
-{% for message in messages %}<|im_start|>{{ message.role }}<|im_end|>{% endfor %}
+# It cuts an agent's long instructions short, which keeps a test quick, and refuses a result that lacks WANTED.
+TERSE = """{# <tool_call>{"name", "arguments"}</tool_call> #}
+{% for tool in tools or [] %}{{ tool.function.name }}{% endfor %}
+{% for message in messages %}
+<|im_start|>{{ message.role }} {{ message.content[:40] }}
+{% for made in message.tool_calls or [] %}{{ made.function | tojson }}{% endfor %}<|im_end|>
+{% endfor %}
 <|im_start|>assistant
 {% if messages[-1].role == "tool" %}
 {% if "WANTED" not in messages[-1].content %}{{ raise_exception(messages[-1].content) }}{% endif %}

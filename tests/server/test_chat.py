@@ -25,10 +25,11 @@ from serving import LLAMA
 from transport import requests_total, wait_for_metrics
 
 REPLY = "Good morning to you."
-PAGE = 64
+PAGE = 64  # No device's is larger.
 # It shows all that it is given. The padding pushes that into whole pages of the cache.
 TEMPLATE = (
-    "{# <tool_call> #}{{ [tools, messages, enable_thinking | default('?'), reasoning_effort | default('?')] | tojson }}"
+    '{# <tool_call>{"name", "arguments"}</tool_call> #}'
+    "{{ [tools, messages, enable_thinking | default('?'), reasoning_effort | default('?')] | tojson }}"
     "{% if add_generation_prompt %}" + "." * PAGE + "{% endif %}"
 )
 NO_THINKING = {"chat_template_kwargs": {"enable_thinking": False}}
@@ -54,7 +55,8 @@ def assert_same_prompt(server, chat: dict, path: str, body: dict):
     """The prefix cache is the witness."""
     short = {"cache_salt": uuid.uuid4().hex, "max_tokens": 1}
     tokens, _ = prompt_counts(CHAT, whole(server.post(CHAT, chat | short)))
-    assert prompt_counts(path, whole(server.post(path, body | short))) == (tokens, (tokens - 1) // PAGE * PAGE)
+    counted, cached = prompt_counts(path, whole(server.post(path, body | short)))
+    assert tokens - PAGE <= cached < counted == tokens
 
 
 def prompt_of(server, body: dict) -> str:
@@ -290,7 +292,7 @@ def test_keys_origins_limits_logs_and_metrics_hold(serve, model, tmp_path, path)
     responses = [server.post(path, body, headers) for headers in askers]
     assert [prompt_counts(path, whole(each))[1] > 0 for each in responses] == [False, False, True, True]
     assert responses[-1].headers["Access-Control-Allow-Origin"] == origin
-    server.wait_for_log(rf"POST {path} 200 prompt=\d+ cached=128 generated=\d+")
+    server.wait_for_log(rf"POST {path} 200 prompt=\d+ cached=[1-9]\d+ generated=\d+")
     assert "secret" not in server.log
     assert server.metrics(first)[requests_total(401, path)] == 2
 

@@ -183,7 +183,7 @@ def test_a_stop_sequence_is_named(talker, stream):
 
 
 def test_a_limit_inside_a_call_is_never_reported_as_a_call(agent):
-    limit = agent.chat(False, messages=[USER], tools=TOOLS[CHAT]).usage.completion_tokens - 6
+    limit = agent.chat(False, messages=[USER], tools=TOOLS[CHAT]).usage.completion_tokens - 9
     chunks = agent.openai.chat.completions.create(
         model="any", messages=[USER], tools=TOOLS[CHAT], max_completion_tokens=limit, stream=True
     )

@@ -10,6 +10,7 @@ const NEAR_THE_END_PX = 40;
 let history = [];
 /** Aborts the reply that is being written, or is null. */
 let writing = null;
+let frame = 0;
 
 function addTurn(role, text = "") {
   const turn = $("turn").content.firstElementChild.cloneNode(true);
@@ -21,16 +22,24 @@ function addTurn(role, text = "") {
   return turn;
 }
 
-/** Follows the text, unless the reader has scrolled back. */
-function extend(turn, {content, reasoning_content: reasoning}) {
+/** Follows the text, unless the reader has scrolled back. It measures once a frame, since that lays the text out. */
+function follow() {
+  if (frame) return;
   const turns = $("turns");
   const follows = turns.scrollHeight - turns.scrollTop - turns.clientHeight < NEAR_THE_END_PX;
+  frame = requestAnimationFrame(() => {
+    frame = 0;
+    if (follows) turns.scrollTop = turns.scrollHeight;
+  });
+}
+
+function extend(turn, {content, reasoning_content: reasoning}) {
+  follow();
   if (reasoning) {
     turn.querySelector("details").hidden = false;
     turn.querySelector(".reasoning").append(reasoning);
   }
   if (content) turn.querySelector(".text").append(content);
-  if (follows) turns.scrollTop = turns.scrollHeight;
 }
 
 async function receive(turn, messages, signal) {
