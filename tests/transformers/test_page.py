@@ -331,7 +331,11 @@ def test_a_chat_keeps_its_turns_and_all_of_its_text_stays_text(page, start, tmp_
 
 
 def test_stop_ends_a_reply_on_the_server_and_keeps_what_came(page, start, tmp_path):
-    server = start(scripted(tmp_path, "On and on.", context=1 << 18), "--context", 1 << 18, "--min-tokens", 200_000)
+    model = scripted(tmp_path, "On and on.", context=1 << 18)
+    # After its text it repeats a special token, which shows nothing, and never starts again with token 256.
+    silent = json.loads((model / "config.json").read_text())["eos_token_id"] + 1
+    endless = ["--min-tokens", 200_000, "--logit-bias", f"{silent}=1", "--bad-words", f"[{silent},256]"]
+    server = start(model, "--context", 1 << 18, *endless)
     page.goto(f"{server.url}/#chat")
     say(page, "Go")
     expect(page.locator(".assistant")).to_contain_text("On and on.")
