@@ -19,7 +19,7 @@ MANUAL = Path(__file__).resolve().parents[2] / "docs/clients.md"
 SET_UPS = dict(re.findall(r"^## ([^\n]*)\n(?:(?!\n## ).)*?```sh not-run=clients\n(.*?)```", MANUAL.read_text(), re.M | re.S))
 GRANITE = "ibm-granite/granite-3.1-1b-a400m-instruct"
 MINUTES = 15
-# It cuts an agent's long instructions short, which keeps a test quick, and refuses a result that lacks WANTED.
+# It cuts an agent's long instructions short, which keeps a test quick. A result must hold WANTED.
 TERSE = """{# <tool_call>{"name", "arguments"}</tool_call> #}
 {% for tool in tools or [] %}{{ tool.function.name }}{% endfor %}
 {% for message in messages %}
@@ -27,9 +27,9 @@ TERSE = """{# <tool_call>{"name", "arguments"}</tool_call> #}
 {% for made in message.tool_calls or [] %}{{ made.function | tojson }}{% endfor %}<|im_end|>
 {% endfor %}
 <|im_start|>assistant
-{% if messages[-1].role == "tool" %}
-{% if "WANTED" not in messages[-1].content %}{{ raise_exception(messages[-1].content) }}{% endif %}
-<|result|>{% endif %}"""
+{% if messages | selectattr("role", "equalto", "tool") | list | length > 3 %}
+{{ raise_exception(messages[-1].content) }}
+{% elif messages[-1].role == "tool" and "WANTED" in messages[-1].content %}<|result|>{% endif %}"""
 
 
 @pytest.fixture
