@@ -16,7 +16,9 @@ from serving import Server
 codex_cli_bin = pytest.importorskip("codex_cli_bin", reason="the optional clients are for scripts/check-clients")
 
 MANUAL = Path(__file__).resolve().parents[2] / "docs/clients.md"
-SET_UPS = dict(re.findall(r"^## ([^\n]*)\n(?:(?!\n## ).)*?```sh not-run=clients\n(.*?)```", MANUAL.read_text(), re.M | re.S))
+SET_UPS = dict(
+    re.findall(r"^## ([^\n]*)\n(?:(?!\n## ).)*?```sh not-run=clients\n(.*?)```", MANUAL.read_text(), re.M | re.S)
+)
 GRANITE = "ibm-granite/granite-3.1-1b-a400m-instruct"
 MINUTES = 15
 # It cuts an agent's long instructions short, which keeps a test quick. A result must hold WANTED.
