@@ -1,7 +1,5 @@
 #include "cli/batch/affixes.h"
 
-#include <utility>
-
 #include "base/fail.h"
 
 namespace unspool::cli {
@@ -15,7 +13,8 @@ void Affixes::add_to(Request& request) const {
   }
   if (as_message) {
     if (text == nullptr) refuse_param("prompt", "--chat makes a message of text, not of token ids");
-    request.messages.push_back({.role = "user", .content = prefix + std::exchange(*text, {}) + suffix});
+    request.messages.push_back({.role = "user", .content = prefix + *text + suffix});
+    text->clear();
     return;
   }
   if (!has_text) return;

@@ -1,5 +1,7 @@
 #include "cli/io/reply_printer.h"
 
+#include <fmt/core.h>
+
 #include <utility>
 
 #include "cli/io/plain_text.h"
@@ -22,7 +24,7 @@ void ReplyPrinter::add(const Completion& delta) {
 void ReplyPrinter::finish(const Completion& whole) {
   end_reasoning();
   const bool follows_text = std::exchange(line_is_open_, false) && !whole.tool_calls.empty();
-  output_.write((follows_text ? "\n" : "") + format_calls(whole) + '\n');
+  output_.write(fmt::format("{}{}\n", follows_text ? "\n" : "", format_calls(whole)));
 }
 
 void ReplyPrinter::abandon() {

@@ -27,7 +27,7 @@ std::string call_id_for(const std::string& id, const CallForm& form) {
 
 // A call that was cut short has no object, and stays in its conversation as the text that it was.
 OrderedJson arguments_variable(const std::string& arguments, const CallForm& form) {
-  const std::string text = arguments.empty() ? "{}" : arguments;
+  std::string text = arguments.empty() ? "{}" : arguments;
   try {
     OrderedJson value = parse_ordered_json(text, "arguments");
     if (value.is_object() && !form.has_string_arguments) return value;
