@@ -1,8 +1,13 @@
 #include "fuzz/readers.h"
 
+#include <nlohmann/json.hpp>
+
+#include "base/utf8.h"
 #include "checkpoint/formats/safetensors.h"
 #include "checkpoint/formats/torch_file.h"
 #include "doctor/binary/device_code.h"
+#include "jinja/template.h"
+#include "jinja/values/budget.h"
 
 namespace unspool::fuzz {
 namespace {
@@ -30,6 +35,19 @@ void read_elf(std::string_view file) {
   if (doctor::ElfFile::has_magic(bytes)) doctor::ElfFile(bytes).dynamic();
 }
 
+void read_template(std::string_view file) {
+  static const auto variables = nlohmann::ordered_json::parse(R"({"messages": [
+      {"role": "user", "content": " H\u00e9 <b>\n"}, {"role": "assistant", "content": "", "calls": [{"a": 1.5, "b": null}]}]})");
+  const jinja::Rendered rendered = jinja::Template(file).render({}, variables, {.steps = 100'000, .bytes = 1 << 20});
+  if (text::valid_prefix_size(rendered.text) != rendered.text.size()) fail("the text is not UTF-8");
+  if (jinja::thread_budget.bytes_held != 0) fail("a value outlives its rendering");
+  std::size_t free_from = 0;
+  for (const jinja::Range& range : rendered.untrusted) {
+    if (range.begin < free_from || range.end <= range.begin || range.end > rendered.text.size()) fail("a bad range");
+    free_from = range.end + 1;
+  }
+}
+
 template <void (*Read)(std::string_view)>
 bool accepts(std::string_view file) {
   try {
@@ -46,6 +64,7 @@ Reader find_reader(std::string_view name) {
   if (name == "torch-zip" || name == "torch-legacy") return accepts<read_torch>;
   if (name == "safetensors") return accepts<read_safe>;
   if (name == "elf") return accepts<read_elf>;
+  if (name == "jinja") return accepts<read_template>;
   refuse("there is no reader '{}'", name);
 }
 

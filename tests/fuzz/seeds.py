@@ -44,6 +44,13 @@ SEEDS = {
         elf(machine=CUDA, abi=7, flags=61, version=118),
         CODE,
     ],
+    "jinja": [
+        b"{% for m in messages if m.content %}<{{ m.role | upper }}>{{ m['content'][1:-1].split('<') }}{% endfor %}",
+        b"{% set n = namespace(v=[]) %}{% for m in messages %}{% set n.v = n.v + [loop.last] %}{% endfor %}{{ n.v }}",
+        b"{%- macro m(a, b=2) -%} {{ a|tojson(indent=b) if a is mapping else 3 }}{% endmacro %}{{ m(messages[1]) }}",
+        b"{# a #}{% set t %}{{ '%3s' % 1e3 ~ '{}\\u00e9'.format(7 // -2) }}{% endset %}{{ t[::-1] + '<' | safe }}",
+        b"{% raw %}{{{% endraw %}{{ messages|selectattr('role', 'ne', '')|map(attribute='role')|sort|join(',') }}",
+    ],
 }
 
 

@@ -154,10 +154,10 @@ Value filter_round(const Value& input, const Arguments& arguments) {
   return apply(Operator::kDivide, whole.untrusted_if(input.is_untrusted()), scale);
 }
 
-template <Value (*Function)(const Value&)>
+template <Value (*Apply)(const Value&)>
 Value plain_filter(const Value& input, const Arguments& arguments) {
   arguments.bind_nothing();
-  return Function(input);
+  return Apply(input);
 }
 
 template <Case Wanted>

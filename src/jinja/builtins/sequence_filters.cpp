@@ -48,9 +48,9 @@ Value sort_key(const Value& key, bool case_sensitive) {
 using Step = std::function<bool(Value&)>;
 
 Source each_of(const Value& input, Step step) {
-  return [items = Iterator(input), step = std::move(step)](Value& item) mutable {
+  return [items = Iterator(input), keeps = std::move(step)](Value& item) mutable {
     while (items.next(item)) {
-      if (step(item)) return true;
+      if (keeps(item)) return true;
     }
     return false;
   };

@@ -76,7 +76,7 @@ class JsonWriter {
 
   void write_key(const Value& key) {
     if (key.is(Kind::kString)) return write_string(key);
-    out_.append('"' + json_scalar(key) + '"', key.is_untrusted());
+    out_.append(fmt::format("\"{}\"", json_scalar(key)), key.is_untrusted());
   }
 
   void break_line(size_t level, bool untrusted) {

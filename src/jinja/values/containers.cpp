@@ -4,6 +4,7 @@
 
 #include "base/fail.h"
 #include "jinja/values/compare.h"
+#include "jinja/values/loop.h"
 
 namespace unspool::jinja {
 
@@ -136,6 +137,7 @@ bool truthy(const Value& value) {
   if (value.is(Kind::kBool)) return value.to_int() != 0;
   if (value.is_number()) return value.to_number() != 0;
   if (value.is(Kind::kString)) return !value.bytes().empty();
+  if (value.is(Kind::kLoop)) return value.as<Loop>().length() != 0;
   return !value.is(Kind::kNone) && item_count(value).value_or(1) != 0;
 }
 
