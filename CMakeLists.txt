@@ -33,6 +33,7 @@ endif()
 
 include(cmake/Dependencies.cmake)
 include(cmake/Embed.cmake)
+add_subdirectory(cmake/xgrammar)
 add_subdirectory(src)
 if(UNSPOOL_INSTALL)
   add_subdirectory(src/library)

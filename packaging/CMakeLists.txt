@@ -26,6 +26,8 @@ foreach(component deb tarball)
     install(FILES /usr/share/doc/${package}/copyright DESTINATION ${licences} RENAME ${package}
       COMPONENT ${component} EXCLUDE_FROM_ALL OPTIONAL)
   endforeach()
+  install(FILES ${PROJECT_BINARY_DIR}/xgrammar-licence DESTINATION ${licences} RENAME xgrammar
+    COMPONENT ${component} EXCLUDE_FROM_ALL)
 endforeach()
 install(DIRECTORY /usr/share/common-licenses DESTINATION ${licences} COMPONENT tarball EXCLUDE_FROM_ALL OPTIONAL)
 

@@ -24,9 +24,9 @@ install_packages() {
   local -A groups=(
     [build]="ca-certificates cmake g++ libboost-dev libcli11-dev libcsv-dev libcurl4-openssl-dev libedit-dev libfmt-dev
              libhwy-dev libicu-dev libpcre2-dev libsentencepiece-dev libssl-dev libutf8proc-dev libzip-dev ninja-build
-             nlohmann-json3-dev pkgconf rapidjson-dev"
+             nlohmann-json3-dev pkgconf python3-pip rapidjson-dev"
     [test]="ccache curl fish git libboost-context-dev libgmock-dev libgtest-dev librapidcheck-dev openssl
-            python3-pytest zsh"
+            python3-jsonschema python3-pytest zsh"
     [python]="python3-dev python3-venv"
     [package]="dpkg-dev file patchelf"
     [ci]="make"

@@ -13,6 +13,7 @@
 
 #include <cstddef>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -20,6 +21,7 @@
 #include "backend/quant/quantisation.h"
 #include "backend/step.h"
 #include "base/dtype.h"
+#include "unspool/error.h"
 
 namespace unspool {
 
@@ -74,6 +76,8 @@ struct Capacity {
   int states = 0;
   /// As in Program.
   int short_context = 0;
+  /// Whether a step can start before its masks are known.
+  bool takes_late_masks = false;
 
   /// The first of a sequence's window pages that the token at `position` reads.
   int first_window_page(int position) const { return position < window ? 0 : (position + 1 - window) / page_tokens; }
@@ -106,6 +110,9 @@ class Backend {
   /// Starts a step. Steps run in order, so a page or slot may go to another sequence while a step that uses it is in
   /// flight.
   virtual void submit(const Step& step) = 0;
+  /// Gives the last step a mask for each pick with `allowed_later`, in order. Null allows every token. The step's
+  /// layers run meanwhile, but until this call it cannot be collected, and no other can be submitted.
+  virtual void supply_masks(std::span<const SharedMask> /*masks*/) { throw Error("no step awaits masks"); }
   /// Waits for the oldest step in flight, and gives one choice for each pick, in the order of spans and their picks.
   virtual std::vector<Choice> collect() = 0;
 };

@@ -64,9 +64,8 @@ void check_pick(const Pick& pick, const Span& span, const Capacity& capacity, co
   check_range("a pick's count of alternatives", pick.alternatives, 0, kMaxAlternatives);
   if (pick.forced) check_index("a forced token", *pick.forced, limits.vocabulary);
   if (pick.slot) check_index("a pick's slot", *pick.slot, capacity.slots);
-  if (pick.allowed) {
-    check_range("a mask's count of words", std::ssize(*pick.allowed), ceil_div(limits.vocabulary, 32), kLargestInt);
-  }
+  check_mask(pick.allowed, limits.vocabulary);
+  if (pick.allowed_later && !capacity.takes_late_masks) fail("bad step: this back end takes no late masks");
   check_range("a pick's prompt length", pick.sampling.prompt_length, 0, kLargestInt);
 }
 
@@ -212,6 +211,10 @@ void check_slot_ownership(const Step& step, std::span<const BeamStep* const> sea
 }
 
 }  // namespace
+
+void check_mask(const SharedMask& mask, int vocabulary) {
+  if (mask) check_range("a mask's count of words", std::ssize(*mask), ceil_div(vocabulary, 32), kLargestInt);
+}
 
 void check_options(const BackendOptions& options, const Program& program) {
   if (options.context < 1 || options.context > program.max_context) {

@@ -22,4 +22,7 @@ StepLimits step_limits(const Program& program, const BackendOptions& options);
 /// can lead a back end outside its memory. A step may have no spans, and a span no picks.
 void check_step(const Step& step, const Capacity& capacity, const StepLimits& limits);
 
+/// Throws Error for a mask that does not cover the vocabulary.
+void check_mask(const SharedMask& mask, int vocabulary);
+
 }  // namespace unspool

@@ -19,6 +19,8 @@ enum class Phase { kPrefill, kDecode };
 
 using gpu::sampling::SamplingParams;
 
+using SharedMask = std::shared_ptr<const std::vector<std::uint32_t>>;
+
 /// Asks to sample or score from the logits that follow one token, and gets one Choice. Several picks may name the same
 /// token.
 struct Pick {
@@ -34,7 +36,9 @@ struct Pick {
   /// Null is none.
   std::shared_ptr<const Rules> rules;
   /// Unless null, only tokens whose bit is set may be chosen: bit id % 32 of word id / 32. It covers the vocabulary.
-  std::shared_ptr<const std::vector<std::uint32_t>> allowed;
+  SharedMask allowed;
+  /// Its mask follows the step, through Backend::supply_masks(). Only with Capacity::takes_late_masks.
+  bool allowed_later = false;
 };
 
 /// Keeps the recurrent state as it is after one of a span's tokens.

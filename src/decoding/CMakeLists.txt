@@ -1,1 +1,1 @@
-unspool_library(decoding PUBLIC unspool_request)
+unspool_library(decoding PUBLIC unspool_request PRIVATE xgrammar Threads::Threads)

@@ -68,9 +68,11 @@ void Channel::add_token(int choice, const Choice& token, const ReplyDelta& delta
     }
   }
   completion.stop_string = delta.stop_string;
-  completion.token_ids.push_back(token.token);
-  completion.logprobs.push_back(token.logprob);
-  if (!token.alternatives.empty()) completion.top_logprobs.push_back(token.alternatives);
+  if (!token.blocked) {
+    completion.token_ids.push_back(token.token);
+    completion.logprobs.push_back(token.logprob);
+    if (!token.alternatives.empty()) completion.top_logprobs.push_back(token.alternatives);
+  }
   completion.finish_reason = reason;
   lock.unlock();
   changed_.notify_all();

@@ -36,6 +36,7 @@ class Channel {
   // The loop's side. All of these do nothing once the request has ended.
   void add_cached_tokens(int tokens);
   void add_prompt_scores(std::span<const Choice> scores);
+  /// A blocked token adds only its delta and its reason.
   void add_token(int choice, const Choice& token, const ReplyDelta& delta, FinishReason reason);
   /// For a search, whose tokens are added only once they are settled.
   void time_first_token();

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/fail.h"
+#include "decoding/constraint/constraint_maker.h"
 #include "engine/load/device.h"
 #include "engine/load/model_files.h"
 #include "engine/load/warm_up.h"
@@ -175,6 +176,7 @@ struct Engine::Impl {
         interactive(options.interactive),
         limits(limits_of(device, info, options)),
         reply_caching(reply_caching_of(info, limits, options)),
+        constraints(resolver.tokenizer, info.vocabulary),
         loop(std::move(device.backend), limits, speculation_of(files.model.program, info, options)) {
     resolver.limits.context = device.context;
     if (resolver.tokenizer) tokenizer = Tokenizer(resolver);
@@ -214,7 +216,9 @@ struct Engine::Impl {
                  .forces_end = settings.forces_end};
     const auto channel = std::make_shared<Channel>(std::move(start), submission.time, loop.cancel_flag());
     if (has_work(settings, limits)) {
-      submission.jobs.push_back(std::make_shared<Job>(std::move(settings), resolver.tokenizer, channel));
+      std::vector<Constraint> own = constraints.make(settings);
+      submission.jobs.push_back(
+          std::make_shared<Job>(std::move(settings), resolver.tokenizer, channel, std::move(own)));
     } else {
       channel->finish(FinishReason::kLength);
     }
@@ -229,6 +233,8 @@ struct Engine::Impl {
   std::atomic<PartyId> last_party = 0;
   Scheduler::Limits limits;
   ReplyCaching reply_caching;
+  /// Outlives the loop, whose jobs use its threads.
+  mutable ConstraintMaker constraints;
   StepLoop loop;
 };
 

@@ -86,8 +86,9 @@ void EngineCore::turn() {
   if (tasks_.empty() && in_flight_.empty() && !replies_.empty()) start_reply();
   if (prefills_reply() && !in_flight_.empty()) return collect();
   // A draft follows a token that the host knows. All wait for it, or its sequence would miss every other step.
-  const bool submitted = (in_flight_.empty() || drafts().empty()) && submit();
-  if (in_flight_.empty()) return;
+  const bool submitted = !owes_masks_ && (in_flight_.empty() || drafts().empty()) && submit();
+  if (in_flight_.empty()) return await_a_mask();
+  supply_masks();
   if (!submitted || std::ssize(in_flight_) == backend_->capacity().steps_in_flight) collect();
 }
 
@@ -116,6 +117,7 @@ EngineStats EngineCore::stats() const {
 }
 
 bool EngineCore::submit() {
+  resume_with_masks();
   const Scheduler::Batch& batch = scheduler_.plan(drafts());
   count(batch);
   if (batch.chunks.empty()) return false;
@@ -124,6 +126,7 @@ bool EngineCore::submit() {
   for (const Scheduler::Source& source : batch.sources) writer_.add_source(source, *tasks_.at(source.sequence).job);
   std::vector<Claim>& claims = in_flight_.emplace_back();
   claims.reserve(batch.chunks.size());
+  bool needs_masks = false;
   for (const Scheduler::Chunk& chunk : batch.chunks) {
     const auto& [job, choice, drafter] = tasks_.at(chunk.sequence);
     writer_.add_chunk(chunk, *job, choice);
@@ -134,9 +137,18 @@ bool EngineCore::submit() {
                       .choices = chunk.choices,
                       .is_last = ends_prompt && only_fills_cache(job->settings()),
                       .position = chunk.position + std::max(1, static_cast<int>(chunk.tokens.size())),
-                      .draft = {chunk.draft.begin(), chunk.draft.end()}});
+                      .draft = {chunk.draft.begin(), chunk.draft.end()},
+                      .usable = chunk.draft.size()});
+    Constraint* const constraint = job->constraint(choice);
+    if (constraint == nullptr || chunk.choices == 0 || claims.back().position == job->settings().prompt_length())
+      continue;
+    needs_masks = claims.back().needs_masks = true;
+    if (!chunk.draft.empty()) constraint->look_ahead(chunk.draft);
   }
-  backend_->submit(writer_.finish());
+  const Step& step = writer_.finish();
+  owes_masks_ = needs_masks && backend_->capacity().takes_late_masks;
+  if (needs_masks && !owes_masks_) writer_.set_masks(gather_masks());
+  backend_->submit(step);
   return true;
 }
 
@@ -183,7 +195,7 @@ void EngineCore::collect() {
   std::span<const Choice> rest = choices;
   for (const Claim& claim : in_flight_.front()) {
     const std::size_t results = claim.scores + claim.choices + claim.draft.size();
-    if (const auto task = tasks_.find(claim.sequence); task != tasks_.end()) {
+    if (const auto task = tasks_.find(claim.sequence); task != tasks_.end() && !claim.is_void) {
       answered_.push_back(task->second.job);
       deliver(claim, task->second, rest.first(results));
     }
@@ -193,6 +205,8 @@ void EngineCore::collect() {
   count_load();
   lock.unlock();
   wake_readers();
+  supply_masks();
+  pause_for_masks();
   // Last, so that no token waits while its prompt is indexed.
   if (speculator_) choose_drafts(*speculator_);
 }
@@ -209,7 +223,7 @@ void EngineCore::deliver(const Claim& claim, Task task, std::span<const Choice> 
     return;
   }
   Job& job = *task.job;
-  if (!job.check(results)) {
+  if (!job.check(task.choice, results)) {
     release_ended();
     return;
   }
@@ -225,7 +239,7 @@ void EngineCore::deliver(const Claim& claim, Task task, std::span<const Choice> 
     return;
   }
   const std::span<const Choice> choices = results.subspan(claim.scores);
-  stats_.generated_tokens += job.settings().beams ? 1 : claim.choices;
+  stats_.generated_tokens += job.settings().beams ? 1 : std::ranges::count(choices, false, &Choice::blocked);
   if (!job.settings().beams) {
     deliver_tokens(claim.sequence, task, choices);
   } else if (job.accept_candidates(choices)) {
@@ -239,12 +253,12 @@ void EngineCore::deliver(const Claim& claim, Task task, std::span<const Choice> 
 void EngineCore::deliver_draft(const Claim& claim, const Task& task, std::span<const Choice> results) {
   for (std::size_t kept = 0;; ++kept) {
     const std::span<const Choice> next = results.subspan(kept, 1);
-    if (!task.job->check(next)) {
+    if (!task.job->check(task.choice, next)) {
       release_ended();
       return;
     }
-    ++stats_.generated_tokens;
-    if (kept == claim.draft.size() || next.front().token != claim.draft[kept]) {
+    if (!next.front().blocked) ++stats_.generated_tokens;
+    if (kept == claim.usable || next.front().blocked || next.front().token != claim.draft[kept]) {
       scheduler_.keep_draft(claim.sequence, std::span(claim.draft).first(kept));
       deliver_tokens(claim.sequence, task, next);
       return;
@@ -284,7 +298,7 @@ void EngineCore::deliver_tokens(SequenceId sequence, const Task& task, std::span
 bool EngineCore::accept(const Task& task, const Choice& token) {
   const bool goes_on = task.job->accept_token(task.choice, token);
   if (!speculator_) return goes_on;
-  task.drafter->push(token.token);
+  if (!token.blocked) task.drafter->push(token.token);
   if (!goes_on) speculator_->remember(*task.drafter, task.job->settings());
   return goes_on;
 }

@@ -8,6 +8,7 @@
 //   step_writer.h    turns the scheduler's batch into the back end's Step
 //   job.h            one request: turns its tokens into text, and says when it ends
 //   channel.h        carries a job's result to the caller's Stream
+//   masks.cpp        brings constraints' masks to their steps
 //   speculator.h     chooses the drafts of speculative decoding
 //   reply_queue.h    the replies that are prefilled for the prefix cache while no request runs
 //   load/            reads the model, picks the device, sizes the batch and warms up
@@ -75,6 +76,18 @@ class EngineCore {
     /// The position of the token that its choices are for.
     int position = 0;
     std::vector<TokenId> draft;
+    /// How many of the draft's tokens may be kept. Under a constraint, those that a mask followed.
+    std::size_t usable = 0;
+    /// Whether its choice is under a constraint whose mask follows the step.
+    bool needs_masks = false;
+    /// Whether it was withdrawn, because its mask took too long.
+    bool is_void = false;
+  };
+
+  struct Paused {
+    SequenceId sequence = 0;
+    /// The next step waits for its mask until then.
+    Clock::time_point patience;
   };
 
   void start_reply();
@@ -95,6 +108,16 @@ class EngineCore {
   void release_ended();
   void release(SequenceId sequence);
 
+  // In masks.cpp.
+  Constraint* constraint_of(SequenceId sequence);
+  /// For the last step that was planned, once all before it are delivered.
+  std::vector<SharedMask> gather_masks();
+  void supply_masks();
+  void pause(SequenceId sequence, Clock::time_point patience);
+  void pause_for_masks();
+  void resume_with_masks();
+  void await_a_mask();
+
   std::unique_ptr<Backend> backend_;
   Scheduler::Limits limits_;
   Scheduler scheduler_;
@@ -106,6 +129,10 @@ class EngineCore {
   std::optional<SequenceId> reply_task_;
   /// The sequences that the last step extended.
   std::vector<SequenceId> extended_;
+  /// Whether the last step that was submitted lacks its masks.
+  bool owes_masks_ = false;
+  /// The sequences that sit out until their next mask is ready.
+  std::vector<Paused> paused_;
   /// Jobs whose readers may have something to wake for.
   std::vector<std::shared_ptr<Job>> answered_;
   /// Held while results are delivered, so that whoever has read one finds it counted.

@@ -14,10 +14,12 @@ Choice choice_of(const BeamToken& token) {
 
 }  // namespace
 
-Job::Job(Settings settings, const std::optional<text::Tokenizer>& tokenizer, std::shared_ptr<Channel> channel)
+Job::Job(Settings settings, const std::optional<text::Tokenizer>& tokenizer, std::shared_ptr<Channel> channel,
+         std::vector<Constraint> constraints)
     : settings_(std::move(settings)),
       channel_(std::move(channel)),
       tokenizer_(tokenizer),
+      constraints_(std::move(constraints)),
       unscored_(settings_.prompt_length() - 1),
       unfinished_(settings_.choices) {
   // A decoder's output is a text of its own.
@@ -41,19 +43,31 @@ Job::Job(Settings settings, const std::optional<text::Tokenizer>& tokenizer, std
 
 Pick Job::pick(int choice, int position) const {
   Pick pick = settings_.choose(choice, position);
-  if (awaits_host(choice)) pick.allowed = settings_.healing.allowed[writers_[choice].healed];
+  if (!constraints_.empty()) {
+    pick.allowed_later = position > settings_.prompt_length();
+    pick.allowed = pick.allowed_later ? nullptr : constraints_[choice].first_mask();
+  } else if (awaits_host(choice)) {
+    pick.allowed = settings_.healing.allowed[writers_[choice].healed];
+  }
   return pick;
 }
 
-bool Job::check(std::span<const Choice> results) {
+bool Job::check(int choice, std::span<const Choice> results) {
   if (!std::ranges::all_of(results, &Choice::finite)) {
     channel_->fail(std::make_exception_ptr(
         Error("the model's output is not finite: its weights are damaged, or its values overflow this dtype")));
     return false;
   }
-  const bool blocked = std::ranges::any_of(results, &Choice::blocked);
-  if (blocked) fail_without_tokens();
-  return !blocked;
+  if (std::ranges::none_of(results, &Choice::blocked)) return true;
+  const Constraint* const own = constraint(choice);
+  // A text that is whole and cannot go on has ended, even where the rules allow no end token.
+  if (own != nullptr && own->is_complete()) return true;
+  if (const std::exception_ptr error = own != nullptr ? own->error() : nullptr) {
+    channel_->fail(error);
+  } else {
+    fail_without_tokens();
+  }
+  return false;
 }
 
 bool Job::accept_scores(std::span<const Choice> scores) {
@@ -100,7 +114,8 @@ void Job::write_finished_beams() {
 
 void Job::fail_without_tokens() {
   const bool bans_words = settings_.rules && !settings_.rules->bad_words.empty();
-  const char* field = settings_.allowed                             ? "allowed_token_ids"
+  const char* field = settings_.constraint                          ? settings_.constraint->field.c_str()
+                      : settings_.allowed                           ? "allowed_token_ids"
                       : settings_.sampling.no_repeat_ngram_size > 0 ? "no_repeat_ngram_size"
                       : bans_words                                  ? "bad_words"
                                                                     : "min_tokens";
@@ -159,14 +174,17 @@ FinishReason Job::add_reply(Writer& writer, std::optional<TokenId> token, bool i
 
 bool Job::write(int choice, const Choice& token, bool ends_beam) {
   Writer& writer = writers_[choice];
-  const bool is_end = std::ranges::count(settings_.end_tokens, token.token) > 0;
+  const bool is_end = token.blocked || std::ranges::count(settings_.end_tokens, token.token) > 0;
   const bool is_last = ++writer.length == settings_.max_length || is_end || ends_beam;
 
   ReplyDelta delta;
   const std::optional<TokenId> shown = is_end ? std::nullopt : std::optional(token.token);
   const FinishReason reason = add_reply(writer, shown, is_last, delta);
   channel_->add_token(choice, token, delta, reason);
-  if (reason == FinishReason::kUnfinished) return true;
+  if (reason == FinishReason::kUnfinished) {
+    if (!constraints_.empty()) constraints_[choice].push(token.token);
+    return true;
+  }
   if (--unfinished_ == 0) channel_->finish(reason);
   return false;
 }

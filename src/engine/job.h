@@ -6,6 +6,7 @@
 
 #include "decoding/beam/beam_search.h"
 #include "decoding/beam/beam_stops.h"
+#include "decoding/constraint/constraint.h"
 #include "decoding/reply/reply_parser.h"
 #include "decoding/stop_matcher.h"
 #include "engine/channel.h"
@@ -17,7 +18,8 @@ namespace unspool {
 /// A request as the step loop sees it: turns chosen tokens into text, and says when a choice has ended.
 class Job {
  public:
-  Job(Settings settings, const std::optional<text::Tokenizer>& tokenizer, std::shared_ptr<Channel> channel);
+  Job(Settings settings, const std::optional<text::Tokenizer>& tokenizer, std::shared_ptr<Channel> channel,
+      std::vector<Constraint> constraints = {});
   Job(const Job&) = delete;
   Job& operator=(const Job&) = delete;
 
@@ -26,13 +28,17 @@ class Job {
   /// Only for a request with beams.
   const BeamSearch& search() const { return *search_; }
 
+  /// Null for a request without one.
+  Constraint* constraint(int choice) { return constraints_.empty() ? nullptr : &constraints_[choice]; }
+
   /// Whether the choice's next pick depends on a token that this job has yet to accept.
   bool awaits_host(int choice) const { return writers_[choice].healed < settings_.healing.bytes.size(); }
-  /// Chooses the token at `position` of a choice. The caller sets the offset and the slot.
+  /// Chooses the token at `position` of a choice. The caller sets the offset and the slot. After the first token, a
+  /// constraint's mask is left for later.
   Pick pick(int choice, int position) const;
 
   /// Returns whether a step's results can be used, and otherwise fails the request.
-  bool check(std::span<const Choice> results);
+  bool check(int choice, std::span<const Choice> results);
   /// Takes the next scores of an echoed prompt. Returns whether the request goes on.
   bool accept_scores(std::span<const Choice> scores);
   /// Takes a choice's next token. Returns whether that choice goes on.
@@ -65,6 +71,8 @@ class Job {
   std::shared_ptr<Channel> channel_;
   std::optional<text::Tokenizer> tokenizer_;
   std::vector<Writer> writers_;
+  /// One for each choice, or none.
+  std::vector<Constraint> constraints_;
   std::unique_ptr<BeamSearch> search_;
   std::optional<BeamStops> beam_stops_;
   int unscored_;

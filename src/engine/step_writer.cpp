@@ -1,6 +1,7 @@
 #include "engine/step_writer.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace unspool {
 namespace {
@@ -43,6 +44,15 @@ const Step& StepWriter::finish() {
   step_.spans.resize(spans_);
   step_.searches.resize(searches_);
   return step_;
+}
+
+void StepWriter::set_masks(std::span<const SharedMask> masks) {
+  auto next = masks.begin();
+  for (Span& span : step_.spans) {
+    for (Pick& pick : span.picks) {
+      if (std::exchange(pick.allowed_later, false)) pick.allowed = *next++;
+    }
+  }
 }
 
 void StepWriter::add_span(const Scheduler::Chunk& chunk, const Scheduler::Beam& beam, Job& job, int choice) {

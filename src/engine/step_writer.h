@@ -1,5 +1,7 @@
 #pragma once
 
+#include <span>
+
 #include "backend/step.h"
 #include "engine/job.h"
 #include "scheduler/scheduler.h"
@@ -16,6 +18,8 @@ class StepWriter {
   /// The chunk's first pick is for the job's choice number `choice`.
   void add_chunk(const Scheduler::Chunk& chunk, Job& job, int choice);
   const Step& finish();
+  /// Puts the masks that would follow the finished step into it, for a back end that cannot take them later.
+  void set_masks(std::span<const SharedMask> masks);
 
  private:
   void add_span(const Scheduler::Chunk& chunk, const Scheduler::Beam& beam, Job& job, int choice);

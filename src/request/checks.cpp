@@ -7,6 +7,7 @@
 #include "base/fail.h"
 #include "base/utf8.h"
 #include "request/fields.h"
+#include "request/grammar/answer.h"
 
 namespace unspool {
 namespace {
@@ -64,6 +65,7 @@ void check_request(const Request& request) {
     if (const std::optional<double> value = field.access.number(request))
       check_range(field.about.name, *value, field.range);
   }
+  grammar::constraint_field(request);
   if (request.logit_bias) check_biases(*request.logit_bias);
   if (request.bad_words) check_bad_words(*request.bad_words);
   if (request.files.size() > kMaxFiles)

@@ -54,6 +54,11 @@ constexpr Field::Access ordered(decltype(Field::Access::read_ordered) read) {
           .read_ordered = read};
 }
 
+/// Some clients send a schema as the text of its JSON.
+void read_json_schema(std::string_view /*name*/, const OrderedJson& value, Request& to) {
+  to.json_schema = value.is_string() ? value.get<std::string>() : value.dump();
+}
+
 constexpr auto kFields = std::to_array<Field>({
     {.about = {"prompt", Kind::kPrompt, "Text, or an array of token ids"}, .access = member<&Request::prompt>()},
     {.about = {"max_tokens", Kind::kInteger,
@@ -184,6 +189,13 @@ constexpr auto kFields = std::to_array<Field>({
      .access = ordered<&Request::chat_template_kwargs>(read_chat_template_kwargs)},
     {.about = {"continue_final_message", Kind::kBoolean, "Go on with the last message, instead of starting a reply"},
      .access = member<&Request::continue_final_message>()},
+    {.about = {"json_schema", Kind::kJson, "Generate JSON that is valid under this schema"},
+     .access = ordered<&Request::json_schema>(read_json_schema)},
+    {.about = {"regex", Kind::kText, "Generate text that matches this pattern"}, .access = member<&Request::regex>()},
+    {.about = {"choice", Kind::kStrings, "Generate one of these texts; may be given several times"},
+     .access = member<&Request::choice>()},
+    {.about = {"grammar", Kind::kText, "Generate text that follows this GBNF grammar"},
+     .access = member<&Request::grammar>()},
 });
 
 }  // namespace

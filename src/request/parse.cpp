@@ -1,6 +1,7 @@
 // Reads a request from JSON, or from the words of a command line.
 
 #include <algorithm>
+#include <array>
 #include <nlohmann/json.hpp>
 
 #include "base/fail.h"
@@ -108,7 +109,16 @@ Request parse_request(std::string_view json, Request defaults) {
       continue;
     if (const auto value = object.find(name); value != object.end()) set_ordered_field(own, name, *value);
   }
-  if (excludes_beams(own) && defaults.num_beams > 1) defaults.num_beams.reset();
+  // So does a constraint of its own over one of the defaults.
+  constexpr std::array kConstraints{"json_schema", "regex", "choice", "grammar"};
+  const bool constrains = std::ranges::any_of(kConstraints, [&](const char* name) {
+    const auto value = object.find(name);
+    return value != object.end() && !value->is_null();
+  });
+  if (constrains) {
+    for (const char* name : kConstraints) find_field(name)->access.clear(defaults);
+  }
+  if ((constrains || excludes_beams(own)) && defaults.num_beams > 1) defaults.num_beams.reset();
   if (own.num_beams > 1) {
     clear_sampling(defaults);
     defaults.token_healing.reset();

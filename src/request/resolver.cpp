@@ -56,6 +56,11 @@ Settings RequestResolver::settings_for(const Request& request, SharedText& share
   };
   Settings settings = tokenizer ? resolve_chat_settings(std::move(encoded), *tokenizer, defaults, limits)
                                 : resolve_settings(std::move(encoded), defaults, limits);
+  constrain_answer(request, settings);
+  if (!tokenizer && settings.constraint) {
+    const std::string& field = settings.constraint->field;
+    refuse_param(field, "{} needs text, but the model has no tokenizer.json", field);
+  }
   if (!tokenizer && !settings.stop.empty())
     refuse_param("stop", "stop needs text, but the model has no tokenizer.json");
   return settings;

@@ -31,7 +31,8 @@ std::string_view sampling_field(const Request& request) {
 }
 
 bool excludes_beams(const Request& request) {
-  return !sampling_field(request).empty() || request.token_healing.value_or(false);
+  return !sampling_field(request).empty() || request.token_healing.value_or(false) || request.json_schema ||
+         request.regex || request.choice || request.grammar;
 }
 
 void switch_off_unimplemented_filters(Request& request) {

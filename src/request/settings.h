@@ -10,6 +10,7 @@
 #include "backend/step.h"
 #include "prompt/chat/chat_template.h"
 #include "prompt/healing.h"
+#include "request/grammar/constraint_source.h"
 #include "request/model_defaults.h"
 #include "unspool/request.h"
 
@@ -69,6 +70,8 @@ struct Settings {
   Healing healing;
   /// Null unless the output is a chat's reply that may hold reasoning or calls.
   std::shared_ptr<const ReplyPlan> reply;
+  /// Set by constrain(), where the request generates.
+  std::optional<ConstraintSource> constraint;
   /// The engine sets these two. Requests take turns by party, and share cached prompts and drafts within a scope.
   std::int64_t party = 0;
   std::string cache_scope;
@@ -127,5 +130,11 @@ std::optional<std::string> cut_between_ends(const EncodedRequest& encoded, const
 
 /// Applies the model's defaults to a request that has passed check_request(). Throws InputError, naming the field.
 Settings resolve_settings(EncodedRequest encoded, const ModelDefaults& defaults, const ModelLimits& limits);
+
+/// Makes the output follow a grammar. Throws InputError for beams.
+void constrain(Settings& settings, ConstraintSource source);
+
+/// Follows json_schema, regex, choice or grammar, unless the settings have a constraint already. Throws InputError.
+void constrain_answer(const Request& request, Settings& settings);
 
 }  // namespace unspool

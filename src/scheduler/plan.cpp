@@ -105,7 +105,7 @@ Scheduler::Sequence* Scheduler::leader_of(const Sequence& sequence, std::span<Se
 }
 
 bool Scheduler::schedule(Sequence& sequence, Budget& budget) {
-  if (budget.lanes == 0 || budget.sequences == 0) return false;
+  if (budget.lanes == 0 || budget.sequences == 0 || sequence.paused) return false;
   // Only the host can fork, so a sequence that is about to fork waits for it.
   const bool runs_ahead = !sequence.held && sequence.width == 1 && sequence.beams.front().slot != kNoSlot;
   if (sequence.awaited > 0 && !runs_ahead) return false;

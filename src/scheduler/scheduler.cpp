@@ -97,6 +97,14 @@ std::vector<SequenceId> Scheduler::advance(std::span<const SequenceId> parents, 
   return children;
 }
 
+void Scheduler::take_back(SequenceId id) {
+  const auto sequence = by_id_.at(id);
+  assert(sequence->awaited == 1 && sequence->state != State::kSpent);
+  sequence->answer();
+  sequence->next_pick = sequence->known();
+  if (sequence->state == State::kRunning) preempt(sequence);
+}
+
 void Scheduler::release(SequenceId id) {
   const auto sequence = by_id_.at(id);
   if (sequence->state == State::kRunning) unseat(*sequence);

@@ -160,7 +160,7 @@ class Scheduler {
 
   SequenceId add(Admission admission);
 
-  /// The next step. It is empty only where nothing can run before advance() or release().
+  /// The next step. It is empty only where nothing can run before advance(), release() or the end of a pause.
   ///
   /// A sequence whose last token is known and in the step gets as much of its draft as fits in what all others leave,
   /// without a page being evicted, and as the states allow. It then does not run ahead. The batch views `drafts`, one
@@ -181,6 +181,11 @@ class Scheduler {
 
   /// Keeps a sequence from running ahead of its one open choice. The views of a batch stay valid.
   void hold(SequenceId id) { by_id_.at(id)->held = true; }
+
+  /// A paused sequence keeps its pages, and is in no step.
+  void set_paused(SequenceId id, bool is_paused) { by_id_.at(id)->paused = is_paused; }
+  /// Withdraws the one open choice, which the last plan() made, and pre-empts the sequence so that it is made again.
+  void take_back(SequenceId id);
 
   void release(SequenceId id);
 
@@ -209,6 +214,7 @@ class Scheduler {
     bool chooses = true;
     int chunk_tokens = 0;
     bool held = false;
+    bool paused = false;
     /// Choices that were planned and have not been answered.
     int awaited = 0;
     /// The last step that admitted it or had a chunk of it. That step cannot pre-empt it.

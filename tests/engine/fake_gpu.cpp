@@ -16,6 +16,7 @@ class LateBackend final : public Backend {
   explicit LateBackend(std::unique_ptr<Backend> inner)
       : inner_(std::move(inner)), capacity_(inner_->capacity()), info_(inner_->info()) {
     capacity_.steps_in_flight = 2;
+    capacity_.takes_late_masks = true;
     info_.device = "cuda:0";
   }
 
@@ -24,9 +25,19 @@ class LateBackend final : public Backend {
 
   void submit(const Step& step) override {
     if (std::ssize(queue_) == capacity_.steps_in_flight) throw Error("too many steps in flight");
+    if (!queue_.empty() && !late_picks().empty()) throw Error("the last step lacks its masks");
     if (!queue_.empty()) ++fake_gpu().overlaps;
     fake_gpu().steps.push_back(step);
     queue_.push_back(step);
+  }
+
+  void supply_masks(std::span<const SharedMask> masks) override {
+    const std::vector<Pick*> picks = late_picks();
+    if (picks.empty() || picks.size() != masks.size()) throw Error("the step awaits another count of masks");
+    for (std::size_t i = 0; i < picks.size(); ++i) {
+      picks[i]->allowed = masks[i];
+      picks[i]->allowed_later = false;
+    }
   }
 
   std::vector<Choice> collect() override {
@@ -38,6 +49,16 @@ class LateBackend final : public Backend {
   }
 
  private:
+  std::vector<Pick*> late_picks() {
+    std::vector<Pick*> picks;
+    for (Span& span : queue_.back().spans) {
+      for (Pick& pick : span.picks) {
+        if (pick.allowed_later) picks.push_back(&pick);
+      }
+    }
+    return picks;
+  }
+
   std::unique_ptr<Backend> inner_;
   Capacity capacity_;
   BackendInfo info_;

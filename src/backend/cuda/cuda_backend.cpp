@@ -9,6 +9,7 @@
 #include "backend/checks.h"
 #include "backend/cuda/forward/forward.h"
 #include "backend/cuda/kernels/linear.h"
+#include "backend/cuda/late_masks.h"
 #include "backend/cuda/tier.h"
 #include "backend/kv_cache_budget.h"
 #include "base/arithmetic.h"
@@ -20,7 +21,7 @@ namespace {
 constexpr int kStepsInFlight = 2;
 constexpr std::size_t kMaxGraphs = 256;
 constexpr std::size_t kFirstStagingBytes = std::size_t{1} << 20;
-/// For kernel code, graphs and the upload's buffer, which are allocated after the KV cache is sized.
+/// For kernel code, graphs, late masks and the upload's buffer, which are allocated after the KV cache is sized.
 constexpr std::size_t kReservedBytes = std::size_t{384} << 20;
 
 Format format_of(DType type) {
@@ -76,17 +77,36 @@ class CudaBackend final : public Backend {
   void submit(const Step& step) override {
     check_step(step, capacity_, limits_);
     if (submitted_ - collected_ == kStepsInFlight) fail("a step was submitted with {} in flight", kStepsInFlight);
+    if (awaits_masks_) fail("a step was submitted before the last one had its masks");
     gpu::make_current(device_);
     Flight& flight = flights_[submitted_ % kStepsInFlight];
     flight.note_picks(step);
     model_.cache.copy(queue_, stream_, step);
-    run(make_passes(step, model_.passes, first_result(submitted_)), flight.staging);
-    flight.done.record(stream_);
+    const bool is_late = has_late_masks(step);
+    const int mask_words = is_late ? expect_masks(step) : 0;
+    start(make_passes(step, model_.passes, first_result(submitted_), mask_words), flight.staging);
+    awaits_masks_ = is_late;
+    if (!is_late) flight.done.record(stream_);
     ++submitted_;
+  }
+
+  void supply_masks(std::span<const SharedMask> masks) override {
+    if (!awaits_masks_) fail("no step awaits masks");
+    gpu::make_current(device_);
+    late_masks_->upload(masks);
+    for (const Staged& pass : unfinished_) {
+      if (&pass != &unfinished_.front()) launch(pass);
+      // Without a graph: the layers are still running, and hide these few launches.
+      if (pass.shape.sampler.late_masks) enqueue_sampler(queue_, model_, pass.shape, late_masks_->on_device());
+    }
+    unfinished_.clear();
+    flights_[(submitted_ - 1) % kStepsInFlight].done.record(stream_);
+    awaits_masks_ = false;
   }
 
   std::vector<Choice> collect() override {
     if (collected_ == submitted_) fail("there is no step to collect");
+    if (awaits_masks_ && collected_ + 1 == submitted_) fail("a step was collected before it had its masks");
     const Flight& flight = flights_[collected_ % kStepsInFlight];
     flight.done.wait();
     int result = first_result(collected_++);
@@ -113,6 +133,13 @@ class CudaBackend final : public Backend {
   }
 
  private:
+  /// A pass whose input is in a flight's staging buffer.
+  struct Staged {
+    PassShape shape;
+    const char* input = nullptr;
+    std::size_t bytes = 0;
+  };
+
   PassLimits pass_limits(const BackendOptions& options) const {
     const PlanFacts& facts = model_.facts;
     PassLimits limits(facts, capacity_, options.context, model_.precision.tensor_cores);
@@ -167,7 +194,8 @@ class CudaBackend final : public Backend {
                  .step_picks = std::max(options.max_batch, kLeastPicks),
                  .slots = options.max_batch,
                  .steps_in_flight = kStepsInFlight,
-                 .window = model_.facts.groups.window};
+                 .window = model_.facts.groups.window,
+                 .takes_late_masks = true};
     // Shorter steps would not shrink the logits of a large batch, which the sampler may hold twice.
     const std::size_t more_logits = 2 * sizeof(float) * (capacity_.step_picks - kLeastPicks) * model_.facts.vocabulary;
     for (;; capacity_.step_tokens /= 2) {
@@ -234,7 +262,18 @@ class CudaBackend final : public Backend {
     for (Flight& flight : flights_) flight.staging = gpu::Buffer::on_host(kFirstStagingBytes);
   }
 
-  void run(const std::vector<Pass>& passes, gpu::Buffer& staging) {
+  /// Returns the words of a mask.
+  int expect_masks(const Step& step) {
+    if (!late_masks_) {
+      const int picks = capacity_.step_picks;
+      late_masks_ = std::make_unique<LateMasks>(model_.facts.vocabulary, picks, picks * kStepsInFlight);
+    }
+    late_masks_->expect(step, first_result(submitted_));
+    return late_masks_->words();
+  }
+
+  /// Goes as far as the first logits that await masks. Passes share one workspace, so the later ones wait too.
+  void start(const std::vector<Pass>& passes, gpu::Buffer& staging) {
     std::size_t needed = 0;
     for (const Pass& pass : passes) needed += pass.bytes();
     if (needed > staging.size()) staging = gpu::Buffer::on_host(2 * needed);
@@ -243,17 +282,21 @@ class CudaBackend final : public Backend {
     for (const Pass& pass : passes) {
       if (pass.pages.size() > model_.passes.pages)
         fail("a step has more than the {} sequences allowed", capacity_.slots);
-      const PassShape shape = pass.shape();
-      const std::size_t bytes = pass.bytes();
+      const Staged staged{pass.shape(), next, pass.bytes()};
       pass.write(next);
-      stream_.copy(model_.workspace.input, next, bytes);
-      next += bytes;
-      // Prefill and encoders get no CUDA graph: their kernels outlast the launches, and their shapes seldom repeat.
-      if (shape.kind == PassKind::kDecode) {
-        graph_for(shape).launch(stream_);
-      } else {
-        enqueue_forward(queue_, model_, shape);
-      }
+      next += staged.bytes;
+      if (unfinished_.empty()) launch(staged);
+      if (!unfinished_.empty() || staged.shape.sampler.late_masks) unfinished_.push_back(staged);
+    }
+  }
+
+  void launch(const Staged& pass) {
+    stream_.copy(model_.workspace.input, pass.input, pass.bytes);
+    // Prefill and encoders get no CUDA graph: their kernels outlast the launches, and their shapes seldom repeat.
+    if (pass.shape.kind == PassKind::kDecode) {
+      graph_for(pass.shape).launch(stream_);
+    } else {
+      enqueue_forward(queue_, model_, pass.shape);
     }
   }
 
@@ -276,6 +319,11 @@ class CudaBackend final : public Backend {
   std::size_t submitted_ = 0;
   std::size_t collected_ = 0;
   std::map<PassShape, gpu::Graph> graphs_;
+  /// Made on first use.
+  std::unique_ptr<LateMasks> late_masks_;
+  bool awaits_masks_ = false;
+  /// Of the step that awaits masks: the pass that lacks only its sampler, and those after it.
+  std::vector<Staged> unfinished_;
   /// Last, so that it is destroyed first, and waits for the work that uses the rest.
   gpu::Stream stream_;
 };

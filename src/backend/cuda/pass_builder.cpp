@@ -45,8 +45,12 @@ void add_tiles(std::vector<QueryTile>& tiles, const QueryTile& all, bool causal)
 
 class PassBuilder {
  public:
-  PassBuilder(const Step& step, const PassLimits& limits, int first_result)
-      : step_(step), limits_(limits), result_(first_result), prefill_(PassKind::kPrefill, limits.choosable_tokens) {}
+  PassBuilder(const Step& step, const PassLimits& limits, int first_result, int late_mask_words)
+      : step_(step),
+        limits_(limits),
+        result_(first_result),
+        late_mask_words_(late_mask_words),
+        prefill_(PassKind::kPrefill, limits.choosable_tokens) {}
 
   std::vector<Pass> build() && {
     if (!step_.sources.empty()) add_sources();
@@ -258,7 +262,8 @@ class PassBuilder {
     work.most_pages = std::max(work.most_pages, ceil_div(all.keys, kPageTokens));
   }
 
-  static void add_pick(Pass& pass, int row, const Pick& pick, const SamplerInput::Place& place) {
+  void add_pick(Pass& pass, int row, const Pick& pick, SamplerInput::Place place) const {
+    if (late_mask_words_ > 0) place.late_mask = place.result * late_mask_words_;
     pass.picked_rows.push_back(row);
     pass.sampler.add_pick(pick, place);
   }
@@ -287,6 +292,7 @@ class PassBuilder {
   const Step& step_;
   const PassLimits& limits_;
   int result_;
+  int late_mask_words_;
   std::vector<Pass> passes_;
   Pass prefill_;
 };
@@ -323,8 +329,8 @@ PassLimits::PassLimits(const PlanFacts& facts, const Capacity& step_capacity, in
   if (facts.has_encoder) pages = std::max<std::size_t>(pages, capacity.step_tokens);
 }
 
-std::vector<Pass> make_passes(const Step& step, const PassLimits& limits, int first_result) {
-  return PassBuilder(step, limits, first_result).build();
+std::vector<Pass> make_passes(const Step& step, const PassLimits& limits, int first_result, int late_mask_words) {
+  return PassBuilder(step, limits, first_result, late_mask_words).build();
 }
 
 }  // namespace unspool::cuda

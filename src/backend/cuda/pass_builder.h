@@ -31,6 +31,7 @@ struct PassLimits {
 };
 
 /// The passes that carry out a step, in order. Its picks report to consecutive results from `first_result` on.
-std::vector<Pass> make_passes(const Step& step, const PassLimits& limits, int first_result);
+/// Unless `late_mask_words` is 0, the masks go in LateMasks, where each result has so many words.
+std::vector<Pass> make_passes(const Step& step, const PassLimits& limits, int first_result, int late_mask_words = 0);
 
 }  // namespace unspool::cuda

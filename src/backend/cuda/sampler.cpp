@@ -97,8 +97,12 @@ void SamplerInput::add_pick(const Pick& pick, const Place& place) {
     row.biases = {words.first, static_cast<int>(rules.biases.size()) * kWordsIn<TokenBias>};
     row.banned_words = {words.first + row.biases.count, words.count - row.biases.count - allowed_ends};
   }
-  if (pick.allowed)
+  if (place.late_mask != sampling::kNone && (pick.allowed || pick.allowed_later)) {
+    row.mask = place.late_mask;
+    has_late_masks_ = true;
+  } else if (pick.allowed) {
     row.mask = shared_words(pick.allowed.get(), [&] { return append_words(words_, *pick.allowed); }).first;
+  }
   row.params = pick.sampling;
   if (row.params.top_k >= choosable_) row.params.top_k = 0;
   if (row.params.temperature > 0) row.task = sampling::Task::kDraw;
@@ -127,6 +131,7 @@ void SamplerInput::fill_buckets(int picks) {
 
 SamplerShape SamplerInput::shape() const {
   SamplerShape shape{static_cast<int>(rows_.size()), static_cast<int>(words_.size())};
+  shape.late_masks = has_late_masks_;
   for (const sampling::Row& row : rows_) {
     shape.summary |= row.needs_summary();
     shape.histogram |= row.filters();
@@ -176,7 +181,7 @@ void Sampler::enqueue(const gpu::Queue& queue, const SamplerShape& shape, const 
                      .choosable = choosable_,
                      .rows = reinterpret_cast<const sampling::Row*>(operands.input),
                      .words = words,
-                     .masks = reinterpret_cast<const std::uint32_t*>(words),
+                     .masks = shape.late_masks ? operands.late_masks : reinterpret_cast<const std::uint32_t*>(words),
                      .history = {operands.cached_tokens, operands.pages},
                      .slots = {slots.tokens, slots.parents, slots.scores, slots.scores},
                      .results = results_,

@@ -5,6 +5,7 @@
 
 #include <compare>
 #include <cstddef>
+#include <cstdint>
 #include <unordered_map>
 #include <utility>
 #include <vector>
@@ -31,6 +32,8 @@ struct SamplerShape {
   bool draw = false;
   bool alternatives = false;
   bool beams = false;
+  /// The masks lie in LateMasks, and the sampler is launched apart from the layers once they do.
+  bool late_masks = false;
 
   auto operator<=>(const SamplerShape&) const = default;
 };
@@ -48,6 +51,8 @@ class SamplerInput {
     int page_list = 0;
     /// Needed whenever needs_history().
     int history_length = 0;
+    /// In a step with late masks, the word of LateMasks at which the pick's mask would start.
+    int late_mask = gpu::sampling::kNone;
   };
 
   /// `choosable` is at most the vocabulary.
@@ -70,6 +75,7 @@ class SamplerInput {
   gpu::sampling::WordRange append_rules(const Rules& rules);
 
   int choosable_;
+  bool has_late_masks_ = false;
   std::vector<gpu::sampling::Row> rows_;
   std::vector<int> words_;
   std::unordered_map<const void*, gpu::sampling::WordRange> shared_;
@@ -97,6 +103,7 @@ class Sampler {
     const int* pages = nullptr;
     const int* cached_tokens = nullptr;
     SlotState slots;
+    const std::uint32_t* late_masks = nullptr;
   };
 
   /// Takes device scratch, which must start as zeros. It is called once to measure, and once to place.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <utility>
 
 #include "backend/conformance/rig.h"
 #include "backend/sampling/noise.h"
@@ -110,6 +111,57 @@ std::vector<Pick> picks_of_every_rule(const RuleOracle& oracle, const std::vecto
                 {~0x30U, ~0U})};
   picks.back().alternatives = 4;
   return picks;
+}
+
+// Where a back end takes no late masks, the same masks go with their steps.
+TEST_P(Features, MasksMayFollowTheirStep) {
+  constexpr int kSteps = 5;
+  constexpr int kRows = 4;
+  constexpr int kContext = 16;
+  const BigramModel model(random_logits(kRuledVocabulary, 1), {dtype()});
+  const RuleOracle oracle(model, kRuledChoosable);
+  const auto backend = backend_for(model.program(), kContext, kRows, kRuledChoosable);
+  const Capacity& capacity = backend->capacity();
+  const int pages = ceil_div(kContext, capacity.page_tokens);
+
+  // Rows 0 and 2 get late masks, some of them null. Row 1 has none, and row 3 is a prefill whose mask is known.
+  std::vector<std::vector<Pick>> asked(kSteps);
+  const auto token_of = [](int step, int row) { return 3 * step + row; };
+  const auto collect = [&](int step) {
+    const std::vector<Choice> choices = backend->collect();
+    ASSERT_EQ(choices.size(), kRows);
+    for (int row = 0; row < kRows; ++row) {
+      const bool is_masked = asked[step][row].allowed != nullptr;
+      const std::vector<TokenId> history{token_of(step, row)};
+      EXPECT_EQ(oracle.expect_answer(choices[row], asked[step][row], history), is_masked);
+    }
+  };
+  for (int step = 0; step < kSteps; ++step) {
+    Step work;
+    std::vector<SharedMask> late;
+    for (int row = 0; row < kRows; ++row) {
+      const std::vector<TokenId> history{token_of(step, row)};
+      Pick pick{.sampling = {.temperature = row == 2 ? 2.F : 0.F, .top_k = row == 2 ? 5 : 0}};
+      std::vector<std::uint32_t> words{0x55555555U << (step + row) % 2, 0x1f};
+      const TokenId best = oracle.answer(pick, history).token;
+      words[best / 32] &= ~(1U << best % 32);
+      if (row != 1 && row != step) pick = with_mask(pick, words);
+      asked[step].push_back(pick);
+      if (capacity.takes_late_masks && row % 2 == 0) {
+        late.push_back(std::exchange(pick.allowed, nullptr));
+        pick.allowed_later = true;
+      }
+      work.spans.push_back({.phase = row == 3 ? Phase::kPrefill : Phase::kDecode,
+                            .position = step,
+                            .tokens = history,
+                            .pages = page_range(row * pages, pages),
+                            .picks = {pick}});
+    }
+    backend->submit(work);
+    if (capacity.steps_in_flight > 1 && step > 0) collect(step - 1);
+    if (!late.empty()) backend->supply_masks(late);
+    if (capacity.steps_in_flight == 1 || step == kSteps - 1) collect(step);
+  }
 }
 
 TEST_P(Features, EachRowFollowsItsOwnRulesThroughForksAndSlots) {

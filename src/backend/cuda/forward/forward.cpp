@@ -12,6 +12,11 @@ void enqueue_forward(const gpu::Queue& queue, const DeviceModel& model, const Pa
   Launcher(queue, model, shape).run();
 }
 
+void enqueue_sampler(const gpu::Queue& queue, const DeviceModel& model, const PassShape& shape,
+                     const std::uint32_t* late_masks) {
+  Launcher(queue, model, shape).sample(late_masks);
+}
+
 void Launcher::run() {
   if (shape_.beams > 0) follow();
   for (stage_ = 0; stage_ < stage_count(); ++stage_) {
@@ -19,13 +24,17 @@ void Launcher::run() {
     std::visit([this](const auto& stage) { this->enqueue(stage); }, plan_.stages[stage_]);
     convert_output();
   }
-  if (shape_.sampler.picks == 0) return;
+  if (shape_.sampler.picks > 0 && !shape_.sampler.late_masks) sample(nullptr);
+}
+
+void Launcher::sample(const std::uint32_t* late_masks) const {
   model_.sampler.enqueue(queue_, shape_.sampler,
                          {.logits = memory_.values.back().wide,
                           .input = input<char>(layout_.sampler),
                           .pages = input<int>(layout_.pages),
                           .cached_tokens = model_.cache.full().tokens,
-                          .slots = memory_.slots});
+                          .slots = memory_.slots,
+                          .late_masks = late_masks});
 }
 
 void Launcher::follow() const {

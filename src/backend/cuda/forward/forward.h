@@ -23,7 +23,10 @@ struct DeviceModel {
   CacheMemory cache;
 };
 
-/// Launches the kernels of a pass, from embedding to sampling. They find the pass in the workspace's `input`.
+/// Launches the kernels of a pass, from embedding to sampling. They find the pass in the workspace's `input`. With late
+/// masks it ends at the logits, and enqueue_sampler() must follow.
 void enqueue_forward(const gpu::Queue& queue, const DeviceModel& model, const PassShape& shape);
+void enqueue_sampler(const gpu::Queue& queue, const DeviceModel& model, const PassShape& shape,
+                     const std::uint32_t* late_masks);
 
 }  // namespace unspool::cuda

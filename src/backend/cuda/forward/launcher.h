@@ -14,6 +14,7 @@ class Launcher {
       : queue_(queue), model_(model), plan_(model.plan), memory_(model.workspace), shape_(shape), layout_(shape) {}
 
   void run();
+  void sample(const std::uint32_t* late_masks) const;
 
  private:
   // In forward.cpp.
