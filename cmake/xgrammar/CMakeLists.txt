@@ -30,7 +30,7 @@ endif()
 file(LOCK ${root}.lock RELEASE)
 
 file(GLOB sources ${root}/cpp/*.cc ${root}/cpp/converter_ext/*.cc ${root}/cpp/support/*.cc)
-list(REMOVE_ITEM sources ${root}/cpp/testing.cc ${root}/cpp/earley_parser.cc)
+list(REMOVE_ITEM sources ${root}/cpp/earley_parser.cc)
 add_library(xgrammar STATIC EXCLUDE_FROM_ALL ${sources} ${counted_parser})
 set_target_properties(xgrammar PROPERTIES
   CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON EXPORT_COMPILE_COMMANDS OFF)
