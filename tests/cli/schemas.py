@@ -27,7 +27,10 @@ VALID = {
         "title": "Owner",
         **record(
             name={"type": "string", "minLength": 1, "maxLength": 12, "description": "In full"},
-            pet={"oneOf": [{"$ref": "#/$defs/Cat"}, {"$ref": "#/$defs/Dog"}], "discriminator": {"propertyName": "kind"}},
+            pet={
+                "oneOf": [{"$ref": "#/$defs/Cat"}, {"$ref": "#/$defs/Dog"}],
+                "discriminator": {"propertyName": "kind"},
+            },
             note={"anyOf": [TEXT, {"type": "null"}], "default": None},
             pair={"type": "array", "prefixItems": [WHOLE, TEXT], "minItems": 2, "maxItems": 2},
             counts={"type": "object", "additionalProperties": WHOLE},
@@ -52,7 +55,9 @@ VALID = {
         "allOf": [record(a={"minimum": 3}), record(a={"type": "integer", "maximum": 5}, b=TEXT)],
         "required": ["c"],
     },
-    "closed by one part": {"allOf": [{"properties": {"a": WHOLE}, "additionalProperties": False}, {"properties": {"b": {}}}]},
+    "closed by one part": {
+        "allOf": [{"properties": {"a": WHOLE}, "additionalProperties": False}, {"properties": {"b": {}}}]
+    },
     "beside $ref": several({"$ref": "#/$defs/a~1b%20c", "maximum": 2}) | {"$defs": {"a/b c": WHOLE | {"minimum": -2}}},
     "beside enum": several({"enum": [1, 2.5, 30, "a", "abc", None, {"a": 1}, [1]], "maximum": 3, "maxLength": 2}),
     "beside const": several({"anyOf": [{"const": 1}, {"const": "a"}], "type": "string"}),
@@ -62,7 +67,8 @@ VALID = {
     "fractions": several({"type": "number", "exclusiveMinimum": 0, "exclusiveMaximum": 0.25}),
     "negative fractions": several({"minimum": -10.05, "maximum": -9.995}),
     "huge numbers": {"type": "number", "minimum": 1e25},
-    "draft 4": several({"type": "integer", "minimum": 0, "exclusiveMinimum": True, "maximum": 1}) | {"$schema": DRAFT_4},
+    "draft 4": several({"type": "integer", "minimum": 0, "exclusiveMinimum": True, "maximum": 1})
+    | {"$schema": DRAFT_4},
     "multiples": several({"type": "integer", "multipleOf": 7, "minimum": 10, "maximum": 100000}),
     "quarters": several({"type": "number", "multipleOf": 0.25, "minimum": -3, "maximum": 3}),
     "short strings": several({"type": "string", "minLength": 2, "maxLength": 4}),

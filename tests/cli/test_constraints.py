@@ -23,7 +23,14 @@ def model(unspool):
 def sampled(model, **fields):
     """Leans towards whatever closes something, since random weights seldom would."""
     closers = {model.ids[name]: 5 for name in '"]},'} | {model.end: 5}
-    return {"prompt": "x", "temperature": 1.5, "seed": 1, "n": SAMPLES, "max_tokens": 600, "logit_bias": closers} | fields
+    return {
+        "prompt": "x",
+        "temperature": 1.5,
+        "seed": 1,
+        "n": SAMPLES,
+        "max_tokens": 600,
+        "logit_bias": closers,
+    } | fields
 
 
 def finished(result) -> list[str]:

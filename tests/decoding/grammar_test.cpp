@@ -1,5 +1,5 @@
-// What a grammar allows, byte by byte. tests/cli/test_constraints.py shows that generated text is valid; this shows that
-// valid text can be generated.
+// What a grammar allows, byte by byte. tests/cli/test_constraints.py shows that generated text is valid; this shows
+// that valid text can be generated.
 
 #include <fmt/core.h>
 #include <gtest/gtest.h>
@@ -86,9 +86,9 @@ TEST(Grammar, BoundsAndMultiplesAllowExactlyTheirNumbers) {
     const int most = least + 100 + static_cast<int>(random() % 1200);
     const int step = std::array{1, 5, 30, 100}[round % 4];
     const bool is_exclusive = round % 3 == 0;
-    const Language numbers = of_schema(fmt::format(R"({{"{}":{},"{}":{},"multipleOf":{}}})",
-                                                   is_exclusive ? "exclusiveMinimum" : "minimum", text_of(least),
-                                                   is_exclusive ? "exclusiveMaximum" : "maximum", text_of(most), text_of(step)));
+    const Language numbers = of_schema(
+        fmt::format(R"({{"{}":{},"{}":{},"multipleOf":{}}})", is_exclusive ? "exclusiveMinimum" : "minimum",
+                    text_of(least), is_exclusive ? "exclusiveMaximum" : "maximum", text_of(most), text_of(step)));
     for (const int near : {least, most, 0, 1000, -1000, (least + most) / 200 * 100}) {
       for (int value = near - 6; value <= near + 6; ++value) {
         const bool is_within = is_exclusive ? least < value && value < most : least <= value && value <= most;
