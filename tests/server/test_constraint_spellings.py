@@ -59,7 +59,7 @@ def test_json_object_allows_any_object(serve, tmp_path):
 
 
 def test_a_requests_constraint_replaces_the_servers(serve, model):
-    server = serve(model, "--regex", "y{2}")
+    server = serve(model, "--choice", "yy")
     assert [text_of(server, CHAT, fields) for fields in ({}, {"guided_choice": ["up"]})] == ["yy", "up"]
 
 
