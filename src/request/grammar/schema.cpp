@@ -31,7 +31,7 @@ bool same_value(const OrderedJson& left, const OrderedJson& right) {
 }
 
 Schema::Node Schema::find(Node node, std::string_view keyword) const {
-  budget_.spend(1);
+  budget_.spend(4);
   const auto& keywords = keywords_.at(node);
   const auto found = keywords.find(keyword);
   return found == keywords.end() ? nullptr : found->second;
