@@ -154,6 +154,8 @@ TEST(ReplyParser, TypesPlainValuesByTheSchema) {
   EXPECT_EQ(xml_value(R"({"enum": ["1", 2]})", "1"), "1");
   EXPECT_EQ(xml_value(R"({"enum": ["1", 2]})", "2"), 2);
   EXPECT_EQ(xml_value("{}", "[1]"), json({1}));
+  EXPECT_EQ(xml_value("{}", R"(["\"</parameter>"])"), json({"\"</parameter>"}));
+  EXPECT_EQ(xml_value("{}", R"(["open)"), "[\"open");
   EXPECT_EQ(xml_value("{}", "[link]"), "[link]");
   EXPECT_EQ(xml_value(R"({"$ref": "#/properties/a"})", "x"), "x");
 }

@@ -5,16 +5,19 @@ import shutil
 from pathlib import Path
 
 from checkpoints import coder
+from scripted import scripted
 from serving import TINY
 
 COMMIT = "607a30d783dfa663caf39e06633721c8d4cfcd7e"  # The one that docs/hub.md pins.
 CONTEXT = 32768
+CALL = '<|tool_call|>[{"name": "get_weather", "arguments": {"city": "Oslo"}}]'
 
 STAND_INS = {
     "HuggingFaceTB/SmolLM2-135M-Instruct": "instruct",
     "openai-community/gpt2": "llama",  # The tiny GPT-2 has no tokenizer.
     "Qwen/Qwen2.5-Coder-1.5B": "coder",
     "Qwen/Qwen2.5-Coder-7B": "coder",
+    "ibm-granite/granite-3.1-1b-a400m-instruct": "caller",
     "google-t5/t5-small": "t5",
     "Helsinki-NLP/opus-mt-en-ROMANCE": "marian's tokenizer",
 }
@@ -39,6 +42,7 @@ def make_cache(folder: Path) -> Path:
         "llama": with_long_context(shutil.copytree(TINY / "llama", folder / "llama")),
         "instruct": with_chat(shutil.copytree(TINY / "llama", folder / "instruct")),
         "coder": with_long_context(coder(folder)),
+        "caller": scripted(folder, CALL, "It is raining in Oslo.", form="granite", context=CONTEXT),
         "t5": TINY / "t5",
         "marian's tokenizer": TINY.parent / "tokenizers/marian",
     }

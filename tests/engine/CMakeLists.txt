@@ -6,8 +6,8 @@ target_link_libraries(unspool_test_same_bits PUBLIC unspool_engine GTest::gtest)
 unspool_test(same_bits LINK unspool_test_same_bits unspool)
 
 unspool_test(engine
-  SOURCES cache_groups_test.cpp constraint_test.cpp engine_test.cpp options_test.cpp reply_cache_test.cpp
-    self_test_test.cpp serving_test.cpp speculation_test.cpp fake_gpu.cpp
+  SOURCES cache_groups_test.cpp channel_test.cpp constraint_test.cpp engine_test.cpp options_test.cpp
+    reply_cache_test.cpp self_test_test.cpp serving_test.cpp speculation_test.cpp fake_gpu.cpp
   LINK unspool_test_same_bits)
 set_property(TEST engine APPEND PROPERTY ENVIRONMENT UNSPOOL_TEST_DEVICE=cuda GTEST_FILTER=-*OnAnyNumberOfThreads*)
 

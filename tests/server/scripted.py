@@ -14,6 +14,7 @@ from pathlib import Path
 from checkpoints import SPELLING
 
 END, START, RESULT_CUE = "<|im_end|>", "<|im_start|>", "<|result|>"
+BYTES = [bytes([byte]) for byte in range(256)]
 # What a template of each format spells, and which of that is a special token.
 FORMATS = {
     "none": ("", []),
@@ -98,29 +99,48 @@ def weights_of(places: dict[int, int], following: list[int], tokens: int, width:
     return struct.pack("<Q", len(index)) + index + data
 
 
+def specials_of(form: str) -> list[bytes]:
+    return [name.encode() for name in (END, START, RESULT_CUE, *FORMATS[form][1])]
+
+
+def template_of(form: str, opening: str, cued=False) -> str:
+    template = TEMPLATE.replace("SPELLED", FORMATS[form][0]).replace("OPENING", json.dumps(opening))
+    return template.replace("CUED", json.dumps(cued))
+
+
+def write_model(model: Path, tokenizer: dict, places: dict, script: list[int], template: str, context: int) -> Path:
+    tokens = len(tokenizer["model"]["vocab"]) + len(tokenizer["added_tokens"])
+    width = (len(script) // 64 + 1) * 64
+    config = {"model_type": "llama", "vocab_size": tokens, "hidden_size": width, "intermediate_size": 64}
+    config |= {"num_hidden_layers": 1, "num_attention_heads": 1, "head_dim": 64}
+    config |= {"max_position_embeddings": context, "eos_token_id": tokenizer["added_tokens"][0]["id"]}
+    model.mkdir(parents=True)
+    (model / "model.safetensors").write_bytes(weights_of(places, script, tokens, width))
+    (model / "config.json").write_text(json.dumps(config))
+    (model / "tokenizer.json").write_text(json.dumps(tokenizer))
+    (model / "tokenizer_config.json").write_text(json.dumps({"eos_token": END}))
+    (model / "chat_template.jinja").write_text(template)
+    return model
+
+
 def scripted(folder: Path, reply: str, after_tool="", *, form="hermes", opening="", template="", context=8192) -> Path:
     """`opening` ends the prompt, such as "<think>\\n". `template` replaces ours. A prompt takes a token a byte."""
-    spelled, markers = FORMATS[form]
-    specials = [name.encode() for name in (END, START, RESULT_CUE, *markers)]
+    specials = specials_of(form)
     used: set[bytes] = set()
     first, second = cut(reply.encode(), specials, used), cut(after_tool.encode(), specials, used)
-    ordinary = [bytes([byte]) for byte in range(256)] + [piece for piece in first + second if piece not in specials]
+    ordinary = BYTES + [piece for piece in first + second if piece not in specials]
     ids = {piece: token for token, piece in enumerate(ordinary + specials)}
     end = ids[END.encode()]
     script = [ids[piece] for piece in first] + [end] + [ids[piece] for piece in second] + [end]
     places = {token: place + 1 for place, token in enumerate(script) if token != end}
     places[ids[RESULT_CUE.encode()]] = len(first) + 1
-    width = (len(script) // 64 + 1) * 64
+    template = template or template_of(form, opening, bool(after_tool))
+    return write_model(folder / "scripted", tokenizer_of(ordinary, specials), places, script, template, context)
 
-    config = {"model_type": "llama", "vocab_size": len(ids), "hidden_size": width, "intermediate_size": 64}
-    config |= {"num_hidden_layers": 1, "num_attention_heads": 1, "head_dim": 64}
-    config |= {"max_position_embeddings": context, "eos_token_id": end}
-    ours = TEMPLATE.replace("SPELLED", spelled).replace("OPENING", json.dumps(opening))
-    model = folder / "scripted"
-    model.mkdir(parents=True)
-    (model / "model.safetensors").write_bytes(weights_of(places, script, len(ids), width))
-    (model / "config.json").write_text(json.dumps(config))
-    (model / "tokenizer.json").write_text(json.dumps(tokenizer_of(ordinary, specials)))
-    (model / "tokenizer_config.json").write_text(json.dumps({"eos_token": END}))
-    (model / "chat_template.jinja").write_text(template or ours.replace("CUED", json.dumps(bool(after_tool))))
-    return model
+
+def babbler(folder: Path, words: list[str], *, form="hermes", opening="") -> tuple[Path, dict[bytes, int]]:
+    """Finds every token as likely as any other, so sampling it is a random walk. Also gives the tokens' ids."""
+    specials = specials_of(form)
+    ordinary = list(dict.fromkeys(BYTES + [word.encode() for word in words if word.encode() not in specials]))
+    model = write_model(folder / "babbler", tokenizer_of(ordinary, specials), {}, [], template_of(form, opening), 8192)
+    return model, {piece: token for token, piece in enumerate(ordinary + specials)}

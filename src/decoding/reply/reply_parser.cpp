@@ -129,6 +129,7 @@ bool ReplyParser::read_markup(std::string_view& rest, bool is_last, ReplyDelta& 
   } else if (part_ == Part::kAnswer) {
     add_answer(rest.front(), delta);
   } else {
+    has_cut_call_ = has_cut_call_ || part_ == Part::kTail;
     part_ = Part::kAnswer;
     return true;
   }

@@ -33,7 +33,7 @@ class ReplyParser {
 
   bool stopped() const { return stops_.stopped(); }
   int calls() const { return calls_; }
-  /// Whether it had to close some call's arguments itself.
+  /// Whether some call's arguments are cut short, or may be.
   bool has_cut_call() const { return has_cut_call_; }
 
  private:

@@ -102,8 +102,25 @@ bool XmlArguments::take_value(std::string_view& text, std::string& out) {
   text.remove_prefix(size);
   if (close == std::string_view::npos) return false;
   text.remove_prefix(tags_.value_close.size());
-  end_value(out);
+  if (is_within_json_string()) {
+    value_ += tags_.value_close;
+  } else {
+    end_value(out);
+  }
   return true;
+}
+
+// An array or an object may quote the closing tag. A plain string cannot, and ends with a newline if the format has
+// one.
+bool XmlArguments::is_within_json_string() const {
+  const bool may_end_string =
+      tags_.has_lines ? value_.ends_with('\n') : (parameters_->of(key_).kinds & ParameterType::kString) != 0;
+  if (state_ != State::kValue || may_end_string || !(value_.starts_with('[') || value_.starts_with('{'))) return false;
+  bool is_within = false;
+  for (std::size_t at = 0; at < value_.size(); at += value_[at] == '\\' ? 2 : 1) {
+    if (value_[at] == '"') is_within = !is_within;
+  }
+  return is_within;
 }
 
 void XmlArguments::add_to_value(std::string_view text, std::string& out) {

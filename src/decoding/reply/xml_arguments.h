@@ -41,6 +41,7 @@ class XmlArguments {
   bool take_key_open(std::string_view& text, std::string& out);
   bool take_key(std::string_view& text);
   bool take_value(std::string_view& text, std::string& out);
+  bool is_within_json_string() const;
   void add_to_value(std::string_view text, std::string& out);
   void end_value(std::string& out);
   void write_key(std::string& out);

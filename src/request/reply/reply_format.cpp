@@ -24,7 +24,7 @@ ReplyFormat qwen_xml_format() {
 }
 
 ReplyFormat glm_format() {
-  return {.reasoning = {.open = "<think>", .close = "</think>"},
+  return {.reasoning = {.open = "<think>", .close = "</think>", .follows_newline = true},
           .calls = {.openers = {"<tool_call>"}, .style = ArgumentStyle::kGlmXml, .tail = {"~</tool_call>"}},
           .reasoning_markers = {"<think>", "</think>"},
           .call_markers = {"<tool_call>", "</tool_call>", "<arg_key>", "</arg_key>", "<arg_value>", "</arg_value>"},
@@ -80,13 +80,13 @@ ReplyFormat gemma_format() {
 ReplyFormat harmony_format() {
   return {.reasoning = {.open = "<|channel|>analysis<|message|>", .close = "<|end|>"},
           .headers = {.next = "<|start|>assistant",
-                      .answer = {"<|channel|>final<|message|>", "<|channel|>final~<|constrain|>json<|message|>"},
+                      .answer = {"<|channel|>final<|message|>", "<|channel|>final~<|constrain|>~json<|message|>"},
                       .preamble = "<|channel|>commentary<|message|>"},
           .calls = {.openers = {"<|channel|>commentary to=", "<|channel|>analysis to=", " to="},
                     .before_name = {"functions."},
-                    .after_name = {"<|message|>~", " json<|message|>~", "~<|constrain|>json<|message|>~",
+                    .after_name = {"<|message|>~", " json<|message|>~", "~<|constrain|>~json<|message|>~",
                                    "<|channel|>commentary<|message|>~", "<|channel|>commentary json<|message|>~",
-                                   "<|channel|>commentary~<|constrain|>json<|message|>~"},
+                                   "<|channel|>commentary~<|constrain|>~json<|message|>~"},
                     .one_call = true},
           .reasoning_markers = {"<|start|>", "<|channel|>", "<|constrain|>", "<|message|>", "<|end|>"},
           .enders = {"<|call|>", "<|return|>"}};
@@ -120,6 +120,7 @@ ReplyFormat recognise_format(std::string_view source, const text::Tokenizer& tok
         source.find(reasoning.open) != std::string_view::npos || source.find(reasoning.close) != std::string_view::npos;
     if (!is_spelled && !tokenizer.find_marker(reasoning.close)) continue;
     format.reasoning = reasoning;
+    format.reasoning.is_doubtful = !is_spelled;
     format.reasoning_markers = {reasoning.open, reasoning.close};
   }
   return format;

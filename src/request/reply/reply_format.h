@@ -34,6 +34,10 @@ struct ReasoningFormat {
   std::string_view close = {};
   /// The newlines that come between `close` and the answer.
   std::string_view gap = {};
+  /// The model may start a new line before `open`.
+  bool follows_newline = false;
+  /// Only the vocabulary has the markers, so the model may never have learnt them.
+  bool is_doubtful = false;
 };
 
 /// For a reply that is a series of messages, each with a header. They end as the reasoning does.

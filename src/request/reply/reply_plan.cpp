@@ -53,7 +53,8 @@ void find_start(const Request& request, std::string_view prompt, ReplyPlan& plan
   plan.start = is_open ? kInReasoning : in_answer ? kInAnswer : kFresh;
   plan.continues = !written.empty();
   // Some models open an empty thought all the same. Under a constraint, they would do it to escape.
-  plan.may_reason = reasons && (plan.has_headers() || !is_closed || !(plan.is_constrained || plan.must_call));
+  const bool is_free = !plan.is_constrained && !plan.must_call;
+  plan.may_reason = reasons && (is_free || plan.has_headers() || !(is_closed || reasoning.is_doubtful));
 
   const auto was_written = [&](std::string_view opener) { return written.find(opener) != std::string_view::npos; };
   if (plan.tools.empty() || plan.start != kInAnswer) return;

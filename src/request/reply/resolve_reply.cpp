@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "base/fail.h"
-#include "request/reply/reply_plan.h"
+#include "request/reply/reply_grammar.h"
 
 namespace unspool {
 
@@ -20,8 +20,8 @@ Settings resolve_chat_settings(EncodedRequest encoded, const text::Tokenizer& to
   }
 
   Settings settings = resolve_settings(std::move(encoded), defaults, limits);
-  if (settings.beams && !request.tools.empty()) {
-    refuse_param("num_beams", "num_beams {} does not work with tools; set it to 1", settings.beams->width);
+  if (std::optional<ConstraintSource> source = write_reply_grammar(request, plan, tokenizer)) {
+    constrain(settings, std::move(*source));
   }
   if (!plan.needs_parser()) return settings;
   if (settings.beams && !settings.stop.empty()) {
