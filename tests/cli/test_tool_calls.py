@@ -170,8 +170,10 @@ WORDS = [
 
 def walks(unspool, tmp_path, form, opening, *requests):
     """For each request, the choices that finished."""
-    model, ids = babbler(tmp_path, WORDS, form=form, opening=opening)
-    bias = {ids[word.encode()]: 3.5 for word in WORDS + FORMATS[form][1]} | {ids[END.encode()]: 3}
+    # GLM's tags, a byte at a time, would leave few calls room to end.
+    tags = ["arg_key>", "</arg_key><arg_value>", "</arg_value></tool_call>"] if form == "glm" else []
+    model, ids = babbler(tmp_path, WORDS + tags, form=form, opening=opening)
+    bias = {ids[word.encode()]: 3.5 for word in WORDS + tags + FORMATS[form][1]} | {ids[END.encode()]: 3}
     shared = {"messages": USER, "tools": WALKED, "temperature": 1, "seed": 1, "n": 16, "max_tokens": 400}
     results = unspool.results(model, [shared | {"logit_bias": bias} | request for request in requests], "--threads", 1)
     finished = [[choice for choice in result["choices"] if choice["finish_reason"] != "length"] for result in results]

@@ -205,7 +205,7 @@ class ReplyGrammar {
     std::vector<Expression> kinds = {pattern(format_.reasoning.open) + ' ' + rest};
     if (!plan_.must_call) kinds.push_back(fmt::format("{} ({})", any_of(headers.answer), answer));
     if (!calls_.empty()) kinds.push_back(only_calls());
-    if (!calls_.empty() && !answer_) kinds.push_back(pattern(headers.preamble) + ' ' + rest);
+    if (!calls_.empty() && !answer_ && !plan_.must_call) kinds.push_back(pattern(headers.preamble) + ' ' + rest);
     writer_.define(message, grammar::either(kinds));
     return plan_.start == ReplyPlan::Start::kInReasoning ? rest : message;
   }
