@@ -40,9 +40,10 @@ CONTEXT = 512
 PROMPT_LENGTHS = [401, 257, 130, 19]
 NEW_TOKENS = 48
 ALTERNATIVES = 4
-# Rounding now and then changes a token's choice of experts. Those few large errors, which fall on other tokens in each
-# run, would decide the RMS. So it is taken over this share of the errors, the smallest, where a router has a choice.
-SHARE_WITH_ROUTERS = 0.9
+# Rounding now and then changes a token's choice of experts, and attention carries that on to the rest of its prompt.
+# Those large errors, which fall on other tokens in each run, would decide the RMS. So it is taken over this share of
+# the errors, the smallest, where a router has a choice. The models whose tokens take all the experts leave none out.
+SHARE_WITH_ROUTERS = 0.5
 
 
 def gpt(family, heads, head_size, **more):
@@ -127,9 +128,9 @@ GEMMA4_LARGE = {"hidden_size_per_layer_input": 0, "attention_k_eq_v": True, "num
 GEMMA4_EXPERTS = {"enable_moe_block": True, "num_experts": 17, "top_k_experts": 8, "moe_intermediate_size": 88}
 DEEPSEEK = {"first_k_dense_replace": 1, "n_group": 4, "topk_group": 2}
 DEEPSEEK |= {"rope_parameters": YARN | {"mscale": 1.0, "mscale_all_dim": 1.0}}
-# Where a token takes all the experts, no error is left out.
 RANDOM_MODELS |= {
     "granite-head64": llama("granite", 8, 2, 64, **GRANITE),
+    "granitemoe-all": llama("granitemoe", 8, 2, 64, **GRANITE, intermediate_size=136, num_local_experts=2),
     "phi3-head96": llama("phi3", 4, 4, 96, hidden_size=384, sliding_window=300, pad_token_id=0),
     "phi3-longrope": llama("phi3", 3, 1, 128, hidden_size=384, **PHI4),
     "qwen3_5": hybrid("qwen3_5_text"),

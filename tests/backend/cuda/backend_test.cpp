@@ -94,6 +94,8 @@ void add_newer_families(std::vector<ConformanceCase>& all, Tier tier) {
   // So many short prompts have more chunks than one pass holds.
   add("_short_prompts", {.family = "qwen3_5", .dtype = DType::kF16}).sequences = 150;
   all.back().prompt_tokens = 5;
+  // At a first token a head reads q.k times v, and its norm magnifies any error where q.k is near 0. Here some are.
+  all.back().tolerance *= 3;
   for (const char* family : {"qwen3_5_moe", "gpt_oss", "deepseek_v3"}) {
     add("_crowd", {.family = family, .dtype = DType::kF16}).sequences = 50;
     all.back().chunk_sizes = {7};

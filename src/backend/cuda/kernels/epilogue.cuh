@@ -49,6 +49,8 @@ class Epilogue {
     return operands;
   }
 
+  __device__ float4 bias() const { return bias_; }
+
   __device__ __forceinline__ void store(int row, float4 sums, const RowOperands& operands) const {
     const float4 y = sums + bias_;
     if (out_->kind == Kind::kFloat) {
@@ -61,13 +63,12 @@ class Epilogue {
       store_rotated(activations, y, operands);
       return;
     }
-    const float first = activate(out_->nonlinearity, y.x);
-    const float third = activate(out_->nonlinearity, y.z);
+    const float2 even = activate(out_->nonlinearity, {y.x, y.z});
     if (out_->kind == Kind::kGated) {
-      store2(activations + column_ / 2, first * y.y, third * y.w);
+      store2(activations + column_ / 2, even.x * y.y, even.y * y.w);
     } else {
-      store4(activations + column_,
-             {first, activate(out_->nonlinearity, y.y), third, activate(out_->nonlinearity, y.w)});
+      const float2 odd = activate(out_->nonlinearity, {y.y, y.w});
+      store4(activations + column_, {even.x, odd.x, even.y, odd.y});
     }
   }
 

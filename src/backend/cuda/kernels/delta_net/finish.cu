@@ -65,8 +65,9 @@ __global__ void __launch_bounds__(kWarps* gpu::kWarpSize) finish_kernel(DeltaNet
 
   const float squares = gpu::warp_reduce(add_dot(0, read, read), gpu::Sum{});
   const float scale = rsqrtf(squares * ptx::fast_reciprocal(static_cast<float>(p.value_size)) + p.epsilon);
-  const float4 gates{activate_any(p.gate, z.x), activate_any(p.gate, z.y), activate_any(p.gate, z.z),
-                     activate_any(p.gate, z.w)};
+  const float2 low = activate_any(p.gate, float2{z.x, z.y});
+  const float2 high = activate_any(p.gate, float2{z.z, z.w});
+  const float4 gates{low.x, low.y, high.x, high.y};
   A* output = row_of(static_cast<A*>(p.output), row, padded(p.value_width()));
   if (own < p.value_size) store4(output + head * p.value_size + own, read * scale * gain * gates);
   if (head == 0 && p.value_width() + own < padded(p.value_width())) store4(output + p.value_width() + own, {});

@@ -1,8 +1,7 @@
 #pragma once
 
-#include "backend/cuda/kernels/activation.cuh"
 #include "backend/cuda/kernels/experts/kernels.h"
-#include "unspool/gpu/gemm/slab.cuh"
+#include "backend/cuda/kernels/mma/slab_stores.cuh"
 
 namespace unspool::cuda {
 
@@ -18,16 +17,29 @@ class GroupEpilogue {
 
   __device__ __forceinline__ void store(int row, float4 sums) const {
     const float4 y = sums + bias_;
-    if (out_.gated) {
-      store2(row_of(first_, row, stride_), gated(y.x, y.y), gated(y.z, y.w));
-    } else {
-      store4(row_of(first_, row, stride_), y);
+    if (!out_.gated) return store4(row_of(first_, row, stride_), y);
+    if (out_.limit != 0) return store2(row_of(first_, row, stride_), clamped(y.x, y.y), clamped(y.z, y.w));
+    const float2 gates = activate_any(out_.nonlinearity, float2{y.x, y.z});
+    store2(row_of(first_, row, stride_), gates.x * y.y, gates.y * y.w);
+  }
+
+  /// The same for the first `rows` rows of a slab.
+  template <int kColumns>
+  __device__ __forceinline__ void store(int first_row, int rows, const gpu::Slab<kColumns>& slab) const {
+    A* const to = row_of(first_, first_row, stride_);
+    if (!out_.gated) return store_slab<false>(slab, rows, bias_, to, stride_);
+    if (out_.limit == 0 && out_.nonlinearity == Nonlinearity::kSilu) {
+      return store_slab<true>(slab, rows, bias_, to, stride_);
+    }
+    constexpr int kRowStep = gpu::kWarpSize * 4 / kColumns;
+#pragma unroll 2
+    for (int row = gpu::lane_index() * 4 / kColumns; row < rows; row += kRowStep) {
+      store(first_row + row, slab.four(row, gpu::lane_index() * 4 % kColumns));
     }
   }
 
  private:
-  __device__ __forceinline__ float gated(float gate, float up) const {
-    if (out_.limit == 0) return activate_any(out_.nonlinearity, gate) * up;
+  __device__ __forceinline__ float clamped(float gate, float up) const {
     // By comparisons, which keep a NaN.
     gate = gate > out_.limit ? out_.limit : gate;
     up = up > out_.limit ? out_.limit : up < -out_.limit ? -out_.limit : up;
@@ -44,21 +56,10 @@ class GroupEpilogue {
 template <class A, int kColumns>
 __device__ __forceinline__ void finish_group_slab(const GroupedParams& p, int group, int first_row, int end_row,
                                                   int first_column, const gpu::Slab<kColumns>& slab) {
-  constexpr int kRowStep = gpu::kWarpSize * 4 / kColumns;
-  const int column = gpu::lane_index() * 4 % kColumns;
-  if (first_column + column >= p.weight.rows_each) return;
-  const GroupEpilogue<A> epilogue(p.output, p.weight, group, first_column + column);
+  const int column = first_column + gpu::lane_index() * 4 % kColumns;
+  if (column >= p.weight.rows_each) return;
   const int rows = min(gpu::Slab<kColumns>::kRows, end_row - first_row);
-#pragma unroll 1
-  for (int row = gpu::lane_index() * 4 / kColumns; row < rows; row += 4 * kRowStep) {
-    float4 sums[4];
-#pragma unroll
-    for (int i = 0; i < 4; ++i) sums[i] = slab.four(row + i * kRowStep, column);
-#pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      if (row + i * kRowStep < rows) epilogue.store(first_row + row + i * kRowStep, sums[i]);
-    }
-  }
+  GroupEpilogue<A>(p.output, p.weight, group, column).store(first_row, rows, slab);
 }
 
 }  // namespace unspool::cuda

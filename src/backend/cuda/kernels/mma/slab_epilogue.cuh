@@ -1,7 +1,7 @@
 #pragma once
 
 #include "backend/cuda/kernels/epilogue.cuh"
-#include "unspool/gpu/gemm/slab.cuh"
+#include "backend/cuda/kernels/mma/slab_stores.cuh"
 
 namespace unspool::cuda {
 
@@ -16,6 +16,14 @@ __device__ __forceinline__ void finish_slab(const LinearParams& p, int first_row
   if (first_column + column >= p.weight.rows) return;
   const Epilogue<T> epilogue(p.output, first_column + column);
   const int rows = min(gpu::Slab<kColumns>::kRows, end_row - first_row);
+  const LinearOutput& out = p.output;
+  T* const activations = row_of(static_cast<T*>(out.values), first_row, out.stride);
+  if (out.kind == LinearOutput::Kind::kGated && out.nonlinearity == Nonlinearity::kSilu) {
+    return store_slab<true>(slab, rows, epilogue.bias(), activations + (first_column + column) / 2, out.stride);
+  }
+  if (out.kind == LinearOutput::Kind::kActivated && out.nonlinearity == Nonlinearity::kNone) {
+    return store_slab<false>(slab, rows, epilogue.bias(), activations + first_column + column, out.stride);
+  }
 #pragma unroll 1
   for (int row = gpu::lane_index() * 4 / kColumns; row < rows; row += kInFlight * kRowStep) {
     typename Epilogue<T>::RowOperands operands[kInFlight];

@@ -139,7 +139,8 @@ __global__ void __launch_bounds__(kThreads, 2) streamed_linear_kernel(Params p) 
       float4 sums[Product::kGroups] = {};
 #pragma unroll 1
       for (int step = 0; step < share.steps; step += Stage::kSteps) {
-        await_copies<kMaxStages>(layout.stages - 1);
+        // A deeper ring gains before the first wait, so it is not worth another branch here.
+        await_copies<kUsualStages>(layout.stages - 1);
         ptx::sync_warp();
         product.add_stage(stage, kFusedNorm ? step * gpu::kTileRowBytes : stage, share.steps - step, sums);
         ptx::sync_warp();

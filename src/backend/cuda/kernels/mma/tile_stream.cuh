@@ -217,7 +217,7 @@ class TileProduct {
   ptx::SharedAddress input_[kGroups];
 };
 
-/// Waits until at most `pending` groups of copies are in flight, which is below kCounts. The instruction takes its
+/// Waits until at most `pending` groups of copies are in flight, and fewer than kCounts. The instruction takes its
 /// count as a constant, so a binary search picks the right one.
 template <int kCounts, int kLeast = 0>
 __device__ __forceinline__ void await_copies(int pending) {
