@@ -55,6 +55,9 @@ def write_tokenizer(folder: Path, settings: dict[str, Any]) -> None:
     )
     tokenizer.train_from_iterator([" ".join((ROOT / "LICENSE").read_text().split())], trainer)
     tokenizer.save(str(folder / "tokenizer.json"), pretty=False)
+    if settings["model_type"] == "bart":
+        # BART's own class would put <s> and </s> around a text, and this vocabulary has neither.
+        write_json(folder / "tokenizer_config.json", {"tokenizer_class": "PreTrainedTokenizerFast"})
     keys = ("bos_token_id", "eos_token_id", "decoder_start_token_id")
     write_json(folder / "generation_config.json", {key: settings[key] for key in keys if key in settings})
 
