@@ -98,7 +98,7 @@ def test_every_flag_is_in_the_manual(flags):
 
 def test_cmake_options_and_presets_exist():
     text = " ".join(PAGES.values())
-    build_files = [ROOT / "CMakeLists.txt", *ROOT.glob("cmake/*.cmake"), *ROOT.glob("p*/CMakeLists.txt")]
+    build_files = [ROOT / "CMakeLists.txt", *ROOT.glob("cmake/**/*.cmake"), *ROOT.glob("p*/CMakeLists.txt")]
     options = set(re.findall(r"UNSPOOL_\w+", " ".join(path.read_text("utf-8") for path in build_files)))
     assert set(re.findall(r"-D(UNSPOOL_\w+)", text)) <= options
     presets = json.loads((ROOT / "CMakePresets.json").read_text("utf-8"))["configurePresets"]
