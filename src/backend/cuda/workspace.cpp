@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "program/memory_plan.h"
+#include "unspool/gpu/ptx/guard.h"
 
 namespace unspool::cuda {
 namespace {
@@ -98,18 +99,19 @@ class ScratchCarver {
 };
 
 void carve_scratch(gpu::Carver& carver, const Plan& plan, const Workspace::Sizes& sizes, Workspace& workspace) {
-  std::size_t bytes = 0;
+  std::vector<std::size_t> bytes;
   std::size_t counters = 0;
   for (const fused::Stage& stage : plan.stages) {
     ScratchCarver measure(plan, sizes, nullptr);
     std::visit(measure, stage);
-    bytes = std::max(bytes, measure.bytes());
+    bytes.push_back(measure.bytes());
     counters = std::max(counters, measure.counters);
   }
-  char* shared = carver.take<char>(bytes);
+  char* shared = gpu::ptx::kChecksGuards ? nullptr : carver.take<char>(std::ranges::max(bytes));
   workspace.arrivals = carver.take<int>(counters);
-  for (const fused::Stage& stage : plan.stages) {
-    ScratchCarver own(plan, sizes, shared);
+  for (std::size_t i = 0; i < plan.stages.size(); ++i) {
+    const fused::Stage& stage = plan.stages[i];
+    ScratchCarver own(plan, sizes, gpu::ptx::kChecksGuards ? carver.take<char>(bytes[i]) : shared);
     std::visit(own, stage);
     if (const auto* experts = std::get_if<fused::Experts>(&stage)) {
       own.scratch.groups.counts = workspace.arrivals;

@@ -11,6 +11,7 @@
 
 #include "gpu/harness/card.h"
 #include "gpu/harness/dry_run.h"
+#include "unspool/gpu/ptx/guard.h"
 
 struct HarnessGraph {
   std::vector<std::function<void()>> work;
@@ -54,8 +55,16 @@ cudaError_t destroy(T* object) {
 
 harness::Card harness::card;
 
-harness::DryRun::DryRun() { dry_launches = 0; }
-harness::DryRun::~DryRun() { dry_launches.reset(); }
+harness::DryRun::DryRun() {
+  dry_launches = 0;
+  unspool::gpu::ptx::places_guards = false;
+}
+
+harness::DryRun::~DryRun() {
+  dry_launches.reset();
+  unspool::gpu::ptx::places_guards = true;
+}
+
 int harness::DryRun::launches() { return dry_launches.value_or(0); }
 
 cudaError_t harness::launch(const cudaLaunchConfig_t& config, std::function<void()> thread) {

@@ -7,6 +7,8 @@
 namespace unspool::gpu::ptx {
 
 inline constexpr std::size_t kGuardBytes = 0;
+/// Where bands are checked, no piece may lie over the band of another.
+inline constexpr bool kChecksGuards = false;
 
 inline void forbid(const void* /*from*/, std::size_t /*bytes*/) {}
 inline void allow(const void* /*from*/, std::size_t /*bytes*/) {}
