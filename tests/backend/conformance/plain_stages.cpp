@@ -171,7 +171,8 @@ TEST_P(Features, LongAndShortSequencesShareAStep) {
   // Steps that differ in nothing else.
   const Rig rig(test_case);
   Script script = rig.script(0);
-  script.tokens.resize(5);
+  script.prompt_length = 5;
+  script.tokens.resize(script.prompt_length);
   ASSERT_TRUE(script.is_long);
   const Choices as_long = run_alone(rig.backend(), script);
   script.is_long = false;
