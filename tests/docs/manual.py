@@ -18,7 +18,7 @@ FENCE = re.compile(r"^( *)```([^\n`]*)\n(.*?)^\1```$", re.MULTILINE | re.DOTALL)
 
 # Each reason, with the number of blocks that give it. Their commands' flags and paths are still checked.
 REASONS = {
-    "benchmark": 10,  # Takes minutes, or needs a peer.
+    "benchmark": 11,  # Takes minutes, or needs a peer.
     "builds": 5,  # Compiles the project.
     "cluster": 3,  # Needs Ray. tests/ray runs the Python of docs/scale-out.md, which therefore has no mark.
     "gpu": 5,  # Needs a GPU or its libraries.
