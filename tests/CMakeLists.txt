@@ -18,6 +18,19 @@ function(unspool_test_settings target)
   target_compile_options(${target} PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-O0>)
 endfunction()
 
+# unspool_omit_when_sanitized(NAME patterns...) leaves out slow tests whose use of memory others repeat.
+function(unspool_omit_when_sanitized name)
+  if(NOT UNSPOOL_SANITIZE)
+    return()
+  endif()
+  get_property(environment TEST ${name} PROPERTY ENVIRONMENT)
+  # What follows a filter's dash is left out.
+  string(REGEX MATCH "GTEST_FILTER=[^;]*" filter "${environment};GTEST_FILTER=-")
+  list(FILTER environment EXCLUDE REGEX "^GTEST_FILTER=")
+  list(JOIN ARGN : patterns)
+  set_property(TEST ${name} PROPERTY ENVIRONMENT ${environment} "${filter}:${patterns}")
+endfunction()
+
 # Adds each subfolder that has a CMakeLists.txt.
 function(unspool_add_test_folders)
   file(GLOB folders CONFIGURE_DEPENDS */CMakeLists.txt)

@@ -77,6 +77,7 @@ def test_truncate_cuts_an_overlong_line_and_says_so(unspool):
 
 @FORMATS
 @pytest.mark.parametrize("sampling", [[], ["--temperature", 2, "--seed", 1, "--n", 2]], ids=["greedy", "seeded"])
+@pytest.mark.sanitized_cases(2)
 def test_a_job_that_stopped_at_any_byte_ends_the_same(unspool, form, sampling):
     job = Job(unspool)
     whole = job.run(*form, *sampling, status=2)
@@ -98,6 +99,7 @@ def test_the_exit_status_tells_failed_lines_from_empty_results(unspool, form):
 
 
 @FORMATS
+@pytest.mark.sanitized_cases(1)
 def test_a_killed_job_is_resumed_from_standard_input(unspool, form):
     job = Job(unspool, [f"line {i}" if i % 100 else "" for i in range(1500)])
     whole = job.run(*form)

@@ -35,6 +35,7 @@ def test_every_family_has_stored_results():
 
 
 @pytest.mark.parametrize("name", sorted(path.stem for path in STORED.iterdir()))
+@pytest.mark.sanitized_cases(3)
 def test_tokens_and_scores_are_those_of_transformers(unspool, name):
     """Each config's requests share a batch, although their prompts, beams and rules differ."""
     for config, group in itertools.groupby(json_lines((STORED / f"{name}.jsonl").read_text()), lambda c: c["config"]):
@@ -162,6 +163,7 @@ def test_an_encoder_has_its_own_vocabulary_and_no_echo(unspool):
     assert [result.get("error", {}).get("param") for result in results] == [None, "prompt", "bad_words", "echo"]
 
 
+@pytest.mark.sanitized_cases(0)
 def test_a_long_file_has_room_for_the_beams_that_a_short_one_has(unspool):
     model = unspool.model_with()
     config = json.loads((model / "config.json").read_text()) | {"max_position_embeddings": 1024}

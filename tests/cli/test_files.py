@@ -33,8 +33,13 @@ def tokenize(unspool, content, name="prompts.txt", status=0):
     return json_lines(out), err
 
 
+KNOWN_IDS = {}
+
+
 def ids_of(unspool, text):
-    return json_lines(unspool.run("tokenize", LLAMA, text)[0])[0]
+    if text not in KNOWN_IDS:
+        KNOWN_IDS[text] = json_lines(unspool.run("tokenize", LLAMA, text)[0])[0]
+    return KNOWN_IDS[text]
 
 
 @pytest.mark.parametrize("form", SAVED)

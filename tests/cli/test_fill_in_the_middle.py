@@ -15,6 +15,7 @@ ENDS = {
 
 
 @pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.sanitized_cases(2)
 def test_prompts_have_the_reference_ids(unspool, family):
     model = CodeModel(unspool, family, max_position_embeddings=1024)
     expected = [ids or [model.end] for ids in EXPECTED["ids"][family]]

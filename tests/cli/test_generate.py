@@ -14,6 +14,7 @@ PROMPT = "You may copy the Work"
 
 @pytest.mark.skipif(DEVICE.startswith("cuda"), reason="the stored results are in fp32")
 @pytest.mark.parametrize("model", sorted(path.name for path in TINY.iterdir()))
+@pytest.mark.sanitized_cases(4)
 def test_greedy_results_are_those_of_transformers(unspool, model):
     expected = json.loads((TINY / model / "expected.json").read_text())
     prompt, echo = expected.get("source", expected["prompt"]), "source" not in expected
@@ -198,6 +199,7 @@ def test_a_context_that_does_not_fit_is_lowered_unless_it_was_given(unspool):
         ([GPT2, "--prompt-ids", "1", "--stop", "a"], "stop needs text"),
     ],
 )
+@pytest.mark.sanitized_cases(6)
 def test_bad_usage_names_its_cause(unspool, arguments, cause):
     assert cause in unspool.error("generate", *arguments)
 

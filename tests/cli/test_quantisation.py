@@ -14,6 +14,7 @@ def mean_distance(ours, theirs):
 
 
 @pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.sanitized_cases(4)
 def test_results_stay_near_the_exact_ones_and_nearer_to_the_references(unspool, family):
     expected = json.loads((TINY / family / "expected.json").read_text())
     prompt = expected.get("source", expected["prompt"])

@@ -37,6 +37,7 @@ def test_the_token_under_the_cursor_can_be_written_whole(unspool, family, suffix
 
 @pytest.mark.parametrize("family", FAMILIES)
 @pytest.mark.parametrize("suffix", [None, ")\n"])
+@pytest.mark.sanitized_cases(4)
 def test_at_every_cursor_the_tokens_respell_what_was_taken_back_and_the_text_is_the_rest(unspool, family, suffix):
     model = CodeModel(unspool, family)
     requests = [{"prompt": TEXT[:cursor]} for cursor in range(1, len(TEXT))]

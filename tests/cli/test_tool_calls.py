@@ -189,6 +189,7 @@ def walks(unspool, tmp_path, form, opening, *requests):
 
 
 @pytest.mark.parametrize(("form", "opening"), [(form, "") for form in CALLERS] + list(OPENINGS.items()))
+@pytest.mark.sanitized_cases(4)
 def test_random_walks_keep_to_the_tools_and_the_choice(unspool, tmp_path, form, opening):
     auto, single, required, named, none, beside = walks(
         unspool,

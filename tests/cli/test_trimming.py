@@ -101,6 +101,7 @@ def test_any_text_fits_any_budget(unspool, family):
 
 
 @pytest.mark.parametrize(("budget", "window"), [(256, None), (256, 50), (512, 80)])
+@pytest.mark.sanitized_cases(1)
 def test_typing_reuses_nine_tenths_of_the_prefix(qwen, budget, window):
     """The editor sends all lines above the cursor, or a window of them that slides."""
     text, suffix = source(130), source(20, 1)

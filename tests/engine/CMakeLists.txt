@@ -10,6 +10,7 @@ unspool_test(engine
     reply_cache_test.cpp self_test_test.cpp serving_test.cpp speculation_test.cpp fake_gpu.cpp
   LINK unspool_test_same_bits)
 set_property(TEST engine APPEND PROPERTY ENVIRONMENT UNSPOOL_TEST_DEVICE=cuda GTEST_FILTER=-*OnAnyNumberOfThreads*)
+unspool_omit_when_sanitized(engine SelfTestOnGpu.FindsWrong* SelfTestOnGpu.FindsOneBit* SelfTestOnGpu.FindsASampler*)
 
 add_executable(example_stream ${PROJECT_SOURCE_DIR}/examples/stream.cpp)
 target_link_libraries(example_stream PRIVATE unspool::unspool)

@@ -54,6 +54,7 @@ def test_the_load_generator_gives_no_cached_figure_without_a_cache(run, serve):
 
 
 @pytest.mark.parametrize("editor", ["llama.vim", "Copilot"])
+@pytest.mark.sanitized_cases(0)
 def test_typing_in_a_long_file_reuses_nine_tenths_of_the_prompts(run, serve, tmp_path, editor):
     config = json.loads((LLAMA / "config.json").read_text()) | {"max_position_embeddings": 2048}
     (tmp_path / "long.json").write_text(json.dumps(config))

@@ -9,12 +9,14 @@ unspool_test(cuda_on_harness SOURCES ${tests}
 target_compile_definitions(cuda_on_harness_test PRIVATE UNSPOOL_ON_HARNESS)
 # The longest test of all starts first, so that the others run beside it.
 set_property(TEST cuda_on_harness PROPERTY COST 1000)
+unspool_omit_when_sanitized(cuda_on_harness ${repeated_conformance} *.EveryKernelFitsItsSharedMemory)
 
 unspool_test(cards_on_harness SOURCES cards_test.cpp LINK unspool_backend_harness unspool_test_support)
 
 unspool_test(same_bits_on_harness LINK unspool_test_same_bits unspool_backend_harness)
 set_property(TEST same_bits_on_harness APPEND PROPERTY
   ENVIRONMENT UNSPOOL_TEST_DEVICE=cuda GTEST_FILTER=*/llama:*WithBeams*/t5-*OnAnyNumberOfThreads*)
+unspool_omit_when_sanitized(same_bits_on_harness *.AtEveryChunkSize/* *.OneRequestAtATime/*)
 
 if(UNSPOOL_HAS_CUDA)
   add_test(NAME same_bits_on_cuda COMMAND same_bits_test --gtest_brief=1 WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
