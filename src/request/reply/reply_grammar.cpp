@@ -154,7 +154,7 @@ class ReplyGrammar {
   /// Any text, with calls in it. Where only one is allowed, it ends the reply.
   Expression free_answer() {
     const CallFormat& calls = format_.calls;
-    const Expression name = writer_.declare();
+    Expression name = writer_.declare();
     Exits exits = {{}};
     std::vector<std::string> banned;
     if (plan_.has_headers()) {
@@ -197,7 +197,7 @@ class ReplyGrammar {
 
   Expression messages() {
     const HeaderFormat& headers = format_.headers;
-    const Expression answer = answer_ ? *answer_ : free_answer();
+    Expression answer = answer_ ? *answer_ : free_answer();
     if (plan_.start == ReplyPlan::Start::kInAnswer) return answer;
 
     const Expression message = writer_.declare();
