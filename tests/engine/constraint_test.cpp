@@ -69,6 +69,24 @@ TEST_F(Constraints, SlowMasksChangeNoBits) {
   expect_as_on_cpu(engine, {slow, greedy(9, 50), constrained(1)});
 }
 
+// The first mask is quick, so the second step starts. It cannot wait for all the steps that the second mask may take.
+TEST_F(Constraints, AMaskThatTakesTooManyStepsIsPreemptedAndFailsOnlyItsRequest) {
+  Request endless{.prompt = some_ids(5, 1), .max_tokens = 12};
+  std::string grammar = "root ::= [\\x01] a\na ::= \"\" | .";
+  for (int i = 0; i < 300; ++i) grammar += R"( | a a a a a a ")" + std::to_string(i) + R"("?)";
+  endless.grammar = grammar;
+  Engine engine = on_gpu();
+  // On a busy machine the mask may fail before the step looks for it.
+  for (int round = 0; round < 10 && engine.stats().preemptions == 0; ++round) {
+    Stream stream = engine.submit(endless);
+    expect_as_on_cpu(engine, {greedy(9, 50)});
+    EXPECT_NE(error_of([&] { stream.result(); }).find("too many steps"), std::string::npos);
+  }
+  EXPECT_GT(engine.stats().preemptions, 0);
+  expect_as_on_cpu(engine, {constrained(1)});
+  EXPECT_EQ(engine.stats().used_pages, 0);
+}
+
 TEST_F(Constraints, ACancelledRequestLeavesNothingBehind) {
   Engine engine = on_gpu();
   Gate gate(3);
