@@ -162,6 +162,12 @@ TEST(Grammar, FreeTextEndsAtItsFirstMarker) {
       .expect({"", "a<", "a<<<c>1", "é<<endoftext", "<<c<|endoftext|>2"}, {"<<c>", "<<c>a", "nno", "<|endoftext|>"});
 }
 
+TEST(Grammar, ACommentEndsAtAnyLineEnding) {
+  GrammarWriter writer("grammar");
+  const Expression root = write_gbnf("# One\rroot ::= a # Two\r\na ::= [a] # Three\n", writer);
+  Language(writer, root).expect({"a"}, {"b"});
+}
+
 TEST(Grammar, WorkThatIsAbandonedStops) {
   GrammarWriter writer("grammar");
   const Expression root = write_gbnf(R"(root ::= root root root | root root | "a")", writer);

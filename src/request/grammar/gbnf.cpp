@@ -59,7 +59,8 @@ class GbnfReader {
     return seen;
   }
   void skip_space() {
-    while (sees_one_of(" \t\r\n#")) at_ = text_[at_] == '#' ? std::min(text_.find('\n', at_), text_.size()) : at_ + 1;
+    while (sees_one_of(" \t\r\n#"))
+      at_ = text_[at_] == '#' ? std::min(text_.find_first_of("\r\n", at_), text_.size()) : at_ + 1;
   }
 
   std::string read_name() {
