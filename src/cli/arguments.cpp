@@ -58,6 +58,7 @@ bool is_of_conversation(const RequestField& field) {
 }
 
 bool goes_with_prompt(const RequestField& field) {
+  if (field.name == "regex" || field.name == "grammar") return false;
   return field.kind == Kind::kText || field.kind == Kind::kFiles || is_of_conversation(field);
 }
 

@@ -32,7 +32,7 @@ BODIES = ASK | {"/v1/completions": {"prompt": "Hi"}, "/infill": {"input_prefix":
 
 @pytest.fixture(scope="module")
 def model(tmp_path_factory):
-    return scripted(tmp_path_factory.mktemp("constraints"), "Good morning to you.")
+    return scripted(tmp_path_factory.mktemp("constraints"), "Good morning to you.", form="none")
 
 
 @pytest.fixture(scope="module")
@@ -58,8 +58,9 @@ def test_json_object_allows_any_object(serve, tmp_path):
     assert json.loads(text_of(server, CHAT, {"response_format": {"type": "json_object"}})) == {"any": [1, "key"]}
 
 
-def test_a_requests_constraint_replaces_the_servers(serve, model):
-    server = serve(model, "--choice", "yy")
+@pytest.mark.parametrize("flags", [("--choice", "yy"), ("--regex", "y{2}"), ("--grammar", 'root ::= "yy"')])
+def test_a_requests_constraint_replaces_the_servers(serve, model, flags):
+    server = serve(model, *flags)
     assert [text_of(server, CHAT, fields) for fields in ({}, {"guided_choice": ["up"]})] == ["yy", "up"]
 
 
