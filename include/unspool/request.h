@@ -42,8 +42,8 @@ struct ContextFile {
 struct Request {
   /// For an encoder-decoder model, the source.
   Prompt prompt;
-  /// Counts generated tokens only, and may be 0. Where the model does not say, it is 128, and an encoder-decoder model
-  /// may fill the context.
+  /// Counts generated tokens only, and may be 0. Where the model does not say, it is 128, but a reply to `messages` and
+  /// an encoder-decoder model may fill the context.
   std::optional<int> max_tokens;
   bool ignore_eos = false;
   /// 0 never samples, whatever else is set. A positive value asks for sampling, and so does a top_k, top_p or
