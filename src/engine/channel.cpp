@@ -1,6 +1,7 @@
 #include "engine/channel.h"
 
 #include <algorithm>
+#include <nlohmann/json.hpp>
 #include <utility>
 
 #include "decoding/reply/json_stream.h"
@@ -96,7 +97,8 @@ void Channel::finish(FinishReason reason) {
     completion.finish_reason = reason;
     if (completion.tool_calls.empty()) continue;
     std::string& arguments = completion.tool_calls.back().arguments;
-    arguments += closing_of(arguments);
+    const std::string closing = closing_of(arguments);
+    if (!closing.empty()) arguments.append(closing, 0, closing.size() - 1);  // As the parser leaves a call that is cut.
   }
   result_.timings.total_ms = elapsed_ms();
   end(lock);
@@ -160,7 +162,13 @@ Result Channel::result() {
   done_.wait(lock, [&] { return ended_; });
   lock.unlock();  // Nothing changes any more.
   if (error_) std::rethrow_exception(error_);
-  return result_;
+  Result result = result_;
+  for (Completion& completion : result.choices) {
+    for (ToolCall& call : completion.tool_calls) {
+      if (!nlohmann::json::accept(call.arguments)) call.arguments += '}';
+    }
+  }
+  return result;
 }
 
 bool Channel::wait_for_result(std::chrono::milliseconds timeout) {

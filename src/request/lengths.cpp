@@ -58,7 +58,8 @@ std::optional<int> length_after_cut(const Precedence& given, std::ptrdiff_t leng
   const int most = most_prompt_tokens(given);
   if (given.limits.has_encoder) return length > most ? std::optional(most) : std::nullopt;
   const int room = room_of(given);
-  const int output = std::min(given.value(&Request::max_tokens, kDefaultMaxTokens), room / 2);
+  const int usual = given.request.messages.empty() ? kDefaultMaxTokens : room;
+  const int output = std::min(given.value(&Request::max_tokens, usual), room / 2);
   if (length <= std::min(room - std::min(output, 1), most)) return std::nullopt;
   return std::min(room - output, most);
 }

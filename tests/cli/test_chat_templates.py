@@ -7,6 +7,7 @@ import re
 import pytest
 from code_models import BYTE_OF
 from command_line import LLAMA, json_lines
+from scripted import scripted
 
 SPECIAL = ["<s>", "<|start|>", "<|end|>", "<|user|>", "<|assistant|>", "<|tool_call|>"]
 ORDINARY = ["<think>", "</think>", "<turn>", "<b>", "\n\n\n"]
@@ -176,6 +177,23 @@ def test_truncate_drops_the_oldest_turns_and_no_instruction(unspool):
     model = Templated(unspool, PLAIN.replace("BODY", ""))
     messages = turns("system:s", "user:1", "assistant:1", "user:2", "assistant:2", "user:3")
     assert model.prompt(messages, truncate=True, max_prompt_tokens=36) == "system:s;user:2;assistant:2;user:3;"
+
+
+def test_a_truncated_chat_leaves_half_of_the_context_for_its_reply(unspool, tmp_path):
+    model = scripted(tmp_path, "Hello", context=1024)
+    messages = turns(*["user:1", "assistant:2"] * 100, "user:3")
+    [result] = unspool.results(model, [{"messages": messages, "truncate": True}])
+    assert 480 < result["prompt_tokens"] <= 512
+
+
+def test_a_call_that_was_cut_can_come_back_to_a_template_that_needs_an_object(unspool):
+    body = (
+        "{% for call in message.tool_calls or [] %}{{ call.function.name }}"
+        "({% for key, value in call.function.arguments | items %}{{ key }}={{ value }}{% endfor %}){% endfor %}"
+    )
+    model = Templated(unspool, "{% for message in messages %}{{ message.content }}" + body + ";{% endfor %}")
+    calls = [{"function": {"name": "f", "arguments": each}} for each in ('{"a": "x"}', '{"a": "x"')]
+    assert model.prompt([*turns("user:u"), {"role": "assistant", "tool_calls": calls}]) == "u;f(a=x)f();"
 
 
 def test_text_parts_are_joined_and_others_named(unspool):

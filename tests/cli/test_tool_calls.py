@@ -136,6 +136,37 @@ def test_only_a_strict_tool_is_refused_for_what_cannot_be_enforced(unspool, tmp_
     assert "weather" in error["message"]
 
 
+def test_tools_whose_limits_outgrow_a_grammar_keep_their_types_unless_they_are_strict(unspool, tmp_path):
+    model = scripted(tmp_path, REPLIES["hermes"])
+    notes = [tool(f"note{i}", text={"type": "string", "maxLength": 3000 + i}) for i in range(12)]
+    assert calls_of(chat(unspool, model, tools=WEATHER + notes)) == [("weather", OSLO)]
+    no_days = [tool("weather", ["city"], city={"type": "string"})]
+    assert "days" not in calls_of(chat(unspool, model, tools=no_days + notes))[0][1]
+    for note in notes:
+        note["function"]["strict"] = True
+    assert "too large" in refusal(unspool, model, tools=WEATHER + notes)["message"]
+
+
+def test_a_strict_tools_plain_string_is_not_cut_before_its_maximum(unspool, tmp_path):
+    text = " ".join(map(str, range(100, 190)))
+    reply = f"<tool_call>\n<function=note>\n<parameter=text>\n{text}\n</parameter>\n</function>\n</tool_call>"
+    note = tool("note", text={"type": "string", "maxLength": len(text)})
+    note["function"]["strict"] = True
+    choice = chat(unspool, scripted(tmp_path, reply, form="qwen_xml"), tools=[note])
+    assert calls_of(choice) == [("note", {"text": text})]
+
+
+def test_what_a_small_request_would_copy_many_times_is_refused(unspool, tmp_path):
+    template = "{# " + FORMATS["qwen_xml"][0] + " #}{{ tools[0].function.name }}{{ messages }}"
+    model = scripted(tmp_path, "Hello", form="qwen_xml", template=template)
+    shared = tool("f", **{f"p{i}": {"$ref": "#/$defs/long"} for i in range(1000)})
+    shared["function"]["parameters"]["$defs"] = {"long": {"const": "a" * 100_000}}
+    assert "too complex" in refusal(unspool, model, tools=[shared])["message"]
+    assert "256 bytes" in refusal(unspool, model, tools=[tool("f" * 257)])["message"]
+    called = {"role": "assistant", "tool_calls": [{"function": {"name": "f" * 257}}]}
+    assert "256 bytes" in refusal(unspool, model, messages=[*USER, called])["message"]
+
+
 POINT = {"type": "object", "properties": {"x": {"type": "boolean"}}, "required": ["x"], "additionalProperties": False}
 WALKED = [
     tool(

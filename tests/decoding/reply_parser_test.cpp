@@ -157,7 +157,14 @@ TEST(ReplyParser, TypesPlainValuesByTheSchema) {
   EXPECT_EQ(xml_value("{}", R"(["\"</parameter>"])"), json({"\"</parameter>"}));
   EXPECT_EQ(xml_value("{}", R"(["open)"), "[\"open");
   EXPECT_EQ(xml_value("{}", "[link]"), "[link]");
-  EXPECT_EQ(xml_value(R"({"$ref": "#/properties/a"})", "x"), "x");
+  EXPECT_TRUE(fails_with([] { xml_value(R"({"$ref": "#/properties/a"})", "x"); }, {"in a circle"}));
+}
+
+TEST(ReplyParser, TypesAValueByAllTheSchemasThatHoldForIt) {
+  EXPECT_EQ(xml_value(R"({"type": "string", "allOf": [{"pattern": "^1"}, {"pattern": "3$"}]})", "123"), "123");
+  EXPECT_EQ(xml_value(R"({"type": "string", "anyOf": [{"format": "date"}, {"maxLength": 4}]})", "true"), "true");
+  EXPECT_EQ(xml_value(R"({"allOf": [{"type": ["string", "integer"]}, {"type": "string"}]})", "7"), "7");
+  EXPECT_EQ(xml_value(R"({"$ref": "#/properties/a/$defs/s%5B1%5D", "$defs": {"s[1]": {"type": "string"}}})", "7"), "7");
 }
 
 TEST(ReplyParser, WritesOnlyValidEscapes) {
@@ -171,20 +178,21 @@ TEST(ReplyParser, WritesOnlyValidEscapes) {
             R"({"a":"\"\\n<|\n<","b":[{"k":null}]})");
 }
 
-TEST(ReplyParser, ClosesACallThatIsCutAnywhere) {
+TEST(ReplyParser, LeavesOnlyTheLastBraceOffACallThatIsCutAnywhere) {
   for (const ChatModel& model : chat_models()) {
     const ReplyPlan plan = plan_for(model, with_tools());
     for (std::size_t size = 0; size < model.reply.size(); ++size) {
       SCOPED_TRACE(model.reply.substr(0, size));
       const ParsedReply reply = parse_pieces(plan, Texts{model.reply.substr(0, size)});
+      if (reply.calls.empty() && size <= model.reply.find('x')) continue;
+      const std::string& written = reply.calls.at(0).arguments;
+      const bool is_whole = json::accept(written);
+      const json arguments = json::parse(is_whole ? written : written + '}');
+      EXPECT_TRUE(is_whole ? arguments.at("b") == json({1, true}) : reply.has_cut_call);
       if (size > model.reply.find('x')) {
-        EXPECT_TRUE(json::parse(reply.calls.at(0).arguments).at("a").get<std::string>().starts_with('x'));
+        EXPECT_TRUE(arguments.at("a").get<std::string>().starts_with('x'));
       }
-      if (reply.calls.empty()) continue;
-      const json arguments = json::parse(reply.calls[0].arguments);
-      EXPECT_TRUE(reply.has_cut_call || arguments.at("b") == json({1, true}));
-      const std::string& written = reply.calls[0].arguments;
-      EXPECT_EQ(closing_of(written), "");
+      EXPECT_EQ(closing_of(written), is_whole ? "" : "}");
     }
   }
   EXPECT_EQ(closing_of(R"({"a": [{"b": "x)"), R"("}]})");
@@ -210,7 +218,8 @@ TEST(ReplyParser, GivesOneValidResultHoweverDamagedTextIsCut) {
       const ParsedReply reply = parse_pieces(plan, pieces);
       ASSERT_TRUE(reply == parse_pieces(plan, Texts{whole})) << whole;
       for (const ToolCall& call : reply.calls) {
-        ASSERT_TRUE(json::parse(call.arguments, nullptr, false).is_object()) << whole << '\n' << call.arguments;
+        const std::string closed = call.arguments + (reply.has_cut_call && !json::accept(call.arguments) ? "}" : "");
+        ASSERT_TRUE(json::parse(closed, nullptr, false).is_object()) << whole << '\n' << call.arguments;
       }
     }
   }

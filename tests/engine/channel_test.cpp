@@ -31,7 +31,7 @@ TEST(Channel, GivesAReaderThatFallsBehindEachPieceOfACallOnce) {
   EXPECT_EQ(next().tool_calls, Calls{});
 
   channel.cancel();
-  EXPECT_EQ(next().tool_calls, (Calls{{"", "", R"("]})", 1}}));
+  EXPECT_EQ(next().tool_calls, (Calls{{"", "", R"("])", 1}}));
   EXPECT_EQ(channel.result().choices[0].tool_calls,
             (Calls{{"1", "f", R"({"a": 1})", 0}, {"2", "g", R"({"b": ["x"]})", 1}}));
 }

@@ -1,6 +1,7 @@
 """What the three chat protocols make of a request. tests/transformers reads their replies with the real clients."""
 
 import json
+import re
 import uuid
 
 import pytest
@@ -15,12 +16,13 @@ from conversations import (
     SCHEMA,
     TOOLS,
     USER,
+    calls_in,
     named_events,
     prompt_counts,
     text_in,
     whole,
 )
-from scripted import END, scripted
+from scripted import END, call, scripted
 from serving import LLAMA
 from transport import requests_total, wait_for_metrics
 
@@ -146,6 +148,7 @@ def test_the_items_of_a_response_are_the_same_conversation(mirror):
         (CHAT, {"reasoning_effort": "low"}, {"enable_thinking": True, "reasoning_effort": "low"}),
         (CHAT, {"reasoning_effort": "none"}, {"enable_thinking": False}),
         (CHAT, {"reasoning_effort": "low"} | NO_THINKING, {"enable_thinking": False, "reasoning_effort": "low"}),
+        (CHAT, {"reasoning": {"effort": "none"}}, {"enable_thinking": False}),
         (RESPONSES, {"reasoning": {"effort": "high"}}, {"enable_thinking": True, "reasoning_effort": "high"}),
         (RESPONSES, {"reasoning": {"summary": "auto"}}, {}),
         (MESSAGES, {"thinking": {"type": "enabled", "budget_tokens": 1024}}, {"enable_thinking": True}),
@@ -238,6 +241,7 @@ def test_a_field_that_is_not_implemented_is_refused_unless_it_changes_nothing(se
         (RESPONSES, {"text": {"verbosity": "low"}}, "text.verbosity"),
         (RESPONSES, {"include": ["message.output_text.logprobs"]}, "include"),
         (RESPONSES, {"tool_choice": {"type": "web_search"}}, "tool_choice.type"),
+        (RESPONSES, {"tools": [{"type": "namespace", "name": "n" * 257, "tools": TOOLS[RESPONSES]}]}, "tools"),
         (MESSAGES, {"max_tokens": None}, "max_tokens"),
         (MESSAGES, {"messages": [{"role": "tool", "content": "a"}]}, "messages[0].role"),
         (MESSAGES, {"messages": user_with({"type": "tool_use"})}, "messages[0].content[0].type"),
@@ -246,6 +250,48 @@ def test_a_field_that_is_not_implemented_is_refused_unless_it_changes_nothing(se
 )
 def test_a_wrong_field_is_named(server, path, fields, param):
     assert blamed(server, path, fields)[0] == param
+
+
+def test_no_protocol_gives_a_call_that_was_cut_in_a_form_that_could_be_run(serve, tmp_path):
+    server = serve(scripted(tmp_path, call("weather", {"town": "Llanfairpwllgwyngyllgogerychwyrndrobwll", "days": 1})))
+    short = {"max_tokens": 18}
+    asked = {path: ASK[path] | {"tools": TOOLS[path]} | short for path in ASK}
+    [function] = whole(server.post(CHAT, asked[CHAT]))["choices"][0]["message"]["tool_calls"]
+    arguments = function["function"]["arguments"]
+    assert re.fullmatch(r'\{"town": "Llan[a-z]*"', arguments)
+    events = named_events(server.post(RESPONSES, asked[RESPONSES] | {"stream": True}))
+    [item] = [event["item"] for event in events if event["type"] == "response.output_item.done"]
+    assert (item["status"], item["arguments"]) == ("incomplete", arguments)
+    assert calls_in(MESSAGES, whole(server.post(MESSAGES, asked[MESSAGES]))) == [("weather", {})]
+
+
+PATCH = '*** Begin\n+print("é")\n*** End'
+CUSTOM = {"type": "custom", "name": "patch", "format": {"type": "grammar", "syntax": "lark", "definition": "start: A"}}
+
+
+def test_a_custom_tool_is_called_with_plain_text(serve, tmp_path):
+    server = serve(scripted(tmp_path, call("patch", {"input": PATCH})))
+    body = ASK[RESPONSES] | {"tools": [CUSTOM], "tool_choice": {"type": "custom", "name": "patch"}}
+    events = named_events(server.post(RESPONSES, body | {"stream": True}))
+    added, delta, done, closed = events[2:-1]
+    assert (added["item"]["input"], delta["delta"], done["input"]) == ("", PATCH, PATCH)
+    assert (delta["type"], done["type"]) == tuple(f"response.custom_tool_call_input.{x}" for x in ("delta", "done"))
+    for item in closed["item"], *whole(server.post(RESPONSES, body))["output"]:
+        assert (item["type"], item["name"], item["input"]) == ("custom_tool_call", "patch", PATCH)
+    [cut] = whole(server.post(RESPONSES, body | {"max_output_tokens": 17}))["output"]
+    assert (cut["status"], cut["input"]) == ("incomplete", "")
+
+
+def test_a_custom_tool_and_its_calls_are_a_function_of_one_string(mirror):
+    items = [USER, {"type": "custom_tool_call", "call_id": "c1", "name": "patch", "input": PATCH}]
+    items.append({"type": "custom_tool_call_output", "call_id": "c1", "output": "Done"})
+    function = {"name": "patch", "description": "The input must follow this lark grammar:\nstart: A"}
+    function["parameters"] = {"type": "object", "properties": {"input": {"type": "string"}}, "required": ["input"]}
+    called = {"id": "c1", "function": {"name": "patch", "arguments": {"input": PATCH}}}
+    messages = [USER, {"role": "assistant", "tool_calls": [called]}]
+    messages.append({"role": "tool", "tool_call_id": "c1", "content": "Done"})
+    chat = {"messages": messages, "tools": [{"type": "function", "function": function}]}
+    assert_same_prompt(mirror, chat, RESPONSES, {"input": items, "tools": [CUSTOM]})
 
 
 def test_a_conversation_that_is_too_long_is_told_so_in_each_clients_words(server):

@@ -244,3 +244,10 @@ def test_errors_become_the_clients_own(talker, stream):
     with pytest.raises(anthropic.AuthenticationError) as refused:
         talker.anthropic.with_options(api_key="wrong").messages.count_tokens(model="any", messages=[USER])
     assert refused.value.body["error"]["type"] == "authentication_error"
+
+
+@STREAMS
+def test_a_custom_tools_call_has_plain_text(start, stream):
+    clients = start(call("patch", {"input": PLAIN}))
+    [item] = clients.respond(stream, input=QUESTION, tools=[{"type": "custom", "name": "patch"}]).output
+    assert (item.type, item.name, item.input) == ("custom_tool_call", "patch", PLAIN)

@@ -153,6 +153,8 @@ bool ReplyParser::read_arguments(std::string_view& rest, bool is_last, ReplyDelt
     is_cut = !is_whole && (is_last || stream.is_broken());
     if (is_cut) stream.close(json);
   }
+  // Agents run any call whose arguments parse, and half a command or half a file does harm.
+  if (is_cut) json.pop_back();
   add_arguments(json, delta);
   has_cut_call_ = has_cut_call_ || is_cut;
   if (is_whole || is_cut) part_ = is_whole ? Part::kTail : Part::kAnswer;

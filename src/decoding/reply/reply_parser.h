@@ -28,7 +28,7 @@ class ReplyParser {
   void push(std::string_view text, ReplyDelta& delta);
   /// As in StopMatcher.
   void push_hidden(std::string_view name, ReplyDelta& delta);
-  /// Ends the reply: gives what was held back, and closes the arguments of a call that is cut.
+  /// Ends the reply: gives what was held back. The arguments of a call that is cut then lack only their last brace.
   void finish(ReplyDelta& delta);
 
   bool stopped() const { return stops_.stopped(); }

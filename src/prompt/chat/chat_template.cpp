@@ -72,7 +72,7 @@ jinja::Rendered render_leniently(const Renderer& renderer, Conversation& convers
   } catch (const InputError& error) {
     try {
       conversation.fills_blanks = true;
-      if (!conversation.tools.empty()) return renderer.render(conversation);
+      return renderer.render(conversation);
     } catch (const InputError&) {
       conversation.fills_blanks = false;
     }

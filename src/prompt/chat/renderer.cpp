@@ -25,23 +25,25 @@ std::string call_id_for(const std::string& id, const CallForm& form) {
   return digits;
 }
 
-// A call that was cut short has no object, and stays in its conversation as the text that it was.
-OrderedJson arguments_variable(const std::string& arguments, const CallForm& form) {
-  std::string text = arguments.empty() ? "{}" : arguments;
+// A call that was cut short has no object, and stays in its conversation as the text that it was, where the template
+// takes that.
+OrderedJson arguments_variable(const std::string& arguments, const CallForm& form, bool fills_blanks) {
+  const std::string text = arguments.empty() ? "{}" : arguments;
+  if (form.has_string_arguments) return text;
+  const auto unread = [&] { return fills_blanks ? OrderedJson::object() : OrderedJson(text); };
   try {
     OrderedJson value = parse_ordered_json(text, "arguments");
-    if (value.is_object() && !form.has_string_arguments) return value;
+    return value.is_object() ? std::move(value) : unread();
   } catch (const InputError&) {
-    return text;
+    return unread();
   }
-  return text;
 }
 
-OrderedJson call_variable(const ToolCall& call, const CallForm& form) {
+OrderedJson call_variable(const ToolCall& call, const CallForm& form, bool fills_blanks) {
   OrderedJson variable = OrderedJson::object();
   if (const std::string id = call_id_for(call.id, form); !id.empty()) variable["id"] = id;
   variable["type"] = "function";
-  variable["function"] = {{"name", call.name}, {"arguments", arguments_variable(call.arguments, form)}};
+  variable["function"] = {{"name", call.name}, {"arguments", arguments_variable(call.arguments, form, fills_blanks)}};
   return variable;
 }
 
@@ -56,7 +58,7 @@ OrderedJson messages_variable(const Conversation& conversation) {
     }
     if (form.has_null_content && message.content.empty() && !message.tool_calls.empty()) variable["content"] = nullptr;
     for (const ToolCall& call : message.tool_calls) {
-      variable["tool_calls"].push_back(call_variable(call, form));
+      variable["tool_calls"].push_back(call_variable(call, form, conversation.fills_blanks));
       called[call.id] = call.name;
     }
     const bool is_result = message.role == "tool";

@@ -25,7 +25,8 @@ struct Conversation {
   const OrderedJson* keywords = nullptr;
   CallForm form;
   bool opens_reply = true;
-  /// Adds what clients may leave out but some templates need: a tool's description and parameters, a result's name.
+  /// Adds what clients may leave out but some templates need: a tool's description and parameters, a result's name,
+  /// an object for a call's arguments.
   bool fills_blanks = false;
 };
 

@@ -139,6 +139,13 @@ Tool tool_of_json(const Nested& given) {
   return tool;
 }
 
+// Each result of a call may get a copy of its name.
+void check_tool_name(const char* field, std::string_view name) {
+  if (constexpr std::size_t kMostBytes = 256; name.size() > kMostBytes) {
+    refuse_param(field, "{}: a tool's name may have {} bytes, not {}", field, kMostBytes, name.size());
+  }
+}
+
 }  // namespace
 
 void read_messages(std::string_view name, const OrderedJson& value, Request& to) {
@@ -191,8 +198,12 @@ void check_chat_fields(const Request& request) {
                                                                  : nullptr;
   if (conflict != nullptr) refuse_param(conflict, "{} does not work with messages", conflict);
 
+  for (const Message& message : request.messages) {
+    for (const ToolCall& call : message.tool_calls) check_tool_name("messages", call.name);
+  }
   std::set<std::string_view> names;
   for (const Tool& tool : request.tools) {
+    check_tool_name("tools", tool.name);
     if (tool.name.empty()) refuse_param("tools", "a tool has an empty name");
     if (!names.insert(tool.name).second) refuse_param("tools", "two tools are named {}", quote_value(Json(tool.name)));
   }

@@ -79,6 +79,11 @@ const std::map<std::string_view, Shape>& keyword_shapes() {
   return shapes;
 }
 
+bool is_limit(std::string_view keyword, Shape shape) {
+  return shape == Shape::kCount || shape == Shape::kNumeric || shape == Shape::kBound || keyword == "format" ||
+         keyword.starts_with("pattern");
+}
+
 bool is_schema(const OrderedJson& value) { return value.is_object() || value.is_boolean(); }
 
 bool is_type_name(const OrderedJson& value) {
@@ -168,6 +173,7 @@ void Schema::check(Node node, std::vector<Node>& pending) {
     const auto known = keyword_shapes().find(keyword);
     if (known == keyword_shapes().end()) continue;
     const Shape shape = known->second;
+    if (options_.skips_limits && is_limit(keyword, shape)) continue;
     const std::string path = paths_.at(node) + '/' + keyword;
     if (const char* expected = expected_of(shape, value)) {
       if (!options_.lenient) stop(fmt::format("{} must be {}", printable(path), expected));

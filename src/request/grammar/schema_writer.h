@@ -15,6 +15,8 @@ struct SchemaOptions {
   std::string origin = field;
   /// Passes over a keyword that cannot be enforced, instead of refusing it.
   bool lenient = false;
+  /// Also passes over patterns, formats, bounds and counts, of which a large grammar is mostly made.
+  bool skips_limits = false;
   /// Allows only objects, whatever else the schema does.
   bool only_objects = false;
   /// If set, the notation is not JSON but Gemma's: strings are not escaped and stand between two of this expression,

@@ -158,8 +158,10 @@ Automaton ValueWriter::string_automaton(const Conjunction& all, Automaton allowe
   const auto states = std::ssize(allowed.states());
   std::optional<int> most = length.most;
   // Each count of characters multiplies the states. A URL of 2,083 characters would take too many, so it is kept
-  // shorter.
-  if (most && !options_.lenient)
+  // shorter. Free text is not, since that would cut what the model has to say.
+  const auto is_plain = [&](Node part) { return schema_.patterns(part).empty(); };
+  const bool is_free_text = !options_.banned.empty() && std::ranges::all_of(all.parts(), is_plain);
+  if (most && !options_.lenient && !is_free_text)
     most = std::min<std::int64_t>(*most, std::max({std::int64_t{128}, 4096 / states, states + length.least}));
   try {
     return allowed.intersect(Automaton::of_length(static_cast<int>(length.least), most, budget()), budget());

@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "request/grammar/automata/budget.h"
 #include "unspool/chat.h"
 
 namespace unspool {
@@ -33,12 +34,12 @@ struct ParameterType {
 
 struct ToolParameters {
   std::map<std::string, ParameterType, std::less<>> declared;
-  ParameterType others = {.kinds = ParameterType::kAny};
 
+  /// Any value, for one that is not declared.
   const ParameterType& of(std::string_view name) const;
 };
 
-/// Throws InputError where the schema is not JSON.
-ToolParameters parameters_of(const Tool& tool);
+/// Reads the schema as the grammar does, so that the two agree. Throws InputError.
+ToolParameters parameters_of(const Tool& tool, grammar::Budget& budget);
 
 }  // namespace unspool

@@ -9,6 +9,7 @@
 #include "base/json.h"
 #include "request/grammar/answer.h"
 #include "request/grammar/schema_writer.h"
+#include "unspool/error.h"
 
 namespace unspool {
 namespace {
@@ -17,8 +18,9 @@ using grammar::Expression;
 
 class ReplyGrammar {
  public:
-  ReplyGrammar(const Request& request, const ReplyPlan& plan, const text::Tokenizer& tokenizer, std::string field)
-      : request_(request), plan_(plan), format_(plan.format), writer_(std::move(field)) {
+  ReplyGrammar(const Request& request, const ReplyPlan& plan, const text::Tokenizer& tokenizer, std::string field,
+               bool skips_limits)
+      : request_(request), plan_(plan), format_(plan.format), skips_limits_(skips_limits), writer_(std::move(field)) {
     for (const TokenId token : plan.markers) specials_.emplace_back(tokenizer.token_bytes(token), token);
     answer_ = grammar::write_answer(request, writer_);
     if (!plan.tools.empty()) calls_ = write_calls();
@@ -117,6 +119,7 @@ class ReplyGrammar {
     grammar::SchemaOptions options{.field = "tools",
                                    .origin = "the parameters of tool " + tool.name,
                                    .lenient = !tool.strict,
+                                   .skips_limits = skips_limits_ && !tool.strict,
                                    .only_objects = true};
     if (format_.calls.style == ArgumentStyle::kGemma) {
       options.quote = pattern(R"(<|"|>)");
@@ -213,6 +216,8 @@ class ReplyGrammar {
   const Request& request_;
   const ReplyPlan& plan_;
   const ReplyFormat& format_;
+  /// For the tools that are not strict.
+  bool skips_limits_;
   grammar::GrammarWriter writer_;
   std::vector<std::pair<std::string, TokenId>> specials_;
   std::optional<Expression> answer_;
@@ -227,7 +232,17 @@ std::optional<ConstraintSource> write_reply_grammar(const Request& request, cons
   std::string field(grammar::constraint_field(request));
   if (field.empty() && (request.tools.empty() || plan.format.calls.openers.empty())) return std::nullopt;
   if (field.empty()) field = "tools";
-  return ConstraintSource{.grammar = ReplyGrammar(request, plan, tokenizer, field).finish(), .field = field};
+  const auto write = [&](bool skips_limits) {
+    return ConstraintSource{.grammar = ReplyGrammar(request, plan, tokenizer, field, skips_limits).finish(),
+                            .field = field};
+  };
+  try {
+    return write(false);
+  } catch (const InputError&) {
+    // An agent's user cannot change its tools, and a dozen lengths can outgrow a grammar. Any other fault comes again.
+    if (plan.tools.empty() || std::ranges::all_of(request.tools, &Tool::strict)) throw;
+    return write(true);
+  }
 }
 
 }  // namespace unspool

@@ -73,6 +73,7 @@ void add_tools(const Request& request, ReplyPlan& plan) {
                  "this model's chat template has no format of tool calls that unspool knows; leave out tools, or use a "
                  "model that was trained to call them, such as Qwen3 or Granite");
   }
+  grammar::Budget budget("tools");
   for (const Tool& tool : request.tools) {
     if (tool.name.empty() || !std::ranges::all_of(tool.name, is_name_byte)) {
       refuse_param("tools", "a tool's name cannot be empty, or hold spaces, quotes or brackets, but one is {}",
@@ -81,7 +82,7 @@ void add_tools(const Request& request, ReplyPlan& plan) {
     if (choice.kind == ToolChoice::Kind::kNamed && tool.name != choice.name) continue;
     const ArgumentStyle style = plan.format.calls.style;
     const bool is_untyped = style == ArgumentStyle::kQwenXml || style == ArgumentStyle::kGlmXml;
-    plan.tools.emplace(tool.name, is_untyped ? parameters_of(tool) : ToolParameters{});
+    plan.tools.emplace(tool.name, is_untyped ? parameters_of(tool, budget) : ToolParameters{});
   }
 }
 

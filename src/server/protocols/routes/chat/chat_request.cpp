@@ -15,7 +15,9 @@ namespace {
 
 /// The chat API nests under "function" what the responses API has in the object itself.
 std::string chosen_function(const Body& choice) {
-  if (choice.has("type") && choice.text("type") != "function") choice.refuse_type("type", R"("function")");
+  if (choice.has("type") && choice.text("type") != "function" && choice.text("type") != "custom") {
+    choice.refuse_type("type", R"("function" or "custom")");
+  }
   const Body function = choice.object("function").value_or(choice);
   return function_name(function.text("namespace"), function.required_text("name"));
 }
@@ -48,6 +50,9 @@ Request read_chat_request(const Host& host, const Body& body, Protocol protocol)
   if (wants_variety && !request.temperature && request.num_beams.value_or(1) == 1) request.temperature = 1;
   if (!has_filter(request)) switch_off_unimplemented_filters(request);
   read_reasoning_effort(body, body, "reasoning_effort", request);
+  if (const std::optional<Body> reasoning = body.object("reasoning")) {
+    read_reasoning_effort(body, *reasoning, "effort", request);
+  }
   return request;
 }
 
@@ -83,6 +88,10 @@ void read_reasoning_effort(const Body& body, const Body& holder, std::string_vie
 }
 
 std::string function_name(std::string_view space, std::string_view name) {
+  // Each of its members gets a copy.
+  if (constexpr std::size_t kMostBytes = 256; space.size() > kMostBytes) {
+    refuse_param("tools", "a namespace's name may have {} bytes, not {}", kMostBytes, space.size());
+  }
   return fmt::format("{}{}{}", space, space.empty() || space.ends_with('_') ? "" : "__", name);
 }
 

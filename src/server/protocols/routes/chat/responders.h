@@ -29,11 +29,13 @@ struct ResponsesEcho {
   struct Function {
     std::string space;
     std::string name;
+    /// It takes plain text, which the model writes as the one argument `input`.
+    bool is_custom = false;
   };
 
   /// Fields of the response, as JSON without the braces.
   std::string fields;
-  /// Those that lie in a namespace, by the name that the model knows.
+  /// By the name that the model knows.
   std::map<std::string, Function> functions;
 };
 

@@ -31,6 +31,12 @@ void add_message_item(const Body& item, std::vector<Message>& messages) {
   reply.content += text;
 }
 
+std::string custom_arguments(const Body& call) {
+  std::string arguments;
+  JsonWriter(arguments).begin_object().field("input", call.text("input")).end_object();
+  return arguments;
+}
+
 void add_input_item(const Body& item, std::vector<Message>& messages) {
   const std::string type = item.text("type");
   if (type.empty() || type == "message") {
@@ -39,11 +45,12 @@ void add_input_item(const Body& item, std::vector<Message>& messages) {
     std::string text = read_text_parts(item, "content");
     if (text.empty()) text = read_text_parts(item, "summary");
     if (!text.empty()) reply_of(messages).reasoning += text;
-  } else if (type == "function_call") {
-    reply_of(messages).tool_calls.push_back({.id = item.required_text("call_id"),
-                                             .name = function_name(item.text("namespace"), item.required_text("name")),
-                                             .arguments = item.text("arguments")});
-  } else if (type == "function_call_output") {
+  } else if (type == "function_call" || type == "custom_tool_call") {
+    reply_of(messages).tool_calls.push_back(
+        {.id = item.required_text("call_id"),
+         .name = function_name(item.text("namespace"), item.required_text("name")),
+         .arguments = type == "function_call" ? item.text("arguments") : custom_arguments(item)});
+  } else if (type == "function_call_output" || type == "custom_tool_call_output") {
     messages.push_back(
         {.role = "tool", .content = read_text_parts(item, "output"), .tool_call_id = item.text("call_id")});
   } else {
@@ -59,17 +66,33 @@ Tool read_function(const Body& given, std::string_view space) {
           .strict = given.flag("strict")};
 }
 
-/// Returns whether the model gets the tool. Agents offer web_search and the like unasked, so those are no error.
-bool add_tool(const Body& given, std::vector<Tool>& tools, ResponsesEcho& echo) {
-  const std::string type = given.required_text("type");
-  if (type == "function") tools.push_back(read_function(given, ""));
-  if (type != "namespace") return type == "function";
-  const std::string space = given.required_text("name");
-  for (const Body& member : given.items("tools")) {
-    if (member.required_text("type") != "function") continue;
-    tools.push_back(read_function(member, space));
-    echo.functions[tools.back().name] = {space, member.text("name")};
+/// Models know only functions, so it becomes one that takes a string.
+Tool read_custom_tool(const Body& given, std::string_view space) {
+  Tool tool{.name = function_name(space, given.required_text("name")),
+            .description = given.text("description"),
+            .parameters = R"({"type":"object","properties":{"input":{"type":"string"}},"required":["input"]})"};
+  if (const std::optional<Body> format = given.object("format"); format && format->has("definition")) {
+    tool.description +=
+        fmt::format("{}The input must follow this {} grammar:\n{}", tool.description.empty() ? "" : "\n",
+                    format->required_text("syntax"), format->text("definition"));
   }
+  return tool;
+}
+
+/// Returns whether the model gets the tool. Agents offer web_search and the like unasked, so those are no error.
+bool add_callable(const Body& given, const std::string& space, std::vector<Tool>& tools, ResponsesEcho& echo) {
+  const std::string type = given.required_text("type");
+  const bool is_custom = type == "custom";
+  if (type != "function" && !is_custom) return false;
+  tools.push_back(is_custom ? read_custom_tool(given, space) : read_function(given, space));
+  echo.functions[tools.back().name] = {space, given.text("name"), is_custom};
+  return true;
+}
+
+bool add_tool(const Body& given, std::vector<Tool>& tools, ResponsesEcho& echo) {
+  if (given.required_text("type") != "namespace") return add_callable(given, "", tools, echo);
+  const std::string space = given.required_text("name");
+  for (const Body& member : given.items("tools")) add_callable(member, space, tools, echo);
   return true;
 }
 
@@ -90,9 +113,6 @@ void check_responses_options(const Body& body) {
 Plan openai_responses(const Host& host, const Body& body) {
   Request request = read_chat_request(host, body, Protocol::kResponses);
   check_responses_options(body);
-  if (const std::optional<Body> reasoning = body.object("reasoning")) {
-    read_reasoning_effort(body, *reasoning, "effort", request);
-  }
 
   ResponsesEcho echo;
   JsonWriter json(echo.fields);

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <nlohmann/json.hpp>
 #include <utility>
 
 #include "server/protocols/routes/chat/block_responder.h"
@@ -43,11 +44,19 @@ class ResponsesResponder final : public BlockResponder {
     if (blocks().back().kind != Kind::kCall) send_part("response.content_part.added", body);
   }
 
-  void send_piece(std::string_view piece, std::string& body) override { send_content("delta", "delta", piece, body); }
+  void send_piece(std::string_view piece, std::string& body) override {
+    if (!is_custom(blocks().back())) send_content("delta", "delta", piece, body);
+  }
 
   void send_closing(std::string& body) override {
     const ReplyBlock& block = blocks().back();
-    send_content("done", block.kind == Kind::kCall ? "arguments" : "text", block.content, body);
+    if (is_custom(block)) {
+      const std::string input = input_of(block);
+      send_content("delta", "delta", input, body);
+      send_content("done", "input", input, body);
+    } else {
+      send_content("done", block.kind == Kind::kCall ? "arguments" : "text", block.content, body);
+    }
     if (block.kind != Kind::kCall) send_part("response.content_part.done", body);
     send_item("response.output_item.done", true, body);
   }
@@ -67,6 +76,18 @@ class ResponsesResponder final : public BlockResponder {
     json.field("total_tokens", usage().prompt_tokens + usage().generated_tokens).end_object().end_object();
   }
 
+  ResponsesEcho::Function tool_of(const ReplyBlock& call) const {
+    const auto found = echo_.functions.find(call.name);
+    return found != echo_.functions.end() ? found->second : ResponsesEcho::Function{.space = {}, .name = call.name};
+  }
+
+  bool is_custom(const ReplyBlock& block) const { return block.kind == Kind::kCall && tool_of(block).is_custom; }
+
+  /// Plain text does not show that it was cut, so none of it is given then.
+  static std::string input_of(const ReplyBlock& call) {
+    return call.is_whole ? Json::parse(call.content).value("input", "") : "";
+  }
+
   template <class Write>
   void send(std::string_view type, std::string& body, const Write& write) {
     write_named_event(body, type, [&](JsonWriter& json) { write(json.field("sequence_number", sequence_++)); });
@@ -84,9 +105,10 @@ class ResponsesResponder final : public BlockResponder {
 
   void send_content(std::string_view stage, std::string_view key, std::string_view text, std::string& body) {
     const Kind kind = blocks().back().kind;
-    const std::string_view subject = kind == Kind::kCall   ? "function_call_arguments"
-                                     : kind == Kind::kText ? "output_text"
-                                                           : "reasoning_text";
+    const std::string_view subject = is_custom(blocks().back()) ? "custom_tool_call_input"
+                                     : kind == Kind::kCall      ? "function_call_arguments"
+                                     : kind == Kind::kText      ? "output_text"
+                                                                : "reasoning_text";
     send(fmt::format("response.{}.{}", subject, stage), body, [&](JsonWriter& json) {
       write_place(json).field(key, text);
       if (kind == Kind::kText) json.key("logprobs").raw("[]");
@@ -116,12 +138,11 @@ class ResponsesResponder final : public BlockResponder {
     json.begin_object().field("id", item_id(index));
     json.field("status", !is_closed ? "in_progress" : block.is_whole ? "completed" : "incomplete");
     if (block.kind == Kind::kCall) {
-      json.field("type", "function_call").field("call_id", block.call_id).field("arguments", block.content);
-      if (const auto found = echo_.functions.find(block.name); found != echo_.functions.end()) {
-        json.field("namespace", found->second.space).field("name", found->second.name);
-      } else {
-        json.field("name", block.name);
-      }
+      const ResponsesEcho::Function tool = tool_of(block);
+      json.field("type", tool.is_custom ? "custom_tool_call" : "function_call").field("call_id", block.call_id);
+      tool.is_custom ? json.field("input", input_of(block)) : json.field("arguments", block.content);
+      if (!tool.space.empty()) json.field("namespace", tool.space);
+      json.field("name", tool.name);
     } else {
       if (block.kind == Kind::kText) json.field("type", "message").field("role", "assistant");
       if (block.kind == Kind::kReasoning) json.field("type", "reasoning").key("summary").raw("[]");
