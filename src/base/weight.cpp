@@ -2,35 +2,40 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cmath>
 #include <cstring>
-#include <functional>
 #include <limits>
 
 #include "base/fail.h"
+#include "base/quant/random_codes.h"
 
 namespace unspool {
 namespace {
 
-/// The bytes of a file that a storage reads.
-struct FilePart {
-  std::shared_ptr<const MappedFile> file;
-  std::span<const std::byte> bytes;
+/// Some rows of a quantised matrix.
+struct Codes {
+  quant::WeightFormat format;
+  std::shared_ptr<const quant::CodeSource> source;
+  std::int64_t first_row = 0;
+  std::int64_t rows = 0;
+  bool is_widened = false;
 };
 
-/// Where rows come from: a file, memory, or a random generator.
+/// Where rows come from: a file, memory, a random generator, or a decoder.
 struct Storage {
   DType type = DType::kF32;
   const std::byte* data = nullptr;
   /// For transposed data, the distance in numbers from one column of the view to the next. Otherwise 0.
   std::int64_t column_stride = 0;
-  /// Set for MXFP4. It gives a block by its index in the whole matrix.
-  std::function<Mxfp4Block(std::int64_t)> block_at;
   FilePart part;
-  /// MXFP4's exponents lie apart from its codes.
-  FilePart exponents;
   std::shared_ptr<const std::vector<std::byte>> memory;
   std::optional<RandomFill> random;
+  std::optional<Codes> codes;
+
+  std::optional<quant::WeightFormat> format() const {
+    return codes && !codes->is_widened ? std::optional(codes->format) : std::nullopt;
+  }
 };
 
 /// One row of a view.
@@ -106,26 +111,32 @@ void read_random(DType stored_type, const RandomFill& fill, std::span<const RowC
   }
 }
 
-void read_mxfp4(const Storage& storage, std::span<const RowCopy> copies, RowFormat format) {
-  const std::int64_t blocks = format.columns / Mxfp4Block::kValues;
+void read_stored_codes(const Codes& codes, std::span<const RowCopy> copies, const quant::CodeRowLayout& layout) {
+  std::vector<quant::CodeSource::Read> reads;
+  reads.reserve(copies.size());
+  for (const RowCopy& copy : copies) reads.push_back({codes.first_row + copy.row, layout.row(copy.to, 0)});
+  codes.source->read(reads);
+}
+
+void read_dequantised(const Codes& codes, std::span<const RowCopy> copies, RowFormat format) {
+  const quant::CodeRowLayout layout(codes.format, format.columns);
+  std::vector<std::byte> buffer(std::min(std::ssize(copies), kTile) * layout.bytes);
   std::vector<float> values(format.columns);
-  for (const RowCopy& copy : copies) {
-    for (std::int64_t index = 0; index < blocks; ++index) {
-      const Mxfp4Block block = storage.block_at(copy.row * blocks + index);
-      const float scale = std::ldexp(1.0F, block.exponent - 127);
-      for (int i = 0; i < Mxfp4Block::kValues; ++i) {
-        const int code = block.codes[i / 2] >> 4 * (i % 2);
-        values[index * Mxfp4Block::kValues + i] =
-            Mxfp4Block::kMagnitudes[code & 7] * ((code & 8) != 0 ? -scale : scale);
-      }
+  std::vector<RowCopy> batch;
+  for (; !copies.empty(); copies = copies.subspan(batch.size())) {
+    batch.resize(std::min(std::ssize(copies), kTile));
+    for (std::size_t i = 0; i < batch.size(); ++i) batch[i] = {copies[i].row, &buffer[i * layout.bytes]};
+    read_stored_codes(codes, batch, layout);
+    for (std::size_t i = 0; i < batch.size(); ++i) {
+      quant::dequantise(codes.format, layout.row(batch[i].to, 0), values);
+      convert(values.data(), DType::kF32, copies[i].to, format.type, values.size());
     }
-    convert(values.data(), DType::kF32, copy.to, format.type, values.size());
   }
 }
 
 void read(const Storage& storage, std::span<const RowCopy> copies, RowFormat format) {
-  if (storage.block_at) {
-    read_mxfp4(storage, copies, format);
+  if (storage.codes) {
+    read_dequantised(*storage.codes, copies, format);
   } else if (storage.random) {
     read_random(storage.type, *storage.random, copies, format);
   } else if (storage.column_stride == 0) {
@@ -144,23 +155,15 @@ std::size_t count_of(const Weight::Layout& layout) {
   return layout.rows * layout.columns;
 }
 
-std::size_t blocks_of(const Weight::Layout& layout) {
-  if (layout.columns % Mxfp4Block::kValues != 0) {
-    refuse("{} has rows of {} values, but MXFP4 needs a multiple of {}", layout.name, layout.columns,
-           Mxfp4Block::kValues);
-  }
-  return count_of(layout) / Mxfp4Block::kValues;
-}
-
-FilePart part_at(const FilePlace& place, std::size_t size, const std::string& name) {
-  const auto bytes = place.file->bytes();
-  if (place.offset > bytes.size() || size > bytes.size() - place.offset) {
-    refuse("{}: {} runs past the end of the file", place.file->path().string(), name);
-  }
-  return {place.file, bytes.subspan(place.offset, size)};
-}
-
 }  // namespace
+
+FilePart FilePlace::part(std::size_t size, const std::string& name) const {
+  const auto bytes = file->bytes();
+  if (offset > bytes.size() || size > bytes.size() - offset) {
+    refuse("{}: {} runs past the end of the file", file->path().string(), name);
+  }
+  return {file, bytes.subspan(offset, size)};
+}
 
 /// Every view is flat, however it was made: a list of rows, each from one of a few storages.
 struct Weight::View {
@@ -183,11 +186,23 @@ struct Weight::View {
       fail("weight {} has {} rows, so {} from row {} are out of range", layout.name, layout.rows, count, first);
     }
   }
+
+  /// For each storage, which of these rows it holds, and where they go.
+  std::vector<std::vector<RowCopy>> copies_of(std::int64_t first, std::int64_t count, void* to,
+                                              std::size_t row_bytes) const {
+    check_rows(first, count);
+    std::vector<std::vector<RowCopy>> copies(storages.size());
+    for (std::int64_t i = 0; i < count; ++i) {
+      const RowSource source = source_of(first + i);
+      copies[source.storage].push_back({source.row, static_cast<std::byte*>(to) + i * row_bytes});
+    }
+    return copies;
+  }
 };
 
 Weight Weight::mapped(Layout layout, std::shared_ptr<const MappedFile> file, std::size_t offset) {
   Storage storage;
-  storage.part = part_at({std::move(file), offset}, count_of(layout) * size_of(layout.type), layout.name);
+  storage.part = FilePlace{std::move(file), offset}.part(count_of(layout) * size_of(layout.type), layout.name);
   storage.data = storage.part.bytes.data();
   return View::of(std::move(layout), std::move(storage));
 }
@@ -211,45 +226,20 @@ Weight Weight::random(Layout layout, RandomFill fill) {
   return View::of(std::move(layout), std::move(storage));
 }
 
-Weight Weight::mxfp4(Layout layout, const FilePlace& codes, const FilePlace& exponents) {
-  constexpr std::size_t kCodeBytes = sizeof(Mxfp4Block::codes);
-  Storage storage;
-  storage.part = part_at(codes, blocks_of(layout) * kCodeBytes, layout.name);
-  storage.exponents = part_at(exponents, blocks_of(layout), layout.name);
-  const std::byte* all_codes = storage.part.bytes.data();
-  const std::byte* all_exponents = storage.exponents.bytes.data();
-  storage.block_at = [=](std::int64_t index) {
-    Mxfp4Block block{{}, static_cast<std::uint8_t>(all_exponents[index])};
-    std::memcpy(block.codes.data(), all_codes + index * kCodeBytes, kCodeBytes);
-    return block;
-  };
-  return View::of(std::move(layout), std::move(storage));
-}
-
-Weight Weight::mxfp4(Layout layout, std::vector<Mxfp4Block> blocks) {
-  if (blocks.size() != blocks_of(layout)) {
-    fail("weight {} needs {} blocks, not {}", layout.name, blocks_of(layout), blocks.size());
+Weight Weight::quantised(Layout layout, quant::WeightFormat format, std::shared_ptr<const quant::CodeSource> source) {
+  count_of(layout);
+  if (format.block_columns < 64 || !std::has_single_bit(static_cast<unsigned>(format.block_columns))) {
+    fail("weight {} cannot have blocks of {}", layout.name, format.block_columns);
   }
+  if (format.description().block.bits() == 0) format.block_columns = quant::WeightFormat::kWholeRow;
   Storage storage;
-  storage.block_at = [shared = std::make_shared<const std::vector<Mxfp4Block>>(std::move(blocks))](std::int64_t index) {
-    return (*shared)[index];
-  };
+  storage.codes = Codes{format, std::move(source), 0, layout.rows};
   return View::of(std::move(layout), std::move(storage));
 }
 
-Weight Weight::random_mxfp4(Layout layout, RandomFill fill) {
-  blocks_of(layout);
-  // The codes' deviation is about 3, and the exponent varies by one.
-  const int exponent = std::clamp(127 + std::ilogb(fill.spread / 6), 1, 253);
-  Storage storage;
-  storage.random = fill;
-  storage.block_at = [=](std::int64_t index) {
-    const std::array<std::uint64_t, 2> words = {mixed_bits(fill.seed, 3 * index), mixed_bits(fill.seed, 3 * index + 1)};
-    Mxfp4Block block{{}, static_cast<std::uint8_t>(exponent + (mixed_bits(fill.seed, 3 * index + 2) >> 63))};
-    std::memcpy(block.codes.data(), words.data(), sizeof words);
-    return block;
-  };
-  return View::of(std::move(layout), std::move(storage));
+Weight Weight::random(Layout layout, RandomFill fill, quant::WeightFormat format) {
+  auto source = quant::random_codes(format, layout.columns, fill.seed, fill.spread / std::sqrt(3.0F));
+  return quantised(std::move(layout), format, std::move(source));
 }
 
 Weight Weight::concatenate(std::span<const Weight> parts) {
@@ -278,11 +268,12 @@ Weight Weight::concatenate(std::span<const Weight> parts) {
 Weight Weight::transposed() const {
   Storage storage = view_->storages.front();
   const std::int64_t first = view_->source_of(0).row;
-  bool is_run = !storage.block_at && (view_->sources.empty() || storage.column_stride == 0);
+  if (storage.codes) return from_values({name(), DType::kF32, rows(), columns()}, to_floats()).transposed();
+  bool is_run = view_->sources.empty() || storage.column_stride == 0;
   for (std::int64_t row = 0; row < std::ssize(view_->sources); ++row) {
     is_run = is_run && view_->sources[row].storage == 0 && view_->sources[row].row == first + row;
   }
-  if (!is_run) fail("cannot transpose {}: it is not consecutive rows of one matrix of floats", name());
+  if (!is_run) fail("cannot transpose {}: it is not consecutive rows of one matrix", name());
   if (storage.random) {
     storage.random->seed += first;
   } else {
@@ -302,6 +293,11 @@ Weight Weight::slice_rows(std::int64_t first, std::int64_t count) const {
     storage.part.bytes = {storage.data, count * row_bytes};
     return View::of({name(), type(), count, columns()}, std::move(storage));
   }
+  if (Storage storage = view_->storages.front(); count > 0 && view_->sources.empty() && storage.codes) {
+    storage.codes->first_row += first;
+    storage.codes->rows = count;
+    return View::of({name(), type(), count, columns()}, std::move(storage));
+  }
   std::vector<std::int64_t> order(count);
   for (std::int64_t& row : order) row = first++;
   return gather_rows(order);
@@ -309,13 +305,32 @@ Weight Weight::slice_rows(std::int64_t first, std::int64_t count) const {
 
 Weight Weight::gather_rows(std::span<const std::int64_t> order) const {
   if (order.empty()) fail("cannot take no rows of {}", name());
-  auto gathered = std::make_shared<View>(View{{name(), type(), std::ssize(order), columns()}, view_->storages, {}});
+  auto gathered = std::make_shared<View>(View{{name(), type(), std::ssize(order), columns()}, {}, {}});
   gathered->sources.reserve(order.size());
+  // Only the storages in use are kept, since they decide the format.
+  std::vector<std::optional<std::uint32_t>> kept(view_->storages.size());
   for (const std::int64_t row : order) {
     view_->check_rows(row, 1);
-    gathered->sources.push_back(view_->source_of(row));
+    const RowSource source = view_->source_of(row);
+    std::optional<std::uint32_t>& storage = kept[source.storage];
+    if (!storage) {
+      storage = static_cast<std::uint32_t>(gathered->storages.size());
+      gathered->storages.push_back(view_->storages[source.storage]);
+    }
+    gathered->sources.push_back({source.row, *storage});
   }
   return Weight(std::move(gathered));
+}
+
+Weight Weight::widened() const {
+  if (std::ranges::none_of(view_->storages, [](const Storage& each) { return each.format().has_value(); }))
+    return *this;
+  auto view = std::make_shared<View>(*view_);
+  view->layout.type = DType::kF32;
+  for (Storage& storage : view->storages) {
+    if (storage.codes) storage.codes->is_widened = true;
+  }
+  return Weight(std::move(view));
 }
 
 const std::string& Weight::name() const { return view_->layout.name; }
@@ -336,29 +351,38 @@ std::optional<RandomFill> Weight::random_fill() const {
   return all_random ? view_->storages.front().random : std::nullopt;
 }
 
-bool Weight::is_mxfp4() const {
-  return std::ranges::all_of(view_->storages, [](const Storage& storage) { return storage.block_at != nullptr; });
+std::optional<quant::WeightFormat> Weight::format() const {
+  const std::optional<quant::WeightFormat> first = view_->storages.front().format();
+  const auto is_same = [&](const Storage& storage) { return storage.format() == first; };
+  return std::ranges::all_of(view_->storages, is_same) ? first : std::nullopt;
 }
 
-void Weight::read_blocks(std::int64_t first, std::int64_t count, Mxfp4Block* to) const {
-  view_->check_rows(first, count);
-  if (!is_mxfp4()) fail("{} is not stored in MXFP4", name());
-  const std::int64_t blocks = columns() / Mxfp4Block::kValues;
-  for (std::int64_t row = first; row < first + count; ++row) {
-    const RowSource source = view_->source_of(row);
-    for (std::int64_t i = 0; i < blocks; ++i) *to++ = view_->storages[source.storage].block_at(source.row * blocks + i);
+std::vector<Weight> Weight::parts() const {
+  const auto format_of = [&](std::int64_t row) { return view_->storages[view_->source_of(row).storage].format(); };
+  const auto is_as_first = [&](const Storage& storage) { return storage.format() == format_of(0); };
+  if (std::ranges::all_of(view_->storages, is_as_first)) return {*this};
+  std::vector<Weight> runs;
+  for (std::int64_t first = 0, end = 1; first < rows(); ++end) {
+    if (end < rows() && format_of(end) == format_of(first)) continue;
+    runs.push_back(slice_rows(first, end - first));
+    first = end;
   }
+  return runs;
 }
 
 void Weight::read_rows(std::int64_t first, std::int64_t count, DType type, void* to) const {
-  view_->check_rows(first, count);
-  const std::size_t row_bytes = columns() * size_of(type);
-  std::vector<std::vector<RowCopy>> copies(view_->storages.size());
-  for (std::int64_t i = 0; i < count; ++i) {
-    const RowSource source = view_->source_of(first + i);
-    copies[source.storage].push_back({source.row, static_cast<std::byte*>(to) + i * row_bytes});
-  }
+  const auto copies = view_->copies_of(first, count, to, columns() * size_of(type));
   for (std::size_t i = 0; i < copies.size(); ++i) read(view_->storages[i], copies[i], {columns(), type});
+}
+
+void Weight::read_codes(std::int64_t first, std::int64_t count, void* to) const {
+  const std::optional<quant::WeightFormat> own = format();
+  if (!own) fail("{} is not in one quantised format", name());
+  const quant::CodeRowLayout layout(*own, columns());
+  const auto copies = view_->copies_of(first, count, to, layout.bytes);
+  for (std::size_t i = 0; i < copies.size(); ++i) {
+    if (const std::optional<Codes>& codes = view_->storages[i].codes) read_stored_codes(*codes, copies[i], layout);
+  }
 }
 
 std::vector<float> Weight::to_floats() const {
@@ -369,9 +393,8 @@ std::vector<float> Weight::to_floats() const {
 
 void Weight::drop_pages() const {
   for (const Storage& storage : view_->storages) {
-    for (const FilePart* part : {&storage.part, &storage.exponents}) {
-      if (part->file) part->file->drop_pages(part->bytes);
-    }
+    if (storage.part.file) storage.part.file->drop_pages(storage.part.bytes);
+    if (storage.codes) storage.codes->source->drop_pages(storage.codes->first_row, storage.codes->rows);
   }
 }
 

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -11,6 +10,7 @@
 
 #include "base/dtype.h"
 #include "base/mapped_file.h"
+#include "base/quant/code_row.h"
 
 namespace unspool {
 
@@ -21,21 +21,19 @@ struct RandomFill {
   float spread = 0;
 };
 
-/// 32 consecutive values of a row in MXFP4. A code is a sign bit over an index into kMagnitudes, and the value is that
-/// times 2^(exponent - 127).
-struct Mxfp4Block {
-  static constexpr int kValues = 32;
-  static constexpr std::array<float, 8> kMagnitudes = {0, 0.5F, 1, 1.5F, 2, 3, 4, 6};
-
-  /// Two to a byte, the first in the low half.
-  std::array<std::uint8_t, kValues / 2> codes;
-  std::uint8_t exponent;
+/// Some bytes of a file, which this keeps mapped.
+struct FilePart {
+  std::shared_ptr<const MappedFile> file;
+  std::span<const std::byte> bytes;
 };
 
-/// Bytes in a file.
+/// Where a tensor starts in a file.
 struct FilePlace {
   std::shared_ptr<const MappedFile> file;
   std::size_t offset = 0;
+
+  /// Throws InputError, with the tensor's name, where the file ends sooner.
+  FilePart part(std::size_t size, const std::string& name) const;
 };
 
 /// A lazy view of a matrix. A vector is a matrix of one column, so that a bias can be cut and joined like its weight.
@@ -54,20 +52,21 @@ class Weight {
   /// Row-major values, rounded to the layout's type.
   static Weight from_values(Layout layout, std::span<const float> values);
   static Weight random(Layout layout, RandomFill fill);
-  /// Row-major blocks, whose codes and exponents are stored apart. The layout's type is what read_rows() can give
-  /// without loss, bf16. Its columns are whole blocks.
-  static Weight mxfp4(Layout layout, const FilePlace& codes, const FilePlace& exponents);
-  /// The same from memory, and with random codes of about the fill's spread.
-  static Weight mxfp4(Layout layout, std::vector<Mxfp4Block> blocks);
-  static Weight random_mxfp4(Layout layout, RandomFill fill);
-  /// The parts' rows, one part after another. Parts of different types give f32.
+  /// Rows in a quantised format. The layout's type is the one that the checkpoint is meant to be computed in.
+  static Weight quantised(Layout layout, quant::WeightFormat format, std::shared_ptr<const quant::CodeSource> source);
+  /// With random codes, centred on 0 and of about the fill's spread.
+  static Weight random(Layout layout, RandomFill fill, quant::WeightFormat format);
+  /// The parts' rows, one part after another. Parts of different types give f32. Each row keeps its format.
   static Weight concatenate(std::span<const Weight> parts);
 
-  /// Only for consecutive rows of one stored matrix of floats.
+  /// Only for consecutive rows of one stored matrix. Quantised rows become floats, and are read for that at once.
   Weight transposed() const;
   Weight slice_rows(std::int64_t first, std::int64_t count) const;
   /// Row i of the result is row order[i] of this weight.
   Weight gather_rows(std::span<const std::int64_t> order) const;
+
+  /// The same values as a weight of floats, for where a format cannot be kept.
+  Weight widened() const;
 
   const std::string& name() const;
   DType type() const;
@@ -77,15 +76,17 @@ class Weight {
   const void* identity() const { return view_.get(); }
   /// Whether both are whole views of the same stored numbers, as the tied tensors of a PyTorch file are.
   bool is_alias_of(const Weight& other) const;
-  /// Set where every row is random. A back end may then make such values itself instead of reading them.
+  /// Set where every row is random floats. A back end may then make such values itself instead of reading them.
   std::optional<RandomFill> random_fill() const;
-  /// Whether every row is stored in MXFP4. A back end then keeps it at that size.
-  bool is_mxfp4() const;
+  /// Set where every row is in this format. A back end then keeps it so.
+  std::optional<quant::WeightFormat> format() const;
+  /// The longest runs of rows that are in one format, or all floats. Most weights are their own only part.
+  std::vector<Weight> parts() const;
 
-  /// Writes `count` whole rows densely to `to`. Safe to call from several threads.
+  /// Writes the values of `count` whole rows densely to `to`, whatever their format. Safe to call from several threads.
   void read_rows(std::int64_t first, std::int64_t count, DType type, void* to) const;
-  /// The same for a weight in MXFP4, as it is stored.
-  void read_blocks(std::int64_t first, std::int64_t count, Mxfp4Block* to) const;
+  /// The same for a weight that has a format(), in a quant::CodeRowLayout.
+  void read_codes(std::int64_t first, std::int64_t count, void* to) const;
   std::vector<float> to_floats() const;
   /// Gives back the mapped pages that reading made resident.
   void drop_pages() const;

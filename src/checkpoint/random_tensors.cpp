@@ -17,7 +17,7 @@ Weight RandomTensors::get(const TensorRequest& request) const {
   }
   fill.centre *= request.scale;
   fill.spread *= request.scale;
-  if (request.is_mxfp4) return Weight::random_mxfp4(request.layout(DType::kBF16), fill);
+  if (request.is_mxfp4) return Weight::random(request.layout(DType::kBF16), fill, {quant::FormatId::kMxfp4});
   return Weight::random(request.layout(type_), fill);
 }
 

@@ -8,6 +8,7 @@
 #include "base/fail.h"
 #include "base/has_file.h"
 #include "checkpoint/config.h"
+#include "checkpoint/formats/mxfp4.h"
 #include "checkpoint/formats/safetensors.h"
 #include "checkpoint/formats/torch_file.h"
 #include "checkpoint/weight_listing.h"
@@ -137,15 +138,15 @@ FilePlace WeightFiles::place_of_bytes(const std::string& name, const std::vector
 }
 
 std::vector<Weight> WeightFiles::get_mxfp4_stack(const TensorRequest& request) const {
-  constexpr std::int64_t kCodeBytes = sizeof(Mxfp4Block::codes);
+  constexpr std::int64_t kCodeBytes = 16;
   const std::int64_t count = request.shape.at(0);
   const Weight::Layout layout{request.name, DType::kBF16, request.shape.at(1), request.shape.at(2)};
-  const std::int64_t blocks = layout.columns / Mxfp4Block::kValues;
+  const std::int64_t blocks = layout.columns / (2 * kCodeBytes);
   FilePlace codes = place_of_bytes(request.name + "_blocks", {count, layout.rows, blocks, kCodeBytes});
   FilePlace exponents = place_of_bytes(request.name + "_scales", {count, layout.rows, blocks});
   std::vector<Weight> items;
   for (std::int64_t i = 0; i < count; ++i) {
-    items.push_back(Weight::mxfp4(layout, codes, exponents));
+    items.push_back(mxfp4_weight(layout, codes, exponents));
     codes.offset += layout.rows * blocks * kCodeBytes;
     exponents.offset += layout.rows * blocks;
   }

@@ -300,7 +300,6 @@ ValueShape ProgramBuilder::common_shape(std::string_view operation, ValueId left
 }
 
 void ProgramBuilder::count(const Weight& matrix) {
-  if (matrix.is_mxfp4()) return;  // It keeps its own format beside any other.
   numbers_by_type_.at(static_cast<std::size_t>(matrix.type())) += matrix.rows() * matrix.columns();
 }
 

@@ -47,6 +47,20 @@ RowOrder rows_in_order(std::int64_t rows) {
   return order;
 }
 
+/// Whether back ends take the parts as one weight, in which each part's rows stay together.
+bool can_be_joined(std::initializer_list<const op::Linear*> parts) {
+  const auto all = [&](const auto& holds) { return std::ranges::all_of(parts, holds); };
+  return all([&](const op::Linear* part) { return part->weight.format() == (*parts.begin())->weight.format(); }) ||
+         all([](const op::Linear* part) { return part->weight.rows() % fused::kPartRows == 0; });
+}
+
+/// Widens weights to floats unless they all have one format.
+void unify(const std::vector<Weight*>& weights) {
+  const auto differs = [&](const Weight* weight) { return weight->format() != weights.front()->format(); };
+  if (std::ranges::none_of(weights, differs)) return;
+  for (Weight* weight : weights) *weight = weight->widened();
+}
+
 template <class Part>
 Projection merge_gated(const Part& gate, const Part& up) {
   RowOrder order(2 * up.weight.rows());
@@ -136,7 +150,16 @@ fused::Stage FusionRules::match(const op::Slice& slice) { return fused::Elementw
 
 fused::Stage FusionRules::match(const op::Experts& experts, float scale, std::optional<ValueId> addend) {
   fused::Experts stage{experts.input, experts.logits, experts.routing, experts.gating, {}, {}, addend, scale};
-  for (const auto& [gate, up, down] : experts.experts) {
+  auto all = experts.experts;
+  std::vector<Weight*> first_weights;
+  std::vector<Weight*> second_weights;
+  for (auto& [gate, up, down] : all) {
+    first_weights.insert(first_weights.end(), {&gate.weight, &up.weight});
+    second_weights.push_back(&down.weight);
+  }
+  unify(first_weights);
+  unify(second_weights);
+  for (const auto& [gate, up, down] : all) {
     stage.gate_up.push_back(merge_gated(gate, up));
     stage.down.push_back(down);
   }
@@ -220,7 +243,8 @@ fused::Stage FusionRules::match(const op::Multiply& multiply) const {
     const auto* activate = sole<op::Activate>(first);
     const auto* gate = activate != nullptr ? sole<op::Linear>(activate->input) : nullptr;
     const auto* up = sole<op::Linear>(second);
-    if (gate != nullptr && up != nullptr && gate->input == up->input && suits_a_product(activate->function)) {
+    if (gate != nullptr && up != nullptr && gate->input == up->input && gate->weight.format() == up->weight.format() &&
+        suits_a_product(activate->function)) {
       const Projection merged = merge_gated(*gate, *up);
       return fused::Linear{up->input, merged.weight, merged.bias, activate->function, /*gated=*/true};
     }
@@ -259,7 +283,8 @@ fused::Stage FusionRules::match(const op::Attention& attention) const {
     const auto* query = sole<op::Linear>(attention.query);
     const auto* key = sole<op::Linear>(attention.key);
     const auto* value = sole<op::Linear>(attention.value);
-    if (query != nullptr && key != nullptr && value != nullptr && key->input == value->input) {
+    if (query != nullptr && key != nullptr && value != nullptr && key->input == value->input &&
+        key->weight.format() == value->weight.format()) {
       return fused::CrossAttention{query->input, query->weight, query->bias, attention.shape};
     }
   } else if (std::ranges::count(owners_, &attention) == 0) {
@@ -280,7 +305,7 @@ std::optional<fused::Stage> FusionRules::match_self_attention(const op::Attentio
   }
   if (query.linear == nullptr || key.linear == nullptr || value == nullptr || query.linear->input != value->input ||
       key.linear->input != value->input || !rotate_alike(query.rotary, key.rotary, shape.head_size) ||
-      !normalise_alike(query.norm, key.norm, shape.head_size)) {
+      !normalise_alike(query.norm, key.norm, shape.head_size) || !can_be_joined({query.linear, key.linear, value})) {
     return std::nullopt;
   }
   const std::int64_t rotated_heads = shape.heads + shape.kv_heads;

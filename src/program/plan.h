@@ -9,6 +9,10 @@
 namespace unspool {
 namespace fused {
 
+/// A SelfAttention's weight may have several parts (Weight::parts), each of a multiple of these rows. Every other
+/// weight is one part, and the weights of one list share their format.
+inline constexpr int kPartRows = 64;
+
 /// A row of a table times `scale`, plus the position's row where there is a second table for that.
 struct Embed {
   Weight tokens;

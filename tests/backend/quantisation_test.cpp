@@ -123,6 +123,10 @@ TEST(Quantisation, PositionsKeepTheirFloatsAndTheOutputLayerGetsMoreCare) {
     const auto& embed = std::get<fused::Embed>(plan.stages.front());
     const Weight& output = std::get<fused::Linear>(plan.stages.back()).weight;
     ASSERT_TRUE(embed.positions.has_value());
+    const auto code_bits = [](const Plan& of, const Weight& matrix, std::optional<Quantisation> quantisation) {
+      const auto format = kept_format(of, matrix, quantisation);
+      return format ? format->description().code.bits : 0;
+    };
     EXPECT_EQ(code_bits(plan, embed.positions.value_or(output), Quantisation::kInt4), 0);
     EXPECT_EQ(code_bits(plan, embed.tokens, Quantisation::kInt4), tied ? 6 : 4);
     EXPECT_EQ(code_bits(plan, output, Quantisation::kInt4), 6);

@@ -18,7 +18,7 @@ USES = {
     "unspool/gpu/noise.h": [],
     "unspool/gpu/": ["unspool/error.h", "unspool/gpu/noise.h"],
     "unspool/": ["unspool/error.h"],
-    "base/": ["unspool/"],
+    "base/": ["unspool/", "unspool/gpu/noise.h"],
     "gpu/sampling/params.h": ["unspool/gpu/noise.h"],
     "gpu/": ["unspool/gpu/", "gpu/sampling/params.h"],
     "checkpoint/hub/": ["base/", "checkpoint/weight_listing.h"],

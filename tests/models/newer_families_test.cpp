@@ -225,30 +225,31 @@ TEST(NewerFamilies, TheLastRouterOfADeepRandomModelSpreadsItsTokens) {
 
 TEST(NewerFamilies, EachRandomExpertHasItsOwnSeed) {
   for (const std::string family : {"granitemoe", "gpt_oss", "qwen3_5_moe"}) {
-    std::set<std::uint64_t> seeds;
+    std::set<std::vector<float>> distinct;
     std::size_t count = 0;
     for (const fused::Stage& stage : fuse(random_model("tests/data/tiny/" + family + "/config.json").program).stages) {
       const auto* experts = std::get_if<fused::Experts>(&stage);
       if (experts == nullptr) continue;
       for (const auto* projections : {&experts->gate_up, &experts->down}) {
         for (const Projection& each : *projections) {
-          EXPECT_EQ(each.weight.is_mxfp4(), family == "gpt_oss");
-          seeds.insert(each.weight.random_fill().value_or(RandomFill{}).seed);
+          EXPECT_EQ(each.weight.format().has_value(), family == "gpt_oss");
+          distinct.insert(each.weight.to_floats());
           ++count;
         }
       }
     }
     EXPECT_GT(count, 0);
-    EXPECT_EQ(seeds.size(), count) << family;
+    EXPECT_EQ(distinct.size(), count) << family;
   }
 }
 
 TEST(NewerFamilies, StoredMxfp4StaysAtFourBitsAndIsChecked) {
   const Program program = load_model("tests/data/tiny/gpt_oss").program;
+  static constexpr quant::WeightFormat kMxfp4{quant::FormatId::kMxfp4};
   const auto is_mxfp4 = [](const Operation& each) {
     const auto* experts = std::get_if<op::Experts>(&each);
-    return experts != nullptr && experts->experts.back().gate.weight.is_mxfp4() &&
-           experts->experts.back().down.weight.is_mxfp4();
+    return experts != nullptr && experts->experts.back().gate.weight.format() == kMxfp4 &&
+           experts->experts.back().down.weight.format() == kMxfp4;
   };
   EXPECT_EQ(std::ranges::count_if(program.operations, is_mxfp4), 2);
 

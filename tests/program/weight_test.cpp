@@ -36,18 +36,40 @@ TEST(Weight, ConsecutiveRowsCanBeTransposed) {
   EXPECT_EQ(counting(4, 3, DType::kBF16).slice_rows(1, 2).transposed().to_floats(), (Floats{3, 6, 4, 7, 5, 8}));
 }
 
-TEST(Weight, Mxfp4GivesItsValuesAndItsBlocks) {
-  const std::vector<Mxfp4Block> blocks = {{{0x21, 0xf7}, 127}, {{0x93, 0x05}, 124}};
-  const Weight second = Weight::mxfp4({"w", DType::kBF16, 2, 32}, blocks).slice_rows(1, 1);
-  Floats expected = {1.5F / 8, -0.5F / 8, 3.0F / 8};
-  expected.resize(32);
-  EXPECT_EQ(second.to_floats(), expected);
-  Mxfp4Block block{};
-  second.read_blocks(0, 1, &block);
-  EXPECT_EQ(block.codes, blocks[1].codes);
-  EXPECT_EQ(block.exponent, 124);
-  EXPECT_TRUE(second.is_mxfp4());
-  EXPECT_FALSE(Weight::concatenate(std::vector{second, counting(1, 32)}).is_mxfp4());
+TEST(Weight, QuantisedRowsKeepTheirFormatThroughViews) {
+  const quant::WeightFormat q4{quant::FormatId::kQ4K, 256};
+  const quant::WeightFormat q6{quant::FormatId::kQ6K, 256};
+  const Weight first = Weight::random({"first", DType::kBF16, 4, 256}, {1, 0, 1}, q4);
+  const Weight second = Weight::random({"second", DType::kBF16, 3, 256}, {2, 0, 1}, q6);
+  const Weight joined = Weight::concatenate(std::vector{first, first.slice_rows(2, 1), second, counting(2, 256)});
+  EXPECT_EQ(joined.format(), std::nullopt);
+  const std::vector<Weight> parts = joined.parts();
+  ASSERT_EQ(parts.size(), 3);
+  EXPECT_EQ(parts[0].format(), q4);
+  EXPECT_EQ(parts[0].slice_rows(4, 1).to_floats(), first.gather_rows(std::vector<std::int64_t>{2}).to_floats());
+  EXPECT_EQ(parts[1].format(), q6);
+  EXPECT_EQ(parts[1].to_floats(), second.to_floats());
+  EXPECT_EQ(parts[2].format(), std::nullopt);
+  EXPECT_EQ(second.parts().front().identity(), second.identity());
+  EXPECT_EQ(joined.widened().parts().size(), 1);
+  EXPECT_EQ(joined.widened().to_floats(), joined.to_floats());
+  EXPECT_EQ(second.transposed().transposed().to_floats(), second.to_floats());
+}
+
+TEST(Weight, RandomCodesOfEveryFormatHaveTheSpreadThatWasAskedFor) {
+  for (int id = 0; id < quant::kFormatCount; ++id) {
+    const quant::WeightFormat format{static_cast<quant::FormatId>(id), 128};
+    const Floats values = Weight::random({"w", DType::kBF16, 40, 333}, {7, 0, 0.05F}, format).to_floats();
+    double mean = 0;
+    double square = 0;
+    for (const float value : values) {
+      mean += value / static_cast<double>(values.size());
+      square += value * value / static_cast<double>(values.size());
+    }
+    const double wanted = 0.05 / std::sqrt(3.0);
+    EXPECT_NEAR(mean, 0, 0.25 * wanted) << id;
+    EXPECT_NEAR(std::sqrt(square), wanted, 0.5 * wanted) << id;
+  }
 }
 
 TEST(Weight, ViewsCompose) {

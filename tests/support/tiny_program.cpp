@@ -1,5 +1,7 @@
 #include "support/tiny_program.h"
 
+#include "support/edited_codes.h"
+
 #include <algorithm>
 #include <cmath>
 #include <initializer_list>
@@ -96,12 +98,11 @@ class SeededTensors final : public TensorSource {
 
  private:
   Weight get_mxfp4(const TensorRequest& request) const {
-    const Weight::Layout layout = request.layout(DType::kBF16);
-    const std::int64_t row_blocks = layout.columns / Mxfp4Block::kValues;
-    std::vector<Mxfp4Block> blocks(layout.rows * row_blocks);
-    Weight::random_mxfp4(layout, fill_for(request)).read_blocks(0, layout.rows, blocks.data());
-    for (std::int64_t i = 0; steady_ && i < steady_->rows_kept_zero(request) * row_blocks; ++i) blocks[i].codes = {};
-    return Weight::mxfp4(layout, std::move(blocks));
+    const Weight::Layout layout = request.layout(model_.dtype);
+    const Weight all = Weight::random(layout, fill_for(request), {quant::FormatId::kMxfp4});
+    return edit_codes(all, [&](std::int64_t row, const quant::CodeRow& codes) {
+      if (steady_ && row < steady_->rows_kept_zero(request)) std::fill_n(codes.codes, layout.columns, 0);
+    });
   }
 
   RandomFill fill_for(const TensorRequest& request) const {
@@ -184,8 +185,8 @@ void add_family_settings(const TinyModel& model, Json& config) {
     config["rope_parameters"]["original_max_position_embeddings"] = std::max(model.context / 2, 1);
     if (model.mxfp4) {
       add(R"("quantization_config": {"quant_method": "mxfp4"})");
-      config["hidden_size"] = round_up(model.hidden, Mxfp4Block::kValues);
-      config["intermediate_size"] = round_up(model.ffn, Mxfp4Block::kValues);
+      config["hidden_size"] = round_up(model.hidden, 32);
+      config["intermediate_size"] = round_up(model.ffn, 32);
     }
   } else if (model.family == "gemma3") {
     config["query_pre_attn_scalar"] = model.head_size + 1;

@@ -18,19 +18,21 @@ const fused::Linear* as_output_layer(const Plan& plan, const Weight& matrix) {
 
 }  // namespace
 
-int code_bits(const Plan& plan, const Weight& matrix, std::optional<Quantisation> quantisation) {
-  if (!quantisation || matrix.is_mxfp4()) return 0;
+std::optional<quant::WeightFormat> kept_format(const Plan& plan, const Weight& part,
+                                               std::optional<Quantisation> quantisation) {
+  using enum quant::FormatId;
+  if (!quantisation || part.format()) return part.format();
   for (const fused::Stage& stage : plan.stages) {
     const auto* embed = std::get_if<fused::Embed>(&stage);
-    if (embed != nullptr && embed->positions && embed->positions->identity() == matrix.identity()) return 0;
+    if (embed != nullptr && embed->positions && embed->positions->identity() == part.identity()) return std::nullopt;
     // A router is small, and an error in it changes which experts run.
     const auto* experts = std::get_if<fused::Experts>(&stage);
     const auto* router = experts != nullptr ? std::get_if<fused::Linear>(&plan.stages[experts->logits]) : nullptr;
-    if (router != nullptr && router->weight.identity() == matrix.identity()) return 0;
+    if (router != nullptr && router->weight.identity() == part.identity()) return std::nullopt;
   }
-  if (quantisation == Quantisation::kInt8) return 8;
+  if (quantisation == Quantisation::kInt8) return {{kInt8}};
   // An error in the output layer goes straight into the logits.
-  return as_output_layer(plan, matrix) != nullptr ? 6 : 4;
+  return {{as_output_layer(plan, part) != nullptr ? kInt6 : kInt4}};
 }
 
 // A few inputs of GPT-2's output layer are hundreds of times larger than the rest. They have the largest gains, and are

@@ -18,9 +18,10 @@ constexpr std::string_view name_of(Quantisation quantisation) {
   return quantisation == Quantisation::kInt8 ? "int8" : "int4";
 }
 
-/// The bits of each code (backend/quant/quantiser.h) in one of a plan's matrices, or 0 for one that stays as it is
-/// stored: in floats, or in MXFP4.
-int code_bits(const Plan& plan, const Weight& matrix, std::optional<Quantisation> quantisation);
+/// The format in which a back end keeps one part (Weight::parts) of a plan's matrix, or none for floats. A part that is
+/// stored quantised stays as it is. Any other with a format is for backend/quant/quantiser.h to round.
+std::optional<quant::WeightFormat> kept_format(const Plan& plan, const Weight& part,
+                                               std::optional<Quantisation> quantisation);
 
 /// For choose_scale(), how much an error in each column counts, padded to whole groups. Only an output layer that
 /// follows a norm has one.

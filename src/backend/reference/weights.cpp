@@ -50,9 +50,10 @@ void for_each_weight(const Op& op, const Matrix& matrix, const Vector& vector) {
 void Interpreter::load_weights(std::optional<DType> matrix_type, std::optional<Quantisation> quantisation) {
   const Plan plan = quantisation ? fuse(program_) : Plan{};
   const auto load_matrix = [&](const Weight& matrix) {
-    const int bits = code_bits(plan, matrix, quantisation);
-    load(matrix, bits == 0 && !matrix.is_mxfp4() ? matrix_type.value_or(DType::kF32) : DType::kF32);
-    if (bits == 0) return;
+    const std::optional<quant::WeightFormat> format = kept_format(plan, matrix, quantisation);
+    load(matrix, format ? DType::kF32 : matrix_type.value_or(DType::kF32));
+    if (!format || matrix.format()) return;
+    const int bits = format->description().code.bits;
     const std::span<float> values = weights_.at(matrix.identity());
     const std::optional<Weight> columns = column_importance(plan, matrix);
     const std::vector<float> importance = columns ? columns->to_floats() : std::vector<float>{};

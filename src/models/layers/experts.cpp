@@ -41,12 +41,18 @@ Experts read_experts(const Module& module, const ExpertShape& shape, const std::
 
 ValueId mix_experts(ProgramBuilder& b, ValueId x, MixtureBlock block) {
   std::optional<FeedForwardBlock>& shared = block.shared;
-  // A shared expert of the others' width runs as one of them, and needs no stage of its own.
-  if (shared && shared->gate && shared->up.weight.rows() == block.experts.front().up.weight.rows()) {
+  const auto& [gate, up, down] = block.experts.front();
+  const auto are_alike = [](const Projection& a, const Projection& b) {
+    return a.weight.rows() == b.weight.rows() && a.weight.format() == b.weight.format();
+  };
+  // A shared expert of the others' width and formats runs as one of them, and needs no stage of its own.
+  if (shared && shared->gate && are_alike(*shared->gate, gate) && are_alike(shared->up, up) &&
+      are_alike(shared->down, down)) {
     block.experts.push_back({*shared->gate, shared->up, shared->down});
     block.routing.shared = block.shared_gate ? Routing::Shared::kGated : Routing::Shared::kPlain;
     if (block.shared_gate) {
-      block.router.weight = Weight::concatenate(std::array{block.router.weight, *block.shared_gate});
+      block.router.weight =
+          Weight::concatenate(std::array{block.router.weight.widened(), block.shared_gate->widened()});
     }
     shared.reset();
   }

@@ -23,7 +23,7 @@ struct Mixture {
   bool has_expert_scales = false;
   bool has_choice_bias = false;
   bool has_biases = false;
-  bool is_mxfp4 = false;
+  std::optional<quant::WeightFormat> format;
   int hidden = 44;
   int inner = 21;
   /// Whether the experts' sum is a value of its own, and not scaled and added in their stage.
@@ -45,17 +45,10 @@ Projection expert_projection(Sketch& sketch, const Mixture& mixture, int index, 
   const Weight::Layout layout{"expert", projection.weight.type(), outputs, inputs};
   if (index == mixture.idle) {
     projection.weight = Weight::from_values(layout, std::vector<float>(layout.rows * layout.columns, kNotANumber));
-  } else if (mixture.is_mxfp4) {
-    // The codes' deviation is about 3.
-    const int exponent = 126 + std::ilogb(1 / (3 * std::sqrt(inputs)));
-    std::vector<Mxfp4Block> blocks(outputs * inputs / Mxfp4Block::kValues);
+  } else if (mixture.format) {
     const std::uint64_t seed = std::hash<float>{}(projection.weight.to_floats().front()) + index;
-    std::uint64_t draws = 0;
-    for (Mxfp4Block& block : blocks) {
-      for (std::uint8_t& pair : block.codes) pair = static_cast<std::uint8_t>(random_bits(seed, ++draws));
-      block.exponent = static_cast<std::uint8_t>(exponent + random_bits(seed, ++draws) % 3);
-    }
-    projection.weight = Weight::mxfp4({"expert", DType::kBF16, outputs, inputs}, blocks);
+    projection.weight =
+        Weight::random(layout, {seed, 0, std::sqrt(3.0F / static_cast<float>(inputs))}, *mixture.format);
   }
   return projection;
 }
@@ -174,7 +167,7 @@ TEST_P(Features, ExpertsInMxfp4) {
   Mixture mixture{.routing = {.experts = 3, .chosen = 2},
                   .gating = {.limit = 1.5F},
                   .has_biases = true,
-                  .is_mxfp4 = true,
+                  .format = {{quant::FormatId::kMxfp4}},
                   .hidden = 96,
                   .inner = 32};
   expect_conformance(with_mixture(GetParam(), mixture, {.prompt = slow() ? 5 : 45, .generated = 2, .sequences = 2}));

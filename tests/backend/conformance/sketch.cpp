@@ -90,7 +90,7 @@ ValueId Sketch::logits(ValueId residual) {
 
 Program Sketch::end(ValueId logits, int short_context) const {
   Program program = finish(logits, {.max_context = model_.context, .fits_f16 = true, .short_context = short_context});
-  // Experts in MXFP4 would make it bf16.
+  // Widened weights would make it f32.
   program.stored_type = model_.dtype;
   return program;
 }

@@ -281,7 +281,8 @@ TEST(CpuBackend, ExpertsInMxfp4StayAtFourBits) {
 }
 
 TEST(CpuBackend, ATableInMxfp4GivesItsExactValues) {
-  const Program program = table_program(Weight::random_mxfp4({"table", DType::kBF16, 45, 64}, {1, 0, 0.5F}));
+  const Program program =
+      table_program(Weight::random({"table", DType::kBF16, 45, 64}, {1, 0, 0.5F}, {quant::FormatId::kMxfp4}));
   const std::vector<Choice> expected = sample_everywhere(*reference::make_backend(program, {.context = 8}), 8);
   for (const cpu::Kernels& kernels : cpu::supported_kernels()) {
     const std::vector<Choice> choices =

@@ -5,7 +5,6 @@
 #include <cstdint>
 #include <vector>
 
-#include "backend/cpu/weights/mxfp4_panels.h"
 #include "backend/cpu/weights/quantised_panels.h"
 #include "base/fail.h"
 
@@ -66,7 +65,6 @@ int PackedMatrix::column_of(int output) const {
 
 void PackedMatrix::pack(const Weight& weight, ThreadPool& pool, const WeightQuantiser& quantiser) const {
   const auto pack_some = [&](int begin, int end) {
-    if (is_mxfp4) return pack_mxfp4_panels(*this, weight, begin, end);
     if (bits != 0) return quantise_panels(*this, weight, quantiser, begin, end);
     (type == DType::kF32 ? pack_panels<float> : pack_panels<std::uint16_t>)(*this, weight, begin, end);
   };
@@ -79,7 +77,6 @@ void PackedMatrix::pack(const Weight& weight, ThreadPool& pool, const WeightQuan
 }
 
 void PackedMatrix::add_row(int output, float* sums) const {
-  if (is_mxfp4) return add_mxfp4_row(*this, output, sums);
   if (bits != 0) return add_quantised_row(*this, output, sums);
   const std::byte* from = panel(output / panel_width);
   for (int k = 0, at = slot_of(*this, output); k < depth; ++k, at += panel_width) {

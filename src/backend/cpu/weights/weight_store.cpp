@@ -3,17 +3,24 @@
 #include <algorithm>
 
 namespace unspool::cpu {
+namespace {
+
+int own_bits(const Plan& plan, const Weight& weight, std::optional<Quantisation> quantisation) {
+  const auto format = kept_format(plan, weight, quantisation);
+  return format && !weight.format() ? format->description().code.bits : 0;
+}
+
+}  // namespace
 
 const PackedMatrix& WeightStore::matrix(const Weight& weight, bool gated) {
   const PackedMatrix*& listed = listed_[{weight.identity(), gated}];
   if (listed != nullptr) return *listed;
-  matrices_.push_back({.type = type_.value_or(weight.type()),
+  matrices_.push_back({.type = weight.format() ? DType::kF32 : type_.value_or(weight.type()),
                        .outputs = static_cast<int>(weight.rows()),
                        .depth = static_cast<int>(weight.columns()),
                        .panel_width = kernels_.panel_width,
                        .gated = gated,
-                       .bits = code_bits(*plan_, weight, quantisation_),
-                       .is_mxfp4 = weight.is_mxfp4()});
+                       .bits = own_bits(*plan_, weight, quantisation_)});
   unpacked_.push_back({weight, matrix_bytes_, &matrices_.back()});
   matrix_bytes_ += round_up(matrices_.back().bytes(), kCacheLineBytes);
   listed = &matrices_.back();
@@ -35,7 +42,7 @@ std::size_t WeightStore::bytes_with(Quantisation quantisation) const {
   std::size_t total = vector_bytes_;
   for (const Entry& entry : unpacked_) {
     PackedMatrix matrix = *entry.matrix;
-    matrix.bits = code_bits(*plan_, entry.source, quantisation);
+    matrix.bits = own_bits(*plan_, entry.source, quantisation);
     total += round_up(matrix.bytes(), kCacheLineBytes);
   }
   return total;
