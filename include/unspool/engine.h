@@ -60,7 +60,7 @@ struct EngineOptions {
   /// Checks guessed tokens beside the next one, where a sequence repeats its prompt, itself or, with `prefix_cache`, a
   /// recent output. It changes no result.
   bool speculate = true;
-  /// "none", "int8" or "int4": stores the matrices as integers, which are made at load.
+  /// "none", "int8" or "int4": rounds the matrices to integers at load, unless they are quantised already.
   std::string quantize = "none";
   /// A Jinja file that replaces the model's chat template.
   std::string chat_template;
@@ -93,7 +93,7 @@ struct EngineInfo {
   int page_tokens = 0;
   /// The most prompt tokens in a step.
   int chunk_tokens = 0;
-  /// "none", "int8" or "int4".
+  /// "none", or the formats of the quantised matrices, the commonest first, such as "int8" or "Q4_K+Q6_K".
   std::string quantize = "none";
   /// How many weights a token is multiplied by. Of a layer's experts, only those that it meets count.
   std::int64_t active_weights = 0;
@@ -132,8 +132,8 @@ struct EngineStats {
 /// log-probabilities do not depend on what else runs.
 class Engine {
  public:
-  /// `model` is a folder or a hub name. Throws InputError for a wrong option or a bad checkpoint, and Error for a
-  /// failure of the network or the device, or too little memory.
+  /// `model` is a folder, a GGUF file or a hub name. Throws InputError for a wrong option or a bad checkpoint, and
+  /// Error for a failure of the network or the device, or too little memory.
   explicit Engine(std::string_view model, const EngineOptions& options = {});
   Engine(Engine&& other) noexcept;
   Engine& operator=(Engine&& other) noexcept;

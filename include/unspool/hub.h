@@ -12,7 +12,7 @@
 namespace unspool {
 
 struct CachedModel {
-  /// Such as "openai-community/gpt2".
+  /// Such as "openai-community/gpt2". Each whole GGUF file is a model of its own, such as "owner/repository:Q4_K_M".
   std::string name;
   /// The repository's folder in the cache.
   std::string path;
@@ -22,15 +22,15 @@ struct CachedModel {
   std::vector<std::string> revisions;
 };
 
-/// Downloads a hub model's newest files, so that it runs offline, and gives their folder. Throws InputError for a model
-/// that cannot run, before its weights are fetched, and Error where the hub cannot be reached.
+/// Downloads a hub model's newest files, so that it runs offline, and gives their folder or the GGUF file. Throws
+/// InputError for a model that cannot run, before its weights are fetched, and Error where the hub cannot be reached.
 std::string pull_model(std::string_view name, const Callbacks& callbacks = {});
 
 /// In the order of their names.
 std::vector<CachedModel> cached_models();
 
-/// Deletes a model from the cache, or with `@revision` only that one, and gives the bytes that were freed. Throws
-/// InputError for a name that is not cached and for a path, and Error while the model is being downloaded.
+/// Deletes a model from the cache, or with `@revision` or `:TAG` only that one, and gives the bytes that were freed.
+/// Throws InputError for a name that is not cached and for a path, and Error while the model is being downloaded.
 std::uint64_t remove_model(std::string_view name);
 
 }  // namespace unspool

@@ -17,7 +17,7 @@ struct RequestResolver;
 /// A model's tokenizer, without its weights. Copies are cheap, and all calls are thread-safe.
 class Tokenizer {
  public:
-  /// `model` is a folder or a hub name. Throws InputError where it has no usable tokenizer.
+  /// `model` is a folder, a GGUF file or a hub name. Throws InputError where it has no usable tokenizer.
   explicit Tokenizer(std::string_view model, const Callbacks& callbacks = {});
   /// With EngineOptions::fim_template and chat_template, for encode_prompt().
   Tokenizer(std::string_view model, const Callbacks& callbacks, std::string_view fim_template,

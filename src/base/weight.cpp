@@ -32,6 +32,8 @@ struct Storage {
   std::shared_ptr<const std::vector<std::byte>> memory;
   std::optional<RandomFill> random;
   std::optional<Codes> codes;
+  /// As Weight::widened_from().
+  double widened_from = 0;
 
   std::optional<quant::WeightFormat> format() const {
     return codes && !codes->is_widened ? std::optional(codes->format) : std::nullopt;
@@ -233,6 +235,7 @@ Weight Weight::quantised(Layout layout, quant::WeightFormat format, std::shared_
   }
   if (format.description().block.bits() == 0) format.block_columns = quant::WeightFormat::kWholeRow;
   Storage storage;
+  storage.widened_from = source->widened_from();
   storage.codes = Codes{format, std::move(source), 0, layout.rows};
   return View::of(std::move(layout), std::move(storage));
 }
@@ -268,7 +271,11 @@ Weight Weight::concatenate(std::span<const Weight> parts) {
 Weight Weight::transposed() const {
   Storage storage = view_->storages.front();
   const std::int64_t first = view_->source_of(0).row;
-  if (storage.codes) return from_values({name(), DType::kF32, rows(), columns()}, to_floats()).transposed();
+  if (storage.codes) {
+    Storage floats = from_values({name(), DType::kF32, rows(), columns()}, to_floats()).view_->storages.front();
+    floats.widened_from = widened().widened_from();
+    return View::of({name(), DType::kF32, rows(), columns()}, std::move(floats)).transposed();
+  }
   bool is_run = view_->sources.empty() || storage.column_stride == 0;
   for (std::int64_t row = 0; row < std::ssize(view_->sources); ++row) {
     is_run = is_run && view_->sources[row].storage == 0 && view_->sources[row].row == first + row;
@@ -328,7 +335,9 @@ Weight Weight::widened() const {
   auto view = std::make_shared<View>(*view_);
   view->layout.type = DType::kF32;
   for (Storage& storage : view->storages) {
-    if (storage.codes) storage.codes->is_widened = true;
+    if (!storage.codes) continue;
+    storage.codes->is_widened = true;
+    if (storage.widened_from == 0) storage.widened_from = quant::bits_per_weight(storage.codes->format, columns());
   }
   return Weight(std::move(view));
 }
@@ -355,6 +364,16 @@ std::optional<quant::WeightFormat> Weight::format() const {
   const std::optional<quant::WeightFormat> first = view_->storages.front().format();
   const auto is_same = [&](const Storage& storage) { return storage.format() == first; };
   return std::ranges::all_of(view_->storages, is_same) ? first : std::nullopt;
+}
+
+double Weight::widened_from() const {
+  double sum = 0;
+  int count = 0;
+  for (const Storage& storage : view_->storages) {
+    sum += storage.widened_from;
+    if (storage.widened_from > 0) ++count;
+  }
+  return count == 0 ? 0 : sum / count;
 }
 
 std::vector<Weight> Weight::parts() const {

@@ -80,6 +80,8 @@ class Weight {
   std::optional<RandomFill> random_fill() const;
   /// Set where every row is in this format. A back end then keeps it so.
   std::optional<quant::WeightFormat> format() const;
+  /// The bits a weight in the checkpoint, where its decoder, widened() or transposed() made them more. Otherwise 0.
+  double widened_from() const;
   /// The longest runs of rows that are in one format, or all floats. Most weights are their own only part.
   std::vector<Weight> parts() const;
 

@@ -120,6 +120,18 @@ TEST(Weight, RandomValuesFillTheirRangeHoweverTheyAreRead) {
   EXPECT_FALSE(Weight::concatenate(std::vector{weight, counting(1, 100)}).random_fill());
 }
 
+TEST(Weight, RemembersTheBitsThatItWasWidenedFrom) {
+  const Weight::Layout layout{"q", DType::kBF16, 4, 512};
+  const Weight q4 = Weight::random(layout, {.spread = 1}, {quant::FormatId::kQ4K, 256});
+  const Weight q6 = Weight::random(layout, {.spread = 1}, {quant::FormatId::kQ6K, 256});
+  EXPECT_EQ(q4.widened_from(), 0);
+  EXPECT_EQ(counting(3, 2).widened().transposed().widened_from(), 0);
+  // Their blocks of 256 take 144 and 210 bytes in a file.
+  EXPECT_EQ(q4.widened().slice_rows(1, 2).widened_from(), 4.5);
+  EXPECT_EQ(q6.slice_rows(1, 2).transposed().widened_from(), 6.5625);
+  EXPECT_EQ(Weight::concatenate(std::vector{q4, q6}).widened().widened_from(), (4.5 + 6.5625) / 2);
+}
+
 TEST(Weight, RefusesImpossibleViews) {
   const Weight weight = counting(3, 2);
   EXPECT_TRUE(fails_with<Error>([&] { weight.slice_rows(2, 2); }, {"counting", "3 rows"}));

@@ -27,6 +27,13 @@ float field_of(const Field& field, std::uint64_t word) {
 
 }  // namespace
 
+double bits_per_weight(WeightFormat format, std::int64_t columns) {
+  const Format fields = format.description();
+  const CodeRowLayout layout(format, columns);
+  const std::int64_t shared = layout.groups * fields.group.bits() + layout.blocks * fields.block.bits();
+  return fields.code.bits + static_cast<double>(shared) / static_cast<double>(columns);
+}
+
 CodeRowLayout::CodeRowLayout(WeightFormat format, std::int64_t columns)
     : blocks(format.description().block.bits() > 0 ? ceil_div<std::int64_t>(columns, format.block_columns) : 0),
       groups(format.description().group.bits() > 0 ? ceil_div<std::int64_t>(columns, format.description().group_columns)

@@ -29,6 +29,9 @@ struct CodeRowLayout {
   std::size_t bytes;
 };
 
+/// With each weight's share of its group's and its block's fields.
+double bits_per_weight(WeightFormat format, std::int64_t columns);
+
 /// The word of a level with these stored bits.
 constexpr std::uint32_t word_of(const Level& level, std::uint32_t scale, std::uint32_t offset = 0) {
   return static_cast<std::uint32_t>(scale | std::uint64_t{offset} << level.scale.bits);
@@ -63,6 +66,8 @@ class CodeSource {
   virtual void read(std::span<const Read> rows) const = 0;
   /// Gives back the mapped pages of these rows.
   virtual void drop_pages(std::int64_t /*first*/, std::int64_t /*count*/) const {}
+  /// The bits a weight in the file, where its format here takes more. Otherwise 0.
+  virtual double widened_from() const { return 0; }
 };
 
 }  // namespace unspool::quant
