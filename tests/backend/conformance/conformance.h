@@ -5,6 +5,7 @@
 #include <array>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <ostream>
 #include <string>
 #include <vector>
@@ -45,6 +46,8 @@ struct ConformanceCase {
   bool slow = false;
   /// Makes the program of `model`.
   std::function<Program(const TinyModel&)> make_program = tiny_program;
+  /// Where set, the tolerance of Features for weights that are stored quantised, whose inputs a back end may round.
+  std::optional<float> stored_format_tolerance;
 };
 
 /// The contract of backend.h, as tests. Link unspool_test_conformance, and write:
@@ -55,9 +58,9 @@ class Conformance : public testing::TestWithParam<ConformanceCase> {
   void SetUp() override;
 };
 
-/// The parts of the contract whose tests bring their own models: plain stages, kinds of attention, experts, cache
-/// groups, rules, sampling and beams. Instantiate it like Conformance, with one case for each tier. Of a case's model
-/// only the format counts.
+/// The parts of the contract whose tests bring their own models: plain stages, kinds of attention, experts, stored
+/// formats, cache groups, rules, sampling and beams. Instantiate it like Conformance, with one case for each tier. Of a
+/// case's model only the format counts.
 class Features : public Conformance {
  protected:
   /// For models whose logits every back end computes exactly.

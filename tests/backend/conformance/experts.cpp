@@ -85,7 +85,8 @@ Program mixture_program(const Mixture& mixture, TinyModel model) {
 }
 
 ConformanceCase with_mixture(const ConformanceCase& test_case, const Mixture& mixture, const Lengths& lengths) {
-  return variant_of(test_case, std::bind_front(mixture_program, mixture), lengths);
+  return variant_of(mixture.format ? with_stored_formats(test_case) : test_case,
+                    std::bind_front(mixture_program, mixture), lengths);
 }
 
 std::vector<Mixture> each_routing() {

@@ -72,6 +72,12 @@ ConformanceCase variant_of(ConformanceCase test_case, TinyModel model, const Len
 ConformanceCase variant_of(const ConformanceCase& test_case, std::function<Program(const TinyModel&)> make_program,
                            const Lengths& lengths);
 
+/// With the tolerance for a model whose weights are stored quantised.
+inline ConformanceCase with_stored_formats(ConformanceCase test_case) {
+  test_case.tolerance = test_case.stored_format_tolerance.value_or(test_case.tolerance);
+  return test_case;
+}
+
 /// Holds a back end to the reference, and to itself in other batches. The cache starts as NaN, so that a key from
 /// outside a source or a sequence cannot pass for a small error.
 void expect_conformance(const ConformanceCase& test_case);
