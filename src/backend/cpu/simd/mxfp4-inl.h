@@ -6,14 +6,7 @@ namespace unspool::cpu::HWY_NAMESPACE {
 /// From one block of a panel to the next, in words.
 constexpr std::ptrdiff_t kMxfp4BlockWords = std::ptrdiff_t{Mxfp4Layout::kBlockVectors} * kLanes;
 
-constexpr std::array<float, 16> kMxfp4Values = [] {
-  std::array<float, 16> values{};
-  for (std::size_t code = 0; code < 8; ++code) {
-    values[code] = Mxfp4Block::kMagnitudes[code];
-    values[code + 8] = -Mxfp4Block::kMagnitudes[code];
-  }
-  return values;
-}();
+constexpr std::array<float, 16> kMxfp4Values = {0, 0.5, 1, 1.5, 2, 3, 4, 6, -0.0, -0.5, -1, -1.5, -2, -3, -4, -6};
 
 /// The value of each lane's lowest code. Highway's table look-up would need the higher bits cleared.
 HWY_INLINE Vector mxfp4_value(Words codes) {
