@@ -13,6 +13,12 @@
 namespace unspool {
 namespace {
 
+struct Reordering {
+  std::vector<std::int32_t> order;
+  /// Of the weight before it was widened.
+  DType type;
+};
+
 /// Some rows of a quantised matrix.
 struct Codes {
   quant::WeightFormat format;
@@ -20,6 +26,7 @@ struct Codes {
   std::int64_t first_row = 0;
   std::int64_t rows = 0;
   bool is_widened = false;
+  std::shared_ptr<const Reordering> reordering;
 };
 
 /// Where rows come from: a file, memory, a random generator, or a decoder.
@@ -124,13 +131,16 @@ void read_dequantised(const Codes& codes, std::span<const RowCopy> copies, RowFo
   const quant::CodeRowLayout layout(codes.format, format.columns);
   std::vector<std::byte> buffer(std::min(std::ssize(copies), kTile) * layout.bytes);
   std::vector<float> values(format.columns);
+  std::vector<float> in_code_order(codes.reordering ? format.columns : 0);
   std::vector<RowCopy> batch;
   for (; !copies.empty(); copies = copies.subspan(batch.size())) {
     batch.resize(std::min(std::ssize(copies), kTile));
     for (std::size_t i = 0; i < batch.size(); ++i) batch[i] = {copies[i].row, &buffer[i * layout.bytes]};
     read_stored_codes(codes, batch, layout);
     for (std::size_t i = 0; i < batch.size(); ++i) {
-      quant::dequantise(codes.format, layout.row(batch[i].to, 0), values);
+      codes.source->values_of(codes.format, {codes.first_row + batch[i].row, layout.row(batch[i].to, 0)},
+                              codes.reordering ? in_code_order : values);
+      for (std::size_t x = 0; x < in_code_order.size(); ++x) values[codes.reordering->order[x]] = in_code_order[x];
       convert(values.data(), DType::kF32, copies[i].to, format.type, values.size());
     }
   }
@@ -338,6 +348,40 @@ Weight Weight::widened() const {
     if (!storage.codes) continue;
     storage.codes->is_widened = true;
     if (storage.widened_from == 0) storage.widened_from = quant::bits_per_weight(storage.codes->format, columns());
+  }
+  return Weight(std::move(view));
+}
+
+Weight Weight::reordered(std::vector<std::int32_t> order) const {
+  if (!view_->sources.empty() || !format() || std::ssize(order) != columns()) {
+    fail("cannot give {} an order of {} codes", name(), order.size());
+  }
+  auto view = std::make_shared<View>(*widened().view_);
+  if (std::optional<Codes>& codes = view->storages.front().codes) {
+    codes->reordering = std::make_shared<const Reordering>(Reordering{std::move(order), type()});
+  }
+  return Weight(std::move(view));
+}
+
+std::span<const std::int32_t> Weight::code_order() const {
+  const auto order_of = [](const Storage& storage) -> std::span<const std::int32_t> {
+    if (!storage.codes || !storage.codes->reordering) return {};
+    return storage.codes->reordering->order;
+  };
+  const std::span<const std::int32_t> first = order_of(view_->storages.front());
+  const auto is_same = [&](const Storage& storage) { return std::ranges::equal(order_of(storage), first); };
+  return std::all_of(view_->storages.begin() + 1, view_->storages.end(), is_same) ? first : first.first(0);
+}
+
+Weight Weight::in_code_order() const {
+  if (code_order().empty()) fail("the codes of {} have no order of their own", name());
+  auto view = std::make_shared<View>(*view_);
+  for (Storage& storage : view->storages) {
+    if (!storage.codes) continue;
+    view->layout.type = storage.type = storage.codes->reordering->type;
+    storage.codes->reordering.reset();
+    storage.codes->is_widened = false;
+    storage.widened_from = storage.codes->source->widened_from();
   }
   return Weight(std::move(view));
 }

@@ -67,6 +67,13 @@ class Weight {
 
   /// The same values as a weight of floats, for where a format cannot be kept.
   Weight widened() const;
+  /// For a whole quantised matrix whose code i belongs to column order[i], as in GPTQ. The result has the true columns,
+  /// and so is widened, but a product can reorder its input and take in_code_order().
+  Weight reordered(std::vector<std::int32_t> order) const;
+  /// That order, if all rows have the same. Otherwise empty.
+  std::span<const std::int32_t> code_order() const;
+  /// For a weight that has one: column i of the result, which has its format again, is column code_order()[i].
+  Weight in_code_order() const;
 
   const std::string& name() const;
   DType type() const;

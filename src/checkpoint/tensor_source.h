@@ -19,8 +19,6 @@ struct TensorRequest {
   Use use = Use::kMatrix;
   /// Multiplies made-up values, where a trained tensor offsets a factor that the model has or lacks.
   float scale = 1;
-  /// Only for a stack of matrices: it is stored in MXFP4, as NAME_blocks and NAME_scales.
-  bool is_mxfp4 = false;
 
   Weight::Layout layout(DType type) const;
   /// For a matrix, the length of the sums that it takes part in.
@@ -34,6 +32,9 @@ class TensorSource {
 
   /// Whether a tensor of this name is stored. A source that makes up its values stores none.
   virtual bool contains(const std::string& name) const = 0;
+  /// Whether a quantiser has packed this matrix or stack. It is then asked for as [outputs, inputs], even where its
+  /// floats would be stored transposed.
+  virtual bool is_packed(const std::string& /*name*/) const { return false; }
   /// The tensor as stored, a vector as one column. Throws InputError where it is missing or has another shape.
   virtual Weight get(const TensorRequest& request) const = 0;
   /// The tensors along the first dimension, such as a layer's experts. A source that makes up its values is asked for

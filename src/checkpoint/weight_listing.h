@@ -21,6 +21,9 @@ inline constexpr auto kWeightListings = std::to_array<WeightListing>({{"model.sa
                                                                       {"pytorch_model.bin", ".bin"},
                                                                       {"pytorch_model.bin.index.json", ".bin"}});
 
+/// Where older ModelOpt checkpoints say how their weights are quantised.
+inline constexpr const char* kModelOptConfig = "hf_quant_config.json";
+
 inline constexpr std::string_view kNoWeights =
     "has neither model.safetensors nor pytorch_model.bin, nor an .index.json of either";
 

@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "checkpoint/own_code.h"
+#include "checkpoint/quantised/quantisation_config.h"
 #include "checkpoint/random_tensors.h"
 #include "checkpoint/weight_files.h"
 #include "models/families.h"
@@ -15,7 +16,7 @@ namespace unspool {
 namespace {
 
 /// Settings that a family reads itself, and that the others do not take.
-enum Reads { kTextConfig = 1, kPerLayerConfig = 2, kQuantization = 4 };
+enum Reads { kTextConfig = 1, kPerLayerConfig = 2 };
 
 struct Family {
   std::string_view model_type;
@@ -33,7 +34,7 @@ constexpr std::array kFamilies = {
     Family{"gpt2", build_gpt2},
     Family{"gpt_bigcode", build_gpt_bigcode},
     Family{"gpt_neox", build_gpt_neox},
-    Family{"gpt_oss", build_gpt_oss, kQuantization},
+    Family{"gpt_oss", build_gpt_oss},
     Family{"gptj", build_gptj},
     Family{"granite", build_granite},
     Family{"granitemoe", build_granitemoe},
@@ -54,9 +55,6 @@ constexpr std::array kFamilies = {
 
 /// Settings of any family with which transformers would compute something else.
 void check_common_settings(const Config& config, int reads) {
-  if ((reads & kQuantization) == 0 && config.has("quantization_config")) {
-    config.reject("quantization_config", "quantised checkpoints are not supported: use the 16-bit original");
-  }
   if (config.has("transformers_weights")) {
     config.reject("transformers_weights", "weights are read only from the files of the usual names");
   }
@@ -76,6 +74,7 @@ const Family& family_of(const Config& config) {
       if (is_multimodal) check_common_settings(text_config_of(config), family.reads);
       check_common_settings(config, family.reads);
       check_own_code(config);
+      read_quantisation_config(config);
       return family;
     }
     supported.append(supported.empty() ? "" : ", ").append(family.model_type);
@@ -104,20 +103,20 @@ void spread_routers(Program& program) {
 
 Config read_model_config(const std::filesystem::path& file) {
   const Config config = Config::read(file);
-  return config.with_defaults(config.section("text_config"));
+  return with_modelopt_config(config.with_defaults(config.section("text_config")), file);
 }
 
 Model load_model(const std::filesystem::path& folder) {
   const Config config = read_model_config(folder / "config.json");
   const Family& family = family_of(config);
-  const WeightFiles files(folder);
+  const WeightFiles files(folder, read_quantisation_config(config));
   return {std::string(family.model_type), config, family.build(config, Module(files))};
 }
 
 Model random_model(const std::filesystem::path& config_file) {
   const Config config = read_model_config(config_file);
   const Family& family = family_of(config);
-  const RandomTensors tensors(config.declared_type());
+  const RandomTensors tensors(config.declared_type(), read_quantisation_config(config));
   Model model{std::string(family.model_type), config, family.build(config, Module(tensors))};
   spread_routers(model.program);
   return model;

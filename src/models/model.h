@@ -24,14 +24,15 @@ struct Model {
 };
 
 /// A config.json. In a multimodal one, keys that the top leaves out come from text_config, such as the end tokens.
+/// A missing quantization_config comes from an hf_quant_config.json beside it.
 Config read_model_config(const std::filesystem::path& file);
 
 /// Opens a folder that holds config.json and weight files. Throws InputError, naming the file and the field, for
 /// anything broken, missing or not implemented.
 Model load_model(const std::filesystem::path& folder);
 
-/// The model that a bare config describes, with random weights of the declared type that keep activations near 1,
-/// and under which routers spread their tokens evenly.
+/// The model that a bare config describes, with random weights of the declared type or format that keep activations
+/// near 1, and under which routers spread their tokens evenly.
 Model random_model(const std::filesystem::path& config_file);
 
 /// The program of the config's family, over tensors from anywhere.

@@ -36,6 +36,7 @@ Projection Module::linear(const LinearShape& shape) const {
 }
 
 Projection Module::conv1d(const LinearShape& shape) const {
+  if (is_packed("weight")) return linear({shape.outputs, shape.inputs, true});
   return {tensors_->get({path_ + "weight", {shape.inputs, shape.outputs}, Use::kTransposedMatrix}).transposed(),
           bias(shape.outputs)};
 }

@@ -34,6 +34,8 @@ class Module {
 
   bool has(std::string_view name) const { return tensors_->contains(path_ + std::string(name)); }
   bool has_weight() const { return has("weight"); }
+  /// As in TensorSource.
+  bool is_packed(std::string_view name) const { return tensors_->is_packed(path_ + std::string(name)); }
 
   /// Any tensor of this module, by its own name.
   Weight tensor(TensorRequest request) const;
@@ -42,7 +44,7 @@ class Module {
 
   Weight embedding(int rows, int width) const;
   Projection linear(const LinearShape& shape) const;
-  /// GPT-2's linear layer, whose weight is stored as [inputs, outputs].
+  /// GPT-2's linear layer, whose weight is stored as [inputs, outputs] unless it is packed.
   Projection conv1d(const LinearShape& shape) const;
   Weight bias(int width) const;
   /// A bias that is stored under its own name as one row, and that a checkpoint may leave out.

@@ -66,6 +66,17 @@ Projection Projection::slice_outputs(std::int64_t first, std::int64_t count) con
   return {weight.slice_rows(first, count), bias ? std::optional(bias->slice_rows(first, count)) : std::nullopt};
 }
 
+Projection Projection::gather_outputs(std::span<const std::int64_t> order) const {
+  return {weight.gather_rows(order), bias ? std::optional(bias->gather_rows(order)) : std::nullopt};
+}
+
+std::vector<std::int64_t> take_in_code_order(Projection& reader) {
+  const std::span<const std::int32_t> order = reader.weight.code_order();
+  std::vector<std::int64_t> rows(order.begin(), order.end());
+  if (!rows.empty()) reader.weight = reader.weight.in_code_order();
+  return rows;
+}
+
 ValueId ProgramBuilder::embed_tokens(const Weight& table, Rows rows, float scale) {
   count(table);
   return embed({table, op::Embed::Index::kToken, scale}, rows);
@@ -101,6 +112,7 @@ ValueId ProgramBuilder::linear(ValueId input, const Projection& projection) {
     fail("linear: {} takes {} inputs, but is given {}", weight.name(), weight.columns(), shape.width);
   }
   check_vector("linear", bias, weight.rows());
+  if (!weight.code_order().empty()) return linear(gather_for(input, weight), {weight.in_code_order(), bias});
   count(weight);
   return append(op::Linear{input, weight, bias}, shape.rows, weight.rows());
 }
@@ -123,6 +135,12 @@ ValueId ProgramBuilder::multiply(ValueId left, ValueId right) {
 ValueId ProgramBuilder::scale(ValueId input, float factor) {
   const ValueShape shape = shape_of("scale", input);
   return factor == 1 ? input : append(op::Scale{input, factor}, shape.rows, shape.width);
+}
+
+ValueId ProgramBuilder::scale_columns(ValueId input, const Weight& factors) {
+  const ValueShape shape = shape_of("scale_columns", input);
+  check_vector("scale_columns", factors, shape.width);
+  return append(op::Slice{input, 0, shape.width, std::nullopt, factors}, shape.rows, shape.width);
 }
 
 ValueId ProgramBuilder::slice(ValueId input, int first, int width) {
@@ -161,10 +179,14 @@ ValueId ProgramBuilder::experts(op::Experts experts) {
   if (first.up.weight.columns() != width || first.down.weight.columns() != first.up.weight.rows()) {
     fail("experts: {} and {} do not fit an input of {}", first.up.weight.name(), first.down.weight.name(), width);
   }
-  for (const auto& [gate, up, down] : experts.experts) {
+  for (auto& [gate, up, down] : experts.experts) {
     check_projection("experts", gate, first.up);
     check_projection("experts", up, first.up);
     check_projection("experts", down, first.down);
+    if (const std::vector<std::int64_t> rows = take_in_code_order(down); !rows.empty()) {
+      gate = gate.gather_outputs(rows);
+      up = up.gather_outputs(rows);
+    }
     for (const Projection* each : {&gate, &up, &down}) count(each->weight);
   }
   const std::int64_t outputs = first.down.weight.rows();
@@ -269,6 +291,18 @@ Program ProgramBuilder::finish(ValueId logits, const ProgramTraits& traits) cons
 ValueId ProgramBuilder::embed(const op::Embed& embed, Rows rows) {
   if (rows == Rows::kPicked) fail("embed: {} cannot give picked rows", embed.table.name());
   return append(embed, rows, embed.table.columns());
+}
+
+ValueId ProgramBuilder::gather_for(ValueId input, const Weight& weight) {
+  const std::span<const std::int32_t> order = weight.code_order();
+  for (const Gather& gather : gathers_) {
+    if (gather.input == input && std::ranges::equal(gather.reader.code_order(), order)) return gather.output;
+  }
+  const ValueShape shape = shape_of("linear", input);
+  const Weight columns = Weight::from_values({"order of " + weight.name(), DType::kF32, shape.width, 1},
+                                             std::vector<float>(order.begin(), order.end()));
+  gathers_.push_back({input, weight, append(op::Slice{input, 0, shape.width, columns}, shape.rows, shape.width)});
+  return gathers_.back().output;
 }
 
 ValueId ProgramBuilder::append(Operation operation, Rows rows, std::int64_t width) {

@@ -31,6 +31,10 @@ struct ProgramTraits {
   int short_context = 0;
 };
 
+/// If the reader's codes have an order of their own, takes it in that order, and returns the rows to gather from all
+/// that makes its input, value by value. That costs no work at run time. Otherwise returns none.
+std::vector<std::int64_t> take_in_code_order(Projection& reader);
+
 /// Appends an operation for each call and returns its value. Operands that do not fit throw Error, naming the
 /// operation and the sizes. The operations are described in program.h.
 class ProgramBuilder {
@@ -41,12 +45,14 @@ class ProgramBuilder {
   ValueId norm(ValueId input, const Normalization& normalization);
   /// Normalises each head by itself. A head is as long as the gain.
   ValueId norm_heads(ValueId input, const Normalization& normalization);
+  /// Where the weight's codes have an order of their own, the input is gathered in that order first.
   ValueId linear(ValueId input, const Projection& projection);
   ValueId activate(ValueId input, Activation function);
   ValueId add(ValueId left, ValueId right);
   ValueId multiply(ValueId left, ValueId right);
   /// A factor of 1 adds no operation.
   ValueId scale(ValueId input, float factor);
+  ValueId scale_columns(ValueId input, const Weight& factors);
   ValueId slice(ValueId input, int first, int width);
   ValueId head_linear(ValueId input, std::vector<Weight> weights);
   ValueId experts(op::Experts experts);
@@ -65,6 +71,8 @@ class ProgramBuilder {
 
  private:
   ValueId embed(const op::Embed& embed, Rows rows);
+  /// Products with the same input and order share the result, so that they still fuse.
+  ValueId gather_for(ValueId input, const Weight& weight);
   ValueId append(Operation operation, Rows rows, std::int64_t width);
   ValueShape shape_of(std::string_view operation, ValueId value) const;
   /// The width of a value that must have one row for each token.
@@ -72,7 +80,14 @@ class ProgramBuilder {
   ValueShape common_shape(std::string_view operation, ValueId left, ValueId right) const;
   void count(const Weight& matrix);
 
+  struct Gather {
+    ValueId input;
+    Weight reader;
+    ValueId output;
+  };
+
   Program program_;
+  std::vector<Gather> gathers_;
   /// How many numbers the matrices hold, for each DType.
   std::array<std::int64_t, 3> numbers_by_type_{};
 };

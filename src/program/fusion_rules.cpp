@@ -146,7 +146,10 @@ fused::Stage FusionRules::match(const op::Linear& linear) {
   return fused::Linear{linear.input, linear.weight, linear.bias};
 }
 
-fused::Stage FusionRules::match(const op::Slice& slice) { return fused::Elementwise{slice.input, slice.first}; }
+fused::Stage FusionRules::match(const op::Slice& slice) {
+  return fused::Elementwise{
+      .input = slice.input, .first_column = slice.first, .columns = slice.columns, .factors = slice.factors};
+}
 
 fused::Stage FusionRules::match(const op::Experts& experts, float scale, std::optional<ValueId> addend) {
   fused::Experts stage{experts.input, experts.logits, experts.routing, experts.gating, {}, {}, addend, scale};
@@ -209,7 +212,8 @@ std::optional<fused::Norm> FusionRules::match_added_norm(const op::Add& add) con
 }
 
 fused::Elementwise FusionRules::start_elementwise(ValueId value) const {
-  if (const auto* slice = sole<op::Slice>(value)) return {slice->input, slice->first};
+  const auto* slice = sole<op::Slice>(value);
+  if (slice != nullptr && !slice->columns && !slice->factors) return {slice->input, slice->first};
   const auto* activate = sole<op::Activate>(value);
   if (activate == nullptr || suits_a_product(activate->function)) return {value};
   return {.input = activate->input, .activation = activate->function};

@@ -56,6 +56,9 @@ struct Elementwise {
   std::optional<ValueId> multiplier;
   float scale = 1;
   std::optional<ValueId> addend;
+  /// As in op::Slice. A stage that has either does nothing else.
+  std::optional<Weight> columns;
+  std::optional<Weight> factors;
 };
 
 /// The plain stage that normalises each head, or rotates it, or both in that order. Their own inputs are not used.

@@ -9,6 +9,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <variant>
 #include <vector>
 
@@ -71,6 +72,8 @@ struct Projection {
   std::optional<Weight> bias;
 
   Projection slice_outputs(std::int64_t first, std::int64_t count) const;
+  /// Output i of the result is output order[i].
+  Projection gather_outputs(std::span<const std::int64_t> order) const;
 };
 
 /// How a token's router logits choose its experts, and weigh them.
@@ -168,11 +171,13 @@ struct Scale {
   float factor;
 };
 
-/// Consecutive columns.
+/// Consecutive columns, or those that a vector lists by their numbers. Each may have a factor.
 struct Slice {
   ValueId input;
   int first;
   int width;
+  std::optional<Weight> columns;
+  std::optional<Weight> factors;
 };
 
 /// Multiplies each head of the input by a weight of its own. The weights have one shape, [outputs, inputs].

@@ -76,7 +76,7 @@ TEST(Model, MissingKeysTakeEachFamilysDefaults) {
 
 TEST(Model, RefusesByNameWhatIsNotImplemented) {
   EXPECT_TRUE(refuses("mamba", R"("a": 1)", R"(model_type is "mamba", but the supported families are bart, codegen)"));
-  EXPECT_TRUE(refuses("llama", R"("quantization_config": {"bits": 4})", R"(quantization_config is {"bits":4})"));
+  EXPECT_TRUE(refuses("llama", R"("quantization_config": {"bits": 4})", "quantization_config.quant_method is missing"));
   EXPECT_TRUE(refuses("llama", R"("hidden_act": "mish")", R"(hidden_act is "mish")"));
   EXPECT_TRUE(refuses("llama", R"("transformers_weights": "other.safetensors")", "transformers_weights is"));
   EXPECT_TRUE(refuses("llama", R"("is_causal": false)", "is_causal is false"));

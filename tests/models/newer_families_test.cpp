@@ -75,7 +75,6 @@ TEST(NewerFamilies, MissingKeysTakeTransformersDefaults) {
 
 TEST(NewerFamilies, RefuseByNameWhatTheyDoNotCompute) {
   const std::vector<std::array<std::string, 3>> cases = {
-      {"deepseek_v3", R"("quantization_config": {"quant_method": "fp8"})", "quantization_config is"},
       {"deepseek_v3", R"("scoring_func": "softmax")", "scoring_func is"},
       {"deepseek_v3", R"("topk_method": "greedy")", "topk_method is"},
       {"deepseek_v3", R"("moe_layer_freq": 2)", "moe_layer_freq is 2"},
@@ -87,19 +86,17 @@ TEST(NewerFamilies, RefuseByNameWhatTheyDoNotCompute) {
       {"deepseek_v3", R"("n_shared_experts": 2000000000)", "n_shared_experts is"},
       {"glm4_moe_lite", R"("head_dim": 32)", "head_dim is 32"},
       {"glm4_moe_lite", R"("mlp_layer_types": ["dense"])", "mlp_layer_types is"},
-      {"gpt_oss", R"("quantization_config": {"quant_method": "awq"})", "quantization_config is"},
       {"gpt_oss", R"("swiglu_alpha": 1)", "swiglu_alpha is 1"},
       {"gpt_oss", R"("swiglu_limit": 0)", "swiglu_limit is 0"},
       {"granite", R"("logits_scaling": 0)", "logits_scaling is 0"},
       {"mixtral", R"("num_experts_per_tok": 9)", "num_experts_per_tok is 9"},
       {"mixtral", R"("num_local_experts": 1025)", "num_local_experts is 1025"},
-      {"qwen3_moe", R"("quantization_config": {"quant_method": "mxfp4"})", "quantization_config is"},
+      {"qwen3_moe", R"("quantization_config": {"quant_method": "mxfp4"})", "quantization_config.quant_method is"},
       {"qwen3_next", R"("hidden_act": "gelu")", "hidden_act is"},
       {"qwen3_next", R"("linear_num_key_heads": 5)", "linear_num_key_heads is 5"},
       {"qwen3_next", R"("num_hidden_layers": 1, "layer_types": ["sliding_attention"])", "layer_types is"},
       {"qwen3_5", R"("text_config": {"attn_output_gate": false})", "text_config.attn_output_gate is false"},
       {"qwen3_5", R"("text_config": {"per_layer_config": {"0": {}}})", "text_config.per_layer_config is"},
-      {"qwen3_5_moe", R"("quantization_config": {"quant_method": "fp8"})", "quantization_config is"},
       {"qwen3_5_text", R"("output_gate_type": "sigmoid")", "output_gate_type is"},
       {"phi3", R"("rope_scaling": {"type": "linear", "factor": 2})", "rope_scaling.type is"},
       {"phi3", R"("rope_scaling": {"type": "yarn", "short_factor": [1]})", "rope_scaling.short_factor is [1]"},

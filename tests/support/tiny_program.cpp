@@ -81,8 +81,12 @@ class SeededTensors final : public TensorSource {
     return name == "final_logits_bias" || name.ends_with("embed_positions.weight");
   }
 
+  bool is_packed(const std::string& name) const override {
+    return model_.mxfp4 && model_.family == "gpt_oss" && has_any(name, {".experts."});
+  }
+
   Weight get(const TensorRequest& request) const override {
-    if (request.is_mxfp4) return get_mxfp4(request);
+    if (request.use == Use::kMatrix && is_packed(request.name)) return get_mxfp4(request);
     const Weight::Layout layout = request.layout(model_.dtype);
     std::vector<float> values = Weight::random(layout, fill_for(request)).to_floats();
     for (float& value : values) value *= request.scale;

@@ -119,6 +119,9 @@ void Weights::add_stage(const Stage& stage) {
     add_vector(stage.head_norms->query_gain);
     add_vector(stage.head_norms->key_gain);
     add_vector(stage.head_norms->value_gain);
+  } else if constexpr (std::is_same_v<Stage, fused::Elementwise>) {
+    add_vector(stage.columns);
+    add_vector(stage.factors);
   } else if constexpr (std::is_same_v<Stage, fused::Heads>) {
     if (stage.norm) add_stage(*stage.norm);
   } else if constexpr (std::is_same_v<Stage, fused::HeadLinear>) {

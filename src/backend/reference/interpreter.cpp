@@ -138,8 +138,17 @@ Row Interpreter::evaluate(const op::Scale& op, const Token& token) const {
 }
 
 Row Interpreter::evaluate(const op::Slice& op, const Token& token) const {
-  const auto first = token.values[op.input].begin() + op.first;
-  return {first, first + op.width};
+  const Row& input = token.values[op.input];
+  Row x(input.begin() + op.first, input.begin() + op.first + op.width);
+  if (op.columns) {
+    const std::vector<float> columns = op.columns->to_floats();
+    for (int i = 0; i < op.width; ++i) x[i] = input[static_cast<std::size_t>(columns[i])];
+  }
+  if (op.factors) {
+    const std::vector<float> factors = op.factors->to_floats();
+    for (int i = 0; i < op.width; ++i) x[i] *= factors[i];
+  }
+  return x;
 }
 
 Row Interpreter::evaluate(const op::Activate& op, const Token& token) const {

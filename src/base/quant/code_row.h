@@ -64,6 +64,10 @@ class CodeSource {
 
   /// Rows come many at a time, in any order, for the files that store a matrix by columns.
   virtual void read(std::span<const Read> rows) const = 0;
+  /// The values of a row that was just read. A file that no format holds gives its own, as a widened weight.
+  virtual void values_of(WeightFormat format, const Read& row, std::span<float> values) const {
+    dequantise(format, row.to, values);
+  }
   /// Gives back the mapped pages of these rows.
   virtual void drop_pages(std::int64_t /*first*/, std::int64_t /*count*/) const {}
   /// The bits a weight in the file, where its format here takes more. Otherwise 0.

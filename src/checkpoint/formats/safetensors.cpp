@@ -28,6 +28,7 @@ constexpr auto kElementTypes = std::to_array<SafetensorsType>({{"F32", 4, DType:
                                                                {"F64", 8, DType::kF32},
                                                                {"F8_E4M3", 1},
                                                                {"F8_E5M2", 1},
+                                                               {"F8_E8M0", 1},
                                                                {"BOOL", 1},
                                                                {"I8", 1},
                                                                {"U8", 1},

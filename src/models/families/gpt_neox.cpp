@@ -31,8 +31,8 @@ Program build_gpt_neox(const Config& config, const Module& root) {
     const Qkv qkv =
         split_by_group(layer["attention"]["query_key_value"].linear({3 * hidden, hidden, bias}), shape.heads);
     const AttentionBlock attention{qkv, layer["attention"]["dense"].linear({hidden, hidden, bias}), shape, rotary};
-    const FeedForwardBlock mlp{layer["mlp"]["dense_h_to_4h"].linear({ffn, hidden, true}),
-                               layer["mlp"]["dense_4h_to_h"].linear({hidden, ffn, true}), activation};
+    const FeedForwardBlock mlp =
+        read_plain_mlp(layer["mlp"], {"dense_h_to_4h", "dense_4h_to_h"}, {ffn, hidden, true}, activation);
     const ValueId attended = b.add(attend(b, norm(x, layer["input_layernorm"]), attention), x);
     x = b.add(feed_forward(b, norm(parallel ? x : attended, layer["post_attention_layernorm"]), mlp), attended);
   }

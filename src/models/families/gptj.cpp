@@ -33,8 +33,8 @@ Program build_gptj_variant(const Config& config, const Module& root,
     const Module layer = body["h"][i];
     const AttentionBlock attention{read_qkv(layer["attn"], s.hidden),
                                    layer["attn"]["out_proj"].linear({s.hidden, s.hidden}), s.attention(), rotary};
-    const FeedForwardBlock mlp{layer["mlp"]["fc_in"].linear({s.ffn, s.hidden, true}),
-                               layer["mlp"]["fc_out"].linear({s.hidden, s.ffn, true}), s.activation};
+    const FeedForwardBlock mlp =
+        read_plain_mlp(layer["mlp"], {"fc_in", "fc_out"}, {s.ffn, s.hidden, true}, s.activation);
     // The two run in parallel, on one norm.
     const ValueId normed = b.norm(x, layer["ln_1"].layer_norm(s.hidden, s.epsilon));
     x = b.add(attend(b, normed, attention), x);

@@ -75,7 +75,7 @@ FeedForwardBlock llama_mlp(const Module& layer, const LlamaSettings& s) {
   const Module module = layer["mlp"];
   const LinearShape up{s.ffn, s.hidden, s.mlp_bias};
   if (s.gated) return read_gated_mlp(module, up, s.activation);
-  return {module["c_fc"].linear(up), module["c_proj"].linear({s.hidden, s.ffn, s.mlp_bias}), s.activation};
+  return read_plain_mlp(module, {"c_fc", "c_proj"}, up, s.activation);
 }
 
 Program build_llama_variant(const Module& root, const LlamaSettings& s, const LlamaHalves& own) {

@@ -26,8 +26,7 @@ std::vector<Projection> split_runs(const Projection& fused, const std::vector<in
   for (const int run : runs) {
     std::vector<std::int64_t> rows(fused.weight.rows() / group * run);
     for (std::int64_t i = 0; i < std::ssize(rows); ++i) rows[i] = i / run * group + first + i % run;
-    parts.push_back(
-        {fused.weight.gather_rows(rows), fused.bias ? std::optional(fused.bias->gather_rows(rows)) : std::nullopt});
+    parts.push_back(fused.gather_outputs(rows));
     first += run;
   }
   return parts;
@@ -52,14 +51,31 @@ ValueId attend_to(ProgramBuilder& b, ValueId x, ValueId source, const AttentionB
   return b.linear(heads, block.output);
 }
 
+FeedForwardBlock read_plain_mlp(const Module& module, const std::array<std::string_view, 2>& names,
+                                const LinearShape& up, Activation activation) {
+  return {module[names[0]].linear(up), module[names[1]].linear({up.inputs, up.outputs, up.bias}), activation,
+          std::nullopt, read_activation_factors(module, up.outputs)};
+}
+
+std::optional<Weight> read_activation_factors(const Module& module, int width) {
+  if (!module.has("act.scales")) return std::nullopt;
+  return map_values(module.tensor({"act.scales", {width}, TensorRequest::Use::kGain}), [](float x) { return 1 / x; });
+}
+
 FeedForwardBlock read_gated_mlp(const Module& module, const LinearShape& up, Activation activation) {
   return {module["up_proj"].linear(up), module["down_proj"].linear({up.inputs, up.outputs, up.bias}), activation,
           module["gate_proj"].linear(up)};
 }
 
-ValueId feed_forward(ProgramBuilder& b, ValueId x, const FeedForwardBlock& block) {
+ValueId feed_forward(ProgramBuilder& b, ValueId x, FeedForwardBlock block) {
+  if (const std::vector<std::int64_t> rows = take_in_code_order(block.down); !rows.empty()) {
+    block.up = block.up.gather_outputs(rows);
+    if (block.gate) block.gate = block.gate->gather_outputs(rows);
+    if (block.factors) block.factors = block.factors->gather_rows(rows);
+  }
   ValueId inner = b.activate(b.linear(x, block.gate.value_or(block.up)), block.activation);
   if (block.gate) inner = b.multiply(inner, b.linear(x, block.up));
+  if (block.factors) inner = b.scale_columns(inner, *block.factors);
   return b.linear(inner, block.down);
 }
 

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <array>
 #include <optional>
+#include <string_view>
 #include <vector>
 
 #include "models/module.h"
@@ -50,11 +52,18 @@ struct FeedForwardBlock {
   Projection down;
   Activation activation;
   std::optional<Projection> gate;
+  /// One for each input of `down`.
+  std::optional<Weight> factors;
 };
 
+/// The network without a gate whose two modules have these names.
+FeedForwardBlock read_plain_mlp(const Module& module, const std::array<std::string_view, 2>& names,
+                                const LinearShape& up, Activation activation);
+/// AWQ divides the activation of a network without a gate by numbers that it stores.
+std::optional<Weight> read_activation_factors(const Module& module, int width);
 /// The gated network of gate_proj, up_proj and down_proj. `up` is the shape of the first two.
 FeedForwardBlock read_gated_mlp(const Module& module, const LinearShape& up, Activation activation);
 
-ValueId feed_forward(ProgramBuilder& b, ValueId x, const FeedForwardBlock& block);
+ValueId feed_forward(ProgramBuilder& b, ValueId x, FeedForwardBlock block);
 
 }  // namespace unspool

@@ -28,13 +28,16 @@ Experts read_stacked_experts(const Module& module, const ExpertShape& shape, con
 
 Experts read_experts(const Module& module, const ExpertShape& shape, const std::array<std::string_view, 3>& names) {
   if (module.has("gate_up_proj")) return read_stacked_experts(module, shape);
+  if (module["gate_up_proj"].has_weight()) {
+    return read_stacked_experts(module, shape, "gate_up_proj.weight", "down_proj.weight");
+  }
   Experts experts;
   experts.reserve(shape.count);
   for (int i = 0; i < shape.count; ++i) {
     const Module expert = module[i];
-    experts.push_back({expert[names[0]].linear({shape.width, shape.hidden}),
-                       expert[names[1]].linear({shape.width, shape.hidden}),
-                       expert[names[2]].linear({shape.hidden, shape.width})});
+    experts.push_back({expert[names[0]].linear({shape.width, shape.hidden, shape.bias}),
+                       expert[names[1]].linear({shape.width, shape.hidden, shape.bias}),
+                       expert[names[2]].linear({shape.hidden, shape.width, shape.bias})});
   }
   return experts;
 }
@@ -42,8 +45,9 @@ Experts read_experts(const Module& module, const ExpertShape& shape, const std::
 ValueId mix_experts(ProgramBuilder& b, ValueId x, MixtureBlock block) {
   std::optional<FeedForwardBlock>& shared = block.shared;
   const auto& [gate, up, down] = block.experts.front();
-  const auto are_alike = [](const Projection& a, const Projection& b) {
-    return a.weight.rows() == b.weight.rows() && a.weight.format() == b.weight.format();
+  const auto format_of = [](const Weight& w) { return (w.code_order().empty() ? w : w.in_code_order()).format(); };
+  const auto are_alike = [&](const Projection& one, const Projection& other) {
+    return one.weight.rows() == other.weight.rows() && format_of(one.weight) == format_of(other.weight);
   };
   // A shared expert of the others' width and formats runs as one of them, and needs no stage of its own.
   if (shared && shared->gate && are_alike(*shared->gate, gate) && are_alike(shared->up, up) &&

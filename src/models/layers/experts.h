@@ -29,6 +29,8 @@ struct ExpertShape {
   int count = 0;
   int hidden = 0;
   int width = 0;
+  /// Only for numbered children.
+  bool bias = false;
 };
 
 /// Cuts a module's two stacks: [count, 2 * width, hidden] with the gate's rows first, and [count, hidden, width].

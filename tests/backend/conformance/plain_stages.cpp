@@ -1,6 +1,10 @@
 // Programs that no family has, in which operations get their plain stages and layers differ freely.
 
+#include <algorithm>
 #include <array>
+#include <cmath>
+#include <numeric>
+#include <random>
 
 #include "backend/conformance/rig.h"
 #include "backend/conformance/sketch.h"
@@ -39,6 +43,32 @@ Program elementwise_program(const TinyModel& model) {
 
 TEST_P(Features, EachOperationOnValuesAlone) {
   expect_conformance_of<fused::Elementwise>(GetParam(), elementwise_program, 20, {.prompt = slow() ? 3 : 19});
+}
+
+/// Weights whose codes have an order of their own, as in GPTQ, and factors for columns, as in AWQ.
+Program reordered_program(const TinyModel& model) {
+  Sketch s(model);
+  std::uint64_t seed = 0;
+  const auto product = [&](ValueId input, int outputs, int inputs) {
+    std::vector<std::int32_t> order(inputs);
+    std::iota(order.begin(), order.end(), 0);
+    std::ranges::shuffle(order, std::mt19937_64(++seed));
+    const RandomFill fill{seed, 0, std::sqrt(3 / static_cast<float>(inputs))};
+    const Weight codes = Weight::random({"codes", DType::kBF16, outputs, inputs}, fill, {quant::FormatId::kW4, 64});
+    return s.linear(input, {codes.reordered(order)});
+  };
+  // More than a GPU's block takes.
+  constexpr int kInner = 1030;
+  ValueId x = s.add_attention(s.tokens(), kSmallAttention);
+  const ValueId inner = s.activate(product(s.normed(x), kInner, s.hidden()), Activation::kGelu);
+  x = s.add(product(inner, s.hidden(), kInner), x);
+  x = s.add(s.scale_columns(x, s.vector(s.hidden(), 0, 0.5F)), x);
+  return s.end(product(s.normed(s.pick_rows(x)), model.vocabulary, s.hidden()));
+}
+
+TEST_P(Features, ColumnsInAnotherOrderOrWithFactors) {
+  expect_conformance_of<fused::Elementwise>(with_stored_formats(GetParam()), reordered_program, 5,
+                                            {.prompt = slow() ? 3 : 19, .generated = 2, .sequences = 2});
 }
 
 Program scaled_program(const TinyModel& model) {

@@ -56,7 +56,8 @@ const std::vector<Program>& largest_programs() {
     all.reserve(kLargestModels.size());
     for (const std::string settings : kLargestModels) {
       const std::string config = R"({"vocab_size": 262144, "max_position_embeddings": 131072, )" + settings + "}";
-      all.push_back(build_program(Config::parse(config, "largest"), RandomTensors(DType::kF16)));
+      const Config parsed = Config::parse(config, "largest");
+      all.push_back(build_program(parsed, RandomTensors(DType::kF16, read_quantisation_config(parsed))));
     }
     return all;
   }();

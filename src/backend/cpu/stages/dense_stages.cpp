@@ -168,6 +168,31 @@ class Elementwise final : public Stage {
   fused::Elementwise stage_;
 };
 
+/// An Elementwise stage that lists its columns, or has a factor for each.
+class ChosenColumns final : public Stage {
+ public:
+  explicit ChosenColumns(const fused::Elementwise& stage)
+      : input_(stage.input),
+        first_(stage.first_column),
+        columns_(stage.columns ? stage.columns->to_floats() : std::vector<float>()),
+        factors_(stage.factors ? stage.factors->to_floats() : std::vector<float>()) {}
+
+  void run(Machine& machine, const RowRange& rows) override {
+    for_each_row(machine, rows, [&](int row, float* output) {
+      const float* input = machine.values[input_].row(row);
+      if (columns_.empty()) std::copy_n(input + first_, rows.width, output);
+      for (std::size_t i = 0; i < columns_.size(); ++i) output[i] = input[static_cast<int>(columns_[i])];
+      for (std::size_t i = 0; i < factors_.size(); ++i) output[i] *= factors_[i];
+    });
+  }
+
+ private:
+  ValueId input_;
+  int first_;
+  std::vector<float> columns_;
+  std::vector<float> factors_;
+};
+
 class Heads final : public Stage {
  public:
   Heads(const fused::Heads& heads, WeightStore& weights)
@@ -229,6 +254,7 @@ std::unique_ptr<Stage> make_stage(const fused::PickRows& pick, WeightStore& /*we
 }
 
 std::unique_ptr<Stage> make_stage(const fused::Elementwise& elementwise, WeightStore& /*weights*/) {
+  if (elementwise.columns || elementwise.factors) return std::make_unique<ChosenColumns>(elementwise);
   return std::make_unique<Elementwise>(elementwise);
 }
 

@@ -127,7 +127,9 @@ void Launcher::enqueue(const fused::Elementwise& stage) const {
                .nonlinearity = nonlinearity_of(stage.activation),
                .multiplier = value(stage.multiplier),
                .scale = stage.scale,
-               .addend = value(stage.addend)});
+               .addend = value(stage.addend),
+               .columns = model_.weights.vector(stage.columns),
+               .factors = model_.weights.vector(stage.factors)});
 }
 
 void Launcher::enqueue(const fused::Heads& stage) const {

@@ -9,18 +9,20 @@ namespace {
 
 /// In 16 bits the stacks are transposed, and in MXFP4 they are not. Gates are the even outputs, and their partners the
 /// odd.
-Experts read_oss_experts(const Module& module, const ExpertShape& shape, bool declares_mxfp4) {
+Experts read_oss_experts(const Module& module, const ExpertShape& shape) {
   using Use = TensorRequest::Use;
+  // Other quantisers than gpt-oss's own make a module of each expert.
+  if (module[0]["gate_proj"].has_weight()) return read_experts(module, {shape.count, shape.hidden, shape.width, true});
   const auto read = [&](const std::string& name, int outputs, int inputs) {
-    const bool is_mxfp4 = module.has(name + "_blocks") || (declares_mxfp4 && !module.has(name));
+    const bool is_packed = module.is_packed(name);
     const std::vector<Weight> weights =
-        is_mxfp4 ? module.stack({.name = name, .shape = {shape.count, outputs, inputs}, .is_mxfp4 = true})
-                 : module.stack({name, {shape.count, inputs, outputs}, Use::kTransposedMatrix});
+        is_packed ? module.stack({name, {shape.count, outputs, inputs}})
+                  : module.stack({name, {shape.count, inputs, outputs}, Use::kTransposedMatrix});
     const std::vector<Weight> biases = module.stack({name + "_bias", {shape.count, outputs}, Use::kBias});
     std::vector<Projection> projections;
     projections.reserve(shape.count);
     for (int i = 0; i < shape.count; ++i)
-      projections.push_back({is_mxfp4 ? weights[i] : weights[i].transposed(), biases[i]});
+      projections.push_back({is_packed ? weights[i] : weights[i].transposed(), biases[i]});
     return projections;
   };
   const std::vector<Projection> gate_up = read("gate_up_proj", 2 * shape.width, shape.hidden);
@@ -56,10 +58,6 @@ Program build_gpt_oss(const Config& config, const Module& root) {
       read_routing(config, {key_or_alias(config, "num_local_experts", "num_experts"), 128}, {"num_experts_per_tok", 4});
   if (config.number("swiglu_alpha", 1.702) != 1.702) config.reject("swiglu_alpha", "only 1.702 is implemented");
   const Gating gating{.limit = static_cast<float>(config.positive("swiglu_limit", 7))};
-  const bool is_mxfp4 = config.has("quantization_config");
-  if (is_mxfp4 && config.section("quantization_config").text("quant_method", "") != "mxfp4") {
-    config.reject("quantization_config", "of quantised checkpoints only mxfp4 is supported");
-  }
 
   const auto attention = [&](ProgramBuilder& b, ValueId x, const Module& layer, int index) {
     AttentionBlock block = llama_attention(layer, s, index);
@@ -67,7 +65,7 @@ Program build_gpt_oss(const Config& config, const Module& root) {
     return attend(b, x, block);
   };
   const auto mlp = [&](ProgramBuilder& b, ValueId x, const Module& layer, int /*index*/) {
-    const Experts experts = read_oss_experts(layer["mlp.experts"], {routing.experts, s.hidden, s.ffn}, is_mxfp4);
+    const Experts experts = read_oss_experts(layer["mlp.experts"], {routing.experts, s.hidden, s.ffn});
     return mix_experts(b, x, {layer["mlp.router"].linear({routing.experts, s.hidden, true}), routing, gating, experts});
   };
   return build_llama_variant(root, s, {attention, mlp});

@@ -30,7 +30,8 @@ __global__ void __launch_bounds__(kThreads) elementwise_kernel(ElementwiseParams
 #pragma unroll
   for (int i = 0; i < kEach; ++i) {
     const int column = min(column_of(i), p.output.width - 1);
-    inputs[i] = read<A>(p.input, source, p.first_column + column);
+    const int from = p.columns != nullptr ? static_cast<int>(p.columns[column]) : p.first_column + column;
+    inputs[i] = read<A>(p.input, source, from) * (p.factors != nullptr ? p.factors[column] : 1);
     multipliers[i] = p.multiplier.exists() ? read<A>(p.multiplier, row, column) : 1;
     addends[i] = p.addend.exists() ? read<A>(p.addend, row, column) : 0;
   }

@@ -30,6 +30,9 @@ struct ElementwiseParams {
   DeviceValue multiplier{};
   float scale = 1;
   DeviceValue addend{};
+  /// Weights, or null: the column of the input for each column of the output, and a factor for it.
+  const float* columns = nullptr;
+  const float* factors = nullptr;
 };
 
 void elementwise(const gpu::Queue& queue, Format activations, const ElementwiseParams& params);
