@@ -9,6 +9,10 @@
 namespace unspool {
 namespace fused {
 
+/// A SelfAttention's weight may have several parts (Weight::parts), each of a multiple of these rows. Every other
+/// weight is one part, and the weights of one list share their format.
+inline constexpr int kPartRows = 64;
+
 /// A row of a table times `scale`, plus the position's row where there is a second table for that.
 struct Embed {
   Weight tokens;
@@ -52,6 +56,9 @@ struct Elementwise {
   std::optional<ValueId> multiplier;
   float scale = 1;
   std::optional<ValueId> addend;
+  /// As in op::Slice. A stage that has either does nothing else.
+  std::optional<Weight> columns;
+  std::optional<Weight> factors;
 };
 
 /// The plain stage that normalises each head, or rotates it, or both in that order. Their own inputs are not used.
