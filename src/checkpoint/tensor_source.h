@@ -40,6 +40,8 @@ class TensorSource {
   /// The tensors along the first dimension, such as a layer's experts. A source that makes up its values is asked for
   /// each in turn, as NAME.0, NAME.1 and so on.
   virtual std::vector<Weight> get_stack(const TensorRequest& request) const;
+  /// The transpose of a matrix. A source that stores it so can keep its format.
+  virtual Weight get_transposed(const TensorRequest& request) const { return get(request).transposed(); }
 };
 
 }  // namespace unspool

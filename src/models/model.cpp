@@ -4,12 +4,14 @@
 #include <array>
 #include <cmath>
 #include <string_view>
+#include <utility>
 
 #include "checkpoint/own_code.h"
 #include "checkpoint/quantised/quantisation_config.h"
 #include "checkpoint/random_tensors.h"
 #include "checkpoint/weight_files.h"
 #include "models/families.h"
+#include "models/gguf/tensors.h"
 #include "models/settings.h"
 
 namespace unspool {
@@ -106,10 +108,20 @@ Config read_model_config(const std::filesystem::path& file) {
   return with_modelopt_config(config.with_defaults(config.section("text_config")), file);
 }
 
-Model load_model(const std::filesystem::path& folder) {
-  const Config config = read_model_config(folder / "config.json");
+Model load_model(const GgufFile& file) {
+  const gguf::Description description = gguf::describe(file);
+  const Family& family = family_of(description.config);
+  const gguf::Tensors tensors(file, description.conversion);
+  Program program = family.build(description.config, Module(tensors));
+  tensors.check_all_used();
+  return {std::string(family.model_type), description.config, std::move(program)};
+}
+
+Model load_model(const std::filesystem::path& path) {
+  if (is_gguf_path(path)) return load_model(GgufFile(path));
+  const Config config = read_model_config(path / "config.json");
   const Family& family = family_of(config);
-  const WeightFiles files(folder, read_quantisation_config(config));
+  const WeightFiles files(path, read_quantisation_config(config));
   return {std::string(family.model_type), config, family.build(config, Module(files))};
 }
 

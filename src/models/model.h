@@ -4,7 +4,8 @@
 //
 // The config's model_type picks a family from the table in model.cpp. A family (families/) is one function: it reads
 // its sizes from the config (settings.h), names its tensors as the PyTorch modules did (module.h), and writes its
-// layers with the parts that families share (layers/), such as attention, the feed-forward network and RoPE.
+// layers with the parts that families share (layers/), such as attention, the feed-forward network and RoPE. gguf/
+// gives a GGUF file the same config and names.
 
 #include <filesystem>
 #include <string>
@@ -14,6 +15,8 @@
 #include "program/program.h"
 
 namespace unspool {
+
+class GgufFile;
 
 struct Model {
   /// The config's model_type, such as "llama", without any _text at its end.
@@ -27,9 +30,11 @@ struct Model {
 /// A missing quantization_config comes from an hf_quant_config.json beside it.
 Config read_model_config(const std::filesystem::path& file);
 
-/// Opens a folder that holds config.json and weight files. Throws InputError, naming the file and the field, for
-/// anything broken, missing or not implemented.
-Model load_model(const std::filesystem::path& folder);
+/// Opens a GGUF file, or a folder that holds config.json and weight files. Throws InputError, naming the file and the
+/// field, for anything broken, missing or not implemented.
+Model load_model(const std::filesystem::path& path);
+/// The config has the sizes and settings of the layers, and nothing of tokens or sampling.
+Model load_model(const GgufFile& file);
 
 /// The model that a bare config describes, with random weights of the declared type or format that keep activations
 /// near 1, and under which routers spread their tokens evenly.

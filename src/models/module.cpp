@@ -37,7 +37,7 @@ Projection Module::linear(const LinearShape& shape) const {
 
 Projection Module::conv1d(const LinearShape& shape) const {
   if (is_packed("weight")) return linear({shape.outputs, shape.inputs, true});
-  return {tensors_->get({path_ + "weight", {shape.inputs, shape.outputs}, Use::kTransposedMatrix}).transposed(),
+  return {tensors_->get_transposed({path_ + "weight", {shape.inputs, shape.outputs}, Use::kTransposedMatrix}),
           bias(shape.outputs)};
 }
 

@@ -1,3 +1,3 @@
-unspool_test(models SOURCES model_test.cpp newer_families_test.cpp tiny_checkpoints_test.cpp
+unspool_test(models SOURCES gguf_model_test.cpp model_test.cpp newer_families_test.cpp tiny_checkpoints_test.cpp
   LINK unspool_test_support unspool_backend_cpu)
 unspool_omit_when_sanitized(models Model.EveryBenchmarkShapeFuses)

@@ -24,12 +24,25 @@ std::vector<std::string> checkpoints() {
   return names;
 }
 
+std::vector<std::string> gguf_files() {
+  std::vector<std::string> names;
+  for (const auto& entry : fs::directory_iterator("tests/data/gguf")) {
+    if (entry.path().extension() == ".gguf") names.push_back(entry.path().stem());
+  }
+  std::ranges::sort(names);
+  return names;
+}
+
 class TinyCheckpoint : public testing::TestWithParam<std::string> {
  protected:
-  /// Scores the prompt, and chooses greedily after each token that transformers chose.
   static void expect_stored_result(decltype(reference::make_backend)* make_backend) {
     const fs::path folder = fs::path("tests/data/tiny") / GetParam();
-    const Json expected = read_json_file(folder / "expected.json");
+    expect_result(folder, read_json_file(folder / "expected.json"), make_backend);
+  }
+
+  /// Scores the prompt, and chooses greedily after each token that transformers chose.
+  static void expect_result(const fs::path& model, const Json& expected,
+                            decltype(reference::make_backend)* make_backend) {
     Script script{.tokens = expected.at("prompt").get<std::vector<TokenId>>()};
     script.prompt_length = static_cast<int>(script.tokens.size());
     for (const Json& token : expected.at("token_ids")) script.tokens.push_back(token.get<TokenId>());
@@ -42,7 +55,7 @@ class TinyCheckpoint : public testing::TestWithParam<std::string> {
     script.source = expected.value("source", std::vector<TokenId>{});
     const int context = std::max(length, static_cast<int>(script.source.size()));
 
-    const auto backend = make_backend(load_model(folder).program, {.context = context});
+    const auto backend = make_backend(load_model(model).program, {.context = context});
     const int pages = ceil_div(context, backend->capacity().page_tokens);
     script.pages = script.window_pages = page_range(0, pages);
     script.is_long = backend->capacity().short_context > 0 && script.prompt_length > backend->capacity().short_context;
@@ -64,6 +77,15 @@ TEST_P(TinyCheckpoint, CpuMatchesTransformers) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Stored, TinyCheckpoint, testing::ValuesIn(checkpoints()));
+
+class TinyGguf : public TinyCheckpoint {};
+
+TEST_P(TinyGguf, ReferenceMatchesTransformersOnTheOriginal) {
+  const std::string stem = "tests/data/gguf/" + GetParam();
+  expect_result(stem + ".gguf", read_json_file(stem + ".json"), reference::make_backend);
+}
+
+INSTANTIATE_TEST_SUITE_P(Converted, TinyGguf, testing::ValuesIn(gguf_files()));
 
 }  // namespace
 }  // namespace unspool::test

@@ -59,6 +59,8 @@ class GgufFile {
 
   bool has(std::string_view key) const { return values_.contains(key); }
   bool is_array(std::string_view key) const;
+  /// Whether number() would give one.
+  bool is_number(std::string_view key) const;
   /// The length of an array. 1 for any other value, and 0 for a missing key.
   std::size_t length(std::string_view key) const;
   std::vector<std::string_view> keys() const;

@@ -82,6 +82,10 @@ void GgufFile::reject(std::string_view key, std::string_view reason) const {
 
 bool GgufFile::is_array(std::string_view key) const { return has(key) && values_.at(key).is_array; }
 
+bool GgufFile::is_number(std::string_view key) const {
+  return has(key) && !is_array(key) && is_gguf_number(values_.at(key).type);
+}
+
 std::size_t GgufFile::length(std::string_view key) const { return has(key) ? values_.at(key).count : 0; }
 
 std::vector<std::string_view> GgufFile::keys() const {

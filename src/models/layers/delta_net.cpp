@@ -15,18 +15,23 @@ Weight read_delta_inputs(const Module& module, const DeltaNetSettings& s) {
   const DeltaNetShape& shape = s.shape;
   std::vector<Weight> parts;
   const auto read = [&](std::string_view name, int outputs) { return module[name].linear({outputs, s.hidden}); };
-  if (s.is_interleaved) {
-    const auto append = [&](const Projection& fused, const std::vector<int>& runs) {
-      for (const Projection& part : split_runs(fused, runs)) parts.push_back(part.weight);
-    };
-    const int heads = shape.value_heads / shape.key_heads;
+  const auto append = [&](const Projection& fused, const std::vector<int>& runs) {
+    for (const Projection& part : split_runs(fused, runs)) parts.push_back(part.weight);
+  };
+  const int heads = shape.value_heads / shape.key_heads;
+  // GGUF has the first of the interleaved projections in plain parts.
+  if (s.is_interleaved && !module["in_proj_qkv"].has_weight()) {
     const int values = heads * shape.value_size;
     append(read("in_proj_qkvz", shape.channels() + shape.value_width()),
            {shape.key_size, shape.key_size, values, values});
+  } else {
+    parts = {read("in_proj_qkv", shape.channels()).weight, read("in_proj_z", shape.value_width()).weight};
+  }
+  if (s.is_interleaved) {
     append(read("in_proj_ba", 2 * shape.value_heads), {heads, heads});
   } else {
-    parts = {read("in_proj_qkv", shape.channels()).weight, read("in_proj_z", shape.value_width()).weight,
-             read("in_proj_b", shape.value_heads).weight, read("in_proj_a", shape.value_heads).weight};
+    parts.push_back(read("in_proj_b", shape.value_heads).weight);
+    parts.push_back(read("in_proj_a", shape.value_heads).weight);
   }
   return Weight::concatenate(parts);
 }

@@ -6,6 +6,28 @@
 #include "models/layers/blocks.h"
 
 namespace unspool {
+namespace {
+
+/// For each head, the matrices from a query to the latent, and from the latent to a value.
+std::pair<std::vector<Weight>, std::vector<Weight>> read_latent_expansion(const Module& module,
+                                                                          const LatentSettings& s) {
+  // GGUF stores them so.
+  if (module["k_b_proj"].has_weight()) {
+    return {module["k_b_proj"].stack({"weight", {s.heads, s.latent_size, s.plain_size}}),
+            module["v_b_proj"].stack({"weight", {s.heads, s.value_size, s.latent_size}})};
+  }
+  const int expanded_size = s.plain_size + s.value_size;
+  const Weight expand = module["kv_b_proj"].linear({s.heads * expanded_size, s.latent_size}).weight;
+  std::vector<Weight> to_latents;
+  std::vector<Weight> to_values;
+  for (int first = 0; first < expand.rows(); first += expanded_size) {
+    to_latents.push_back(expand.slice_rows(first, s.plain_size).transposed());
+    to_values.push_back(expand.slice_rows(first + s.plain_size, s.value_size));
+  }
+  return {std::move(to_latents), std::move(to_values)};
+}
+
+}  // namespace
 
 ValueId attend_to_latents(ProgramBuilder& b, ValueId x, const Module& module, const LatentSettings& s) {
   // Whatever rms_norm_eps says.
@@ -23,14 +45,7 @@ ValueId attend_to_latents(ProgramBuilder& b, ValueId x, const Module& module, co
                                   : module["q_proj"].linear({query_width, s.hidden}),
                  {s.plain_size, rotated_size});
   const Projection compress = module["kv_a_proj_with_mqa"].linear({s.latent_size + rotated_size, s.hidden, s.bias});
-  const int expanded_size = s.plain_size + s.value_size;
-  const Weight expand = module["kv_b_proj"].linear({s.heads * expanded_size, s.latent_size}).weight;
-  std::vector<Weight> to_latents;
-  std::vector<Weight> to_values;
-  for (int first = 0; first < expand.rows(); first += expanded_size) {
-    to_latents.push_back(expand.slice_rows(first, s.plain_size).transposed());
-    to_values.push_back(expand.slice_rows(first + s.plain_size, s.value_size));
-  }
+  auto [to_latents, to_values] = read_latent_expansion(module, s);
 
   const ValueId query = b.head_linear(b.linear(asking, queries[0]), std::move(to_latents));
   const ValueId rotated_query = b.rotary(b.linear(asking, queries[1]), s.rotary);

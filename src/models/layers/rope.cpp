@@ -37,6 +37,19 @@ void scale_llama3(Rotation& rotation, const Config& scaling, int trained_context
   }
 }
 
+/// GGUF's form of llama3 and of proportional: each pair has a divisor, which is 1e30 for one that does not turn.
+void scale_divided(Rotation& rotation, const Config& scaling) {
+  const std::vector<float> divisors = scaling.factors("divisors");
+  std::vector<float>& frequencies = rotation.frequencies;
+  if (divisors.size() != frequencies.size()) {
+    scaling.reject("divisors", fmt::format("a head has {} rotated pairs", frequencies.size()));
+  }
+  for (std::size_t i = 0; i < divisors.size(); ++i) {
+    frequencies[i] = divisors[i] < 1e30F ? frequencies[i] / divisors[i] : 0;
+  }
+  scale_linear(rotation, scaling);
+}
+
 struct Yarn {
   double theta = 0;
   double factor = 0;
@@ -142,6 +155,8 @@ Rope read_scaled_rope(const Config& config, const Config& scaling, int head_size
     scale_longrope(rope, scaling, trained_context());
   } else if (type == "linear") {
     scale_linear(rope.rotation, scaling);
+  } else if (type == "divided") {
+    scale_divided(rope.rotation, scaling);
   } else if (type == "llama3") {
     scale_llama3(rope.rotation, scaling, trained_context());
   } else if (type == "yarn") {

@@ -11,7 +11,7 @@ namespace {
 /// odd.
 Experts read_oss_experts(const Module& module, const ExpertShape& shape) {
   using Use = TensorRequest::Use;
-  // Other quantisers than gpt-oss's own make a module of each expert.
+  // GGUF, and other quantisers than gpt-oss's own, make a module of each expert.
   if (module[0]["gate_proj"].has_weight()) return read_experts(module, {shape.count, shape.hidden, shape.width, true});
   const auto read = [&](const std::string& name, int outputs, int inputs) {
     const bool is_packed = module.is_packed(name);
