@@ -25,7 +25,7 @@ class Model:
     log-probabilities do not depend on what else runs. Every call that waits releases the GIL and stops on Ctrl-C.
 
     Args:
-        name: A folder, or a hub name such as "Qwen/Qwen2.5-Coder-1.5B".
+        name: A folder, a GGUF file, or a hub name such as "Qwen/Qwen2.5-Coder-1.5B" or "owner/repository:Q4_K_M".
         on_download: Called on this thread with a file's name, its bytes so far and its size, which is 0 until known.
         **options: The engine's options, which are listed below. A switch takes True or False.
 

@@ -28,7 +28,7 @@ class Service:
 
     Args:
         model: Best loaded with `interactive=True`.
-        name: What clients see. Some pick their prompt template from it. By default the hub name, or the folder's own.
+        name: What clients see. Some pick their prompt template from it. By default the hub name, or the path's end.
         editor_context: The most prompt tokens on the editors' routes. By default it suits the model and device.
         max_choices: The largest `n` of a request.
         max_prompts: The most prompts in a request.
@@ -63,7 +63,8 @@ class Service:
         for option, limit in limits.items():
             if not isinstance(limit, int) or not 0 < limit < 2**31:
                 raise InputError(f"{option} must be a whole number from 1 to 2^31 - 1, not {limit!r}", option)
-        own_name = os.path.basename(os.path.abspath(model.name)) if os.path.isdir(model.name) else model.name
+        is_path = os.path.isdir(model.name) or (os.path.isfile(model.name) and not model.name.endswith(".json"))
+        own_name = os.path.basename(os.path.abspath(model.name)) if is_path else model.name
         self.model = model
         self.name = name or own_name
         self._max_body_bytes = max_body_bytes

@@ -213,7 +213,8 @@ std::vector<std::string> read_api_keys(const CLI::App& command) {
 
 CLI::App& add_command(CLI::App& app, const char* name, const char* description, Arguments& arguments) {
   CLI::App& command = *app.add_subcommand(name, description);
-  command.add_option("MODEL", arguments.model, "A folder, or a hub name such as Qwen/Qwen2.5-Coder-1.5B")->required();
+  command.add_option("MODEL", arguments.model, "A folder, a GGUF file, or a hub name such as Qwen/Qwen2.5-Coder-1.5B")
+      ->required();
   return command;
 }
 
@@ -430,7 +431,9 @@ std::optional<Arguments> parse_arguments(int argc, const char* const* argv) {
   list.add_flag("--json", arguments.json, "Print JSON, one line for each model");
   CLI::App& remove = *app.add_subcommand("remove", "Delete a model from the cache");
   for (CLI::App* command : {&pull, &remove}) {
-    command->add_option("MODEL", arguments.model, "A hub name such as Qwen/Qwen2.5-Coder-1.5B")->required();
+    command
+        ->add_option("MODEL", arguments.model, "A hub name such as Qwen/Qwen2.5-Coder-1.5B, or owner/repository:Q4_K_M")
+        ->required();
   }
 
   CLI::App& doctor = *app.add_subcommand("doctor", "Check this machine's GPUs, or whether a CUDA program suits them");

@@ -9,6 +9,7 @@
 #include "engine/load/device.h"
 #include "engine/load/model_files.h"
 #include "engine/load/warm_up.h"
+#include "engine/load/weight_formats.h"
 #include "engine/step_loop.h"
 #include "program/weight_counts.h"
 #include "unspool/version.h"
@@ -16,7 +17,7 @@
 namespace unspool {
 namespace {
 
-EngineInfo describe(const ModelFiles& files, const Device& device, const EngineOptions& options) {
+EngineInfo describe(const ModelFiles& files, const Device& device, const WeightFormats& formats) {
   const BackendInfo& backend = device.backend->info();
   return {.family = files.model.family,
           .device = backend.device,
@@ -33,7 +34,7 @@ EngineInfo describe(const ModelFiles& files, const Device& device, const EngineO
           .prompt_vocabulary = files.resolver.limits.prompt_vocabulary,
           .page_tokens = device.backend->capacity().page_tokens,
           .chunk_tokens = device.backend->capacity().step_tokens,
-          .quantize = options.quantize,
+          .quantize = formats.names(),
           .active_weights = count_weights(files.model.program).active()};
 }
 
@@ -144,12 +145,12 @@ void check_beams_stay_short(const Scheduler::Admission& search, int short_contex
                short_context, short_context + 1 - prompt_length);
 }
 
-std::string announce(const Device& device, const DeviceChoice& choice, int full_context) {
+std::string announce(const Device& device, const WeightFormats& formats, int full_context) {
   const BackendInfo& backend = device.backend->info();
   std::string line = "device " + backend.device;
   if (!backend.detail.empty()) line += fmt::format(" ({})", backend.detail);
   line += fmt::format(", tier {}, {}", backend.tier, name_of(backend.dtype));
-  if (choice.quantisation) line += fmt::format(" quantised to {}", name_of(*choice.quantisation));
+  if (formats.names() != "none") line += " quantised to " + formats.names();
   if (device.context < full_context) {
     line += fmt::format("; context lowered from {} to {} to fit in memory", full_context, device.context);
   }
@@ -244,9 +245,13 @@ Engine::Engine(std::string_view model, const EngineOptions& options) {
   if (options.refuse_bad_workload) {
     for (const Request& request : options.workload) files.resolver.settings_for(request);
   }
+  const WeightFormats formats(files.model.program, choice.quantisation);
   Device device = open_device(files, choice, options);
-  if (options.callbacks.on_log) options.callbacks.on_log(announce(device, choice, files.resolver.limits.context));
-  EngineInfo info = describe(files, device, options);
+  if (const auto& log = options.callbacks.on_log) {
+    log(announce(device, formats, files.resolver.limits.context));
+    if (const std::optional<std::string> line = formats.widening(device.backend->info().dtype)) log(*line);
+  }
+  EngineInfo info = describe(files, device, formats);
   if (options.interactive) measure(device, options, info);
   impl_ = std::make_unique<Impl>(std::move(files), std::move(device), std::move(info), options);
 }

@@ -19,7 +19,7 @@ Tokenizer::Tokenizer(std::string_view model, const Callbacks& callbacks, std::st
                                        .chat_template = std::string(chat_template)})) {}
 
 Tokenizer::Tokenizer(const RequestResolver& loaded) {
-  if (!loaded.tokenizer) refuse("the model has no tokenizer.json, and no other tokenizer that unspool reads");
+  if (!loaded.tokenizer) refuse("the model has no tokenizer that unspool reads");
   impl_ = std::make_shared<const Impl>(Impl{*loaded.tokenizer, loaded});
 }
 

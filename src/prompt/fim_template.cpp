@@ -131,8 +131,32 @@ std::vector<FimTemplate::Part> read_layout(const Tokenizer& tokenizer, std::stri
   return parts;
 }
 
+/// The markers that a GGUF file names itself.
+FimFamily named_family(const Tokenizer& tokenizer) {
+  const auto named = [&](std::string_view name) -> std::string_view {
+    for (const auto& [key, text] : tokenizer.named_tokens()) {
+      if (key == name) return text;
+    }
+    return {};
+  };
+  return {named("fim_pre_token"), named("fim_suf_token"),
+          named("fim_mid_token"), {named("fim_pad_token"), named("fim_rep_token"), named("fim_sep_token")},
+          named("fim_rep_token"), named("fim_sep_token")};
+}
+
+/// The named markers come first, unless the table knows them, and so knows more of them.
+std::vector<FimFamily> families_to_try(const Tokenizer& tokenizer) {
+  std::vector<FimFamily> families(kFimFamilies.begin(), kFimFamilies.end());
+  const FimFamily named = named_family(tokenizer);
+  const auto* const known = std::ranges::find_if(kFimFamilies, [&](const FimFamily& family) {
+    return family.prefix == named.prefix && family.suffix == named.suffix && family.middle == named.middle;
+  });
+  families.insert(families.begin(), known == kFimFamilies.end() ? named : *known);
+  return families;
+}
+
 FimTemplate detect_template(const Tokenizer& tokenizer) {
-  for (const FimFamily& family : kFimFamilies) {
+  for (const FimFamily& family : families_to_try(tokenizer)) {
     const auto prefix = tokenizer.find_marker(family.prefix);
     const auto suffix = tokenizer.find_marker(family.suffix);
     const auto middle = tokenizer.find_marker(family.middle);

@@ -18,7 +18,7 @@ EncodedRequest RequestResolver::encode(const Request& request, text::KnownPieces
   const bool heals = check_cursor_fields(request, defaults, limits);
   EncodedRequest encoded{.request = request};
   if (!request.messages.empty()) {
-    if (!chat) refuse_param("messages", "messages need text, but the model has no tokenizer.json");
+    if (!chat) refuse_param("messages", "messages need text, but the model has no tokenizer");
     encode_chat(*chat, defaults, limits, encoded);
   } else if (prompts) {
     prompts->encode(encoded, heals, cursor_budget(request, defaults, limits), known);
@@ -36,7 +36,7 @@ EncodedRequest RequestResolver::encode(const Request& request, text::KnownPieces
   } else if (const auto* ids = std::get_if<std::vector<TokenId>>(&request.prompt)) {
     encoded.prompt = *ids;
   } else {
-    refuse_param("prompt", "the model has no tokenizer.json, so the prompt must be token ids");
+    refuse_param("prompt", "the model has no tokenizer, so the prompt must be token ids");
   }
   return encoded;
 }
@@ -59,10 +59,9 @@ Settings RequestResolver::settings_for(const Request& request, SharedText& share
   constrain_answer(request, settings);
   if (!tokenizer && settings.constraint) {
     const std::string& field = settings.constraint->field;
-    refuse_param(field, "{} needs text, but the model has no tokenizer.json", field);
+    refuse_param(field, "{} needs text, but the model has no tokenizer", field);
   }
-  if (!tokenizer && !settings.stop.empty())
-    refuse_param("stop", "stop needs text, but the model has no tokenizer.json");
+  if (!tokenizer && !settings.stop.empty()) refuse_param("stop", "stop needs text, but the model has no tokenizer");
   return settings;
 }
 

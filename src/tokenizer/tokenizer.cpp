@@ -7,6 +7,7 @@
 #include "base/fail.h"
 #include "base/mapped_file.h"
 #include "tokenizer/files/tokenizer_folder.h"
+#include "tokenizer/gguf/gguf_pipeline.h"
 #include "tokenizer/pipeline.h"
 
 namespace unspool::text {
@@ -55,6 +56,10 @@ Tokenizer Tokenizer::from_file(const std::filesystem::path& path) {
 Tokenizer Tokenizer::from_json(std::string_view json, std::string_view origin) {
   const Document document(json, origin);
   return Tokenizer(std::make_shared<const Pipeline>(Pipeline::load(document.root())));
+}
+
+Tokenizer Tokenizer::from_gguf(const GgufVocabulary& vocabulary) {
+  return Tokenizer(std::make_shared<const Pipeline>(load_gguf_pipeline(vocabulary)));
 }
 
 std::vector<TokenId> Tokenizer::encode(std::string_view text, EncodeOptions options) const {

@@ -8,6 +8,7 @@
 // result. Its decoder goes the other way, one token at a time.
 //
 //   files/   reads a folder's vocabulary and configs, and knows the stages of transformers' classes
+//   gguf/    the same for the keys of a GGUF file
 //   stages/  the added tokens, the normaliser, the pre-tokenizer, the post-processor and the decoder
 //   models/  from a word to its ids: BPE, Unigram, and Marian's SentencePiece
 //   regex/   the stages' patterns, translated for PCRE2
@@ -29,6 +30,7 @@ namespace unspool::text {
 
 struct Pipeline;
 struct DecoderState;
+struct GgufVocabulary;
 
 struct EncodeOptions {
   /// Adds the post-processor's tokens, such as Llama's leading `<s>`. Added tokens that the text itself spells are
@@ -71,6 +73,8 @@ class Tokenizer {
   static Tokenizer from_file(const std::filesystem::path& path);
   /// As from_file, with `origin` as the name in messages.
   static Tokenizer from_json(std::string_view json, std::string_view origin);
+  /// Throws InputError, naming the file and the key, for what is malformed or not implemented.
+  static Tokenizer from_gguf(const GgufVocabulary& vocabulary);
 
   /// Throws InputError, giving the byte offset, where the text is not UTF-8.
   std::vector<TokenId> encode(std::string_view text, EncodeOptions options = {}) const;
@@ -80,9 +84,9 @@ class Tokenizer {
   /// What encode() puts before and after every text.
   std::span<const TokenId> opening() const;
   std::span<const TokenId> closing() const;
-  /// The eos_token, if the folder's configs name one.
+  /// The eos_token, if the model's files name one.
   std::optional<TokenId> end_token() const;
-  /// Keys such as "bos_token", with the texts that the folder's configs give them.
+  /// Keys such as "bos_token", with the texts that the model's files give them.
   std::span<const std::pair<std::string, std::string>> named_tokens() const;
 
   /// An added token, or one of the vocabulary that has an angle bracket in its name.

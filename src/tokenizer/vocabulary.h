@@ -26,6 +26,8 @@ class Vocabulary {
 
   /// Gives `text` the next id. An earlier token with that text keeps its id, but is no longer found.
   void append(std::string_view text);
+  /// Leaves the next id without a token.
+  void skip() { places_.emplace_back(); }
 
   std::optional<TokenId> find(std::string_view text) const;
   /// Nothing for an id that no token has.

@@ -38,6 +38,7 @@ LINES = {
     "serve m --drain-t\t": "serve m --drain-timeout",
     "serve some-org/t\t": "serve some-org/tiny-model",
     "bench --threads 1 weig\t": "bench --threads 1 weights",
+    "chat sma\t": "chat small-Q8_0.gguf",
     "doctor prompts.txt not\t": "doctor prompts.txt notes.md",
 }
 
@@ -67,7 +68,7 @@ def words_after_typing(shell: str, keys: str, folder, program) -> list[str]:
 def test_tab_completes(unspool, tmp_path, shell, set_up):
     for folder in ("cache/hub/models--some-org--tiny-model", "weights", "bin"):
         (tmp_path / folder).mkdir(parents=True)
-    for file in ("prompts.txt", "notes.md"):
+    for file in ("prompts.txt", "notes.md", "small-Q8_0.gguf"):
         (tmp_path / file).touch()
     recorder = tmp_path / "bin/unspool"
     real = shlex.quote(str(unspool.program))

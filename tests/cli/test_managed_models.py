@@ -6,7 +6,7 @@ import os
 
 import pytest
 from command_line import LLAMA, json_lines
-from mock_hub import REPO, Client, Hub
+from mock_hub import REPO
 
 MODEL = {path.name: path.read_bytes() for path in LLAMA.iterdir() if path.name != "expected.json"}
 WEIGHTS = MODEL["model.safetensors"]
@@ -17,24 +17,8 @@ def with_config(**settings):
 
 
 @pytest.fixture
-def hub():
-    with Hub() as server:
-        server.publish(MODEL)
-        yield server
-
-
-@pytest.fixture
-def client(unspool_bin, tmp_path, hub):
-    return Client(unspool_bin, tmp_path, hub)
-
-
-@pytest.fixture
-def run(unspool, client):
-    def run(*arguments, status=0, **variables):
-        out, err = unspool.run(*arguments, status=status, env=client.environment | variables)
-        return err if status else out
-
-    return run
+def published():
+    return MODEL
 
 
 def listed(run):

@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 from checkpoints import coder
+from gguf_models import byte_level, llama
 from scripted import scripted
 from serving import TINY
 
@@ -18,6 +19,7 @@ STAND_INS = {
     "Qwen/Qwen2.5-Coder-1.5B": "coder",
     "Qwen/Qwen2.5-Coder-7B": "coder",
     "ibm-granite/granite-3.1-1b-a400m-instruct": "caller",
+    "bartowski/SmolLM2-135M-Instruct-GGUF": "gguf",
     "google-t5/t5-small": "t5",
     "Helsinki-NLP/opus-mt-en-ROMANCE": "marian's tokenizer",
 }
@@ -37,12 +39,20 @@ def with_chat(model: Path) -> Path:
     return with_long_context(model)
 
 
+def with_gguf(folder: Path) -> Path:
+    folder.mkdir()
+    keys = byte_level() | {"tokenizer.chat_template": "{{ messages[-1].content }}"}
+    (folder / "model-Q4_K_M.gguf").write_bytes(llama(keys))
+    return folder
+
+
 def make_cache(folder: Path) -> Path:
     models = {
         "llama": with_long_context(shutil.copytree(TINY / "llama", folder / "llama")),
         "instruct": with_chat(shutil.copytree(TINY / "llama", folder / "instruct")),
         "coder": with_long_context(coder(folder)),
         "caller": scripted(folder, CALL, "It is raining in Oslo.", form="granite", context=CONTEXT),
+        "gguf": with_gguf(folder / "gguf"),
         "t5": TINY / "t5",
         "marian's tokenizer": TINY.parent / "tokenizers/marian",
     }

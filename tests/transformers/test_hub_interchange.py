@@ -49,6 +49,17 @@ def test_unspool_reads_what_python_fetched(scene):
     assert not hub.downloads()
 
 
+def test_both_list_and_share_gguf_files(scene):
+    hub, client, download, _ = scene
+    files = {"m-Q8_0.gguf": b"a", "sub/m-Q4_0.gguf": b"b"}
+    commit = hub.publish(files)
+    info = huggingface_hub.HfApi(hub.url, token=False).model_info(REPO, revision="main")
+    assert (info.sha, [file.rfilename for file in info.siblings]) == (commit, list(files))
+    theirs = download("sub/m-Q4_0.gguf")
+    assert str(client.resolve(REPO + ":Q4_0", HF_HUB_OFFLINE="1")) == theirs
+    assert str(client.resolve(REPO)) == download("m-Q8_0.gguf", local_files_only=True)
+
+
 def test_a_real_download_equals_pythons(unspool_bin, tmp_path):
     name = "distilbert/distilgpt2"
     try:

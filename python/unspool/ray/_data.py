@@ -60,7 +60,7 @@ def generate(
     process would give, however the rows are partitioned and whichever workers die. A bad row fails alone, in `error`.
 
     Args:
-        model: A hub name, or a folder that every machine has.
+        model: A hub name, or a folder or GGUF file that every machine has.
         columns: The column of a field, such as `{"prompt": "text"}`. None keeps a column from being read as a field.
         workers: Copies of the model. By default one for each GPU or, without any, for each machine.
         batch_size: How many rows a worker gets at a time.

@@ -65,10 +65,10 @@ def application(
     """The API of `unspool serve`, for `ray.serve.run`. One user's requests go to the replica that holds their prefix.
 
     Args:
-        model: A hub name, or a folder that every machine has.
+        model: A hub name, or a folder or GGUF file that every machine has.
         replicas: Copies of the model. By default one for each GPU or, without any, for each machine.
         engine: Options of `unspool.Model`, such as `{"quantize": "int8"}`.
-        model_name: What clients see. By default the hub name, or the folder's own.
+        model_name: What clients see. By default the hub name, or the folder's or file's own.
         editor_context: The most prompt tokens on the editors' routes. By default it suits the model and device.
         api_key: What clients must send, or a list of such keys. By default UNSPOOL_API_KEY, as this process has it.
         no_api_key: Lets it answer beyond loopback without a key.

@@ -12,6 +12,7 @@
 #include "base/arithmetic.h"
 #include "base/bytes.h"
 #include "base/fail.h"
+#include "base/lower_case.h"
 #include "base/printable.h"
 #include "checkpoint/gguf/gguf_types.h"
 
@@ -34,8 +35,10 @@ class GgufCursor {
   explicit GgufCursor(std::string_view file) : file_(file) {}
 
   std::size_t offset() const { return offset_; }
+  bool ran_out() const { return ran_out_; }
 
   std::string_view take(std::uint64_t count, std::string_view what) {
+    ran_out_ = count > file_.size() - offset_;
     const std::string_view bytes = file_.slice(offset_, count, what).text();
     offset_ += count;
     return bytes;
@@ -92,6 +95,7 @@ class GgufCursor {
  private:
   Bytes file_;
   std::size_t offset_ = 0;
+  bool ran_out_ = false;
 };
 
 /// A tensor as the header lists it.
@@ -165,20 +169,25 @@ GgufFile::GgufFile(const std::filesystem::path& path) : GgufFile(read_part(path)
   if (integer("split.count").value_or(0) > 1) join_parts(path);
 }
 
-GgufFile GgufFile::read_part(const std::filesystem::path& path) {
+std::optional<GgufFile> GgufFile::read_head(const std::filesystem::path& path) {
+  GgufFile head = read_part(path, true);
+  return head.files_.empty() ? std::nullopt : std::optional(std::move(head));
+}
+
+GgufFile GgufFile::read_part(const std::filesystem::path& path, bool is_head) {
   GgufFile part;
   part.origin_ = path.string();
   const auto file = std::make_shared<const MappedFile>(path);
   part.files_ = {file};
+  GgufCursor cursor(file->text());
   const auto naming_the_file = [&](const auto& read) {
     try {
       read();
     } catch (const InputError& error) {
-      refuse("{}: {}", part.origin_, error.what());
+      if (!is_head || !cursor.ran_out()) refuse("{}: {}", part.origin_, error.what());
     }
   };
 
-  GgufCursor cursor(file->text());
   std::vector<GgufListing> listings;
   naming_the_file([&] {
     cursor.check_signature();
@@ -190,6 +199,8 @@ GgufFile GgufFile::read_part(const std::filesystem::path& path) {
     }
     while (listings.size() < tensors) listings.push_back(read_gguf_listing(cursor));
   });
+  if (cursor.ran_out()) return {};
+  if (is_head) return part;
 
   const std::int64_t alignment = part.integer("general.alignment").value_or(32);
   if (alignment < 1 || alignment > (std::int64_t{1} << 31) ||
@@ -217,14 +228,15 @@ void GgufFile::join_parts(const std::filesystem::path& path) {
 
   std::string stem = path.string();
   const std::string ending = gguf_part_ending(own, count);
-  if (!stem.ends_with(ending)) {
+  if (!lower_case(stem).ends_with(ending)) {
     refuse("{} is part {} of {}, so its name must end in {} for the others to be found", origin_, own + 1, count,
            ending);
   }
+  const std::string own_ending = stem.substr(stem.size() - ending.size());
   stem.resize(stem.size() - ending.size());
 
   for (std::int64_t index = 0; index < count; ++index) {
-    const std::string name = stem + gguf_part_ending(index, count);
+    const std::string name = stem + fmt::format("-{:05}", index + 1) + own_ending.substr(6);
     if (std::error_code ignored; !std::filesystem::exists(name, ignored)) {
       refuse("{} is missing: it is part {} of the {} that {} belongs to", name, index + 1, count,
              path.filename().string());

@@ -54,6 +54,10 @@ class GgufFile {
   /// Takes any part of a split file. Checks all but the tensors' numbers, and throws InputError.
   explicit GgufFile(const std::filesystem::path& path);
 
+  /// The keys alone, from the start of a file that is still being fetched. It also checks the tensors' types, and gives
+  /// nothing where the file ends before their list does.
+  static std::optional<GgufFile> read_head(const std::filesystem::path& path);
+
   /// The path of the file or of its first part, for messages.
   const std::string& origin() const { return origin_; }
 
@@ -85,7 +89,7 @@ class GgufFile {
  private:
   GgufFile() = default;
   /// One file, whatever it says of other parts.
-  static GgufFile read_part(const std::filesystem::path& path);
+  static GgufFile read_part(const std::filesystem::path& path, bool is_head = false);
   void join_parts(const std::filesystem::path& path);
 
   /// Null for a missing key. Throws where `as_array` or `accepts` does not fit, saying that it must be `expected`.

@@ -52,6 +52,7 @@ class PartialBlob {
 
   const BlobId& id() const { return id_; }
   std::uint64_t size() const { return size_; }
+  const std::filesystem::path& path() const { return file_.path(); }
   void append(std::string_view data);
   /// Moves the file into place if it has the promised hash. Otherwise removes it, and returns false.
   bool finish();

@@ -7,6 +7,7 @@
 #include <system_error>
 
 #include "base/fail.h"
+#include "checkpoint/hub/gguf_names.h"
 #include "checkpoint/hub/names.h"
 
 namespace unspool::hub {
@@ -26,6 +27,16 @@ void download_blob(const fs::path& blob, const BlobId& id, Watcher& watcher,
 }
 
 }  // namespace
+
+std::vector<fs::path> files_under(const fs::path& folder) {
+  std::vector<fs::path> files;
+  std::error_code ignored;
+  for (const fs::directory_entry& entry :
+       fs::recursive_directory_iterator(folder, fs::directory_options::skip_permission_denied, ignored)) {
+    if (entry.is_symlink(ignored) || !entry.is_directory(ignored)) files.push_back(entry.path());
+  }
+  return files;
+}
 
 RepositoryCache::RepositoryCache(const fs::path& root, std::string repository) {
   if (const std::size_t slash = repository.find('/'); slash != std::string::npos) repository.replace(slash, 1, "--");
@@ -55,10 +66,57 @@ std::vector<std::string> RepositoryCache::files_of(const std::string& commit, co
   return read_shard_names(snapshot(commit) / listing.file, listing.format);
 }
 
+std::vector<std::string> RepositoryCache::gguf_models(const std::string& commit) const {
+  std::vector<std::string> paths;
+  for (const fs::path& file : files_under(snapshot(commit))) paths.push_back(file.lexically_relative(snapshot(commit)));
+  return gguf_models_among(paths);
+}
+
+std::vector<std::string> RepositoryCache::whole_gguf_models(const std::string& commit) const {
+  std::vector<std::string> models = gguf_models(commit);
+  const auto is_there = [&](const std::string& part) { return has(commit, part); };
+  std::erase_if(models, [&](const std::string& model) { return !std::ranges::all_of(gguf_parts_of(model), is_there); });
+  return models;
+}
+
 // Python's tools call a repository without this folder corrupt.
 void RepositoryCache::create() const { fs::create_directories(folder_ / "snapshots"); }
 
 bool RepositoryCache::writable() const { return ::access(folder_.c_str(), W_OK) == 0; }
+
+std::set<std::string> RepositoryCache::commits() const {
+  std::set<std::string> found;
+  std::error_code ignored;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder_ / "snapshots", ignored)) {
+    if (is_sha1(entry.path().filename().string())) found.insert(entry.path().filename().string());
+  }
+  return found;
+}
+
+std::set<std::string> RepositoryCache::revisions_of(const std::string& commit) const {
+  std::set<std::string> revisions;
+  const fs::path refs = folder_ / "refs";
+  for (const fs::path& file : files_under(refs)) {
+    const std::string revision = file.lexically_relative(refs).string();
+    if (commit_of(revision) == commit) revisions.insert(revision);
+  }
+  return revisions;
+}
+
+std::vector<std::string> RepositoryCache::commits_for(const std::string& revision) const {
+  const std::optional<std::string> own = commit_of(revision);
+  if (!own) return {};
+  std::vector<std::string> found;
+  for (const std::string& commit : commits()) {
+    if (!is_sha1(revision) && revisions_of(commit).empty()) found.push_back(commit);
+  }
+  std::ranges::sort(found, std::greater(), [&](const std::string& commit) {
+    std::error_code ignored;
+    return fs::last_write_time(snapshot(commit), ignored);
+  });
+  found.insert(found.begin(), *own);
+  return found;
+}
 
 std::optional<std::string> RepositoryCache::commit_of(const std::string& revision) const {
   if (is_sha1(revision)) return revision;

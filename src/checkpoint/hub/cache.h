@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <functional>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -11,6 +12,9 @@
 #include "checkpoint/weight_listing.h"
 
 namespace unspool::hub {
+
+/// The files and links under a folder, which need not exist. Links to folders are not followed.
+std::vector<std::filesystem::path> files_under(const std::filesystem::path& folder);
 
 /// One repository's part of the Hugging Face cache, in huggingface_hub's layout:
 ///
@@ -32,8 +36,17 @@ class RepositoryCache {
   bool has_model(const std::string& commit) const { return has(commit, "config.json") && has_weights(commit); }
   /// The files that hold the tensors. An index must be in the snapshot.
   std::vector<std::string> files_of(const std::string& commit, const WeightListing& listing) const;
+  /// The paths of a snapshot's GGUF models, and of those that have all their parts.
+  std::vector<std::string> gguf_models(const std::string& commit) const;
+  std::vector<std::string> whole_gguf_models(const std::string& commit) const;
   bool writable() const;
 
+  /// Those that have a snapshot.
+  std::set<std::string> commits() const;
+  /// The branches and tags that name it.
+  std::set<std::string> revisions_of(const std::string& commit) const;
+  /// The revision's commit. For a branch or tag, then those that none names, the last changed first.
+  std::vector<std::string> commits_for(const std::string& revision) const;
   std::optional<std::string> commit_of(const std::string& revision) const;
   void set_commit_of(const std::string& revision, const std::string& commit, Watcher& watcher) const;
 

@@ -12,11 +12,8 @@
 
 #include "base/fail.h"
 #include "base/json.h"
-#include "checkpoint/hub/cache.h"
-#include "checkpoint/hub/names.h"
-#include "checkpoint/hub/remote.h"
-#include "checkpoint/hub/settings.h"
-#include "checkpoint/hub/watcher.h"
+#include "checkpoint/hub/file_fetcher.h"
+#include "checkpoint/hub/gguf_resolver.h"
 #include "checkpoint/weight_listing.h"
 
 namespace unspool::hub {
@@ -36,33 +33,49 @@ constexpr std::array kChatTemplates{"chat_template.jinja", "additional_chat_temp
 constexpr std::array kTokenizerParts{"vocab.json", "target_vocab.json", "target.spm"};
 constexpr std::array kTokenizerModels{"source.spm", "spiece.model", "merges.txt"};
 
+/// The repository is there, but has no weights or tokenizer of transformers'.
+class NoCheckpoint : public InputError {
+ public:
+  explicit NoCheckpoint(const std::string& lack) : InputError("the repository " + lack) {}
+};
+
 /// Brings one revision of one repository into the cache.
 class Resolver {
  public:
-  Resolver(ModelName name, const Options& options)
-      : name_(std::move(name)),
-        options_(options),
-        files_(options.files),
-        watcher_(options.on_progress),
-        cache_(settings_.cache, name_.repository),
-        remote_(settings_, name_.repository, watcher_) {}
-
-  /// The file that was last asked about or downloaded, or empty.
-  const std::string& file() const { return file_; }
+  explicit Resolver(FileFetcher& fetcher) : fetcher_(fetcher) {}
 
   fs::path resolve() {
+    if (!name_.tag.empty()) return GgufResolver(fetcher_).resolve().value_or(fs::path());
     const std::optional<std::string> cached = cache_.commit_of(name_.revision);
-    const bool may_use_cached = settings_.offline || !options_.needs_hub;
-    if (cached && may_use_cached && is_usable(*cached, files_)) return cache_.snapshot(refresh(*cached));
-    if (settings_.offline) {
-      fail("there is no such folder, the cache {} has no complete copy, and HF_HUB_OFFLINE forbids a download",
-           settings_.cache.string());
-    }
-    return cache_.snapshot(download(find_commit()));
+    if (cached && fetcher_.may_use_cached() && is_usable(*cached, files_)) return cache_.snapshot(refresh(*cached));
+    return resolve_either_kind();
   }
 
  private:
   const char* first_file() const { return files_ == Files::kModel ? kConfig : kTokenizer; }
+
+  /// GGUF files serve where the repository has nothing else.
+  fs::path resolve_either_kind() {
+    GgufResolver gguf(fetcher_);
+    std::optional<fs::path> copy = gguf.cached();
+    if (copy && (fetcher_.settings.offline || !cache_.writable())) return *copy;
+    fetcher_.expect_online();
+    std::string commit;
+    try {
+      if (copy) fetcher_.patience = Patience::kBrief;
+      commit = find_commit();
+      fetcher_.patience = Patience::kFull;
+      return cache_.snapshot(download(commit));
+    } catch (const NoCheckpoint&) {
+      copy = gguf.resolve();
+      if (!copy) throw;
+    } catch (const Cancelled&) {
+      throw;
+    } catch (const Error&) {
+      if (!copy || !commit.empty()) throw;
+    }
+    return *copy;
+  }
 
   bool is_usable(const std::string& commit, Files files) const {
     return files == Files::kTokenizer ? has_tokenizer(commit) : cache_.has_model(commit);
@@ -75,12 +88,12 @@ class Resolver {
 
   // With a usable copy at hand, the hub gets one short chance to name a newer commit.
   std::string refresh(const std::string& cached) {
-    if (settings_.offline || !cache_.writable()) return cached;
-    patience_ = Patience::kBrief;
+    if (fetcher_.settings.offline || !cache_.writable()) return cached;
+    fetcher_.patience = Patience::kBrief;
     std::string commit = cached;
     try {
       if (!is_sha1(name_.revision)) commit = find_commit();
-      if (commit != cached) patience_ = Patience::kFull;
+      if (commit != cached) fetcher_.patience = Patience::kFull;
       return download(commit);
     } catch (const Cancelled&) {
       throw;
@@ -93,33 +106,33 @@ class Resolver {
   }
 
   std::string find_commit() {
-    Listing listing = look_up(name_.revision, first_file());
+    Listing listing = fetcher_.look_up(name_.revision, first_file());
     // A bare 404 names no commit.
-    if (listing.commit.empty() && files_ == Files::kTokenizer) listing = look_up(name_.revision, kConfig);
-    if (listing.commit.empty()) remote_.refuse_as_unknown();
-    if (!listing.blob && files_ == Files::kModel) refuse("the repository has no {}", kConfig);
+    if (listing.commit.empty() && files_ == Files::kTokenizer) listing = fetcher_.look_up(name_.revision, kConfig);
+    if (listing.commit.empty()) fetcher_.remote.refuse_as_unknown();
+    if (!listing.blob && files_ == Files::kModel) throw NoCheckpoint(fmt::format("has no {}", kConfig));
     return listing.commit;
   }
 
   std::string download(const std::string& commit) {
     if (files_ == Files::kModel) {
-      require(commit, kConfig);
+      fetcher_.require(commit, kConfig);
       // The weights come last, so that a snapshot that has them has everything.
       const std::vector<std::string> weights = missing_weights(commit);
       fetch(commit, kGenerationConfig);
       fetch_tokenizer(commit);
-      if (!weights.empty() && options_.before_weights) options_.before_weights(cache_.snapshot(commit));
-      for (const std::string& file : weights) require(commit, file);
+      if (!weights.empty() && fetcher_.options.before_weights) fetcher_.options.before_weights(cache_.snapshot(commit));
+      for (const std::string& file : weights) fetcher_.require(commit, file);
     } else {
       fetch_tokenizer(commit);
       if (!has_tokenizer(commit)) {
-        refuse("the repository has no {}, and none of {}", kTokenizer, fmt::join(kTokenizerModels, ", "));
+        throw NoCheckpoint(fmt::format("has no {}, and none of {}", kTokenizer, fmt::join(kTokenizerModels, ", ")));
       }
     }
     // The revision moves only now, and never from a whole model to a mere tokenizer: what ran offline still does.
     const std::optional<std::string> previous = cache_.commit_of(name_.revision);
     if (files_ == Files::kModel || !previous || !is_usable(*previous, Files::kModel)) {
-      cache_.set_commit_of(name_.revision, commit, watcher_);
+      cache_.set_commit_of(name_.revision, commit, fetcher_.watcher);
     }
     return commit;
   }
@@ -129,7 +142,7 @@ class Resolver {
     for (const char* file : kChatTemplates) fetch(commit, file);
     for (const std::string& file : versioned_tokenizers(commit)) fetch(commit, file);
     // Marian's tokenizer does not read tokenizer.json.
-    const bool is_marian = cache_.has(commit, "source.spm") || locate(commit, "source.spm");
+    const bool is_marian = cache_.has(commit, "source.spm") || fetcher_.locate(commit, "source.spm");
     if (!is_marian && fetch(commit, kTokenizer)) return;
     for (const char* file : kTokenizerParts) fetch(commit, file);
     for (const char* file : kTokenizerModels) fetch(commit, file);
@@ -155,48 +168,19 @@ class Resolver {
     if (cache_.has_weights(commit)) return {};
     for (const WeightListing& listing : kWeightListings) {
       const std::string file(listing.file);
-      if (listing.is_index() ? fetch(commit, file) : locate(commit, file).has_value()) {
+      if (listing.is_index() ? fetch(commit, file) : fetcher_.locate(commit, file).has_value()) {
         return cache_.files_of(commit, listing);
       }
     }
-    refuse("the repository {}", kNoWeights);
+    throw NoCheckpoint(std::string(kNoWeights));
   }
 
-  void require(const std::string& commit, const std::string& file) {
-    if (!fetch(commit, file)) refuse("the repository has no {} at commit {}", file, commit);
-  }
+  bool fetch(const std::string& commit, const std::string& file) { return fetcher_.fetch(commit, file); }
 
-  bool fetch(const std::string& commit, const std::string& file) {
-    if (cache_.has(commit, file)) return true;
-    const std::optional<BlobId> blob = locate(commit, file);
-    if (!blob) return false;
-    cache_.add(commit, file, *blob, watcher_, [&](PartialBlob& partial) { remote_.download(commit, file_, partial); });
-    return true;
-  }
-
-  std::optional<BlobId> locate(const std::string& commit, const std::string& file) {
-    if (cache_.known_absent(commit, file)) return std::nullopt;
-    Listing listing = look_up(commit, file);
-    // A bare 404 may come from a proxy, so it is not kept: the Python tools would believe it for ever.
-    if (!listing.blob && listing.commit == commit) cache_.mark_absent(commit, file);
-    return std::move(listing.blob);
-  }
-
-  Listing look_up(const std::string& revision, const std::string& file) {
-    file_ = file;
-    watcher_.report({.file = file_});
-    return remote_.look_up(revision, file, patience_);
-  }
-
-  Settings settings_ = Settings::from_environment();
-  ModelName name_;
-  const Options& options_;
-  Files files_;
-  Watcher watcher_;
-  RepositoryCache cache_;
-  RemoteRepository remote_;
-  Patience patience_ = Patience::kFull;
-  std::string file_;
+  FileFetcher& fetcher_;
+  const ModelName& name_ = fetcher_.name;
+  const RepositoryCache& cache_ = fetcher_.cache;
+  Files files_ = fetcher_.options.files;
 };
 
 }  // namespace
@@ -207,10 +191,10 @@ fs::path resolve(std::string_view model, const Options& options) {
   if (status == std::errc::permission_denied && model.starts_with('/')) {
     refuse_param("model", "cannot open {}: {}", model, status.message());
   }
-  Resolver resolver(ModelName::parse(model), options);
-  const auto subject = [&] { return resolver.file().empty() ? std::string() : resolver.file() + " of "; };
+  FileFetcher fetcher(ModelName::parse(model), options);
+  const auto subject = [&] { return fetcher.file.empty() ? std::string() : fetcher.file + " of "; };
   try {
-    return resolver.resolve();
+    return Resolver(fetcher).resolve();
   } catch (const Cancelled&) {
     throw;
   } catch (const InputError& error) {

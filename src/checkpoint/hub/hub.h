@@ -2,9 +2,9 @@
 
 // Downloads models from the Hugging Face hub, into the cache that the Python tools use too.
 //
-// hub.cpp decides which files are needed. RemoteRepository (remote.h) asks the hub for them through HttpClient
-// (http.h), PartialBlob (blob.h) writes each download and checks its hash, and RepositoryCache (cache.h) puts it in its
-// place. inventory.h lists and removes what is there.
+// hub.cpp and GgufResolver decide which files are needed, and FileFetcher gets each: RemoteRepository (remote.h) asks
+// the hub through HttpClient (http.h), PartialBlob (blob.h) writes the download and checks its hash, and
+// RepositoryCache (cache.h) puts it in its place. inventory.h lists and removes what is there.
 
 #include <cstdint>
 #include <filesystem>
@@ -37,10 +37,13 @@ struct Options {
   std::function<void(const std::filesystem::path&)> before_weights;
   /// A cached copy does not stand in where the hub fails.
   bool needs_hub = false;
+  /// Sees the start of a GGUF file while much is still to come, and throws to spare that. It says whether the start
+  /// held all the keys, which under Files::kTokenizer ends the download: resolve() then gives an empty path.
+  std::function<bool(const std::filesystem::path&)> on_gguf_head;
 };
 
-/// Gives the local folder of `model`. A path that exists is returned as it is. Anything else must be a hub name,
-/// `owner/name` or `name` with an optional `@revision`, whose files are downloaded into the Hugging Face cache unless
+/// Gives the local folder or GGUF file of `model`. A path that exists is returned as it is. Anything else must be a hub
+/// name, `[owner/]name[:tag][@revision]`, whose files are downloaded into the Hugging Face cache unless
 /// they are there already. docs/hub.md lists the environment variables that are read.
 /// Throws InputError for a model that does not exist or cannot be used, and Error for network and disk failures.
 std::filesystem::path resolve(std::string_view model, const Options& options = {});

@@ -5,12 +5,16 @@
 #include <fstream>
 #include <list>
 #include <map>
+#include <optional>
 #include <set>
 #include <string>
 #include <system_error>
+#include <utility>
 
 #include "base/fail.h"
+#include "base/lower_case.h"
 #include "checkpoint/hub/cache.h"
+#include "checkpoint/hub/gguf_names.h"
 #include "checkpoint/hub/names.h"
 #include "checkpoint/hub/settings.h"
 
@@ -18,17 +22,6 @@ namespace unspool::hub {
 namespace {
 
 namespace fs = std::filesystem;
-
-/// The files and links under a folder, which need not exist. Links to folders are not followed.
-std::vector<fs::path> files_under(const fs::path& folder) {
-  std::vector<fs::path> files;
-  std::error_code ignored;
-  for (const fs::directory_entry& entry :
-       fs::recursive_directory_iterator(folder, fs::directory_options::skip_permission_denied, ignored)) {
-    if (entry.is_symlink(ignored) || !entry.is_directory(ignored)) files.push_back(entry.path());
-  }
-  return files;
-}
 
 /// The files that hold the content of those under a folder, each with its size.
 std::map<fs::path, std::uint64_t> contents_under(const fs::path& folder) {
@@ -41,57 +34,89 @@ std::map<fs::path, std::uint64_t> contents_under(const fs::path& folder) {
   return contents;
 }
 
-std::set<std::string> commits_in(const RepositoryCache& cache) {
-  std::set<std::string> commits;
-  std::error_code ignored;
-  for (const fs::directory_entry& entry : fs::directory_iterator(cache.folder() / "snapshots", ignored)) {
-    if (is_sha1(entry.path().filename().string())) commits.insert(entry.path().filename().string());
-  }
-  return commits;
+/// What to ask for to get this commit.
+std::set<std::string> names_of_commit(const RepositoryCache& cache, const std::string& commit) {
+  std::set<std::string> revisions = cache.revisions_of(commit);
+  return revisions.empty() ? std::set{commit} : revisions;
 }
 
-std::set<std::string> revisions_of(const RepositoryCache& cache, const std::string& commit) {
-  std::set<std::string> revisions;
-  const fs::path refs = cache.folder() / "refs";
-  for (const fs::path& file : files_under(refs)) {
-    const std::string revision = file.lexically_relative(refs).string();
-    if (cache.commit_of(revision) == commit) revisions.insert(revision);
-  }
-  return revisions;
-}
-
-CachedModel describe_repository(const fs::path& root, const std::string& name) {
+/// A model for each whole GGUF file, and one for the rest of the repository unless that is only leftovers.
+void describe_repository(const fs::path& root, const std::string& name, std::vector<CachedModel>& models) {
   const RepositoryCache cache(root, name);
-  CachedModel model{.name = name, .path = cache.folder().string()};
-  for (const auto& [file, size] : contents_under(cache.folder())) model.bytes += size;
-  for (const std::string& commit : commits_in(cache)) {
-    if (!cache.has_model(commit)) continue;
-    const std::set<std::string> revisions = revisions_of(cache, commit);
-    if (revisions.empty()) model.revisions.push_back(commit);
-    model.revisions.insert(model.revisions.end(), revisions.begin(), revisions.end());
+  auto contents = contents_under(cache.folder());
+  CachedModel rest{.name = name, .path = cache.folder().string()};
+  std::map<std::string, CachedModel> by_tag;
+  for (const std::string& commit : cache.commits()) {
+    const std::set<std::string> revisions = names_of_commit(cache, commit);
+    if (cache.has_model(commit)) rest.revisions.insert(rest.revisions.end(), revisions.begin(), revisions.end());
+    const std::vector<std::string> files = cache.gguf_models(commit);
+    for (const std::string& file : cache.whole_gguf_models(commit)) {
+      const std::string tagged = fmt::format("{}:{}", name, gguf_tag_of(files, file));
+      CachedModel& model = by_tag.try_emplace(tagged, CachedModel{.name = tagged, .path = rest.path}).first->second;
+      model.revisions.insert(model.revisions.end(), revisions.begin(), revisions.end());
+      for (const std::string& part : gguf_parts_of(file)) {
+        std::error_code ignored;
+        if (auto content = contents.extract(fs::canonical(cache.snapshot(commit) / part, ignored))) {
+          model.bytes += content.mapped();
+        }
+      }
+    }
   }
-  std::ranges::sort(model.revisions);
-  return model;
+  bool has_download = false;
+  for (const auto& [file, size] : contents) {
+    rest.bytes += size;
+    has_download = has_download || file.extension() == ".incomplete";
+  }
+  if (by_tag.empty() || !rest.revisions.empty() || has_download) models.push_back(std::move(rest));
+  for (auto& [tag, model] : by_tag) models.push_back(std::move(model));
 }
 
-/// Says whether any other commit remains.
-bool remove_revision(const RepositoryCache& cache, const std::string& revision) {
-  const std::string commit = cache.commit_of(revision).value_or("");
-  if (!commits_in(cache).contains(commit)) refuse_param("model", "the cache has no such revision");
-  for (const std::string& other : revisions_of(cache, commit)) {
-    if (other == revision || commit == revision) fs::remove(cache.folder() / "refs" / other);
-  }
-  if (!revisions_of(cache, commit).empty()) return true;
-
-  const auto contents = contents_under(cache.snapshot(commit));
-  fs::remove_all(cache.snapshot(commit));
-  fs::remove_all(cache.folder() / ".no_exist" / commit);
+/// Of these contents, deletes the blobs that no snapshot links to.
+void remove_unlinked(const RepositoryCache& cache, const std::map<fs::path, std::uint64_t>& contents) {
   const auto kept = contents_under(cache.folder() / "snapshots");
   for (const fs::path& blob : files_under(cache.folder() / "blobs")) {
     const fs::path content = fs::weakly_canonical(blob);
     if (contents.contains(content) && !kept.contains(content)) fs::remove(blob);
   }
-  return !commits_in(cache).empty();
+}
+
+/// Says whether any other file remains.
+bool remove_gguf(const RepositoryCache& cache, const ModelName& name) {
+  const auto contents = contents_under(cache.folder() / "snapshots");
+  bool is_found = false;
+  for (const std::string& commit : cache.commits()) {
+    if (name.has_revision && cache.commit_of(name.revision) != commit) continue;
+    const std::vector<std::string> files = cache.gguf_models(commit);
+    const std::optional<std::string> model = choose_gguf(files, name.tag);
+    if (!model) continue;
+    const auto others = std::ranges::count_if(files, [&](const std::string& file) {
+      return file != *model && choose_gguf({&file, 1}, name.tag);
+    });
+    if (others > 0 && lower_case(gguf_tag_of(files, *model)) != lower_case(name.tag) && name.tag != *model) {
+      refuse_param("model", "{} fits several files: name one of {}", name.tag, gguf_tags_of(files));
+    }
+    is_found = true;
+    for (const std::string& part : gguf_parts_of(*model)) fs::remove(cache.snapshot(commit) / part);
+  }
+  if (!is_found) refuse_param("model", "the cache has no such GGUF file");
+  remove_unlinked(cache, contents);
+  return !files_under(cache.folder() / "snapshots").empty() || !files_under(cache.folder() / "blobs").empty();
+}
+
+/// Says whether any other commit remains.
+bool remove_revision(const RepositoryCache& cache, const std::string& revision) {
+  const std::string commit = cache.commit_of(revision).value_or("");
+  if (!cache.commits().contains(commit)) refuse_param("model", "the cache has no such revision");
+  for (const std::string& other : cache.revisions_of(commit)) {
+    if (other == revision || commit == revision) fs::remove(cache.folder() / "refs" / other);
+  }
+  if (!cache.revisions_of(commit).empty()) return true;
+
+  const auto contents = contents_under(cache.snapshot(commit));
+  fs::remove_all(cache.snapshot(commit));
+  fs::remove_all(cache.folder() / ".no_exist" / commit);
+  remove_unlinked(cache, contents);
+  return !cache.commits().empty();
 }
 
 /// huggingface_hub keeps large files in blobs/XX/HASH for all repositories, and lists the links to each in HASH.refs.
@@ -110,7 +135,7 @@ void remove_if_unshared(const fs::path& root, const fs::path& content) {
   fs::remove(manifest);
 }
 
-std::uint64_t remove_from(const fs::path& root, const ModelName& name, bool whole) {
+std::uint64_t remove_from(const fs::path& root, const ModelName& name) {
   const RepositoryCache cache(root, name.repository);
   if (fs::is_symlink(cache.folder())) {
     refuse_param("model", "{} is a link to {}, which is not the cache's to delete", cache.folder().string(),
@@ -123,7 +148,9 @@ std::uint64_t remove_from(const fs::path& root, const ModelName& name, bool whol
   }
 
   const auto contents = contents_under(cache.folder());
-  if (whole || !remove_revision(cache, name.revision)) {
+  const bool has_rest =
+      name.tag.empty() ? name.has_revision && remove_revision(cache, name.revision) : remove_gguf(cache, name);
+  if (!has_rest) {
     // The refs go first, so that an interrupted removal leaves nothing that passes for a model.
     fs::remove_all(cache.folder() / "refs");
     fs::remove_all(cache.folder());
@@ -149,18 +176,19 @@ std::vector<CachedModel> list_repositories() {
     if (std::error_code ignored; !name.starts_with(kStart) || !entry.is_directory(ignored)) continue;
     name.erase(0, kStart.size());
     if (const std::size_t dashes = name.find("--"); dashes != std::string::npos) name.erase(dashes, 1)[dashes] = '/';
-    if (is_repository(name)) models.push_back(describe_repository(root, name));
+    if (is_repository(name)) describe_repository(root, name, models);
   }
   if (error && error != std::errc::no_such_file_or_directory)
     fail("cannot read {}: {}", root.string(), error.message());
   std::ranges::sort(models, {}, &CachedModel::name);
+  for (CachedModel& model : models) std::ranges::sort(model.revisions);
   return models;
 }
 
 std::uint64_t remove_repository(std::string_view model) {
   const ModelName name = ModelName::parse(model);
   try {
-    return remove_from(Settings::from_environment().cache, name, model == name.repository);
+    return remove_from(Settings::from_environment().cache, name);
   } catch (const InputError& error) {
     refuse_param(error.param(), "cannot remove {}: {}", model, error.what());
   } catch (const Error& error) {

@@ -12,7 +12,7 @@ namespace unspool::hub {
 
 std::vector<CachedModel> list_repositories();
 
-/// `model` is `[owner/]name[@revision]`. Gives the bytes that were freed.
+/// `model` is `[owner/]name[:tag][@revision]`. Gives the bytes that were freed.
 std::uint64_t remove_repository(std::string_view model);
 
 }  // namespace unspool::hub

@@ -2,11 +2,13 @@
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
+#include <optional>
 #include <set>
 
 #include "base/fail.h"
 #include "base/json.h"
 #include "base/printable.h"
+#include "checkpoint/hub/gguf_names.h"
 
 namespace unspool::hub {
 namespace {
@@ -14,14 +16,6 @@ namespace {
 constexpr std::size_t kMaxNameLength = 200;
 
 bool is_hex(std::string_view text) { return text.find_first_not_of("0123456789abcdef") == std::string_view::npos; }
-
-bool is_plain_path(std::string_view text) {
-  for (std::size_t slash = text.find('/'); slash != std::string_view::npos; slash = text.find('/')) {
-    if (!is_plain_name(text.substr(0, slash))) return false;
-    text.remove_prefix(slash + 1);
-  }
-  return is_plain_name(text);
-}
 
 }  // namespace
 
@@ -33,6 +27,14 @@ bool is_plain_name(std::string_view text) {
   return !text.empty() && text.size() <= kMaxNameLength && text.front() != '.' && std::ranges::all_of(text, allowed);
 }
 
+bool is_plain_path(std::string_view text) {
+  for (std::size_t slash = text.find('/'); slash != std::string_view::npos; slash = text.find('/')) {
+    if (!is_plain_name(text.substr(0, slash))) return false;
+    text.remove_prefix(slash + 1);
+  }
+  return is_plain_name(text);
+}
+
 // The cache writes a repository's slash as two dashes, so the hub forbids them in names.
 bool is_repository(std::string_view text) {
   return text.size() <= kMaxNameLength && is_plain_path(text) && std::ranges::count(text, '/') <= 1 &&
@@ -40,14 +42,27 @@ bool is_repository(std::string_view text) {
 }
 
 ModelName ModelName::parse(std::string_view text) {
-  const std::size_t at = text.find('@');
-  const std::string_view repository = text.substr(0, at);
-  const std::string_view revision = at == std::string_view::npos ? "main" : text.substr(at + 1);
+  // The tag and the revision may come in either order.
+  const auto part_after = [&](char sign, char other) -> std::optional<std::string> {
+    if (text.find(sign) == std::string_view::npos) return std::nullopt;
+    const std::string_view rest = text.substr(text.find(sign) + 1);
+    return std::string(text.find(other) > text.find(sign) ? rest.substr(0, rest.find(other)) : rest);
+  };
+  const std::string_view repository = text.substr(0, text.find_first_of(":@"));
+  const std::optional<std::string> tag = part_after(':', '@');
+  const std::optional<std::string> revision = part_after('@', ':');
+  if (!tag && has_gguf_extension(repository) &&
+      (repository.find('/') == std::string_view::npos || !is_repository(repository))) {
+    refuse_param("model", "there is no file '{}'; one on the hub is named as in owner/repository:Q4_K_M", text);
+  }
   if (!is_repository(repository)) {
     refuse_param("model", "there is no folder '{}', and that is not a hub name such as owner/name", text);
   }
-  if (!is_plain_path(revision)) refuse_param("model", "{}: '{}' is not a branch, tag or commit", text, revision);
-  return {std::string(repository), std::string(revision)};
+  if (revision && !is_plain_path(*revision)) {
+    refuse_param("model", "{}: '{}' is not a branch, tag or commit", text, *revision);
+  }
+  if (tag && !is_plain_path(*tag)) refuse_param("model", "{}: '{}' is not a GGUF tag such as Q4_K_M", text, *tag);
+  return {std::string(repository), tag.value_or(""), revision.value_or("main"), revision.has_value()};
 }
 
 bool is_sha1(std::string_view text) { return text.size() == 40 && is_hex(text); }

@@ -10,9 +10,12 @@ namespace unspool::hub {
 
 struct ModelName {
   std::string repository;
+  /// Chooses a GGUF file, unless it is empty.
+  std::string tag;
   std::string revision;
+  bool has_revision = false;
 
-  /// Reads `[owner/]name[@revision]`. Throws InputError for anything else, which is taken for a mistyped path.
+  /// Reads `[owner/]name[:tag][@revision]`. Throws InputError for anything else, which is taken for a mistyped path.
   static ModelName parse(std::string_view text);
 };
 
@@ -20,6 +23,8 @@ struct ModelName {
 bool is_repository(std::string_view text);
 /// A file's name that needs no escape, and does not leave its folder.
 bool is_plain_name(std::string_view text);
+/// Such names, with slashes between them.
+bool is_plain_path(std::string_view text);
 
 /// Forty lower-case hex digits: a commit, or git's name for a file's content.
 bool is_sha1(std::string_view text);

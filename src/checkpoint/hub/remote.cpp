@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <charconv>
+#include <nlohmann/json.hpp>
 #include <utility>
 
 #include "base/fail.h"
+#include "base/json.h"
 #include "base/printable.h"
 #include "checkpoint/hub/names.h"
 
@@ -40,28 +42,64 @@ std::string commit_in(const std::string& text) {
   return text;
 }
 
+// names.h allows no other character that needs an escape, and curl_easy_escape() would rewrite a "+" too.
+std::string escape_revision(const std::string& revision) {
+  std::string escaped;
+  for (const char c : revision) escaped += c == '/' ? std::string("%2F") : std::string(1, c);
+  return escaped;
+}
+
+void check_revision(const Response& response, const std::string& revision) {
+  if (response.header("x-error-code") != "RevisionNotFound") return;
+  refuse_param("model", "there is no branch, tag or commit '{}'", revision);
+}
+
+RepositoryFiles files_in(const std::string& body) try {
+  const Json model = parse_json(body, "the server's list of files");
+  RepositoryFiles files{.commit = commit_in(model.at("sha").get<std::string>())};
+  for (const Json& file : model.at("siblings")) {
+    auto path = file.at("rfilename").get<std::string>();
+    if (is_plain_path(path)) files.paths.push_back(std::move(path));
+  }
+  return files;
+} catch (const std::exception& error) {
+  fail("the server sent no list of files: check HF_ENDPOINT and any proxy ({})", printable(error.what()));
+}
+
 }  // namespace
 
 RemoteRepository::RemoteRepository(const Settings& settings, std::string repository, Watcher& watcher)
     : settings_(settings), repository_(std::move(repository)), watcher_(watcher), http_(settings, watcher) {}
 
-Listing RemoteRepository::look_up(const std::string& revision, const std::string& file, Patience patience) {
-  if (patience == Patience::kBrief) return ask(revision, file, kBriefTimeout);
+template <class Ask>
+auto RemoteRepository::with_patience(Patience patience, const Ask& ask_within) {
+  if (patience == Patience::kBrief) return ask_within(kBriefTimeout);
   for (int failures = 1;; ++failures) {
     try {
-      return ask(revision, file, settings_.lookup_timeout);
+      return ask_within(settings_.lookup_timeout);
     } catch (const Unreachable& error) {
       wait_or_give_up(error, failures);
     }
   }
 }
 
-void RemoteRepository::download(const std::string& commit, const std::string& file, PartialBlob& partial) {
+Listing RemoteRepository::look_up(const std::string& revision, const std::string& file, Patience patience) {
+  return with_patience(patience, [&](std::chrono::seconds timeout) { return ask(revision, file, timeout); });
+}
+
+RepositoryFiles RemoteRepository::list_files(const std::string& revision, Patience patience) {
+  watcher_.report({.file = repository_});
+  return with_patience(patience, [&](std::chrono::seconds timeout) { return ask_for_files(revision, timeout); });
+}
+
+void RemoteRepository::download(const std::string& commit, const std::string& file, PartialBlob& partial,
+                                const OnGrowth& on_growth) {
   watcher_.report({file, partial.size(), partial.id().size});
+  if (on_growth) on_growth(partial);
   for (int failures = 0; partial.size() < partial.id().size;) {
     const std::uint64_t before = partial.size();
     try {
-      fetch_rest(url_of(commit, file), partial);
+      fetch_rest(url_of(commit, file), partial, on_growth);
     } catch (const Unreachable& error) {
       failures = partial.size() > before ? 1 : failures + 1;
       wait_or_give_up(error, failures);
@@ -71,15 +109,12 @@ void RemoteRepository::download(const std::string& commit, const std::string& fi
 }
 
 void RemoteRepository::refuse_as_unknown() const {
-  refuse_param("model", "there is no such folder, and {} has no such model; a private model needs HF_TOKEN{}",
+  refuse_param("model", "there is no such file or folder, and {} has no such model; a private model needs HF_TOKEN{}",
                settings_.endpoint, settings_.token.empty() ? "" : " with access to it");
 }
 
 std::string RemoteRepository::url_of(const std::string& revision, const std::string& file) const {
-  // names.h allows no other character that needs an escape, and curl_easy_escape() would rewrite a "+" too.
-  std::string escaped;
-  for (const char c : revision) escaped += c == '/' ? std::string("%2F") : std::string(1, c);
-  return fmt::format("{}/{}/resolve/{}/{}", settings_.endpoint, repository_, escaped, file);
+  return fmt::format("{}/{}/resolve/{}/{}", settings_.endpoint, repository_, escape_revision(revision), file);
 }
 
 // A public model needs no token, so one that has expired must not stand in its way.
@@ -116,7 +151,7 @@ Listing RemoteRepository::ask(const std::string& revision, const std::string& fi
 
   const std::string code = last.header("x-error-code");
   const std::string commit = described.header("x-repo-commit");
-  if (code == "RevisionNotFound") refuse_param("model", "there is no branch, tag or commit '{}'", revision);
+  check_revision(last, revision);
   if (last.status == 404 && code != "RepoNotFound") return {.commit = commit.empty() ? commit : commit_in(commit)};
   if (last.status >= 400) explain(last);
   if (is_sha1(revision) && commit_in(commit) != revision) {
@@ -129,7 +164,26 @@ Listing RemoteRepository::ask(const std::string& revision, const std::string& fi
   return listing;
 }
 
-void RemoteRepository::fetch_rest(const std::string& url, PartialBlob& partial) {
+RepositoryFiles RemoteRepository::ask_for_files(const std::string& revision, std::chrono::seconds timeout) {
+  std::string body;
+  const auto take = [&](const Response& /*response*/, std::string_view data) {
+    if (body.size() > kMaxJsonBytes) fail("the server's list of files has over {} bytes", kMaxJsonBytes);
+    body += data;
+  };
+  const std::string url =
+      fmt::format("{}/api/models/{}/revision/{}", settings_.endpoint, repository_, escape_revision(revision));
+  const Response response = send({.url = url, .timeout = timeout, .on_body = take});
+  check_revision(response, revision);
+  if (response.status == 404 && response.header("x-error-code").empty()) return {};
+  if (response.status / 100 != 2) explain(response);
+  RepositoryFiles files = files_in(body);
+  if (is_sha1(revision) && files.commit != revision) {
+    fail("the server answered for commit {} when asked for {}", files.commit, revision);
+  }
+  return files;
+}
+
+void RemoteRepository::fetch_rest(const std::string& url, PartialBlob& partial, const OnGrowth& on_growth) {
   const std::uint64_t start = partial.size();
   const std::uint64_t total = partial.id().size;
   const std::string range = fmt::format("bytes {}-", start);
@@ -146,6 +200,7 @@ void RemoteRepository::fetch_rest(const std::string& url, PartialBlob& partial) 
     data.remove_prefix(std::min<std::uint64_t>(partial.size() - position, data.size()));
     partial.append(data);
     watcher_.advance(partial.size());
+    if (on_growth) on_growth(partial);
   };
   const Response response =
       send({.url = url, .timeout = settings_.download_timeout, .range_start = start, .on_body = take});

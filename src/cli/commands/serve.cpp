@@ -9,9 +9,13 @@
 namespace unspool::cli {
 namespace {
 
-/// A hub name stays as it is. A folder gives its own name and not its path, or its hub name in the hub's cache.
+/// A hub name stays as it is. A GGUF file or a folder gives its own name and not its path, and a folder in the hub's
+/// cache its hub name.
 std::string served_name(const std::string& model) {
   std::error_code ignored;
+  if (std::filesystem::is_regular_file(model, ignored) && !model.ends_with(".json")) {
+    return std::filesystem::path(model).filename();
+  }
   if (!std::filesystem::is_directory(model, ignored)) return model;
   std::filesystem::path folder = std::filesystem::absolute(model, ignored).lexically_normal();
   if (!folder.has_filename()) folder = folder.parent_path();

@@ -19,7 +19,7 @@ namespace fs = std::filesystem;
 constexpr auto kModelFileNames = std::to_array<const char*>(
     {"config.json", "*_config.json", "tokenizer.json", "special_tokens_map.json", "added_tokens.json", "*vocab.json",
      "vocab.txt", "merges.txt", "modules.json", "chat_template.*", "*.model", "*.spm", "*.index.json",
-     "pytorch_model*.bin", "*.safetensors", "*.gguf"});
+     "pytorch_model*.bin", "*.safetensors"});
 
 /// Nothing for a folder that cannot be listed.
 std::vector<fs::path> files_in(const fs::path& folder) {
@@ -38,9 +38,11 @@ bool is_listed_shard(const fs::path& file) {
   });
 }
 
+bool is_named_gguf(const fs::path& file) { return fnmatch("*.gguf", file.filename().c_str(), FNM_CASEFOLD) == 0; }
+
 bool is_model_file(const fs::path& file) {
   const auto matches = [&](const char* pattern) { return fnmatch(pattern, file.filename().c_str(), 0) == 0; };
-  return std::ranges::any_of(kModelFileNames, matches) || is_listed_shard(file);
+  return std::ranges::any_of(kModelFileNames, matches) || is_named_gguf(file) || is_listed_shard(file);
 }
 
 [[noreturn]] void refuse_model_file(std::string_view output, const fs::path& file) {
@@ -53,7 +55,7 @@ ModelGuard::ModelGuard(const std::string& output)
     : name_(output == "-" ? "standard output" : output), path_(output == "-" ? "/dev/stdout" : output) {
   std::error_code ignored;
   for (const fs::path& file : {fs::absolute(path_, ignored), fs::weakly_canonical(path_, ignored)}) {
-    const bool is_weights = file.extension() == ".safetensors" || file.extension() == ".gguf";
+    const bool is_weights = file.extension() == ".safetensors" || is_named_gguf(file);
     const bool is_in_model = fs::exists(file.parent_path() / "config.json", ignored);
     if (is_weights || (is_in_model && is_model_file(file))) refuse_model_file(name_, file);
   }
@@ -63,8 +65,11 @@ void ModelGuard::operator()(std::string_view model) const {
   std::error_code ignored;
   if (!fs::is_regular_file(path_, ignored)) return;
   if (fs::equivalent(model, path_, ignored)) refuse_model_file(name_, model);
-  for (const fs::path& file : files_in(model)) {
-    if (fs::equivalent(file, path_, ignored) && is_model_file(file)) refuse_model_file(name_, file);
+  // A split file's other parts lie beside it.
+  const bool is_file = is_named_gguf(model) && !fs::is_directory(model, ignored);
+  for (const fs::path& file : files_in(is_file ? fs::absolute(model, ignored).parent_path() : fs::path(model))) {
+    if (!fs::equivalent(file, path_, ignored)) continue;
+    if (is_file ? is_named_gguf(file) : is_model_file(file)) refuse_model_file(name_, file);
   }
 }
 

@@ -44,7 +44,7 @@ std::string bash_offer(const Parameter& parameter) {
   switch (parameter.value) {
     case Value::kChoice: return fmt::format("words='{}'", fmt::join(parameter.choices, " "));
     case Value::kFile: return "compopt -o default";
-    case Value::kModel: return "words=$(_unspool_models); compopt -o plusdirs";
+    case Value::kModel: return "words=$(_unspool_models) files=$(_unspool_files \"$word\"); compopt -o plusdirs";
     default: return ":";
   }
 }
@@ -71,9 +71,10 @@ std::string bash_script(const Usage& program) {
     names += ' ' + command.name;
   }
   return fmt::format(R"sh(_unspool_models() {{ {}; }}
+_unspool_files() {{ compgen -f -X '!*.[gG][gG][uU][fF]' -- "$1"; }}
 
 _unspool() {{
-  local command='' word=$2 previous=$3 words=''
+  local command='' word=$2 previous=$3 words='' files=''
   if ((COMP_CWORD > 1)); then command=${{COMP_WORDS[1]}}; fi
   # bash splits --flag=value in three.
   if [[ $previous == = ]]; then previous=${{COMP_WORDS[COMP_CWORD - 2]}}; fi
@@ -81,6 +82,10 @@ _unspool() {{
 {}    ,*) words='{}' ;;
   esac
   mapfile -t COMPREPLY < <(compgen -W "$words" -- "$word")
+  if [[ $files ]]; then
+    compopt -o filenames
+    mapfile -t -O ${{#COMPREPLY[@]}} COMPREPLY <<<"$files"
+  fi
 }}
 
 complete -F _unspool unspool
@@ -124,7 +129,7 @@ std::string zsh_script(const Usage& program) {
 
 _unspool_models() {{
   local -a models=($({}))
-  _alternative 'models:cached model:compadd -a models' 'directories:folder:_files -/'
+  _alternative 'models:cached model:compadd -a models' 'files:folder or GGUF file:_files -g "*.gguf"'
 }}
 
 _unspool_commands() {{
@@ -161,7 +166,7 @@ std::string fish_lines(const Usage& command, std::string_view condition) {
     }
     if (parameter.value == Value::kFile) lines += " -F";
     if (parameter.value == Value::kChoice) lines += fmt::format(" -a '{}'", fmt::join(parameter.choices, " "));
-    if (parameter.value == Value::kModel) lines += " -a '(__unspool_models; __fish_complete_directories)'";
+    if (parameter.value == Value::kModel) lines += " -a '(__unspool_models; __fish_complete_suffix .gguf)'";
     lines += '\n';
   }
   return lines;

@@ -98,6 +98,7 @@ DeviceCode read_device_code(Bytes file, Search search) {
   if (text.starts_with("!<thin>\n")) refuse("a thin archive, which only names its objects: give those instead");
   if (text.starts_with("#!")) refuse("a script, not an ELF file: give the program or library that it runs");
   if (text.starts_with("PK\3\4")) refuse("a zip file or wheel, not an ELF file: unpack it and give its libraries");
+  if (text.starts_with("GGUF")) refuse("a model, not an ELF file: `unspool bench` shows whether it runs here");
   refuse("not an ELF file, a static archive or a fatbin");
 }
 

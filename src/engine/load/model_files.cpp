@@ -9,6 +9,7 @@
 #include "base/has_file.h"
 #include "checkpoint/config.h"
 #include "checkpoint/random_tensors.h"
+#include "engine/load/gguf_files.h"
 #include "request/prompt_encoder.h"
 
 namespace unspool {
@@ -16,11 +17,15 @@ namespace {
 
 namespace fs = std::filesystem;
 
-void prepare_prompts(RequestResolver& resolver, const fs::path& path, const EngineOptions& options) {
+text::TemplateSources choose_templates(text::TemplateSources own, const EngineOptions& options) {
+  return options.chat_template.empty() ? std::move(own) : text::read_chat_template(options.chat_template);
+}
+
+void prepare_prompts(RequestResolver& resolver, text::TemplateSources templates, const EngineOptions& options) {
   if (!resolver.tokenizer) {
     if (options.fim_template.empty() && options.chat_template.empty()) return;
     const char* option = options.fim_template.empty() ? "chat_template" : "fim_template";
-    refuse_param(option, "{} needs text, but the model has no tokenizer.json", option);
+    refuse_param(option, "{} needs text, but the model has no tokenizer", option);
   }
   const text::Tokenizer& tokenizer = *resolver.tokenizer;
   // What the tokenizer puts before every text is the begin token, whatever the config calls so.
@@ -28,9 +33,27 @@ void prepare_prompts(RequestResolver& resolver, const fs::path& path, const Engi
     if (!frame.empty()) resolver.defaults.begin_token = frame.front();
   }
   resolver.prompts = std::make_shared<const PromptEncoder>(tokenizer, resolver.defaults, resolver.limits, options);
-  resolver.chat = std::make_shared<const text::ChatTemplate>(
-      tokenizer, options.chat_template.empty() ? text::find_chat_templates(path)
-                                               : text::read_chat_template(options.chat_template));
+  resolver.chat = std::make_shared<const text::ChatTemplate>(tokenizer, std::move(templates));
+}
+
+/// Fills in all but the limits, which must be there.
+void read_gguf_prompts(RequestResolver& resolver, const GgufFile& file, const EngineOptions& options) {
+  resolver.defaults = read_gguf_defaults(file, resolver.tokenizer);
+  text::TemplateSources templates = choose_templates(read_gguf_templates(file), options);
+  templates.adds_opening = true;
+  prepare_prompts(resolver, std::move(templates), options);
+}
+
+ModelLimits limits_of_tokenizer(const text::Tokenizer& tokenizer) {
+  return {.vocabulary = static_cast<int>(tokenizer.id_count()), .context = std::numeric_limits<int>::max()};
+}
+
+/// It has no tokenizer where the file has no vocabulary.
+RequestResolver open_gguf_tokenizer(const GgufFile& file, const EngineOptions& options) {
+  RequestResolver resolver{.tokenizer = read_gguf_tokenizer(file)};
+  if (resolver.tokenizer) resolver.limits = limits_of_tokenizer(*resolver.tokenizer);
+  read_gguf_prompts(resolver, file, options);
+  return resolver;
 }
 
 constexpr std::string_view kGenerationConfigName = "generation_config.json";
@@ -61,21 +84,23 @@ ModelDefaults boundary_tokens_of(const fs::path& folder) {
   }
 }
 
-/// Adds the defaults and the tokenizer that lie in or beside `path`.
-ModelFiles complete_files(Model model, const fs::path& path, const EngineOptions& options) {
-  ModelFiles files{.model = std::move(model)};
-  const Program& program = files.model.program;
+ModelLimits limits_of_program(const Program& program, const EngineOptions& options) {
   if (options.context > program.max_context) {
     refuse_param("context", "context is {}, but the model takes at most {} tokens", options.context,
                  program.max_context);
   }
-
-  RequestResolver& resolver = files.resolver;
   const int usual_context = program.usual_context > 0 ? program.usual_context : program.max_context;
-  resolver.limits = {.vocabulary = program.vocabulary(),
-                     .context = options.context > 0 ? options.context : usual_context,
-                     .has_encoder = program.has_encoder(),
-                     .prompt_vocabulary = program.has_encoder() ? program.prompt_vocabulary() : program.vocabulary()};
+  return {.vocabulary = program.vocabulary(),
+          .context = options.context > 0 ? options.context : usual_context,
+          .has_encoder = program.has_encoder(),
+          .prompt_vocabulary = program.has_encoder() ? program.prompt_vocabulary() : program.vocabulary()};
+}
+
+/// Adds the defaults and the tokenizer that lie in or beside `path`.
+ModelFiles complete_files(Model model, const fs::path& path, const EngineOptions& options) {
+  ModelFiles files{.model = std::move(model)};
+  RequestResolver& resolver = files.resolver;
+  resolver.limits = limits_of_program(files.model.program, options);
   resolver.defaults = read_defaults(path, files.model.config);
   if (fs::is_directory(path)) {
     resolver.tokenizer = text::Tokenizer::from_folder(path);
@@ -84,14 +109,44 @@ ModelFiles complete_files(Model model, const fs::path& path, const EngineOptions
              has_file(beside.parent_path(), beside.filename().native())) {
     resolver.tokenizer = text::Tokenizer::from_file(beside);
   }
-  prepare_prompts(resolver, path, options);
+  prepare_prompts(resolver, choose_templates(text::find_chat_templates(path), options), options);
   return files;
+}
+
+ModelFiles open_gguf_model(const fs::path& path, const EngineOptions& options) {
+  ModelFiles files{.model = load_model(path)};
+  const GgufFile file(path);
+  files.resolver.limits = limits_of_program(files.model.program, options);
+  files.resolver.tokenizer = read_gguf_tokenizer(file);
+  read_gguf_prompts(files.resolver, file, options);
+  return files;
+}
+
+/// Meets the refusals that the start of a GGUF file shows. Says whether that start held all the keys.
+bool try_gguf_head(const fs::path& path, const EngineOptions& options) {
+  const std::optional<GgufFile> head = GgufFile::read_head(path);
+  if (!head) return false;
+  open_gguf_tokenizer(*head, options);
+  return true;
 }
 
 /// Opens the model with made-up tensors, and so meets every refusal that does not depend on the weight files.
 void try_without_weights(const fs::path& folder, const EngineOptions& options) {
   const Config config = read_model_config(folder / "config.json");
   complete_files({.config = config, .program = build_program(config, RandomTensors(DType::kF32))}, folder, options);
+}
+
+RequestResolver open_folder_tokenizer(const fs::path& folder, const EngineOptions& options) {
+  const std::optional<text::Tokenizer> tokenizer = text::Tokenizer::from_folder(folder);
+  if (!tokenizer) {
+    if (const fs::path file = find_gguf_in(folder); file != folder) return open_gguf_tokenizer(GgufFile(file), options);
+    refuse("{} has no tokenizer.json, and no other tokenizer that unspool reads", folder.string());
+  }
+  RequestResolver resolver{
+      .tokenizer = tokenizer, .defaults = boundary_tokens_of(folder), .limits = limits_of_tokenizer(*tokenizer)};
+  add_tokenizer_end(resolver, folder);
+  prepare_prompts(resolver, choose_templates(text::find_chat_templates(folder), options), options);
+  return resolver;
 }
 
 }  // namespace
@@ -102,29 +157,37 @@ fs::path locate_model(std::string_view model, hub::Options wanted, const EngineO
     return !callbacks.on_download || callbacks.on_download({progress.file, progress.done_bytes, progress.total_bytes});
   };
   wanted.before_weights = [&](const fs::path& folder) { try_without_weights(folder, options); };
+  if (!wanted.on_gguf_head) wanted.on_gguf_head = [&](const fs::path& head) { return try_gguf_head(head, options); };
   fs::path path = hub::resolve(model, wanted);
   if (callbacks.on_path) callbacks.on_path(path.native());
   return path;
 }
 
 RequestResolver open_tokenizer(std::string_view name, const EngineOptions& options) {
-  const fs::path folder = locate_model(name, {.files = hub::Files::kTokenizer}, options);
-  const std::optional<text::Tokenizer> tokenizer = text::Tokenizer::from_folder(folder);
-  if (!tokenizer) refuse("{} has no tokenizer.json, and no other tokenizer that unspool reads", folder.string());
-  RequestResolver resolver{
-      .tokenizer = tokenizer,
-      .defaults = boundary_tokens_of(folder),
-      .limits = {.vocabulary = static_cast<int>(tokenizer->id_count()), .context = std::numeric_limits<int>::max()}};
-  add_tokenizer_end(resolver, folder);
-  prepare_prompts(resolver, folder, options);
-  return resolver;
+  std::optional<RequestResolver> resolver;
+  const auto take_head = [&](const fs::path& head) {
+    if (const std::optional<GgufFile> file = GgufFile::read_head(head)) resolver = open_gguf_tokenizer(*file, options);
+    return resolver.has_value();
+  };
+  fs::path path = locate_model(name, {.files = hub::Files::kTokenizer, .on_gguf_head = take_head}, options);
+  // A snapshot of the hub's cache may lack weights only because they are yet to be fetched.
+  if (path == name && gguf_models_in(path).size() == 1) path = find_gguf_in(path);
+  if (is_gguf_file(path)) {
+    resolver = open_gguf_tokenizer(GgufFile(path), options);
+  } else if (!path.empty()) {
+    resolver = open_folder_tokenizer(path, options);
+  }
+  if (!resolver || !resolver->tokenizer) refuse("{} has no vocabulary, so it works with token ids only", name);
+  return std::move(*resolver);
 }
 
 ModelFiles open_model(std::string_view name, const EngineOptions& options) {
-  const fs::path path = locate_model(name, {.files = hub::Files::kModel}, options);
+  const fs::path path = find_gguf_in(locate_model(name, {.files = hub::Files::kModel}, options));
+  if (is_gguf_file(path)) return open_gguf_model(path, options);
   const bool is_folder = fs::is_directory(path);
   if (!is_folder && !options.allow_random_weights) {
-    refuse_param("model", "{} is a file; a model is a folder with config.json and weights, or a hub name",
+    refuse_param("model",
+                 "{} is a file, but not GGUF; otherwise a model is a folder with config.json and weights, or a hub name",
                  path.string());
   }
   return complete_files(is_folder ? load_model(path) : random_model(path), path, options);

@@ -10,8 +10,8 @@
 
 namespace unspool {
 
-/// The local path of a folder or a hub name, downloaded if need be. A model that could not run with these options is
-/// refused before its weights are fetched.
+/// The local path of a folder, a GGUF file or a hub name, downloaded if need be. A model that could not run with these
+/// options is refused before its weights are fetched.
 std::filesystem::path locate_model(std::string_view model, hub::Options wanted, const EngineOptions& options);
 
 struct ModelFiles {

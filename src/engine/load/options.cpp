@@ -34,7 +34,7 @@ constexpr auto kOptions = std::to_array<OptionRow>({
     {{"tier", "auto|simt|mma|wgmma", "The GPU kernels: auto, simt (every card), mma (tensor cores) or wgmma (Hopper)"},
      &EngineOptions::tier},
     {{"dtype", "auto|f32|f16|bf16", "The weights' format"}, &EngineOptions::dtype},
-    {{"quantize", "none|int8|int4", "Round the weights as they load, for less memory and more speed"},
+    {{"quantize", "none|int8|int4", "Round float weights as they load, for less memory and more speed"},
      &EngineOptions::quantize},
     {{"threads", "N", "CPU threads (default: the cores that this process may use)"}, &EngineOptions::threads, 1024},
     {{"context", "N", "The most tokens in a sequence (default: the model's)"}, &EngineOptions::context, kMaxDimension},

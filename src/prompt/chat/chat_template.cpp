@@ -1,5 +1,6 @@
 #include "prompt/chat/chat_template.h"
 
+#include <algorithm>
 #include <mutex>
 #include <nlohmann/json.hpp>
 #include <optional>
@@ -176,6 +177,10 @@ ChatPrompt ChatTemplate::write(const Request& request, std::span<const Message> 
   ChatPrompt prompt{.source = source(has_tools)};
   prompt.ids =
       tokenizer_.encode_piece(guarded.text, {.markers = chosen.traits.markers, .untrusted = guarded.untrusted}).ids;
+  const std::span<const TokenId> opening = tokenizer_.opening();
+  if (sources_.adds_opening && std::ranges::mismatch(opening, prompt.ids).in1 != opening.end()) {
+    prompt.ids.insert(prompt.ids.begin(), opening.begin(), opening.end());
+  }
   prompt.text = std::move(guarded.text);
   if (chosen.traits.end_of_turn) prompt.end_tokens = {*chosen.traits.end_of_turn};
   return prompt;

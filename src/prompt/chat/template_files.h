@@ -12,6 +12,9 @@ struct TemplateSources {
   std::string tool_use;
   /// Why the model's files could not be read, which only a chat is told.
   std::string problem;
+  /// Puts what the tokenizer opens each text with before a prompt that lacks it. A GGUF file's template may leave that
+  /// to the engine.
+  bool adds_opening = false;
 };
 
 /// The templates that transformers would take from a model's folder.

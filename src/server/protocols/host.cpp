@@ -71,7 +71,7 @@ void Host::add_editor_defaults(const Body& body, Request& request) const {
 
 const Tokenizer& Host::tokenizer() const {
   const std::optional<Tokenizer>& loaded = engine.tokenizer();
-  if (!loaded) refuse("this route needs text, but the model has no tokenizer.json");
+  if (!loaded) refuse("this route needs text, but the model has no tokenizer");
   return *loaded;
 }
 

@@ -54,7 +54,18 @@ class Bpe::Merger {
 };
 
 Bpe::Bpe(Field tokens, Field merges, const Settings& settings)
-    : vocabulary_(Vocabulary::load(tokens)), merges_(merges, vocabulary_), fuse_unknown_(settings.fuse_unknown) {
+    : vocabulary_(Vocabulary::load(tokens)), merges_(merges, vocabulary_) {
+  configure(settings);
+}
+
+Bpe::Bpe(Vocabulary vocabulary, Merges merges, const Settings& settings)
+    : vocabulary_(std::move(vocabulary)), merges_(std::move(merges)) {
+  configure(settings);
+}
+
+void Bpe::configure(const Settings& settings) {
+  fuse_unknown_ = settings.fuse_unknown;
+  ignore_merges_ = settings.ignore_merges;
   if (!settings.unknown.empty()) unknown_id_ = vocabulary_.find(settings.unknown);
   for (std::size_t code = 0; code < character_ids_.size(); ++code) {
     std::string character;

@@ -18,10 +18,12 @@ class Bpe final : public WordModel {
     std::string_view unknown;
     bool fuse_unknown = false;
     bool byte_fallback = false;
+    bool ignore_merges = false;
   };
 
   explicit Bpe(Field model);
   Bpe(Field tokens, Field merges, const Settings& settings);
+  Bpe(Vocabulary vocabulary, Merges merges, const Settings& settings);
 
   const Vocabulary& vocabulary() const override { return vocabulary_; }
   void encode(const Words& words, std::vector<TokenId>& ids) const override;
@@ -29,6 +31,7 @@ class Bpe final : public WordModel {
  private:
   class Merger;
 
+  void configure(const Settings& settings);
   void encode_word(std::string_view word, std::vector<TokenId>& ids) const;
   bool has_byte_tokens(std::string_view character) const;
 

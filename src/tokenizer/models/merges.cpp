@@ -5,9 +5,13 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <cmath>
 #include <queue>
+#include <string>
 #include <utility>
 
+#include "base/fail.h"
+#include "base/printable.h"
 #include "base/utf8.h"
 
 namespace unspool::text {
@@ -15,6 +19,15 @@ namespace {
 
 /// Up to this many tokens, looking at every pair for each merge is faster than keeping a heap.
 constexpr std::size_t kMaxScanned = 32;
+/// SentencePiece's trainer makes pieces of 16 characters, and finding a piece's rules takes quadratic time.
+constexpr std::size_t kMaxPieceBytes = 256;
+
+/// Lower for a higher score, and the same for equal ones, of which the leftmost is then applied.
+std::uint32_t rank_of_score(float score) {
+  const auto bits = std::bit_cast<std::uint32_t>(score);
+  constexpr std::uint32_t kMagnitude = 0x7FFFFFFF;
+  return score < 0 ? bits : kMagnitude - (bits & kMagnitude);
+}
 
 std::pair<std::string_view, std::string_view> sides_of(Field rule) {
   if (rule.is_string()) {
@@ -29,31 +42,91 @@ std::pair<std::string_view, std::string_view> sides_of(Field rule) {
 
 }  // namespace
 
-Merges::Merges(Field list, const Vocabulary& vocabulary)
-    : rules_(std::bit_ceil(2 * list.elements().size() + 2)), hash_shift_(std::countl_zero(rules_.size()) + 1) {
-  std::vector<Rule> ranked;
-  ranked.reserve(rules_.size() / 2);
-  std::string joined;
-  TokenId result = 0;
-  for (const Field entry : list.elements()) {
-    if (entry.is_string() && entry.string().starts_with("#version")) continue;
+/// Ranks rules in the order in which they come.
+class Merges::ListReader {
+ public:
+  ListReader(Merges& merges, const Vocabulary& vocabulary, std::size_t count)
+      : merges_(merges), vocabulary_(vocabulary) {
+    ranked_.reserve(count);
+  }
+
+  /// `reject` throws, given a reason.
+  template <class Reject>
+  void add(std::string_view left, std::string_view right, const Reject& reject) {
     const auto id_of = [&](std::string_view token) {
-      const std::optional<TokenId> id = vocabulary.find(token);
-      if (!id) entry.refuse(fmt::format("\"{}\" is not in the vocabulary", token));
-      return *id;
+      const std::optional<TokenId> id = vocabulary_.find(token);
+      if (!id) reject(fmt::format("\"{}\" is not in the vocabulary", token));
+      return id.value_or(0);
     };
-    const auto [left, right] = sides_of(entry);
-    if (left.empty() || right.empty()) entry.refuse("has an empty token");
+    if (left.empty() || right.empty()) reject("has an empty token");
     const TokenId left_id = id_of(left);
     const std::uint64_t pair = pair_of(left_id, id_of(right));
-    joined.assign(left).append(right);
+    joined_.assign(left).append(right);
     // Trainers number tokens in the order of their merges, and trying that id first saves a trip to memory.
-    result = vocabulary.text(result + 1) == joined ? result + 1 : id_of(joined);
-    ranked.push_back({pair, static_cast<std::uint32_t>(ranked.size()), result});
-    joints_.set(joint(last_character(left).code, first_character(right).code));
+    result_ = vocabulary_.text(result_ + 1) == joined_ ? result_ + 1 : id_of(joined_);
+    ranked_.push_back({pair, static_cast<std::uint32_t>(ranked_.size()), result_});
+    merges_.allow_joint(left, right);
   }
-  // In a loop of its own, so that the cache misses overlap.
-  for (const Rule& next : ranked) rules_[slot_of(next.pair)] = next;
+
+  void finish() { merges_.index(ranked_); }
+
+ private:
+  Merges& merges_;
+  const Vocabulary& vocabulary_;
+  std::vector<Rule> ranked_;
+  std::string joined_;
+  TokenId result_ = 0;
+};
+
+Merges::Merges(Field list, const Vocabulary& vocabulary) {
+  ListReader reader(*this, vocabulary, list.elements().size());
+  for (const Field entry : list.elements()) {
+    if (entry.is_string() && entry.string().starts_with("#version")) continue;
+    const auto [left, right] = sides_of(entry);
+    reader.add(left, right, [&](std::string_view reason) { entry.refuse(reason); });
+  }
+  reader.finish();
+}
+
+Merges::Merges(std::span<const std::string_view> list, const Vocabulary& vocabulary) {
+  ListReader reader(*this, vocabulary, list.size());
+  for (std::size_t i = 0; i < list.size(); ++i) {
+    const auto reject = [&](std::string_view reason) { refuse("is wrong at rule {}: {}", i, printable(reason)); };
+    const std::size_t space = list[i].find(' ', 1);
+    if (space == std::string_view::npos) reject("it must be two tokens and a space");
+    reader.add(list[i].substr(0, space), list[i].substr(space + 1), reject);
+  }
+  reader.finish();
+}
+
+Merges Merges::by_score(std::span<const float> scores, const Vocabulary& vocabulary) {
+  Merges merges;
+  std::vector<Rule> rules;
+  for (TokenId id = 0; id < static_cast<TokenId>(vocabulary.id_count()); ++id) {
+    const std::string_view text = vocabulary.text(id).value_or("");
+    if (std::isnan(scores[id]) || text.size() > kMaxPieceBytes) continue;
+    for (std::size_t cut = 1; cut < text.size(); ++cut) {
+      if (is_continuation_byte(text[cut])) continue;
+      const std::optional<TokenId> left = vocabulary.find(text.substr(0, cut));
+      const std::optional<TokenId> right = left ? vocabulary.find(text.substr(cut)) : std::nullopt;
+      if (!left || !right) continue;
+      rules.push_back({pair_of(*left, *right), rank_of_score(scores[id]), id});
+      merges.allow_joint(text.substr(0, cut), text.substr(cut));
+    }
+  }
+  merges.index(rules);
+  return merges;
+}
+
+// In a loop of its own, so that the cache misses overlap.
+void Merges::index(std::span<const Rule> rules) {
+  rules_.resize(std::bit_ceil(2 * rules.size() + 2));
+  hash_shift_ = std::countl_zero(rules_.size()) + 1;
+  for (const Rule& next : rules) rules_[slot_of(next.pair)] = next;
+}
+
+void Merges::allow_joint(std::string_view left, std::string_view right) {
+  joints_.set(joint(last_character(left).code, first_character(right).code));
 }
 
 std::size_t Merges::slot_of(std::uint64_t pair) const {

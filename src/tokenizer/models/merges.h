@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <span>
+#include <string_view>
 #include <vector>
 
 #include "tokenizer/files/document.h"
@@ -16,6 +17,11 @@ class Merges {
  public:
   /// Reads a list whose rules are written ["a", "b"] or "a b".
   Merges(Field list, const Vocabulary& vocabulary);
+  /// Each rule is written "a b". Throws InputError, whose message goes on from the list's name.
+  Merges(std::span<const std::string_view> list, const Vocabulary& vocabulary);
+  /// SentencePiece's rules: any two tokens that spell a third are joined, the highest score first. There is a score for
+  /// each id, and NaN for a token that no rule may make.
+  static Merges by_score(std::span<const float> scores, const Vocabulary& vocabulary);
 
   /// Applies the first-ranked rule that fits, at its leftmost place, until none does. The result is at the front of
   /// `ids`, and its length is returned. Takes O(n log n) time.
@@ -42,6 +48,12 @@ class Merges {
     return (pair_of(left, right) * kHashFactor) >> (64 - kJointBits);
   }
 
+  class ListReader;
+
+  Merges() = default;
+  /// Takes all the rules. Of two for one pair, the later counts.
+  void index(std::span<const Rule> rules);
+  void allow_joint(std::string_view left, std::string_view right);
   /// The slot that holds the pair's rule, or the free one where it belongs.
   std::size_t slot_of(std::uint64_t pair) const;
   /// Its rank is kNoRank where there is none.

@@ -1,14 +1,1 @@
-import pytest
-from mock_hub import MODEL, Client, Hub
-
-
-@pytest.fixture
-def hub():
-    with Hub() as server:
-        server.publish(MODEL)
-        yield server
-
-
-@pytest.fixture
-def client(unspool_bin, tmp_path, hub):
-    return Client(unspool_bin, tmp_path, hub)
+from hub_fixtures import client, hub, published  # noqa: F401

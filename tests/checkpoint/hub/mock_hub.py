@@ -136,6 +136,8 @@ class Hub(Server):
     def resolve(self, call: Call) -> Reply:
         if call.path.startswith("/api/resolve-cache/"):
             return self.serve_content(call)
+        if call.path.startswith("/api/models/"):
+            return self.list_files(*call.path.removeprefix("/api/models/").split("/revision/"))
         repo, _, rest = call.path[1:].partition("/resolve/")
         if repo == "old-name":
             return Reply(307, {"Location": f"/{REPO}/resolve/{rest}"})
@@ -153,6 +155,15 @@ class Hub(Server):
             return Reply(307, headers, b"Temporary Redirect")
         size = str(len(self.commits[commit][file]))
         return Reply(302, {**headers, "X-Linked-Size": size, "Location": f"{self.storage.url}/{commit}/{file}"})
+
+    def list_files(self, repo: str, revision: str) -> Reply:
+        if repo != REPO:
+            return Reply(401, {"X-Error-Message": "Invalid username or password."})
+        commit = self.refs.get(unquote(revision), revision)
+        if commit not in self.commits:
+            return Reply(404, {"X-Error-Code": "RevisionNotFound"})
+        siblings = [{"rfilename": name} for name in self.commits[commit]]
+        return Reply(body=json.dumps({"id": repo, "sha": commit, "siblings": siblings}).encode())
 
     def hash_of(self, commit: str, file: str) -> str:
         data = self.commits[commit][file]

@@ -230,7 +230,7 @@ def test_unknown_models_leave_nothing_behind(client, model, words):
     [
         ({**SMALL, BIN_INDEX: SHARDED[INDEX]}, "'a.safetensors', which is not a .bin file"),
         (SMALL, "neither model.safetensors nor"),
-        ({"model.gguf": b"x"}, "has no config.json"),
+        ({"model.onnx": b"x"}, "has no config.json"),
         ({**SMALL, INDEX: b"[]"}, "weight_map must be an object"),
         ({**SMALL, INDEX: b"{"}, "not valid JSON"),
         (sharded("gone.safetensors"), "has no gone.safetensors"),
