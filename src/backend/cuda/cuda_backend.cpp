@@ -160,7 +160,7 @@ class CudaBackend final : public Backend {
       std::visit(
           [&](const auto& stage) {
             if constexpr (requires { stage.weight; }) {
-              const PackedMatrix weight = weights.matrix(stage.weight);
+              const PackedParts& weight = weights.parts(stage.weight);
               most =
                   std::max(most, quantised_scratch_bytes(queue_, model_.precision, weight, model_.passes.largest.rows));
             }

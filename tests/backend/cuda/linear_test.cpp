@@ -32,18 +32,13 @@ class LinearTest : public test::KernelTest, public testing::WithParamInterface<P
     weight_ = random_matrix(outputs, depth, depth);
     upload_input();
     params_.slice_sums = upload(std::vector<float>(slice_scratch_values(queue.limits), NAN));
-    params_.weight = packed_weight(bits);
+    weight_on_device_ = {{packed_weight(bits)}};
     params_.quantised_scratch =
-        upload(std::vector<char>(quantised_scratch_bytes(queue, precision(), params_.weight, rows) + 1, -1));
+        upload(std::vector<char>(quantised_scratch_bytes(queue, precision(), weight_on_device_, rows) + 1, -1));
     if (bits != 0) round_weight_to_codes();
   }
 
   static Precision precision() { return {GetParam().format, GetParam().tensor_cores}; }
-
-  static std::vector<SumOrder> orders() {
-    if (!takes_whole_order(GetParam().bits)) return {SumOrder::kSliced};
-    return {SumOrder::kWhole, SumOrder::kSliced};
-  }
 
   void expect_a_nan_to_stay_in_its_row(SumOrder order) {
     const int outputs = GetParam().outputs;
@@ -57,15 +52,15 @@ class LinearTest : public test::KernelTest, public testing::WithParamInterface<P
     upload_input();
   }
 
-  void use_floats() { params_.weight = packed_weight(0); }
+  void use_floats() { weight_on_device_ = {{packed_weight(0)}}; }
 
   /// The product of the first `rows` rows.
   std::vector<float> multiply(SumOrder order, int rows) {
-    const std::size_t count = std::size_t{1} * rows * params_.weight.rows;
+    const std::size_t count = std::size_t{1} * rows * weight_on_device_.rows();
     float* output = upload(std::vector<float>(count, NAN));
     params_.rows = rows;
-    params_.output = {.kind = LinearOutput::Kind::kFloat, .values = output, .stride = params_.weight.rows};
-    linear(queue, precision(), order, params_);
+    params_.output = {.kind = LinearOutput::Kind::kFloat, .values = output, .stride = weight_on_device_.rows()};
+    linear(queue, precision(), order, params_, weight_on_device_);
     return download(output, count);
   }
 
@@ -91,9 +86,7 @@ class LinearTest : public test::KernelTest, public testing::WithParamInterface<P
         squares += value * value;
       }
       // A tensor core truncates once for 16 terms, by up to a unit in the last place, and plain rounding does no worse.
-      // Unpacking without tensor cores may add and take away an offset of a few times the largest code.
-      const double rounding =
-          magnitude * (bits != 0 && !tensor_cores ? 0x1p-19 : 0x1p-23) * (divide_up(depth, 16) + kSlices);
+      const double rounding = magnitude * 0x1p-23 * (divide_up(depth, 16) + kSlices);
       // An input in [-1, 1] that becomes a byte is off by 1 / 254 at most, evenly spread: this is six deviations.
       const double input_noise = rounds_input ? 6 * std::sqrt(squares / 3) / 254 : 0;
       ASSERT_NEAR(result[at], sum, rounding + input_noise) << row << ", " << column;
@@ -114,8 +107,10 @@ class LinearTest : public test::KernelTest, public testing::WithParamInterface<P
 
   PackedMatrix packed_weight(int bits) {
     const Problem& problem = GetParam();
-    PackedMatrix matrix{nullptr, padded(problem.outputs), padded(problem.depth), bits};
-    matrix.data = upload(std::vector<char>(matrix.bytes(problem.format), -1));
+    PackedMatrix matrix{nullptr, padded(problem.outputs), padded(problem.depth)};
+    using enum quant::FormatId;
+    if (bits != 0) matrix.tiles = TileLayout({bits == 4 ? kInt4 : bits == 6 ? kInt6 : kInt8});
+    matrix.data = upload(std::vector<char>(matrix.allocated_bytes(problem.format), -1));
     pack(queue, precision(),
          {.matrix = matrix,
           .rows = matrix.rows,
@@ -162,11 +157,12 @@ class LinearTest : public test::KernelTest, public testing::WithParamInterface<P
   std::mt19937 random_{7};
   std::vector<float> input_;
   std::vector<float> weight_;
+  PackedParts weight_on_device_{};
   LinearParams params_{};
 };
 
 TEST_P(LinearTest, IsRightAndGivesARowTheSameBitsAtEveryRowCount) {
-  for (const SumOrder order : orders()) {
+  for (const SumOrder order : {SumOrder::kWhole, SumOrder::kSliced}) {
     const std::vector<float> all = multiply(order, GetParam().rows);
     expect_exact_product(order, all);
     expect_a_nan_to_stay_in_its_row(order);
@@ -179,7 +175,7 @@ TEST_P(LinearTest, IsRightAndGivesARowTheSameBitsAtEveryRowCount) {
       EXPECT_TRUE(std::equal(some.begin(), some.end(), all.begin())) << rows << " rows";
     }
   }
-  if (GetParam().bits != 0 && !GetParam().tensor_cores && takes_whole_order(GetParam().bits)) {
+  if (GetParam().bits != 0 && !GetParam().tensor_cores) {
     // The kernel of cards without dp4a.
     queue.limits.code_capability = 52;
     expect_exact_product(SumOrder::kWhole, multiply(SumOrder::kWhole, GetParam().rows));

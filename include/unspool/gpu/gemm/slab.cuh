@@ -31,6 +31,9 @@ class Slab {
     ptx::sync_warp();
   }
 
+  /// For sums in another layout. The caller synchronises the warp before and after it fills the slab.
+  __device__ void put(int row, int column, float value) const { *at(row, column) = value; }
+
   __device__ float one(int row, int column) const { return *at(row, column); }
   __device__ float4 four(int row, int column) const { return *reinterpret_cast<const float4*>(at(row, column)); }
 

@@ -65,6 +65,7 @@ void Launcher::enqueue(const fused::Embed& stage) {
          .token_slots = memory_.slots.tokens,
          .cached_tokens = model_.cache.full().tokens,
          .tokens = model_.weights.matrix(stage.tokens),
+         .width = output().width,
          .by_position = stage.index == op::Embed::Index::kPosition,
          .scale = stage.scale,
          .positions = stage.positions ? model_.weights.matrix(*stage.positions) : PackedMatrix{},
@@ -164,9 +165,8 @@ void Launcher::multiply(ValueId from, const Weight& weight, const LinearOutput& 
   const bool whole = shape_.kind != PassKind::kDecode && plan_.values[stage_].rows != Rows::kPicked;
   const bool follows_lull = std::holds_alternative<fused::DeltaNet>(plan_.stages[stage_ - 1]);
   linear(queue_, model_.precision, whole ? SumOrder::kWhole : SumOrder::kSliced,
-         {value(from).narrow, rows(), model_.weights.matrix(weight), to, memory_.slice_sums, memory_.quantised_scratch,
-          follows_lull},
-         pending_norm_ ? &*pending_norm_ : nullptr);
+         {value(from).narrow, rows(), {}, to, memory_.slice_sums, memory_.quantised_scratch, follows_lull},
+         model_.weights.parts(weight), pending_norm_ ? &*pending_norm_ : nullptr);
   pending_norm_.reset();
 }
 

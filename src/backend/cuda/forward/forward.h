@@ -3,7 +3,7 @@
 #include "backend/cuda/cache_memory.h"
 #include "backend/cuda/pass.h"
 #include "backend/cuda/plan_facts.h"
-#include "backend/cuda/weights.h"
+#include "backend/cuda/weights/weights.h"
 #include "backend/cuda/workspace.h"
 
 namespace unspool::cuda {

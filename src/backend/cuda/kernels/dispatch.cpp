@@ -1,12 +1,12 @@
 // Sends matrix products and attention to the kernels of a tier: simt (no tensor cores), mma (tensor cores) or wgmma
 // (Hopper). A "streamed" product is decode's GEMV-style kernel, and a "tiled" one is a GEMM.
 
-#include <string>
+#include <algorithm>
+#include <utility>
 
 #include "backend/cuda/kernels/mma/kernels.h"
 #include "backend/cuda/kernels/simt/kernels.h"
 #include "backend/cuda/kernels/wgmma/kernels.h"
-#include "unspool/error.h"
 
 namespace unspool::cuda {
 
@@ -15,46 +15,80 @@ namespace {
 /// Hopper's GEMM reads only 16-bit weights. Dequantising a weight for it pays from about this many rows.
 bool may_expand(const gpu::Queue& queue, int rows) { return queue.limits.wgmma && rows > 256; }
 
-void tensor_core_linear(const gpu::Queue& queue, Format format, SumOrder order, const LinearParams& params) {
+bool is_quantised(const PackedParts& weight) { return std::ranges::all_of(weight, &PackedMatrix::is_quantised); }
+
+/// False where Hopper's GEMM would not pay.
+bool try_wgmma([[maybe_unused]] const gpu::Queue& queue, [[maybe_unused]] Format format,
+               [[maybe_unused]] LinearParams params, [[maybe_unused]] const PackedParts& weight) {
 #ifdef UNSPOOL_WGMMA
-  if (queue.limits.wgmma && order == SumOrder::kWhole && wgmma::pays(queue, params)) {
-    LinearParams wide = params;
-    if (params.weight.bits != 0 && may_expand(queue, params.rows)) {
-      wide.weight = mma::expand(queue, format, params.weight, params.quantised_scratch);
+  params.weight.rows = weight.rows();
+  if (!queue.limits.wgmma || !wgmma::pays(queue, params)) return false;
+  if (is_quantised(weight)) {
+    if (!may_expand(queue, params.rows)) return false;
+    params.weight = {params.quantised_scratch, 0, params.weight.columns};
+    for (const PackedMatrix& part : weight) {
+      mma::expand(queue, format, part, params.weight.tile<std::uint16_t>(params.weight.panels(), 0));
+      params.weight.rows += part.rows;
     }
-    if (wide.weight.bits == 0) return wgmma::tiled_linear(queue, format, wide);
   }
+  wgmma::tiled_linear(queue, format, params);
+  return true;
+#else
+  return false;
 #endif
-  mma::tiled_linear(queue, format, order, params);
+}
+
+/// For a weight of floats, or of quantised parts, on tensor cores. False where each part needs a launch of its own.
+bool try_at_once(const gpu::Queue& queue, Format format, SumOrder order, const LinearParams& params,
+                 const PackedParts& weight, const NormParams*& input_norm) {
+  const bool streamed = order == SumOrder::kSliced && mma::streams(queue, params.rows, weight);
+  if (input_norm != nullptr && !(streamed && mma::can_fuse_norm(params))) {
+    norm(queue, format, *std::exchange(input_norm, nullptr));
+  }
+  if (!streamed) return order == SumOrder::kWhole && try_wgmma(queue, format, params, weight);
+  if (is_quantised(weight)) {
+    mma::streamed_quantised_linear(queue, format, params, weight, input_norm);
+  } else {
+    mma::streamed_linear(queue, format, params, input_norm);
+  }
+  return true;
+}
+
+void simt_linear(const gpu::Queue& queue, Format format, SumOrder order, const LinearParams& params) {
+  const bool quantised = params.weight.is_quantised();
+  if (order == SumOrder::kSliced) {
+    (quantised ? simt::streamed_quantised_linear : simt::streamed_linear)(queue, format, params);
+  } else {
+    (quantised ? simt::tiled_quantised_linear : simt::tiled_linear)(queue, format, params);
+  }
 }
 
 }  // namespace
 
-std::size_t quantised_scratch_bytes(const gpu::Queue& queue, Precision precision, const PackedMatrix& weight,
-                                    int rows) {
-  if (weight.bits == 0) return 0;
-  if (!precision.tensor_cores) return simt::quantised_scratch_bytes(queue, weight, rows);
+std::size_t quantised_scratch_bytes(const gpu::Queue& queue, Precision precision, const PackedParts& weight, int rows) {
+  if (std::ranges::none_of(weight, &PackedMatrix::is_quantised)) return 0;
+  if (!precision.tensor_cores) return simt::quantised_scratch_bytes(queue, weight.at[0], rows);
   return may_expand(queue, rows) ? weight.values() * bytes_of(precision.stored) : 0;
 }
 
-void linear(const gpu::Queue& queue, Precision precision, SumOrder order, const LinearParams& params,
-            const NormParams* input_norm) {
-  if (order == SumOrder::kWhole && !takes_whole_order(params.weight.bits)) {
-    throw Error("the GPU has no kernel for prompts with weights of " + std::to_string(params.weight.bits) + " bits");
+void linear(const gpu::Queue& queue, Precision precision, SumOrder order, LinearParams params,
+            const PackedParts& weight, const NormParams* input_norm) {
+  params.weight = weight.at[0];
+  if (!precision.tensor_cores) {
+    if (input_norm != nullptr) norm(queue, Format::kF32, *std::exchange(input_norm, nullptr));
+  } else if (weight.count == 1 || is_quantised(weight)) {
+    if (try_at_once(queue, precision.stored, order, params, weight, input_norm)) return;
   }
-  const bool streamed = order == SumOrder::kSliced && (!precision.tensor_cores || mma::streams(queue, params));
-  const bool fused = precision.tensor_cores && streamed && mma::can_fuse_norm(params);
-  if (input_norm != nullptr && !fused) norm(queue, precision.activations(), *input_norm);
-
-  const bool quantised = params.weight.bits != 0;
-  if (precision.tensor_cores && streamed) {
-    mma::streamed_linear(queue, precision.stored, params, fused ? input_norm : nullptr);
-  } else if (precision.tensor_cores) {
-    tensor_core_linear(queue, precision.stored, order, params);
-  } else if (streamed) {
-    (quantised ? simt::streamed_quantised_linear : simt::streamed_linear)(queue, precision.stored, params);
-  } else {
-    (quantised ? simt::tiled_quantised_linear : simt::tiled_linear)(queue, precision.stored, params);
+  for (const PackedMatrix& part : weight) {
+    params.weight = part;
+    if (weight.count > 1) {
+      linear(queue, precision, order, params, {{part}}, std::exchange(input_norm, nullptr));
+    } else if (precision.tensor_cores) {
+      (part.is_quantised() ? mma::tiled_quantised_linear : mma::tiled_linear)(queue, precision.stored, order, params);
+    } else {
+      simt_linear(queue, precision.stored, order, params);
+    }
+    params.output.first_column += part.rows;
   }
 }
 

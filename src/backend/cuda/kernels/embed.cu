@@ -2,7 +2,7 @@
 
 #include "backend/cuda/kernels/embed.h"
 #include "backend/cuda/kernels/packed_matrix.cuh"
-#include "backend/cuda/kernels/quantised_tile.cuh"
+#include "backend/cuda/kernels/quantised/floats.cuh"
 #include "backend/cuda/kernels/vector.cuh"
 #include "unspool/gpu/runtime/launch.h"
 
@@ -16,19 +16,25 @@ struct Eight {
   float4 high;
 };
 
-template <class T, class A>
-__device__ __forceinline__ Eight look_up(const PackedMatrix& table, int row, int column) {
-  if (table.bits == 0) {
+template <class T>
+__device__ __forceinline__ Eight look_up(const PackedMatrix& table, int width, int row, int column) {
+  if (!table.is_quantised()) {
     const auto chunk = Chunk<T>::of_weight(packed_chunk<T>(table, row, column / 8));
     return {chunk.half(0), chunk.half(1)};
   }
-  using Scale = std::conditional_t<std::is_same_v<A, gpu::F16>, gpu::F16, gpu::BF16>;
-  float2 pairs[4];
-  with_bits(table.bits, [&](auto bits) {
-#pragma unroll
-    for (int i = 0; i < 4; ++i) pairs[i] = quantised_pair<Scale, decltype(bits)::value>(table, row, column + 2 * i);
-  });
-  return {{pairs[0].x, pairs[0].y, pairs[1].x, pairs[1].y}, {pairs[2].x, pairs[2].y, pairs[3].x, pairs[3].y}};
+  RowChunk chunk(table, row, column / 16, 0);
+  const RowChunk second(table, row, column / 16, 1);
+  Eight values{};
+#pragma unroll 1
+  for (int i = 0; i < 2; ++i) {
+    const float4 four = chunk.half(column / 8 % 2);
+    chunk = second;
+    // The codes that pad a row need not stand for zeros.
+    const int left = width - column - 4 * i;
+    values = {values.high,
+              {left > 0 ? four.x : 0, left > 1 ? four.y : 0, left > 2 ? four.z : 0, left > 3 ? four.w : 0}};
+  }
+  return values;
 }
 
 /// Looks up and scales each row's token embedding, dequantising it if need be, and adds the position embedding if the
@@ -51,13 +57,13 @@ __global__ void __launch_bounds__(kThreads) embed_kernel(EmbedParams p) {
   }
 
   for (int column = gpu::thread_index() * 8; column < p.tokens.columns; column += kThreads * 8) {
-    const Eight values = look_up<T, A>(p.tokens, p.by_position ? input.position : token, column);
+    const Eight values = look_up<T>(p.tokens, p.width, p.by_position ? input.position : token, column);
     float4 low = values.low * p.scale;
     float4 high = values.high * p.scale;
     if (p.positions.data != nullptr) {
-      const auto chunk = Chunk<T>::of_weight(packed_chunk<T>(p.positions, input.position, column / 8));
-      low = low + chunk.half(0);
-      high = high + chunk.half(1);
+      const Eight added = look_up<T>(p.positions, p.width, input.position, column);
+      low = low + added.low;
+      high = high + added.high;
     }
     float* to = row_of(p.output, row, p.tokens.columns) + column;
     store4(to, low);

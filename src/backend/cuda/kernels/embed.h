@@ -20,6 +20,8 @@ struct EmbedParams {
   /// [page][kPageTokens].
   int* cached_tokens;
   PackedMatrix tokens;
+  /// Without padding.
+  int width;
   /// Whether the position picks the row of `tokens`.
   bool by_position;
   float scale;

@@ -22,12 +22,14 @@ class Epilogue {
 
   /// Reads only weights, so it can come before ptx::await_predecessor().
   __device__ Epilogue(const LinearOutput& output, int column)
-      : out_(&output), column_(column), bias_(output.bias != nullptr ? load4(output.bias + column) : float4{}) {
+      : out_(&output),
+        column_(output.first_column + column),
+        bias_(output.bias != nullptr ? load4(output.bias + column_) : float4{}) {
     if (out_->kind != Kind::kQueriesAndCache) return;
     const KvCacheLayer& cache = out_->cache;
     // Counts key heads and then value heads, and is negative for a query.
-    const int head = column / cache.head_size - out_->heads;
-    const int in_head = column % cache.head_size;
+    const int head = column_ / cache.head_size - out_->heads;
+    const int in_head = column_ % cache.head_size;
     const int part = head < cache.kv_heads ? 0 : 1;
     first_pair_ = part == 0 ? in_head / 2 : out_->rotary_pairs;
     target_ = head < 0 ? Target::kQuery : head < 2 * cache.kv_heads ? Target::kCache : Target::kNowhere;

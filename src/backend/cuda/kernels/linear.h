@@ -16,9 +16,6 @@ enum class SumOrder {
   kSliced,
 };
 
-/// Only the output layer is quantised to 6 bits, and it always takes the split-K order.
-constexpr bool takes_whole_order(int bits) { return bits != 6; }
-
 inline constexpr int kSlices = 8;
 
 /// The first of a slice's steps along K. A slice may be empty.
@@ -58,11 +55,14 @@ struct LinearOutput {
   int turn_stride;
 
   float scale = 1;
+  /// Where the weight's first output goes, for one of several parts.
+  int first_column = 0;
 };
 
 struct LinearParams {
   const void* input;
   int rows;
+  /// What a kernel multiplies. linear() sets it.
   PackedMatrix weight;
   LinearOutput output;
   /// Room for slice_scratch_values().
@@ -79,12 +79,12 @@ inline int most_spread_outputs(const gpu::DeviceLimits& limits) { return limits.
 inline int slice_scratch_values(const gpu::DeviceLimits& limits) { return kSlices * most_spread_outputs(limits); }
 
 /// The scratch memory that linear() needs for a quantised weight and up to `rows` rows.
-std::size_t quantised_scratch_bytes(const gpu::Queue& queue, Precision precision, const PackedMatrix& weight, int rows);
+std::size_t quantised_scratch_bytes(const gpu::Queue& queue, Precision precision, const PackedParts& weight, int rows);
 
 /// Runs a linear layer on the kernel that suits the tier and the shape. If `input_norm` is given, that norm first makes
 /// the layer's input, inside the same kernel where there are few enough rows. The norm's own input must not share
 /// memory with the layer's output.
-void linear(const gpu::Queue& queue, Precision precision, SumOrder order, const LinearParams& params,
-            const NormParams* input_norm = nullptr);
+void linear(const gpu::Queue& queue, Precision precision, SumOrder order, LinearParams params,
+            const PackedParts& weight, const NormParams* input_norm = nullptr);
 
 }  // namespace unspool::cuda

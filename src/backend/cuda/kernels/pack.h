@@ -7,7 +7,7 @@ namespace unspool::cuda {
 
 /// Fills a range of a packed matrix's rows.
 struct PackParams {
-  enum class Source { kF32, kF16, kBF16, kMxfp4, kRandom };
+  enum class Source { kF32, kF16, kBF16, kCodes, kRandom };
 
   PackedMatrix matrix;
   /// Both are multiples of kPadding.
@@ -15,8 +15,8 @@ struct PackParams {
   int rows;
 
   Source source;
-  /// Dense and row-major, starting with `first_row`. Rows and columns beyond it become zero. MXFP4 comes as
-  /// Mxfp4Block (base/weight.h).
+  /// Dense and row-major, starting with `first_row`. Rows and columns beyond it become zero. Codes come in the
+  /// matrix's format, and floats for a quantised matrix are rounded to it.
   const void* values;
   int source_rows;
   int source_columns;
@@ -30,11 +30,16 @@ struct PackParams {
   int* overflowed;
   /// For quantising: one value for each padded column, as choose_scale() takes them, or null.
   const float* importance;
-  /// Makes a matrix of 4 bits hold MXFP4's codes. Values that come from MXFP4 stay as they are, wherever the
-  /// scales' format holds their power of two.
-  bool to_mxfp4;
+  /// For kCodes, a row's words (quant::CodeRowLayout).
+  struct {
+    int blocks;
+    int groups;
+    int words;
+  } code_row;
 };
 
 void pack(const gpu::Queue& queue, Precision precision, const PackParams& params);
+/// What pack() does for a quantised matrix.
+void pack_codes(const gpu::Queue& queue, Precision precision, const PackParams& params);
 
 }  // namespace unspool::cuda

@@ -1,7 +1,7 @@
 #pragma once
 
-// What the kernels and the host both know about device memory. The device code is C++17, so it shares no other header
-// with the engine.
+// What the kernels and the host both know about device memory. The device code is C++17, so it shares few
+// headers with the engine.
 //
 // A pass is one run of the model over a batch of rows, with one row for each token. A matrix of activations is
 // row-major, and its rows are padded to a multiple of kPadding values. Whoever writes a row writes zeros to its
@@ -11,6 +11,7 @@
 
 #include <cstdint>
 
+#include "backend/cuda/kernels/quantised/tile_layout.h"
 #include "unspool/gpu/half.h"
 
 namespace unspool::cuda {
@@ -36,8 +37,6 @@ struct Precision {
 
   /// The format of what enters a matrix product or attention. Residuals and logits are always fp32.
   Format activations() const { return tensor_cores ? stored : Format::kF32; }
-  /// The format of a quantised weight's scales.
-  Format scales() const { return tensor_cores ? stored : Format::kBF16; }
 };
 
 /// Each calls `function` with a value of the type that `format` names.
@@ -62,7 +61,7 @@ void with_types(Precision precision, Function function) {
 
 /// A weight of [outputs][K], stored as panels of 16 rows. A panel is a run of swizzled tiles (gpu/gemm/tile.cuh), one
 /// for each "step" of 64 columns along K. So a warp streams a panel as one contiguous range, and a plain copy makes it
-/// ready for the tensor cores. A quantised weight has the tiles of quantised_tile.cuh instead. Padding is zero.
+/// ready for the tensor cores. A quantised weight has the tiles of quantised/tile_layout.h instead. Padding is zero.
 struct PackedMatrix {
   static constexpr int kPanelRows = 16;
   static constexpr int kTileValues = kPanelRows * kPadding;
@@ -71,23 +70,28 @@ struct PackedMatrix {
   /// Both are multiples of kPadding.
   int rows;
   int columns;
-  /// The width of a quantised weight's integer codes, or 0 for a weight of floats.
-  int bits = 0;
+  TileLayout tiles{};
 
-  __host__ __device__ static constexpr int quantised_tile_bytes(int bits) {
-    return kTileValues * bits / 8 + (bits == 8 ? 1 : 2) * kPanelRows * 2;
-  }
-
+  __host__ __device__ bool is_quantised() const { return tiles.bytes != 0; }
   __host__ __device__ int panels() const { return rows / kPanelRows; }
   __host__ __device__ int steps() const { return columns / kPadding; }
   __host__ __device__ std::int64_t values() const { return std::int64_t{rows} * columns; }
 
   std::int64_t bytes(Format format) const {
-    return bits == 0 ? values() * bytes_of(format) : values() / kTileValues * quantised_tile_bytes(bits);
+    return is_quantised() ? std::int64_t{panels()} * panel_bytes() : values() * bytes_of(format);
   }
+  /// With room for the word that a kernel may read past the last tile.
+  std::int64_t allocated_bytes(Format format) const { return bytes(format) + (is_quantised() ? 16 : 0); }
 
+  // These three are for a quantised weight.
+  __host__ __device__ int panel_bytes() const {
+    return steps() * tiles.bytes + (((steps() - 1) >> tiles.block_shift) + 1) * tiles.tail_bytes;
+  }
   __host__ __device__ char* quantised_tile(int panel, int step) const {
-    return static_cast<char*>(data) + (std::int64_t{panel} * steps() + step) * quantised_tile_bytes(bits);
+    return static_cast<char*>(data) + std::int64_t{panel} * panel_bytes() + step * tiles.bytes;
+  }
+  __host__ __device__ char* tail(int panel, int step) const {
+    return quantised_tile(panel, steps()) + (step >> tiles.block_shift) * tiles.tail_bytes;
   }
 
   template <class T>
@@ -96,13 +100,24 @@ struct PackedMatrix {
   }
 };
 
+inline constexpr int kMostParts = 3;
+
+/// One product's weight, as runs of outputs that differ in format. Most have one.
+struct PackedParts {
+  PackedMatrix at[kMostParts];
+  int count = 1;
+
+  const PackedMatrix* begin() const { return at; }
+  const PackedMatrix* end() const { return at + count; }
+  int rows() const { return at[0].rows + at[1].rows + at[2].rows; }
+  std::int64_t values() const { return std::int64_t{rows()} * at[0].columns; }
+};
+
 /// Weights of one shape, such as a layer's experts, as one matrix in which they follow each other.
 struct PackedStack {
   PackedMatrix all;
   /// A multiple of kPadding.
   int rows_each;
-  /// Whether its 4-bit codes are MXFP4's, and not integers.
-  bool mxfp4;
   /// One for each row of `all`, or null.
   const float* bias;
 

@@ -8,20 +8,25 @@ namespace {
 /// Beyond this, tokens share so many experts that sorting them pays.
 constexpr int kMostDirectRows = 4;
 
-int tile_rows_for(const gpu::Queue& queue, Precision precision, const PackedStack& weight, int pairs) {
-  const int rows_each = pairs / weight.count();
+/// For pairs that go through two products. Tall tiles differ by format, so both must be of one sort to have them.
+int tile_rows_for(const gpu::Queue& queue, Precision precision, const PackedStack& first, const PackedStack& second,
+                  int pairs) {
+  const int rows_each = pairs / first.count();
+  const bool is_quantised = first.all.is_quantised();
   if (!precision.tensor_cores || rows_each <= kFewestTileRows) return kFewestTileRows;
-  const int tall_from = queue.limits.wgmma && weight.all.bits == 0 ? 32 : 96;
-  return rows_each >= tall_from && queue.limits.code_capability >= 80 ? mma::kTallTileRows : mma::kShortTileRows;
+  if (queue.limits.code_capability < 80 || is_quantised != second.all.is_quantised()) return mma::kShortTileRows;
+  if (is_quantised) return rows_each >= 48 ? mma::kTallQuantisedTileRows : mma::kShortTileRows;
+  return rows_each >= (queue.limits.wgmma ? 32 : 96) ? mma::kTallTileRows : mma::kShortTileRows;
 }
 
 void grouped_linear(const gpu::Queue& queue, Precision precision, const GroupedParams& params, int tile_rows) {
   if (!precision.tensor_cores) return simt::grouped_linear(queue, precision.stored, params);
   if (tile_rows == kFewestTileRows) return mma::streamed_grouped_linear(queue, precision.stored, params);
+  if (params.weight.all.is_quantised())
+    return mma::quantised_grouped_linear(queue, precision.stored, params, tile_rows);
 #ifdef UNSPOOL_WGMMA
-  if (queue.limits.wgmma && tile_rows == mma::kTallTileRows && params.weight.all.bits == 0) {
+  if (queue.limits.wgmma && tile_rows == mma::kTallTileRows)
     return wgmma::grouped_linear(queue, precision.stored, params);
-  }
 #endif
   mma::tiled_grouped_linear(queue, precision.stored, params, tile_rows);
 }
@@ -38,7 +43,7 @@ void mix_experts(const gpu::Queue& queue, Precision precision, const ExpertsPara
     return mma::direct_down(queue, precision.stored, params);
   }
   const int pairs = params.rows * params.router.slots;
-  const int tile_rows = tile_rows_for(queue, precision, params.gate_up, pairs);
+  const int tile_rows = tile_rows_for(queue, precision, params.gate_up, params.down, pairs);
   const int tiles = most_group_tiles(params.gate_up.count(), pairs, tile_rows);
   route(queue, params, tile_rows);
   gather_pairs(queue, precision.activations(), params);
@@ -65,7 +70,7 @@ void multiply_heads(const gpu::Queue& queue, Precision precision, const HeadLine
   }
   const GroupScratch& scratch = params.scratch;
   const int pairs = params.rows * heads;
-  const int tile_rows = tile_rows_for(queue, precision, params.weight, pairs);
+  const int tile_rows = tile_rows_for(queue, precision, params.weight, params.weight, pairs);
   const int tiles = heads * divide_up(params.rows, tile_rows);
   split_heads(queue, precision.activations(), params, tile_rows);
   grouped_linear(queue, precision, {scratch.outer, pairs, params.weight, {scratch.inner}, scratch.tiles, tiles},

@@ -47,8 +47,9 @@ void grouped_linear(const gpu::Queue& queue, Format format, const GroupedParams&
 namespace mma {
 inline constexpr int kMaxDirectSlots = 16;
 inline constexpr int kShortTileRows = 32;
-/// Needs capability 8.0.
+/// Both need capability 8.0.
 inline constexpr int kTallTileRows = 128;
+inline constexpr int kTallQuantisedTileRows = 64;
 
 void direct_linear(const gpu::Queue& queue, Format format, const DirectParams& params);
 /// The second product and the weighted sum. It must follow direct_linear() at once.
@@ -56,6 +57,7 @@ void direct_down(const gpu::Queue& queue, Format format, const ExpertsParams& pa
 /// For tiles of kFewestTileRows.
 void streamed_grouped_linear(const gpu::Queue& queue, Format format, const GroupedParams& params);
 void tiled_grouped_linear(const gpu::Queue& queue, Format format, const GroupedParams& params, int tile_rows);
+void quantised_grouped_linear(const gpu::Queue& queue, Format format, const GroupedParams& params, int tile_rows);
 }  // namespace mma
 
 namespace wgmma {

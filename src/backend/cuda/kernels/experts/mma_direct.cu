@@ -8,13 +8,11 @@ namespace unspool::cuda::mma {
 namespace {
 
 constexpr int kMostWarps = kMaxDirectSlots;
-/// A pair is one row. This only picks the RingStage with the most steps.
-constexpr int kRows = 4;
 
 template <class Work>
 struct Params {
   Work work;
-  PanelRing ring;
+  Ring ring;
 };
 
 /// Each pair's input times its expert's weight, and the epilogue.
@@ -22,8 +20,9 @@ struct Params {
 /// A warp takes one panel of 16 outputs for one pair. It finds its expert in the logits, and streams the panel through
 /// a ring buffer of its own, so there is no barrier. Memory bandwidth is the limit once the router is done, before
 /// which nothing can be loaded.
-template <class T, int kBits, bool kMxfp4>
+template <class Stream>
 __global__ void __launch_bounds__(kMostWarps* gpu::kWarpSize) direct_linear_kernel(Params<DirectParams> params) {
+  using T = typename Stream::T;
   ptx::require_mma<T>();
   const DirectParams& p = params.work;
   const int job = static_cast<int>(blockIdx.x * (blockDim.x / gpu::kWarpSize)) + gpu::warp_index();
@@ -46,7 +45,7 @@ __global__ void __launch_bounds__(kMostWarps* gpu::kWarpSize) direct_linear_kern
   const int expert = needs_logits ? gpu::value_of_lane(Router(p.router, row).rank(slot + 1), slot)
                      : is_routed  ? p.router.experts
                                   : slot;
-  PanelStream<T, kRows, kBits, kMxfp4> stream(p.weight, expert, panel, input, 1, params.ring);
+  Stream stream(p.weight, expert, panel, input, 1, params.ring);
   stream.fill(true, needs_logits);
   if (!needs_logits) {
     await();
@@ -60,8 +59,9 @@ __global__ void __launch_bounds__(kMostWarps* gpu::kWarpSize) direct_linear_kern
 /// A block takes one panel of 16 outputs for one token, with a warp for each slot. On Hopper the warps route and fill
 /// their rings while the first product still runs. After one barrier the first warp adds the slots in order. Memory
 /// bandwidth is the limit.
-template <class T, int kBits, bool kMxfp4>
+template <class Stream>
 __global__ void __launch_bounds__(kMostWarps* gpu::kWarpSize) direct_down_kernel(Params<ExpertsParams> params) {
+  using T = typename Stream::T;
   ptx::require_mma<T>();
   ptx::release_successor();
   const ExpertsParams& p = params.work;
@@ -75,7 +75,7 @@ __global__ void __launch_bounds__(kMostWarps* gpu::kWarpSize) direct_down_kernel
   const Router::Choice choice = Router(p.router, row).choose();
   const int expert = gpu::value_of_lane(choice.expert, slot);
   const T* input = row_of(static_cast<const T*>(p.scratch.inner), row * p.router.slots + slot, p.down.all.columns);
-  PanelStream<T, kRows, kBits, kMxfp4> stream(p.down, expert, panel, input, 1, params.ring);
+  Stream stream(p.down, expert, panel, input, 1, params.ring);
   stream.fill(true, false);
   const float bias = p.down.bias != nullptr ? row_of(p.down.bias, expert, p.down.rows_each)[column] : 0;
   ptx::await_predecessor();
@@ -101,12 +101,16 @@ __global__ void __launch_bounds__(kMostWarps* gpu::kWarpSize) direct_down_kernel
 constexpr int kUpPercent = 60;
 constexpr int kDownPercent = 100 - kUpPercent;
 
-/// Blocks that must share a multiprocessor share their `percent` of its shared memory.
-template <int kBits>
-PanelRing ring_for(const gpu::Queue& queue, const PackedStack& weight, int blocks, int warps, int percent) {
+/// Launches `blocks` blocks of `warps` warps. Those that must share a multiprocessor share their `percent` of its
+/// shared memory.
+template <class Stream, class Work>
+void launch_warps(const char* name, void (*kernel)(Params<Work>), const gpu::Queue& queue, const Work& work,
+                  const PackedStack& weight, int blocks, int warps, int percent) {
   const int sharing = std::min(divide_up(blocks, queue.limits.multiprocessors), 2);
   const int budget = (queue.limits.shared_bytes + 1024) * percent / 100 / sharing - 1024;
-  return PanelRing::within<RingStage<kRows, kBits>>(budget / warps, weight.all, 1);
+  const Ring ring = Stream::ring_within(queue, budget / warps, weight.all, 1);
+  gpu::launch(name, kernel, {dim3(blocks), warps * gpu::kWarpSize, warps * ring.bytes()}, queue,
+              Params<Work>{work, ring});
 }
 
 }  // namespace
@@ -116,29 +120,18 @@ void direct_linear(const gpu::Queue& queue, Format format, const DirectParams& p
   // One block on each multiprocessor if that is enough, so that all have equal work.
   const int even = divide_up(jobs, queue.limits.multiprocessors);
   const int warps = even <= kMostWarps ? even : 4;
-  const int blocks = divide_up(jobs, warps);
-  with_half_type(format, [&](auto type) {
-    with_codes(params.weight, [&](auto bits, auto mxfp4) {
-      constexpr int kBits = decltype(bits)::value;
-      const PanelRing ring = ring_for<kBits>(queue, params.weight, blocks, warps, kUpPercent);
-      gpu::launch("mma::direct_linear", direct_linear_kernel<decltype(type), kBits, decltype(mxfp4)::value>,
-                  {dim3(blocks), warps * gpu::kWarpSize, warps * ring.bytes()}, queue,
-                  Params<DirectParams>{params, ring});
-    });
+  with_panel_stream<1>(format, params.weight, [&](auto* stream) {
+    using Stream = std::remove_pointer_t<decltype(stream)>;
+    launch_warps<Stream>("mma::direct_linear", direct_linear_kernel<Stream>, queue, params, params.weight,
+                         divide_up(jobs, warps), warps, kUpPercent);
   });
 }
 
 void direct_down(const gpu::Queue& queue, Format format, const ExpertsParams& params) {
-  const int warps = params.router.slots;
-  const int blocks = params.rows * params.down.panels_each();
-  with_half_type(format, [&](auto type) {
-    with_codes(params.down, [&](auto bits, auto mxfp4) {
-      constexpr int kBits = decltype(bits)::value;
-      const PanelRing ring = ring_for<kBits>(queue, params.down, blocks, warps, kDownPercent);
-      gpu::launch("mma::direct_down", direct_down_kernel<decltype(type), kBits, decltype(mxfp4)::value>,
-                  {dim3(blocks), warps * gpu::kWarpSize, warps * ring.bytes()}, queue,
-                  Params<ExpertsParams>{params, ring});
-    });
+  with_panel_stream<1>(format, params.down, [&](auto* stream) {
+    using Stream = std::remove_pointer_t<decltype(stream)>;
+    launch_warps<Stream>("mma::direct_down", direct_down_kernel<Stream>, queue, params, params.down,
+                         params.rows * params.down.panels_each(), params.router.slots, kDownPercent);
   });
 }
 

@@ -10,7 +10,7 @@ constexpr int kWarps = kPadding / PackedMatrix::kPanelRows;
 
 struct Params {
   GroupedParams grouped;
-  PanelRing ring;
+  Ring ring;
 };
 
 /// Each tile's rows times its expert's weight, and the epilogue.
@@ -18,8 +18,9 @@ struct Params {
 /// A warp takes one panel of 16 outputs for one tile of up to eight rows, and streams it through a ring buffer of its
 /// own, so there is no barrier. An expert's tiles are neighbours, and share its weight in the L2 cache. Memory
 /// bandwidth is the limit.
-template <class T, int kBits, bool kMxfp4>
+template <class Stream>
 __global__ void __launch_bounds__(kWarps* gpu::kWarpSize) streamed_grouped_kernel(Params params) {
+  using T = typename Stream::T;
   ptx::require_mma<T>();
   ptx::release_successor();
   const GroupedParams& p = params.grouped;
@@ -29,7 +30,7 @@ __global__ void __launch_bounds__(kWarps* gpu::kWarpSize) streamed_grouped_kerne
   const GroupTile tile = p.tiles[blockIdx.x / across];
   if (tile.rows == 0) return;
   const T* input = row_of(static_cast<const T*>(p.input), tile.first_row, p.weight.all.columns);
-  PanelStream<T, kFewestTileRows, kBits, kMxfp4> stream(p.weight, tile.group, panel, input, tile.rows, params.ring);
+  Stream stream(p.weight, tile.group, panel, input, tile.rows, params.ring);
   stream.fill(true, true);
   stream.finish(p.output, p.weight, tile.group, panel, tile.first_row);
 }
@@ -39,15 +40,11 @@ __global__ void __launch_bounds__(kWarps* gpu::kWarpSize) streamed_grouped_kerne
 void streamed_grouped_linear(const gpu::Queue& queue, Format format, const GroupedParams& params) {
   constexpr int kRingBytes = 13 << 10;
   const dim3 blocks(params.tile_count * (params.weight.panels_each() / kWarps));
-  with_half_type(format, [&](auto type) {
-    with_codes(params.weight, [&](auto bits, auto mxfp4) {
-      constexpr int kBits = decltype(bits)::value;
-      const auto ring =
-          PanelRing::within<RingStage<kFewestTileRows, kBits>>(kRingBytes, params.weight.all, kFewestTileRows);
-      gpu::launch("mma::streamed_grouped_linear",
-                  streamed_grouped_kernel<decltype(type), kBits, decltype(mxfp4)::value>,
-                  {blocks, kWarps * gpu::kWarpSize, kWarps * ring.bytes()}, queue, Params{params, ring});
-    });
+  with_panel_stream<kFewestTileRows>(format, params.weight, [&](auto* stream) {
+    using Stream = std::remove_pointer_t<decltype(stream)>;
+    const Ring ring = Stream::ring_within(queue, kRingBytes, params.weight.all, kFewestTileRows);
+    gpu::launch("mma::streamed_grouped_linear", streamed_grouped_kernel<Stream>,
+                {blocks, kWarps * gpu::kWarpSize, kWarps * ring.bytes()}, queue, Params{params, ring});
   });
 }
 

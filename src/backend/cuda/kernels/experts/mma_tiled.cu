@@ -1,7 +1,7 @@
-// The grouped GEMM on tensor cores, on the main loop of gpu/gemm/mma_main_loop.cuh.
+// The grouped GEMM on tensor cores for a 16-bit stack, on the main loop of gpu/gemm/mma_main_loop.cuh.
 
 #include "backend/cuda/kernels/experts/group_epilogue.cuh"
-#include "backend/cuda/kernels/mma/quantised_loader.cuh"
+#include "backend/cuda/kernels/mma/float_loader.cuh"
 #include "unspool/gpu/runtime/launch.h"
 
 namespace unspool::cuda::mma {
@@ -16,7 +16,7 @@ static_assert(Tall::kRows == kTallTileRows);
 ///
 /// A block of 2 x 2 warps makes 128 outputs of one tile, as the dense GEMM does. Memory bandwidth limits short tiles,
 /// and tensor cores tall ones.
-template <class T, int kBits, bool kMxfp4, class Shape>
+template <class T, class Shape>
 __global__ void __launch_bounds__(Shape::kThreads, 2) tiled_grouped_kernel(GroupedParams p) {
   ptx::require_mma<T>();
   if constexpr (std::is_same_v<Shape, Tall>) ptx::require_mma<gpu::BF16>();
@@ -33,7 +33,7 @@ __global__ void __launch_bounds__(Shape::kThreads, 2) tiled_grouped_kernel(Group
       row_of(static_cast<const T*>(p.input), tile.first_row, weight.columns), tile.rows, weight.columns,
       weight.columns);
   const int first_panel = tile.group * p.weight.panels_each() + first_column / PackedMatrix::kPanelRows;
-  gpu::mma::main_loop<T>(weight.steps(), inputs, weight_loader<T, Shape, kBits, kMxfp4>(weight, first_panel, 0), sums,
+  gpu::mma::main_loop<T>(weight.steps(), inputs, weight_loader<Shape>(weight, first_panel, 0), sums,
                          [](int /*step*/) {});
   gpu::mma::for_each_slab(sums, [&](int row, int column, const auto& slab) {
     finish_group_slab<T>(p, tile.group, tile.first_row + row, tile.first_row + tile.rows, first_column + column, slab);
@@ -44,11 +44,8 @@ template <class Shape>
 void launch_groups(const gpu::Queue& queue, Format format, const GroupedParams& params) {
   const dim3 blocks(params.tile_count * divide_up(params.weight.rows_each, Shape::kColumns));
   with_half_type(format, [&](auto type) {
-    with_codes(params.weight, [&](auto bits, auto mxfp4) {
-      gpu::launch("mma::tiled_grouped_linear",
-                  tiled_grouped_kernel<decltype(type), decltype(bits)::value, decltype(mxfp4)::value, Shape>,
-                  {blocks, Shape::kThreads, Shape::kSharedBytes}, queue, params);
-    });
+    gpu::launch("mma::tiled_grouped_linear", tiled_grouped_kernel<decltype(type), Shape>,
+                {blocks, Shape::kThreads, Shape::kSharedBytes}, queue, params);
   });
 }
 

@@ -2,7 +2,7 @@
 
 #include "backend/cuda/kernels/experts/group_epilogue.cuh"
 #include "backend/cuda/kernels/packed_matrix.cuh"
-#include "backend/cuda/kernels/quantised_tile.cuh"
+#include "backend/cuda/kernels/quantised/floats.cuh"
 #include "unspool/gpu/runtime/launch.h"
 
 namespace unspool::cuda::simt {
@@ -21,6 +21,9 @@ struct Piece {
 
 template <class T>
 struct FloatTile {
+  /// What the sums must be multiplied by.
+  static constexpr float kFactor = 1;
+
   __device__ __forceinline__ static FloatTile of(const PackedMatrix& weight, int panel, int step) {
     FloatTile tile;
 #pragma unroll
@@ -31,8 +34,9 @@ struct FloatTile {
     return tile;
   }
 
-  __device__ __forceinline__ Piece piece(int i) const {
-    return {chunks[i / 2 * 2].half(i % 2), chunks[i / 2 * 2 + 1].half(i % 2)};
+  __device__ __forceinline__ void unpack(const PackedMatrix& /*weight*/, Piece (&pieces)[4]) const {
+#pragma unroll
+    for (int i = 0; i < 4; ++i) pieces[i] = {chunks[i / 2 * 2].half(i % 2), chunks[i / 2 * 2 + 1].half(i % 2)};
   }
 
   __device__ __forceinline__ static float4 inputs(const float* step, int i) {
@@ -42,24 +46,29 @@ struct FloatTile {
   Chunk<T> chunks[4];
 };
 
-template <int kBits, bool kMxfp4>
 struct CodeTile {
+  static constexpr float kFactor = kShrunk;
+
   __device__ __forceinline__ static CodeTile of(const PackedMatrix& weight, int panel, int step) {
-    return {LaneCodes<kBits>::of(weight.quantised_tile(panel, step), gpu::lane_index())};
+    const int lane = gpu::lane_index();
+    const char* from = weight.quantised_tile(panel, step);
+    CodeTile tile{};
+    with_kind<false>(weight.tiles.kind, [&](auto kind) { tile.codes.load<decltype(kind)>(from, lane); });
+    tile.scales.load(weight.tiles, from, weight.tail(panel, step), lane, lane % 2);
+    return tile;
   }
 
-  __device__ __forceinline__ Piece piece(int quarter) const {
-    const auto value = [](std::uint32_t code) {
-      // A code under the exponent of 2^23 reads as 2^23 + code.
-      return kMxfp4 ? mxfp4_value(code) : __uint_as_float(0x4b000000 | code) - (0x1p23F + (1 << (kBits - 1)));
-    };
-    const auto row = [&](int lower) {
-      const std::uint32_t left = codes.pair(quarter, lower);
-      const std::uint32_t right = codes.pair(quarter, 2 + lower);
-      return float4{value(left & 0xffff), value(left >> 16), value(right & 0xffff), value(right >> 16)};
-    };
-    const float2 scales = ptx::unpack<gpu::BF16>(codes.scale_pair(quarter));
-    return {row(0) * scales.x, row(1) * scales.y};
+  __device__ __forceinline__ void unpack(const PackedMatrix& weight, Piece (&pieces)[4]) const {
+    const int lane = gpu::lane_index();
+    with_kind<false>(weight.tiles.kind, [&](auto kind) {
+      const HalfScales<decltype(kind)> own(weight.tiles.format, scales, lane, lane % 2);
+#pragma unroll
+      for (int half = 0; half < 2; ++half) {
+        own.dequantise(codes, weight.tiles, half, (lane & 30) | half, [&](int quarter, float4 upper, float4 lower) {
+          pieces[quarter] = {upper, lower};
+        });
+      }
+    });
   }
 
   __device__ __forceinline__ static float4 inputs(const float* step, int quarter) {
@@ -69,7 +78,8 @@ struct CodeTile {
     return {left.x, left.y, right.x, right.y};
   }
 
-  LaneCodes<kBits> codes;
+  LaneCodes codes;
+  ScaleBits scales;
 };
 
 using Sums = float[kWarps][kFewestTileRows][kPanel];
@@ -97,8 +107,7 @@ __global__ void __launch_bounds__(kWarps* gpu::kWarpSize) grouped_kernel(Grouped
 #pragma unroll 1
   for (int step = 0; step < weight.steps(); ++step, input += kPadding) {
     Piece pieces[4];
-#pragma unroll
-    for (int i = 0; i < 4; ++i) pieces[i] = next.piece(i);
+    next.unpack(weight, pieces);
     if (step + 1 < weight.steps()) next = Weights::of(weight, panel, step + 1);
 #pragma unroll
     for (int row = 0; row < kFewestTileRows; ++row) {
@@ -117,7 +126,7 @@ __global__ void __launch_bounds__(kWarps* gpu::kWarpSize) grouped_kernel(Grouped
     if (row >= tile.rows) break;
     const float upper = gpu::warp_reduce<4>(sums[row].x, gpu::Sum{});
     const float lower = gpu::warp_reduce<4>(sums[row].y, gpu::Sum{});
-    if (lane % 4 < 2) shared[row][lane / 4 + lane % 4 * 8] = lane % 4 == 0 ? upper : lower;
+    if (lane % 4 < 2) shared[row][lane / 4 + lane % 4 * 8] = (lane % 4 == 0 ? upper : lower) * Weights::kFactor;
   }
   ptx::sync_warp();
   if (lane / 4 >= tile.rows) return;
@@ -133,14 +142,8 @@ void grouped_linear(const gpu::Queue& queue, Format format, const GroupedParams&
   const auto launch = [&](void (*kernel)(GroupedParams)) {
     gpu::launch("simt::grouped_linear", kernel, shape, queue, params);
   };
-  with_codes(params.weight, [&](auto bits, auto mxfp4) {
-    constexpr int kBits = decltype(bits)::value;
-    if constexpr (kBits == 0) {
-      with_type(format, [&](auto type) { launch(grouped_kernel<FloatTile<decltype(type)>>); });
-    } else {
-      launch(grouped_kernel<CodeTile<kBits, decltype(mxfp4)::value>>);
-    }
-  });
+  if (params.weight.all.is_quantised()) return launch(grouped_kernel<CodeTile>);
+  with_type(format, [&](auto type) { launch(grouped_kernel<FloatTile<decltype(type)>>); });
 }
 
 }  // namespace unspool::cuda::simt

@@ -21,22 +21,31 @@ struct Params {
 ///
 /// A warp takes one tile of 16 x 64 values. It builds the swizzled tile in shared memory and, after a warp barrier,
 /// writes it out in coalesced stores. There is little arithmetic for each byte, so memory bandwidth is the limit.
-template <class T, int kBits>
+template <class T>
 __global__ void __launch_bounds__(kWarps* gpu::kWarpSize) expand_kernel(Params p) {
   ptx::require_mma<T>();
   const int lane = gpu::lane_index();
   const int index = static_cast<int>(blockIdx.x) * kWarps + gpu::warp_index();
-  const auto codes = LaneCodes<kBits>::of(p.weight.quantised_tile(0, index), lane);
+  const int panel = index / p.weight.steps();
+  const int step = index % p.weight.steps();
+  const char* from = p.weight.quantised_tile(panel, step);
   char* tile = row_of(ptx::shared_memory(), gpu::warp_index(), kTileBytes);
+  with_kind<true>(p.weight.tiles.kind, [&](auto kind) {
+    using Kind = decltype(kind);
+    LaneCodes codes;
+    codes.load<Kind>(from, lane);
+    const TileScales<T, Kind> scales(p.weight.tiles.format, from, p.weight.tail(panel, step));
 #pragma unroll
-  for (int quarter = 0; quarter < 4; ++quarter) {
-    const uint4 pairs = quantised_operand<T>(codes, quarter);
+    for (int quarter = 0; quarter < 4; ++quarter) {
+      const uint4 operand = scales.operand(codes, quarter, p.weight.tiles);
+      const std::uint32_t pairs[] = {operand.x, operand.y, operand.z, operand.w};
 #pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      const int chunk = gpu::tile_offset(lane / 4 + 8 * (i % 2), 2 * quarter + i / 2);
-      reinterpret_cast<std::uint32_t*>(tile + chunk)[lane % 4] = LaneCodes<kBits>::word(pairs, i);
+      for (int i = 0; i < 4; ++i) {
+        const int chunk = gpu::tile_offset(lane / 4 + 8 * (i % 2), 2 * quarter + i / 2);
+        reinterpret_cast<std::uint32_t*>(tile + chunk)[lane % 4] = pairs[i];
+      }
     }
-  }
+  });
   ptx::sync_warp();
   ptx::await_predecessor();
   auto* to = reinterpret_cast<uint4*>(row_of(p.expanded, index, kTileBytes));
@@ -48,17 +57,13 @@ __global__ void __launch_bounds__(kWarps* gpu::kWarpSize) expand_kernel(Params p
 
 }  // namespace
 
-PackedMatrix expand(const gpu::Queue& queue, Format format, const PackedMatrix& weight, void* to) {
+void expand(const gpu::Queue& queue, Format format, const PackedMatrix& weight, void* to) {
   static_assert(kPadding % (kWarps * PackedMatrix::kPanelRows) == 0);
   const gpu::LaunchShape shape{dim3(weight.panels() / kWarps * weight.steps()), kWarps * gpu::kWarpSize,
                                kWarps * kTileBytes};
   with_half_type(format, [&](auto type) {
-    with_bits(weight.bits, [&](auto bits) {
-      gpu::launch("mma::expand", expand_kernel<decltype(type), decltype(bits)::value>, shape, queue,
-                  Params{weight, static_cast<char*>(to)});
-    });
+    gpu::launch("mma::expand", expand_kernel<decltype(type)>, shape, queue, Params{weight, static_cast<char*>(to)});
   });
-  return {to, weight.rows, weight.columns};
 }
 
 }  // namespace unspool::cuda::mma

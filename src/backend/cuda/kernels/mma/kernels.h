@@ -2,6 +2,8 @@
 
 // The tier for tensor cores. Weights, KV cache and activations are all f16, or from capability 8.0 all bf16.
 
+#include <cstdlib>
+
 #include "backend/cuda/kernels/attention.h"
 #include "backend/cuda/kernels/linear.h"
 
@@ -10,12 +12,19 @@ namespace unspool::cuda::mma {
 inline constexpr int kMaxStreamedRows = 16;
 inline constexpr int kMaxFusedNormRows = 2;
 
+inline int knob(const char* name, int usual) {
+  const char* v = std::getenv(name);
+  return v ? std::atoi(v) : usual;
+}
+
 /// Whether a split-K product takes the streamed kernel instead of the tiled one. Beyond eight rows a streamed block
-/// reads more input than weights, which pays only while the product is small.
-inline bool streams(const gpu::Queue& queue, const LinearParams& params) {
+/// reads more input than weights, which pays only while the product is small. A quantised one gets there sooner.
+inline bool streams(const gpu::Queue& queue, int rows, const PackedParts& weight) {
+  const bool is_quantised = weight.at[0].is_quantised();
   const std::int64_t tiles =
-      params.weight.values() / PackedMatrix::kTileValues * divide_up(params.rows, kMaxStreamedRows);
-  return params.rows <= 8 || tiles <= std::int64_t{64} * queue.limits.multiprocessors;
+      weight.values() / PackedMatrix::kTileValues * divide_up(rows, is_quantised ? 8 : kMaxStreamedRows);
+  return rows <= (is_quantised ? knob("K_ROWS", 8) : 8) ||
+         tiles <= std::int64_t{is_quantised ? knob("K_SMALL", 64) : 64} * queue.limits.multiprocessors;
 }
 
 /// With a fused norm, every block normalises every row and keeps them all in shared memory, so they must be few.
@@ -23,11 +32,22 @@ inline bool can_fuse_norm(const LinearParams& params) {
   return params.rows <= kMaxFusedNormRows && params.rows * params.weight.columns <= 16384;
 }
 
-/// Always sums in the split-K order.
+/// Both always sum in the split-K order.
 void streamed_linear(const gpu::Queue& queue, Format format, const LinearParams& params, const NormParams* input_norm);
+void streamed_quantised_linear(const gpu::Queue& queue, Format format, const LinearParams& params,
+                               const PackedParts& weight, const NormParams* input_norm);
 void tiled_linear(const gpu::Queue& queue, Format format, SumOrder order, const LinearParams& params);
+void tiled_quantised_linear(const gpu::Queue& queue, Format format, SumOrder order, const LinearParams& params);
+
+/// Split-K across blocks: one launch with these parameters writes each slice's sums, and add_slices() finishes them.
+inline LinearParams to_slice_sums(LinearParams params) {
+  params.output = {LinearOutput::Kind::kFloat, params.slice_sums, params.weight.rows};
+  return params;
+}
+void add_slices(const gpu::Queue& queue, Format format, const LinearParams& params);
+
 /// Dequantises a weight into `to`, as a packed 16-bit weight.
-PackedMatrix expand(const gpu::Queue& queue, Format format, const PackedMatrix& weight, void* to);
+void expand(const gpu::Queue& queue, Format format, const PackedMatrix& weight, void* to);
 void prefill_attention(const gpu::Queue& queue, Format format, const PrefillAttentionParams& params);
 void decode_attention(const gpu::Queue& queue, Format format, const DecodeAttentionParams& params);
 /// For a layer whose KvCacheLayer::is_wide().

@@ -19,10 +19,12 @@ __device__ __forceinline__ void finish_slab(const LinearParams& p, int first_row
   const LinearOutput& out = p.output;
   T* const activations = row_of(static_cast<T*>(out.values), first_row, out.stride);
   if (out.kind == LinearOutput::Kind::kGated && out.nonlinearity == Nonlinearity::kSilu) {
-    return store_slab<true>(slab, rows, epilogue.bias(), activations + (first_column + column) / 2, out.stride);
+    return store_slab<true>(slab, rows, epilogue.bias(), activations + (out.first_column + first_column + column) / 2,
+                            out.stride);
   }
   if (out.kind == LinearOutput::Kind::kActivated && out.nonlinearity == Nonlinearity::kNone) {
-    return store_slab<false>(slab, rows, epilogue.bias(), activations + first_column + column, out.stride);
+    return store_slab<false>(slab, rows, epilogue.bias(), activations + out.first_column + first_column + column,
+                             out.stride);
   }
 #pragma unroll 1
   for (int row = gpu::lane_index() * 4 / kColumns; row < rows; row += kInFlight * kRowStep) {

@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
+#include "backend/cuda/kernels/mma/float_loader.cuh"
 #include "backend/cuda/kernels/mma/kernels.h"
-#include "backend/cuda/kernels/mma/quantised_loader.cuh"
 #include "backend/cuda/kernels/mma/slab_epilogue.cuh"
 #include "backend/cuda/kernels/packed_matrix.cuh"
 #include "unspool/gpu/gemm/mma_main_loop.cuh"
@@ -16,13 +16,13 @@ namespace {
 
 using namespace gpu::mma;
 
-/// GEMM: input * weight^T and its epilogue, for a 16-bit weight or one that is dequantised in registers.
+/// GEMM: input * weight^T and its epilogue, for a 16-bit weight.
 ///
 /// A block of 2 x 2 warps makes one tile of the output. It pipelines steps of 64 along K through shared memory, with
 /// one barrier a step. Each warp then passes its quarter of the tile through shared memory, so that a thread finishes
 /// four consecutive columns. Tensor cores limit the large tiles; small tiles serve to spread a few rows over the card,
 /// so that more multiprocessors read the weight.
-template <class T, int kBits, class Shape, SumOrder kOrder>
+template <class T, class Shape, SumOrder kOrder>
 __global__ void __launch_bounds__(Shape::kThreads, 2) tiled_linear_kernel(LinearParams p) {
   ptx::require_mma<T>();
   ptx::release_successor();
@@ -54,8 +54,8 @@ __global__ void __launch_bounds__(Shape::kThreads, 2) tiled_linear_kernel(Linear
   const auto inputs =
       TileLoader<Shape::kRows>::of_rows(first_input, p.rows - first_row, p.weight.columns, steps * kPadding);
   gpu::mma::main_loop<T>(steps, inputs,
-                         weight_loader<T, Shape, kBits>(p.weight, first_column / PackedMatrix::kPanelRows, first_step),
-                         sums, close_slice);
+                         weight_loader<Shape>(p.weight, first_column / PackedMatrix::kPanelRows, first_step), sums,
+                         close_slice);
   gpu::mma::for_each_slab(kOrder == SumOrder::kSliced ? totals : sums, [&](int row, int column, const auto& slab) {
     finish_slab<T>(p, own_slice * p.rows + first_row + row, (own_slice + 1) * p.rows, first_column + column, slab);
   });
@@ -89,60 +89,57 @@ int count_tiles(const LinearParams& p) {
   return divide_up(p.rows, Shape::kRows) * divide_up(p.weight.rows, Shape::kColumns);
 }
 
-template <class T, int kBits, class Shape, SumOrder kOrder>
+template <class T, class Shape, SumOrder kOrder>
 void launch_tiles(const gpu::Queue& queue, const LinearParams& params, int slices = 1) {
-  gpu::launch("mma::tiled_linear", tiled_linear_kernel<T, kBits, Shape, kOrder>,
+  gpu::launch("mma::tiled_linear", tiled_linear_kernel<T, Shape, kOrder>,
               {dim3(count_tiles<Shape>(params), slices), Shape::kThreads, Shape::kSharedBytes}, queue, params);
 }
 
-/// Split-K across blocks: one launch writes each slice's sums to scratch, and a second adds them.
-template <class T, int kBits>
-void spread_slices(const gpu::Queue& queue, const LinearParams& params) {
-  LinearParams slices = params;
-  slices.output = {LinearOutput::Kind::kFloat, params.slice_sums, params.weight.rows};
-  const auto launch = params.rows > Small::kRows ? launch_tiles<T, kBits, Medium, SumOrder::kWhole>
-                                                 : launch_tiles<T, kBits, Small, SumOrder::kWhole>;
-  launch(queue, slices, kSlices);
-  const dim3 blocks(params.rows, divide_up(params.weight.rows, 4 * kAddingThreads));
-  gpu::launch("mma::add_slices", add_slices_kernel<T>, {blocks, kAddingThreads}, queue, params);
-}
-
 /// Takes the largest tile that the rows fill and that gives most multiprocessors a block.
-template <class T, int kBits, SumOrder kOrder>
+template <class T, SumOrder kOrder>
 void choose_tiles(const gpu::Queue& queue, const LinearParams& params) {
   const int enough = queue.limits.multiprocessors * 2 / 3;
   // The split-K order keeps two sets of sums, which leaves no registers for a large tile.
   if constexpr (kOrder == SumOrder::kWhole) {
     if (params.rows > Medium::kRows && count_tiles<Large>(params) >= enough) {
       if constexpr (std::is_same_v<T, gpu::F16>) {
-        if (queue.limits.code_capability < 80) return launch_tiles<T, kBits, TuringLarge, kOrder>(queue, params);
+        if (queue.limits.code_capability < 80) return launch_tiles<T, TuringLarge, kOrder>(queue, params);
       }
-      return launch_tiles<T, kBits, Large, kOrder>(queue, params);
+      return launch_tiles<T, Large, kOrder>(queue, params);
     }
   }
   // The slices' sums should take no more memory than the weight.
   [[maybe_unused]] const bool few_long_sums =
       2 * kSlices * std::max(params.rows, Medium::kRows) <= params.weight.columns &&
       std::int64_t{params.rows} * params.weight.rows <= most_spread_outputs(queue.limits);
-  if constexpr (kOrder == SumOrder::kSliced && takes_whole_order(kBits)) {
-    if (few_long_sums) return spread_slices<T, kBits>(queue, params);
+  if constexpr (kOrder == SumOrder::kSliced) {
+    if (few_long_sums) {
+      const auto launch = params.rows > Small::kRows ? launch_tiles<T, Medium, SumOrder::kWhole>
+                                                     : launch_tiles<T, Small, SumOrder::kWhole>;
+      launch(queue, to_slice_sums(params), kSlices);
+      return add_slices(queue, std::is_same_v<T, gpu::F16> ? Format::kF16 : Format::kBF16, params);
+    }
   }
   if ((kOrder == SumOrder::kSliced || params.rows > Small::kRows) && count_tiles<Medium>(params) >= enough) {
-    return launch_tiles<T, kBits, Medium, kOrder>(queue, params);
+    return launch_tiles<T, Medium, kOrder>(queue, params);
   }
-  launch_tiles<T, kBits, Small, kOrder>(queue, params);
+  launch_tiles<T, Small, kOrder>(queue, params);
 }
 
 }  // namespace
 
 void tiled_linear(const gpu::Queue& queue, Format format, SumOrder order, const LinearParams& params) {
   with_half_type(format, [&](auto type) {
-    with_bits_or_none(params.weight.bits, [&](auto bits) {
-      using T = decltype(type);
-      constexpr int kBits = decltype(bits)::value;
-      if (order == SumOrder::kSliced) return choose_tiles<T, kBits, SumOrder::kSliced>(queue, params);
-      if constexpr (takes_whole_order(kBits)) choose_tiles<T, kBits, SumOrder::kWhole>(queue, params);
-    });
+    using T = decltype(type);
+    (order == SumOrder::kSliced ? choose_tiles<T, SumOrder::kSliced> : choose_tiles<T, SumOrder::kWhole>)(queue,
+                                                                                                          params);
+  });
+}
+
+void add_slices(const gpu::Queue& queue, Format format, const LinearParams& params) {
+  const dim3 blocks(params.rows, divide_up(params.weight.rows, 4 * kAddingThreads));
+  with_half_type(format, [&](auto type) {
+    gpu::launch("mma::add_slices", add_slices_kernel<decltype(type)>, {blocks, kAddingThreads}, queue, params);
   });
 }
 

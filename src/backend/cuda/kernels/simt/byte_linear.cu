@@ -4,7 +4,8 @@
 
 #include "backend/cuda/kernels/simt/byte_linear.h"
 
-#include "backend/cuda/kernels/quantised_tile.cuh"
+#include "backend/cuda/kernels/quantised/codes.cuh"
+#include "backend/cuda/kernels/quantised/scales.cuh"
 #include "backend/cuda/kernels/simt/byte_inputs.cuh"
 #include "backend/cuda/kernels/simt/quantised_epilogue.cuh"
 #include "unspool/gpu/runtime/launch.h"
@@ -46,6 +47,9 @@ struct ByteShape {
   __device__ static int row(int i) { return (i / 4 * kDown + down()) * 4 + i % 4; }
 };
 
+/// What a group of 32 weights has beside its scale: nothing, an offset, or another scale for its second quarter.
+enum class Second { kNothing, kOffset, kScale };
+
 /// One step along K.
 template <class Shape>
 struct ByteStage {
@@ -53,67 +57,112 @@ struct ByteStage {
   /// [part][column % 4][column / 4], and a spare place that spreads the stores over the banks.
   uint4 weights[kPartsInStep][4][Shape::kAcross + 1];
   float input_scales[kGroupsInStep][Shape::kRows];
+  float input_sums[kGroupsInStep][Shape::kRows];
   float weight_scales[kGroupsInStep][Shape::kColumns];
+  float weight_seconds[kGroupsInStep][Shape::kColumns];
 };
 
-/// A lane's codes of a quarter as signed bytes, in the order of ByteInputs. Codes of 4 bits come 16 times too large.
-template <int kBits>
-__device__ __forceinline__ std::uint32_t signed_bytes(const LaneCodes<kBits>& codes, int quarter, int lower) {
-  constexpr std::uint32_t kSigns = 0x80808080;
-  if constexpr (kBits == 4) {
-    return ptx::mask_xor(codes.word(codes.first, quarter) << (lower == 0 ? 4 : 0), 0xf0f0f0f0, kSigns);
-  } else {
-    return __byte_perm(codes.byte_word(quarter, 0), codes.byte_word(quarter, 2), lower == 0 ? 0x6240 : 0x7351) ^ kSigns;
-  }
-}
-
-/// Moves a step's weight tiles through registers to shared memory, as signed bytes. A warp takes one or two panels.
-template <int kBits, class Shape>
+/// Moves a step's weight tiles through registers to shared memory, as signed bytes around their centre. A warp takes
+/// one or two panels.
+template <Second kSecond, class Shape>
 class WeightCarrier {
  public:
   /// Past the edge the last panels are repeated.
   __device__ WeightCarrier(const PackedMatrix& weight, int first_column)
-      : next_(weight.quantised_tile(min(first_column / PackedMatrix::kPanelRows + panel(0), weight.panels() - kPanels),
-                                    0)),
-        panel_bytes_(weight.steps() * kTileBytes) {}
+      : weight_(weight),
+        first_panel_(min(first_column / PackedMatrix::kPanelRows + panel(0), weight.panels() - kPanels)) {}
 
-  __device__ __forceinline__ void load() {
+  __device__ __forceinline__ void load(int step) {
+    const int lane = gpu::lane_index();
+    const char* first = weight_.quantised_tile(first_panel_, step);
+    const char* tail = weight_.tail(first_panel_, step);
+    const int stride = weight_.panel_bytes();
+    with_own_kind([&](auto kind) {
 #pragma unroll
-    for (int i = 0; i < kPanels; ++i) codes_[i] = LaneCodes<kBits>::of(next_ + i * panel_bytes_, gpu::lane_index());
-    next_ += kTileBytes;
+      for (int i = 0; i < kPanels; ++i) codes_[i].template load<decltype(kind)>(row_of(first, i, stride), lane);
+    });
+#pragma unroll
+    for (int i = 0; i < kPanels; ++i) {
+      scales_[i].load(weight_.tiles, row_of(first, i, stride), row_of(tail, i, stride), lane, lane % 2);
+    }
   }
 
   __device__ __forceinline__ void store(ByteStage<Shape>& stage) const {
+    with_own_kind([&](auto kind) {
+      store_codes<decltype(kind)>(stage);
+      store_scales<decltype(kind)>(stage);
+    });
+  }
+
+ private:
+  static constexpr int kWarps = kByteThreads / gpu::kWarpSize;
+  static constexpr int kPanels = Shape::kColumns / PackedMatrix::kPanelRows / kWarps;
+
+  __device__ static int panel(int i) { return gpu::warp_index() * kPanels + i; }
+
+  /// It leaves out the kinds that never come to this kernel.
+  template <class Function>
+  __device__ __forceinline__ void with_own_kind(const Function& function) const {
+    with_kind<false>(weight_.tiles.kind, [&](auto kind) {
+      using Own = decltype(kind);
+      constexpr bool kSuits =
+          kSecond == Second::kOffset ? Own::kHasOffsets : kSecond == Second::kNothing || Own::kGroupsInHalf == 2;
+      if constexpr (kSuits && Own::kKind != CodeKind::kE4M3 && Own::kKind != CodeKind::kInt2) function(kind);
+    });
+  }
+
+  template <class Kind>
+  __device__ __forceinline__ void store_codes(ByteStage<Shape>& stage) const {
     const int share = gpu::lane_index() % 4;
     const int row = gpu::lane_index() / 4;
 #pragma unroll
     for (int i = 0; i < kPanels; ++i) {
+      const auto signed_bytes = [&](int slot) {
+        return (codes_[i].template bytes<Kind>(slot, weight_.tiles) + (128 - Kind::kCentre) * kEachByte) ^
+               128 * kEachByte;
+      };
 #pragma unroll
       for (int group = 0; group < kGroupsInStep; ++group) {
         uint4* line = stage.weights[2 * group + share / 2][row % 4];
 #pragma unroll
         for (int lower = 0; lower < 2; ++lower) {
           reinterpret_cast<uint2*>(&line[4 * panel(i) + 2 * lower + row / 4])[share % 2] = {
-              signed_bytes(codes_[i], 2 * group, lower), signed_bytes(codes_[i], 2 * group + 1, lower)};
+              signed_bytes(4 * group + lower), signed_bytes(4 * group + 2 + lower)};
         }
       }
-      // Four lanes have the same four scales, and each stores one.
-      const float2 scales = ptx::unpack<gpu::BF16>(codes_[i].scale_pair(share));
-      stage.weight_scales[share / 2][PackedMatrix::kPanelRows * panel(i) + share % 2 * 8 + row] =
-          (share % 2 == 0 ? scales.x : scales.y) * (kBits == 4 ? 1.0F / 16 : 1.0F);
     }
   }
 
- private:
-  static constexpr int kTileBytes = PackedMatrix::quantised_tile_bytes(kBits);
-  static constexpr int kWarps = kByteThreads / gpu::kWarpSize;
-  static constexpr int kPanels = Shape::kColumns / PackedMatrix::kPanelRows / kWarps;
+  /// Of the four lanes with the same two rows, each stores one row's group.
+  template <class Kind>
+  __device__ __forceinline__ void store_scales(ByteStage<Shape>& stage) const {
+    const int lane = gpu::lane_index();
+    const int group = lane % 2;
+    const int lower = lane % 4 / 2;
+    const auto own = [&](float2 both) { return lower == 0 ? both.x : both.y; };
+    // With 22 bits, a scale times kIntegerCarrier is exact.
+    const auto shortened = [](float scale) { return __uint_as_float(__float_as_uint(scale) & ~3U); };
+    with_format_of<Kind>(weight_.tiles.format, [&](auto format) {
+      constexpr quant::FormatId kId = decltype(format)::value;
+#pragma unroll
+      for (int i = 0; i < kPanels; ++i) {
+        const int column = PackedMatrix::kPanelRows * panel(i) + 8 * lower + lane / 4;
+        const GroupScale first = scales_[i].template decode_for_bytes<kId>(lane, group, 0);
+        stage.weight_scales[group][column] = shortened(own(first.scale));
+        if constexpr (kSecond == Second::kOffset) {
+          stage.weight_seconds[group][column] = fmaf(own(first.scale), Kind::kCentre, -own(first.offset));
+        } else if constexpr (kSecond == Second::kScale) {
+          stage.weight_seconds[group][column] =
+              shortened(own(scales_[i].template decode_for_bytes<kId>(lane, group, 1).scale));
+        }
+      }
+    });
+  }
 
-  __device__ static int panel(int i) { return gpu::warp_index() * kPanels + i; }
-
-  const char* next_;
-  int panel_bytes_;
-  LaneCodes<kBits> codes_[kPanels];
+  const PackedMatrix& weight_;
+  int first_panel_;
+  LaneCodes codes_[kPanels] = {};
+  ScaleBits scales_[kPanels];
 };
 
 /// Moves a step's inputs through registers to shared memory. A thread takes some parts of one row, and the scale of the
@@ -140,7 +189,9 @@ class InputCarrier {
   __device__ __forceinline__ void store(ByteStage<Shape>& stage) const {
 #pragma unroll
     for (int i = 0; i < kParts; ++i) stage.inputs[first_part() + i][row()] = parts_[i];
-    if (first_part() % 2 == 0) stage.input_scales[first_part() / 2][row()] = scale_;
+    if (first_part() % 2 != 0) return;
+    stage.input_scales[first_part() / 2][row()] = scale_.x;
+    stage.input_sums[first_part() / 2][row()] = scale_.y;
   }
 
  private:
@@ -152,39 +203,54 @@ class InputCarrier {
 
   int rows_;
   const uint4* next_parts_;
-  const float* next_scale_;
+  const float2* next_scale_;
   uint4 parts_[kParts];
-  float scale_;
+  float2 scale_;
 };
 
-__device__ __forceinline__ int add_part(int sum, uint4 a, uint4 b) {
-  return ptx::dot_bytes(a.w, b.w, ptx::dot_bytes(a.z, b.z, ptx::dot_bytes(a.y, b.y, ptx::dot_bytes(a.x, b.x, sum))));
+/// Adds the products of a group's first quarter for 0, or its second for 1.
+__device__ __forceinline__ int add_quarter(int sum, const uint4 (&a)[2], const uint4 (&b)[2], int quarter) {
+#pragma unroll
+  for (int part = 0; part < 2; ++part) {
+    sum = quarter == 0 ? ptx::dot_bytes(a[part].z, b[part].z, ptx::dot_bytes(a[part].x, b[part].x, sum))
+                       : ptx::dot_bytes(a[part].w, b[part].w, ptx::dot_bytes(a[part].y, b[part].y, sum));
+  }
+  return sum;
 }
 
-template <class Shape>
+template <Second kSecond, class Shape>
 __device__ __forceinline__ void multiply_group(const ByteStage<Shape>& stage, int group,
                                                float4 (&sums)[Shape::kRowsEach]) {
   uint4 weights[4][2];
 #pragma unroll
   for (int i = 0; i < 8; ++i) weights[i % 4][i / 4] = stage.weights[2 * group + i / 4][i % 4][Shape::across()];
   const float4 scales = load4(&stage.weight_scales[group][4 * Shape::across()]);
-  const float4 excess = scales * -kIntegerCarrier;
+  const float4 seconds =
+      kSecond == Second::kNothing ? float4{} : load4(&stage.weight_seconds[group][4 * Shape::across()]);
 #pragma unroll
   for (int first = 0; first < Shape::kRowsEach; first += 4) {
     const float4 loaded = load4(&stage.input_scales[group][Shape::row(first)]);
     const float input_scales[] = {loaded.x, loaded.y, loaded.z, loaded.w};
+    const float4 added = kSecond == Second::kOffset ? load4(&stage.input_sums[group][Shape::row(first)]) : float4{};
+    [[maybe_unused]] const float input_sums[] = {added.x, added.y, added.z, added.w};
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
-      const uint4 low = stage.inputs[2 * group][Shape::row(first + i)];
-      const uint4 high = stage.inputs[2 * group + 1][Shape::row(first + i)];
-      // A sum that starts from the carrier's bits is a float already.
-      const auto dot = [&](int column) {
-        const int start = __float_as_int(kIntegerCarrier);
-        return __int_as_float(add_part(add_part(start, low, weights[column][0]), high, weights[column][1]));
+      const uint4 inputs[] = {stage.inputs[2 * group][Shape::row(first + i)],
+                              stage.inputs[2 * group + 1][Shape::row(first + i)]};
+      float4& sum = sums[first + i];
+      const auto add_quarters = [&](int from, int to, float4 by) {
+        // A sum that starts from the carrier's bits is a float already.
+        const auto product = [&](int column, float scale) {
+          int dot = add_quarter(__float_as_int(kIntegerCarrier), inputs, weights[column], from);
+          if (to != from) dot = add_quarter(dot, inputs, weights[column], to);
+          return fmaf(__int_as_float(dot), scale, scale * -kIntegerCarrier);
+        };
+        sum =
+            add_scaled(sum, {product(0, by.x), product(1, by.y), product(2, by.z), product(3, by.w)}, input_scales[i]);
       };
-      const float4 products{fmaf(dot(0), scales.x, excess.x), fmaf(dot(1), scales.y, excess.y),
-                            fmaf(dot(2), scales.z, excess.z), fmaf(dot(3), scales.w, excess.w)};
-      sums[first + i] = add_scaled(sums[first + i], products, input_scales[i]);
+      add_quarters(0, kSecond == Second::kScale ? 0 : 1, scales);
+      if constexpr (kSecond == Second::kScale) add_quarters(1, 1, seconds);
+      if constexpr (kSecond == Second::kOffset) sum = add_scaled(sum, seconds, input_sums[i]);
     }
   }
 }
@@ -211,13 +277,13 @@ __device__ __forceinline__ void finish_tile(const QuantisedParams& p, const floa
   }
 }
 
-/// GEMM in int8 for a weight quantised to 4 or 8 bits: quantised input * weight^T and its epilogue.
+/// GEMM in int8 for a quantised weight: quantised input * weight^T and its epilogue.
 ///
 /// A block makes one tile of the output, and a thread four columns of Shape::kRowsEach rows. Steps of 64 along K pass
 /// through a double buffer in shared memory, with one barrier a step, and each code becomes a byte on its way there. A
 /// thread holds one group of its columns' weights in registers and runs its rows past them. The instruction rate is the
 /// limit: 32 products of an output take eight dp4a, and two multiply-adds scale their sum and add it.
-template <int kBits, class Shape>
+template <Second kSecond, class Shape>
 __global__ void __launch_bounds__(kByteThreads, Shape::kBlocks) byte_linear_kernel(QuantisedParams p) {
   // Code for older cards never runs this kernel, so the compiler may drop its body there.
   if (ptx::code_capability() < kByteCapability) return;
@@ -226,9 +292,9 @@ __global__ void __launch_bounds__(kByteThreads, Shape::kBlocks) byte_linear_kern
   const auto row_tiles = static_cast<unsigned>(divide_up(p.rows, Shape::kRows));
   const int first_row = static_cast<int>(blockIdx.x % row_tiles) * Shape::kRows;
   const int first_column = static_cast<int>(blockIdx.x / row_tiles) * Shape::kColumns;
-  WeightCarrier<kBits, Shape> weights(p.weight, first_column);
+  WeightCarrier<kSecond, Shape> weights(p.weight, first_column);
   InputCarrier<Shape> inputs(p, first_row);
-  weights.load();
+  weights.load(0);
   ptx::await_predecessor();
   inputs.load();
 
@@ -241,12 +307,12 @@ __global__ void __launch_bounds__(kByteThreads, Shape::kBlocks) byte_linear_kern
     inputs.store(stage);
     __syncthreads();
     if (left > 1) {
-      weights.load();
+      weights.load(p.weight.steps() - left + 1);
       inputs.load();
     }
     // In a large tile that is unrolled, the assembler moves those loads behind all the arithmetic.
 #pragma unroll(Shape::kRowsEach > 4 ? 1 : kGroupsInStep)
-    for (int group = 0; group < kGroupsInStep; ++group) multiply_group(stage, group, sums);
+    for (int group = 0; group < kGroupsInStep; ++group) multiply_group<kSecond>(stage, group, sums);
   }
   __syncthreads();
   const int column = first_column + 4 * Shape::across();
@@ -267,8 +333,11 @@ std::int64_t busiest_load(const gpu::Queue& queue, const LinearParams& params) {
 
 template <class Shape>
 void launch_tiles(const gpu::Queue& queue, const QuantisedParams& params) {
-  gpu::launch("simt::byte_linear",
-              params.weight.bits == 4 ? byte_linear_kernel<4, Shape> : byte_linear_kernel<8, Shape>,
+  const TileLayout& layout = params.weight.tiles;
+  const auto kernel = layout.offsets != 0          ? byte_linear_kernel<Second::kOffset, Shape>
+                      : layout.groups_in_unit == 2 ? byte_linear_kernel<Second::kScale, Shape>
+                                                   : byte_linear_kernel<Second::kNothing, Shape>;
+  gpu::launch("simt::byte_linear", kernel,
               {dim3(tile_count<Shape>(params)), kByteThreads, 2 * sizeof(ByteStage<Shape>)}, queue, params);
 }
 

@@ -1,6 +1,6 @@
 // The product of decode for a quantised weight, without tensor cores.
 
-#include "backend/cuda/kernels/quantised_tile.cuh"
+#include "backend/cuda/kernels/quantised/floats.cuh"
 #include "backend/cuda/kernels/simt/kernels.h"
 #include "backend/cuda/kernels/simt/quantised_epilogue.cuh"
 #include "unspool/gpu/runtime/launch.h"
@@ -10,19 +10,16 @@ namespace unspool::cuda::simt {
 namespace {
 
 constexpr int kQuantisedThreads = kSlices * gpu::kWarpSize;
-constexpr int kQuarters = 4;
 
-/// A warp multiplies kPanels by kSteps tiles in a round, while those of the next round are in flight.
-template <int kCodeBits, int kRowCount, int kPanelCount, int kStepCount, int kBlockCount>
+/// A warp multiplies two tiles in a round, kPanels by kSteps, while those of the next round are in flight.
+template <int kRowCount, int kPanelCount, int kBlockCount>
 struct StreamShape {
-  static constexpr int kBits = kCodeBits;
   static constexpr int kRows = kRowCount;
   static constexpr int kPanels = kPanelCount;
-  static constexpr int kSteps = kStepCount;
+  static constexpr int kSteps = 2 / kPanels;
   /// How many blocks a multiprocessor has registers for.
   static constexpr int kBlocks = kBlockCount;
   static constexpr int kColumns = kPanels * PackedMatrix::kPanelRows;
-  static constexpr int kTileBytes = PackedMatrix::quantised_tile_bytes(kBits);
 
   using Inputs = float[kSteps][kRows][kPadding];
   /// [row][panel][upper or lower row of the tile].
@@ -41,82 +38,61 @@ __device__ __forceinline__ int played_lane() {
   return (lane & 24) | (lane & 1) << 2 | (lane >> 1 & 3);
 }
 
-/// The bits of a "carrier": the power of two in whose mantissa bit `place` is worth 1. ORing a code in at that place
-/// adds it to the float, so no conversion from integers is needed.
-__device__ constexpr std::uint32_t carrier(int place) { return (127U + 23 - place) << 23; }
-
-/// code * scale from a stored code in its carrier. It is exact, since a scale has only six significant bits.
-template <int kBits>
-__device__ __forceinline__ float weight_of(std::uint32_t carried, int place, float scale) {
-  const auto excess = static_cast<float>((1 << (23 - place)) + (1 << (kBits - 1)));
-  return fmaf(__uint_as_float(carried), scale, -excess * scale);
-}
-
-/// A lane's four weights of a quarter, in the order of K. `lower` picks the second of its rows.
-template <int kBits>
-__device__ __forceinline__ float4 weights_of(const LaneCodes<kBits>& codes, int quarter, int lower) {
-  const float2 scales = ptx::unpack<gpu::BF16>(codes.scale_pair(quarter));
-  const float scale = lower == 0 ? scales.x : scales.y;
-  const auto at = [&](std::uint32_t word, int place) {
-    return weight_of<kBits>(ptx::mask_or(word, ((1U << kBits) - 1) << place, carrier(place)), place, scale);
-  };
-  if constexpr (kBits == 4) {
-    // With its halves swapped too, a word has every code at a place that a carrier can take.
-    const std::uint32_t word = codes.word(codes.first, quarter);
-    const std::uint32_t swapped = __byte_perm(word, 0, 0x1032);
-    if (lower == 0) return {at(swapped, 16), at(word, 16), at(word, 8), at(swapped, 8)};
-    return {at(word, 4), at(swapped, 4), at(word, 12), at(swapped, 12)};
-  } else if constexpr (kBits == 6) {
-    const std::uint32_t first = codes.template pair<1>(quarter, lower);
-    const std::uint32_t second = codes.template pair<1>(quarter, 2 + lower);
-    return {at(first, 1), at(first, 17), at(second, 1), at(second, 17)};
-  } else {
-    const auto byte = [&](int pair, int half) {
-      const std::uint32_t word = codes.byte_word(quarter, pair);
-      return weight_of<kBits>(__byte_perm(word, carrier(0), 0x7650 + 2 * half + lower), 0, scale);
-    };
-    return {byte(0, 0), byte(0, 1), byte(2, 0), byte(2, 1)};
-  }
-}
-
-/// A lane's share of a round's tiles. Each function takes the number of steps that are left in the slice.
-template <class Shape>
+/// A lane's share of a round's tiles. The four lanes with the same rows each take the scales of half a tile. Each
+/// function takes the number of steps that are left in the slice.
+template <class Shape, class Kind>
 struct RoundCodes {
-  __device__ __forceinline__ void load(const char* tile, int panel_bytes, int left) {
+  /// `panel` is where the first panel starts.
+  __device__ __forceinline__ void load(const PackedMatrix& weight, const char* panel, int step, int left) {
+    const TileLayout& layout = weight.tiles;
+    const auto panel_of = [&](int tile) {
+      return Shape::kPanels == 1 ? panel : row_of(panel, tile, weight.panel_bytes());
+    };
 #pragma unroll
-    for (int step = 0; step < Shape::kSteps; ++step) {
-      if (step >= left) break;
-#pragma unroll
-      for (int panel = 0; panel < Shape::kPanels; ++panel) {
-        tiles[step][panel] =
-            LaneCodes<Shape::kBits>::of(row_of(tile, panel, panel_bytes) + step * Shape::kTileBytes, played_lane());
-      }
+    for (int i = 0; i < 2; ++i) {
+      const int ahead = i % Shape::kSteps;
+      if (ahead < left) tiles[i].template load<Kind>(panel_of(i) + (step + ahead) * layout.bytes, played_lane());
     }
+    const int own_tile = played_lane() % 4 / 2;
+    const int own_step = step + own_tile % Shape::kSteps;
+    if (own_tile % Shape::kSteps >= left) return;
+    const int tail = weight.steps() * layout.bytes + (own_step >> layout.block_shift) * layout.tail_bytes;
+    scales.load(layout, panel_of(own_tile) + own_step * layout.bytes, panel_of(own_tile) + tail, played_lane(),
+                played_lane() % 2);
   }
 
-  __device__ __forceinline__ void multiply(const typename Shape::Inputs& inputs, int left,
+  __device__ __forceinline__ void multiply(const TileLayout& layout, const typename Shape::Inputs& inputs, int left,
                                            typename Shape::Sums& sums) const {
+    const HalfScales<Kind> own(layout.format, scales, played_lane(), played_lane() % 2);
 #pragma unroll
     for (int step = 0; step < Shape::kSteps; ++step) {
       if (step > 0 && step >= left) break;
 #pragma unroll
-      for (int quarter = 0; quarter < kQuarters; ++quarter) {
-        float4 weights[2 * Shape::kPanels];
+      for (int half = 0; half < 2; ++half) {
+        float4 weights[2][2 * Shape::kPanels];
 #pragma unroll
-        for (int i = 0; i < 2 * Shape::kPanels; ++i) weights[i] = weights_of(tiles[step][i / 2], quarter, i % 2);
+        for (int panel = 0; panel < Shape::kPanels; ++panel) {
+          const int source = (gpu::lane_index() & 25) | (2 * (step + panel) + half) << 1;
+          own.dequantise(tiles[step + panel], layout, half, source, [&](int quarter, float4 upper, float4 lower) {
+            weights[quarter % 2][2 * panel] = upper;
+            weights[quarter % 2][2 * panel + 1] = lower;
+          });
+        }
 #pragma unroll
-        for (int row = 0; row < Shape::kRows; ++row) {
-          const float4 values = load4(&inputs[step][row][16 * quarter + played_lane() % 4 * 4]);
+        for (int at = 0; at < 2 * Shape::kRows; ++at) {
+          const int row = at % Shape::kRows;
+          const float4 values = load4(&inputs[step][row][32 * half + at / Shape::kRows * 16 + played_lane() % 4 * 4]);
 #pragma unroll
           for (int i = 0; i < 2 * Shape::kPanels; ++i) {
-            sums[row][i / 2][i % 2] = add_dot(sums[row][i / 2][i % 2], weights[i], values);
+            sums[row][i / 2][i % 2] = add_dot(sums[row][i / 2][i % 2], weights[at / Shape::kRows][i], values);
           }
         }
       }
     }
   }
 
-  LaneCodes<Shape::kBits> tiles[Shape::kSteps][Shape::kPanels];
+  LaneCodes tiles[2];
+  ScaleBits scales;
 };
 
 /// Two values of each of a round's steps and rows, on their way to shared memory.
@@ -163,7 +139,7 @@ __device__ __forceinline__ void finish_slices(const QuantisedParams& p, const ty
       float sum = sums[row][i / 2][i % 2];
       sum += __uint_as_float(ptx::shuffle_xor(__float_as_uint(sum), 2));
       sum += __uint_as_float(ptx::shuffle_xor(__float_as_uint(sum), 4));
-      if (played_lane() % 4 == 0) totals[gpu::warp_index()][row][8 * i + played_lane() / 4] = sum;
+      if (played_lane() % 4 == 0) totals[gpu::warp_index()][row][8 * i + played_lane() / 4] = sum * kShrunk;
     }
   }
   __syncthreads();
@@ -181,8 +157,8 @@ __device__ __forceinline__ void finish_slices(const QuantisedParams& p, const ty
 /// Split-K GEMV in fp32 for a quantised weight and up to eight rows a block: input * weight^T and its epilogue.
 ///
 /// A block takes one or two panels of 16 output columns, and each of its eight warps one slice of K. Codes go straight
-/// from memory to registers, where a mask and a multiply-add dequantise each exactly. Inputs pass through the warp's
-/// own shared memory, between warp barriers, which puts the four that a lane needs side by side. After one block
+/// from memory to registers, where a permutation and a multiply-add dequantise each exactly. Inputs pass through the
+/// warp's own shared memory, between warp barriers, which puts the four that a lane needs side by side. After one block
 /// barrier the slices are added in order. Memory bandwidth is the limit for a row or two, and multiply-adds for more.
 template <class Shape>
 __global__ void __launch_bounds__(kQuantisedThreads, Shape::kBlocks) streamed_quantised_kernel(QuantisedParams p) {
@@ -192,32 +168,33 @@ __global__ void __launch_bounds__(kQuantisedThreads, Shape::kBlocks) streamed_qu
   const int first_panel = static_cast<int>(blockIdx.x / groups) * Shape::kPanels;
   const int rows = p.rows - first_row;
   const int first_step = slice_start(gpu::warp_index(), p.weight.steps());
-  int left = slice_start(gpu::warp_index() + 1, p.weight.steps()) - first_step;
-
-  const char* tile = p.weight.quantised_tile(first_panel, first_step);
-  const int panel_bytes = p.weight.steps() * Shape::kTileBytes;
-  RoundCodes<Shape> next_codes{};
-  next_codes.load(tile, panel_bytes, left);
+  const int end_step = slice_start(gpu::warp_index() + 1, p.weight.steps());
+  const char* panel = ptx::pinned<char>(p.weight.quantised_tile(first_panel, 0));
   const float* input = row_of(static_cast<const float*>(p.input), first_row, p.weight.columns);
   input = row_of(input, first_step, kPadding) + 2 * gpu::lane_index();
-  ptx::await_predecessor();
-  RoundInputs<Shape> next_inputs{};
-  next_inputs.load(input, p.weight.columns, rows, left);
-
   auto& inputs = reinterpret_cast<typename Shape::Shared*>(ptx::shared_memory())->inputs[gpu::warp_index()];
   typename Shape::Sums sums = {};
+
+  with_kind<false>(p.weight.tiles.kind, [&](auto kind) {
+    using Codes = RoundCodes<Shape, decltype(kind)>;
+    Codes next_codes{};
+    next_codes.load(p.weight, panel, first_step, end_step - first_step);
+    ptx::await_predecessor();
+    RoundInputs<Shape> next_inputs{};
+    next_inputs.load(input, p.weight.columns, rows, end_step - first_step);
 #pragma unroll 1
-  for (; left > 0; left -= Shape::kSteps) {
-    const RoundCodes<Shape> codes = next_codes;
-    next_inputs.store(inputs);
-    tile = row_of(tile, Shape::kSteps, Shape::kTileBytes);
-    input = row_of(input, Shape::kSteps, kPadding);
-    next_codes.load(tile, panel_bytes, left - Shape::kSteps);
-    next_inputs.load(input, p.weight.columns, rows, left - Shape::kSteps);
-    ptx::sync_warp();
-    codes.multiply(inputs, left, sums);
-    ptx::sync_warp();
-  }
+    for (int step = first_step; step < end_step; step += Shape::kSteps) {
+      const int left = end_step - step;
+      const Codes codes = next_codes;
+      next_inputs.store(inputs);
+      input = row_of(input, Shape::kSteps, kPadding);
+      next_codes.load(p.weight, panel, step + Shape::kSteps, left - Shape::kSteps);
+      next_inputs.load(input, p.weight.columns, rows, left - Shape::kSteps);
+      ptx::sync_warp();
+      codes.multiply(p.weight.tiles, inputs, left, sums);
+      ptx::sync_warp();
+    }
+  });
   finish_slices<Shape>(p, sums, first_row, first_panel * PackedMatrix::kPanelRows);
 }
 
@@ -232,13 +209,10 @@ void launch_streamed(const gpu::Queue& queue, const QuantisedParams& params) {
 
 void streamed_quantised_linear(const gpu::Queue& queue, Format format, const LinearParams& params) {
   const QuantisedParams quantised{params, format};
-  with_bits(params.weight.bits, [&](auto bits) {
-    constexpr int kBits = decltype(bits)::value;
-    if (params.rows == 1) return launch_streamed<StreamShape<kBits, 1, 1, 2, 3>>(queue, quantised);
-    if (params.rows <= 4) return launch_streamed<StreamShape<kBits, 4, 1, 2, 2>>(queue, quantised);
-    // With a second panel each input that is read serves four products.
-    launch_streamed<StreamShape<kBits, 8, 2, 1, 1>>(queue, quantised);
-  });
+  if (params.rows == 1) return launch_streamed<StreamShape<1, 1, 3>>(queue, quantised);
+  if (params.rows <= 4) return launch_streamed<StreamShape<4, 1, 2>>(queue, quantised);
+  // With a second panel each input that is read serves four products.
+  launch_streamed<StreamShape<8, 2, 1>>(queue, quantised);
 }
 
 }  // namespace unspool::cuda::simt

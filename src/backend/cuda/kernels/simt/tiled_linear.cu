@@ -13,6 +13,8 @@ namespace {
 template <class T>
 class FloatReader {
  public:
+  static constexpr int kSecondInput = 4;
+
   __device__ FloatReader(const PackedMatrix& weight, int row, int half)
       : panel_(ptx::pinned<T>(weight.tile<T>(row / PackedMatrix::kPanelRows, 0))),
         first_chunk_(chunk_in_tile(row % PackedMatrix::kPanelRows, half)) {}

@@ -12,8 +12,8 @@
 
 namespace unspool::cuda {
 
-/// A plan's weights on the device: matrices packed in one format or quantised, and vectors and small tables padded in
-/// fp32. Tied weights are kept once.
+/// A plan's weights on the device: matrices packed as floats of one type or each in its quantised format, and vectors
+/// and small tables padded in fp32. Tied weights are kept once.
 class Weights {
  public:
   Weights(const Plan& plan, std::optional<Quantisation> quantisation);
@@ -23,7 +23,9 @@ class Weights {
   /// Fills the carved memory. Throws InputError where a weight is too large for the format.
   void upload(const gpu::Stream& stream, const gpu::Queue& queue, Precision precision) const;
 
-  PackedMatrix matrix(const Weight& weight) const { return matrices_[index_.at(weight.identity())].packed; }
+  const PackedParts& parts(const Weight& weight) const { return matrices_[index_.at(weight.identity())].packed; }
+  /// For a weight of one part.
+  const PackedMatrix& matrix(const Weight& weight) const { return parts(weight).at[0]; }
   /// By the plan's own first weight of the stack, and not a copy of it.
   const PackedStack& stack(const Weight& first) const { return stacks_[stack_index_.at(&first)].packed; }
   const float* vector(const Weight& weight) const { return vectors_[index_.at(weight.identity())].values; }
@@ -31,8 +33,8 @@ class Weights {
 
  private:
   struct Matrix {
-    Weight weight;
-    PackedMatrix packed;
+    std::vector<Weight> parts;
+    PackedParts packed;
     std::optional<Weight> importance{};
   };
 

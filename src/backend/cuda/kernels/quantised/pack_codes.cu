@@ -1,0 +1,175 @@
+// Puts a quantised weight into the device's layout, once, as a model loads.
+
+#include "backend/cuda/kernels/pack_source.cuh"
+#include "backend/cuda/kernels/quantised/floats.cuh"
+#include "backend/quant/quantiser.h"
+#include "unspool/gpu/runtime/launch.h"
+
+namespace unspool::cuda {
+namespace {
+
+constexpr int kPanel = PackedMatrix::kPanelRows;
+constexpr int kWarps = kPadding / kPanel;
+
+struct Params : PackParams {
+  quant::Level group;
+  quant::Level block;
+  int groups_in_tile;
+  /// The most that a scale may be, and an offset that is a minimum.
+  float largest_scale;
+  float largest_offset;
+};
+
+/// A tile as a quant::CodeRow has it.
+struct TileFields {
+  /// Only for quantising. One more than a row spreads the rows over the banks.
+  float values[kPanel][kPadding + 1];
+  alignas(4) std::uint8_t codes[kPanel][kPadding + 4];
+  std::uint32_t groups[kPanel][4];
+  std::uint32_t blocks[kPanel];
+};
+
+__device__ void copy_fields(const Params& p, int first_row, int step, TileFields& tile) {
+  const int lane = gpu::lane_index();
+  const auto word = [&](int row, int first, int count, int index) {
+    if (first_row + row >= p.source_rows || index >= count) return 0U;
+    return row_of(static_cast<const std::uint32_t*>(p.values), first_row + row, p.code_row.words)[first + index];
+  };
+  const int first_code = p.code_row.blocks + p.code_row.groups;
+#pragma unroll
+  for (int row = lane / 16; row < kPanel; row += 2) {
+    reinterpret_cast<std::uint32_t*>(tile.codes[row])[lane % 16] =
+        word(row, first_code, p.code_row.words - first_code, step * 16 + lane % 16);
+  }
+#pragma unroll
+  for (int row = lane / 4; row < kPanel; row += 8) {
+    tile.groups[row][lane % 4] = word(row, p.code_row.blocks, p.code_row.groups, step * p.groups_in_tile + lane % 4);
+  }
+  if (lane < kPanel) tile.blocks[lane] = word(lane, 0, p.code_row.blocks, step >> p.matrix.tiles.block_shift);
+}
+
+/// One lane searches for the scale of each group of a row, and rounds its values.
+template <int kBits>
+__device__ void quantise_fields(const Params& p, int first_row, int step, TileFields& tile) {
+  const int lane = gpu::lane_index();
+#pragma unroll 4
+  for (int at = lane; at < PackedMatrix::kTileValues; at += gpu::kWarpSize) {
+    const int row = at / kPadding;
+    tile.values[row][at % kPadding] = source_value(p, first_row + row, step * kPadding + at % kPadding);
+  }
+  ptx::sync_warp();
+  const int row = lane % kPanel;
+  const int column = lane / kPanel * group_size(kBits);
+  if (column >= kPadding) return;
+  const float* importance = p.importance != nullptr ? row_of(p.importance, step, kPadding) + column : nullptr;
+  const float scale = choose_scale(tile.values[row] + column, kBits, importance);
+  tile.groups[row][lane / kPanel] = __float_as_uint(scale) >> 16;
+  tile.blocks[row] = 0;
+#pragma unroll 4
+  for (int at = column; at < column + group_size(kBits); ++at) {
+    tile.codes[row][at] = static_cast<std::uint8_t>(code_of(tile.values[row][at], scale, kBits) + (1 << (kBits - 1)));
+  }
+}
+
+/// Writes this lane's words of the plane that has `bits` bits of each code, from bit `from` on.
+__device__ void store_plane(const TileFields& tile, int bits, int from, char* to) {
+  const int lane = gpu::lane_index();
+#pragma unroll 1
+  for (int index = 0, slot = 0; index < bits; ++index) {
+    std::uint32_t word = 0;
+#pragma unroll 1
+    for (int place = 0; place < 8; place += bits, ++slot) {
+      const std::uint8_t* codes = &tile.codes[lane / 4 + slot % 2 * 8][slot / 2 * 16 + lane % 4 * 2];
+      const std::uint32_t four = codes[0] | codes[8] << 8 | codes[1] << 16 | std::uint32_t{codes[9]} << 24;
+      word |= (four >> from & ((1U << bits) - 1) * kEachByte) << place;
+    }
+    *reinterpret_cast<std::uint32_t*>(to + word_in_plane(bits, lane, index)) = word;
+  }
+}
+
+__device__ void store_bytes(std::uint64_t bits, int count, char* to) {
+#pragma unroll 1
+  for (int i = 0; i < count; ++i) to[i] = static_cast<char>(bits >> 8 * i);
+}
+
+/// A lane writes one unit of the groups' fields, and checks that they can be multiplied.
+__device__ void store_unit(const Params& p, const TileFields& tile, char* to) {
+  const TileLayout& layout = p.matrix.tiles;
+  const int unit = gpu::lane_index();
+  if (unit >= 8 * layout.units_in_row) return;
+  std::uint64_t bits = 0;
+#pragma unroll 1
+  for (int i = 0; i < 2 * layout.groups_in_unit; ++i) {
+    const int row = unit / layout.units_in_row + i / layout.groups_in_unit * 8;
+    const std::uint64_t group =
+        tile.groups[row][unit % layout.units_in_row * layout.groups_in_unit + i % layout.groups_in_unit];
+    const std::uint64_t block = tile.blocks[row];
+    bits |= group << i * p.group.bits();
+    const auto at = [](std::uint64_t word, int shift) { return static_cast<std::uint32_t>(word >> shift); };
+    const float scale = number_of(p.group.scale, at(group, 0)) * number_of(p.block.scale, at(block, 0));
+    const float offset = number_of(p.group.offset, at(group, p.group.scale.bits)) *
+                         number_of(p.block.offset, at(block, p.block.scale.bits));
+    if (fabsf(scale) > p.largest_scale || fabsf(offset) > p.largest_offset) *p.overflowed = 1;
+  }
+  store_bytes(bits, layout.unit_bytes, row_of(to, unit, layout.unit_bytes));
+}
+
+/// Packs rows of codes, or quantises rows of floats to one of our own formats, in the layout of tile_layout.h.
+///
+/// A block takes 64 rows by 64 columns, and each of its four warps one tile. The warp gathers the tile's fields in
+/// shared memory and, after a warp barrier, writes them. The copy from the host that feeds the kernel is slower than
+/// the kernel itself.
+__global__ void __launch_bounds__(kWarps* gpu::kWarpSize) pack_codes_kernel(Params p) {
+  ptx::await_predecessor();
+  const TileLayout& layout = p.matrix.tiles;
+  const auto steps = static_cast<unsigned>(p.matrix.steps());
+  const int first_row = (static_cast<int>(blockIdx.x / steps) * kWarps + gpu::warp_index()) * kPanel;
+  const auto step = static_cast<int>(blockIdx.x % steps);
+  TileFields& tile = reinterpret_cast<TileFields*>(ptx::shared_memory())[gpu::warp_index()];
+  if (p.source == PackParams::Source::kCodes) {
+    copy_fields(p, first_row, step, tile);
+  } else if (layout.code_bits == 4) {
+    quantise_fields<4>(p, first_row, step, tile);
+  } else if (layout.code_bits == 6) {
+    quantise_fields<6>(p, first_row, step, tile);
+  } else {
+    quantise_fields<8>(p, first_row, step, tile);
+  }
+  ptx::sync_warp();
+
+  const int panel = (p.first_row + first_row) / kPanel;
+  char* to = p.matrix.quantised_tile(panel, step);
+  const int main_bits = main_plane_bits(layout.code_bits);
+  store_plane(tile, main_bits, 0, to);
+  store_plane(tile, layout.code_bits - main_bits, main_bits, to + plane_bytes(main_bits));
+  store_unit(p, tile, to + plane_bytes(layout.code_bits));
+  const int row = gpu::lane_index();
+  if (row < kPanel && step % (1 << layout.block_shift) == 0) {
+    const int bytes = layout.tail_bytes / kPanel;
+    store_bytes(tile.blocks[row], bytes, row_of(p.matrix.tail(panel, step), row % 8 * 2 + row / 8, bytes));
+  }
+}
+
+}  // namespace
+
+void pack_codes(const gpu::Queue& queue, Precision precision, const PackParams& params) {
+  const TileLayout& layout = params.matrix.tiles;
+  const quant::Format format = quant::describe(layout.format);
+  // Half of f16's range is left for the offset.
+  const float most_code = layout.kind == CodeKind::kE4M3    ? 448
+                          : layout.kind == CodeKind::kTable ? 128
+                                                            : 1 << layout.code_bits;
+  const bool is_f16 = precision.activations() == Format::kF16;
+  const Params all{params,
+                   format.group,
+                   format.block,
+                   kPadding / format.group_columns,
+                   is_f16 ? 32752 / most_code : kLargestScale,
+                   is_f16 ? 32752 : kLargestScale};
+  gpu::launch(
+      "pack_codes", pack_codes_kernel,
+      {dim3(params.rows / kPadding * params.matrix.steps()), kWarps * gpu::kWarpSize, kWarps * sizeof(TileFields)},
+      queue, all);
+}
+
+}  // namespace unspool::cuda
