@@ -83,16 +83,17 @@ class CpuBackend final : public Backend {
     const std::size_t scratch_start = round_up(memory.bytes, kCacheLineBytes);
     const std::size_t blocks_start = scratch_start + scratch_floats() * sizeof(float);
     const std::size_t block_bytes = QuantisedRows::row_bytes(weights_.depth()) * capacity_.step_picks;
+    const bool has_integers = weights_.has_integer_products();
     const auto quantised_bytes = [&](Quantisation other) {
-      return weights_.bytes_with(other) + (options.quantisation ? 0 : block_bytes);
+      return weights_.bytes_with(other) + (has_integers ? 0 : block_bytes);
     };
     info_ = {.device = "cpu",
              .detail = fmt::format("{} thread{}{}", threads, threads == 1 ? "" : "s",
-                                   options.quantisation && kernels.vnni ? ", VNNI" : ""),
+                                   has_integers && kernels.vnni ? ", VNNI" : ""),
              .tier = std::string(kernels.tier),
              .dtype = dtype,
              .weight_bytes = weights_.bytes(),
-             .workspace_bytes = blocks_start + (options.quantisation ? block_bytes : 0)};
+             .workspace_bytes = blocks_start + (has_integers ? block_bytes : 0)};
     const KvCacheSize cache = size_kv_cache({.device = info_.device,
                                              .available_bytes = memory_to_use(),
                                              .weight_bytes = info_.weight_bytes,

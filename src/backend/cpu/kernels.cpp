@@ -14,6 +14,8 @@
 #include <type_traits>
 #include <utility>
 
+#include "backend/quant/quantiser.h"
+
 #if defined(__x86_64__)
 #include <cpuid.h>
 #endif
@@ -39,8 +41,10 @@ HWY_BEFORE_NAMESPACE();
 #include "backend/cpu/simd/product-inl.h"
 #include "backend/cpu/simd/dots-inl.h"
 #include "backend/cpu/simd/quantise-inl.h"
+#include "backend/cpu/simd/scales-inl.h"
+#include "backend/cpu/simd/codes-inl.h"
 #include "backend/cpu/simd/integer-product-inl.h"
-#include "backend/cpu/simd/mxfp4-inl.h"
+#include "backend/cpu/simd/fp8-inl.h"
 #include "backend/cpu/simd/linear-inl.h"
 #include "backend/cpu/simd/rows-inl.h"
 #include "backend/cpu/simd/attention-inl.h"
@@ -52,10 +56,11 @@ namespace unspool::cpu::HWY_NAMESPACE {
 
 constexpr std::string_view kTier = HWY_TARGET == HWY_AVX3 ? "avx512" : HWY_TARGET == HWY_AVX2 ? "avx2" : "portable";
 
-template <template <int> class Dot>
+template <class Dots>
 constexpr Kernels kernels_with(bool vnni) {
-  return {kTier,  kPanelWidth, vnni,       quantise_weights, quantise<Dot>, linear<Dot>, norm,     elementwise, rotate,
-          attend, convolve,    delta_rule, largest,          find_at_least, sum_exp,     subtract, weigh};
+  return {kTier,   kPanelWidth,   vnni,    quantise_weights, quantise<Dots>, linear<Dots>,
+          norm,    elementwise,   rotate,  attend,           convolve,       delta_rule,
+          largest, find_at_least, sum_exp, subtract,         weigh};
 }
 
 Kernels target_kernels([[maybe_unused]] bool allow_vnni) {
@@ -63,9 +68,9 @@ Kernels target_kernels([[maybe_unused]] bool allow_vnni) {
   unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;
   __get_cpuid_count(7, HWY_TARGET == HWY_AVX3 ? 0 : 1, &eax, &ebx, &ecx, &edx);
   const bool has_vnni = (HWY_TARGET == HWY_AVX3 ? ecx & bit_AVX512VNNI : eax & bit_AVXVNNI) != 0;
-  if (allow_vnni && has_vnni) return kernels_with<VnniDot>(true);
+  if (allow_vnni && has_vnni) return kernels_with<VnniDots>(true);
 #endif
-  return kernels_with<PlainDot>(false);
+  return kernels_with<PlainDots>(false);
 }
 
 }  // namespace unspool::cpu::HWY_NAMESPACE

@@ -8,6 +8,7 @@
 
 #include "backend/cpu/kv_cache/head_cache.h"
 #include "backend/cpu/weights/packed_matrix.h"
+#include "backend/cpu/weights/quantised_rows.h"
 #include "program/program.h"
 
 namespace unspool::cpu {
@@ -42,7 +43,7 @@ struct LinearTask {
   float limit = 0;
   /// Multiplies the result, before the addend.
   float scale = 1;
-  /// A weight of floats reads `input`, and a quantised weight reads `quantised_input`.
+  /// A weight with an integer_layout() reads `quantised_input`, and any other `input`.
   MatrixView input;
   QuantisedRows quantised_input;
   /// Has no data where nothing is added.
@@ -133,9 +134,9 @@ struct Kernels {
   bool vnni;
 
   decltype(WeightQuantiser::quantise_group) quantise_weights;
-  /// Quantises a row to int8 as the first row of `to`, for a product with weights of `weight_bits`. The row needs no
+  /// Quantises a row to int8 as the first row of `to`, for a product with weights in this layout. The row needs no
   /// padding.
-  void (*quantise)(std::span<const float> row, int weight_bits, const QuantisedRows& to);
+  void (*quantise)(std::span<const float> row, const CodeLayout& layout, const QuantisedRows& to);
   void (*linear)(const LinearTask& task);
   void (*norm)(const NormTask& task);
   void (*elementwise)(const ElementwiseTask& task);

@@ -170,7 +170,8 @@ TEST_P(Features, ExpertsInMxfp4) {
                   .has_biases = true,
                   .format = {{quant::FormatId::kMxfp4}},
                   .hidden = 96,
-                  .inner = 32};
+                  .inner = 32,
+                  .logit = tying_logit};
   expect_conformance(with_mixture(GetParam(), mixture, {.prompt = slow() ? 5 : 45, .generated = 2, .sequences = 2}));
   if (slow()) return;
   mixture.hidden = 32;

@@ -34,17 +34,18 @@ std::vector<ConformanceCase> on_each_tier(const std::vector<ConformanceCase>& sh
 }
 
 /// The reference has the same quantised weights, but does not round their inputs to 8 bits, which tiny random models
-/// magnify. IntegerProduct has the exact tests.
+/// magnify. IntegerProduct and StoredProduct have the exact tests.
 constexpr float kRoundedInputs = 0.3F;
 
 void add_newer_families(std::vector<ConformanceCase>& shapes) {
   const auto add = [&](const std::string& suffix, TinyModel model, std::optional<Quantisation> quantisation = {}) {
+    const bool is_quantised = quantisation || model.mxfp4;
     // Near ties in a router are rare at the precision of floats.
-    model.steady_routers = quantisation.has_value();
+    model.steady_routers = is_quantised;
     shapes.push_back({.name = model.family + suffix,
                       .model = model,
                       .options = {.quantisation = quantisation},
-                      .tolerance = quantisation ? kRoundedInputs : 1e-4F,
+                      .tolerance = is_quantised ? kRoundedInputs : 1e-4F,
                       .chunk_sizes = {1, 7, 33}});
   };
   for (const char* family : kNewerFamilies) add("_bf16", {.family = family, .dtype = DType::kBF16});
@@ -111,7 +112,8 @@ std::vector<ConformanceCase> cases() {
 }
 
 INSTANTIATE_TEST_SUITE_P(Cpu, Conformance, testing::ValuesIn(cases()), testing::PrintToStringParamName());
-INSTANTIATE_TEST_SUITE_P(Cpu, Features, testing::ValuesIn(on_each_tier({{.name = "f32"}})),
+INSTANTIATE_TEST_SUITE_P(Cpu, Features,
+                         testing::ValuesIn(on_each_tier({{.name = "f32", .stored_format_tolerance = kRoundedInputs}})),
                          testing::PrintToStringParamName());
 
 /// Samples after every token of one prompt.
@@ -276,13 +278,13 @@ TEST(CpuBackend, ExpertsInMxfp4StayAtFourBits) {
   const std::size_t in_bf16 = cpu::make_backend(tiny_program(model), {.context = 8})->info().weight_bytes;
   model.mxfp4 = true;
   const std::size_t in_mxfp4 = cpu::make_backend(tiny_program(model), {.context = 8})->info().weight_bytes;
-  // A block of 32 takes 16 bytes of codes and 2 of scale, where it took 64.
-  EXPECT_EQ(in_bf16 - in_mxfp4, model.experts * 3 * model.hidden * model.ffn / 32 * (64 - 18));
+  // A block of 32 takes 16 bytes of codes and 1 of scale, where it took 64.
+  EXPECT_EQ(in_bf16 - in_mxfp4, model.experts * 3 * model.hidden * model.ffn / 32 * (64 - 17));
 }
 
-TEST(CpuBackend, ATableInMxfp4GivesItsExactValues) {
+TEST(CpuBackend, ATableInFp8GivesItsExactValues) {
   const Program program =
-      table_program(Weight::random({"table", DType::kBF16, 45, 64}, {1, 0, 0.5F}, {quant::FormatId::kMxfp4}));
+      table_program(Weight::random({"table", DType::kBF16, 45, 64}, {1, 0, 0.5F}, {quant::FormatId::kFp8}));
   const std::vector<Choice> expected = sample_everywhere(*reference::make_backend(program, {.context = 8}), 8);
   for (const cpu::Kernels& kernels : cpu::supported_kernels()) {
     const std::vector<Choice> choices =
@@ -291,6 +293,17 @@ TEST(CpuBackend, ATableInMxfp4GivesItsExactValues) {
       EXPECT_NEAR(choices[i].alternatives[1].logprob, expected[i].alternatives[1].logprob, 1e-5) << kernels.tier;
     }
   }
+}
+
+TEST(CpuBackend, OptionsForFloatsLeaveAStoredFormatAsItIs) {
+  const Program program =
+      table_program(Weight::random({"table", DType::kBF16, 64, 256}, {1, 0, 0.5F}, {quant::FormatId::kQ6K, 256}));
+  const auto plain = cpu::make_backend(program, {.context = 8});
+  // A block of 256 takes 210 bytes.
+  EXPECT_EQ(plain->info().weight_bytes, 64 * 210);
+  const auto other =
+      cpu::make_backend(program, {.dtype = DType::kF16, .context = 8, .quantisation = Quantisation::kInt4});
+  EXPECT_EQ(sample_everywhere(*other, 8), sample_everywhere(*plain, 8));
 }
 
 TEST(CpuBackend, ALatentIsCachedOnce) {

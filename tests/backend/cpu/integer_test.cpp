@@ -3,10 +3,11 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
-#include <random>
+#include <memory>
 #include <vector>
 
-#include "backend/cpu/kernels.h"
+#include "backend/cpu/packed_product.h"
+#include "backend/quant/quantiser.h"
 
 namespace unspool::cpu {
 namespace {
@@ -19,41 +20,29 @@ struct IntegerCase {
 };
 
 std::ostream& operator<<(std::ostream& out, const IntegerCase& test) {
-  return out << test.kernels.tier << (test.kernels.vnni ? "_vnni_" : "_") << test.bits;
+  return out << label_of(test.kernels) << "_" << test.bits;
 }
 
 std::vector<IntegerCase> integer_cases() {
   std::vector<IntegerCase> all;
-  for (const bool vnni : {true, false}) {
-    for (const Kernels& kernels : supported_kernels(vnni)) {
-      if (kernels.vnni != vnni) continue;
-      for (const int bits : {4, 6, 8}) all.push_back({kernels, bits});
-    }
+  for (const Kernels& kernels : all_kernels()) {
+    for (const int bits : {4, 6, 8}) all.push_back({kernels, bits});
   }
   return all;
 }
 
-std::vector<float> normal_values(int count, unsigned seed) {
-  std::mt19937 random(seed);
-  std::normal_distribution<float> normal;
-  std::vector<float> values(count);
-  for (float& value : values) value = normal(random);
-  return values;
-}
-
-/// A matrix as the kernels have it, and as plain arrays of codes and scales.
+/// A matrix in one of our own formats, as the kernels have it, and as plain arrays of codes and scales.
 class IntegerProduct : public testing::TestWithParam<IntegerCase> {
  protected:
   void load(const std::vector<float>& weights, int depth) {
     const auto& [kernels, bits] = GetParam();
     const int outputs = static_cast<int>(weights.size()) / depth;
-    matrix_ = {.outputs = outputs, .depth = depth, .panel_width = kernels.panel_width, .bits = bits};
-    storage_.assign(matrix_.bytes(), std::byte{0});
-    matrix_.data = storage_.data();
     std::vector<float> importance = normal_values(round_up(depth, group_size(bits)), 7);
     for (float& value : importance) value *= value;
-    matrix_.pack(Weight::from_values({"matrix", DType::kF32, outputs, depth}, weights), pool_,
-                 {kernels.quantise_weights, importance.data()});
+    using enum quant::FormatId;
+    const quant::WeightFormat format{bits == 4 ? kInt4 : bits == 6 ? kInt6 : kInt8};
+    product_ = std::make_unique<PackedProduct>(
+        kernels, Weight::from_values({"matrix", DType::kF32, outputs, depth}, weights), format, importance.data());
 
     codes_.clear();
     scales_.clear();
@@ -68,47 +57,16 @@ class IntegerProduct : public testing::TestWithParam<IntegerCase> {
     }
   }
 
-  /// Gives [rows, outputs].
-  std::vector<float> multiply(const std::vector<float>& inputs) {
-    const auto& [kernels, bits] = GetParam();
-    const std::size_t depth = matrix_.depth;
-    const auto rows = static_cast<int>(inputs.size() / depth);
-    blocks_.assign(rows * QuantisedRows::row_bytes(matrix_.depth), {});
-    quantised_ = QuantisedRows(blocks_.data(), rows, matrix_.depth);
-    for (int row = 0; row < rows; ++row)
-      kernels.quantise({&inputs[row * depth], depth}, bits, quantised_.from_row(row));
+  const PackedMatrix& matrix() const { return product_->matrix(); }
+  std::vector<float> multiply(const std::vector<float>& inputs) { return product_->multiply(inputs); }
 
-    const std::ptrdiff_t stride = round_up(matrix_.outputs, kRowPadding);
-    std::vector<float> padded(rows * stride, kNaN);
-    const MatrixView output{padded.data(), stride};
-    kernels.linear({.weight = &matrix_,
-                    .quantised_input = quantised_,
-                    .output = output,
-                    .rows = rows,
-                    .end_panel = matrix_.panels()});
-    std::vector<float> results;
-    for (int row = 0; row < rows; ++row)
-      results.insert(results.end(), output.row(row), output.row(row) + matrix_.outputs);
-    return results;
-  }
-
-  /// A row's blocks and then its remainders, each with the depth at which it starts.
-  std::vector<std::pair<int, InputBlock>> terms_of(int row) const {
-    const Remainders& remainders = quantised_.remainders(row);
-    std::vector<std::pair<int, InputBlock>> terms;
-    terms.reserve(quantised_.blocks() + remainders.count);
-    for (int i = 0; i < quantised_.blocks(); ++i) terms.emplace_back(i * kBlockDepth, quantised_.block(i, row));
-    for (int i = 0; i < remainders.count; ++i)
-      terms.emplace_back(remainders.blocks[i] * kBlockDepth, remainders.inputs[i]);
-    return terms;
-  }
-
-  float scalar_product(int row, int output, bool fused) const {
+  float scalar_product(const std::vector<PackedProduct::Term>& terms, int output, bool fused) const {
     float sum = 0;
-    for (const auto& [first, block] : terms_of(row)) {
-      const int at = output * matrix_.depth + first;
+    for (const PackedProduct::Term& block : terms) {
+      const int at = output * matrix().depth + block.first;
       int dot = 0;
-      for (int i = 0; i < std::min(kBlockDepth, matrix_.depth - first); ++i) dot += block.codes[i] * codes_[at + i];
+      for (int i = 0; i < std::min(kBlockDepth, matrix().depth - block.first); ++i)
+        dot += block.codes[i] * codes_[at + i];
       const float product = static_cast<float>(dot) * scales_[at];
       sum = fused ? std::fma(product, block.scale, sum) : product * block.scale + sum;
     }
@@ -118,9 +76,11 @@ class IntegerProduct : public testing::TestWithParam<IntegerCase> {
   void expect_exact(const std::vector<float>& inputs) {
     const std::vector<float> results = multiply(inputs);
     const auto expected = [&](bool fused) {
-      std::vector<float> sums(results.size());
-      for (int i = 0; i < std::ssize(sums); ++i)
-        sums[i] = scalar_product(i / matrix_.outputs, i % matrix_.outputs, fused);
+      std::vector<float> sums;
+      for (int row = 0; sums.size() < results.size(); ++row) {
+        const std::vector<PackedProduct::Term> terms = product_->terms_of(row);
+        for (int output = 0; output < matrix().outputs; ++output) sums.push_back(scalar_product(terms, output, fused));
+      }
       return sums;
     };
     // The baseline may have no fused multiply-add.
@@ -129,13 +89,9 @@ class IntegerProduct : public testing::TestWithParam<IntegerCase> {
     }
   }
 
-  ThreadPool pool_{2};
-  PackedMatrix matrix_;
-  std::vector<std::byte> storage_;
+  std::unique_ptr<PackedProduct> product_;
   std::vector<int> codes_;
   std::vector<float> scales_;
-  std::vector<std::byte> blocks_;
-  QuantisedRows quantised_;
 };
 
 TEST_P(IntegerProduct, EqualsScalarArithmeticForEveryTile) {
@@ -174,10 +130,7 @@ TEST_P(IntegerProduct, TheLargestOutliersSpareTheirNeighbours) {
   inputs[5] = 200;
   for (const int k : {40, 500, 900, kDepth - 1}) inputs[k] = -600;
   multiply(inputs);
-  std::vector<float> rounded(round_up(kDepth, kBlockDepth));
-  for (const auto& [first, block] : terms_of(0)) {
-    for (int i = 0; i < kBlockDepth; ++i) rounded[first + i] += static_cast<float>(block.codes[i]) * block.scale;
-  }
+  const std::vector<double> rounded = product_->rounded_inputs(0);
   for (int k = 0; k < kDepth; ++k) ASSERT_NEAR(rounded[k], inputs[k], k < kBlockDepth ? 0.81F : 0.025F) << k;
 }
 
@@ -206,7 +159,7 @@ TEST_P(IntegerProduct, AnEmbeddingIsItsCodesTimesTheirScales) {
   load(normal_values(kOutputs * kDepth, 1), kDepth);
   for (int output = 0; output < kOutputs; ++output) {
     std::vector<float> row(kDepth, 1.F);
-    matrix_.add_row(output, row.data());
+    matrix().add_row(output, row.data());
     for (int k = 0, at = output * kDepth; k < kDepth; ++k, ++at) {
       ASSERT_EQ(row[k], 1 + static_cast<float>(codes_[at]) * scales_[at]) << output << ", " << k;
     }
@@ -216,7 +169,7 @@ TEST_P(IntegerProduct, AnEmbeddingIsItsCodesTimesTheirScales) {
 TEST_P(IntegerProduct, AWeightTakesItsBitsAndItsShareOfAScale) {
   const int bits = GetParam().bits;
   load(std::vector<float>(std::size_t{32} * 128), 128);
-  EXPECT_EQ(8.0 * static_cast<double>(matrix_.bytes()) / (32 * 128), bits == 8 ? 8.25 : bits + 0.5);
+  EXPECT_EQ(8.0 * static_cast<double>(matrix().bytes()) / (32 * 128), bits == 8 ? 8.25 : bits + 0.5);
 }
 
 INSTANTIATE_TEST_SUITE_P(Cpu, IntegerProduct, testing::ValuesIn(integer_cases()), testing::PrintToStringParamName());

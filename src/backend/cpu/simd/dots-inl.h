@@ -25,24 +25,18 @@ HWY_INLINE Words add_halves(Words halves) { return {_mm256_madd_epi16(halves.raw
 #endif
 
 struct VectorDot {
-  /// Sums start from the bits of kIntegerBase, and so need no conversion.
-  static constexpr std::uint32_t kZero = std::bit_cast<std::uint32_t>(kIntegerBase);
+  /// Sums start from the bits of this, and so need no conversion. end() gives a sum plus the base.
+  static constexpr float kBase = kIntegerBase;
 
   static HWY_INLINE Words inputs(const std::int8_t* codes) {
     float word = 0;
     std::memcpy(&word, codes, sizeof word);
     return hn::BitCast(BitsTag(), splat(word));
   }
-  /// A scale is so short that its product with the base is exact, so this rounds once.
-  static HWY_INLINE Vector scaled(Words sum, Vector scale) {
-    return hn::MulAdd(hn::BitCast(Tag(), sum), scale, hn::Mul(scale, splat(-kIntegerBase)));
-  }
+  static HWY_INLINE Vector scaled(Vector sum, Vector scale, Vector base) { return hn::MulAdd(sum, scale, base); }
 };
 
-template <int kBits>
 struct VnniDot : VectorDot {
-  static constexpr bool kLimitsPairs = false;
-
   static HWY_INLINE Words begin(std::uint32_t start) { return splat_word(start); }
   static HWY_INLINE Words add(Words sum, Words weights, Words inputs) {
 #if HWY_TARGET == HWY_AVX3
@@ -52,17 +46,19 @@ struct VnniDot : VectorDot {
 #endif
     return sum;
   }
-  static HWY_INLINE Words end(Words sum, std::uint32_t /*start*/) { return sum; }
+  static HWY_INLINE Vector end(Words sum, std::uint32_t /*start*/) { return hn::BitCast(Tag(), sum); }
 };
 
-/// For processors without VNNI. It adds neighbouring products in 16 bits, and must keep those sums from saturating.
-template <int kBits>
-struct PlainDot : VectorDot {
-  /// 255 * 128 fits, so inputs are scaled until no two neighbours add up to more than 128.
-  static constexpr bool kLimitsPairs = kBits == 8;
-  /// 16 * 15 * 127 fits too, so a whole block stays in 16 bits.
-  static constexpr bool kNarrow = kBits == 4;
+struct VnniDots {
+  using Narrow = VnniDot;
+  using Wide = VnniDot;
+  static constexpr bool kAddsPairs = false;
+};
 
+/// For processors without VNNI. It adds neighbouring products in 16 bits. 16 * 15 * 127 fits there too, so for narrow
+/// weights a whole block stays in 16 bits.
+template <bool kNarrow>
+struct PlainDot : VectorDot {
   static HWY_INLINE Words begin(std::uint32_t start) { return splat_word(kNarrow ? 0 : start); }
   static HWY_INLINE Words add(Words sum, Words weights, Words inputs) {
     const hn::Repartition<std::uint16_t, BitsTag> halves;
@@ -73,17 +69,22 @@ struct PlainDot : VectorDot {
     asm("" : "+v"(sum.raw));
     return sum;
   }
-  static HWY_INLINE Words end(Words sum, std::uint32_t start) {
-    return kNarrow ? hn::Add(add_halves(sum), splat_word(start)) : sum;
+  static HWY_INLINE Vector end(Words sum, std::uint32_t start) {
+    return hn::BitCast(Tag(), kNarrow ? hn::Add(add_halves(sum), splat_word(start)) : sum);
   }
+};
+
+struct PlainDots {
+  using Narrow = PlainDot<true>;
+  using Wide = PlainDot<false>;
+  /// Two products must then not saturate 16 bits.
+  static constexpr bool kAddsPairs = true;
 };
 
 #else
 
-template <int kBits>
 struct PlainDot {
-  static constexpr std::uint32_t kZero = 0;
-  static constexpr bool kLimitsPairs = false;
+  static constexpr float kBase = 0;
 
   static HWY_INLINE const std::int8_t* inputs(const std::int8_t* codes) { return codes; }
   static HWY_INLINE Words begin(std::uint32_t start) { return splat_word(start); }
@@ -94,10 +95,16 @@ struct PlainDot {
     }
     return sum;
   }
-  static HWY_INLINE Words end(Words sum, std::uint32_t /*start*/) { return sum; }
-  static HWY_INLINE Vector scaled(Words sum, Vector scale) {
-    return hn::Mul(hn::ConvertTo(Tag(), hn::BitCast(hn::RebindToSigned<Tag>(), sum)), scale);
+  static HWY_INLINE Vector end(Words sum, std::uint32_t /*start*/) {
+    return hn::ConvertTo(Tag(), hn::BitCast(hn::RebindToSigned<Tag>(), sum));
   }
+  static HWY_INLINE Vector scaled(Vector sum, Vector scale, Vector /*base*/) { return hn::Mul(sum, scale); }
+};
+
+struct PlainDots {
+  using Narrow = PlainDot;
+  using Wide = PlainDot;
+  static constexpr bool kAddsPairs = false;
 };
 
 #endif

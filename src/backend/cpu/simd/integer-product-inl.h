@@ -1,8 +1,9 @@
 // The integer GEMM and GEMV, of int8 inputs and quantised weights.
 //
-// The depth (K) is cut into blocks of 32, whose products are added exactly, in integers. Then sum += (integer *
-// weight's scale) * input's scale, block after block in one lane, so neither the shape of a tile nor the length of a
-// chunk changes a bit.
+// The products of 16 or 32 inputs are added exactly, in integers. Then sum += (integer * weight's scale) * input's
+// scale, and sum -= weight's offset * inputs' total, one after another in one lane, so the shape of a tile changes no
+// bit. A tile is compiled for a kind of code. All else about a format is data: floats from decode_scales(), and
+// branches that always go the same way.
 
 namespace unspool::cpu::HWY_NAMESPACE {
 
@@ -12,84 +13,121 @@ constexpr int kResidentTiles = 3;
 
 /// One chunk of the depth, for some panels.
 struct QuantisedProduct {
-  const InputBlock* input;
+  const CodeLayout* layout;
+  const std::byte* input;
   std::ptrdiff_t input_stride;
   int rows;
-  int blocks;
-  const std::uint32_t* weights;
+  /// In whole blocks.
+  int depth;
+  const std::uint32_t* codes;
   /// From one panel to the next, in words.
   std::ptrdiff_t panel_stride;
+  /// One for each panel.
+  const ChunkScales* scales;
   int panels;
   /// As in Product.
   MatrixView sums;
   int sums_spacing;
   bool add;
   const void* upcoming;
+  /// How much of that to prefetch for each run.
+  int run_bytes;
 };
 
-/// Unpacks a step's weight codes from a CodeLayout into bytes: one vector for each half of the panel.
-template <int kBits, int kGroupBlocks = CodeLayout{kBits}.group_blocks>
-struct Codes {
-  static constexpr CodeLayout kLayout{kBits, kGroupBlocks};
-  static constexpr int kBlockBytes = kLayout.group_vectors() * static_cast<int>(sizeof(Words)) / kGroupBlocks;
+/// What a tile reads of a CodeLayout. A vector store may alias anything, so a copy keeps it in registers.
+struct SumRules {
+  explicit SumRules(const CodeLayout& layout)
+      : depth(layout.sum_depth),
+        scale_shift(layout.scale_shift),
+        has_offsets(layout.has_offsets),
+        has_long_scales(layout.has_long_scales) {}
 
-  static HWY_INLINE std::array<Words, 2> operands(const std::uint32_t* block, std::ptrdiff_t step) {
-    const auto at = [&](std::ptrdiff_t vector) HWY_ATTR { return load_words(block + vector * kLanes); };
-    const auto masked = [](Words words, std::uint32_t mask)
-                            HWY_ATTR { return hn::And(words, splat_word(mask * 0x01010101)); };
-    if constexpr (kBits == 8) return {at(2 * step), at(2 * step + 1)};
-    if constexpr (kBits == 4) return {masked(at(step), 0x0f), masked(hn::ShiftRight<4>(at(step)), 0x0f)};
-    const std::ptrdiff_t trio = step / 2 * 3;
-    if (step % 2 == 0) return {masked(at(trio), 0x3f), masked(at(trio + 1), 0x3f)};
-    const Words low = hn::Or(masked(hn::ShiftRight<6>(at(trio)), 0x03), masked(hn::ShiftRight<4>(at(trio + 1)), 0x0c));
-    return {masked(at(trio + 2), 0x3f), hn::Or(low, masked(hn::ShiftRight<2>(at(trio + 2)), 0x30))};
+  std::ptrdiff_t input_bytes() const { return std::ptrdiff_t{depth} + std::ptrdiff_t{sizeof(InputHeader)}; }
+  const float* scales_at(const ChunkScales& scales, int k) const {
+    return scales.values.data() + std::ptrdiff_t{k >> scale_shift} * kPanelWidth;
   }
-};
 
-/// Codes of 4 bits, with a byte for each.
-using SpreadCodes = Codes<8, 1>;
+  int depth;
+  int scale_shift;
+  bool has_offsets;
+  bool has_long_scales;
+};
 
 template <int kRows>
 using TileSums = std::array<std::array<Vector, 2>, kRows>;
+template <int kRows>
+using TileDots = std::array<std::array<Words, 2>, kRows>;
 
-/// Adds one block of one panel, and prefetches kFetches CPU cache lines on the way.
-template <class Dot, class Format, int kRows, int kFetches>
-HWY_INLINE void add_block(const InputBlock* input, std::ptrdiff_t input_stride, const std::uint32_t* panel, int block,
-                          const char* upcoming, TileSums<kRows>& sums) {
-  std::array<std::array<Words, 2>, kRows> dots;
-#pragma GCC unroll 8
-  for (int r = 0; r < kRows; ++r) dots[r][0] = dots[r][1] = Dot::begin(input[r * input_stride].start);
+/// Where one integer sum's operands lie.
+struct SumOperands {
+  const std::byte* input;
+  std::ptrdiff_t input_stride;
+  const std::uint32_t* codes;
+  const float* scales;
+  /// Each run prefetches from here, and moves on by `pace`.
+  const char* upcoming = nullptr;
+  std::ptrdiff_t pace = 0;
+};
 
-  const std::uint32_t* codes = panel + Format::kLayout.codes_at(block) * kLanes;
-  // Unrolling multiplies the code that a sanitizer instruments, and with it the time to compile.
-#if (HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2) && !defined(__SANITIZE_ADDRESS__)
-#pragma GCC unroll 8
-#endif
-  for (std::ptrdiff_t step = 0; step < kBlockSteps; ++step) {
+/// Adds one step of a run, and prefetches its share of kFetches CPU cache lines.
+template <class Dot, int kStep, int kFetches, class Kind, int kRows>
+HWY_INLINE void add_step(const Kind& kind, const SumOperands& run, TileDots<kRows>& dots) {
 #pragma GCC unroll 4
-    for (std::ptrdiff_t lines = 0; lines < kFetches; lines += kBlockSteps) {
-      const std::size_t line = step * kFetches / kBlockSteps + lines / kBlockSteps;
-      if (line < static_cast<std::size_t>((step + 1) * kFetches / kBlockSteps)) {
-        __builtin_prefetch(upcoming + line * kCacheLineBytes, 0, 2);
-      }
-    }
-    const std::array<Words, 2> weights = Format::operands(codes, step);
-#pragma GCC unroll 8
-    for (int r = 0; r < kRows; ++r) {
-      const auto x = Dot::inputs(&input[r * input_stride].codes[step * kStepDepth]);
-      dots[r][0] = Dot::add(dots[r][0], weights[0], x);
-      dots[r][1] = Dot::add(dots[r][1], weights[1], x);
-    }
+  for (int line = kStep * kFetches / kRunSteps; line < (kStep + 1) * kFetches / kRunSteps; ++line) {
+    __builtin_prefetch(run.upcoming + line * kCacheLineBytes, 0, 2);
   }
+  const Words first = kind.template operand<2 * kStep>(run.codes);
+  const Words second = kind.template operand<2 * kStep + 1>(run.codes);
+#pragma GCC unroll 8
+  for (int r = 0; r < kRows; ++r) {
+    const auto x =
+        Dot::inputs(header_at(run.input + r * run.input_stride).codes() + std::ptrdiff_t{kStep} * kStepDepth);
+    dots[r][0] = Dot::add(dots[r][0], first, x);
+    dots[r][1] = Dot::add(dots[r][1], second, x);
+  }
+}
 
-  std::array<Vector, 2> scales;
-  BF16Panel::widen(reinterpret_cast<const std::uint16_t*>(panel + Format::kLayout.scales_at(block) * kLanes), scales[0],
-                   scales[1]);
+/// Adds one integer sum of one panel, for kRows rows.
+template <class Dot, int kRows, int kFetches, class Kind>
+HWY_INLINE void add_sum(const Kind& kind, const SumRules& rules, const SumOperands& at, TileSums<kRows>& sums) {
+  const auto header = [&](int row) -> const InputHeader& { return header_at(at.input + row * at.input_stride); };
+  TileDots<kRows> dots;
+#pragma GCC unroll 8
+  for (int r = 0; r < kRows; ++r) dots[r][0] = dots[r][1] = Dot::begin(header(r).start);
+
+  SumOperands run = at;
+  do {
+    add_step<Dot, 0, kFetches, Kind, kRows>(kind, run, dots);
+    add_step<Dot, 1, kFetches, Kind, kRows>(kind, run, dots);
+    add_step<Dot, 2, kFetches, Kind, kRows>(kind, run, dots);
+    add_step<Dot, 3, kFetches, Kind, kRows>(kind, run, dots);
+    run.input += kRunDepth;
+    run.codes += Kind::kBits * kLanes;
+    run.upcoming += run.pace;
+  } while (run.input < at.input + rules.depth);
+
+  TileSums<kRows> numbers;
+#pragma GCC unroll 16
+  for (int i = 0; i < 2 * kRows; ++i) numbers[i / 2][i % 2] = Dot::end(dots[i / 2][i % 2], header(i / 2).start);
+  const std::array<Vector, 2> scales = {load(at.scales), load(at.scales + kLanes)};
+  // A short scale's product with the base is exact, so a multiply-add can take the base off and still round once.
+  std::array<Vector, 2> bases = {hn::Mul(scales[0], splat(-Dot::kBase)), hn::Mul(scales[1], splat(-Dot::kBase))};
+  if (HWY_UNLIKELY(rules.has_long_scales)) {
+#pragma GCC unroll 16
+    for (int i = 0; i < 2 * kRows; ++i) numbers[i / 2][i % 2] = hn::Sub(numbers[i / 2][i % 2], splat(Dot::kBase));
+    bases = {splat(0), splat(0)};
+  }
 #pragma GCC unroll 16
   for (int i = 0; i < 2 * kRows; ++i) {
-    const InputBlock& x = input[i / 2 * input_stride];
-    const Vector product = Dot::scaled(Dot::end(dots[i / 2][i % 2], x.start), scales[i % 2]);
-    sums[i / 2][i % 2] = hn::MulAdd(product, splat(x.scale), sums[i / 2][i % 2]);
+    const Vector product = Dot::scaled(numbers[i / 2][i % 2], scales[i % 2], bases[i % 2]);
+    sums[i / 2][i % 2] = hn::MulAdd(product, splat(header(i / 2).scale), sums[i / 2][i % 2]);
+  }
+  if (!rules.has_offsets) return;
+  const float* offsets = at.scales + ChunkScales::kOffsets;
+  const std::array<Vector, 2> minimums = {load(offsets), load(offsets + kLanes)};
+#pragma GCC unroll 16
+  for (int i = 0; i < 2 * kRows; ++i) {
+    sums[i / 2][i % 2] = hn::NegMulAdd(minimums[i % 2], splat(header(i / 2).total), sums[i / 2][i % 2]);
   }
 }
 
@@ -97,11 +135,12 @@ HWY_INLINE void add_block(const InputBlock* input, std::ptrdiff_t input_stride, 
 ///
 /// Each lane holds one output column, and a step adds the dot product of its four weight bytes and four broadcast input
 /// bytes. One thread runs a tile. Memory bandwidth is the limit for the few rows of decode, and the integer multipliers
-/// for many. As one of at least kTiles tiles, it prefetches its rows' share of the upcoming weights, which are in the
-/// format Stored.
-template <class Dot, class Format, class Stored, int kRows, int kPanels, int kTiles>
+/// for many. As one of at least kTiles tiles, it prefetches its rows' share of the upcoming weights.
+template <class Dot, class Kind, int kRows, int kPanels, int kTiles>
 HWY_NOINLINE void multiply_quantised_tile(const QuantisedProduct& shared_product, int first_row) {
   const QuantisedProduct product = shared_product;
+  const SumRules rules(*product.layout);
+  const Kind kind(product.layout->bytes);
   const int panels = kPanels == 1 ? 1 : product.panels;
   const MatrixView output = product.sums.from_row(first_row);
   const auto place = [&](int panel, int i) {
@@ -113,20 +152,28 @@ HWY_NOINLINE void multiply_quantised_tile(const QuantisedProduct& shared_product
     for (int i = 0; i < 2 * kRows; ++i) sums[panel][i / 2][i % 2] = product.add ? load(place(panel, i)) : splat(0);
   }
 
-  constexpr int kFetches = kLanes == 1 ? 0 : ceil_div<int>(Stored::kBlockBytes, kTiles * kCacheLineBytes);
-  const char* upcoming =
-      static_cast<const char*>(product.upcoming) + product.blocks * Stored::kBlockBytes * first_row / product.rows;
-  const std::ptrdiff_t pace = ceil_div(Stored::kBlockBytes * kRows, product.rows);
-  const InputBlock* input = product.input + first_row * product.input_stride;
-  for (int block = 0; block < product.blocks; ++block, upcoming += pace) {
+  // No format's scales take more than a bit for each weight.
+  constexpr int kFetches = kLanes == 1 ? 0 : ceil_div<int>((Kind::kBits + 1) * sizeof(Words), kTiles * kCacheLineBytes);
+  const int sum_runs = rules.depth / kRunDepth;
+  const std::ptrdiff_t pace = ceil_div(product.run_bytes * kRows, product.rows);
+  const char* upcoming = static_cast<const char*>(product.upcoming) +
+                         product.depth / kRunDepth * product.run_bytes * first_row / product.rows;
+  const std::byte* input = product.input + first_row * product.input_stride;
+  const std::uint32_t* codes = product.codes;
+  for (int k = 0; k < product.depth; k += rules.depth) {
     for (int panel = 0; panel < panels; ++panel) {
       const std::ptrdiff_t words = panel * product.panel_stride;
-      const InputBlock* own_input = input + block;
-      // Otherwise the compiler loads all of a block's inputs once for all panels, and spills them.
+      const std::byte* own_input = input;
+      // Otherwise the compiler loads the inputs once for all panels, and spills them.
       if constexpr (kPanels > 1) asm volatile("" : "+r"(own_input));
-      add_block<Dot, Format, kRows, kFetches>(own_input, product.input_stride, product.weights + words, block,
-                                              upcoming + words * sizeof(std::uint32_t), sums[panel]);
+      add_sum<Dot, kRows, kFetches>(kind, rules,
+                                    {own_input, product.input_stride, codes + words,
+                                     rules.scales_at(product.scales[panel], k), upcoming + words * sizeof *codes, pace},
+                                    sums[panel]);
     }
+    input += rules.input_bytes();
+    codes += sum_runs * Kind::kBits * kLanes;
+    upcoming += sum_runs * pace;
   }
 
   for (int panel = 0; panel < panels; ++panel) {
@@ -135,71 +182,95 @@ HWY_NOINLINE void multiply_quantised_tile(const QuantisedProduct& shared_product
   }
 }
 
+/// Only the commonest kinds get every height of tile, which is most of the time to compile.
+template <class Kind>
+constexpr int kStreamRows = std::is_same_v<Kind, Codes<4>> || Kind::kBits == 8 ? kQuantisedTileRows
+                                                                               : std::min(kQuantisedTileRows, 3);
+
 /// Covers the rows from `row` on with tiles that read all panels as they are stored.
-template <class Dot, class Stored, int kRows = kQuantisedTileRows>
+template <class Dot, class Kind, int kRows = kStreamRows<Kind>>
 void multiply_streams(const QuantisedProduct& product, int row) {
   for (; row + kRows <= product.rows; row += kRows) {
-    multiply_quantised_tile<Dot, Stored, Stored, kRows, kTilePanels, 1>(product, row);
+    multiply_quantised_tile<Dot, Kind, kRows, kTilePanels, 1>(product, row);
   }
   if constexpr (kRows > 1) {
-    if (row < product.rows) multiply_streams<Dot, Stored, kRows - 1>(product, row);
+    if (row < product.rows) multiply_streams<Dot, Kind, kRows - 1>(product, row);
   }
 }
 
-/// Unpacks one panel's chunk of 4-bit codes to a byte each, in the layout of SpreadCodes.
-HWY_INLINE void spread_codes(const std::uint32_t* panel, int blocks, std::uint32_t* to) {
-  const auto put = [&](Words words) HWY_ATTR { hn::StoreU(words, BitsTag(), std::exchange(to, to + kLanes)); };
-  for (int block = 0; block < blocks; ++block) {
-    put(load_words(panel + Codes<4>::kLayout.scales_at(block) * kLanes));
-    for (int step = 0; step < kBlockSteps; ++step) {
-      const std::array<Words, 2> operands =
-          Codes<4>::operands(panel + Codes<4>::kLayout.codes_at(block) * kLanes, step);
-      put(operands[0]);
-      put(operands[1]);
-    }
-  }
-}
-
-/// Covers `rows` rows, in whole tiles, of one panel. Codes of 4 bits are unpacked once for all of them.
-template <class Dot, int kBits>
+/// Covers `rows` rows, in whole tiles, of one panel, whose codes are unpacked once for all of them.
+template <class Dot, class Kind>
 void multiply_resident(QuantisedProduct product, int rows) {
-  using Format = std::conditional_t<kBits == 4, SpreadCodes, Codes<kBits>>;
-  HWY_ALIGN_MAX std::array<std::uint32_t, SpreadCodes::kLayout.scales_at(QuantisedRows::kMostChunkBlocks) * kLanes>
-      spread;
-  if constexpr (kBits == 4) {
-    spread_codes(product.weights, product.blocks, spread.data());
-    product.weights = spread.data();
+  HWY_ALIGN_MAX std::array<std::uint32_t, std::size_t{kMostChunkDepth} / kRunDepth * kRunOperands * kLanes> spread;
+  if constexpr (Kind::kBits < 8) {
+    spread_codes<Kind>(product.layout->bytes, product.codes, product.depth / kRunDepth, spread.data());
+    product.codes = spread.data();
   }
   for (int row = 0; row < rows; row += kQuantisedTileRows) {
-    multiply_quantised_tile<Dot, Format, Codes<kBits>, kQuantisedTileRows, 1, kResidentTiles>(product, row);
+    multiply_quantised_tile<Dot, Codes<8>, kQuantisedTileRows, 1, kResidentTiles>(product, row);
+  }
+}
+
+/// Adds the products of the outlier remainders that lie in this chunk, which starts with `first_block`.
+template <class Dot, class Kind>
+void add_remainders(const QuantisedProduct& product, const QuantisedRows& rows, int first_block) {
+  const SumRules rules(*product.layout);
+  const Kind kind(product.layout->bytes);
+  for (int row = 0; row < product.rows; ++row) {
+    const Remainders& remainders = rows.remainders(row);
+    for (int i = 0; i < remainders.count; ++i) {
+      const int first = (remainders.blocks[i] - first_block) * kBlockDepth;
+      if (first < 0 || first >= product.depth) continue;
+      for (std::ptrdiff_t panel = 0; panel < product.panels; ++panel) {
+        float* to = product.sums.row(row) + panel * product.sums_spacing;
+        TileSums<1> sums{{{load(to), load(to + kLanes)}}};
+        const std::byte* input = remainders.inputs[i].data();
+        for (int k = first; k < first + kBlockDepth; k += rules.depth, input += rules.input_bytes()) {
+          const std::uint32_t* codes =
+              product.codes + panel * product.panel_stride + std::ptrdiff_t{k / kRunDepth} * Kind::kBits * kLanes;
+          add_sum<Dot, 1, 0>(kind, rules, {input, 0, codes, rules.scales_at(product.scales[panel], k)}, sums);
+        }
+        store(sums[0][0], to);
+        store(sums[0][1], to + kLanes);
+      }
+    }
   }
 }
 
 /// With many rows, as in prefill, whole tiles take one panel at a time while it stays in the L1 cache. Any other rows
 /// stream all the panels side by side.
-template <class Dot, int kBits>
-void multiply_quantised(const QuantisedProduct& product) {
+template <class Dot, class Kind>
+void multiply_quantised(const QuantisedProduct& product, const QuantisedRows& rows, int first_block) {
   const int tiles = product.rows / kQuantisedTileRows;
   const int resident_rows = tiles >= kResidentTiles ? tiles * kQuantisedTileRows : 0;
   for (std::ptrdiff_t panel = 0; resident_rows > 0 && panel < product.panels; ++panel) {
     QuantisedProduct one = product;
-    one.weights += panel * product.panel_stride;
+    one.codes += panel * product.panel_stride;
+    one.scales += panel;
     one.upcoming = static_cast<const std::uint32_t*>(product.upcoming) + panel * product.panel_stride;
     one.sums.data += panel * product.sums_spacing;
-    multiply_resident<Dot, kBits>(one, resident_rows);
+    multiply_resident<Dot, Kind>(one, resident_rows);
   }
-  multiply_streams<Dot, Codes<kBits>>(product, resident_rows);
+  multiply_streams<Dot, Kind>(product, resident_rows);
+  add_remainders<Dot, Kind>(product, rows, first_block);
 }
 
-/// Adds the products of one row's outlier remainders with one panel. `panel` is the panel's start, not a chunk's.
-template <class Dot, int kBits>
-HWY_INLINE void add_remainders(const Remainders& remainders, const std::uint32_t* panel, float* row) {
-  TileSums<1> sums{{{load(row), load(row + kLanes)}}};
-  for (int i = 0; i < remainders.count; ++i) {
-    add_block<Dot, Codes<kBits>, 1, 0>(&remainders.inputs[i], 0, panel, remainders.blocks[i], nullptr, sums);
+using ChunkProduct = void (*)(const QuantisedProduct& product, const QuantisedRows& rows, int first_block);
+
+/// Dots::Narrow serves bytes up to 15, and Dots::Wide any.
+template <class Dots>
+ChunkProduct chunk_product_for(const CodeLayout& layout) {
+  using Narrow = typename Dots::Narrow;
+  using Wide = typename Dots::Wide;
+  if (layout.bytes.is_index) return multiply_quantised<Wide, TableCodes>;
+  switch (layout.bits) {
+    case 2: return multiply_quantised<Narrow, Codes<2>>;
+    case 3: return multiply_quantised<Narrow, Codes<3>>;
+    case 4: return multiply_quantised<Narrow, Codes<4>>;
+    case 5: return multiply_quantised<Wide, Codes<5>>;
+    case 6: return multiply_quantised<Wide, Codes<6>>;
+    default: return multiply_quantised<Wide, Codes<8>>;
   }
-  store(sums[0][0], row);
-  store(sums[0][1], row + kLanes);
 }
 
 }  // namespace unspool::cpu::HWY_NAMESPACE

@@ -72,56 +72,66 @@ void float_group(const LinearTask& task, const PanelGroup& group, MatrixView sum
   }
 }
 
-/// The same for a weight in MXFP4.
-void mxfp4_group(const LinearTask& task, const PanelGroup& group, MatrixView sums, int sums_spacing) {
-  // The widened copy of a block is on the stack.
-  constexpr int kMostDepth = kDepthBlock / 2;
-  const PackedMatrix& weight = *task.weight;
-  const auto panel_stride = static_cast<std::ptrdiff_t>(weight.panel_bytes() / sizeof(std::uint32_t) * group.spacing);
-  const auto* weights = reinterpret_cast<const std::uint32_t*>(weight.panel(group.first));
-  for (int k = 0; k < weight.depth; k += kMostDepth) {
-    multiply_mxfp4<kMostDepth>({.input = {task.input.data + k, task.input.stride},
-                                .rows = task.rows,
-                                .depth = std::min(kMostDepth, weight.depth - k),
-                                .weights = weights + k / kBlockDepth * kMxfp4BlockWords,
-                                .panel_stride = panel_stride,
-                                .panels = group.count,
-                                .sums = sums,
-                                .add = k > 0,
-                                .sums_spacing = sums_spacing});
+/// The same for a weight in FP8.
+void fp8_group(const LinearTask& task, const PanelGroup& group, MatrixView sums, int sums_spacing) {
+  const CodeLayout& layout = *task.weight->codes;
+  ChunkScales scales;
+  for (int panel = 0; panel < group.count; ++panel, sums.data += sums_spacing) {
+    const auto* words = reinterpret_cast<const std::uint32_t*>(task.weight->panel(group.first + panel * group.spacing));
+    for (int index = 0, first = 0; index < layout.chunks; ++index) {
+      const Chunk& chunk = layout.chunk(index);
+      decode_scales(layout, chunk, words, kFp8Unit, scales);
+      const auto* codes = reinterpret_cast<const std::uint8_t*>(words + std::ptrdiff_t{chunk.codes_at} * kLanes);
+      for (int k = 0; k < chunk.depth; k += kFp8Depth) {
+        const int depth = std::min(kFp8Depth, chunk.depth - k);
+        multiply_fp8({codes, &scales, layout.scale_shift, k, k + depth},
+                     {.input = {task.input.data + first + k, task.input.stride},
+                      .rows = task.rows,
+                      .depth = depth,
+                      .panels = 1,
+                      .sums = sums,
+                      .add = first + k > 0});
+      }
+      first += chunk.depth;
+      words += std::ptrdiff_t{chunk.vectors} * kLanes;
+    }
   }
 }
 
-/// The GroupProduct for a quantised weight: one chunk of the depth at a time, and then each row's outlier remainders.
-template <class Dot, int kBits>
+/// The GroupProduct for any other quantised weight, one chunk of the depth at a time.
+template <class Dots>
 void quantised_group(const LinearTask& task, const PanelGroup& group, MatrixView sums, int sums_spacing) {
+  const CodeLayout& layout = *task.weight->codes;
+  const ChunkProduct multiply_chunk = chunk_product_for<Dots>(layout);
   const QuantisedRows& input = task.quantised_input;
-  const auto panel_stride =
-      static_cast<std::ptrdiff_t>(task.weight->panel_bytes() / sizeof(std::uint32_t) * group.spacing);
+  const auto panel_stride = static_cast<std::ptrdiff_t>(layout.vectors() * kLanes * group.spacing);
   const std::size_t look_ahead = task.rows * kQuantisedLookAheadBytes / sizeof(std::uint32_t);
-  const auto* first_panel = reinterpret_cast<const std::uint32_t*>(task.weight->panel(group.first));
-  const std::uint32_t* weights = first_panel;
-  for (int first = 0; first < input.blocks(); first += input.chunk_blocks()) {
-    const int blocks = std::min(input.chunk_blocks(), input.blocks() - first);
-    const std::uint32_t* next_chunk = weights + Codes<kBits>::kLayout.scales_at(blocks) * kLanes;
-    multiply_quantised<Dot, kBits>({.input = input.chunk(first, 0),
-                                    .input_stride = input.chunk_blocks(),
-                                    .rows = task.rows,
-                                    .blocks = blocks,
-                                    .weights = weights,
-                                    .panel_stride = panel_stride,
-                                    .panels = group.count,
-                                    .sums = sums,
-                                    .sums_spacing = sums_spacing,
-                                    .add = first > 0,
-                                    .upcoming = task.rows > kQuantisedTileRows ? next_chunk : weights + look_ahead});
-    weights = next_chunk;
-  }
-  for (int row = 0; row < task.rows; ++row) {
-    const Remainders& remainders = input.remainders(row);
-    for (std::ptrdiff_t i = 0; remainders.count > 0 && i < group.count; ++i) {
-      add_remainders<Dot, kBits>(remainders, first_panel + i * panel_stride, sums.row(row) + i * sums_spacing);
+  const auto* words = reinterpret_cast<const std::uint32_t*>(task.weight->panel(group.first));
+  std::array<ChunkScales, kTilePanels> scales;
+  for (int index = 0; index < layout.chunks; ++index) {
+    const Chunk& chunk = layout.chunk(index);
+    for (int panel = 0; panel < group.count; ++panel) {
+      decode_scales(layout, chunk, words + panel * panel_stride, layout.bytes.unit, scales[panel]);
     }
+    const int depth = round_up(chunk.depth, kBlockDepth);
+    const int first_block = index * input.chunk_blocks();
+    const std::uint32_t* codes = words + std::ptrdiff_t{chunk.codes_at} * kLanes;
+    words += std::ptrdiff_t{chunk.vectors} * kLanes;
+    multiply_chunk({.layout = &layout,
+                    .input = input.chunk(first_block, 0),
+                    .input_stride = input.stride(),
+                    .rows = task.rows,
+                    .depth = depth,
+                    .codes = codes,
+                    .panel_stride = panel_stride,
+                    .scales = scales.data(),
+                    .panels = group.count,
+                    .sums = sums,
+                    .sums_spacing = sums_spacing,
+                    .add = index > 0,
+                    .upcoming = task.rows > kQuantisedTileRows ? words : codes + look_ahead,
+                    .run_bytes = ceil_div<int>(chunk.vectors * sizeof(Words), depth / kRunDepth)},
+                   input, first_block);
   }
 }
 
@@ -141,12 +151,9 @@ void linear_group(const LinearTask& task, const PanelGroup& group, GroupProduct 
   }
 }
 
-template <template <int> class Dot>
+template <class Dots>
 GroupProduct product_for(const PackedMatrix& weight) {
-  if (weight.is_mxfp4) return mxfp4_group;
-  if (weight.bits == 4) return quantised_group<Dot<4>, 4>;
-  if (weight.bits == 6) return quantised_group<Dot<6>, 6>;
-  if (weight.bits == 8) return quantised_group<Dot<8>, 8>;
+  if (weight.codes != nullptr) return weight.codes->is_float ? fp8_group : quantised_group<Dots>;
   if (weight.type == DType::kF32) return float_group<F32Panel>;
   return weight.type == DType::kF16 ? float_group<F16Panel> : float_group<BF16Panel>;
 }
@@ -156,11 +163,10 @@ GroupProduct product_for(const PackedMatrix& weight) {
 /// Each lane of a vector holds one output column, so threads share no sums. The panels are read as a few unbroken
 /// streams, since each new start costs a wait for memory. Memory bandwidth is the limit in decode, where this is a
 /// GEMV, and the multipliers are in prefill, where it is a GEMM.
-template <template <int> class Dot>
+template <class Dots>
 void linear(const LinearTask& task) {
-  const GroupProduct product = product_for<Dot>(*task.weight);
-  const bool is_memory_bound = task.rows <= 2 && !task.weight->is_mxfp4;
-  const int streams = is_memory_bound && task.prefers_two_streams ? 2 : kTilePanels;
+  const GroupProduct product = product_for<Dots>(*task.weight);
+  const int streams = task.rows <= 2 && task.prefers_two_streams ? 2 : kTilePanels;
   const int stream_panels = (task.end_panel - task.first_panel) / streams;
   for (int i = 0; i < stream_panels; ++i) linear_group(task, {task.first_panel + i, stream_panels, streams}, product);
   const int rest = task.first_panel + stream_panels * streams;

@@ -22,11 +22,25 @@ float quantise_weights(const float* values, int bits, const float* importance, s
 /// A block is scaled as if its largest input were at least this, which keeps the reciprocal finite.
 constexpr float kLeastTop = 0x1p-100F;
 
+/// How inputs are quantised for a weight's layout, on this tier.
+struct InputRules {
+  int sum_depth;
+  /// That of the weights' bytes.
+  int bias;
+  /// The bits from which an integer sum starts.
+  std::uint32_t zero;
+  /// 255 * 128 fits 16 bits, so inputs are scaled until no two neighbours add up to more than 128.
+  bool limits_pairs;
+
+  /// Where the code of a block's input lies.
+  std::ptrdiff_t code_at(int k) const {
+    return k + (k < sum_depth ? 1 : 2) * static_cast<std::ptrdiff_t>(sizeof(InputHeader));
+  }
+};
+
 /// Quantises a block of 32 inputs to int8. Each block of each row has its own scale, so an outlier or a NaN reaches no
 /// other.
-template <class Dot, int kBits>
-HWY_INLINE void quantise_block(const float* inputs, InputBlock& block) {
-  constexpr int kVectors = kBlockDepth / kLanes;
+HWY_INLINE void quantise_block(const float* inputs, const InputRules& rules, std::byte* block) {
   constexpr float kLargestCode = 127;
   // Magnitudes are compared as integers, among which NaN is the largest.
   const hn::RebindToSigned<Tag> integers;
@@ -35,33 +49,44 @@ HWY_INLINE void quantise_block(const float* inputs, InputBlock& block) {
   for (int i = 0; i < kBlockDepth; i += kLanes) {
     const Vector x = load(inputs + i);
     tops = hn::Max(tops, hn::BitCast(integers, hn::Abs(x)));
-    if constexpr (Dot::kLimitsPairs) {
-      tops = hn::Max(tops, hn::BitCast(integers, hn::Abs(hn::Add(x, hn::Reverse2(Tag(), x)))));
-    }
+#if HWY_TARGET != HWY_SCALAR
+    if (rules.limits_pairs) tops = hn::Max(tops, hn::BitCast(integers, hn::Abs(hn::Add(x, hn::Reverse2(Tag(), x)))));
+#endif
   }
   const auto top = std::bit_cast<float>(hn::GetLane(hn::MaxOfLanes(integers, tops)));
   const Vector reciprocal = splat(kLargestCode / top);
 
+  // The two runs' totals share each lane, 16 bits apart, so that one sum across the lanes gives both.
   const hn::Rebind<std::uint8_t, Tag> bytes;
-  Words total = splat_word(0 - kVectors * std::bit_cast<std::uint32_t>(kIntegerBase));
+  auto totals = hn::Zero(integers);
 #pragma GCC unroll 4
   for (int i = 0; i < kBlockDepth; i += kLanes) {
     const Words codes = hn::BitCast(BitsTag(), hn::MulAdd(load(inputs + i), reciprocal, splat(kIntegerBase)));
-    total = hn::Add(total, codes);
-    hn::StoreU(hn::TruncateTo(bytes, codes), bytes, reinterpret_cast<std::uint8_t*>(&block.codes[i]));
+    const auto highest = hn::BitCast(integers, hn::ShiftLeft<24>(codes));
+    totals = hn::Add(totals, i < kRunDepth ? hn::ShiftRight<24>(highest) : hn::ShiftRight<8>(highest));
+    hn::StoreU(hn::TruncateTo(bytes, codes), bytes, reinterpret_cast<std::uint8_t*>(block + rules.code_at(i)));
   }
-  block.scale = std::isfinite(top) ? top * (1 / kLargestCode) : std::numeric_limits<float>::quiet_NaN();
-  // A lane's sum fits 16 bits unless an input is not finite. AVX-512 adds lanes as ints, which must not overflow.
-  const auto sums = hn::ShiftRight<16>(hn::ShiftLeft<16>(hn::BitCast(integers, total)));
-  block.start = Dot::kZero - (static_cast<std::uint32_t>(hn::GetLane(hn::SumOfLanes(integers, sums))) << (kBits - 1));
+  const int both = hn::GetLane(hn::SumOfLanes(integers, totals));
+  const int first = static_cast<std::int16_t>(both);
+  const int second = (both - first) >> 16;
+
+  const float scale = std::isfinite(top) ? top * (1 / kLargestCode) : std::numeric_limits<float>::quiet_NaN();
+  const auto header = [&](int total) {
+    return InputHeader{rules.zero - static_cast<std::uint32_t>(total * rules.bias), scale,
+                       static_cast<float>(total) * scale};
+  };
+  header_at(block) = header(rules.sum_depth == kRunDepth ? first : first + second);
+  if (rules.sum_depth == kRunDepth) header_at(block + sizeof(InputHeader) + kRunDepth) = header(second);
 }
 
 /// Calls visit(index, block) for the first row.
 template <class Visit>
 HWY_INLINE void for_each_block(const QuantisedRows rows, const Visit& visit) {
   for (int first = 0; first < rows.blocks(); first += rows.chunk_blocks()) {
-    InputBlock* chunk = rows.chunk(first, 0);
-    for (int i = 0; i < std::min(rows.chunk_blocks(), rows.blocks() - first); ++i) visit(first + i, chunk[i]);
+    std::byte* chunk = rows.chunk(first, 0);
+    for (int i = 0; i < std::min(rows.chunk_blocks(), rows.blocks() - first); ++i) {
+      visit(first + i, chunk + i * rows.block_bytes());
+    }
   }
 }
 
@@ -72,21 +97,23 @@ void find_outliers(const QuantisedRows& rows) {
   // A float's bits are nearly its logarithm. Blocks of zeros do not count.
   std::uint64_t logarithms = 0;
   std::uint64_t counted = 0;
-  for_each_block(rows, [&](int /*index*/, const InputBlock& block) {
-    const bool counts = block.scale > kLeastTop;
-    logarithms += counts ? std::bit_cast<std::uint32_t>(block.scale) : 0;
+  for_each_block(rows, [&](int /*index*/, const std::byte* block) {
+    const float scale = header_at(block).scale;
+    const bool counts = scale > kLeastTop;
+    logarithms += counts ? std::bit_cast<std::uint32_t>(scale) : 0;
     counted += counts ? 1 : 0;
   });
   Remainders& found = rows.remainders(0);
   found.count = 0;
   if (counted == 0) return;
   const float limit = kOutlier * std::bit_cast<float>(static_cast<std::uint32_t>(logarithms / counted));
-  const auto scale_of = [&](int index) { return rows.block(index, 0).scale; };
-  for_each_block(rows, [&](int index, const InputBlock& block) {
-    if (!(block.scale > limit)) return;
+  const auto scale_of = [&](int index) { return header_at(rows.block(index, 0)).scale; };
+  for_each_block(rows, [&](int index, const std::byte* block) {
+    const float scale = header_at(block).scale;
+    if (!(scale > limit)) return;
     if (found.count < Remainders::kMost) {
       found.blocks[found.count++] = index;
-    } else if (int& finest = *std::ranges::min_element(found.blocks, {}, scale_of); block.scale > scale_of(finest)) {
+    } else if (int& finest = *std::ranges::min_element(found.blocks, {}, scale_of); scale > scale_of(finest)) {
       finest = index;
     }
   });
@@ -97,31 +124,36 @@ void find_outliers(const QuantisedRows& rows) {
 ///
 /// One thread takes a row, and vectors run along a block's 32 values. Every block needs two reductions across lanes and
 /// a division, whose latency is the limit.
-template <class Dot, int kBits>
-void quantise_for(std::span<const float> row, const QuantisedRows& to) {
+void quantise_by(const InputRules rules, std::span<const float> row, const QuantisedRows& to) {
   std::array<float, kBlockDepth> last{};
   const std::size_t whole = row.size() / kBlockDepth;
   std::ranges::copy(row.subspan(whole * kBlockDepth), last.begin());
   const auto inputs_of = [&](std::size_t index) { return index < whole ? &row[index * kBlockDepth] : last.data(); };
-  for_each_block(to,
-                 [&](int index, InputBlock& block) HWY_ATTR { quantise_block<Dot, kBits>(inputs_of(index), block); });
+  for_each_block(to, [&](int index, std::byte* block) HWY_ATTR { quantise_block(inputs_of(index), rules, block); });
 
   find_outliers(to);
   Remainders& remainders = to.remainders(0);
   for (int i = 0; i < remainders.count; ++i) {
-    const InputBlock& coarse = to.block(remainders.blocks[i], 0);
+    const std::byte* coarse = to.block(remainders.blocks[i], 0);
+    const float scale = header_at(coarse).scale;
     const float* inputs = inputs_of(remainders.blocks[i]);
     std::array<float, kBlockDepth> rest{};
-    for (int k = 0; k < kBlockDepth; ++k) rest[k] = inputs[k] - static_cast<float>(coarse.codes[k]) * coarse.scale;
-    quantise_block<Dot, kBits>(rest.data(), remainders.inputs[i]);
+    for (int first = 0; first < kBlockDepth; first += kRunDepth) {
+      const auto* codes = reinterpret_cast<const std::int8_t*>(coarse + rules.code_at(first));
+      for (int k = 0; k < kRunDepth; ++k) rest[first + k] = inputs[first + k] - static_cast<float>(codes[k]) * scale;
+    }
+    quantise_block(rest.data(), rules, remainders.inputs[i].data());
   }
 }
 
-template <template <int> class Dot>
-void quantise(std::span<const float> row, int weight_bits, const QuantisedRows& to) {
-  if (weight_bits == 4) return quantise_for<Dot<4>, 4>(row, to);
-  if (weight_bits == 6) return quantise_for<Dot<6>, 6>(row, to);
-  quantise_for<Dot<8>, 8>(row, to);
+template <class Dots>
+void quantise(std::span<const float> row, const CodeLayout& layout, const QuantisedRows& to) {
+  constexpr int kLargestFreeByte = 127;
+  quantise_by({.sum_depth = layout.sum_depth,
+               .bias = layout.bytes.bias,
+               .zero = std::bit_cast<std::uint32_t>(Dots::Wide::kBase),
+               .limits_pairs = Dots::kAddsPairs && layout.bytes.largest > kLargestFreeByte},
+              row, to);
 }
 
 }  // namespace unspool::cpu::HWY_NAMESPACE

@@ -112,16 +112,17 @@ class HeadLinear final : public Stage {
   void run(Machine& machine, const RowRange& rows) override {
     const auto heads = static_cast<int>(weights_.size());
     const MatrixView results{machine.scratch, stride_for(outputs())};
-    const QuantisedRows quantised(reinterpret_cast<std::byte*>(results.row(heads * rows.count)), heads * rows.count,
-                                  depth());
+    // All heads have one format.
+    const CodeLayout* layout = weights_.front()->integer_layout();
+    auto* codes = reinterpret_cast<std::byte*>(results.row(heads * rows.count));
+    const auto quantised = layout == nullptr ? QuantisedRows() : QuantisedRows(codes, heads * rows.count, *layout);
     const auto input_of = [&](std::ptrdiff_t head) {
       return MatrixView{machine.values[input_].data + head * depth(), machine.values[input_].stride};
     };
-    const bool has_codes = std::ranges::any_of(weights_, [](const PackedMatrix* weight) { return weight->bits != 0; });
-    machine.pool.run(has_codes ? heads * rows.count : 0, row_grain(2 * depth()), [&](Share share) {
+    machine.pool.run(layout != nullptr ? heads * rows.count : 0, row_grain(2 * depth()), [&](Share share) {
       for (int i = share.begin; i < share.end; ++i) {
         const int head = i / rows.count;
-        machine.kernels.quantise(std::span(input_of(head).row(i % rows.count), depth()), weights_[head]->bits,
+        machine.kernels.quantise(std::span(input_of(head).row(i % rows.count), depth()), *layout,
                                  quantised.from_row(i));
       }
     });

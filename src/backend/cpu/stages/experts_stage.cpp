@@ -39,7 +39,7 @@ class Experts final : public Stage {
     const MatrixView gated{outer.row(places), stride_for(inner())};
     auto* codes = reinterpret_cast<std::byte*>(gated.row(places));
 
-    const QuantisedRows quantised(codes, places, width());
+    const QuantisedRows quantised = layout() == nullptr ? QuantisedRows() : QuantisedRows(codes, places, *layout());
     gather(machine, rows.count, outer, quantised);
     multiply(machine, gate_up_,
              {.activation = gating_.activation,
@@ -47,11 +47,9 @@ class Experts final : public Stage {
               .input = outer,
               .quantised_input = quantised,
               .output = gated});
-    // Those with codes have the same bits.
-    const Bound& any = *std::ranges::max_element(down_, {}, [](const Bound& each) { return each.weight->bits; });
     multiply(machine, down_,
              {.input = gated,
-              .quantised_input = quantise_rows(machine, *any.weight, gated, places, codes),
+              .quantised_input = quantise_rows(machine, *down_.front().weight, gated, places, codes),
               .output = outer});
     sum_slots(machine, rows, outer);
   }
@@ -72,6 +70,8 @@ class Experts final : public Stage {
     return bound;
   }
 
+  /// That of all the experts' first products.
+  const CodeLayout* layout() const { return gate_up_.front().weight->integer_layout(); }
   int width() const { return gate_up_.front().weight->depth; }
   int inner() const { return down_.front().weight->depth; }
   std::ptrdiff_t outer_stride() const { return stride_for(std::max(width(), down_.front().weight->outputs)); }
@@ -99,17 +99,14 @@ class Experts final : public Stage {
     machine.pool.run(rows, row_grain(width() * slots), [&](Share share) {
       for (int row = share.begin; row < share.end; ++row) {
         const std::span<const float> input(machine.values[input_].row(row), width());
-        int first_quantised = -1;
-        for (int i = row * slots; i < (row + 1) * slots; ++i) {
-          if (const int bits = gate_up_[slots_[i].expert].weight->bits; bits == 0) {
-            std::ranges::copy(input, floats.row(places_[i]));
-          } else if (first_quantised < 0) {
-            first_quantised = places_[i];
-            machine.kernels.quantise(input, bits, quantised.from_row(first_quantised));
-          } else {
-            quantised.from_row(first_quantised).copy_row(quantised.from_row(places_[i]));
-          }
+        const int* places = &places_[static_cast<std::size_t>(row) * slots];
+        if (layout() == nullptr) {
+          for (int i = 0; i < slots; ++i) std::ranges::copy(input, floats.row(places[i]));
+          continue;
         }
+        const QuantisedRows first = quantised.from_row(places[0]);
+        machine.kernels.quantise(input, *layout(), first);
+        for (int i = 1; i < slots; ++i) first.copy_row(quantised.from_row(places[i]));
       }
     });
   }
@@ -123,7 +120,7 @@ class Experts final : public Stage {
       task.weight = experts[expert].weight;
       task.bias = experts[expert].bias;
       task.input = all.input.from_row(first);
-      if (task.weight->bits != 0) task.quantised_input = all.quantised_input.from_row(first);
+      task.quantised_input = all.quantised_input.from_row(first);
       task.output = all.output.from_row(first);
       task.rows = starts_[expert + 1] - first;
       products_.add(task);

@@ -21,7 +21,7 @@ void Products::run(Machine& machine) {
     for (int row = 0; row < product.rows; row += block_rows) {
       LinearTask& block = blocks_.emplace_back(product);
       block.input = product.input.from_row(row);
-      if (product.weight->bits != 0) block.quantised_input = product.quantised_input.from_row(row);
+      block.quantised_input = product.quantised_input.from_row(row);
       block.addend = product.addend.from_row(row);
       block.output = product.output.from_row(row);
       block.rows = std::min(block_rows, product.rows - row);
@@ -45,11 +45,12 @@ void Products::run(Machine& machine) {
 
 QuantisedRows quantise_rows(Machine& machine, const PackedMatrix& weight, MatrixView input, int rows,
                             std::byte* memory) {
-  if (weight.bits == 0) return {};
-  const QuantisedRows quantised(memory, rows, weight.depth);
+  const CodeLayout* layout = weight.integer_layout();
+  if (layout == nullptr) return {};
+  const QuantisedRows quantised(memory, rows, *layout);
   machine.pool.run(rows, row_grain(2 * weight.depth), [&](Share share) {
     for (int row = share.begin; row < share.end; ++row) {
-      machine.kernels.quantise(std::span(input.row(row), weight.depth), weight.bits, quantised.from_row(row));
+      machine.kernels.quantise(std::span(input.row(row), weight.depth), *layout, quantised.from_row(row));
     }
   });
   return quantised;

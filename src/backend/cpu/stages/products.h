@@ -20,7 +20,7 @@ class Products {
   std::vector<LinearTask> blocks_;
 };
 
-/// Quantises rows if the weight has codes. `memory` has QuantisedRows::row_bytes() for each.
+/// Quantises rows if the weight has an integer layout. `memory` has QuantisedRows::row_bytes() for each.
 QuantisedRows quantise_rows(Machine& machine, const PackedMatrix& weight, MatrixView input, int rows,
                             std::byte* memory);
 

@@ -1,117 +1,96 @@
 #pragma once
 
-// How quantised weights and their inputs lie in memory. A "code" is a quantised integer, and "depth" is K.
+// How quantised weights lie in memory, in any format of base/quant/format.h. "Depth" is K, and sizes count vectors of
+// 32-bit lanes.
 
 #include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdint>
 
-#include "backend/quant/quantiser.h"
-#include "base/arithmetic.h"
+#include "base/quant/format.h"
 
 namespace unspool::cpu {
 
-/// Integer products go through the depth in blocks, and through a block in steps that fill each lane's four bytes.
-inline constexpr int kBlockDepth = 32;
+/// A step of an integer product fills each lane's four bytes. A run is the fewest steps that have scales of their own,
+/// and a block the inputs that share a scale.
 inline constexpr int kStepDepth = 4;
-inline constexpr int kBlockSteps = kBlockDepth / kStepDepth;
+inline constexpr int kRunDepth = 16;
+inline constexpr int kBlockDepth = 32;
+inline constexpr int kRunSteps = kRunDepth / kStepDepth;
+/// A step has an operand for each half of the panel.
+inline constexpr int kRunOperands = 2 * kRunSteps;
+/// A panel's weights of this depth stay in the L1 cache, at a byte each.
+inline constexpr int kMostChunkDepth = 640;
 
-/// A quantised panel, counted in vectors. Each group is one vector of scales, as pairs of bf16, and then its blocks.
-///
-/// A step has two operands, one for each half of the panel, whose bytes are codes plus 2^(bits - 1). With 8 bits each
-/// operand is a vector. With 4 the two share one, the first in the low bits. With 6, three vectors hold an operand each
-/// in their low bits, and a fourth between them in their high bits.
+/// Some bits of an operand's codes, at the same place in each byte of one vector.
+struct CodePiece {
+  int vector = 0;
+  /// The lowest of those bits in the stored byte, and in the code.
+  int stored_at = 0;
+  int code_at = 0;
+  int bits = 0;
+};
+
+/// A run of codes takes as many vectors as a code has bits. Each holds one operand in the low bits of its bytes, and
+/// the other operands follow each other through the high bits. Unused pieces have no bits.
+constexpr std::array<CodePiece, 3> pieces_of(int code_bits, int operand) {
+  if (operand < code_bits) return {{{operand, 0, 0, code_bits}}};
+  const int spare = 8 - code_bits;
+  std::array<CodePiece, 3> pieces{};
+  for (int i = 0, done = 0; done < code_bits; done += pieces[i++].bits) {
+    const int at = (operand - code_bits) * code_bits + done;
+    pieces[i] = {at / spare, code_bits + at % spare, done, std::min(spare - at % spare, code_bits - done)};
+  }
+  return pieces;
+}
+
+/// The unsigned bytes that an integer product makes of a format's codes: a code's number is (byte - bias) * unit.
+struct CodeBytes {
+  int bias = 0;
+  int largest = 0;
+  float unit = 1;
+  /// Whether a code is an index into `table`. Otherwise it is its own byte.
+  bool is_index = false;
+  std::array<std::uint8_t, 16> table{};
+};
+
+/// One stretch of a panel's depth, with all that a product needs for it: the words of its blocks, those of its groups,
+/// and then its codes. A level's words are packed end to end along each lane, the panel's two halves in turn.
+struct Chunk {
+  int depth = 0;
+  int blocks = 0;
+  int groups = 0;
+  int groups_at = 0;
+  int codes_at = 0;
+  int vectors = 0;
+};
+
+/// A quantised panel is its chunks, in order. Codes lie in runs, up to a whole block of inputs. Only FP8, which is
+/// multiplied as floats, lies as a panel of floats does.
 struct CodeLayout {
-  int bits;
-  int group_blocks = group_size(bits) / kBlockDepth;
+  CodeLayout(quant::WeightFormat weight_format, int depth);
 
-  constexpr int block_vectors() const { return 2 * bits; }
-  constexpr int group_vectors() const { return 1 + group_blocks * block_vectors(); }
-  constexpr std::ptrdiff_t scales_at(std::size_t block) const {
-    return static_cast<std::ptrdiff_t>(block / group_blocks * group_vectors());
-  }
-  constexpr std::ptrdiff_t codes_at(std::size_t block) const {
-    return scales_at(block) + static_cast<std::ptrdiff_t>(1 + block % group_blocks * block_vectors());
-  }
-};
+  /// Chunk i starts at depth i * whole.depth, and at vector i * whole.vectors.
+  const Chunk& chunk(int index) const { return index + 1 < chunks ? whole : last; }
+  std::size_t vectors() const { return static_cast<std::size_t>(chunks - 1) * whole.vectors + last.vectors; }
 
-/// A panel in MXFP4. Each block is one vector of scales, as pairs of bf16, and then vectors of codes. From its lowest
-/// bits up, a lane holds the code for each half of the panel at one depth, then those at the next, and so on.
-struct Mxfp4Layout {
-  static constexpr int kWordDepth = 4;
-  static constexpr int kBlockVectors = 1 + kBlockDepth / kWordDepth;
-};
-
-/// One block of a row's inputs, quantised to int8: input = code * scale.
-struct InputBlock {
-  std::array<std::int8_t, kBlockDepth> codes;
-  /// NaN where an input is not finite.
-  float scale;
-  /// An integer sum starts here, which cancels what was added to the weights' codes.
-  std::uint32_t start;
-};
-
-/// An outlier makes its block's scale so large that the other values round to almost nothing. What rounding left over
-/// in a row's coarsest blocks is therefore quantised again, and multiplied after the rest.
-struct Remainders {
-  static constexpr int kMost = 4;
-
-  int count;
-  std::array<int, kMost> blocks;
-  std::array<InputBlock, kMost> inputs;
-};
-
-/// A product's inputs, quantised. The depth is cut into equal chunks whose weights stay in the L1 cache, and all rows
-/// of a chunk lie together, so that a product reads them in one run.
-class QuantisedRows {
- public:
-  QuantisedRows() = default;
-  QuantisedRows(std::byte* memory, int rows, int depth)
-      : remainders_(reinterpret_cast<Remainders*>(memory)),
-        data_(reinterpret_cast<InputBlock*>(remainders_ + rows)),
-        rows_(rows),
-        blocks_(ceil_div(depth, kBlockDepth)),
-        chunk_blocks_(round_up(ceil_div(blocks_, ceil_div(blocks_, kMostChunkBlocks)), 2)) {}
-
-  static constexpr int kMostChunkBlocks = 20;
-
-  /// Enough for one row of any depth up to this.
-  static std::size_t row_bytes(int depth) {
-    return sizeof(Remainders) + sizeof(InputBlock) * round_up(ceil_div(depth, kBlockDepth), kMostChunkBlocks);
-  }
-
-  int blocks() const { return blocks_; }
-  /// The blocks in a chunk, which make whole groups of the weight. It is also the distance between a chunk's rows.
-  int chunk_blocks() const { return chunk_blocks_; }
-  /// A row's part of the chunk that starts with `first_block`.
-  InputBlock* chunk(int first_block, int row) const {
-    return data_ + std::ptrdiff_t{first_block} * rows_ + std::ptrdiff_t{row} * chunk_blocks_;
-  }
-  InputBlock& block(int index, int row) const {
-    return chunk(index - index % chunk_blocks_, row)[index % chunk_blocks_];
-  }
-  Remainders& remainders(int row) const { return remainders_[row]; }
-  /// Copies the first row to that of other rows of the same depth.
-  void copy_row(const QuantisedRows& to) const {
-    to.remainders(0) = remainders(0);
-    for (int first = 0; first < blocks_; first += chunk_blocks_) {
-      std::copy_n(chunk(first, 0), std::min(chunk_blocks_, blocks_ - first), to.chunk(first, 0));
-    }
-  }
-  QuantisedRows from_row(int row) const {
-    QuantisedRows rest = *this;
-    rest.remainders_ += row;
-    rest.data_ = chunk(0, row);
-    return rest;
-  }
-
- private:
-  Remainders* remainders_ = nullptr;
-  InputBlock* data_ = nullptr;
-  int rows_ = 0;
-  int blocks_ = 0;
-  int chunk_blocks_ = 0;
+  quant::WeightFormat format;
+  int bits = 0;
+  bool is_float = false;
+  CodeBytes bytes;
+  bool has_offsets = false;
+  /// Whether a scale may have more than 22 significant bits.
+  bool has_long_scales = false;
+  /// The depth over which integers are summed: a run or a block.
+  int sum_depth = 0;
+  /// A depth within a chunk, shifted right by these, gives its block and its scale. That is its group's, or its block's
+  /// in a format whose groups store nothing.
+  int block_shift = 0;
+  int scale_shift = 0;
+  int chunks = 0;
+  Chunk whole;
+  Chunk last;
 };
 
 }  // namespace unspool::cpu

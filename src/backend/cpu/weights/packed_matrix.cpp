@@ -65,7 +65,7 @@ int PackedMatrix::column_of(int output) const {
 
 void PackedMatrix::pack(const Weight& weight, ThreadPool& pool, const WeightQuantiser& quantiser) const {
   const auto pack_some = [&](int begin, int end) {
-    if (bits != 0) return quantise_panels(*this, weight, quantiser, begin, end);
+    if (codes != nullptr) return pack_quantised_panels(*this, *codes, weight, quantiser, begin, end);
     (type == DType::kF32 ? pack_panels<float> : pack_panels<std::uint16_t>)(*this, weight, begin, end);
   };
   const auto slab = static_cast<int>(ceil_div(kSlabBytes, size_of(weight.type()) * depth * panel_width));
@@ -77,7 +77,7 @@ void PackedMatrix::pack(const Weight& weight, ThreadPool& pool, const WeightQuan
 }
 
 void PackedMatrix::add_row(int output, float* sums) const {
-  if (bits != 0) return add_quantised_row(*this, output, sums);
+  if (codes != nullptr) return add_quantised_row(*this, *codes, output, sums);
   const std::byte* from = panel(output / panel_width);
   for (int k = 0, at = slot_of(*this, output); k < depth; ++k, at += panel_width) {
     if (type == DType::kF32) {

@@ -27,17 +27,14 @@ struct PackedMatrix {
   int panel_width = 0;
   /// A panel's even outputs fill its first vector and the odd ones its second, so that each pair shares a lane.
   bool gated = false;
-  /// The width of a quantised weight's codes, or 0 for floats. Quantised panels have a CodeLayout, and ignore `type`.
-  int bits = 0;
-  /// Such panels have an Mxfp4Layout, and ignore `type`. Their products are those of floats.
-  bool is_mxfp4 = false;
+  /// Null for floats. Quantised panels ignore `type`.
+  const CodeLayout* codes = nullptr;
 
+  /// Null unless products are in integers, and need their inputs quantised for this layout.
+  const CodeLayout* integer_layout() const { return codes != nullptr && !codes->is_float ? codes : nullptr; }
   int panels() const { return ceil_div(outputs, panel_width); }
   std::size_t panel_bytes() const {
-    const std::size_t vector_bytes = sizeof(float) * panel_width / 2;
-    if (is_mxfp4) return vector_bytes * Mxfp4Layout::kBlockVectors * (depth / kBlockDepth);
-    if (bits == 0) return size_of(type) * depth * panel_width;
-    return vector_bytes * CodeLayout{bits}.group_vectors() * ceil_div(depth, group_size(bits));
+    return codes == nullptr ? size_of(type) * depth * panel_width : sizeof(float) * panel_width / 2 * codes->vectors();
   }
   std::size_t bytes() const { return panel_bytes() * panels(); }
   std::byte* panel(int index) const { return data + panel_bytes() * index; }
@@ -46,7 +43,7 @@ struct PackedMatrix {
   int column_of(int output) const;
 
   /// Fills `data`, which must be zeroed, and gives back the source's mapped pages as it goes. Throws InputError for a
-  /// value that is too large for `type`. Only a quantised matrix needs the quantiser.
+  /// value that is too large for `type`. The quantiser rounds a weight of floats for a quantised matrix.
   void pack(const Weight& weight, ThreadPool& pool, const WeightQuantiser& quantiser) const;
   /// Adds one row of the weight to `sums`.
   void add_row(int output, float* sums) const;

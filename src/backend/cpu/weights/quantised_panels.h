@@ -5,8 +5,8 @@
 namespace unspool::cpu {
 
 /// The parts of PackedMatrix::pack() and PackedMatrix::add_row() for a quantised matrix.
-void quantise_panels(const PackedMatrix& matrix, const Weight& weight, const WeightQuantiser& quantiser, int begin,
-                     int end);
-void add_quantised_row(const PackedMatrix& matrix, int output, float* sums);
+void pack_quantised_panels(const PackedMatrix& matrix, const CodeLayout& layout, const Weight& weight,
+                           const WeightQuantiser& quantiser, int begin, int end);
+void add_quantised_row(const PackedMatrix& matrix, const CodeLayout& layout, int output, float* sums);
 
 }  // namespace unspool::cpu

@@ -3,24 +3,18 @@
 #include <algorithm>
 
 namespace unspool::cpu {
-namespace {
-
-int own_bits(const Plan& plan, const Weight& weight, std::optional<Quantisation> quantisation) {
-  const auto format = kept_format(plan, weight, quantisation);
-  return format && !weight.format() ? format->description().code.bits : 0;
-}
-
-}  // namespace
 
 const PackedMatrix& WeightStore::matrix(const Weight& weight, bool gated) {
   const PackedMatrix*& listed = listed_[{weight.identity(), gated}];
   if (listed != nullptr) return *listed;
-  matrices_.push_back({.type = weight.format() ? DType::kF32 : type_.value_or(weight.type()),
+  const auto depth = static_cast<int>(weight.columns());
+  const auto format = kept_format(*plan_, weight, quantisation_);
+  matrices_.push_back({.type = type_.value_or(weight.type()),
                        .outputs = static_cast<int>(weight.rows()),
-                       .depth = static_cast<int>(weight.columns()),
+                       .depth = depth,
                        .panel_width = kernels_.panel_width,
                        .gated = gated,
-                       .bits = own_bits(*plan_, weight, quantisation_)});
+                       .codes = format ? &layouts_.emplace_back(*format, depth) : nullptr});
   unpacked_.push_back({weight, matrix_bytes_, &matrices_.back()});
   matrix_bytes_ += round_up(matrices_.back().bytes(), kCacheLineBytes);
   listed = &matrices_.back();
@@ -42,7 +36,9 @@ std::size_t WeightStore::bytes_with(Quantisation quantisation) const {
   std::size_t total = vector_bytes_;
   for (const Entry& entry : unpacked_) {
     PackedMatrix matrix = *entry.matrix;
-    matrix.bits = own_bits(*plan_, entry.source, quantisation);
+    std::optional<CodeLayout> layout;
+    const auto format = kept_format(*plan_, entry.source, quantisation);
+    matrix.codes = format ? &layout.emplace(*format, matrix.depth) : nullptr;
     total += round_up(matrix.bytes(), kCacheLineBytes);
   }
   return total;
@@ -56,11 +52,16 @@ std::size_t WeightStore::parameters() const {
 
 int WeightStore::depth() const { return std::ranges::max_element(matrices_, {}, &PackedMatrix::depth)->depth; }
 
+bool WeightStore::has_integer_products() const {
+  return std::ranges::any_of(matrices_, [](const PackedMatrix& matrix) { return matrix.integer_layout() != nullptr; });
+}
+
 void WeightStore::pack(ThreadPool& pool) {
   const Region& memory = memory_.emplace(matrix_bytes_, "weights");
   for (const Entry& entry : unpacked_) {
     entry.matrix->data = memory.data() + entry.offset;
-    const auto importance = entry.matrix->bits == 0 ? std::nullopt : column_importance(*plan_, entry.source);
+    const bool is_rounded = entry.matrix->codes != nullptr && !entry.source.format();
+    const auto importance = is_rounded ? column_importance(*plan_, entry.source) : std::nullopt;
     const std::vector<float> by_column = importance ? importance->to_floats() : std::vector<float>();
     entry.matrix->pack(entry.source, pool, {kernels_.quantise_weights, importance ? by_column.data() : nullptr});
   }

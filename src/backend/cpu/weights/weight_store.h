@@ -16,12 +16,12 @@ namespace unspool::cpu {
 /// Owns a model's weights. Matrices are listed first and packed later, so that their size is known before any is read.
 class WeightStore {
  public:
-  /// Without a type or a quantisation, each matrix keeps its own type. The plan must last until pack().
+  /// The type and the quantisation, where given, are for matrices of floats. The plan must last until pack().
   WeightStore(const Plan& plan, std::optional<DType> type, std::optional<Quantisation> quantisation,
               const Kernels& kernels)
       : plan_(&plan), type_(type), quantisation_(quantisation), kernels_(kernels) {}
 
-  /// Lists a matrix, which has no data until pack(). Tied weights give the same matrix.
+  /// Lists a matrix of one part, which has no data until pack(). Tied weights give the same matrix.
   const PackedMatrix& matrix(const Weight& weight, bool gated = false);
   /// Padded fp32 values, or null for no weight. A bias follows the columns of its matrix.
   const float* vector(const std::optional<Weight>& weight, const PackedMatrix* bias_of = nullptr);
@@ -34,6 +34,7 @@ class WeightStore {
   std::size_t parameters() const;
   /// The greatest depth of any matrix.
   int depth() const;
+  bool has_integer_products() const;
   void pack(ThreadPool& pool);
 
  private:
@@ -51,6 +52,7 @@ class WeightStore {
   /// By the weight's identity, and whether it is gated.
   std::map<std::pair<const void*, bool>, const PackedMatrix*> listed_;
   std::deque<PackedMatrix> matrices_;
+  std::deque<CodeLayout> layouts_;
   std::deque<std::vector<float>> vectors_;
   std::size_t matrix_bytes_ = 0;
   std::size_t vector_bytes_ = 0;
