@@ -2,7 +2,7 @@
 """Times unspool, llama.cpp and transformers on the same model shapes, with random weights.
 
 The engines take turns, so that a change in the machine's load falls on all of them. Rates are medians over the rounds.
-With --quantize, llama.cpp runs Q8_0 against int8 and Q4_0 against int4.
+With --quantize, llama.cpp runs Q8_0 against int8 and Q4_0 against int4. With --gguf, both run the same file.
 """
 
 import argparse
@@ -16,7 +16,8 @@ from functools import partial
 from pathlib import Path
 
 import transformers_peer
-from llama_cpp_peer import LlamaBench
+from llama_cpp_peer import LlamaBench, gguf_file
+from random_gguf import FILE_TYPES
 from workload import QUANTISATIONS, NotRunError, RunFailedError, Speed, Workload, json_from, markdown_table
 
 PEERS = ("llama.cpp", "transformers")
@@ -32,8 +33,9 @@ class Result:
     failed: str | None = None
 
 
-def measure_unspool(program: str, work: Workload) -> Speed:
-    command = [program, "bench", str(work.shape), "--json", "--device", work.device, "--batch", str(work.batch)]
+def measure_unspool(program: str, folder: Path, work: Workload) -> Speed:
+    model = gguf_file(work, folder) if work.gguf else work.shape
+    command = [program, "bench", str(model), "--json", "--device", work.device, "--batch", str(work.batch)]
     command += ["--prompt-tokens", str(work.prompt_tokens), "--max-tokens", str(work.max_tokens)]
     command += ["--repeats", str(work.repeats)]
     if work.quantize:
@@ -87,7 +89,9 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter)
     parser.add_argument("shapes", nargs="+", type=Path, help="config files, such as those in benchmarks/shapes")
     parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu", help="where all engines run")
-    parser.add_argument("--quantize", choices=QUANTISATIONS, help="unset, the weights stay floats")
+    weights = parser.add_mutually_exclusive_group()
+    weights.add_argument("--quantize", choices=QUANTISATIONS, help="unset, the weights stay floats")
+    weights.add_argument("--gguf", choices=FILE_TYPES, help="the type of a random file for unspool and llama.cpp")
     parser.add_argument("--prompt-tokens", type=int, default=32, help="for each sequence")
     parser.add_argument("--max-tokens", type=int, default=128, help="generated for each sequence")
     parser.add_argument("--batch", type=int, default=1, help="sequences at once")
@@ -113,13 +117,13 @@ def parse_arguments() -> argparse.Namespace:
 
 def main() -> int:
     arguments = parse_arguments()
-    names = ("device", "prompt_tokens", "max_tokens", "batch", "threads", "quantize", "repeats")
+    names = ("device", "prompt_tokens", "max_tokens", "batch", "threads", "quantize", "repeats", "gguf")
     settings = {name: getattr(arguments, name) for name in names}
     results: list[Result] = []
     for shape in arguments.shapes:
         with tempfile.TemporaryDirectory() as folder:
             engines: dict[str, Callable[[Workload], Speed]] = {
-                "unspool": partial(measure_unspool, arguments.unspool),
+                "unspool": partial(measure_unspool, arguments.unspool, Path(folder)),
                 "llama.cpp": LlamaBench(arguments.llama_bench, Path(folder)).measure,
                 "transformers": transformers_peer.measure,
             }

@@ -7,10 +7,11 @@ import sys
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from random_gguf import FAMILIES, FILE_TYPES, write_gguf
+from random_gguf import ARCHITECTURES, write_gguf
 from workload import NotRunError, Speed, Workload, json_from
 
 DEFAULT_MICRO_BATCH = 512
+NEAREST_FILE_TYPES = {None: "F16", "int8": "Q8_0", "int4": "Q4_0"}
 
 
 @dataclass(frozen=True)
@@ -73,17 +74,22 @@ class LlamaBench:
         }
 
     def model(self, work: Workload) -> Path:
-        config = json.loads(work.shape.read_text())
         if self.program is None:
             raise NotRunError("no --llama-bench was given")
-        if config["model_type"] not in FAMILIES:
-            raise NotRunError(f"no GGUF layout for {config['model_type']}")
         if work.batch > 1:
             raise NotRunError("llama-bench runs one sequence at a time")
-        if importlib.util.find_spec("gguf") is None:
-            raise NotRunError("the gguf package is not installed")
-        file_type = FILE_TYPES[work.quantize]
-        path = self.folder / f"{work.shape.stem}-{file_type}.gguf"
-        if not path.exists():
-            write_gguf(config, file_type, path)
-        return path
+        return gguf_file(work, self.folder)
+
+
+def gguf_file(work: Workload, folder: Path) -> Path:
+    """Writes it on first use."""
+    config = json.loads(work.shape.read_text())
+    if config["model_type"] not in ARCHITECTURES:
+        raise NotRunError(f"no GGUF layout for {config['model_type']}")
+    if importlib.util.find_spec("gguf") is None:
+        raise NotRunError("the gguf package is not installed")
+    file_type = work.gguf or NEAREST_FILE_TYPES[work.quantize]
+    path = folder / f"{work.shape.stem}-{file_type}.gguf"
+    if not path.exists():
+        write_gguf(config, file_type, path)
+    return path

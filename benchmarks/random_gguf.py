@@ -1,13 +1,25 @@
 """Writes a model shape as a GGUF file of random weights, with the tensor types that llama-quantize would choose."""
 
+import argparse
+import json
 from functools import cache
 from pathlib import Path
 from typing import Any
 
-FAMILIES = ("llama", "qwen2", "granitemoe")
-FILE_TYPES = {None: "F16", "int8": "Q8_0", "int4": "Q4_0"}
-# Of each type's block: where its fp16 scale lies, and the scale that gives random codes a spread of about 0.02.
-BLOCK_SCALES = {"Q8_0": (0, 2.7e-4), "Q4_0": (0, 4.3e-3), "Q6_K": (208, 1.5e-5)}
+ARCHITECTURES = {"llama": "llama", "qwen2": "qwen2", "granitemoe": "granitemoe", "qwen3_moe": "qwen3moe"}
+FILE_TYPES = ("F16", "Q8_0", "Q4_0", "Q4_K_M")
+# Of each type's block: where its fp16 numbers lie, and values that give random codes a spread of about 0.02.
+BLOCK_SCALES = {
+    "Q8_0": (0, [2.7e-4]),
+    "Q4_0": (0, [4.3e-3]),
+    "Q5_0": (0, [2.2e-3]),
+    "Q4_K": (0, [0.8e-4, 6e-4]),
+    "Q6_K": (208, [1.5e-5]),
+}
+
+
+def expert_count(config: dict[str, Any]) -> int:
+    return int(config.get("num_local_experts", config.get("num_experts", 0)))
 
 
 def layer_shapes(config: dict[str, Any], head_size: int) -> dict[str, tuple[int, ...]]:
@@ -18,7 +30,10 @@ def layer_shapes(config: dict[str, Any], head_size: int) -> dict[str, tuple[int,
         "attn_output.weight": (hidden, queries),
         "ffn_norm.weight": (hidden,),
     }
-    experts = config.get("num_local_experts")
+    experts = expert_count(config)
+    ffn = config.get("moe_intermediate_size", ffn)
+    if config["model_type"] == "qwen3_moe":
+        shapes |= {"attn_q_norm.weight": (head_size,), "attn_k_norm.weight": (head_size,)}
     for name, shape in (("ffn_gate", (ffn, hidden)), ("ffn_up", (ffn, hidden)), ("ffn_down", (hidden, ffn))):
         shapes |= {f"{name}_exps.weight": (experts, *shape)} if experts else {f"{name}.weight": shape}
     if experts:
@@ -30,11 +45,21 @@ def layer_shapes(config: dict[str, Any], head_size: int) -> dict[str, tuple[int,
     return shapes
 
 
-def matrix_type(file_type: str, columns: int, is_output: bool) -> str:
+def is_finer(file_type: str, name: str, layers: int) -> bool:
+    """Whether this matrix of a layer gets more bits than the others."""
+    _, number, kind, _ = name.split(".")
+    layer = int(number)
+    is_chosen = layer < layers // 8 or layer >= 7 * layers // 8 or (layer - layers // 8) % 3 == 2
+    return file_type == "Q4_K_M" and is_chosen and kind.startswith(("attn_v", "ffn_down"))
+
+
+def matrix_type(file_type: str, columns: int, finer: bool) -> str:
     if file_type == "F16" or columns % 32:
         return "F16"
-    if is_output and file_type == "Q4_0":
+    if finer and file_type != "Q8_0":
         return "Q8_0" if columns % 256 else "Q6_K"
+    if file_type == "Q4_K_M":
+        return "Q5_0" if columns % 256 else "Q4_K"
     return file_type
 
 
@@ -48,10 +73,11 @@ def random_matrix(type_name: str, *shape: int) -> Any:
     if type_name == "F16":
         blocks = random.normal(0, 0.02, (count, 1)).astype(np.float16).view(np.uint8)
     else:
-        offset, scale = BLOCK_SCALES[type_name]
+        offset, scales = BLOCK_SCALES[type_name]
         # No byte is 128: llama.cpp's quantiser never writes the 8-bit code -128, and its kernels rely on that.
         blocks = random.integers(-127, 128, (count, block_bytes), np.int8).view(np.uint8)
-        blocks[:, offset : offset + 2] = random.choice([-scale, scale], (count, 1)).astype(np.float16).view(np.uint8)
+        signed = (random.choice([-1, 1], (count, 1)) * scales).astype(np.float16)
+        blocks[:, offset : offset + 2 * len(scales)] = signed.view(np.uint8)
     return np.resize(blocks, (*shape[:-1], shape[-1] // block_weights * block_bytes))
 
 
@@ -61,7 +87,7 @@ def write_gguf(config: dict[str, Any], file_type: str, path: Path) -> None:
 
     hidden, vocabulary, heads = config["hidden_size"], config["vocab_size"], config["num_attention_heads"]
     head_size = config.get("head_dim") or hidden // heads
-    writer = gguf.GGUFWriter(path, config["model_type"])
+    writer = gguf.GGUFWriter(path, ARCHITECTURES[config["model_type"]])
     writer.add_file_type(gguf.LlamaFileType[f"MOSTLY_{file_type}"])
     writer.add_tokenizer_model("no_vocab")
     writer.add_vocab_size(vocabulary)
@@ -74,9 +100,12 @@ def write_gguf(config: dict[str, Any], file_type: str, path: Path) -> None:
     writer.add_key_length(head_size)
     writer.add_value_length(head_size)
     writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
-    if config["model_type"] == "granitemoe":
-        writer.add_expert_count(config["num_local_experts"])
+    if expert_count(config):
+        writer.add_expert_count(expert_count(config))
         writer.add_expert_used_count(config["num_experts_per_tok"])
+    if "moe_intermediate_size" in config:
+        writer.add_expert_feed_forward_length(config["moe_intermediate_size"])
+    if config["model_type"] == "granitemoe":
         writer.add_attention_scale(config["attention_multiplier"])
         writer.add_embedding_scale(config["embedding_multiplier"])
         writer.add_residual_scale(config["residual_multiplier"])
@@ -99,9 +128,20 @@ def write_gguf(config: dict[str, Any], file_type: str, path: Path) -> None:
             # A router is never quantised.
             writer.add_tensor(name, random.normal(0, 0.02, shape).astype(np.float32))
         else:
-            type_name = matrix_type(file_type, shape[-1], name == output)
+            in_layer = name.startswith("blk.")
+            finer = is_finer(file_type, name, config["num_hidden_layers"]) if in_layer else name == output
+            type_name = matrix_type(file_type, shape[-1], finer)
             writer.add_tensor(name, matrix(type_name, *shape), raw_dtype=gguf.GGMLQuantizationType[type_name])
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
     writer.close()
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("shape", type=Path, help="a config file")
+    parser.add_argument("file_type", choices=FILE_TYPES)
+    parser.add_argument("file", type=Path)
+    arguments = parser.parse_args()
+    write_gguf(json.loads(arguments.shape.read_text()), arguments.file_type, arguments.file)

@@ -48,7 +48,7 @@ def generate(work: Workload) -> Speed:
 
 def measure(work: Workload) -> Speed:
     """Runs in a process of its own, whose threads and memory are gone before the next engine starts."""
-    if work.quantize:
+    if work.quantize or work.gguf:
         raise NotRunError("it is timed without quantisation only")
     for package in ("torch", "transformers"):
         if importlib.util.find_spec(package) is None:

@@ -22,6 +22,8 @@ class Workload:
     quantize: str | None = None
     # Timed runs in each round, after one that warms up.
     repeats: int = 3
+    # A file type of GGUF. Both unspool and llama.cpp then run the same file.
+    gguf: str | None = None
 
 
 @dataclass(frozen=True)

@@ -12,20 +12,24 @@ ROOT = Path(__file__).resolve().parents[2]
 
 # What llama-quantize of llama.cpp's build 7700 chose for matrices of these widths.
 @pytest.mark.parametrize(
-    ("file_type", "columns", "is_output", "chosen"),
+    ("file_type", "columns", "finer", "chosen"),
     [
         ("Q8_0", 256, False, "Q8_0"),
         ("Q8_0", 256, True, "Q8_0"),
         ("Q4_0", 192, False, "Q4_0"),
         ("Q4_0", 256, True, "Q6_K"),
         ("Q4_0", 192, True, "Q8_0"),
+        ("Q4_K_M", 256, False, "Q4_K"),
+        ("Q4_K_M", 256, True, "Q6_K"),
+        ("Q4_K_M", 576, False, "Q5_0"),
+        ("Q4_K_M", 576, True, "Q8_0"),
     ],
 )
-def test_tensor_types_are_those_of_llama_quantize(monkeypatch, file_type, columns, is_output, chosen):
+def test_tensor_types_are_those_of_llama_quantize(monkeypatch, file_type, columns, finer, chosen):
     monkeypatch.syspath_prepend(ROOT / "benchmarks")
     from random_gguf import matrix_type
 
-    assert matrix_type(file_type, columns, is_output) == chosen
+    assert matrix_type(file_type, columns, finer) == chosen
 
 
 def test_a_quantised_comparison_runs_unspool_and_says_why_not_the_peers(unspool_bin):

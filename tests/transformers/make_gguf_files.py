@@ -2,7 +2,7 @@
 
 Usage: python tests/transformers/make_gguf_files.py LLAMA_CPP [NAME...]
 
-LLAMA_CPP is a folder of its source, such as vendor/llama.cpp in the archive of requirements/chat-templates.txt. Beside
+LLAMA_CPP is a folder of its source, such as vendor/llama.cpp in the archive of requirements/llama-cpp.txt. Beside
 each file is transformers' result for the original checkpoint, as make_tiny_checkpoints.py describes it. The matrices
 have values that Q8_0 holds exactly, so a right reader gives that result.
 """

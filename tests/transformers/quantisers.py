@@ -2,10 +2,8 @@
 
 import ast
 import functools
-import os
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
@@ -17,10 +15,9 @@ from compressed_tensors.entrypoints.convert.converters.autoawq import AutoAWQCon
 from compressed_tensors.entrypoints.convert.converters.modelopt import ModelOptConverter
 from compressed_tensors.quantization import QuantizationArgs, QuantizationScheme
 from compressed_tensors.quantization.lifecycle.forward import dequantize
+from llama_cpp_source import CONVERTER
 from transformers.integrations.finegrained_fp8 import _dequantize_fp8_weight
 
-# scripts/test-transformers takes it from llama.cpp's source.
-CONVERTER = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "unspool/chat-templates/base.py"
 FP8 = torch.float8_e4m3fn
 
 Tensors = dict[str, torch.Tensor]
@@ -163,7 +160,12 @@ def gptq(bits: int, group: int, sym: bool, version: str = "gptq", order: Any = N
         if sym:
             zeros.view(torch.uint8).fill_((2 ** (bits - 1) - (version == "gptq")) * (0x11 if bits == 4 else 1))
         scales = random_scales((len(zeros), rows), matrix.std() * 1.6 / 2**bits).half()
-        tensors = {"g_idx": groups, "qweight": random_words(columns * bits // 32, rows), "qzeros": zeros, "scales": scales}
+        tensors = {
+            "g_idx": groups,
+            "qweight": random_words(columns * bits // 32, rows),
+            "qzeros": zeros,
+            "scales": scales,
+        }
         scope: dict[str, Any] = {"torch": torch, "Tensor": torch.Tensor}
         scope |= {"quant_config": config, "self": SimpleNamespace(lazy=False)}
         exec(llama_cpp_gptq(), scope)

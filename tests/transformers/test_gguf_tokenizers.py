@@ -1,19 +1,17 @@
 """A GGUF file gives the ids of llama.cpp's test vectors, and those of the tokenizer that it was made from."""
 
 import json
-import os
 import random
 import subprocess
 from pathlib import Path
 
 import pytest
 from gguf_models import CONTROL, NORMAL, USER_DEFINED, gguf, vocabulary
+from llama_cpp_source import VOCABULARIES
 from text_samples import SAMPLES, fuzz
 
 tokenizers = pytest.importorskip("tokenizers", reason="needs the tokenizers package")
 huggingface_hub = pytest.importorskip("huggingface_hub", reason="needs the huggingface_hub package")
-
-VOCABULARIES = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "unspool/vocabularies"
 
 
 def ids_of(unspool_bin, folder, model, texts):

@@ -1,14 +1,12 @@
 """Each decoder gives the values of llama.cpp's Python package, on random blocks."""
 
 import importlib
-import os
 import subprocess
-from pathlib import Path
 
 import numpy as np
 import pytest
+from llama_cpp_source import GGUF_PACKAGE
 
-PACKAGE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "unspool/chat-templates/gguf-py"
 TYPES = """F32 F16 BF16 Q4_0 Q4_1 Q5_0 Q5_1 Q8_0 Q2_K Q3_K Q4_K Q5_K Q6_K IQ1_S IQ1_M IQ2_XXS IQ2_XS IQ2_S IQ3_XXS IQ3_S
 IQ4_NL IQ4_XS MXFP4 NVFP4 F8_E4M3"""
 # Enough to meet each of IQ1's 2,048 points about 24 times.
@@ -17,7 +15,7 @@ ROWS, COLUMNS = 512, 768
 
 @pytest.mark.parametrize("name", TYPES.split())
 def test_a_decoder_equals_the_formats_own(unspool_bin, tmp_path, monkeypatch, name):
-    monkeypatch.syspath_prepend(PACKAGE)
+    monkeypatch.syspath_prepend(GGUF_PACKAGE)
     gguf = importlib.import_module("gguf")
     kind = gguf.GGMLQuantizationType[name]
     columns, size = gguf.GGML_QUANT_SIZES[kind]

@@ -4,13 +4,12 @@ import json
 import os
 import re
 import subprocess
-from pathlib import Path
 
 from generate_command import generate
+from llama_cpp_source import TEMPLATES
 from scripted import scripted
 from transformers.utils.chat_template_utils import render_jinja_template
 
-TEMPLATES = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "unspool/chat-templates"
 # These must work, with the special tokens of this format. Any other may be refused instead.
 KNOWN = {
     "NousResearch-Hermes-3-Llama-3.1-8B-tool_use": "hermes",

@@ -10,9 +10,8 @@ import jinja_conversations
 import jinja_programs
 import pytest
 from jinja_renderers import by_transformers, by_unspool, split_by_trust
+from llama_cpp_source import TEMPLATES
 
-# scripts/test-transformers fetches them.
-TEMPLATES = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "unspool/chat-templates"
 SEED = int(os.environ.get("JINJA_SEED", "1"))
 
 

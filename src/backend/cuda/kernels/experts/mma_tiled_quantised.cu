@@ -1,6 +1,7 @@
 // The grouped GEMM on tensor cores for a quantised stack.
 
 #include "backend/cuda/kernels/experts/group_epilogue.cuh"
+#include "backend/cuda/kernels/mma/kernels.h"
 #include "backend/cuda/kernels/mma/quantised_main_loop.cuh"
 #include "unspool/gpu/runtime/launch.h"
 
