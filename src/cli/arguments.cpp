@@ -389,7 +389,9 @@ std::optional<Arguments> parse_arguments(int argc, const char* const* argv) {
   generate.add_flag("--resume-unchecked")->description("As --resume, but keep results that this job would not give");
 
   CLI::App& chat = add_command(app, "chat", "Talk with a model, or get its reply to one message", arguments);
-  chat.add_option("MESSAGE", "Reply to this and end; - is standard input, as is a pipe without MESSAGE")->expected(1);
+  chat.add_option("MESSAGE", "Reply to this and end; - is standard input, as is a pipe without MESSAGE")
+      ->expected(1)
+      ->type_name("TEXT");
   chat.add_option("--system", "Instructions that come before the conversation")->expected(1)->type_name("TEXT");
   chat.add_flag("--json", arguments.json, "Print JSON, one line for each reply");
   add_chat_flags(chat);

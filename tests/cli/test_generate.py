@@ -20,8 +20,10 @@ def test_greedy_results_are_those_of_transformers(unspool, model):
     prompt, echo = expected.get("source", expected["prompt"]), "source" not in expected
     choice = unspool.choice(TINY / model, prompt=prompt, max_tokens=16, logprobs=0, echo=echo)
     assert choice["token_ids"] == expected["token_ids"]
-    assert choice["logprobs"] == pytest.approx(expected["logprobs"], abs=1e-3)
-    assert choice.get("prompt_logprobs", [None]) == pytest.approx(expected["prompt_logprobs"], abs=1e-3)
+    # Its experts are in MXFP4, so their inputs are rounded to bytes.
+    tolerance = 0.15 if model == "gpt_oss" else 1e-3
+    assert choice["logprobs"] == pytest.approx(expected["logprobs"], abs=tolerance)
+    assert choice.get("prompt_logprobs", [None]) == pytest.approx(expected["prompt_logprobs"], abs=tolerance)
     assert choice["score"] == pytest.approx(sum(choice["logprobs"]))
 
 

@@ -89,19 +89,15 @@ def test_quantize_is_advised_only_where_it_helps(unspool):
     assert "memory is limited" in message and "quantize" not in message
 
 
-@pytest.mark.parametrize(
-    ("kinds", "words"),
-    [
-        # 65,536 weights of 2.0625 bits, held in 4.5.
-        ({"ffn_down": "IQ2_XXS"}, "take 36.9 KB in place of 16.9 KB, which is 20.0 KB more"),
-        # A gate and its partner of 4.5 and 8.5 bits, held as floats.
-        ({"ffn_gate": "Q4_0"}, "in place of 106 KB"),
-    ],
-)
-def test_one_line_says_what_widening_costs(unspool, kinds, words):
-    err = unspool.run("generate", unspool.file("m.gguf", llama(byte_level(), **kinds)), "Hi", *SHORT)[1]
-    (line,) = [line for line in err.splitlines() if "stored format" in line]
-    assert words in line
+def test_one_line_says_what_widening_costs(unspool):
+    def lines(**kinds):
+        err = unspool.run("generate", unspool.file("m.gguf", llama(byte_level(), **kinds)), "Hi", *SHORT)[1]
+        return [line for line in err.splitlines() if "stored format" in line]
+
+    # 65,536 weights of 2.0625 bits, held in 4.5.
+    (line,) = lines(ffn_down="IQ2_XXS")
+    assert "take 36.9 kB in place of 16.9 kB, which is 20 kB more" in line
+    assert not lines(ffn_gate="Q4_0")
 
 
 def test_resume_notices_another_file(unspool):

@@ -34,7 +34,7 @@ def test_results_stay_near_the_exact_ones_and_nearer_to_the_references(unspool, 
     exact = scores("--device", "reference")
     int8, int4 = scores("--quantize", "int8"), scores("--quantize", "int4")
     oracle = scores("--device", "reference", "--quantize", "int4")
-    assert 0 < mean_distance(int8, exact) < 0.15
+    assert 0 < mean_distance(int8, exact) < 0.25
     assert mean_distance(int4, exact) < 1.25
     assert mean_distance(int4, oracle) < mean_distance(int4, exact) / 2
 

@@ -134,6 +134,7 @@ TEST_F(Pipeline, EventsJoinToTheResult) {
     append(whole.logprobs, event->delta.logprobs);
     append(whole.top_logprobs, event->delta.top_logprobs);
     whole.finish_reason = event->delta.finish_reason;
+    whole.stop_string = event->delta.stop_string;
   }
   EXPECT_EQ(joined, stream.result().choices);
 }

@@ -35,14 +35,14 @@ std::vector<std::string> gguf_files() {
 
 class TinyCheckpoint : public testing::TestWithParam<std::string> {
  protected:
-  static void expect_stored_result(decltype(reference::make_backend)* make_backend) {
+  static void expect_stored_result(decltype(reference::make_backend)* make_backend, double tolerance = kTolerance) {
     const fs::path folder = fs::path("tests/data/tiny") / GetParam();
-    expect_result(folder, read_json_file(folder / "expected.json"), make_backend);
+    expect_result(folder, read_json_file(folder / "expected.json"), make_backend, tolerance);
   }
 
   /// Scores the prompt, and chooses greedily after each token that transformers chose.
   static void expect_result(const fs::path& model, const Json& expected,
-                            decltype(reference::make_backend)* make_backend) {
+                            decltype(reference::make_backend)* make_backend, double tolerance = kTolerance) {
     Script script{.tokens = expected.at("prompt").get<std::vector<TokenId>>()};
     script.prompt_length = static_cast<int>(script.tokens.size());
     for (const Json& token : expected.at("token_ids")) script.tokens.push_back(token.get<TokenId>());
@@ -65,15 +65,17 @@ class TinyCheckpoint : public testing::TestWithParam<std::string> {
       const Json& logprob = next < script.prompt_length ? expected.at("prompt_logprobs").at(next)
                                                         : expected.at("logprobs").at(next - script.prompt_length);
       EXPECT_EQ(choices.at(next - 1).token, script.tokens[next]) << "position " << next;
-      EXPECT_NEAR(choices.at(next - 1).logprob, logprob.get<double>(), kTolerance) << "position " << next;
+      EXPECT_NEAR(choices.at(next - 1).logprob, logprob.get<double>(), tolerance) << "position " << next;
     }
   }
 };
 
 TEST_P(TinyCheckpoint, ReferenceMatchesTransformers) { expect_stored_result(reference::make_backend); }
 TEST_P(TinyCheckpoint, CpuMatchesTransformers) {
+  // Its experts are in MXFP4, so their inputs are rounded to bytes.
   expect_stored_result(
-      [](const Program& program, const BackendOptions& options) { return cpu::make_backend(program, options); });
+      [](const Program& program, const BackendOptions& options) { return cpu::make_backend(program, options); },
+      GetParam() == "gpt_oss" ? 0.15 : kTolerance);
 }
 
 INSTANTIATE_TEST_SUITE_P(Stored, TinyCheckpoint, testing::ValuesIn(checkpoints()));

@@ -20,8 +20,8 @@ from tokenizers import Tokenizer
 
 DATA = Path(__file__).resolve().parents[1] / "data"
 DECODERS = ["gpt2", "codegen", "gptj", "gpt_neox", "gpt_bigcode", "starcoder2", "llama", "mistral", "qwen2", "qwen3"]
-DECODERS += ["granite", "granitemoe", "mixtral", "qwen3_moe", "qwen3_5", "qwen3_5_moe", "qwen3_next", "gpt_oss"]
-DECODERS += ["gemma3", "gemma4", "gemma4-small", "phi3", "phi3-long", "glm4_moe_lite", "deepseek_v3"]
+DECODERS += ["granite", "granitemoe", "mixtral", "qwen3_moe", "qwen3_5", "qwen3_5_moe", "qwen3_next"]
+DECODERS += ["gpt_oss-16-bit", "gemma3", "gemma4", "gemma4-small", "phi3", "phi3-long", "glm4_moe_lite", "deepseek_v3"]
 TRANSLATORS = ["t5", "t5-flan", "bart", "marian", "marian-two-vocabularies"]
 WITH_STOP_STRINGS = ["llama", "t5"]
 THEIR_NAMES = {

@@ -84,7 +84,7 @@ _unspool() {{
   mapfile -t COMPREPLY < <(compgen -W "$words" -- "$word")
   if [[ $files ]]; then
     compopt -o filenames
-    mapfile -t -O ${{#COMPREPLY[@]}} COMPREPLY <<<"$files"
+    mapfile -t -O ${{#COMPREPLY[@]}} COMPREPLY < <(printf '%s\n' "$files")
   fi
 }}
 

@@ -65,7 +65,8 @@ std::optional<TokenId> gguf_token_id(const GgufFile& file, std::string_view name
 
 void check_vocabulary_lengths(const GgufFile& file) {
   const std::size_t count = file.length("tokenizer.ggml.tokens");
-  if (count > text::kMaxTokenId) file.reject("tokenizer.ggml.tokens", fmt::format("the limit is {}", text::kMaxTokenId));
+  if (count > text::kMaxTokenId)
+    file.reject("tokenizer.ggml.tokens", fmt::format("the limit is {}", text::kMaxTokenId));
   for (const std::string_view key : {"tokenizer.ggml.scores", "tokenizer.ggml.token_type"}) {
     if (file.has(key) && file.length(key) < count) file.reject(key, fmt::format("there are {} tokens", count));
   }

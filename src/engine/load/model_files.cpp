@@ -10,6 +10,7 @@
 #include "checkpoint/config.h"
 #include "checkpoint/random_tensors.h"
 #include "engine/load/gguf_files.h"
+#include "models/gguf/architectures.h"
 #include "request/prompt_encoder.h"
 
 namespace unspool {
@@ -114,8 +115,8 @@ ModelFiles complete_files(Model model, const fs::path& path, const EngineOptions
 }
 
 ModelFiles open_gguf_model(const fs::path& path, const EngineOptions& options) {
-  ModelFiles files{.model = load_model(path)};
   const GgufFile file(path);
+  ModelFiles files{.model = load_model(file)};
   files.resolver.limits = limits_of_program(files.model.program, options);
   files.resolver.tokenizer = read_gguf_tokenizer(file);
   read_gguf_prompts(files.resolver, file, options);
@@ -126,6 +127,7 @@ ModelFiles open_gguf_model(const fs::path& path, const EngineOptions& options) {
 bool try_gguf_head(const fs::path& path, const EngineOptions& options) {
   const std::optional<GgufFile> head = GgufFile::read_head(path);
   if (!head) return false;
+  gguf::check_architecture(*head);
   open_gguf_tokenizer(*head, options);
   return true;
 }
@@ -186,9 +188,10 @@ ModelFiles open_model(std::string_view name, const EngineOptions& options) {
   if (is_gguf_file(path)) return open_gguf_model(path, options);
   const bool is_folder = fs::is_directory(path);
   if (!is_folder && !options.allow_random_weights) {
-    refuse_param("model",
-                 "{} is a file, but not GGUF; otherwise a model is a folder with config.json and weights, or a hub name",
-                 path.string());
+    refuse_param(
+        "model",
+        "{} is a file, but not GGUF; otherwise a model is a folder with config.json and weights, or a hub name",
+        path.string());
   }
   return complete_files(is_folder ? load_model(path) : random_model(path), path, options);
 }

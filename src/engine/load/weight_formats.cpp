@@ -94,8 +94,8 @@ std::optional<std::string> WeightFormats::widening(DType floats) const {
   const double held = widened_.bytes(floats);
   if (held - stored <= kLeastShare * all_.bytes(floats)) return std::nullopt;
   const auto size = [](double bytes) { return format_bytes(static_cast<std::uint64_t>(bytes)); };
-  return fmt::format("some matrices cannot run in their stored format: they take {} in place of {}, which is {} more", size(held),
-size(stored), size(held - stored));
+  return fmt::format("some matrices cannot run in their stored format: they take {} in place of {}, which is {} more",
+                     size(held), size(stored), size(held - stored));
 }
 
 }  // namespace unspool

@@ -327,6 +327,8 @@ const Architecture& architecture_of(const GgufFile& file) {
 
 }  // namespace
 
+void check_architecture(const GgufFile& file) { architecture_of(file); }
+
 Description describe(const GgufFile& file) {
   const Architecture& architecture = architecture_of(file);
   Translation t(file, architecture.name);

@@ -39,6 +39,9 @@ struct Description {
   Conversion conversion;
 };
 
+/// Throws InputError for an unknown one. It needs none of the file's tensors.
+void check_architecture(const GgufFile& file);
+
 /// Throws InputError for an unknown architecture, and for a key that would change the result and is not implemented.
 Description describe(const GgufFile& file);
 

@@ -54,8 +54,8 @@ Translation::Translation(const GgufFile& source, std::string_view architecture)
   conversion.unneeded = {"mtp.", "v.", "a.", "mm."};
   for (int i = layers; i < blocks; ++i) conversion.unneeded.push_back(fmt::format("blk.{}.", i));
   for (int i = 0; i < layers; ++i) {
-    if (has_tensor(i, "attn_q.bias") || has_tensor(i, "attn_qkv.bias") || has_tensor(i, "attn_output.bias")) {
-      config["attention_bias"] = true;
+    for (const char* bias : {"attn_q.bias", "attn_k.bias", "attn_v.bias", "attn_qkv.bias", "attn_output.bias"}) {
+      if (has_tensor(i, bias)) config["attention_bias"] = true;
     }
   }
 }

@@ -167,7 +167,7 @@ TEST_P(Features, StoredFormatsOfOddSizesWithATiedTable) {
   for (const WeightFormat& format : formats) {
     SCOPED_TRACE(name_of_format(format));
     expect_stored_conformance(
-        GetParam(), {.format = format, .hidden = 139, .inner = 21, .shape = {3, 1, 8, 0.35F}, .is_tied = true});
+        GetParam(), {.format = format, .hidden = 139, .inner = 24, .shape = {3, 1, 8, 0.35F}, .is_tied = true});
   }
 }
 

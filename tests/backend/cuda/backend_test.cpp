@@ -155,7 +155,9 @@ std::vector<ConformanceCase> cases() {
 std::vector<ConformanceCase> feature_cases() {
   std::vector<ConformanceCase> all = {small_case(Tier::kSimt, "f32", {}),
                                       small_case(Tier::kMma, "f16", {.dtype = DType::kF16})};
-  if (!kOnHarness) all.push_back(small_case(Tier::kWgmma, "f16", {.dtype = DType::kF16}));
+  // A prompt's inputs become bytes there.
+  all.front().stored_format_tolerance = 0.3F;
+  if (!kOnHarness) all.push_back(small_case(Tier::kWgmma, "bf16", {.dtype = DType::kBF16}));
   return all;
 }
 

@@ -103,8 +103,9 @@ TEST_P(DecoderTest, GivesTheWeightsOfTheFormat) {
     EXPECT_TRUE(std::equal(some.begin(), some.end(), all.begin())) << rows << " rows";
   }
   if (precision().tensor_cores) {
-    // The scale is rounded, and then the weight, each by half a unit in the last place.
-    expect_weights(all, exact, GetParam().type == DType::kF16 ? 0x1.2p-10F : 0x1.2p-7F);
+    // The scale is rounded, any minimum, and then the weight, each by half a unit in the last place.
+    const float roundings = quant::describe(GetParam().id).offset == quant::Offset::kMinimum ? 3.25F : 2.25F;
+    expect_weights(all, exact, roundings * (GetParam().type == DType::kF16 ? 0x1p-11F : 0x1p-8F));
     EXPECT_EQ(multiply(SumOrder::kWhole, kRows), all);
     return;
   }

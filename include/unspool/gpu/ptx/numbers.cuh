@@ -65,12 +65,6 @@ __device__ __forceinline__ std::uint32_t mask_or(std::uint32_t bits, std::uint32
   return bits;
 }
 
-/// (bits & mask) ^ others.
-__device__ __forceinline__ std::uint32_t mask_xor(std::uint32_t bits, std::uint32_t mask, std::uint32_t others) {
-  asm("lop3.b32 %0, %1, %2, %3, 0x6a;" : "=r"(bits) : "r"(bits), "r"(mask), "r"(others));
-  return bits;
-}
-
 /// The low half of a word for 0, or the high half for 1, in both halves.
 __device__ __forceinline__ std::uint32_t repeat_half(std::uint32_t pair, int which) {
   if (which == 0) asm("{ .reg .b16 low, high; mov.b32 {low, high}, %0; mov.b32 %0, {low, low}; }" : "+r"(pair));

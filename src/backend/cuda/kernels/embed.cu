@@ -16,9 +16,9 @@ struct Eight {
   float4 high;
 };
 
-template <class T>
+template <class T, bool kMayBeQuantised>
 __device__ __forceinline__ Eight look_up(const PackedMatrix& table, int width, int row, int column) {
-  if (!table.is_quantised()) {
+  if (!kMayBeQuantised || !table.is_quantised()) {
     const auto chunk = Chunk<T>::of_weight(packed_chunk<T>(table, row, column / 8));
     return {chunk.half(0), chunk.half(1)};
   }
@@ -43,7 +43,7 @@ __device__ __forceinline__ Eight look_up(const PackedMatrix& table, int width, i
 /// A block takes one row. A thread takes eight values at a time, and one rotary pair; threads do not
 /// synchronise. Latency is the limit: the time is one chain of dependent loads, from the row's input to its token to
 /// the table.
-template <class T, class A>
+template <class T, class A, bool kMayBeQuantised>
 __global__ void __launch_bounds__(kThreads) embed_kernel(EmbedParams p) {
   // Waiting first means that no later kernel of the pass starts, and reads the KV cache, before all earlier work is
   // done.
@@ -57,11 +57,11 @@ __global__ void __launch_bounds__(kThreads) embed_kernel(EmbedParams p) {
   }
 
   for (int column = gpu::thread_index() * 8; column < p.tokens.columns; column += kThreads * 8) {
-    const Eight values = look_up<T>(p.tokens, p.width, p.by_position ? input.position : token, column);
+    const Eight values = look_up<T, kMayBeQuantised>(p.tokens, p.width, p.by_position ? input.position : token, column);
     float4 low = values.low * p.scale;
     float4 high = values.high * p.scale;
     if (p.positions.data != nullptr) {
-      const Eight added = look_up<T>(p.positions, p.width, input.position, column);
+      const Eight added = look_up<T, kMayBeQuantised>(p.positions, p.width, input.position, column);
       low = low + added.low;
       high = high + added.high;
     }
@@ -90,7 +90,10 @@ __global__ void __launch_bounds__(kThreads) embed_kernel(EmbedParams p) {
 
 void embed(const gpu::Queue& queue, Precision precision, const EmbedParams& params) {
   with_types(precision, [&](auto stored, auto activation) {
-    const auto kernel = embed_kernel<decltype(stored), decltype(activation)>;
+    using T = decltype(stored);
+    using A = decltype(activation);
+    const bool has_codes = params.tokens.is_quantised() || params.positions.is_quantised();
+    const auto kernel = has_codes ? embed_kernel<T, A, true> : embed_kernel<T, A, false>;
     gpu::launch("embed", kernel, {dim3(params.rows), kThreads}, queue, params);
   });
 }

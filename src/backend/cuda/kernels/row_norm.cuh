@@ -39,7 +39,9 @@ class RowNorm {
   }
 
   /// Calls store(column, four values) over the padded row, after adding a row of addends unless that is null.
-  template <class Store>
+  /// kLean gives the same bits in fewer instructions and registers. Products of 16-bit weights lose 2% by it: a third
+  /// kernel then fits on a multiprocessor, and its loads hold up the running one's.
+  template <bool kLean = false, class Store>
   __device__ __forceinline__ void run(int row, Scratch& scratch, Store store, const float* addend = nullptr) const {
     const float* input = row == first_row_ ? first_input_ : input_row(row);
     float4 held[kHeld];
@@ -50,30 +52,39 @@ class RowNorm {
     for (int i = 0; i < kHeld; ++i) addends[i] = load_or_zero(addend, column_of(i));
     const auto plus = [&](float4 values, float4 added) { return addend != nullptr ? values + added : values; };
 
-    const auto average = [&](float(&partials)[kWarps], auto term) {
+    // `term` takes a place in `held`, and `later_term` four values past those and their column.
+    const auto average = [&](float(&partials)[kWarps], auto term, auto later_term) {
       float4 sum{};
 #pragma unroll
-      for (int i = 0; i < kHeld; ++i) sum = sum + term(held[i], column_of(i));
+      for (int i = 0; i < kHeld; ++i) sum = sum + term(i);
 #pragma unroll 1
       for (int column = column_of(kHeld); column < end_; column += kSpan) {
-        sum = sum + term(load4(input + column), column);
+        sum = sum + later_term(load4(input + column), column);
       }
       return gpu::block_reduce((sum.x + sum.y) + (sum.z + sum.w), gpu::Sum{}, partials) * share_;
     };
-    const float mean = p_.subtract_mean ? average(scratch.sums, [](float4 x, int /*column*/) { return x; }) : 0;
+    const auto plain = [&](int i) { return held[i]; };
+    const float mean = p_.subtract_mean ? average(scratch.sums, plain, [](float4 x, int /*column*/) { return x; }) : 0;
     const auto centred = [&](float4 x, int column) {
       const int real = p_.width - column;
       return float4{real > 0 ? x.x - mean : 0, real > 1 ? x.y - mean : 0, real > 2 ? x.z - mean : 0,
                     real > 3 ? x.w - mean : 0};
     };
-    const float variance =
-        average(scratch.squares, [&](float4 x, int column) { return centred(x, column) * centred(x, column); });
+    // Without a mean, the zeros of the padding stay zeros.
+    if (kLean && p_.subtract_mean) {
+#pragma unroll
+      for (int i = 0; i < kHeld; ++i) held[i] = centred(held[i], column_of(i));
+    }
+    const auto own = [&](int i) { return kLean ? held[i] : centred(held[i], column_of(i)); };
+    const auto square = [](float4 x) { return x * x; };
+    const float variance = average(
+        scratch.squares, [&](int i) { return square(own(i)); },
+        [&](float4 x, int column) { return square(centred(x, column)); });
     const float scale = rsqrtf(variance + p_.epsilon);
 
 #pragma unroll
     for (int i = 0; i < kHeld; ++i) {
-      if (column_of(i) < end_)
-        store(column_of(i), plus(centred(held[i], column_of(i)) * scale * gain_[i] + bias_[i], addends[i]));
+      if (column_of(i) < end_) store(column_of(i), plus(own(i) * scale * gain_[i] + bias_[i], addends[i]));
     }
 #pragma unroll 1
     for (int column = column_of(kHeld); column < end_; column += kSpan) {

@@ -9,11 +9,17 @@ namespace unspool::cuda {
 template <class A>
 class GroupEpilogue {
  public:
+  __device__ static float4 bias_at(const PackedStack& weight, int group, int column) {
+    return weight.bias != nullptr ? load4(row_of(weight.bias, group, weight.rows_each) + column) : float4{};
+  }
+
   __device__ GroupEpilogue(const GroupOutput& output, const PackedStack& weight, int group, int column)
+      : GroupEpilogue(output, weight, column, bias_at(weight, group, column)) {}
+  __device__ GroupEpilogue(const GroupOutput& output, const PackedStack& weight, int column, float4 bias)
       : out_(output),
         first_(static_cast<A*>(output.values) + (output.gated ? column / 2 : column)),
         stride_(output.gated ? weight.rows_each / 2 : weight.rows_each),
-        bias_(weight.bias != nullptr ? load4(row_of(weight.bias, group, weight.rows_each) + column) : float4{}) {}
+        bias_(bias) {}
 
   __device__ __forceinline__ void store(int row, float4 sums) const {
     const float4 y = sums + bias_;

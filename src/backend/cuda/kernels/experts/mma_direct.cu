@@ -39,19 +39,19 @@ __global__ void __launch_bounds__(kMostWarps* gpu::kWarpSize) direct_linear_kern
     ptx::await_predecessor();
     ptx::release_successor();
   };
-  if (needs_logits || !is_real) await();
-  if (!is_real) return;
+  if (!is_real) return await();
 
-  const int expert = needs_logits ? gpu::value_of_lane(Router(p.router, row).rank(slot + 1), slot)
-                     : is_routed  ? p.router.experts
-                                  : slot;
-  Stream stream(p.weight, expert, panel, input, 1, params.ring);
-  stream.fill(true, needs_logits);
-  if (!needs_logits) {
+  Stream stream(p.weight, panel, input, 1, params.ring);
+  stream.finish(p.output, pair, [&] {
+    if (needs_logits) await();
+    stream.choose(needs_logits ? gpu::value_of_lane(Router(p.router, row).rank(slot + 1), slot)
+                  : is_routed  ? p.router.experts
+                               : slot);
+    stream.fill(true, needs_logits);
+    if (needs_logits) return;
     await();
     stream.fill(false, true);
-  }
-  stream.finish(p.output, p.weight, expert, panel, pair);
+  });
 }
 
 /// The second product of a token's experts, their weighted sum, and the residual.
@@ -75,13 +75,16 @@ __global__ void __launch_bounds__(kMostWarps* gpu::kWarpSize) direct_down_kernel
   const Router::Choice choice = Router(p.router, row).choose();
   const int expert = gpu::value_of_lane(choice.expert, slot);
   const T* input = row_of(static_cast<const T*>(p.scratch.inner), row * p.router.slots + slot, p.down.all.columns);
-  Stream stream(p.down, expert, panel, input, 1, params.ring);
+  Stream stream(p.down, panel, input, 1, params.ring);
+  stream.choose(expert);
   stream.fill(true, false);
   const float bias = p.down.bias != nullptr ? row_of(p.down.bias, expert, p.down.rows_each)[column] : 0;
-  ptx::await_predecessor();
-  stream.fill(false, true);
-  const float addend = p.addend != nullptr ? row_of(p.addend, row, p.down.rows_each)[column] : 0;
-  float* sums = stream.multiply();
+  float addend = 0;
+  float* sums = stream.multiply([&] {
+    ptx::await_predecessor();
+    stream.fill(false, true);
+    if (p.addend != nullptr) addend = row_of(p.addend, row, p.down.rows_each)[column];
+  });
   // The sorted path stores this in the format of activations.
   if (gpu::lane_index() == in_panel) sums[in_panel] = ptx::unpack<T>(ptx::pack<T>(sums[in_panel] + bias, 0)).x;
   __syncthreads();
@@ -106,7 +109,9 @@ constexpr int kDownPercent = 100 - kUpPercent;
 template <class Stream, class Work>
 void launch_warps(const char* name, void (*kernel)(Params<Work>), const gpu::Queue& queue, const Work& work,
                   const PackedStack& weight, int blocks, int warps, int percent) {
-  const int sharing = std::min(divide_up(blocks, queue.limits.multiprocessors), 2);
+  const int rounds = divide_up(blocks, queue.limits.multiprocessors);
+  // A quantised warp has many short stages, and gains more from a deep ring than from a second block that starts early.
+  const int sharing = weight.all.is_quantised() && rounds <= 2 ? 1 : std::min(rounds, 2);
   const int budget = (queue.limits.shared_bytes + 1024) * percent / 100 / sharing - 1024;
   const Ring ring = Stream::ring_within(queue, budget / warps, weight.all, 1);
   gpu::launch(name, kernel, {dim3(blocks), warps * gpu::kWarpSize, warps * ring.bytes()}, queue,

@@ -30,9 +30,10 @@ __global__ void __launch_bounds__(kWarps* gpu::kWarpSize) streamed_grouped_kerne
   const GroupTile tile = p.tiles[blockIdx.x / across];
   if (tile.rows == 0) return;
   const T* input = row_of(static_cast<const T*>(p.input), tile.first_row, p.weight.all.columns);
-  Stream stream(p.weight, tile.group, panel, input, tile.rows, params.ring);
+  Stream stream(p.weight, panel, input, tile.rows, params.ring);
+  stream.choose(tile.group);
   stream.fill(true, true);
-  stream.finish(p.output, p.weight, tile.group, panel, tile.first_row);
+  stream.finish(p.output, tile.first_row, [] {});
 }
 
 }  // namespace

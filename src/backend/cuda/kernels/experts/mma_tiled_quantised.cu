@@ -1,7 +1,6 @@
 // The grouped GEMM on tensor cores for a quantised stack.
 
 #include "backend/cuda/kernels/experts/group_epilogue.cuh"
-#include "backend/cuda/kernels/mma/kernels.h"
 #include "backend/cuda/kernels/mma/quantised_main_loop.cuh"
 #include "unspool/gpu/runtime/launch.h"
 
@@ -47,7 +46,7 @@ __global__ void __launch_bounds__(Shape::kThreads, 2) quantised_grouped_kernel(P
 template <class Shape>
 void launch_groups(const gpu::Queue& queue, Format format, const GroupedParams& params) {
   const TileLayout& layout = params.weight.all.tiles;
-  const int stages = Shape::stages(queue.limits, layout, knob("K_GSHARE", 3));
+  const int stages = Shape::stages(queue.limits, layout, 3);
   const dim3 blocks(params.tile_count * divide_up(params.weight.rows_each, Shape::kColumns));
   with_half_type(format, [&](auto type) {
     gpu::launch("mma::quantised_grouped_linear", quantised_grouped_kernel<decltype(type), Shape>,

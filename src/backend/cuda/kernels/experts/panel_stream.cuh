@@ -24,39 +24,62 @@ class PanelStream {
     return ring;
   }
 
-  __device__ __forceinline__ PanelStream(const PackedStack& weight, int group, int panel, const T* input, int rows,
+  __device__ __forceinline__ PanelStream(const PackedStack& weight, int panel, const T* input, int rows,
                                          const Ring& ring)
-      : ring_(ring),
-        stream_(weight.all, Share::whole_panel(weight.all, group * weight.panels_each() + panel), ring,
-                {reinterpret_cast<const char*>(input), rows}),
+      : weight_(weight),
+        ring_(ring),
+        stream_(weight.all, Share::whole_panel(weight.all, panel), ring, {reinterpret_cast<const char*>(input), rows}),
+        panel_(panel),
         rows_(rows) {}
+
+  /// It comes once, before the ring is filled.
+  __device__ __forceinline__ void choose(int group) {
+    group_ = group;
+    stream_.skip_panels(group * weight_.panels_each());
+  }
 
   /// As fill_ring().
   __device__ __forceinline__ void fill(bool with_weights, bool with_inputs) {
     fill_ring(stream_, ring_, with_weights, with_inputs);
   }
 
-  /// Leaves the sums at the start of the warp's ring, as [row][column], and gives that place.
-  __device__ __forceinline__ float* multiply() {
+  /// First calls `prepare`, after which the ring must be full. Leaves the sums at the start of the warp's ring, as
+  /// [row][column], and gives that place.
+  template <class Prepare>
+  __device__ __forceinline__ float* multiply(Prepare prepare) {
     auto* shared = reinterpret_cast<float*>(row_of(ptx::shared_memory(), gpu::warp_index(), ring_.bytes()));
-    stream_.template multiply<Ring::kMaxStages>(
-        1, [&](int /*panel*/, const auto& sums) { share_sums(sums, rows_, shared); });
+    if (!Stream::kRehearses) prepare();
+#pragma unroll 1
+    for (int panels = Stream::kRehearses ? ring_.no_panels() : 1;; ++panels) {
+      stream_.template multiply<Ring::kMaxStages>(
+          panels, [&](int /*panel*/, const auto& sums) { share_sums(sums, rows_, shared); });
+      if (panels > 0) break;
+      prepare();
+    }
     ptx::sync_warp();
     return shared;
   }
 
   /// Multiplies, and stores the rows from `first_row` on.
-  __device__ __forceinline__ void finish(const GroupOutput& output, const PackedStack& weight, int group, int panel,
-                                         int first_row) {
+  template <class Prepare>
+  __device__ __forceinline__ void finish(const GroupOutput& output, int first_row, Prepare prepare) {
     const int lane = gpu::lane_index();
-    const GroupEpilogue<T> epilogue(output, weight, group, panel * PackedMatrix::kPanelRows + lane % 4 * 4);
-    const float* sums = multiply();
+    const int column = panel_ * PackedMatrix::kPanelRows + lane % 4 * 4;
+    float4 bias{};
+    const float* sums = multiply([&] {
+      prepare();
+      bias = GroupEpilogue<T>::bias_at(weight_, group_, column);
+    });
+    const GroupEpilogue<T> epilogue(output, weight_, column, bias);
     if (lane / 4 < rows_) epilogue.store(first_row + lane / 4, load4(row_of(sums, lane, 4)));
   }
 
  private:
+  const PackedStack& weight_;
   const Ring& ring_;
   Stream stream_;
+  int group_ = 0;
+  int panel_;
   int rows_;
 };
 
@@ -65,8 +88,10 @@ template <int kRows, class Function>
 void with_panel_stream(Format format, const PackedStack& weight, Function function) {
   with_half_type(format, [&](auto type) {
     using T = decltype(type);
-    if (weight.all.is_quantised()) return function(static_cast<PanelStream<QuantisedStream<T>>*>(nullptr));
-    function(static_cast<PanelStream<FloatStream<T, kRows>>*>(nullptr));
+    if (!weight.all.is_quantised()) return function(static_cast<PanelStream<FloatStream<T, kRows>>*>(nullptr));
+    with_common_formats({{weight.all}}, [&](auto formats) {
+      function(static_cast<PanelStream<QuantisedStream<T, decltype(formats)>>*>(nullptr));
+    });
   });
 }
 

@@ -34,7 +34,7 @@ __global__ void __launch_bounds__(kWarps* gpu::kWarpSize) expand_kernel(Params p
     using Kind = decltype(kind);
     LaneCodes codes;
     codes.load<Kind>(from, lane);
-    const TileScales<T, Kind> scales(p.weight.tiles.format, from, p.weight.tail(panel, step));
+    const TileScales<T, Kind> scales(p.weight.tiles.format, lane, from, p.weight.tail(panel, step));
 #pragma unroll
     for (int quarter = 0; quarter < 4; ++quarter) {
       const uint4 operand = scales.operand(codes, quarter, p.weight.tiles);
@@ -42,7 +42,8 @@ __global__ void __launch_bounds__(kWarps* gpu::kWarpSize) expand_kernel(Params p
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
         const int chunk = gpu::tile_offset(lane / 4 + 8 * (i % 2), 2 * quarter + i / 2);
-        reinterpret_cast<std::uint32_t*>(tile + chunk)[lane % 4] = pairs[i];
+        reinterpret_cast<std::uint32_t*>(tile + chunk)[lane % 4] =
+            Pairs<T>::shifted(pairs[i], kUnitExponent<T>, kUnitExponent<T>);
       }
     }
   });

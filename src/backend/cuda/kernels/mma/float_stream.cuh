@@ -17,6 +17,7 @@ class StepPointer {
         left_(share.steps * share.panels) {}
 
   __device__ bool done() const { return left_ == 0; }
+  __device__ void skip(std::int64_t bytes) { next_ = ptx::pinned(next_ + bytes); }
 
   __device__ __forceinline__ const char* take() {
     const char* taken = next_;
@@ -41,6 +42,9 @@ class FloatStream {
  public:
   using T = Type;
   static constexpr bool kHasResidentInput = kResident;
+  static constexpr bool kIsQuantised = false;
+  static constexpr int kParts = 1;
+  static constexpr bool kRehearses = false;
 
   static Ring stage(const PackedMatrix& /*weight*/, int rows, int /*most_bytes*/) {
     return Ring::stage(1, kTileBytes, kResident ? 0 : rows);
@@ -63,6 +67,11 @@ class FloatStream {
         values_(gpu::OperandReader::for_a(address_)),
         operands_(kResident ? input.resident + share.first_step * gpu::kTileRowBytes : address_ + kTileBytes,
                   kResident ? input.resident_stride : kInputStride, input.rows) {}
+
+  /// Before any load.
+  __device__ __forceinline__ void skip_panels(int count) {
+    weights_.skip(std::int64_t{count} * row_bytes_ * PackedMatrix::kPanelRows);
+  }
 
   __device__ __forceinline__ void load_weights(int stage) {
     if (weights_.done()) return;

@@ -2,8 +2,6 @@
 
 // The tier for tensor cores. Weights, KV cache and activations are all f16, or from capability 8.0 all bf16.
 
-#include <cstdlib>
-
 #include "backend/cuda/kernels/attention.h"
 #include "backend/cuda/kernels/linear.h"
 
@@ -12,19 +10,13 @@ namespace unspool::cuda::mma {
 inline constexpr int kMaxStreamedRows = 16;
 inline constexpr int kMaxFusedNormRows = 2;
 
-inline int knob(const char* name, int usual) {
-  const char* v = std::getenv(name);
-  return v ? std::atoi(v) : usual;
-}
-
 /// Whether a split-K product takes the streamed kernel instead of the tiled one. Beyond eight rows a streamed block
 /// reads more input than weights, which pays only while the product is small. A quantised one gets there sooner.
 inline bool streams(const gpu::Queue& queue, int rows, const PackedParts& weight) {
   const bool is_quantised = weight.at[0].is_quantised();
   const std::int64_t tiles =
       weight.values() / PackedMatrix::kTileValues * divide_up(rows, is_quantised ? 8 : kMaxStreamedRows);
-  return rows <= (is_quantised ? knob("K_ROWS", 8) : 8) ||
-         tiles <= std::int64_t{is_quantised ? knob("K_SMALL", 64) : 64} * queue.limits.multiprocessors;
+  return rows <= (is_quantised ? 5 : 8) || tiles <= std::int64_t{64} * queue.limits.multiprocessors;
 }
 
 /// With a fused norm, every block normalises every row and keeps them all in shared memory, so they must be few.

@@ -99,6 +99,13 @@ template <class Shape>
 struct PanelSums {
   float4 at[Shape::kRows / 8][Shape::kPanels] = {};
 
+  __device__ __forceinline__ void scale(float factor) {
+#pragma unroll
+    for (int i = 0; i < Shape::kRows / 8 * Shape::kPanels; ++i) {
+      at[i / Shape::kPanels][i % Shape::kPanels] = at[i / Shape::kPanels][i % Shape::kPanels] * factor;
+    }
+  }
+
   /// As gpu::mma::for_each_slab(), for the first `rows` rows.
   template <class Visit>
   __device__ __forceinline__ void for_each_slab(int rows, Visit visit) const {
@@ -142,14 +149,15 @@ __device__ __forceinline__ void multiply_stage(const TileLayout& layout, const c
     codes[step][panel].template load<Kind>(tiles + index_of(panel, step) * layout.bytes, gpu::lane_index());
   }
   const int own_index = index_of(gpu::lane_index() % 4 / Shape::kSteps, gpu::lane_index() % Shape::kSteps);
-  const TileScales<T, Kind> own(layout.format, tiles + own_index * layout.bytes,
+  const TileScales<T, Kind> own(layout.format, gpu::lane_index(), tiles + own_index * layout.bytes,
                                 tiles + 4 * layout.bytes + own_index * TileLayout::kMostTailBytes);
 #pragma unroll
   for (int step = 0; step < Shape::kSteps; ++step) {
     if (step > 0 && step >= steps) break;
     TileScales<T, Kind> scales[Shape::kPanels];
 #pragma unroll
-    for (int panel = 0; panel < Shape::kPanels; ++panel) scales[panel] = own.of_neighbour(panel * Shape::kSteps + step);
+    for (int panel = 0; panel < Shape::kPanels; ++panel)
+      scales[panel] = own.of_neighbour(gpu::lane_index(), panel * Shape::kSteps + step);
 #pragma unroll
     for (int quarter = 0; quarter < 4; ++quarter) {
       uint4 rows[Shape::kRows / 16];
@@ -182,9 +190,9 @@ __device__ __forceinline__ void quantised_main_loop(const PackedMatrix& weight, 
   const int stage_bytes = Shape::stage_bytes(layout);
   const int own_panel = gpu::warp_index() * Shape::kPanels;
   const bool has_panels = own_panel < job.panels;
-  const int own_offset = gpu::lane_index() * gpu::kChunkBytes;
+  const LaneChunks own(weight);
   const char* first_panel =
-      ptx::pinned<char>(weight.quantised_tile(job.first_panel + (has_panels ? own_panel : 0), 0) + own_offset);
+      ptx::pinned<char>(weight.quantised_tile(job.first_panel + (has_panels ? own_panel : 0), 0) + own.offset);
   const ptx::SharedAddress tiles =
       ptx::shared_base() + kSteps * Shape::kStepInputBytes + gpu::warp_index() * Shape::warp_bytes(layout);
 
@@ -192,14 +200,14 @@ __device__ __forceinline__ void quantised_main_loop(const PackedMatrix& weight, 
   const auto copy_weights = [&](const StageCursor& at, int stage, bool starts) {
 #pragma unroll
     for (int panel = 0; panel < Shape::kPanels; ++panel) {
-      const ptx::SharedAddress to = tiles + stage + own_offset + panel * kSteps * layout.bytes;
+      const ptx::SharedAddress to = tiles + stage + own.offset + panel * kSteps * layout.bytes;
       const ptx::SharedAddress tails =
-          tiles + stage + own_offset + 4 * layout.bytes + panel * kSteps * TileLayout::kMostTailBytes;
+          tiles + stage + own.offset + 4 * layout.bytes + panel * kSteps * TileLayout::kMostTailBytes;
       if (!starts) {
         copiers[panel].finish(to, tails);
         continue;
       }
-      copiers[panel].start(weight, row_of(first_panel, panel, weight.panel_bytes()), at.step(),
+      copiers[panel].start(layout, own, row_of(first_panel, panel, weight.panel_bytes()), at.step(),
                            has_panels ? at.steps(kSteps) : 0, to, tails);
     }
   };
@@ -251,7 +259,10 @@ __device__ __forceinline__ void quantised_main_loop(const PackedMatrix& weight, 
     copy_weights(loading, writing, false);
     copy_inputs(loading, writing, false);
     loading.advance(kSteps);
-    if (reading.advance(kSteps)) end_slice();
+    if (reading.advance(kSteps)) {
+      sums.scale(kOperandUnit<T>);
+      end_slice();
+    }
     writing = stage;
     stage = stage == (job.stages - 1) * stage_bytes ? 0 : stage + stage_bytes;
   }

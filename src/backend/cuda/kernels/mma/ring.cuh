@@ -24,6 +24,8 @@ struct Ring {
   static int fewest_stages(const gpu::DeviceLimits& limits) { return limits.code_capability >= 80 ? 2 : 1; }
 
   __host__ __device__ int bytes() const { return stages * stage_bytes; }
+  /// 0, but not for the compiler, which would leave out a rehearsal.
+  __device__ int no_panels() const { return stages < 0 ? 1 : 0; }
   __device__ int after(int stage) const { return stage + stage_bytes == bytes() ? 0 : stage + stage_bytes; }
 
   int stages;
@@ -37,9 +39,10 @@ struct Ring {
 struct Share {
   /// Its slice of the panels of one of `blocks` blocks.
   __device__ static Share slice(const PackedMatrix& weight, int block, int blocks) {
-    const int first = slice_start(gpu::warp_index(), weight.steps());
-    return {first, slice_start(gpu::warp_index() + 1, weight.steps()) - first,
-            divide_up(weight.panels() - block, blocks), block, blocks};
+    const int warp = gpu::warp_index();
+    const int first = slice_start(warp, weight.steps());
+    return {first, slice_start(warp + 1, weight.steps()) - first, divide_up(weight.panels() - block, blocks), block,
+            blocks};
   }
   __device__ static Share whole_panel(const PackedMatrix& weight, int panel) {
     return {0, weight.steps(), 1, panel, 0};

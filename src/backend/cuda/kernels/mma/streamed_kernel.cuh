@@ -47,24 +47,28 @@ struct StreamedPart {
   int first_output;
 };
 
+template <int kParts>
 struct StreamedParams {
-  LinearParams linear;
-  NormParams norm;
-  StreamedLayout layout;
-  int group_rows;
   /// One that is not used starts past the grid.
-  StreamedPart parts[kMostParts];
+  StreamedPart parts[kParts];
+  StreamedLayout layout;
+  int rows;
+  int group_rows;
+  const void* input;
+  LinearOutput output;
+  NormParams norm;
 };
 
 /// The fused norm: every block normalises the rows into its own shared memory. Block 0 also writes them to global
 /// memory, for any later stage that reads the norm.
-template <class T>
-__device__ __forceinline__ void normalise_rows(const RowNorm& row_norm, const StreamedParams& p) {
+template <class Stream>
+__device__ __forceinline__ void normalise_rows(const RowNorm& row_norm, const StreamedParams<Stream::kParts>& p) {
+  using T = typename Stream::T;
   auto* scratch = reinterpret_cast<RowNorm::Scratch*>(ptx::shared_memory() + p.layout.norm_scratch);
 #pragma unroll 1
-  for (int row = 0; row < p.linear.rows; ++row) {
+  for (int row = 0; row < p.rows; ++row) {
     char* shared_row = row_of(ptx::shared_memory() + p.layout.normed_rows, row, p.layout.normed_stride);
-    row_norm.run(row, scratch[row], [&](int column, float4 values) {
+    row_norm.run<Stream::kIsQuantised>(row, scratch[row], [&](int column, float4 values) {
       store4(reinterpret_cast<T*>(shared_row) + column, values);
       if (blockIdx.x == 0) store_normed<T>(p.norm, row, column, values);
     });
@@ -78,8 +82,9 @@ __device__ __forceinline__ void normalise_rows(const RowNorm& row_norm, const St
 /// its weight tiles through a ring buffer of its own in shared memory; on Hopper it fills the ring while the previous
 /// kernel still runs. Apart from the norm, warps meet at a barrier only after a batch of panels, to add their slices in
 /// order. Reading the weight is nearly all the work, so memory bandwidth is the limit.
-template <class Stream, bool kIsOneGroup, int kParts>
-__global__ void __launch_bounds__(kStreamedThreads, 2) streamed_linear_kernel(StreamedParams p) {
+template <class Stream, bool kIsOneGroup>
+__global__ void __launch_bounds__(kStreamedThreads, 2) streamed_linear_kernel(StreamedParams<Stream::kParts> p) {
+  constexpr int kParts = Stream::kParts;
   using T = typename Stream::T;
   constexpr int kPanel = PackedMatrix::kPanelRows;
   ptx::require_mma<T>();
@@ -87,7 +92,7 @@ __global__ void __launch_bounds__(kStreamedThreads, 2) streamed_linear_kernel(St
   const StreamedLayout& layout = p.layout;
   // With one group, the count of rows stays a constant of the launch.
   const int first_row = kIsOneGroup ? 0 : static_cast<int>(blockIdx.y) * p.group_rows;
-  const int rows = kIsOneGroup ? p.linear.rows : min(p.group_rows, p.linear.rows - first_row);
+  const int rows = kIsOneGroup ? p.rows : min(p.group_rows, p.rows - first_row);
   const auto block = static_cast<int>(blockIdx.x);
   StreamedPart part = p.parts[0];
 #pragma unroll
@@ -98,7 +103,7 @@ __global__ void __launch_bounds__(kStreamedThreads, 2) streamed_linear_kernel(St
 
   const Share share = Share::slice(part.weight, block - part.first_block, part.blocks);
   Stream stream(part.weight, share, layout.ring,
-                {row_of(static_cast<const char*>(p.linear.input), first_row, part.weight.columns * 2), rows,
+                {row_of(static_cast<const char*>(p.input), first_row, part.weight.columns * 2), rows,
                  ptx::shared_base() + layout.normed_rows, layout.normed_stride});
   fill_ring(stream, layout.ring, true, false);
 
@@ -107,29 +112,38 @@ __global__ void __launch_bounds__(kStreamedThreads, 2) streamed_linear_kernel(St
   const int own_row = first_row + gpu::thread_index() / 4 % rows;
   const auto epilogue_for = [&](int batch) {
     const int panel = share.panel(min(batch + own_panel, share.panels - 1));
-    return Epilogue<T>(p.linear.output, part.first_output + panel * kPanel + gpu::thread_index() % 4 * 4);
+    return Epilogue<T>(p.output, part.first_output + panel * kPanel + gpu::thread_index() % 4 * 4);
   };
   Epilogue<T> epilogue = epilogue_for(0);
   float* const slices = reinterpret_cast<float*>(ptx::shared_memory() + kSlices * layout.ring.bytes());
   const int slice_values = layout.batch_panels * rows * kPanel;
 
-  if constexpr (Stream::kHasResidentInput) {
-    const RowNorm row_norm(p.norm, 0);
-    ptx::await_predecessor();
-    normalise_rows<T>(row_norm, p);
-  } else {
-    ptx::await_predecessor();
-    fill_ring(stream, layout.ring, false, true);
-  }
+  const auto take_inputs = [&] {
+    if constexpr (Stream::kHasResidentInput) {
+      const RowNorm row_norm(p.norm, 0);
+      ptx::await_predecessor();
+      normalise_rows<Stream>(row_norm, p);
+    } else {
+      ptx::await_predecessor();
+      fill_ring(stream, layout.ring, false, true);
+    }
+  };
+  if (!Stream::kRehearses) take_inputs();
 
-  for (int batch = 0;;) {
-    const int panels = min(layout.batch_panels, share.panels - batch);
+#pragma unroll 1
+  for (int batch = 0, most = Stream::kRehearses ? layout.ring.no_panels() : layout.batch_panels;;) {
+    const int panels = min(most, share.panels - batch);
     typename Epilogue<T>::RowOperands operands{};
     if (own_panel < panels) operands = epilogue.load(own_row);
     // A deeper ring gains before the first wait, so it is not worth another branch at each later one.
     stream.template multiply<kUsualStages>(panels, [&](int panel, const auto& sums) {
       share_sums(sums, rows, row_of(row_of(slices, gpu::warp_index(), slice_values), panel, rows * kPanel));
     });
+    if (Stream::kRehearses && most == 0) {
+      take_inputs();
+      most = layout.batch_panels;
+      continue;
+    }
     __syncthreads();
     float4 total{};
     if (own_panel < panels) {
@@ -148,10 +162,11 @@ __global__ void __launch_bounds__(kStreamedThreads, 2) streamed_linear_kernel(St
 
 /// Sizes the grid and the rings for groups of `group_rows` rows. A weight from `large_values` on gets two blocks on
 /// each multiprocessor.
-template <class Stream, bool kIsOneGroup, int kParts>
+template <class Stream, bool kIsOneGroup>
 void launch_streams(const gpu::Queue& queue, const LinearParams& linear, const PackedParts& parts,
                     const NormParams* input_norm, int group_rows, std::int64_t large_values) {
-  StreamedParams params{linear, input_norm != nullptr ? *input_norm : NormParams{}, {}, group_rows, {}};
+  StreamedParams<Stream::kParts> params{
+      {}, {}, linear.rows, group_rows, linear.input, linear.output, input_norm != nullptr ? *input_norm : NormParams{}};
   const int multiprocessors = queue.limits.multiprocessors;
   const int groups = divide_up(linear.rows, group_rows);
   const int all_panels = parts.rows() / PackedMatrix::kPanelRows;
@@ -162,7 +177,7 @@ void launch_streams(const gpu::Queue& queue, const LinearParams& linear, const P
   while (blocks > most_blocks) {
     ++panels;
     blocks = 0;
-    for (int i = 0, first_output = 0; i < kMostParts; first_output += parts.at[i++].rows) {
+    for (int i = 0, first_output = 0; i < Stream::kParts; first_output += parts.at[i++].rows) {
       params.parts[i] = {parts.at[i], blocks, divide_up(parts.at[i].panels(), panels), first_output};
       blocks += params.parts[i].blocks;
     }
@@ -180,13 +195,13 @@ void launch_streams(const gpu::Queue& queue, const LinearParams& linear, const P
   Ring ring =
       Stream::stage(widest, group_rows, (budget - layout({}).bytes) / kSlices / Ring::fewest_stages(queue.limits));
   // A quantised weight takes more instructions for each byte, so it wants a deep ring in both blocks.
-  const bool halves = !widest.is_quantised() && blocks * groups > multiprocessors;
+  const bool halves = !Stream::kIsQuantised && blocks * groups > multiprocessors;
   const int depth = fills_lull ? Ring::kMaxStages : kUsualStages / (halves ? sharing : 1);
   ring.stages = std::min(depth, panels * divide_up(widest.steps(), kSlices * ring.steps));
   while (ring.stages > 1 && layout(ring).bytes > budget) --ring.stages;
 
   params.layout = layout(ring);
-  gpu::launch("mma::streamed_linear", streamed_linear_kernel<Stream, kIsOneGroup, kParts>,
+  gpu::launch("mma::streamed_linear", streamed_linear_kernel<Stream, kIsOneGroup>,
               {dim3(blocks, groups), kStreamedThreads, params.layout.bytes}, queue, params);
 }
 

@@ -12,10 +12,10 @@ void streamed_linear(const gpu::Queue& queue, Format format, const LinearParams&
   const int rows = std::min(params.rows, has_idle_room ? 8 : kMaxStreamedRows);
   with_half_type(format, [&](auto type) {
     using T = decltype(type);
-    const auto launch = input_norm != nullptr ? launch_streams<FloatStream<T, kMaxFusedNormRows, true>, true, 1>
-                        : rows <= 4           ? launch_streams<FloatStream<T, 4>, true, 1>
-                        : rows <= 8           ? launch_streams<FloatStream<T, 8>, false, 1>
-                                              : launch_streams<FloatStream<T, kMaxStreamedRows>, false, 1>;
+    const auto launch = input_norm != nullptr ? launch_streams<FloatStream<T, kMaxFusedNormRows, true>, true>
+                        : rows <= 4           ? launch_streams<FloatStream<T, 4>, true>
+                        : rows <= 8           ? launch_streams<FloatStream<T, 8>, false>
+                                              : launch_streams<FloatStream<T, kMaxStreamedRows>, false>;
     launch(queue, params, {{params.weight}}, input_norm, rows, kLargeWeight);
   });
 }

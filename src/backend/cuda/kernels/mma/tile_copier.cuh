@@ -1,32 +1,44 @@
 #pragma once
 
 #include "backend/cuda/kernels/quantised/kinds.cuh"
-#include "backend/cuda/kernels/types.h"
+#include "backend/cuda/kernels/vector.cuh"
 #include "unspool/gpu/gemm/tile.cuh"
 
 namespace unspool::cuda::mma {
+
+/// What a lane needs to find its chunks in any panel of a weight. Four lanes take a tail.
+struct LaneChunks {
+  __device__ explicit LaneChunks(const PackedMatrix& weight)
+      : offset(gpu::lane_index() * gpu::kChunkBytes),
+        tail_step(offset % TileLayout::kMostTailBytes < weight.tiles.tail_bytes ? gpu::lane_index() / 4
+                                                                                : gpu::kWarpSize),
+        first_tail(weight.steps() * weight.tiles.bytes - tail_step * TileLayout::kMostTailBytes),
+        block_shift(weight.tiles.block_shift) {}
+
+  int offset;
+  /// Past any stage in a lane that takes none.
+  int tail_step;
+  int first_tail;
+  int block_shift;
+};
 
 /// A warp's staged copy of up to kSteps consecutive quantised tiles to shared memory, each with a copy of its tail.
 /// Those lie apart, TileLayout::kMostTailBytes from one to the next.
 template <int kSteps, int kTileBytes = kMostTileBytes>
 class TileCopier {
  public:
-  /// `panel` and `tiles` are this lane's first chunks, and so is `tails`.
-  __device__ __forceinline__ void start(const PackedMatrix& weight, const char* panel, int step, int steps,
-                                        gpu::ptx::SharedAddress tiles, gpu::ptx::SharedAddress tails) {
-    const TileLayout& layout = weight.tiles;
-    const int lane = gpu::lane_index();
-    own_bytes_ = steps * layout.bytes - lane * gpu::kChunkBytes;
-    const char* from = gpu::ptx::pinned(panel + step * layout.bytes);
+  /// `panel`, `tiles` and `tails` have the lane's offset added.
+  __device__ __forceinline__ void start(const TileLayout& layout, const LaneChunks& own, const char* panel, int step,
+                                        int steps, gpu::ptx::SharedAddress tiles, gpu::ptx::SharedAddress tails) {
+    own_bytes_ = steps * layout.bytes - own.offset;
+    const char* from = gpu::ptx::pinned(row_of(panel, step, layout.bytes));
 #pragma unroll
     for (int i = 0; i < kCopies; ++i) {
       if (i * kWarpBytes < own_bytes_) copies_[i].start(tiles + i * kWarpBytes, from + i * kWarpBytes);
     }
-    // Four lanes take a tail.
-    has_tail_ = lane / 4 < steps && lane % 4 * gpu::kChunkBytes < layout.tail_bytes;
-    const int block = (step + lane / 4) >> layout.block_shift;
-    const int first_tail = weight.steps() * layout.bytes - lane / 4 * TileLayout::kMostTailBytes;
-    if (has_tail_) tail_.start(tails, panel + (first_tail + block * layout.tail_bytes));
+    has_tail_ = layout.tail_bytes > 0 && own.tail_step < steps;
+    const int block = (step + own.tail_step) >> own.block_shift;
+    if (has_tail_) tail_.start(tails, panel + (own.first_tail + block * layout.tail_bytes));
   }
 
   __device__ __forceinline__ void finish(gpu::ptx::SharedAddress tiles, gpu::ptx::SharedAddress tails) const {

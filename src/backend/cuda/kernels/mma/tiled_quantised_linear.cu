@@ -59,8 +59,8 @@ int count_blocks(const LinearParams& p) {
 template <class Shape>
 void launch_tiles(const gpu::Queue& queue, Format format, SumOrder order, const LinearParams& params, int slices) {
   const int blocks = count_blocks<Shape>(params);
-  const int sharing = std::clamp(divide_up(blocks * slices, queue.limits.multiprocessors), 2,
-                                 Shape::kRows == 16 ? 4 : knob("K_SHARE", 2));
+  const int sharing =
+      std::clamp(divide_up(blocks * slices, queue.limits.multiprocessors), 2, Shape::kRows == 16 ? 4 : 2);
   const int stages = Shape::stages(queue.limits, params.weight.tiles, sharing);
   const gpu::LaunchShape shape{dim3(blocks, slices), Shape::kThreads, stages * Shape::stage_bytes(params.weight.tiles)};
   with_half_type(format, [&](auto type) {
@@ -71,7 +71,7 @@ void launch_tiles(const gpu::Queue& queue, Format format, SumOrder order, const 
 
 /// Takes the largest tile that the rows fill and that gives most multiprocessors a block.
 void choose_tiles(const gpu::Queue& queue, Format format, SumOrder order, const LinearParams& params, int slices) {
-  const int enough = queue.limits.multiprocessors * knob("K_ENOUGH", 66) / 100 / slices;
+  const int enough = queue.limits.multiprocessors * 2 / 3 / slices;
   const bool fits_tall = queue.limits.code_capability >= 80;
   const auto launch =
       params.rows > ShortTile::kRows && fits_tall && count_blocks<TallTile>(params) >= enough ? launch_tiles<TallTile>
@@ -84,7 +84,7 @@ void choose_tiles(const gpu::Queue& queue, Format format, SumOrder order, const 
 
 void tiled_quantised_linear(const gpu::Queue& queue, Format format, SumOrder order, const LinearParams& params) {
   // A warp's instructions are the limit here, so more warps pay even where their sums take more memory than the weight.
-  const bool has_few_outputs = count_blocks<NarrowTile>(params) <= knob("K_SPREAD", 3) * queue.limits.multiprocessors &&
+  const bool has_few_outputs = count_blocks<NarrowTile>(params) <= 3 * queue.limits.multiprocessors &&
                                std::int64_t{params.rows} * params.weight.rows <= most_spread_outputs(queue.limits);
   if (order == SumOrder::kWhole || !has_few_outputs || params.weight.steps() < 2 * kSlices) {
     return choose_tiles(queue, format, order, params, 1);

@@ -33,6 +33,16 @@ struct FloatScale {
     };
     return {weight(0), weight(2), weight(1), weight(3)};
   }
+
+  /// The same for the nibbles from bit `first` of each byte. Most stay where they lie, and get a smaller multiplier.
+  __device__ __forceinline__ float4 nibble_weights(std::uint32_t word, int first) const {
+    const auto weight = [&](int index) {
+      const int place = first + index % 2 * 8;
+      return fmaf(__uint_as_float(word >> index / 2 * 16 & 15U << place),
+                  multiplier * (1.0F / static_cast<float>(1 << place)), addend);
+    };
+    return {weight(0), weight(2), weight(1), weight(3)};
+  }
 };
 
 /// What one lane decodes of a half of a tile, for the four lanes that share its rows.
@@ -43,11 +53,19 @@ class HalfScales {
 
   __device__ __forceinline__ HalfScales(quant::FormatId id, const ScaleBits& bits, int lane, int half) {
     with_format_of<Kind>(id, [&](auto format) {
+      constexpr quant::FormatId kId = decltype(format)::value;
+      if constexpr (ScaleBits::has_small_form(kId)) {
+        constexpr float kFactor = 0x1p85F * (std::int64_t{1} << ScaleBits::kSmallExponent);
+        const GroupScale both = bits.decode_small<kId, 64>(lane, half);
+        at_[0][0] = {both.scale.x * kFactor, -both.offset.x};
+        at_[0][1] = {both.scale.y * kFactor, -both.offset.y};
+      } else {
 #pragma unroll
-      for (int group = 0; group < Kind::kGroupsInHalf; ++group) {
-        const GroupScale both = bits.decode_for_bytes<decltype(format)::value>(lane, half, group);
-        at_[group][0] = FloatScale::of(kIsE4M3, both.scale.x, both.offset.x);
-        at_[group][1] = FloatScale::of(kIsE4M3, both.scale.y, both.offset.y);
+        for (int group = 0; group < Kind::kGroupsInHalf; ++group) {
+          const GroupScale both = bits.decode_for_bytes<kId>(lane, half, group);
+          at_[group][0] = FloatScale::of(kIsE4M3, both.scale.x, both.offset.x);
+          at_[group][1] = FloatScale::of(kIsE4M3, both.scale.y, both.offset.y);
+        }
       }
     });
   }
@@ -64,8 +82,12 @@ class HalfScales {
         rows[1] = shared(at_[i][1], source);
       }
       const int quarter = 2 * half + i;
-      visit(quarter, rows[0].weights(kIsE4M3, codes.bytes<Kind>(2 * quarter, layout)),
-            rows[1].weights(kIsE4M3, codes.bytes<Kind>(2 * quarter + 1, layout)));
+      const auto weights = [&](int lower) {
+        if constexpr (Kind::kKind == CodeKind::kInt4)
+          return rows[lower].nibble_weights(codes.words[quarter], 4 * lower);
+        return rows[lower].weights(kIsE4M3, codes.bytes<Kind>(2 * quarter + lower, layout));
+      };
+      visit(quarter, weights(0), weights(1));
     }
   }
 
@@ -107,7 +129,7 @@ class RowChunk {
   /// The first four for 0, and the second for 1.
   __device__ __forceinline__ float4 half(int which) const {
     GroupScale both{};
-    with_format_of<AnyKind>(layout_->format, [&](auto format) {
+    quant::with_format(layout_->format, [&](auto format) {
       both = scales_.decode_for_bytes<decltype(format)::value>(lane_, slot_ / 4, slot_ / 2 % 2);
     });
     const bool is_e4m3 = layout_->kind == CodeKind::kE4M3;

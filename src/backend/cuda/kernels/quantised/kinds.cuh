@@ -8,19 +8,14 @@
 
 namespace unspool::cuda {
 
-/// The formats of one kind, on tensor cores or in fp32. Its constants hold for all of them.
-template <CodeKind kOwn, bool kTensorCores>
-struct Kind {
-  __host__ __device__ static constexpr bool has(quant::FormatId id) {
-    const CodeKind kind = kind_of(quant::describe(id));
-    return (kTensorCores ? kind : float_kind(kind)) == kOwn;
-  }
-
+/// Formats whose codes are of one kind. Its constants hold for all those that `Members` has.
+template <CodeKind kOwn, class Members>
+struct FormatSet : Members {
   __host__ __device__ static constexpr int most(int TileLayout::*member) {
     int found = 0;
     for (int id = 0; id < quant::kFormatCount; ++id) {
       const TileLayout layout({static_cast<quant::FormatId>(id)});
-      if (has(layout.format) && layout.*member > found) found = layout.*member;
+      if (Members::has(layout.format) && layout.*member > found) found = layout.*member;
     }
     return found;
   }
@@ -30,6 +25,7 @@ struct Kind {
   static constexpr int kMostTileBytes = most(&TileLayout::bytes);
   /// 2 if any has groups of 16 columns, and otherwise 1.
   static constexpr int kGroupsInHalf = most(&TileLayout::groups_in_unit);
+  static constexpr int kGroupsInTile = kGroupsInHalf * most(&TileLayout::units_in_row);
   static constexpr bool kHasOffsets = most(&TileLayout::offsets) > 0;
   /// What a symmetric format's stored codes have added.
   static constexpr int kCentre = kOwn == CodeKind::kTable  ? TileLayout::kTableBias
@@ -37,10 +33,27 @@ struct Kind {
                                                            : 1 << (kBits - 1);
 };
 
-/// All formats together.
-struct AnyKind {
-  __host__ __device__ static constexpr bool has(quant::FormatId /*id*/) { return true; }
+template <CodeKind kOwn, bool kTensorCores>
+struct AllOfKind {
+  __host__ __device__ static constexpr bool has(quant::FormatId id) {
+    const CodeKind kind = kind_of(quant::describe(id));
+    return (kTensorCores ? kind : float_kind(kind)) == kOwn;
+  }
 };
+
+template <quant::FormatId kId>
+struct Only {
+  __host__ __device__ static constexpr bool has(quant::FormatId id) { return id == kId; }
+};
+
+/// The formats of one kind, on tensor cores or in fp32.
+template <CodeKind kOwn, bool kTensorCores>
+using Kind = FormatSet<kOwn, AllOfKind<kOwn, kTensorCores>>;
+
+/// For the loops of decode, where each instruction counts.
+template <quant::FormatId kId, bool kTensorCores>
+using OneFormat =
+    FormatSet<kTensorCores ? kind_of(quant::describe(kId)) : float_kind(kind_of(quant::describe(kId))), Only<kId>>;
 
 inline constexpr int kMostTileBytes = Kind<CodeKind::kInt8, false>::kMostTileBytes;
 

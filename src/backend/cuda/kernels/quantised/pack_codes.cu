@@ -109,7 +109,9 @@ __device__ void store_unit(const Params& p, const TileFields& tile, char* to) {
     const float scale = number_of(p.group.scale, at(group, 0)) * number_of(p.block.scale, at(block, 0));
     const float offset = number_of(p.group.offset, at(group, p.group.scale.bits)) *
                          number_of(p.block.offset, at(block, p.block.scale.bits));
-    if (fabsf(scale) > p.largest_scale || fabsf(offset) > p.largest_offset) *p.overflowed = 1;
+    // One that is not finite spoils only the results that meet it, as in a weight of floats.
+    const auto exceeds = [](float value, float most) { return fabsf(value) > most && fabsf(value) < INFINITY; };
+    if (exceeds(scale, p.largest_scale) || exceeds(offset, p.largest_offset)) *p.overflowed = 1;
   }
   store_bytes(bits, layout.unit_bytes, row_of(to, unit, layout.unit_bytes));
 }

@@ -64,8 +64,33 @@ class ScaleBits {
     return {{upper.x, lower.x}, kLayout.offsets == 0 ? float2{} : float2{upper.y, lower.y}};
   }
 
-  /// The same in a form that all formats share: a weight is scale * byte - offset, for a byte of LaneCodes::bytes() in
-  /// the float_kind(). Both are still exact. An E4M3 byte counts as its value.
+  /// Their units are 24 bits of integers, under blocks of f16.
+  __host__ __device__ static constexpr bool has_small_form(quant::FormatId id) {
+    return id == quant::FormatId::kQ4K || id == quant::FormatId::kQ5K;
+  }
+  static constexpr int kSmallExponent = 38;
+
+  /// As decode() in half the instructions, but the scale is 2^kSmallExponent times too small, and the offset
+  /// 2^kOffsetExponent times. Each integer stays where it lies, as a subnormal float.
+  template <quant::FormatId kId, int kOffsetExponent>
+  __device__ __forceinline__ GroupScale decode_small(int lane, int half) const {
+    constexpr TileLayout kLayout({kId});
+    constexpr int kBits = quant::describe(kId).group.scale.bits;
+    const int skipped = kLayout.unit_of(lane, half) * kLayout.unit_bytes % 4 * 8;
+    const auto unit = static_cast<std::uint32_t>((std::uint64_t{group_.y} << 32 | group_.x) >> skipped);
+    const auto product = [&](int field, float factor, int exponent) {
+      const int place = field * kBits;
+      return __uint_as_float(unit & ((1U << kBits) - 1) << place) *
+             (factor * __uint_as_float((127 + 149 - place - exponent) << 23));
+    };
+    const float2 upper = ptx::unpack<gpu::F16>(block_.x);
+    const float2 lower = ptx::unpack<gpu::F16>(block_.y);
+    return {{product(0, upper.x, kSmallExponent), product(2, lower.x, kSmallExponent)},
+            {product(1, upper.y, kOffsetExponent), product(3, lower.y, kOffsetExponent)}};
+  }
+
+  /// As decode(), in a form that all formats share: a weight is scale * byte - offset, for a byte of LaneCodes::bytes()
+  /// in the float_kind(). Both are still exact. An E4M3 byte counts as its value.
   template <quant::FormatId kId>
   __device__ __forceinline__ GroupScale decode_for_bytes(int lane, int half, int quarter) const {
     constexpr CodeKind kKind = kind_of(quant::describe(kId));

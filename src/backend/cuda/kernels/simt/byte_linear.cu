@@ -5,6 +5,7 @@
 #include "backend/cuda/kernels/simt/byte_linear.h"
 
 #include "backend/cuda/kernels/quantised/codes.cuh"
+#include "backend/cuda/kernels/quantised/format_lists.cuh"
 #include "backend/cuda/kernels/quantised/scales.cuh"
 #include "backend/cuda/kernels/simt/byte_inputs.cuh"
 #include "backend/cuda/kernels/simt/quantised_epilogue.cuh"
@@ -64,7 +65,7 @@ struct ByteStage {
 
 /// Moves a step's weight tiles through registers to shared memory, as signed bytes around their centre. A warp takes
 /// one or two panels.
-template <Second kSecond, class Shape>
+template <Second kSecond, class Shape, class Formats>
 class WeightCarrier {
  public:
   /// Past the edge the last panels are repeated.
@@ -74,21 +75,20 @@ class WeightCarrier {
 
   __device__ __forceinline__ void load(int step) {
     const int lane = gpu::lane_index();
-    const char* first = weight_.quantised_tile(first_panel_, step);
-    const char* tail = weight_.tail(first_panel_, step);
     const int stride = weight_.panel_bytes();
-    with_own_kind([&](auto kind) {
+    with_own_kind([&](auto kind, const TileLayout& layout) {
+      const char* first = row_of(weight_.quantised_tile(first_panel_, 0), step, layout.bytes);
+      const char* tail = weight_.tail(first_panel_, step);
 #pragma unroll
-      for (int i = 0; i < kPanels; ++i) codes_[i].template load<decltype(kind)>(row_of(first, i, stride), lane);
+      for (int i = 0; i < kPanels; ++i) {
+        codes_[i].template load<decltype(kind)>(row_of(first, i, stride), lane);
+        scales_[i].load(layout, row_of(first, i, stride), row_of(tail, i, stride), lane, lane % 2);
+      }
     });
-#pragma unroll
-    for (int i = 0; i < kPanels; ++i) {
-      scales_[i].load(weight_.tiles, row_of(first, i, stride), row_of(tail, i, stride), lane, lane % 2);
-    }
   }
 
   __device__ __forceinline__ void store(ByteStage<Shape>& stage) const {
-    with_own_kind([&](auto kind) {
+    with_own_kind([&](auto kind, const TileLayout& /*layout*/) {
       store_codes<decltype(kind)>(stage);
       store_scales<decltype(kind)>(stage);
     });
@@ -103,11 +103,11 @@ class WeightCarrier {
   /// It leaves out the kinds that never come to this kernel.
   template <class Function>
   __device__ __forceinline__ void with_own_kind(const Function& function) const {
-    with_kind<false>(weight_.tiles.kind, [&](auto kind) {
+    Formats::template with_loop<false>(weight_.tiles, [&](auto kind, const TileLayout& layout) {
       using Own = decltype(kind);
       constexpr bool kSuits =
           kSecond == Second::kOffset ? Own::kHasOffsets : kSecond == Second::kNothing || Own::kGroupsInHalf == 2;
-      if constexpr (kSuits && Own::kKind != CodeKind::kE4M3 && Own::kKind != CodeKind::kInt2) function(kind);
+      if constexpr (kSuits && Own::kKind != CodeKind::kE4M3 && Own::kKind != CodeKind::kInt2) function(kind, layout);
     });
   }
 
@@ -118,6 +118,10 @@ class WeightCarrier {
 #pragma unroll
     for (int i = 0; i < kPanels; ++i) {
       const auto signed_bytes = [&](int slot) {
+        // Nibbles come 16 times too large.
+        if constexpr (Kind::kKind == CodeKind::kInt4) {
+          return (codes_[i].words[slot / 2] ^ 0x88 * kEachByte) << 4 * (1 - slot % 2) & 0xf0 * kEachByte;
+        }
         return (codes_[i].template bytes<Kind>(slot, weight_.tiles) + (128 - Kind::kCentre) * kEachByte) ^
                128 * kEachByte;
       };
@@ -141,7 +145,9 @@ class WeightCarrier {
     const int lower = lane % 4 / 2;
     const auto own = [&](float2 both) { return lower == 0 ? both.x : both.y; };
     // With 22 bits, a scale times kIntegerCarrier is exact.
-    const auto shortened = [](float scale) { return __uint_as_float(__float_as_uint(scale) & ~3U); };
+    const auto shortened = [](float scale) {
+      return __uint_as_float(__float_as_uint(scale) & ~3U) * (Kind::kKind == CodeKind::kInt4 ? 1.0F / 16 : 1);
+    };
     with_format_of<Kind>(weight_.tiles.format, [&](auto format) {
       constexpr quant::FormatId kId = decltype(format)::value;
 #pragma unroll
@@ -283,7 +289,7 @@ __device__ __forceinline__ void finish_tile(const QuantisedParams& p, const floa
 /// through a double buffer in shared memory, with one barrier a step, and each code becomes a byte on its way there. A
 /// thread holds one group of its columns' weights in registers and runs its rows past them. The instruction rate is the
 /// limit: 32 products of an output take eight dp4a, and two multiply-adds scale their sum and add it.
-template <Second kSecond, class Shape>
+template <Second kSecond, class Shape, class Formats>
 __global__ void __launch_bounds__(kByteThreads, Shape::kBlocks) byte_linear_kernel(QuantisedParams p) {
   // Code for older cards never runs this kernel, so the compiler may drop its body there.
   if (ptx::code_capability() < kByteCapability) return;
@@ -292,7 +298,7 @@ __global__ void __launch_bounds__(kByteThreads, Shape::kBlocks) byte_linear_kern
   const auto row_tiles = static_cast<unsigned>(divide_up(p.rows, Shape::kRows));
   const int first_row = static_cast<int>(blockIdx.x % row_tiles) * Shape::kRows;
   const int first_column = static_cast<int>(blockIdx.x / row_tiles) * Shape::kColumns;
-  WeightCarrier<kSecond, Shape> weights(p.weight, first_column);
+  WeightCarrier<kSecond, Shape, Formats> weights(p.weight, first_column);
   InputCarrier<Shape> inputs(p, first_row);
   weights.load(0);
   ptx::await_predecessor();
@@ -331,12 +337,23 @@ std::int64_t busiest_load(const gpu::Queue& queue, const LinearParams& params) {
          Shape::kColumns;
 }
 
-template <class Shape>
+constexpr Second second_of(const TileLayout& layout) {
+  return layout.offsets != 0 ? Second::kOffset : layout.groups_in_unit == 2 ? Second::kScale : Second::kNothing;
+}
+
+using Kernel = void (*)(QuantisedParams);
+
+/// Those of kCommon get kernels of their own.
+template <class Shape, quant::FormatId... kCommon>
 void launch_tiles(const gpu::Queue& queue, const QuantisedParams& params) {
   const TileLayout& layout = params.weight.tiles;
-  const auto kernel = layout.offsets != 0          ? byte_linear_kernel<Second::kOffset, Shape>
-                      : layout.groups_in_unit == 2 ? byte_linear_kernel<Second::kScale, Shape>
-                                                   : byte_linear_kernel<Second::kNothing, Shape>;
+  const Second second = second_of(layout);
+  Kernel kernel = second == Second::kOffset  ? byte_linear_kernel<Second::kOffset, Shape, EveryFormat>
+                  : second == Second::kScale ? byte_linear_kernel<Second::kScale, Shape, EveryFormat>
+                                             : byte_linear_kernel<Second::kNothing, Shape, EveryFormat>;
+  ((kernel = layout.format == kCommon ? byte_linear_kernel<second_of(TileLayout({kCommon})), Shape, FormatList<kCommon>>
+                                      : kernel),
+   ...);
   gpu::launch("simt::byte_linear", kernel,
               {dim3(tile_count<Shape>(params)), kByteThreads, 2 * sizeof(ByteStage<Shape>)}, queue, params);
 }
@@ -353,7 +370,9 @@ void byte_linear(const gpu::Queue& queue, Format format, const LinearParams& par
   using Small = ByteShape<64, 4, 3>;
   // A small tile runs at about five sixths of the speed where the count of instructions is the limit.
   const bool large = 5 * busiest_load<Large>(queue, params) <= 6 * busiest_load<Small>(queue, params);
-  (large ? launch_tiles<Large> : launch_tiles<Small>)(queue, {params, format});
+  if (!large) return launch_tiles<Small>(queue, {params, format});
+  using Id = quant::FormatId;
+  launch_tiles<Large, Id::kInt4, Id::kInt8, Id::kQ40, Id::kQ80, Id::kQ4K, Id::kQ6K>(queue, {params, format});
 }
 
 }  // namespace unspool::cuda::simt

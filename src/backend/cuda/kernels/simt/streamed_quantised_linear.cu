@@ -1,6 +1,7 @@
 // The product of decode for a quantised weight, without tensor cores.
 
 #include "backend/cuda/kernels/quantised/floats.cuh"
+#include "backend/cuda/kernels/quantised/format_lists.cuh"
 #include "backend/cuda/kernels/simt/kernels.h"
 #include "backend/cuda/kernels/simt/quantised_epilogue.cuh"
 #include "unspool/gpu/runtime/launch.h"
@@ -43,8 +44,8 @@ __device__ __forceinline__ int played_lane() {
 template <class Shape, class Kind>
 struct RoundCodes {
   /// `panel` is where the first panel starts.
-  __device__ __forceinline__ void load(const PackedMatrix& weight, const char* panel, int step, int left) {
-    const TileLayout& layout = weight.tiles;
+  __device__ __forceinline__ void load(const PackedMatrix& weight, const TileLayout& layout, const char* panel,
+                                       int step, int left) {
     const auto panel_of = [&](int tile) {
       return Shape::kPanels == 1 ? panel : row_of(panel, tile, weight.panel_bytes());
     };
@@ -56,7 +57,7 @@ struct RoundCodes {
     const int own_tile = played_lane() % 4 / 2;
     const int own_step = step + own_tile % Shape::kSteps;
     if (own_tile % Shape::kSteps >= left) return;
-    const int tail = weight.steps() * layout.bytes + (own_step >> layout.block_shift) * layout.tail_bytes;
+    const int tail = weight.steps() * layout.bytes + (own_step >> weight.tiles.block_shift) * layout.tail_bytes;
     scales.load(layout, panel_of(own_tile) + own_step * layout.bytes, panel_of(own_tile) + tail, played_lane(),
                 played_lane() % 2);
   }
@@ -160,7 +161,7 @@ __device__ __forceinline__ void finish_slices(const QuantisedParams& p, const ty
 /// from memory to registers, where a permutation and a multiply-add dequantise each exactly. Inputs pass through the
 /// warp's own shared memory, between warp barriers, which puts the four that a lane needs side by side. After one block
 /// barrier the slices are added in order. Memory bandwidth is the limit for a row or two, and multiply-adds for more.
-template <class Shape>
+template <class Shape, class Formats>
 __global__ void __launch_bounds__(kQuantisedThreads, Shape::kBlocks) streamed_quantised_kernel(QuantisedParams p) {
   ptx::release_successor();
   const auto groups = static_cast<unsigned>(divide_up(p.rows, Shape::kRows));
@@ -175,10 +176,10 @@ __global__ void __launch_bounds__(kQuantisedThreads, Shape::kBlocks) streamed_qu
   auto& inputs = reinterpret_cast<typename Shape::Shared*>(ptx::shared_memory())->inputs[gpu::warp_index()];
   typename Shape::Sums sums = {};
 
-  with_kind<false>(p.weight.tiles.kind, [&](auto kind) {
+  Formats::template with_loop<false>(p.weight.tiles, [&](auto kind, const TileLayout& layout) {
     using Codes = RoundCodes<Shape, decltype(kind)>;
     Codes next_codes{};
-    next_codes.load(p.weight, panel, first_step, end_step - first_step);
+    next_codes.load(p.weight, layout, panel, first_step, end_step - first_step);
     ptx::await_predecessor();
     RoundInputs<Shape> next_inputs{};
     next_inputs.load(input, p.weight.columns, rows, end_step - first_step);
@@ -188,20 +189,20 @@ __global__ void __launch_bounds__(kQuantisedThreads, Shape::kBlocks) streamed_qu
       const Codes codes = next_codes;
       next_inputs.store(inputs);
       input = row_of(input, Shape::kSteps, kPadding);
-      next_codes.load(p.weight, panel, step + Shape::kSteps, left - Shape::kSteps);
+      next_codes.load(p.weight, layout, panel, step + Shape::kSteps, left - Shape::kSteps);
       next_inputs.load(input, p.weight.columns, rows, left - Shape::kSteps);
       ptx::sync_warp();
-      codes.multiply(p.weight.tiles, inputs, left, sums);
+      codes.multiply(layout, inputs, left, sums);
       ptx::sync_warp();
     }
   });
   finish_slices<Shape>(p, sums, first_row, first_panel * PackedMatrix::kPanelRows);
 }
 
-template <class Shape>
+template <class Shape, class Formats = EveryFormat>
 void launch_streamed(const gpu::Queue& queue, const QuantisedParams& params) {
   const dim3 blocks(params.weight.rows / Shape::kColumns * divide_up(params.rows, Shape::kRows));
-  gpu::launch("simt::streamed_quantised_linear", streamed_quantised_kernel<Shape>,
+  gpu::launch("simt::streamed_quantised_linear", streamed_quantised_kernel<Shape, Formats>,
               {blocks, kQuantisedThreads, sizeof(typename Shape::Shared)}, queue, params);
 }
 
@@ -209,7 +210,12 @@ void launch_streamed(const gpu::Queue& queue, const QuantisedParams& params) {
 
 void streamed_quantised_linear(const gpu::Queue& queue, Format format, const LinearParams& params) {
   const QuantisedParams quantised{params, format};
-  if (params.rows == 1) return launch_streamed<StreamShape<1, 1, 3>>(queue, quantised);
+  // More rows have so many multiply-adds that the rest hardly counts.
+  if (params.rows == 1) {
+    return with_common_formats({{params.weight}}, [&](auto formats) {
+      launch_streamed<StreamShape<1, 1, 3>, decltype(formats)>(queue, quantised);
+    });
+  }
   if (params.rows <= 4) return launch_streamed<StreamShape<4, 1, 2>>(queue, quantised);
   // With a second panel each input that is read serves four products.
   launch_streamed<StreamShape<8, 2, 1>>(queue, quantised);

@@ -92,9 +92,6 @@ std::uint32_t multiply_add_pairs(std::uint32_t a, std::uint32_t b, std::uint32_t
 inline std::uint32_t mask_or(std::uint32_t bits, std::uint32_t mask, std::uint32_t others) {
   return (bits & mask) | others;
 }
-inline std::uint32_t mask_xor(std::uint32_t bits, std::uint32_t mask, std::uint32_t others) {
-  return (bits & mask) ^ others;
-}
 inline std::uint32_t repeat_half(std::uint32_t pair, int which) { return (pair >> 16 * which & 0xffff) * 0x10001; }
 
 inline int dot_bytes(std::uint32_t a, std::uint32_t b, int sum) {
