@@ -75,7 +75,8 @@ def main() -> None:
             text_file.write_text(text)
             command = [arguments.llama_perplexity, "-m", file, "-f", text_file, "--kl-divergence-base", logits_file]
             command += ["-c", str(length), "-b", str(length), "-t", str(arguments.threads), "-ngl", "0", "--no-escape"]
-            done = subprocess.run(command, capture_output=True, text=True)
+            # Its own kernels: a build with BLAS gives that library the batches of 32 tokens or more.
+            done = subprocess.run([*command, "-ub", "16"], capture_output=True, text=True)
             if done.returncode != 0:
                 raise SystemExit(done.stderr)
             passages, theirs = read_llama_logits(logits_file)

@@ -9,8 +9,8 @@
 namespace unspool {
 namespace fused {
 
-/// A SelfAttention's weight may have several parts (Weight::parts), each of a multiple of these rows. Every other
-/// weight is one part, and the weights of one list share their format.
+/// The weight of a SelfAttention, or of the Linear before a DeltaNet, may have up to three parts (Weight::parts), all
+/// but the last of a multiple of these rows. Every other weight is one part, and those of one list share their format.
 inline constexpr int kPartRows = 64;
 
 /// A row of a table times `scale`, plus the position's row where there is a second table for that.

@@ -1,6 +1,7 @@
 """Small GGUF files of the Llama family, with random weights and any keys."""
 
 import json
+import math
 import random
 import struct
 from pathlib import Path
@@ -81,6 +82,25 @@ def llama_parts(keys: dict, kind: str = "Q8_0", seed: int = 1, **kinds: str) -> 
 
 def llama(keys: dict, *arguments, **kinds) -> bytes:
     return gguf(*llama_parts(keys, *arguments, **kinds))
+
+
+def hybrid(**kinds: str) -> bytes:
+    """A Qwen3.5 of one delta net, in Q4_0 but for `kinds`."""
+    keys, tensors = llama_parts({}, "Q4_0")
+    keys = {key.replace("llama.", "qwen35."): value for key, value in keys.items()}
+    sizes = {"conv_kernel": 4, "state_size": 64, "group_count": 2, "time_step_rank": 4, "inner_size": WIDTH}
+    keys |= {"general.architecture": "qwen35"} | {f"qwen35.ssm.{key}": size for key, size in sizes.items()}
+    for name in ("attn_q", "attn_k", "attn_v"):
+        del tensors[f"blk.0.{name}.weight"]
+    for old, new in {"attn_output": "ssm_out", "ffn_norm": "post_attention_norm"}.items():
+        tensors[f"blk.0.{new}.weight"] = tensors.pop(f"blk.0.{old}.weight")
+    for name, rows in {"attn_qkv": 2 * WIDTH, "attn_gate": WIDTH, "ssm_beta": 4, "ssm_alpha": 4}.items():
+        number, weights, size = TYPES[kinds.get(name, "Q4_0")]
+        tensors[f"blk.0.{name}.weight"] = number, (WIDTH, rows), bytes(rows * WIDTH // weights * size)
+    vectors = {"ssm_conv1d.weight": (4, 2 * WIDTH), "ssm_a": (4,), "ssm_dt.bias": (4,), "ssm_norm.weight": (64,)}
+    for name, shape in vectors.items():
+        tensors[f"blk.0.{name}"] = 0, shape, struct.pack("<f", -1) * math.prod(shape)
+    return gguf(keys, tensors)
 
 
 def chat_model() -> bytes:

@@ -4,7 +4,7 @@ import json
 
 import pytest
 from command_line import json_lines
-from gguf_models import byte_level, chat_model, gguf, llama, llama_parts
+from gguf_models import byte_level, chat_model, gguf, hybrid, llama, llama_parts
 from mock_hub import REPO
 
 MODEL = chat_model()
@@ -77,6 +77,15 @@ def test_the_formats_are_named_and_quantize_leaves_them(unspool):
     assert json.loads(unspool.run("bench", some, *BENCH, "--json", "--quantize", "int4")[0])["quantize"] == "Q8_0+int4"
 
 
+def test_a_delta_nets_inputs_keep_their_several_formats(unspool):
+    def weight_bytes(**kinds):
+        model = unspool.file("m.gguf", hybrid(**kinds))
+        return json.loads(unspool.run("bench", model, *BENCH, "--json")[0])["weight_bytes"]
+
+    # b and a are four rows each, which are padded.
+    assert weight_bytes(ssm_beta="Q8_0", ssm_alpha="F16") < 1.2 * weight_bytes()
+
+
 def test_quantize_is_advised_only_where_it_helps(unspool):
     def error_a_little_short(kind):
         model = unspool.file("m.gguf", llama(byte_level(), kind))
@@ -115,7 +124,7 @@ def test_a_file_is_never_an_output(unspool):
     first, second = (unspool.file(*part) for part in split("s", *llama_parts(byte_level())).items())
     (unspool.folder / "link.txt").hardlink_to(second)
     blob = unspool.file("blob", MODEL)
-    for model, output in [(first, "link.txt"), (first, unspool.file("M.GGUF", MODEL)), (blob, blob)]:
+    for model, output in [(first, "link.txt"), (first, unspool.file("M.GGUF", MODEL)), (blob, blob), (first, blob)]:
         before = (unspool.folder / output).read_bytes()
         assert "would replace a model's file" in unspool.error("generate", model, "Hi", "--output", output)
         assert (unspool.folder / output).read_bytes() == before
@@ -139,6 +148,15 @@ def test_files_are_pulled_listed_and_removed_one_by_one(run, client, published):
     run("chat", REPO, "Hi", *SHORT, HF_HUB_OFFLINE="1")
     run("remove", REPO + ":Q8_0")
     assert not client.repository.exists()
+
+
+def test_remove_spares_a_file_of_another_commit_that_the_tag_fits(run, client):
+    run("pull", REPO + ":UD-Q4_0")
+    older = client.repository / "snapshots" / ("a" * 40)
+    older.mkdir()
+    (older / "m-Q4_0.gguf").write_bytes(MODEL)
+    run("remove", REPO + ":Q4_0")
+    assert listed(run) == {f"{REPO}:UD-Q4_0": len(OTHER)}
 
 
 @pytest.mark.parametrize(

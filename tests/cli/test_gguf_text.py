@@ -70,6 +70,8 @@ def test_sentencepiece_joins_the_best_pair_and_of_equals_the_leftmost(unspool):
         ({"add_space_prefix": False}, "<s> ▁a <|end|> ▁a"),
         ({"metaspace.prepend_scheme": "first"}, "<s> ▁a <|end|> ▁a"),
         ({"model": "gemma4", "merges": ["▁ a"], "bos_token_id": 1, "add_bos_token": False}, "<s> ▁a <|end|> ▁a"),
+        ({"pre": "gemma4", "merges": ["▁ a"], "bos_token_id": 1, "add_bos_token": False}, "<s> ▁a <|end|> ▁a"),
+        ({"architecture": "gemma3"}, "<s> ▁a <|end|> ▁a"),
         ({"architecture": "phi3"}, "<s> ▁ ▁a <|end|> ▁a"),
     ],
 )
@@ -78,6 +80,12 @@ def test_what_goes_around_pieces(unspool, keys, tokens):
     assert tokens_of(unspool, file | {"general.architecture": keys.get("architecture")}, " a<|end|> a") == [
         tokens.split()
     ]
+
+
+def test_pieces_that_join_in_millions_of_ways_are_refused(unspool):
+    tokens = ["a" * size for size in range(1, 256)] + ["a" * 255] * 20_000
+    model = unspool.file("v.gguf", gguf(vocabulary(model="llama", tokens=tokens, scores=[0.0] * len(tokens))))
+    assert "v.gguf: tokenizer.ggml.tokens can be joined" in unspool.error("tokenize", model, "a")
 
 
 def test_pieces_are_decoded(unspool):

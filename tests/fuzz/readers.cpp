@@ -1,10 +1,14 @@
 #include "fuzz/readers.h"
 
+#include <sys/mman.h>
+
+#include <fstream>
 #include <nlohmann/json.hpp>
 
 #include "base/utf8.h"
 #include "checkpoint/formats/safetensors.h"
 #include "checkpoint/formats/torch_file.h"
+#include "checkpoint/gguf/gguf_types.h"
 #include "doctor/binary/device_code.h"
 #include "jinja/template.h"
 #include "jinja/values/budget.h"
@@ -26,6 +30,27 @@ void read_values(const TensorTable& tensors) {
 
 void read_torch(std::string_view file) { read_values(read_torch_file(file, "file")); }
 void read_safe(std::string_view file) { read_values(read_safetensors(file, "file")); }
+
+void read_gguf(std::string_view content) {
+  // GgufFile maps its file, so it gets one in memory.
+  static const std::string path = fmt::format("/proc/self/fd/{}", ::memfd_create("gguf", 0));
+  if (!(std::ofstream(path, std::ios::binary) << content)) fail("cannot write {}", path);
+  const GgufFile file(path);
+  for (const std::string_view key : file.keys()) {
+    if (file.is_number(key)) {
+      file.number(key);
+    } else if (!file.is_array(key)) {
+      file.text(key);
+    } else {
+      try {
+        file.numbers(key);
+      } catch (const InputError&) {
+        file.texts(key);
+      }
+    }
+  }
+  for (const auto& [name, tensor] : file.tensors()) gguf_weight(std::string(name), tensor).to_floats();
+}
 
 void read_elf(std::string_view file) {
   const Bytes bytes(file);
@@ -63,6 +88,7 @@ bool accepts(std::string_view file) {
 Reader find_reader(std::string_view name) {
   if (name == "torch-zip" || name == "torch-legacy") return accepts<read_torch>;
   if (name == "safetensors") return accepts<read_safe>;
+  if (name == "gguf") return accepts<read_gguf>;
   if (name == "elf") return accepts<read_elf>;
   if (name == "jinja") return accepts<read_template>;
   refuse("there is no reader '{}'", name);

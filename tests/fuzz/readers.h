@@ -8,7 +8,7 @@ namespace unspool::fuzz {
 /// exception is a fault.
 using Reader = bool (*)(std::string_view file);
 
-/// "torch-zip", "torch-legacy", "safetensors", "elf" or "jinja". Throws InputError for another name.
+/// "torch-zip", "torch-legacy", "safetensors", "gguf", "elf" or "jinja". Throws InputError for another name.
 Reader find_reader(std::string_view name);
 
 }  // namespace unspool::fuzz

@@ -7,6 +7,7 @@ import zipfile
 from pathlib import Path
 
 from cuda_files import CUDA, OBJECT, archive, elf, fatbin, library
+from gguf_models import TYPES, gguf
 from torch_pickles import legacy, state, tensor, zipped
 from weight_probe import SAMPLES
 
@@ -35,6 +36,13 @@ SEEDS = {
         safetensors(
             a=("BF16", [2], 4), b=("BOOL", [1, 3], 3), c=("F16", [0, 5], 0), d=("F64", [], 8), e=("F4", [2], 1)
         ),
+    ],
+    "gguf": [
+        gguf(
+            {"general.alignment": 32, "text": "a", "texts": ["b", ""], "numbers": [1.5, 2.0], "flag": True},
+            {"matrix": (number, (weights, 2), bytes(2 * size)), "vector": (0, (3,), bytes(12))},
+        )
+        for number, weights, size in (TYPES[name] for name in ("F16", "Q4_0", "Q8_0", "IQ2_XXS"))
     ],
     "elf": [
         library(CODE, CODE, needed=["libcudart.so.12", "libc.so.6"], soname="a", runpath="$ORIGIN"),

@@ -119,6 +119,37 @@ TEST_F(GgufModel, GemmasNormsHaveTheirOneAlready) {
   EXPECT_THAT(operations_in<op::Norm>(load()).at(0).gain.to_floats(), testing::Each(1.25F));
 }
 
+TEST_F(GgufModel, ReadsOllamasGemma3) {
+  const auto frequencies = [&] {
+    std::vector<std::vector<float>> all;
+    for (const op::Rotary& rotary : operations_in<op::Rotary>(load())) all.push_back(rotary.rotation.frequencies);
+    return all;
+  };
+  start_from("gemma3");
+  const auto expected = frequencies();
+  for (const char* key :
+       {"gemma3.rope.freq_base", "gemma3.rope.freq_base_swa", "gemma3.attention.layer_norm_rms_epsilon"}) {
+    writer_.keys.erase(key);
+  }
+  writer_.set("gemma3.rope.global.freq_base", 300.0F);
+  writer_.set("gemma3.rope.local.freq_base", 40.0F);
+  EXPECT_EQ(frequencies(), expected);
+}
+
+TEST_F(GgufModel, ReadsOllamasQwen35) {
+  start_from("qwen35");
+  writer_.set("qwen35.full_attention_interval", 2);
+  const std::vector<float> biases = operations_in<op::DeltaNet>(load()).at(0).decay_biases.to_floats();
+  writer_.set_array("qwen35.attention.head_count_kv", 0, 2, {0, 1});
+  for (const char* key :
+       {"image_token_id", "vision_start_token_id", "rope.mrope_interleaved", "ssm.v_head_reordered"}) {
+    writer_.set(std::string("qwen35.") + key, 1);
+  }
+  writer_.tensors["blk.0.ssm_dt"] = writer_.tensors.at("blk.0.ssm_dt.bias");
+  writer_.tensors.erase("blk.0.ssm_dt.bias");
+  EXPECT_EQ(operations_in<op::DeltaNet>(load()).at(0).decay_biases.to_floats(), biases);
+}
+
 TEST_F(GgufModel, ScalesMultiplyTheirMatricesAndExperts) {
   start_from("qwen3moe");
   // 0x38 is 1 in E4M3.

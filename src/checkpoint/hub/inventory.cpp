@@ -83,7 +83,9 @@ void remove_unlinked(const RepositoryCache& cache, const std::map<fs::path, std:
 /// Says whether any other file remains.
 bool remove_gguf(const RepositoryCache& cache, const ModelName& name) {
   const auto contents = contents_under(cache.folder() / "snapshots");
-  bool is_found = false;
+  // A tag may also fit another file in another commit, as Q4_0 fits UD-Q4_0.
+  std::vector<fs::path> named;
+  std::vector<fs::path> fitting;
   for (const std::string& commit : cache.commits()) {
     if (name.has_revision && cache.commit_of(name.revision) != commit) continue;
     const std::vector<std::string> files = cache.gguf_models(commit);
@@ -92,13 +94,16 @@ bool remove_gguf(const RepositoryCache& cache, const ModelName& name) {
     const auto others = std::ranges::count_if(files, [&](const std::string& file) {
       return file != *model && choose_gguf({&file, 1}, name.tag);
     });
-    if (others > 0 && lower_case(gguf_tag_of(files, *model)) != lower_case(name.tag) && name.tag != *model) {
+    const bool is_named = lower_case(gguf_tag_of(files, *model)) == lower_case(name.tag) || name.tag == *model;
+    if (others > 0 && !is_named) {
       refuse_param("model", "{} fits several files: name one of {}", name.tag, gguf_tags_of(files));
     }
-    is_found = true;
-    for (const std::string& part : gguf_parts_of(*model)) fs::remove(cache.snapshot(commit) / part);
+    for (const std::string& part : gguf_parts_of(*model)) {
+      (is_named ? named : fitting).push_back(cache.snapshot(commit) / part);
+    }
   }
-  if (!is_found) refuse_param("model", "the cache has no such GGUF file");
+  if (named.empty() && fitting.empty()) refuse_param("model", "the cache has no such GGUF file");
+  for (const fs::path& file : named.empty() ? fitting : named) fs::remove(file);
   remove_unlinked(cache, contents);
   return !files_under(cache.folder() / "snapshots").empty() || !files_under(cache.folder() / "blobs").empty();
 }

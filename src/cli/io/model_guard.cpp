@@ -40,6 +40,14 @@ bool is_listed_shard(const fs::path& file) {
 
 bool is_named_gguf(const fs::path& file) { return fnmatch("*.gguf", file.filename().c_str(), FNM_CASEFOLD) == 0; }
 
+/// A blob of Ollama's or of the hub's cache has no extension. The version's high byte tells it from a text about GGUF.
+bool starts_as_gguf(const fs::path& file) {
+  std::error_code ignored;
+  std::string start(8, ' ');
+  if (fs::is_regular_file(file, ignored)) std::ifstream(file).read(start.data(), std::ssize(start));
+  return start.starts_with("GGUF") && start.back() == '\0';
+}
+
 bool is_model_file(const fs::path& file) {
   const auto matches = [&](const char* pattern) { return fnmatch(pattern, file.filename().c_str(), 0) == 0; };
   return std::ranges::any_of(kModelFileNames, matches) || is_named_gguf(file) || is_listed_shard(file);
@@ -55,7 +63,7 @@ ModelGuard::ModelGuard(const std::string& output)
     : name_(output == "-" ? "standard output" : output), path_(output == "-" ? "/dev/stdout" : output) {
   std::error_code ignored;
   for (const fs::path& file : {fs::absolute(path_, ignored), fs::weakly_canonical(path_, ignored)}) {
-    const bool is_weights = file.extension() == ".safetensors" || is_named_gguf(file);
+    const bool is_weights = file.extension() == ".safetensors" || is_named_gguf(file) || starts_as_gguf(file);
     const bool is_in_model = fs::exists(file.parent_path() / "config.json", ignored);
     if (is_weights || (is_in_model && is_model_file(file))) refuse_model_file(name_, file);
   }

@@ -131,8 +131,10 @@ std::filesystem::path find_gguf_in(const std::filesystem::path& path) {
 }
 
 std::optional<text::Tokenizer> read_gguf_tokenizer(const GgufFile& file) {
-  const std::string_view model = file.text("tokenizer.ggml.model").value_or("none");
+  std::string_view model = file.text("tokenizer.ggml.model").value_or("none");
   if (model == "none" || model == "no_vocab") return std::nullopt;
+  // Ollama's files of Gemma 4 call it SentencePiece, but their scores are only ids.
+  if (model == "llama" && file.text("tokenizer.ggml.pre") == "gemma4") model = "gemma4";
   check_vocabulary_lengths(file);
   text::GgufVocabulary vocabulary{.origin = file.origin(),
                                   .architecture = file.text("general.architecture").value_or(""),

@@ -57,7 +57,7 @@ void translate_granite(Translation& t) {
 void translate_qwen_experts(Translation& t) {
   t.read_experts("num_experts");
   t.config["moe_intermediate_size"] = t.keys.size("expert_feed_forward_length");
-  t.config["norm_topk_prob"] = true;
+  t.config["norm_topk_prob"] = t.keys.flag("norm_top_k_prob", true);
   for (int i = 0; i < t.layers; ++i) {
     if (!t.has_tensor(i, "ffn_down.weight")) continue;
     t.config["mlp_only_layers"].push_back(i);
@@ -90,7 +90,7 @@ void translate_hybrid(Translation& t, bool has_reordered_heads) {
                    {"linear_value_head_dim", values / value_heads},
                    {"linear_num_value_heads", value_heads},
                    {"linear_conv_kernel_dim", t.keys.size("ssm.conv_kernel")}});
-  if (has_reordered_heads && key_heads != value_heads) {
+  if (has_reordered_heads && t.keys.flag("ssm.v_head_reordered", true) && key_heads != value_heads) {
     t.conversion.key_heads = key_heads;
     t.conversion.value_heads = value_heads;
     t.conversion.key_channels = 2 * key_heads * key_size;
@@ -110,7 +110,7 @@ void translate_hybrid_with_experts(Translation& t) {
 }
 
 void translate_gemma(Translation& t) {
-  t.read_rms_epsilon();
+  t.config["rms_norm_eps"] = t.keys.positive("attention.layer_norm_rms_epsilon", 1e-6);
   t.conversion.has_post_attention_norm = true;
   t.config["rope_parameters"] = {{"full_attention", t.read_rope()},
                                  {"sliding_attention", {{"rope_theta", t.keys.positive("rope.freq_base_swa", 1e4)}}}};
@@ -119,8 +119,21 @@ void translate_gemma(Translation& t) {
   }
 }
 
+/// Ollama's files lack the scaling of the models above 1B, and give the 1B model a cap that it does not have.
+void translate_ollama_gemma3(Translation& t) {
+  constexpr int kLayersOf1B = 26;
+  if (t.layers == kLayersOf1B) t.config.erase("final_logit_softcapping");
+  Json& rope = t.config["rope_parameters"];
+  if (t.layers > kLayersOf1B && !t.keys.has("rope.scaling.factor")) {
+    rope["full_attention"] = {{"rope_type", "linear"}, {"factor", 8}};
+  }
+  rope["full_attention"]["rope_theta"] = t.keys.positive("rope.global.freq_base", 1e6);
+  rope["sliding_attention"]["rope_theta"] = t.keys.positive("rope.local.freq_base", 1e4);
+}
+
 void translate_gemma3(Translation& t) {
   translate_gemma(t);
+  if (!t.keys.has("rope.freq_base")) translate_ollama_gemma3(t);
   translate_dense_width(t);
   t.conversion.has_offset_norms = true;
   t.read_windows(6);

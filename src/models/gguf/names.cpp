@@ -81,7 +81,7 @@ constexpr auto kLayerNames = std::to_array<Renaming>({
     {"linear_attn.in_proj_ba", "ssm_ba"},
     {"linear_attn.conv1d", "ssm_conv1d", Change::kChannelRows},
     {"linear_attn.A_log", "ssm_a", Change::kDecay},
-    {"linear_attn.dt_bias", "ssm_dt.bias", Change::kValueRows},
+    {"linear_attn.dt_bias", "ssm_dt.bias", Change::kValueRows, "ssm_dt"},  // The second name is Ollama's.
     {"linear_attn.norm", "ssm_norm"},
     {"linear_attn.out_proj", "ssm_out", Change::kValueColumns},
 

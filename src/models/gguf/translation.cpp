@@ -83,7 +83,11 @@ int Translation::read_heads() {
   const int head_size = keys.size("attention.key_length", hidden / heads, kMaxHeadSize);
   keys.expect("attention.value_length", head_size, "values must be as long as keys");
   config["head_dim"] = head_size;
-  config["num_key_value_heads"] = keys.size("attention.head_count_kv", heads);
+  // Ollama lists 0 for a hybrid's delta nets.
+  std::vector<int> kv_heads = keys.for_each_layer("attention.head_count_kv", layers, heads);
+  std::erase(kv_heads, 0);
+  const bool are_alike = !kv_heads.empty() && std::ranges::min(kv_heads) == std::ranges::max(kv_heads);
+  config["num_key_value_heads"] = are_alike ? kv_heads.front() : keys.size("attention.head_count_kv", heads);
   return head_size;
 }
 

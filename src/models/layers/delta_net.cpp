@@ -1,11 +1,13 @@
 #include "models/layers/delta_net.h"
 
+#include <algorithm>
 #include <cmath>
 #include <vector>
 
 #include "base/fail.h"
 #include "models/layers/blocks.h"
 #include "models/settings.h"
+#include "program/plan.h"
 
 namespace unspool {
 namespace {
@@ -33,7 +35,15 @@ Weight read_delta_inputs(const Module& module, const DeltaNetSettings& s) {
     parts.push_back(read("in_proj_b", shape.value_heads).weight);
     parts.push_back(read("in_proj_a", shape.value_heads).weight);
   }
-  return Weight::concatenate(parts);
+  // b and a are too short for a part each, and so small that floats cost little.
+  if (Weight& b = parts[parts.size() - 2]; b.format() != parts.back().format()) {
+    b = b.widened();
+    parts.back() = parts.back().widened();
+  }
+  const Weight inputs = Weight::concatenate(parts);
+  const std::vector<Weight> runs = inputs.parts();
+  const auto is_whole = [](const Weight& run) { return run.rows() % fused::kPartRows == 0; };
+  return std::all_of(runs.begin(), runs.end() - 1, is_whole) ? inputs : inputs.widened();
 }
 
 }  // namespace

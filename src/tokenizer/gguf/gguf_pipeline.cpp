@@ -91,7 +91,9 @@ class GgufPipelineBuilder {
     if (!scheme.empty() && scheme != "always" && scheme != "first" && scheme != "never") {
       reject("metaspace.prepend_scheme", "must be always, first or never");
     }
-    if (is_sentencepiece() ? !file_.add_space_prefix.value_or(true) : scheme.empty()) scheme = "never";
+    // Gemma has no such space, and Ollama's files do not say so.
+    const bool adds_space = file_.add_space_prefix.value_or(file_.architecture != "gemma3");
+    if (is_sentencepiece() ? !adds_space : scheme.empty()) scheme = "never";
     std::string normalizers = file_.nfc.value_or(false) ? R"({"type": "NFC"},)" : "";
     std::string metaspace = "null";
     if (scheme.empty()) {
@@ -160,7 +162,11 @@ class GgufPipelineBuilder {
       const bool is_text = types_[id] == GgufToken::kNormal || types_[id] == GgufToken::kUserDefined;
       if (!is_text) scores[id] = std::numeric_limits<float>::quiet_NaN();
     }
-    return Merges::by_score(scores, vocabulary);
+    try {
+      return Merges::by_score(scores, vocabulary);
+    } catch (const InputError& error) {
+      reject("tokens", error.what());
+    }
   }
 
   /// Nothing where the file names no token so, or one without a text.

@@ -52,12 +52,12 @@ std::string cased_words(const CasedWords& kind) {
 }
 
 std::vector<std::string> deepseek_llm_patterns() {
-  return {R"([\r\n])",
-          // The letters that have a case, less those that its long list lacks.
-          R"(\s?(?:(?![\u0560-\u0588\u10C7-\u10FF\u1C80-\u1C8A\u2D00-\u2D2D\uA790-\uA7FA\uAB30-\uAB68)"
-          R"(\x{10570}-\x{105BC}\x{16E40}-\x{1DF2A}])[\p{Lu}\p{Ll}\p{Lt}])+)",
-          R"(\s?[!-/:-~\uFF01-\uFF0F\uFF1A-\uFF5E\u2018-\u201F\u3000-\u3002]+)", R"(\s+$)", kDeepSeekScripts,
-          R"(\p{N}+)"};
+  // The letters that have a case, less those that its long list lacks.
+  constexpr const char* kWords =
+      R"(\s?(?:(?![\u0560-\u0588\u10C7-\u10FF\u1C80-\u1C8A\u2D00-\u2D2D\uA790-\uA7FA\uAB30-\uAB68)"
+      R"(\x{10570}-\x{105BC}\x{16E40}-\x{1DF2A}])[\p{Lu}\p{Ll}\p{Lt}])+)";
+  return {R"([\r\n])", kWords,           R"(\s?[!-/:-~\uFF01-\uFF0F\uFF1A-\uFF5E\u2018-\u201F\u3000-\u3002]+)",
+          R"(\s+$)",   kDeepSeekScripts, R"(\p{N}+)"};
 }
 
 std::vector<std::string> deepseek_v3_patterns() {

@@ -21,6 +21,8 @@ namespace {
 constexpr std::size_t kMaxScanned = 32;
 /// SentencePiece's trainer makes pieces of 16 characters, and finding a piece's rules takes quadratic time.
 constexpr std::size_t kMaxPieceBytes = 256;
+/// Eight times Gemma's. Long pieces would otherwise take 70 times their bytes.
+constexpr std::size_t kMaxScoredRules = std::size_t{1} << 22;
 
 /// Lower for a higher score, and the same for equal ones, of which the leftmost is then applied.
 std::uint32_t rank_of_score(float score) {
@@ -113,6 +115,7 @@ Merges Merges::by_score(std::span<const float> scores, const Vocabulary& vocabul
       rules.push_back({pair_of(*left, *right), rank_of_score(scores[id]), id});
       merges.allow_joint(text.substr(0, cut), text.substr(cut));
     }
+    if (rules.size() > kMaxScoredRules) refuse("can be joined in over {} ways", kMaxScoredRules);
   }
   merges.index(rules);
   return merges;

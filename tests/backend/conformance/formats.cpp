@@ -30,6 +30,8 @@ struct StoredModel {
   int inner = 32;
   AttentionShape shape{2, 1, 16, 0.25F};
   bool is_tied = false;
+  /// The parts of one more product, whose last is short, as in a delta net's inputs.
+  std::vector<Stored> parts{};
 };
 
 class StoredSketch : public Sketch {
@@ -99,6 +101,16 @@ ValueId add_stored_experts(StoredSketch& s, const StoredModel& stored, ValueId x
   return s.add(x, s.experts(experts));
 }
 
+ValueId add_stored_parts(StoredSketch& s, const StoredModel& stored, ValueId x) {
+  std::vector<Weight> parts;
+  parts.reserve(stored.parts.size());
+  for (const Stored& format : stored.parts) {
+    parts.push_back(s.stored(format, &format == &stored.parts.back() ? 8 : fused::kPartRows, s.hidden()).weight);
+  }
+  const Weight joined = Weight::concatenate(parts);
+  return s.add_branch(x, s.linear(s.normed(x), {joined}), static_cast<int>(joined.rows()));
+}
+
 Program stored_program(const StoredModel& stored, TinyModel model) {
   model.hidden = stored.hidden;
   StoredSketch s(model);
@@ -109,6 +121,7 @@ Program stored_program(const StoredModel& stored, TinyModel model) {
     table = with_spoilt_row(table, *stored.format, *model.poisoned_token);
   }
   ValueId x = add_stored_attention(s, stored, s.embed_tokens(table));
+  if (!stored.parts.empty()) x = add_stored_parts(s, stored, x);
   x = add_stored_experts(s, stored, add_stored_mlp(s, stored, x), model.vocabulary);
   return s.end(s.linear(s.normed(s.pick_rows(x)), {output}));
 }
@@ -190,6 +203,11 @@ TEST_P(Features, QueriesKeysAndValuesInDifferentFormats) {
   expect_parts({.format = kQ80, .key = std::nullopt, .hidden = 96, .shape = kWholeParts}, 3);
   // Parts too short to be joined get plain stages.
   expect_parts({.format = std::nullopt, .value = kQ80, .hidden = 96}, 0);
+}
+
+TEST_P(Features, AProductInSeveralFormats) {
+  expect_stored_conformance(GetParam(), {.format = kQ4K, .hidden = 256, .parts = {kQ6K, kQ4K, kQ80}});
+  expect_stored_conformance(GetParam(), {.format = kQ4K, .hidden = 256, .parts = {kQ6K, kQ4K, std::nullopt}});
 }
 
 TEST_P(Features, GateAndUpInDifferentFormats) {

@@ -49,24 +49,17 @@ class HeadsStage : public Stage {
  protected:
   template <class Fused>
   HeadsStage(const Fused& fused, WeightStore& weights)
-      : shape_(fused.shape), layer_(fused.layer), stride_(stride_for(static_cast<int>(fused.weight.rows()))) {
-    static_assert(fused::kPartRows % kRowPadding == 0, "a product writes whole panels");
-    std::int64_t first = 0;
-    for (const Weight& part : fused.weight.parts()) {
-      const auto bias = fused.bias ? std::optional(fused.bias->slice_rows(first, part.rows())) : std::nullopt;
-      parts_.push_back({first, make_stage(fused::Linear{fused.input, part, bias}, weights)});
-      first += part.rows();
-    }
-  }
+      : shape_(fused.shape),
+        layer_(fused.layer),
+        stride_(stride_for(static_cast<int>(fused.weight.rows()))),
+        product_(make_stage(fused::Linear{fused.input, fused.weight, fused.bias}, weights)) {}
 
   const AttentionShape& shape() const { return shape_; }
   int layer() const { return layer_; }
 
   MatrixView project(Machine& machine, int rows) const {
     const MatrixView projected{machine.scratch, stride_};
-    for (const Part& part : parts_) {
-      part.product->run(machine, {.count = rows, .output = {projected.data + part.first_output, stride_}});
-    }
+    product_->run(machine, {.count = rows, .output = projected});
     return projected;
   }
 
@@ -78,16 +71,10 @@ class HeadsStage : public Stage {
   }
 
  private:
-  /// The rows of the weight that are in one format.
-  struct Part {
-    std::ptrdiff_t first_output;
-    std::unique_ptr<Stage> product;
-  };
-
   AttentionShape shape_;
   int layer_;
   std::ptrdiff_t stride_;
-  std::vector<Part> parts_;
+  std::unique_ptr<Stage> product_;
 };
 
 class SelfAttention final : public HeadsStage {

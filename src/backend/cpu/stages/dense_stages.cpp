@@ -1,8 +1,10 @@
 #include "backend/cpu/stages/dense_stages.h"
 
 #include <algorithm>
+#include <vector>
 
 #include "backend/cpu/stages/products.h"
+#include "base/fail.h"
 
 namespace unspool::cpu {
 namespace {
@@ -96,6 +98,40 @@ class Linear final : public Stage {
   const PackedMatrix* weight_;
   const float* bias_;
   Products products_;
+};
+
+/// A product for each run of the weight's rows that is in one format.
+class LinearInParts final : public Stage {
+ public:
+  LinearInParts(const fused::Linear& linear, WeightStore& weights) {
+    static_assert(fused::kPartRows % kRowPadding == 0, "a product writes whole panels");
+    fused::Linear own = linear;
+    std::int64_t first = 0;
+    for (const Weight& part : linear.weight.parts()) {
+      if (linear.gated || linear.addend || first % fused::kPartRows != 0) {
+        fail("the formats of {} cannot share a product", linear.weight.name());
+      }
+      own.weight = part;
+      if (linear.bias) own.bias = linear.bias->slice_rows(first, part.rows());
+      parts_.push_back({first, std::make_unique<Linear>(own, weights)});
+      first += part.rows();
+    }
+  }
+
+  void run(Machine& machine, const RowRange& rows) override {
+    for (const Part& part : parts_) {
+      part.product->run(machine,
+                        {.count = rows.count, .output = {rows.output.data + part.first_output, rows.output.stride}});
+    }
+  }
+
+ private:
+  struct Part {
+    std::ptrdiff_t first_output;
+    std::unique_ptr<Stage> product;
+  };
+
+  std::vector<Part> parts_;
 };
 
 /// Products write whole panels, so each head's outputs go to padded rows of the scratch first.
@@ -247,6 +283,7 @@ std::unique_ptr<Stage> make_stage(const fused::Norm& norm, WeightStore& weights)
 }
 
 std::unique_ptr<Stage> make_stage(const fused::Linear& linear, WeightStore& weights) {
+  if (linear.weight.parts().size() > 1) return std::make_unique<LinearInParts>(linear, weights);
   return std::make_unique<Linear>(linear, weights);
 }
 
