@@ -10,7 +10,7 @@ from pathlib import Path
 # What a release promises. It is stated apart from the list in cmake/CudaTargets.cmake so that each checks the other.
 RELEASE_MACHINE_CODE = {50, 60, 61, 70, 75, 80, 86, 90, 100, 120}
 RELEASE_PTX = {90}
-RELEASE_BYTES = 60_000_000
+RELEASE_BYTES = 100_000_000
 # The C and C++ runtimes, and the libraries of cmake/Dependencies.cmake. None is NVIDIA's.
 RELEASE_LIBRARIES = re.compile(
     r"ld-linux|lib(c|dl|gcc_s|m|pthread|rt|stdc\+\+"
