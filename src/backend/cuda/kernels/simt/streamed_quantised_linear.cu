@@ -4,6 +4,7 @@
 #include "backend/cuda/kernels/quantised/format_lists.cuh"
 #include "backend/cuda/kernels/simt/kernels.h"
 #include "backend/cuda/kernels/simt/quantised_epilogue.cuh"
+#include "unspool/gpu/ptx/occupancy.h"
 #include "unspool/gpu/runtime/launch.h"
 #include "unspool/gpu/warp/collectives.cuh"
 
@@ -155,6 +156,10 @@ __device__ __forceinline__ void finish_slices(const QuantisedParams& p, const ty
                 [&](const auto& epilogue) { epilogue.store(first_row + row, total, epilogue.load(first_row + row)); });
 }
 
+/// On older cards the kernel for every format needs a few more registers.
+template <class Shape, class Formats>
+constexpr int kBlocks = std::max(1, Shape::kBlocks - (ptx::kBeforeVolta && Formats::kLoops > 1 ? 1 : 0));
+
 /// Split-K GEMV in fp32 for a quantised weight and up to eight rows a block: input * weight^T and its epilogue.
 ///
 /// A block takes one or two panels of 16 output columns, and each of its eight warps one slice of K. Codes go straight
@@ -162,7 +167,8 @@ __device__ __forceinline__ void finish_slices(const QuantisedParams& p, const ty
 /// warp's own shared memory, between warp barriers, which puts the four that a lane needs side by side. After one block
 /// barrier the slices are added in order. Memory bandwidth is the limit for a row or two, and multiply-adds for more.
 template <class Shape, class Formats>
-__global__ void __launch_bounds__(kQuantisedThreads, Shape::kBlocks) streamed_quantised_kernel(QuantisedParams p) {
+__global__ void __launch_bounds__(kQuantisedThreads, (kBlocks<Shape, Formats>))
+    streamed_quantised_kernel(QuantisedParams p) {
   ptx::release_successor();
   const auto groups = static_cast<unsigned>(divide_up(p.rows, Shape::kRows));
   const int first_row = static_cast<int>(blockIdx.x % groups) * Shape::kRows;

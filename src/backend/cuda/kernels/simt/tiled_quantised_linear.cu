@@ -30,10 +30,10 @@ struct QuantisedReader {
 ///
 /// A block makes one tile of the output, and a thread keeps 4 x 4 or 8 x 8 of its sums in registers. Steps of 16 along
 /// K pass through a double buffer in shared memory, with one barrier a step, and each weight is dequantised on its way
-/// there. The rate of fp32 multiply-adds is the limit. Code for cards from Volta on needs more registers, and seldom
-/// runs, so it gets the looser launch bound.
+/// there. The rate of fp32 multiply-adds is the limit. The large tile, and code for cards from Volta on, would spill
+/// under the usual launch bound.
 template <class Shape>
-__global__ void __launch_bounds__(Shape::kThreads, ptx::kBeforeVolta ? Shape::kBlocks : 1)
+__global__ void __launch_bounds__(Shape::kThreads, ptx::kBeforeVolta&& Shape::kGroups == 1 ? Shape::kBlocks : 1)
     tiled_quantised_kernel(QuantisedParams p) {
   tiled_product<Shape, QuantisedReader>(p, [&](int column, auto function) { with_epilogue(p, column, function); });
 }
