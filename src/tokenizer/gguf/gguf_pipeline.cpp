@@ -34,6 +34,8 @@ bool is_spelled_as_control(std::string_view text, GgufToken type) {
 }
 
 std::string json_split_step(std::string_view pattern) {
+  // The models' own files have this stage there, which knows newer digits.
+  if (pattern == R"(\p{N})") return R"({"type": "Digits", "individual_digits": true},)";
   std::string escaped;
   for (const char c : pattern) escaped.append(c == '\\' || c == '"' ? "\\" : "").push_back(c);
   return fmt::format(R"({{"type": "Split", "behavior": "Isolated", "pattern": {{"Regex": "{}"}}}},)", escaped);

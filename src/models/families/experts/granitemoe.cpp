@@ -12,7 +12,9 @@ Program build_granitemoe(const Config& config, const Module& root) {
   const auto mlp = [&](ProgramBuilder& b, ValueId x, const Module& layer, int /*index*/) {
     const Module moe = layer["block_sparse_moe"];
     const Module router = moe["router"].has_weight() ? moe["router"] : moe["router.layer"];
-    const Experts experts = moe["experts"].has("gate_up_proj") || moe["experts.0.gate_proj"].has_weight()
+    const bool has_experts = moe["experts"].has("gate_up_proj") || moe["experts.gate_up_proj"].has_weight() ||
+                             moe["experts.0.gate_proj"].has_weight();
+    const Experts experts = has_experts
                                 ? read_experts(moe["experts"], shape)
                                 : read_stacked_experts(moe, shape, "input_linear.weight", "output_linear.weight");
     return mix_experts(b, x, {router.linear({routing.experts, s.hidden}), routing, {s.activation}, experts});
