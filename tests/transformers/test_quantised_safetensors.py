@@ -128,7 +128,7 @@ def quantise(form, tensors, chosen, transposed="^$"):
 
 def logprobs(unspool_bin, folder, device):
     request = {"prompt": PROMPT, "max_tokens": 1, "echo": True, "logprobs": 0, "temperature": 0, "ignore_eos": True}
-    if json.loads((folder / "config.json").read_text()).get("is_encoder_decoder"):
+    if json.loads((folder / "config.json").read_text())["model_type"] in ("bart", "marian", "t5"):
         request |= {"max_tokens": 4, "echo": False, "num_beams": 1}
     (choice,) = generate(unspool_bin, folder, [request], "--device", device, "--threads", "1", "--context", "16")
     return torch.tensor([*(choice.get("prompt_logprobs") or [None])[1:], *choice["logprobs"]])
