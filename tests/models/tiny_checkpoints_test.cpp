@@ -7,8 +7,11 @@
 #include "backend/reference/reference_backend.h"
 #include "base/arithmetic.h"
 #include "base/json.h"
+#include "checkpoint/quantised/quantisation_config.h"
+#include "checkpoint/weight_files.h"
 #include "models/model.h"
 #include "support/driver.h"
+#include "unspool/error.h"
 
 namespace unspool::test {
 namespace {
@@ -76,6 +79,42 @@ TEST_P(TinyCheckpoint, CpuMatchesTransformers) {
   expect_stored_result(
       [](const Program& program, const BackendOptions& options) { return cpu::make_backend(program, options); },
       GetParam() == "gpt_oss" ? 0.15 : kTolerance);
+}
+
+/// Refuses the request after so many.
+class FailingTensors final : public TensorSource {
+ public:
+  FailingTensors(const TensorSource& source, int served) : source_(source), left_(served) {}
+
+  bool contains(const std::string& name) const override { return source_.contains(name); }
+  bool is_packed(const std::string& name) const override { return source_.is_packed(name); }
+  Weight get(const TensorRequest& request) const override { return next().get(request); }
+  std::vector<Weight> get_stack(const TensorRequest& request) const override { return next().get_stack(request); }
+
+ private:
+  const TensorSource& next() const {
+    if (left_-- == 0) throw InputError("missing");
+    return source_;
+  }
+
+  const TensorSource& source_;
+  mutable int left_;
+};
+
+// Where an initialiser throws, g++ 12 destroys twice what an earlier one made in braces without a type. ASan sees that.
+TEST_P(TinyCheckpoint, AnyTensorMayBeMissing) {
+  const fs::path folder = fs::path("tests/data/tiny") / GetParam();
+  const Config config = read_model_config(folder / "config.json");
+  const WeightFiles files(folder, read_quantisation_config(config));
+  for (int served = 0;; ++served) {
+    try {
+      build_program(config, FailingTensors(files, served));
+      EXPECT_GT(served, 5);
+      return;
+    } catch (const InputError& error) {
+      ASSERT_STREQ(error.what(), "missing");
+    }
+  }
 }
 
 INSTANTIATE_TEST_SUITE_P(Stored, TinyCheckpoint, testing::ValuesIn(checkpoints()));

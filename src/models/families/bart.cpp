@@ -20,7 +20,7 @@ struct BartStack {
 AttentionBlock bart_attention(const Module& module, const AttentionShape& shape) {
   const int hidden = shape.heads * shape.head_size;
   const auto read = [&](std::string_view name) { return module[name].linear({hidden, hidden, true}); };
-  return {{read("q_proj"), read("k_proj"), read("v_proj")}, read("out_proj"), shape};
+  return {Qkv{read("q_proj"), read("k_proj"), read("v_proj")}, read("out_proj"), shape};
 }
 
 }  // namespace

@@ -12,8 +12,8 @@ Gpt2Layer read_gpt2_layer(const Config& config, const Module& layer, int index, 
   if (config.flag("scale_attn_by_inverse_layer_idx", false)) shape.scale /= static_cast<float>(index + 1);
   const Module attention = layer["attn"];
   const Module mlp = layer["mlp"];
-  return {{split_in_order(attention["c_attn"].conv1d({3 * s.hidden, s.hidden}), shape),
-           attention["c_proj"].conv1d({s.hidden, s.hidden}), shape},
+  return {AttentionBlock{split_in_order(attention["c_attn"].conv1d({3 * s.hidden, s.hidden}), shape),
+                         attention["c_proj"].conv1d({s.hidden, s.hidden}), shape},
           {mlp["c_fc"].conv1d({s.ffn, s.hidden}), mlp["c_proj"].conv1d({s.hidden, s.ffn}), s.activation, std::nullopt,
            read_activation_factors(mlp, s.ffn)}};
 }

@@ -13,7 +13,7 @@ Gpt2Layer read_bigcode_layer(const Config& config, const Module& layer, int /*in
   const Projection fused =
       layer["attn"]["c_attn"].linear({s.hidden + 2 * shape.kv_heads * shape.head_size, s.hidden, true});
   const Qkv qkv = multi_query ? split_in_order(fused, shape) : split_by_group(fused, shape.heads);
-  return {{qkv, layer["attn"]["c_proj"].linear({s.hidden, s.hidden, true}), shape},
+  return {AttentionBlock{qkv, layer["attn"]["c_proj"].linear({s.hidden, s.hidden, true}), shape},
           read_plain_mlp(layer["mlp"], {"c_fc", "c_proj"}, {s.ffn, s.hidden, true}, s.activation)};
 }
 

@@ -54,7 +54,7 @@ AttentionBlock llama_attention(const Module& layer, const LlamaSettings& s, int 
   const auto& [heads, kv_heads, head_size, scale] = s.attention;
   const LinearShape query{heads * head_size * (s.gated_attention ? 2 : 1), s.hidden, s.qkv_bias};
   const LinearShape key{kv_heads * head_size, s.hidden, s.qkv_bias};
-  AttentionBlock block{{module["q_proj"].linear(query), module["k_proj"].linear(key), module["v_proj"].linear(key)},
+  AttentionBlock block{Qkv{module["q_proj"].linear(query), module["k_proj"].linear(key), module["v_proj"].linear(key)},
                        module["o_proj"].linear({s.hidden, heads * head_size, s.output_bias}),
                        s.attention,
                        s.rotary,

@@ -56,7 +56,7 @@ T5Settings read_t5_settings(const Config& config) {
 
 AttentionBlock t5_attention(const Module& module, const T5Settings& s, const Locality& locality) {
   const LinearShape in{s.shape.heads * s.shape.head_size, s.hidden};
-  return {.qkv = {module["q"].linear(in), module["k"].linear(in), module["v"].linear(in)},
+  return {.qkv = Qkv{module["q"].linear(in), module["k"].linear(in), module["v"].linear(in)},
           .output = module["o"].linear({s.hidden, in.outputs}),
           .shape = s.shape,
           .locality = locality};

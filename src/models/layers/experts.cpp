@@ -20,8 +20,8 @@ Experts read_stacked_experts(const Module& module, const ExpertShape& shape, con
   Experts experts;
   experts.reserve(shape.count);
   for (int i = 0; i < shape.count; ++i) {
-    experts.push_back(
-        {{inputs[i].slice_rows(0, shape.width)}, {inputs[i].slice_rows(shape.width, shape.width)}, {outputs[i]}});
+    experts.push_back({Projection{inputs[i].slice_rows(0, shape.width)},
+                       Projection{inputs[i].slice_rows(shape.width, shape.width)}, Projection{outputs[i]}});
   }
   return experts;
 }
