@@ -175,10 +175,7 @@ void EngineCore::count(const Scheduler::Batch& batch) {
 }
 
 void EngineCore::count_load() {
-  if (prefills_reply()) {
-    stats_.cached_pages = limits_.pages - scheduler_.free_pages() + scheduler_.cached_pages();
-    return;
-  }
+  if (prefills_reply()) return;
   stats_.preemptions = scheduler_.preemptions();
   stats_.running_sequences = scheduler_.running();
   stats_.waiting_sequences = scheduler_.waiting();

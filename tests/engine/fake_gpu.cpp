@@ -1,6 +1,7 @@
 #include "engine/fake_gpu.h"
 
 #include <deque>
+#include <mutex>
 
 #include "backend/cpu/cpu_backend.h"
 #include "backend/cuda/cuda_backend.h"
@@ -26,6 +27,9 @@ class LateBackend final : public Backend {
   void submit(const Step& step) override {
     if (std::ssize(queue_) == capacity_.steps_in_flight) throw Error("too many steps in flight");
     if (!queue_.empty() && !late_picks().empty()) throw Error("the last step lacks its masks");
+    // One engine may still be prefilling a reply while a test runs another.
+    static std::mutex record;
+    const std::lock_guard lock(record);
     if (!queue_.empty()) ++fake_gpu().overlaps;
     fake_gpu().steps.push_back(step);
     queue_.push_back(step);
