@@ -48,7 +48,7 @@ def test_a_planted_kernel_fails(tmp_path, macro, target, words):
 
 TARGETS = (50, 60, 61, 70, 75, 80, 86, 90, 100, 120)
 RELEASE = {
-    "size": 59_999_999,
+    "size": 99_999_999,
     "dynamic_section": " 0x01 (NEEDED)  Shared library: [libcurl.so.4]\n",
     "elf_listing": "".join(f"ELF file 1: unspool.{n}.sm_{target}.cubin\n" for n in (1, 2) for target in TARGETS),
     "ptx_listing": "PTX file 1: unspool.1.sm_90.ptx\n",
@@ -58,7 +58,7 @@ RELEASE = {
 @pytest.mark.parametrize(
     ("change", "words"),
     [
-        ({"size": 60_000_000}, "60000000 bytes"),
+        ({"size": 100_000_000}, "100000000 bytes"),
         ({"dynamic_section": " 0x01 (NEEDED)  Shared library: [libcudart.so.12]\n"}, "needs libcudart.so.12"),
         ({"dynamic_section": " 0x01 (NEEDED)  Shared library: [libcublasLt.so.12]\n"}, "needs libcublasLt"),
         ({"dynamic_section": " 0x01 (NEEDED)  Shared library: [libgomp.so.1]\n"}, "needs libgomp"),

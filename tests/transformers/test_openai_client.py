@@ -72,4 +72,4 @@ def test_errors_raise_the_clients_classes(client, stream):
     with pytest.raises(openai.AuthenticationError):
         client.with_options(api_key="wrong").completions.create(model="any", prompt="a", stream=stream)
     with pytest.raises(openai.NotFoundError):
-        client.chat.completions.create(model="any", messages=[], stream=stream)
+        client.moderations.create(input="a")

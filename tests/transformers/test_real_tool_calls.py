@@ -71,6 +71,9 @@ def own_reply(source):
     reply = whole[len(shared) :]
     if "print" not in reply:
         return None
+    # QwQ's prompt opens reasoning that its earlier turns leave out.
+    if prompt.endswith("<think>\n") and "</think>" not in reply:
+        reply = "Why.\n</think>\n\n" + reply
     ends = [reply.rindex(end) + len(end) for end in END_OF_CALL if end in reply]
     return reply[: max(ends, default=len(reply))]
 
