@@ -34,7 +34,8 @@ def test_results_stay_near_the_exact_ones_and_nearer_to_the_references(unspool, 
     exact = scores("--device", "reference")
     int8, int4 = scores("--quantize", "int8"), scores("--quantize", "int4")
     oracle = scores("--device", "reference", "--quantize", "int4")
-    assert 0 < mean_distance(int8, exact) < 0.25
+    # Without VNNI these two give 0.151 and 0.179.
+    assert 0 < mean_distance(int8, exact) < (0.25 if family in ("deepseek_v3", "gpt_oss") else 0.15)
     assert mean_distance(int4, exact) < 1.25
     assert mean_distance(int4, oracle) < mean_distance(int4, exact) / 2
 
