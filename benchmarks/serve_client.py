@@ -26,6 +26,8 @@ class Reply:
     sent: float
     status: int = 0
     pieces: list[bytearray] = field(default_factory=list)
+    # When each of a stream's pieces came.
+    times: list[float] = field(default_factory=list)
     first_piece: float = 0
     ended: float = 0
 
@@ -103,7 +105,7 @@ class Connection(asyncio.BufferedProtocol):
         self._unread += self._scratch[:nbytes]
         if not self.reply.status and not self._read_head():
             return
-        ended = self._read_chunks() if self._length is None else self._read_whole(self._length)
+        ended = self._read_chunks(now) if self._length is None else self._read_whole(self._length)
         if self.reply.pieces and not self.reply.first_piece:
             self.reply.first_piece = now
         if ended and self._finished and not self._finished.done():
@@ -126,7 +128,7 @@ class Connection(asyncio.BufferedProtocol):
         self._unread = bytearray()
         return True
 
-    def _read_chunks(self) -> bool:
+    def _read_chunks(self, now: float) -> bool:
         unread = self._unread
         while (line_end := unread.find(b"\r\n")) >= 0:
             start, size = line_end + 2, int(unread[:line_end], 16)
@@ -137,6 +139,7 @@ class Connection(asyncio.BufferedProtocol):
             if not piece:
                 return True
             self.reply.pieces.append(piece)
+            self.reply.times.append(now)
         return False
 
 

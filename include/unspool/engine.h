@@ -60,10 +60,12 @@ struct EngineOptions {
   /// Checks guessed tokens beside the next one, where a sequence repeats its prompt, itself or, with `prefix_cache`, a
   /// recent output. It changes no result.
   bool speculate = true;
-  /// "none", "int8" or "int4": rounds the matrices to integers at load, unless they are quantised already.
+  /// "none", "fp8", "int8" or "int4": rounds the matrices at load, unless they are quantised already.
   std::string quantize = "none";
   /// A Jinja file that replaces the model's chat template.
   std::string chat_template;
+  /// "auto", or "fp8", which halves the KV cache's memory, costs quality, and asks for a GPU.
+  std::string cache_dtype = "auto";
 };
 
 struct EngineInfo {

@@ -19,6 +19,7 @@ class Options(TypedDict, total=False):
     tier: str
     dtype: str
     quantize: str | None
+    cache_dtype: str
     threads: int | None
     context: int | None
     max_batch: int | None

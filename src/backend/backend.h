@@ -32,6 +32,11 @@ constexpr std::string_view name_of(Tier tier) {
   return tier == Tier::kSimt ? "simt" : tier == Tier::kMma ? "mma" : "wgmma";
 }
 
+/// The GPU's kernels read such heads in FP8. Latents are compressed already.
+constexpr bool caches_in_fp8(int head_size, bool is_latent) {
+  return !is_latent && head_size <= 256 && head_size % 16 == 0;
+}
+
 struct BackendOptions {
   /// The weights' format. Unset lets the back end choose; a format that it cannot use is an InputError.
   std::optional<DType> dtype;
@@ -55,6 +60,10 @@ struct BackendOptions {
   std::optional<Quantisation> quantisation;
   /// Nobody asked for this context, so it is also refused where it would crowd out a batch's windows or states.
   bool is_default_context = false;
+  /// Keeps keys and values as E4M3, in the layers for which caches_in_fp8() holds. The CPU back end cannot.
+  bool fp8_cache = false;
+  /// People wait for each token, so steps should be short, and not as large as throughput wants them.
+  bool is_interactive = false;
 };
 
 /// What a step may hold.

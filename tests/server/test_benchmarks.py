@@ -53,6 +53,20 @@ def test_the_load_generator_gives_no_cached_figure_without_a_cache(run, serve):
     assert "counted (144, 0, 1) prompt, cached and generated tokens, not (144, 128, 1)" in done.stderr
 
 
+def test_random_arrivals_count_what_the_server_read_and_generated(run, serve):
+    server = serve(LLAMA)
+    before = server.metrics()
+    sizes = ["--requests", "20", "--rate", "200", "--prompt-tokens", "4", "--max-tokens", "6"]
+    report = report_of(run("serve_arrivals.py", "--url", server.url, *sizes))
+    grown = {name: value - before.get(name, 0) for name, value in server.metrics().items()}
+
+    assert report["requests"] == 20
+    # The warm-up makes up to two more.
+    assert 0 <= grown["unspool_generated_tokens_total"] - report["generated_tokens"] <= 2
+    assert 20 <= report["events"] <= report["generated_tokens"] != 20 * 6
+    assert report["gap_ms"].keys() == report["first_token_ms"].keys() == {"p50", "p99"}
+
+
 @pytest.mark.parametrize("editor", ["llama.vim", "Copilot"])
 @pytest.mark.sanitized_cases(0)
 def test_typing_in_a_long_file_reuses_nine_tenths_of_the_prompts(run, serve, tmp_path, editor):

@@ -1,17 +1,29 @@
 #include "backend/cuda/cache_memory.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "backend/cuda/kernels/delta_net/delta_net.h"
+#include "base/fail.h"
 
 namespace unspool::cuda {
 
-CacheMemory::CacheMemory(const Plan& plan, const CacheGroups& groups, Format format) : format_(format) {
+CacheMemory::CacheMemory(const Plan& plan, const CacheGroups& groups, Format format, bool fp8) : format_(format) {
   for (const CacheLayer& layer : plan.cache_layers) {
     const int runs = layer.latent_size > 0 ? 1 : 2 * layer.kv_heads;
+    const bool is_fp8 = fp8 && caches_in_fp8(layer.head_size, layer.latent_size > 0);
     layers_.push_back({layer,
                        groups.is_windowed(layer.window) ? kWindow : kFull,
-                       {nullptr, runs, layer.head_size * bytes_of(format)}});
+                       {nullptr, runs, layer.head_size * (is_fp8 ? 1 : bytes_of(format))},
+                       is_fp8});
+  }
+  if (fp8 && plan.values.front().rows == Rows::kSource) {
+    refuse_param("cache_dtype", "cache_dtype fp8 is not for a model with an encoder");
+  }
+  if (fp8 && std::ranges::none_of(layers_, &Layer::is_fp8)) {
+    refuse_param("cache_dtype",
+                 "cache_dtype fp8 needs heads whose size is a multiple of 16 up to 256, and that are "
+                 "not latents, but this model has none");
   }
   for (const fused::Stage& stage : plan.stages) {
     if (const auto* net = std::get_if<fused::DeltaNet>(&stage)) {
@@ -63,8 +75,9 @@ void CacheMemory::copy(const gpu::Queue& queue, const gpu::Stream& stream, const
 }
 
 KvCacheLayer CacheMemory::layer(int index) const {
-  const auto& [shape, group, pages] = layers_[index];
-  return {pages.data, shape.kv_heads, shape.head_size, pages.page_bytes() / bytes_of(format_), shape.latent_size};
+  const auto& [shape, group, pages, is_fp8] = layers_[index];
+  return {pages.data,        shape.kv_heads, shape.head_size, pages.page_bytes() / (is_fp8 ? 1 : bytes_of(format_)),
+          shape.latent_size, is_fp8};
 }
 
 KvCacheLayer CacheMemory::layer(int index, const AttentionShape& shape) const {

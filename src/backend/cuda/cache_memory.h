@@ -15,7 +15,7 @@ namespace unspool::cuda {
 class CacheMemory {
  public:
   CacheMemory() = default;
-  CacheMemory(const Plan& plan, const CacheGroups& groups, Format format);
+  CacheMemory(const Plan& plan, const CacheGroups& groups, Format format, bool fp8 = false);
 
   /// As in KvCacheBudget.
   std::size_t page_bytes() const { return bytes_in_page(kFull) + sizeof(int) * kPageTokens; }
@@ -45,6 +45,7 @@ class CacheMemory {
     CacheLayer shape;
     Group group;
     LayerPages pages;
+    bool is_fp8;
   };
 
   std::size_t bytes_in_page(Group group) const;

@@ -182,11 +182,16 @@ class CudaBackend final : public Backend {
   /// Takes the most tokens in a step whose workspace is still small.
   void size_steps(const BackendOptions& options) {
     constexpr int kLeastPicks = 64;
-    const std::size_t goal = std::max<std::size_t>(230'000'000, info_.weight_bytes / 25);
+    const std::size_t memory =
+        options.memory > 0 ? std::min(options.memory, device_.memory_bytes) : device_.memory_bytes;
+    const std::size_t goal = std::max({std::size_t{230'000'000}, info_.weight_bytes / 25, memory / 100});
     const bool has_encoder = model_.facts.has_encoder;
     const int least_tokens = has_encoder ? std::max(options.context, options.max_batch) : 1;
-    // An expert gets only a small share of a step's tokens, so it takes more of them to repay reading it.
-    const int enough_tokens = model_.facts.has_experts ? 8192 : has_encoder ? 4096 : 2048;
+    // An expert gets only a small share of a step's tokens, so it takes more of them to repay reading it. Hopper's
+    // large tiles need as many to fill their last round over the card.
+    const bool wants_many =
+        model_.facts.has_experts || (queue_.limits.wgmma && !options.is_interactive && !has_encoder);
+    const int enough_tokens = wants_many ? 8192 : has_encoder ? 4096 : 2048;
     const auto best_tokens =
         static_cast<int>(std::min<std::int64_t>(enough_tokens, std::int64_t{options.context} * options.max_batch));
     capacity_ = {.page_tokens = kPageTokens,
@@ -212,7 +217,8 @@ class CudaBackend final : public Backend {
   KvCacheSize size_memory(const BackendOptions& options, int short_context) {
     info_.weight_bytes = model_.weights.bytes(model_.precision.stored);
     size_steps(options);
-    const CacheMemory& cache = model_.cache = CacheMemory(model_.plan, model_.facts.groups, model_.precision.stored);
+    const CacheMemory& cache = model_.cache =
+        CacheMemory(model_.plan, model_.facts.groups, model_.precision.stored, options.fp8_cache);
     const std::size_t available = std::max(gpu::free_memory(device_), kReservedBytes) - kReservedBytes;
     // A desktop on the same card needs room to open a window.
     const std::size_t spare = std::min(device_.memory_bytes / 10, std::size_t{1} << 30);

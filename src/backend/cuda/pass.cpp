@@ -43,10 +43,12 @@ PassShape Pass::shape() const {
   };
   return {kind,
           count(rows),
+          decode_rows,
           count(beams),
           {counts(kFull), counts(kWindow), counts(kCross)},
           !window_rows.empty(),
           count(runs),
+          decode_runs,
           count(chunks),
           sampler.shape()};
 }

@@ -13,7 +13,8 @@
 
 namespace unspool::cuda {
 
-/// A pass is one forward run of the model. A step's sources, prefill and decode go in separate passes.
+/// A pass is one forward run of the model. A step's sources have their own. A prefill pass may start with rows of
+/// decode, so that the weights are read once for both.
 enum class PassKind { kSource, kPrefill, kDecode };
 
 /// Whose keys an attention reads: a sequence's in the full group or in the window group, or its source's. In a pass
@@ -23,7 +24,7 @@ enum Keys { kFull, kWindow, kCross };
 template <class T>
 using ByKeys = std::array<T, 3>;
 
-/// The work of one kind of attention in a pass: splits of the keys in decode, and otherwise tiles of the queries.
+/// The work of one kind of attention in a pass: splits of the keys for decode, and tiles of the other queries.
 struct AttentionCounts {
   int splits = 0;
   /// As in DecodeAttentionParams.
@@ -37,12 +38,15 @@ struct AttentionCounts {
 struct PassShape {
   PassKind kind = PassKind::kPrefill;
   int rows = 0;
+  /// So many of them, from the first on, are decode's.
+  int decode_rows = 0;
   /// Of beam searches, after their first step.
   int beams = 0;
   ByKeys<AttentionCounts> attention;
   bool has_window = false;
   /// For a model with a recurrent state.
   int runs = 0;
+  int decode_runs = 0;
   int chunks = 0;
   SamplerShape sampler;
 
@@ -90,6 +94,7 @@ struct Pass {
 
   PassKind kind;
   std::vector<RowInput> rows;
+  int decode_rows = 0;
   std::vector<int> picked_rows;
   std::vector<BeamInput> beams;
   /// The same with the window group's pages, where there is one.
@@ -97,6 +102,7 @@ struct Pass {
   std::vector<BeamInput> window_beams;
   std::vector<RecurrentRow> recurrent_rows;
   std::vector<RecurrentRun> runs;
+  int decode_runs = 0;
   std::vector<RecurrentRun> chunks;
   ByKeys<Attention> attention;
   SamplerInput sampler;

@@ -46,31 +46,21 @@ void add_tiles(std::vector<QueryTile>& tiles, const QueryTile& all, bool causal)
 class PassBuilder {
  public:
   PassBuilder(const Step& step, const PassLimits& limits, int first_result, int late_mask_words)
-      : step_(step),
-        limits_(limits),
-        result_(first_result),
-        late_mask_words_(late_mask_words),
-        prefill_(PassKind::kPrefill, limits.choosable_tokens) {}
+      : step_(step), limits_(limits), first_result_(first_result), late_mask_words_(late_mask_words) {}
 
   std::vector<Pass> build() && {
     if (!step_.sources.empty()) add_sources();
-    std::vector<const BeamStep*> search_of(step_.spans.size());
-    for (const BeamStep& search : step_.searches) search_of[search.first_span] = &search;
-    for (std::size_t i = 0; i < step_.spans.size();) {
-      const BeamStep* search = search_of[i];
-      if (search != nullptr && !search->is_first) {
-        add_beams(*search);
-      } else if (step_.spans[i].phase == Phase::kPrefill) {
-        add_prefill(step_.spans[i], search);
-      } else {
-        add_decode(step_.spans[i], search);
-      }
-      i += search != nullptr ? search->spans() : 1;
-    }
+    add_spans(Phase::kDecode);
+    add_spans(Phase::kPrefill);
     for (Pass& pass : passes_) {
       if (pass.kind == PassKind::kDecode) fill_buckets(pass);
+      if (pass.kind == PassKind::kSource) continue;
+      for (Pass::Attention& work : pass.attention) bound_pages(work);
+      // The longest tiles start first, so that the short ones fill the gaps at the end.
+      for (const Keys keys : {kFull, kWindow}) {
+        std::ranges::sort(pass.attention[keys].tiles, std::greater{}, &QueryTile::keys);
+      }
     }
-    end_prefill();
     return std::move(passes_);
   }
 
@@ -81,13 +71,35 @@ class PassBuilder {
     return {span.window_pages, limits_.capacity.first_window_page(position), limits_.capacity.window_pages};
   }
 
-  void end_prefill() {
-    if (prefill_.rows.empty()) return;
-    // The longest tiles start first, so that the short ones fill the gaps at the end.
-    for (const Keys keys : {kFull, kWindow}) {
-      std::ranges::sort(prefill_.attention[keys].tiles, std::greater{}, &QueryTile::keys);
+  void add_spans(Phase phase) {
+    std::vector<const BeamStep*> search_of(step_.spans.size());
+    for (const BeamStep& search : step_.searches) search_of[search.first_span] = &search;
+    int result = first_result_;
+    for (std::size_t i = 0; i < step_.spans.size();) {
+      const Span& span = step_.spans[i];
+      const BeamStep* search = search_of[i];
+      result_ = result;
+      const std::size_t end = i + (search != nullptr ? search->spans() : 1);
+      for (; i < end; ++i) result += count_of(step_.spans[i].picks);
+      if (span.phase != phase) continue;
+      if (search != nullptr && !search->is_first) {
+        add_beams(*search);
+      } else if (phase == Phase::kPrefill) {
+        add_prefill(span, search);
+      } else {
+        add_decode(span, search);
+      }
     }
-    passes_.push_back(std::exchange(prefill_, Pass(PassKind::kPrefill, limits_.choosable_tokens)));
+  }
+
+  /// The last pass, which may have rows of decode, or a new one where that has no room for so many more chunks.
+  Pass& prefill_pass(int chunks) {
+    if (passes_.empty() || passes_.back().kind == PassKind::kSource ||
+        (limits_.largest.chunks > 0 && count_of(passes_.back().chunks) + chunks > limits_.largest.chunks)) {
+      passes_.emplace_back(PassKind::kPrefill, limits_.choosable_tokens);
+    }
+    passes_.back().kind = PassKind::kPrefill;
+    return passes_.back();
   }
 
   /// A span's tokens in one pass are one run.
@@ -137,9 +149,7 @@ class PassBuilder {
 
   void add_prefill(const Span& span, const BeamStep* search) {
     const int tokens = count_of(span.tokens);
-    const int chunks = ceil_div(span.position % kChunkTokens + tokens, kChunkTokens);
-    if (limits_.largest.chunks > 0 && count_of(prefill_.chunks) + chunks > limits_.largest.chunks) end_prefill();
-    Pass& pass = prefill_;
+    Pass& pass = prefill_pass(ceil_div(span.position % kChunkTokens + tokens, kChunkTokens));
     const int first_row = count_of(pass.rows);
     const int page_list = list_pages(pass, {span.pages}, span.position + tokens);
     add_tiles(pass.attention[kFull].tiles, {first_row, tokens, span.position, page_list}, /*causal=*/true);
@@ -227,6 +237,8 @@ class PassBuilder {
     const int row = count_of(pass.rows);
     const int position = span.position + offset;
     add_inputs(pass, span, offset);
+    pass.decode_rows = row + 1;
+    pass.decode_runs = count_of(pass.runs);
     const KeySplit own{.row = row, .rows = 1, .query = position, .keys = position + 1, .old_keys = span.position};
     if (limits_.has_full_layers) add_splits(pass.attention[kFull], own, {span.pages});
     if (has_window()) add_splits(pass.attention[kWindow], own, window_table(span, position));
@@ -281,20 +293,24 @@ class PassBuilder {
     }
     pass.picked_rows.resize(bucket(count_of(pass.picked_rows)));
     pass.sampler.fill_buckets(count_of(pass.picked_rows));
-    for (Pass::Attention& work : pass.attention) {
-      work.splits.resize(bucket(count_of(work.splits)));
-      const int needed = static_cast<int>(std::bit_ceil(static_cast<unsigned>(std::max(work.most_pages, 2))));
-      const bool crowded = count_of(work.splits) > limits_.crowd_splits;
-      work.most_pages = crowded ? std::min(needed, KeySplit::kPages) : KeySplit::kPages;
-    }
+    for (Pass::Attention& work : pass.attention) work.splits.resize(bucket(count_of(work.splits)));
+    pass.decode_rows = count_of(pass.rows);
+    pass.decode_runs = count_of(pass.runs);
+  }
+
+  void bound_pages(Pass::Attention& work) const {
+    const int needed = static_cast<int>(std::bit_ceil(static_cast<unsigned>(std::max(work.most_pages, 2))));
+    const bool crowded = count_of(work.splits) > limits_.crowd_splits;
+    work.most_pages = crowded ? std::min(needed, KeySplit::kPages) : KeySplit::kPages;
   }
 
   const Step& step_;
   const PassLimits& limits_;
-  int result_;
+  int first_result_;
   int late_mask_words_;
+  /// Of the next pick.
+  int result_ = 0;
   std::vector<Pass> passes_;
-  Pass prefill_;
 };
 
 }  // namespace

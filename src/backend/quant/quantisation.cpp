@@ -25,6 +25,10 @@ std::optional<quant::WeightFormat> kept_format(const Plan& plan, const Weight& p
   for (const fused::Stage& stage : plan.stages) {
     const auto* embed = std::get_if<fused::Embed>(&stage);
     if (embed != nullptr && embed->positions && embed->positions->identity() == part.identity()) return std::nullopt;
+    // A table never meets 8-bit tensor cores, and integers of that size are more exact.
+    if (embed != nullptr && embed->tokens.identity() == part.identity() && quantisation == Quantisation::kFp8) {
+      return {{kInt8}};
+    }
     // A router is small, and an error in it changes which experts run.
     const auto* experts = std::get_if<fused::Experts>(&stage);
     const auto* router = experts != nullptr ? std::get_if<fused::Linear>(&plan.stages[experts->logits]) : nullptr;
@@ -32,7 +36,9 @@ std::optional<quant::WeightFormat> kept_format(const Plan& plan, const Weight& p
   }
   if (quantisation == Quantisation::kInt8) return {{kInt8}};
   // An error in the output layer goes straight into the logits.
-  return {{as_output_layer(plan, part) != nullptr ? kInt6 : kInt4}};
+  const bool is_output = as_output_layer(plan, part) != nullptr;
+  if (quantisation == Quantisation::kFp8) return {{is_output ? kInt8 : kFp8}};
+  return {{is_output ? kInt6 : kInt4}};
 }
 
 // A few inputs of GPT-2's output layer are hundreds of times larger than the rest. They have the largest gains, and are

@@ -9,13 +9,13 @@
 
 namespace unspool {
 
-enum class Quantisation { kInt8, kInt4 };
+enum class Quantisation { kInt8, kInt4, kFp8 };
 
-/// The mildest first.
+/// Those that save memory best for their loss, the mildest first. FP8 is for speed.
 inline constexpr std::array kQuantisations = {Quantisation::kInt8, Quantisation::kInt4};
 
 constexpr std::string_view name_of(Quantisation quantisation) {
-  return quantisation == Quantisation::kInt8 ? "int8" : "int4";
+  return quantisation == Quantisation::kInt8 ? "int8" : quantisation == Quantisation::kInt4 ? "int4" : "fp8";
 }
 
 /// The format in which a back end keeps one part (Weight::parts) of a plan's matrix, or none for floats. A part that is

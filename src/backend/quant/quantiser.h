@@ -1,13 +1,13 @@
 #pragma once
 
-// Turns a row of weights into groups of small integers with one scale each: weight = code * scale. Device code shares
-// this header, so it is C++17, and every back end gets the same codes.
+// Turns a row of weights into groups of small integers with one scale each, or into FP8 with one for the row: weight =
+// code * scale. Device code shares this header, so it is C++17, and every back end gets the same codes.
 
 #include <cmath>
+#include <cstddef>
 #include <cstdint>
-#include <cstring>
 
-#include "unspool/gpu/noise.h"
+#include "base/quant/e4m3.h"
 
 namespace unspool {
 
@@ -21,21 +21,9 @@ constexpr int kCandidates = 16;
 /// multiply-add makes a weight from a code.
 constexpr int kDroppedBits = 18;
 
-UNSPOOL_HOST_DEVICE inline std::uint32_t word_of(float value) {
-  std::uint32_t word = 0;
-  memcpy(&word, &value, sizeof word);
-  return word;
-}
-
-UNSPOOL_HOST_DEVICE inline float float_of(std::uint32_t word) {
-  float value = 0;
-  memcpy(&value, &word, sizeof value);
-  return value;
-}
-
 /// The scale that lies `steps` further from zero than the last one within `bound`.
 UNSPOOL_HOST_DEVICE inline float candidate(float bound, int steps) {
-  return float_of(((word_of(bound) >> kDroppedBits) + steps) << kDroppedBits);
+  return quant::float_of(((quant::bits_of(bound) >> kDroppedBits) + steps) << kDroppedBits);
 }
 
 /// Ties go to even. On baseline x86-64 rintf would be a call, as would fminf and fmaxf.
@@ -61,14 +49,14 @@ UNSPOOL_HOST_DEVICE inline int code_of(float value, float scale, int bits) {
 /// For group_size(bits) values: of 16 neighbouring scales, the one with the least squared error. `importance`, where
 /// given, weighs each value's error. The scale may be negative, and is NaN if a value is not finite.
 UNSPOOL_HOST_DEVICE inline float choose_scale(const float* values, int bits, const float* importance = nullptr) {
-  using quantiser::candidate, quantiser::kCandidates, quantiser::word_of;
+  using quantiser::candidate, quantiser::kCandidates, quant::bits_of;
   // With its sign rotated to the end, a float's word sorts by magnitude, and a NaN comes last.
   std::uint32_t key = 0;
   for (int i = 0; i < group_size(bits); ++i) {
-    const std::uint32_t rotated = word_of(values[i]) << 1 | word_of(values[i]) >> 31;
+    const std::uint32_t rotated = bits_of(values[i]) << 1 | bits_of(values[i]) >> 31;
     key = rotated > key ? rotated : key;
   }
-  const float largest = quantiser::float_of(key >> 1);
+  const float largest = quant::float_of(key >> 1);
   if (!std::isfinite(largest)) return NAN;
   // A smaller scale would have no reciprocal.
   if (largest < 0x1p-118F) return 0;
@@ -112,6 +100,28 @@ UNSPOOL_HOST_DEVICE inline float choose_scale(const float* values, int bits, con
     least = error < least ? error : least;
   }
   return candidate(bound, best);
+}
+
+/// A number by which values sort by magnitude, with a NaN last.
+UNSPOOL_HOST_DEVICE inline std::uint32_t magnitude_key(float value) { return quant::bits_of(value) & 0x7fffffff; }
+
+/// The scale of a row in FP8, from its largest magnitude_key(). Floats lose nothing to a power of two, and every dtype
+/// then holds code * scale exactly. It is NaN if a value is not finite.
+UNSPOOL_HOST_DEVICE inline float fp8_scale(std::uint32_t largest_key) {
+  const float largest = quant::float_of(largest_key);
+  if (!std::isfinite(largest)) return NAN;
+  if (largest < 0x1p-100F) return 0;
+  return quant::float_of((quant::bits_of(largest / quant::kLargestE4M3) + 0x7fffff) & 0x7f800000);
+}
+
+UNSPOOL_HOST_DEVICE inline std::uint8_t fp8_code(float value, float scale) {
+  return scale > 0 ? static_cast<std::uint8_t>(quant::e4m3_code(value * (1 / scale))) : 0;
+}
+
+inline float fp8_scale_of_row(const float* values, std::size_t count) {
+  std::uint32_t key = 0;
+  for (std::size_t i = 0; i < count; ++i) key = magnitude_key(values[i]) > key ? magnitude_key(values[i]) : key;
+  return fp8_scale(key);
 }
 
 }  // namespace unspool

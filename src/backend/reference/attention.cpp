@@ -2,8 +2,10 @@
 
 #include <algorithm>
 
+#include "backend/backend.h"
 #include "backend/reference/functions.h"
 #include "backend/reference/interpreter.h"
+#include "base/quant/e4m3.h"
 
 namespace unspool::reference {
 
@@ -14,8 +16,11 @@ std::span<float> Interpreter::cache_row(const op::Attention& op, const Token& to
 }
 
 void Interpreter::store(const op::Attention& op, const Token& token, std::span<float> row) const {
-  const auto after_key = std::ranges::copy(token.values[op.key], row.subspan(cache_offsets_.at(&op)).begin()).out;
-  std::ranges::copy(token.values[op.value], after_key);
+  const bool rounds = token.cache != nullptr && token.cache->is_fp8 && caches_in_fp8(op.shape.head_size, false);
+  const auto kept = [rounds](float value) { return rounds ? quant::e4m3_value(quant::e4m3_code(value)) : value; };
+  const auto after_key =
+      std::ranges::transform(token.values[op.key], row.subspan(cache_offsets_.at(&op)).begin(), kept).out;
+  std::ranges::transform(token.values[op.value], after_key, kept);
 }
 
 std::vector<Interpreter::Entry> Interpreter::visible_entries(const op::Attention& op, const Token& token) const {

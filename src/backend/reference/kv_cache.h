@@ -41,6 +41,8 @@ struct KvCache {
   Pool full;
   Pool window;
   Pool states;
+  /// As in BackendOptions.
+  bool is_fp8 = false;
 };
 
 }  // namespace unspool::reference

@@ -64,7 +64,8 @@ class ReferenceBackend final : public Backend {
                                               capacity_.states * interpreter_.state_floats())},
         cache_{{capacity_.pages, interpreter_.page_floats()},
                {capacity_.window_pages, interpreter_.window_page_floats()},
-               {capacity_.states, interpreter_.state_floats()}},
+               {capacity_.states, interpreter_.state_floats()},
+               options.fp8_cache},
         memory_(capacity_) {}
 
   const Capacity& capacity() const override { return capacity_; }

@@ -21,6 +21,11 @@ void quantise_row(std::span<float> row, int bits, const std::vector<float>& impo
   }
 }
 
+void round_row_to_fp8(std::span<float> row) {
+  const float scale = fp8_scale_of_row(row.data(), row.size());
+  for (float& weight : row) weight = quant::e4m3_value(fp8_code(weight, scale)) * scale;
+}
+
 /// Calls matrix(weight) for each of an operation's matrices, and vector(optional weight) for the rest.
 template <class Op, class Matrix, class Vector>
 void for_each_weight(const Op& op, const Matrix& matrix, const Vector& vector) {
@@ -58,7 +63,8 @@ void Interpreter::load_weights(std::optional<DType> matrix_type, std::optional<Q
     const std::optional<Weight> columns = column_importance(plan, matrix);
     const std::vector<float> importance = columns ? columns->to_floats() : std::vector<float>{};
     for (std::int64_t row = 0; row < matrix.rows(); ++row) {
-      quantise_row(values.subspan(row * matrix.columns(), matrix.columns()), bits, importance);
+      const std::span<float> own = values.subspan(row * matrix.columns(), matrix.columns());
+      format->id == quant::FormatId::kFp8 ? round_row_to_fp8(own) : quantise_row(own, bits, importance);
     }
   };
   const auto load_vector = [&](const std::optional<Weight>& vector) {

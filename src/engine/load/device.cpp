@@ -56,11 +56,16 @@ std::optional<Tier> parse_tier(std::string_view name) {
 }
 
 std::optional<Quantisation> parse_quantisation(std::string_view name) {
-  for (const Quantisation quantisation : kQuantisations) {
+  for (const Quantisation quantisation : {Quantisation::kFp8, Quantisation::kInt8, Quantisation::kInt4}) {
     if (name == name_of(quantisation)) return quantisation;
   }
-  if (name != "none") refuse_param("quantize", "quantize must be none, int8 or int4, not \"{}\"", name);
+  if (name != "none") refuse_param("quantize", "quantize must be none, fp8, int8 or int4, not \"{}\"", name);
   return std::nullopt;
+}
+
+bool parse_fp8_cache(std::string_view name) {
+  if (name != "auto" && name != "fp8") refuse_param("cache_dtype", "cache_dtype must be auto or fp8, not \"{}\"", name);
+  return name == "fp8";
 }
 
 struct Maker {
@@ -97,12 +102,14 @@ DeviceChoice choose_device(const EngineOptions& options) {
   choice.dtype = parse_dtype(options.dtype);
   choice.tier = parse_tier(options.tier);
   choice.quantisation = parse_quantisation(options.quantize);
-  if (choice.tier) {
+  choice.fp8_cache = parse_fp8_cache(options.cache_dtype);
+  const auto ask_for_gpu = [&](const char* option, std::string_view value) {
     if (choice.kind == Kind::kAuto) choice.kind = Kind::kCuda;
-    if (choice.kind != Kind::kCuda) {
-      refuse_param("tier", "tier {} needs a GPU, but device is {}", options.tier, options.device);
-    }
-  }
+    if (choice.kind != Kind::kCuda)
+      refuse_param(option, "{} {} needs a GPU, but device is {}", option, value, options.device);
+  };
+  if (choice.tier) ask_for_gpu("tier", options.tier);
+  if (choice.fp8_cache) ask_for_gpu("cache_dtype", options.cache_dtype);
   if (choice.kind == Kind::kCuda) {
     if (const auto obstacle = cuda::obstacle(choice.gpu)) fail("cannot use cuda:{}: {}", choice.gpu, *obstacle);
   }
@@ -123,7 +130,9 @@ Device open_device(const ModelFiles& files, const DeviceChoice& choice, const En
                               .cache_tokens = options.cache_tokens,
                               .tier = choice.tier,
                               .quantisation = choice.quantisation,
-                              .is_default_context = options.context == 0 && options.workload.empty()};
+                              .is_default_context = options.context == 0 && options.workload.empty(),
+                              .fp8_cache = choice.fp8_cache,
+                              .is_interactive = options.interactive};
   const auto open = [&](const Maker& maker) { return open_with(maker, files, workload, wanted); };
   const Maker on_cpu{cpu::make_backend, kCpuBatch};
   const Maker on_gpu{[&](const Program& program, const BackendOptions& backend_options) {

@@ -19,6 +19,7 @@ struct DeviceChoice {
   std::optional<DType> dtype;
   std::optional<Tier> tier;
   std::optional<Quantisation> quantisation;
+  bool fp8_cache = false;
 };
 
 /// Throws for an option that is wrong, or a GPU that was asked for and is not there, before any download starts.

@@ -87,15 +87,17 @@ Program build_llama_variant(const Module& root, const LlamaSettings& s, const Ll
     ValueId y = b.norm(x, s.read_norm(layer["input_layernorm"], s.hidden));
     y = own.attention ? own.attention(b, y, layer, i) : attend(b, y, llama_attention(layer, s, i));
     x = b.add(b.scale(y, s.residual_scale), x);
+    // No later token reads what the last feed-forward block makes. Experts need a row for each token.
+    if (i == s.layers - 1 && !own.mlp) x = b.pick_rows(x);
     y = b.norm(x, s.read_norm(layer[s.mlp_norm], s.hidden));
     y = own.mlp ? own.mlp(b, y, layer, i) : feed_forward(b, y, llama_mlp(layer, s));
     x = b.add(b.scale(y, s.residual_scale), x);
   }
-  return finish_llama(b, x, tables, s);
+  return finish_llama(b, own.mlp ? b.pick_rows(x) : x, tables, s);
 }
 
 Program finish_llama(ProgramBuilder& b, ValueId x, const TokenTables& tables, const LlamaSettings& s) {
-  x = b.norm(b.pick_rows(x), scaled_norm(s.read_norm(tables.body["norm"], s.hidden), s.logit_scale));
+  x = b.norm(x, scaled_norm(s.read_norm(tables.body["norm"], s.hidden), s.logit_scale));
   x = b.linear(x, {tables.output});
   if (s.logit_cap > 0) x = b.scale(b.activate(b.scale(x, 1 / s.logit_cap), Activation::kTanh), s.logit_cap);
   return b.finish(x, {.max_context = s.context, .short_context = s.short_context});

@@ -93,7 +93,7 @@ struct LlamaHalves {
 };
 
 Program build_llama_variant(const Module& root, const LlamaSettings& s, const LlamaHalves& own = {});
-/// What follows the last layer.
+/// What follows the last layer, for its picked rows.
 Program finish_llama(ProgramBuilder& b, ValueId x, const TokenTables& tables, const LlamaSettings& s);
 
 }  // namespace unspool

@@ -24,7 +24,9 @@ std::unique_ptr<Backend> searcher(const ConformanceCase& test_case, const Progra
   return make_roomy_backend(test_case.make_backend, program, options);
 }
 
-int page_tokens_of(const ConformanceCase& test_case) {
+int page_tokens_of(ConformanceCase test_case) {
+  // This model's heads are too small for it.
+  test_case.options.fp8_cache = false;
   const BigramModel model({0}, {test_case.model.dtype});
   return searcher(test_case, model.program(), {{.prompt = {0}}})->capacity().page_tokens;
 }

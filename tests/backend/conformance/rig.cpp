@@ -90,7 +90,8 @@ std::unique_ptr<Backend> Rig::make_reference() const {
                                             .context = options_.context,
                                             .max_batch = options_.max_batch,
                                             .choosable_tokens = options_.choosable_tokens,
-                                            .quantisation = options_.quantisation});
+                                            .quantisation = options_.quantisation,
+                                            .fp8_cache = options_.fp8_cache});
 }
 
 std::vector<int> Rig::pages(int index, const Backend& backend) const {

@@ -3,7 +3,8 @@ get_property(backend GLOBAL PROPERTY UNSPOOL_CUDA_BACKEND_SOURCES)
 unspool_harness_library(unspool_backend_harness ${backend})
 target_link_libraries(unspool_backend_harness PUBLIC unspool_harness_sampling unspool_backend)
 
-set(tests backend_test.cpp decoders_test.cpp limits_test.cpp linear_test.cpp sampler_test.cpp)
+set(tests attention_test.cpp backend_test.cpp decoders_test.cpp fp8_linear_test.cpp limits_test.cpp linear_test.cpp
+  pass_builder_test.cpp sampler_test.cpp)
 unspool_test(cuda_on_harness SOURCES ${tests}
   LINK unspool_backend_harness unspool_test_conformance unspool_test_support)
 target_compile_definitions(cuda_on_harness_test PRIVATE UNSPOOL_ON_HARNESS)

@@ -39,6 +39,28 @@ ConformanceCase quantised_case(Tier tier, Quantisation quantisation, const TinyM
   return made;
 }
 
+/// The reference rounds the same weights and the same cache. Hopper also rounds a prompt's inputs to FP8, and where a
+/// key or a value lies near the middle of two codes, the two back ends may round it apart.
+void add_fp8_cases(std::vector<ConformanceCase>& all, Tier tier) {
+  const auto add_cached = [&](const TinyModel& model) -> ConformanceCase& {
+    ConformanceCase& made = all.emplace_back(small_case(tier, model.family + "_fp8_cache", model));
+    made.options.fp8_cache = true;
+    made.tolerance = 0.3F;
+    return made;
+  };
+  if (tier != Tier::kSimt || !kOnHarness) {
+    all.push_back(quantised_case(tier, Quantisation::kFp8, {.family = "qwen2", .layers = 2, .dtype = DType::kF16}));
+    if (tier == Tier::kWgmma) all.back().tolerance = 1;
+  }
+  if (tier == Tier::kMma || !kOnHarness)
+    add_cached({.family = "llama", .layers = 1, .head_size = 16, .dtype = DType::kF16});
+  if (kOnHarness) return;
+  add_cached({.family = "gemma4", .head_size = 32, .dtype = DType::kF16});
+  ConformanceCase& long_one = add_cached({.family = "qwen3", .head_size = 128, .dtype = DType::kF16});
+  long_one.prompt_tokens = 510;
+  long_one.chunk_sizes = {15, 257};
+}
+
 void add_newer_families(std::vector<ConformanceCase>& all, Tier tier) {
   const auto add = [&](const std::string& suffix, const TinyModel& model) -> ConformanceCase& {
     return all.emplace_back(small_case(tier, model.family + suffix, model));
@@ -104,6 +126,7 @@ void add_newer_families(std::vector<ConformanceCase>& all, Tier tier) {
 
 void add_cases(std::vector<ConformanceCase>& all, Tier tier) {
   add_newer_families(all, tier);
+  add_fp8_cases(all, tier);
   all.insert(
       all.end(),
       {small_case(tier, "llama", {.family = "llama", .dtype = DType::kBF16}),
@@ -148,7 +171,7 @@ void add_cases(std::vector<ConformanceCase>& all, Tier tier) {
 std::vector<ConformanceCase> cases() {
   std::vector<ConformanceCase> all;
   for (const Tier tier : {Tier::kSimt, Tier::kMma}) add_cases(all, tier);
-  if (!kOnHarness) add_cases(all, Tier::kWgmma);
+  kOnHarness ? add_fp8_cases(all, Tier::kWgmma) : add_cases(all, Tier::kWgmma);
   return all;
 }
 

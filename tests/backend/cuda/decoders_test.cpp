@@ -69,7 +69,8 @@ class DecoderTest : public test::KernelTest, public testing::WithParamInterface<
     float* output = upload(std::vector<float>(count, NAN));
     params_.rows = rows;
     params_.output = {.kind = LinearOutput::Kind::kFloat, .values = output, .stride = packed_.rows()};
-    linear(queue, precision(), order, params_, packed_);
+    params_.sliced_rows = order == SumOrder::kSliced ? rows : 0;
+    linear(queue, precision(), params_, packed_);
     return download(output, count);
   }
 
@@ -106,6 +107,12 @@ TEST_P(DecoderTest, GivesTheWeightsOfTheFormat) {
     // The scale is rounded, any minimum, and then the weight, each by half a unit in the last place.
     const float roundings = quant::describe(GetParam().id).offset == quant::Offset::kMinimum ? 3.25F : 2.25F;
     expect_weights(all, exact, roundings * (GetParam().type == DType::kF16 ? 0x1p-11F : 0x1p-8F));
+    // 8-bit tensor cores keep an FP8 scale whole, and have tests of their own.
+    if (GetParam().id != quant::FormatId::kFp8) {
+      EXPECT_EQ(multiply(SumOrder::kWhole, kRows), all);
+    }
+    queue.limits.wgmma = false;
+    EXPECT_EQ(multiply(SumOrder::kSliced, kRows), all);
     EXPECT_EQ(multiply(SumOrder::kWhole, kRows), all);
     return;
   }

@@ -106,6 +106,16 @@ TEST_P(Limits, KeepsScoresFiniteBeyondTheRangeOfF16) {
   expect_agreement(GetParam(), program, 3, 6);
 }
 
+TEST_P(Limits, HoldsTwiceTheTokensInAnFp8Cache) {
+  const Program program = tiny_program({.layers = 4, .head_size = 128, .context = 64, .dtype = DType::kF16});
+  BackendOptions options{.context = 64, .tier = GetParam()};
+  const auto plain = cuda::make_backend(program, options, 0);
+  options.fp8_cache = true;
+  const auto small = cuda::make_backend(program, options, 0);
+  EXPECT_EQ(small->capacity().pages, plain->capacity().pages);
+  EXPECT_NEAR(1.0 * plain->info().cache_bytes / small->info().cache_bytes, 2, 0.01);
+}
+
 TEST_P(Limits, RefusesWhatItCannotRunByName) {
   const Program program = tiny_program({});
   EXPECT_PRED2(mentions, refusal(program, {.context = 16, .memory = 1000}), "1 kB");
@@ -115,6 +125,9 @@ TEST_P(Limits, RefusesWhatItCannotRunByName) {
   EXPECT_PRED2(mentions, refusal(tiny_program(many_experts), {.context = 16}), "experts that is at most 512");
   const TinyModel long_taps{.family = "qwen3_5", .extra_config = R"("linear_conv_kernel_dim": 5)"};
   EXPECT_PRED2(mentions, refusal(tiny_program(long_taps), {.context = 16}), "not 5");
+  const BackendOptions fp8_cache{.context = 16, .fp8_cache = true};
+  EXPECT_PRED2(mentions, refusal(tiny_program({.head_size = 24}), fp8_cache), "a multiple of 16");
+  EXPECT_PRED2(mentions, refusal(tiny_program({.family = "t5", .head_size = 16}), fp8_cache), "with an encoder");
   EXPECT_PRED2(mentions, cuda::obstacle(99).value_or(""), "no GPU 99");
 
   Program large = program;
@@ -235,8 +248,7 @@ TEST_P(Limits, OverlapOfKernelsChangesNoBit) {
                                         .dtype = DType::kF16});
   const auto overlapped = cuda::make_backend(program, {.context = 2100, .tier = GetParam()}, 0);
   setenv("UNSPOOL_NO_OVERLAP", "1", 1);
-  // wgmma promises mma's bits, and the prompt is long enough for its kernel.
-  const auto in_order = cuda::make_backend(program, {.context = 2100, .tier = std::min(GetParam(), Tier::kMma)}, 0);
+  const auto in_order = cuda::make_backend(program, {.context = 2100, .tier = GetParam()}, 0);
   unsetenv("UNSPOOL_NO_OVERLAP");
   const std::vector<Choice> expected = score(*in_order, 1500, 2100);
   EXPECT_EQ(score(*overlapped, 1500, 2100), expected);
@@ -261,7 +273,7 @@ TEST_P(Limits, OverlapChangesNoBitWithExpertsOrStates) {
                                           .steady_routers = false});
     const auto overlapped = cuda::make_backend(program, {.context = 900, .tier = GetParam()}, 0);
     setenv("UNSPOOL_NO_OVERLAP", "1", 1);
-    const auto in_order = cuda::make_backend(program, {.context = 900, .tier = std::min(GetParam(), Tier::kMma)}, 0);
+    const auto in_order = cuda::make_backend(program, {.context = 900, .tier = GetParam()}, 0);
     unsetenv("UNSPOOL_NO_OVERLAP");
     const std::vector<Choice> expected = score(*in_order, 600, 900);
     EXPECT_TRUE(expected.back().finite) << family;

@@ -1,10 +1,12 @@
 #include "backend/cuda/kernels/linear.h"
 
 #include <cmath>
+#include <optional>
 #include <random>
 #include <utility>
 
 #include "backend/cuda/kernels/pack.h"
+#include "backend/cuda/kernels/wgmma/kernels.h"
 #include "backend/cuda/tiers.h"
 #include "backend/quant/quantiser.h"
 
@@ -56,12 +58,32 @@ class LinearTest : public test::KernelTest, public testing::WithParamInterface<P
 
   /// The product of the first `rows` rows.
   std::vector<float> multiply(SumOrder order, int rows) {
+    return multiply(order == SumOrder::kSliced ? rows : 0, rows);
+  }
+
+  std::vector<float> multiply(int sliced_rows, int rows, std::optional<wgmma::Tiling> tiling = {}) {
     const std::size_t count = std::size_t{1} * rows * weight_on_device_.rows();
     float* output = upload(std::vector<float>(count, NAN));
     params_.rows = rows;
+    params_.sliced_rows = sliced_rows;
     params_.output = {.kind = LinearOutput::Kind::kFloat, .values = output, .stride = weight_on_device_.rows()};
-    linear(queue, precision(), order, params_, weight_on_device_);
+    params_.weight = weight_on_device_.at[0];
+    tiling ? wgmma::linear(queue, GetParam().format, params_, *tiling)
+           : linear(queue, precision(), params_, weight_on_device_);
     return download(output, count);
+  }
+
+  /// What each count of sliced rows must give, from mma's kernels in one order at a time.
+  auto expected_mixtures() {
+    const bool had_wgmma = std::exchange(queue.limits.wgmma, false);
+    auto mixture = [whole = multiply(SumOrder::kWhole, GetParam().rows),
+                    sliced = multiply(SumOrder::kSliced, GetParam().rows)](int sliced_rows) {
+      std::vector<float> both = whole;
+      std::copy_n(sliced.begin(), sliced_rows * padded(GetParam().outputs), both.begin());
+      return both;
+    };
+    queue.limits.wgmma = had_wgmma;
+    return mixture;
   }
 
   void expect_exact_product(SumOrder order, const std::vector<float>& result) const {
@@ -166,14 +188,18 @@ TEST_P(LinearTest, IsRightAndGivesARowTheSameBitsAtEveryRowCount) {
     const std::vector<float> all = multiply(order, GetParam().rows);
     expect_exact_product(order, all);
     expect_a_nan_to_stay_in_its_row(order);
-    // The rest runs without Hopper's kernel, which must have given the same bits.
-    queue.limits.wgmma = false;
-    EXPECT_EQ(multiply(order, GetParam().rows), all);
+    const bool had_wgmma = std::exchange(queue.limits.wgmma, false);
+    EXPECT_EQ(multiply(order, GetParam().rows), all) << "Hopper's kernels have other bits";
     for (const int rows : {1, 2, 4, 7, 8, 9, 16, 17, 33, 64, 65, 200}) {
       if (rows >= GetParam().rows) break;
-      const std::vector<float> some = multiply(order, rows);
-      EXPECT_TRUE(std::equal(some.begin(), some.end(), all.begin())) << rows << " rows";
+      for (const bool wgmma : {false, true}) {
+        if (wgmma && (!had_wgmma || !GetParam().tensor_cores || test::kOnHarness)) continue;
+        queue.limits.wgmma = wgmma;
+        const std::vector<float> some = multiply(order, rows);
+        EXPECT_TRUE(std::equal(some.begin(), some.end(), all.begin())) << rows << " rows, wgmma " << wgmma;
+      }
     }
+    queue.limits.wgmma = had_wgmma;
   }
   if (GetParam().bits != 0 && !GetParam().tensor_cores) {
     // The kernel of cards without dp4a.
@@ -184,6 +210,37 @@ TEST_P(LinearTest, IsRightAndGivesARowTheSameBitsAtEveryRowCount) {
     const std::vector<float> from_codes = multiply(SumOrder::kSliced, 1);
     use_floats();
     EXPECT_EQ(multiply(SumOrder::kSliced, 1), from_codes) << "codes do not unpack to the same 16-bit values";
+  }
+}
+
+TEST_P(LinearTest, GivesEachRowItsOwnOrderInOneCall) {
+  const int rows = GetParam().rows;
+  const auto expected = expected_mixtures();
+  for (const bool wgmma : {queue.limits.wgmma && GetParam().tensor_cores, false}) {
+    queue.limits.wgmma = wgmma;
+    for (const int sliced_rows : {1, rows * 5 / 7}) {
+      EXPECT_EQ(multiply(sliced_rows, rows), expected(sliced_rows)) << sliced_rows << " rows, wgmma " << wgmma;
+    }
+    if (!wgmma) break;
+  }
+}
+
+TEST_P(LinearTest, HasTheSameBitsInEveryTiling) {
+  const auto [rows, outputs, depth, format, tensor_cores, bits] = GetParam();
+  if (!queue.limits.wgmma || !tensor_cores) GTEST_SKIP() << "needs Hopper's kernels";
+  const auto expected = expected_mixtures();
+  // Little shared memory makes a ring wrap.
+  std::vector<wgmma::Tiling> tilings = {{16, 64, 1, 1}, {32, 128, 1, 100 << 10}, {64, 128, 1, 1}};
+  if (!test::kOnHarness)
+    tilings.insert(tilings.end(), {{16, 128, 1, 200 << 10, 2}, {32, 64, 1, 1}, {64, 64, 1, 200 << 10}});
+  if (bits == 0) tilings.insert(tilings.end(), {{128, 128}, {128, 192}, {128, 256}});
+  for (wgmma::Tiling tiling : tilings) {
+    SCOPED_TRACE(testing::Message() << tiling.rows << " x " << tiling.columns);
+    const int sliced_rows = tiling.columns == 256 ? 0 : rows * 5 / 7;
+    EXPECT_EQ(multiply(sliced_rows, rows, tiling), expected(sliced_rows));
+    if (depth < kSlices * kPadding || rows * padded(outputs) > most_spread_outputs(queue.limits)) continue;
+    tiling.slices = kSlices;
+    EXPECT_EQ(multiply(rows, rows, tiling), expected(rows));
   }
 }
 
@@ -204,7 +261,10 @@ std::vector<Problem> problems() {
       all.insert(all.end(),
                  {{513, 3153, 1537, Format::kBF16, true, bits}, {1100, 1536, 8960, Format::kF16, true, bits}});
     }
-    all.insert(all.end(), {{70, 50257, 768, Format::kF16}, {70, 50257, 768, Format::kBF16, true, 6}});
+    all.insert(all.end(), {{250, 3000, 3700, Format::kBF16},
+                           {250, 3000, 3700, Format::kBF16, true, 4},
+                           {70, 50257, 768, Format::kF16},
+                           {70, 50257, 768, Format::kBF16, true, 6}});
   }
   for (std::size_t i = 0, count = all.size(); i < count; ++i) {
     all.push_back(all[i]);

@@ -1,5 +1,6 @@
 #include "unspool/gpu/ptx/hopper.cuh"
 
+#include "base/quant/e4m3.h"
 #include "unspool/error.h"
 
 namespace unspool::gpu {
@@ -8,6 +9,9 @@ TensorMap map_tensor(const TensorShape& shape) {
   static_assert(sizeof shape <= sizeof(TensorMap));
   if ((reinterpret_cast<std::uintptr_t>(shape.data) | shape.strides[0] | shape.strides[1]) % 16 != 0) {
     throw Error("a tensor map is not aligned");
+  }
+  if (shape.box[0] > 256 || shape.box[1] > 256 || shape.box[0] * shape.value_bytes % 16 != 0) {
+    throw Error("a tensor map has an impossible box");
   }
   TensorMap map{};
   std::memcpy(&map, &shape, sizeof shape);
@@ -43,6 +47,7 @@ template <class Visit>
 int for_each_value(const TensorMap& map, int3 at, SharedAddress start, Visit visit) {
   TensorShape shape;
   std::memcpy(static_cast<void*>(&shape), &map, sizeof shape);
+  if (start % (shape.swizzled ? 1024 : 128) != 0 || at.x * shape.value_bytes % 16 != 0) std::abort();
   SharedAddress address = start;
   for (std::int64_t y = at.y; y < at.y + shape.box[1]; ++y) {
     for (std::int64_t x = at.x; x < at.x + shape.box[0]; ++x, address += shape.value_bytes) {
@@ -56,30 +61,43 @@ int for_each_value(const TensorMap& map, int3 at, SharedAddress start, Visit vis
   return static_cast<int>(address - start);
 }
 
-void read_line(const HostProduct& product, int operand, int line, float (&values)[16]) {
-  for (int k = 0; k < 16; ++k) {
+constexpr int kMostDepth = 32;
+
+int depth_of(const HostProduct& product) { return product.type == HostProduct::Type::kE4M3 ? kMostDepth : 16; }
+
+float value_of(HostProduct::Type type, std::uint16_t bits) {
+  return type == HostProduct::Type::kF16 ? f16_to_float(bits) : bf16_to_float(bits);
+}
+
+void read_line(const HostProduct& product, int operand, int line, float* values) {
+  const auto start = static_cast<SharedAddress>(product.operands[operand] << 4);
+  for (int k = 0; k < depth_of(product); ++k) {
+    if (product.type == HostProduct::Type::kE4M3) {
+      const bool is_short = (product.operands[operand] & kShortRows) != 0;
+      const SharedAddress at = start + line * (is_short ? 64 : 128) + k;
+      values[k] = quant::e4m3_value(*resolve(is_short ? at ^ (at >> 7 & 3) << 4 : swizzle(at)));
+      continue;
+    }
     const int offset = product.across[operand] ? line / 64 * 8192 + k * 128 + line % 64 * 2 : line * 128 + k * 2;
-    const auto bits =
-        *reinterpret_cast<const std::uint16_t*>(resolve(swizzle((product.operands[operand] << 4) + offset)));
-    values[k] = product.is_f16 ? f16_to_float(bits) : bf16_to_float(bits);
+    values[k] = value_of(product.type, *reinterpret_cast<const std::uint16_t*>(resolve(swizzle(start + offset))));
   }
 }
 
 /// A row of the first operand from the lanes that hold it.
-void read_registers(void* const* all, int row, float (&values)[16]) {
+void read_registers(void* const* all, int row, float* values) {
   for (int k = 0; k < 16; ++k) {
     const HostProduct& lane = *static_cast<const HostProduct*>(all[row % 8 * 4 + k % 8 / 2]);
     const uint4 words = *lane.registers;
     const std::uint32_t word = k < 8 ? (row < 8 ? words.x : words.y) : (row < 8 ? words.z : words.w);
-    const auto bits = static_cast<std::uint16_t>(word >> k % 2 * 16);
-    values[k] = lane.is_f16 ? f16_to_float(bits) : bf16_to_float(bits);
+    values[k] = value_of(lane.type, static_cast<std::uint16_t>(word >> k % 2 * 16));
   }
 }
 
 // Touches only its own arrays and the lanes' sums, and checking them would take most of the tests' time.
 __attribute__((no_sanitize("address", "undefined"))) void multiply(void* const* all) {
   const HostProduct& product = *static_cast<const HostProduct*>(all[0]);
-  float rows[16][16];
+  const int depth = depth_of(product);
+  float rows[16][kMostDepth];
   for (int row = 0; row < 16; ++row) {
     if (product.registers != nullptr) {
       read_registers(all, row, rows[row]);
@@ -88,11 +106,11 @@ __attribute__((no_sanitize("address", "undefined"))) void multiply(void* const* 
     }
   }
   for (int column = 0; column < 8 * product.pieces; ++column) {
-    float values[16];
+    float values[kMostDepth];
     read_line(product, 1, column, values);
     for (int row = 0; row < 16; ++row) {
       float dot = 0;
-      for (int k = 0; k < 16; ++k) dot += rows[row][k] * values[k];
+      for (int k = 0; k < depth; ++k) dot += rows[row][k] * values[k];
       float4& piece = static_cast<HostProduct*>(all[row % 8 * 4 + column % 8 / 2])->sums[column / 8];
       float& sum = row < 8 ? (column % 2 == 0 ? piece.x : piece.y) : (column % 2 == 0 ? piece.z : piece.w);
       sum = (product.accumulate ? sum : 0) + dot;
@@ -128,6 +146,8 @@ void store_box(const TensorMap& map, int3 at, SharedAddress from) {
     if (global != nullptr) std::memcpy(global, shared, bytes);
   });
 }
+
+std::uint32_t pack_e4m3(float4 values) { return quant::e4m3_codes(values.x, values.y, values.z, values.w); }
 
 void run_product(HostProduct product) { harness::warp_operation(multiply, &product); }
 

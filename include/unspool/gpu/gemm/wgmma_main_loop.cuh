@@ -5,13 +5,12 @@
 #include <algorithm>
 
 #include "unspool/gpu/gemm/slab.cuh"
+#include "unspool/gpu/gemm/stage_ring.cuh"
 #include "unspool/gpu/gemm/tile.cuh"
-#include "unspool/gpu/ptx/hopper.cuh"
 #include "unspool/gpu/runtime/launch.h"
 
 namespace unspool::gpu::wgmma {
 
-inline constexpr int kGroupThreads = 4 * kWarpSize;
 inline constexpr int kConsumerWarps = 8;
 inline constexpr int kThreads = 3 * kGroupThreads;
 inline constexpr int kRows = 128;
@@ -27,8 +26,7 @@ struct BlockShape {
   static constexpr int kStageBytes = (kRows + kColumns) * kTileRowBytes;
   static constexpr int kStaging = kStages * kStageBytes;
   static constexpr int kBarriers = kStaging + kConsumerWarps * kStagingBytes;
-  /// The swizzle needs a start at a multiple of 1,024.
-  static constexpr int kSharedBytes = kBarriers + 16 * kStages + 1024;
+  static constexpr int kSharedBytes = kBarriers + kStages * Ring::kBarrierBytes + kAlignment;
 
   using Sums = float4[kColumns / 8];
 };
@@ -59,6 +57,7 @@ struct Schedule {
   }
 
   __device__ int rank() const { return static_cast<int>(blockIdx.x) & (cluster - 1); }
+  __device__ int steps_of(const Tile& /*tile*/) const { return steps; }
 
   /// Calls visit(tile) for this block's tiles. They go in bands of rows, so that those running at once cover a squarish
   /// area and share their operands in the L2 cache.
@@ -106,94 +105,88 @@ struct Delivery {
   int rank;
 };
 
-/// One thread's position in the ring of stages, with the phase parity that it waits for on their mbarriers.
-template <class Shape>
-class Ring {
- public:
-  __device__ explicit Ring(ptx::SharedAddress base) : base_(base) {}
-
-  __device__ ptx::SharedAddress stage() const { return base_ + index_ * Shape::kStageBytes; }
-  __device__ ptx::SharedAddress full() const { return base_ + Shape::kBarriers + index_ * 16; }
-  __device__ ptx::SharedAddress free() const { return full() + 8; }
-  __device__ void await_full() const { ptx::await_phase(full(), parity_); }
-  __device__ void await_free() const { ptx::await_phase(free(), parity_ ^ 1); }
-
-  __device__ void advance() {
-    if (++index_ < Shape::kStages) return;
-    index_ = 0;
-    parity_ ^= 1;
-  }
-
- private:
-  ptx::SharedAddress base_;
-  int index_ = 0;
-  int parity_ = 0;
-};
-
 /// A warp's memory for its epilogue, which starts at a multiple of 1,024.
 struct Staging {
   char* pointer;
   ptx::SharedAddress address;
 };
 
-template <class T, class Shape, bool kAcrossA, bool kAcrossB, class Tiles>
-__device__ __forceinline__ void multiply_tile(const Tiles& schedule, Ring<Shape>& ring, typename Shape::Sums& sums) {
-  const auto release = [&](ptx::SharedAddress barrier) {
-    if (lane_index() < schedule.cluster) ptx::arrive_at(barrier, lane_index());
-  };
-  const int group = warp_index() / 4 - 1;
-  ptx::SharedAddress previous = 0;
+/// A consumer warp's end of the ring.
+class Consumer {
+ public:
+  __device__ Consumer(const Ring& ring, int cluster, int group, const Staging& own)
+      : staging(own), ring_(ring), cluster_(cluster), group_(group) {}
+
+  /// Takes the next `steps` stages, at least one. For each, start(rows, columns, is_first) starts the products of the
+  /// warpgroup's own rows. They have all ended on return.
+  template <class Sums, class Start>
+  __device__ __forceinline__ void take(int steps, Sums& sums, Start start) {
+    ptx::SharedAddress previous = 0;
+    ptx::settle(sums);
 #pragma unroll 1
-  for (int step = 0; step < schedule.steps; ++step, ring.advance()) {
-    const std::uint64_t a = ptx::describe_operand(ring.stage() + group * kBoxBytes);
-    const std::uint64_t b = ptx::describe_operand(ring.stage() + kRows * kTileRowBytes);
-    ring.await_full();
-    ptx::begin_products();
-#pragma unroll
-    for (std::uint64_t quarter = 0; quarter < 4; ++quarter) {
-      // A descriptor counts in 16 bytes. 16 values along K are 32 bytes of a row, or 16 whole rows.
-      ptx::wgmma<T, kAcrossA, kAcrossB>(sums, a + quarter * (kAcrossA ? 128 : 2), b + quarter * (kAcrossB ? 128 : 2),
-                                        step > 0 || quarter > 0);
+    for (int step = 0; step == 0 || step < steps; ++step, ring_.advance()) {
+      ring_.await_full();
+      ptx::begin_products();
+      start(ring_.stage() + group_ * kBoxBytes, ring_.stage() + kRows * kTileRowBytes, step == 0);
+      ptx::commit_products();
+      ptx::await_products<1>();
+      if (step > 0) release(previous);
+      previous = ring_.free();
     }
-    ptx::commit_products();
-    ptx::await_products<1>(sums);
-    if (step > 0) release(previous);
-    previous = ring.free();
+    ptx::await_products<0>(sums);
+    release(previous);
   }
-  ptx::await_products<0>(sums);
-  release(previous);
-}
+
+  /// sums = A * B^T over the next `steps` steps, plus the sums if it `adds`.
+  template <class T, bool kAcrossA = false, bool kAcrossB = false, class Sums>
+  __device__ __forceinline__ void multiply(int steps, Sums& sums, bool adds = false) {
+    take(steps, sums, [&](ptx::SharedAddress rows, ptx::SharedAddress columns, bool is_first) {
+      const std::uint64_t a = ptx::describe_operand(rows);
+      const std::uint64_t b = ptx::describe_operand(columns);
+#pragma unroll
+      for (std::uint64_t quarter = 0; quarter < 4; ++quarter) {
+        // A descriptor counts in 16 bytes. 16 values along K are 32 bytes of a row, or 16 whole rows.
+        ptx::wgmma<T, kAcrossA, kAcrossB>(sums, a + quarter * (kAcrossA ? 128 : 2), b + quarter * (kAcrossB ? 128 : 2),
+                                          adds || !is_first || quarter > 0);
+      }
+    });
+  }
+
+  Staging staging;
+
+ private:
+  __device__ __forceinline__ void release(ptx::SharedAddress barrier) const {
+    if (lane_index() < cluster_) ptx::arrive_at(barrier, lane_index());
+  }
+
+  Ring ring_;
+  int cluster_;
+  int group_;
+};
 
 /// The whole of a persistent, warp-specialised GEMM kernel: a block stays on its multiprocessor, and computes one tile
-/// of A * B^T after another. In the first warpgroup one producer thread fills a ring of stages by TMA, and runs ahead
-/// into the next tile. Two consumer warpgroups each multiply 64 of the tile's 128 rows. In a cluster of two, the blocks
-/// take neighbouring rows, and each multicasts half of the columns to both. Each stage has two mbarriers: consumers
-/// wait for "full", and the producer for "free". The tensor cores are the limit. Sums run along K in order, and have
-/// the bits of mma::main_loop()'s.
+/// after another. In the first warpgroup one producer thread fills a ring of stages by TMA, and runs ahead into the
+/// next tile. Two consumer warpgroups each multiply 64 of the tile's 128 rows. In a cluster of two, the blocks take
+/// neighbouring rows, and each multicasts half of the columns to both. The tensor cores are the limit.
 ///
-/// The producer calls load(tile, step, delivery). Each consumer warp calls finish(tile, sums, staging), where the
-/// tile's row is that of the warp's own 16. kAcrossA and kAcrossB say that an operand is transposed: K is not its unit
-/// stride. The schedule is a Schedule, or another type with its `cluster`, `steps`, rank() and for_each_tile().
-template <class T, class Shape, bool kAcrossA = false, bool kAcrossB = false, class Tiles, class Load, class Finish>
-__device__ __forceinline__ void main_loop(const Tiles& schedule, Load load, Finish finish) {
-  const int slack = -static_cast<int>(ptx::shared_base()) & 1023;
-  Ring<Shape> ring(ptx::shared_base() + slack);
-  if (thread_index() == 0) {
-    Ring<Shape> each = ring;
-    for (int stage = 0; stage < Shape::kStages; ++stage, each.advance()) {
-      ptx::init_barrier(each.full(), 1);
-      ptx::init_barrier(each.free(), kConsumerWarps * schedule.cluster);
-    }
-  }
+/// The producer calls load(tile, step, delivery). Each consumer warp calls compute(tile, consumer, sums), which takes
+/// all the tile's steps, and where the tile's row is that of the warp's own 16. The schedule is a Schedule, or another
+/// type with its `cluster`, rank(), steps_of() and for_each_tile().
+template <class Shape, class Tiles, class Load, class Compute>
+__device__ __forceinline__ void run_tiles(const Tiles& schedule, Load load, Compute compute) {
+  const ptx::SharedAddress base = ptx::shared_base() + alignment_gap();
+  Ring ring(base, Shape::kStageBytes, Shape::kStages, base + Shape::kBarriers);
+  if (thread_index() == 0) ring.init(kConsumerWarps * schedule.cluster);
   ptx::publish_barriers();
   ptx::await_predecessor();
 
-  if (thread_index() < kGroupThreads) {
+  const int group = uniform_group_index();
+  if (group == 0) {
     ptx::shrink_registers<40>();
     if (thread_index() == 0) {
       schedule.template for_each_tile<Shape>([&](const Tile& tile) {
 #pragma unroll 1
-        for (int step = 0; step < schedule.steps; ++step, ring.advance()) {
+        for (int step = 0, steps = schedule.steps_of(tile); step < steps; ++step, ring.advance()) {
           ring.await_free();
           ptx::arrive_and_expect(ring.full(), Shape::kStageBytes);
           load(tile, step, Delivery{ring.stage(), ring.full(), schedule.cluster, schedule.rank()});
@@ -205,15 +198,25 @@ __device__ __forceinline__ void main_loop(const Tiles& schedule, Load load, Fini
   } else {
     ptx::grow_registers<232>();
     const int warp = warp_index() - 4;
-    const int offset = slack + Shape::kStaging + warp * Shape::kStagingBytes;
+    const int offset = alignment_gap() + Shape::kStaging + warp * Shape::kStagingBytes;
+    Consumer consumer(ring, schedule.cluster, group - 1, {ptx::shared_memory() + offset, ptx::shared_base() + offset});
     typename Shape::Sums sums = {};
     schedule.template for_each_tile<Shape>([&](const Tile& tile) {
-      multiply_tile<T, Shape, kAcrossA, kAcrossB>(schedule, ring, sums);
-      finish(Tile{tile.row + 16 * warp, tile.column, tile.batch}, sums,
-             Staging{ptx::shared_memory() + offset, ptx::shared_base() + offset});
+      compute(Tile{tile.row + 16 * warp, tile.column, tile.batch}, consumer, sums);
     });
     ptx::await_stores<0>();
   }
+}
+
+/// run_tiles() for plain tiles of A * B^T. Sums run along K in order, and have the bits of mma::main_loop()'s. Each
+/// consumer warp calls finish(tile, sums, staging). kAcrossA and kAcrossB say that an operand is transposed: K is not
+/// its unit stride.
+template <class T, class Shape, bool kAcrossA = false, bool kAcrossB = false, class Tiles, class Load, class Finish>
+__device__ __forceinline__ void main_loop(const Tiles& schedule, Load load, Finish finish) {
+  run_tiles<Shape>(schedule, load, [&](const Tile& tile, Consumer& consumer, typename Shape::Sums& sums) {
+    consumer.multiply<T, kAcrossA, kAcrossB>(schedule.steps_of(tile), sums);
+    finish(tile, sums, consumer.staging);
+  });
 }
 
 }  // namespace unspool::gpu::wgmma

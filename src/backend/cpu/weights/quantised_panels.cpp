@@ -175,6 +175,12 @@ void quantise_row(std::span<const float> values, int bits, const WeightQuantiser
   }
 }
 
+void round_row_to_fp8(std::span<const float> values, const quant::CodeRow& to) {
+  const float scale = fp8_scale_of_row(values.data(), values.size());
+  to.blocks[0] = std::bit_cast<std::uint32_t>(scale);
+  std::ranges::transform(values, to.codes, [scale](float value) { return fp8_code(value, scale); });
+}
+
 /// `rows` has one for each column of the panel, which must have been zero.
 void pack_panel(const PackedMatrix& matrix, const CodeLayout& layout, int panel, std::span<const quant::CodeRow> rows) {
   const int width = matrix.panel_width;
@@ -219,7 +225,9 @@ void pack_quantised_panels(const PackedMatrix& matrix, const CodeLayout& layout,
     } else {
       weight.read_rows(std::int64_t{panel} * width, count, DType::kF32, values.data());
       for (int row = 0; row < count; ++row) {
-        quantise_row({&values[row * depth], depth}, layout.bits, quantiser, rows.row(row));
+        const std::span<const float> own(&values[row * depth], depth);
+        layout.is_float ? round_row_to_fp8(own, rows.row(row))
+                        : quantise_row(own, layout.bits, quantiser, rows.row(row));
       }
     }
     pack_panel(matrix, layout, panel, by_column);

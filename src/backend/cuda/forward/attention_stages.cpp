@@ -83,7 +83,12 @@ void Launcher::enqueue(const fused::DeltaNet& stage) const {
                               .reads = scratch().reads,
                               .chunk_keys = scratch().chunk_keys,
                               .chunk_values = scratch().chunk_values};
-  (shape_.chunks > 0 ? advance_by_chunk : advance_by_token)(queue_, model_.precision.activations(), params);
+  DeltaNetParams part = params;
+  if (shape_.chunks > 0) part.run_count = shape_.decode_runs;
+  if (part.run_count > 0) advance_by_token(queue_, model_.precision.activations(), part);
+  part.runs += part.run_count;
+  part.run_count = shape_.runs - part.run_count;
+  if (part.run_count > 0) advance_by_chunk(queue_, model_.precision.activations(), part);
   finish_delta_net(queue_, model_.precision.activations(), params);
 }
 
@@ -130,11 +135,11 @@ void Launcher::project_normed_heads(const fused::SelfAttention& stage, const fus
 void Launcher::attend(const AttentionParams& attention, Keys keys) const {
   const AttentionCounts& counts = shape_.attention[keys];
   const PassLayout::Attention& place = layout_.attention[keys];
-  if (shape_.kind != PassKind::kDecode) {
+  if (counts.tiles > 0) {
     const bool causal = keys != kCross && shape_.kind == PassKind::kPrefill;
-    prefill_attention(queue_, model_.precision,
-                      {attention, input<QueryTile>(place.tiles), counts.tiles, input<int>(layout_.pages), causal});
-    return;
+    prefill_attention(
+        queue_, model_.precision,
+        {attention, input<QueryTile>(place.tiles), counts.tiles, input<int>(layout_.pages), causal, rows()});
   }
   const PassLimits& limits = model_.passes;
   for (int first = 0; first < counts.splits; first += limits.launch_splits) {

@@ -162,10 +162,10 @@ void Launcher::convert_output() const {
 
 void Launcher::multiply(ValueId from, const Weight& weight, const LinearOutput& to) {
   // Picked rows are always few, whatever their phase.
-  const bool whole = shape_.kind != PassKind::kDecode && plan_.values[stage_].rows != Rows::kPicked;
+  const int sliced_rows = plan_.values[stage_].rows == Rows::kPicked ? rows() : shape_.decode_rows;
   const bool follows_lull = std::holds_alternative<fused::DeltaNet>(plan_.stages[stage_ - 1]);
-  linear(queue_, model_.precision, whole ? SumOrder::kWhole : SumOrder::kSliced,
-         {value(from).narrow, rows(), {}, to, memory_.slice_sums, memory_.quantised_scratch, follows_lull},
+  linear(queue_, model_.precision,
+         {value(from).narrow, rows(), {}, to, memory_.slice_sums, memory_.quantised_scratch, follows_lull, sliced_rows},
          model_.weights.parts(weight), pending_norm_ ? &*pending_norm_ : nullptr);
   pending_norm_.reset();
 }

@@ -101,12 +101,16 @@ struct SplitJob {
     return {static_cast<unsigned>(all.split_count), static_cast<unsigned>(tiles)};
   }
 
-  /// Reads only the pass's input, so it can come before ptx::await_predecessor().
-  __device__ explicit SplitJob(const DecodeAttentionParams& all) : split(all.splits + blockIdx.x) {
+  /// Both read only the pass's input, so they can come before ptx::await_predecessor().
+  __device__ explicit SplitJob(const DecodeAttentionParams& all)
+      : SplitJob(all, static_cast<int>(blockIdx.x), static_cast<int>(blockIdx.y)) {}
+
+  /// For the block at (x, y) of grid().
+  __device__ SplitJob(const DecodeAttentionParams& all, int x, int y) : split(all.splits + x), own_split(x) {
     const int group = all.attention.group();
     const int tiles = divide_up(group, kQueries);
-    const int in_group = static_cast<int>(blockIdx.y) % tiles * kQueries;
-    kv_head = static_cast<int>(blockIdx.y) / tiles;
+    const int in_group = y % tiles * kQueries;
+    kv_head = y / tiles;
     first_head = kv_head * group + in_group;
     across_rows = group == 1 ? 1 : 0;
     queries = group == 1 ? split->rows : min(kQueries, group - in_group);
@@ -117,7 +121,7 @@ struct SplitJob {
     const int skipped = max(0, index * KeySplit::kKeys + position + 1 - all.attention.window) / KeySplit::kKeys;
     keys = index < skipped ? 0 : split->keys;
     splits = split->count - skipped;
-    first_split = static_cast<int>(blockIdx.x) - index + skipped;
+    first_split = x - index + skipped;
   }
 
   __device__ int row(int query) const { return first_row + query * across_rows; }
@@ -129,52 +133,49 @@ struct SplitJob {
   /// query) points to kHead values, then the peak and the weight. The whole block calls this.
   template <class A, int kHead, class ResultOf>
   __device__ __forceinline__ void finish(const DecodeAttentionParams& all, int count, ResultOf result_of) const {
-    const AttentionParams& p = all.attention;
-    const int head_size = p.cache.value_size();
-    const auto own_split = static_cast<int>(blockIdx.x);
-    const auto threads = static_cast<int>(blockDim.x);
-    const auto for_own_columns = [&](auto visit) {
-#pragma unroll 1
-      for (int i = gpu::thread_index(); i < queries * (kHead / 4); i += threads) {
-        if (i % (kHead / 4) * 4 < head_size) visit(i / (kHead / 4), i % (kHead / 4) * 4);
-      }
-    };
-    const auto store_output = [&](int query, int column, const Part& part) {
-      store4(output_head<A>(p, row(query), head(query)) + column,
-             part.output * final_share(p, head(query), part.peak, part.weight));
-    };
-    const auto slot = [&](int split_index, int query) {
-      return (split_index * all.most_rows + query * across_rows) * p.heads + head(query);
-    };
+    merge_block<A, kHead>(all, count, result_of);
+    if (splits > 1 && gpu::arrive_last(all.arrivals + slot(all, first_split, 0), splits)) merge_splits<A, kHead>(all);
+  }
 
+  /// The first half of that, which starts with a barrier.
+  template <class A, int kHead, class ResultOf>
+  __device__ __forceinline__ void merge_block(const DecodeAttentionParams& all, int count, ResultOf result_of) const {
+    const AttentionParams& p = all.attention;
     if (first_head == 0 && own_split == first_split) {
 #pragma unroll 1
-      for (int i = first_row; i <= row(queries - 1); ++i) clear_padding<A>(p, i, gpu::thread_index(), threads);
+      for (int i = first_row; i <= row(queries - 1); ++i) {
+        clear_padding<A>(p, i, gpu::thread_index(), static_cast<int>(blockDim.x));
+      }
     }
     __syncthreads();
-    for_own_columns([&](int query, int column) {
+    for_own_columns<kHead>(p, [&](int query, int column) {
       const Part part = merge<8>(count, [&](int from) {
         const float* result = result_of(from, query);
         return Part{load4(result + column), result[kHead], result[kHead + 1]};
       });
-      if (splits == 1) return store_output(query, column, part);
-      store4(row_of(all.partial_outputs, slot(own_split, query), head_size) + column, part.output);
-      if (column == 0) all.partial_weights[slot(own_split, query)] = {part.peak, part.weight};
+      if (splits == 1) return store_output<A>(p, query, column, part);
+      const int at = slot(all, own_split, query);
+      store4(row_of(all.partial_outputs, at, p.cache.value_size()) + column, part.output);
+      if (column == 0) all.partial_weights[at] = {part.peak, part.weight};
     });
-    if (splits == 1 || !gpu::arrive_last(all.arrivals + slot(first_split, 0), splits)) return;
+  }
 
-    for_own_columns([&](int query, int column) {
+  template <class A, int kHead>
+  __device__ __forceinline__ void merge_splits(const DecodeAttentionParams& all) const {
+    const AttentionParams& p = all.attention;
+    for_own_columns<kHead>(p, [&](int query, int column) {
       const Part part = merge<8>(splits, [&](int from) {
-        const int at = slot(first_split + from, query);
-        const float* output = row_of(all.partial_outputs, at, head_size) + column;
+        const int at = slot(all, first_split + from, query);
+        const float* output = row_of(all.partial_outputs, at, p.cache.value_size()) + column;
         const float2 weight = ptx::load_coherent(all.partial_weights + at);
         return Part{ptx::load_coherent(reinterpret_cast<const float4*>(output)), weight.x, weight.y};
       });
-      store_output(query, column, part);
+      store_output<A>(p, query, column, part);
     });
   }
 
   const KeySplit* split;
+  int own_split;
   int kv_head;
   int first_head;
   /// 1 where the queries are tokens, and 0 where they are heads.
@@ -185,6 +186,26 @@ struct SplitJob {
   int keys;
   int splits;
   int first_split;
+
+ private:
+  __device__ int slot(const DecodeAttentionParams& all, int split_index, int query) const {
+    return (split_index * all.most_rows + query * across_rows) * all.attention.heads + head(query);
+  }
+
+  template <int kHead, class Visit>
+  __device__ __forceinline__ void for_own_columns(const AttentionParams& p, Visit visit) const {
+#pragma unroll 1
+    for (int i = gpu::thread_index(); i < queries * (kHead / 4); i += static_cast<int>(blockDim.x)) {
+      if (i % (kHead / 4) * 4 < p.cache.value_size()) visit(i / (kHead / 4), i % (kHead / 4) * 4);
+    }
+  }
+
+  template <class A>
+  __device__ __forceinline__ void store_output(const AttentionParams& p, int query, int column,
+                                               const Part& part) const {
+    store4(output_head<A>(p, row(query), head(query)) + column,
+           part.output * final_share(p, head(query), part.peak, part.weight));
+  }
 };
 
 }  // namespace unspool::cuda

@@ -36,7 +36,7 @@ struct AttentionParams {
 
 /// The queries of a tile of prefill: consecutive tokens of one prompt, or of one source (an encoder's input).
 struct QueryTile {
-  static constexpr int kMaxRows = 64;
+  static constexpr int kMaxRows = 128;
 
   int first_row;
   int rows;
@@ -54,6 +54,8 @@ struct PrefillAttentionParams {
   const int* pages;
   /// Without the causal mask, every query sees all of its tile's keys.
   bool causal;
+  /// Of the queries' matrix.
+  int rows;
 };
 
 void prefill_attention(const gpu::Queue& queue, Precision precision, const PrefillAttentionParams& params);

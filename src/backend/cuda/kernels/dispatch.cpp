@@ -2,6 +2,7 @@
 // (Hopper). A "streamed" product is decode's GEMV-style kernel, and a "tiled" one is a GEMM.
 
 #include <algorithm>
+#include <cstdlib>
 #include <utility>
 
 #include "backend/cuda/kernels/mma/kernels.h"
@@ -12,55 +13,73 @@ namespace unspool::cuda {
 
 namespace {
 
-/// Hopper's GEMM reads only 16-bit weights. Dequantising a weight for it pays from about this many rows.
-bool may_expand(const gpu::Queue& queue, int rows) { return queue.limits.wgmma && rows > 256; }
+/// Hopper's tall tiles take only 16-bit weights. Dequantising a weight for them pays from about this many rows.
+bool may_expand(const gpu::Queue& queue, int rows) { return queue.limits.wgmma && rows > 768; }
 
 bool is_quantised(const PackedParts& weight) { return std::ranges::all_of(weight, &PackedMatrix::is_quantised); }
 
-/// False where Hopper's GEMM would not pay.
-bool try_wgmma([[maybe_unused]] const gpu::Queue& queue, [[maybe_unused]] Format format,
-               [[maybe_unused]] LinearParams params, [[maybe_unused]] const PackedParts& weight) {
-#ifdef UNSPOOL_WGMMA
-  params.weight.rows = weight.rows();
-  if (!queue.limits.wgmma || !wgmma::pays(queue, params)) return false;
-  if (is_quantised(weight)) {
-    if (!may_expand(queue, params.rows)) return false;
-    params.weight = {params.quantised_scratch, 0, params.weight.columns};
-    for (const PackedMatrix& part : weight) {
-      mma::expand(queue, format, part, params.weight.tile<std::uint16_t>(params.weight.panels(), 0));
-      params.weight.rows += part.rows;
-    }
-  }
-  wgmma::tiled_linear(queue, format, params);
-  return true;
-#else
-  return false;
-#endif
+bool has_fp8_product(const gpu::Queue& queue, const PackedParts& weight) {
+  return queue.limits.wgmma && std::ranges::any_of(weight, wgmma::has_fp8_product);
 }
 
-/// For a weight of floats, or of quantised parts, on tensor cores. False where each part needs a launch of its own.
-bool try_at_once(const gpu::Queue& queue, Format format, SumOrder order, const LinearParams& params,
-                 const PackedParts& weight, const NormParams*& input_norm) {
-  const bool streamed = order == SumOrder::kSliced && mma::streams(queue, params.rows, weight);
-  if (input_norm != nullptr && !(streamed && mma::can_fuse_norm(params))) {
-    norm(queue, format, *std::exchange(input_norm, nullptr));
-  }
-  if (!streamed) return order == SumOrder::kWhole && try_wgmma(queue, format, params, weight);
-  if (is_quantised(weight)) {
-    mma::streamed_quantised_linear(queue, format, params, weight, input_norm);
-  } else {
-    mma::streamed_linear(queue, format, params, input_norm);
-  }
-  return true;
+/// Whether one launch should take rows in both orders, and so read the weight once.
+bool mixes_orders(const gpu::Queue& queue, Precision precision, const LinearParams& params, const PackedParts& weight) {
+  if (!precision.tensor_cores || has_fp8_product(queue, weight)) return false;
+  static const int most = std::getenv("K_MIX") ? std::atoi(std::getenv("K_MIX")) : 1 << 30;
+  if (params.rows > most) return false;
+  return queue.limits.wgmma || is_quantised(weight) || params.rows - params.sliced_rows <= mma::kMostRowsBesideSliced;
 }
 
-void simt_linear(const gpu::Queue& queue, Format format, SumOrder order, const LinearParams& params) {
+/// The rows in the whole order.
+LinearParams after_sliced_rows(LinearParams params, Precision precision) {
+  const std::ptrdiff_t skipped = std::exchange(params.sliced_rows, 0);
+  const int bytes = bytes_of(precision.activations());
+  LinearOutput& out = params.output;
+  params.rows -= static_cast<int>(skipped);
+  params.input = static_cast<const char*>(params.input) + skipped * params.weight.columns * bytes;
+  const int output_bytes = out.kind == LinearOutput::Kind::kFloat ? bytes_of(Format::kF32) : bytes;
+  out.values = static_cast<char*>(out.values) + skipped * out.stride * output_bytes;
+  if (out.addend != nullptr) out.addend += skipped * out.stride;
+  if (out.inputs != nullptr) out.inputs += skipped;
+  if (out.turns != nullptr) out.turns += skipped * out.turn_stride;
+  return params;
+}
+
+void streamed_linear(const gpu::Queue& queue, Format format, const LinearParams& params, const PackedParts& weight,
+                     const NormParams* input_norm) {
+  if (input_norm != nullptr && !mma::can_fuse_norm(params)) norm(queue, format, *std::exchange(input_norm, nullptr));
+  if (is_quantised(weight)) return mma::streamed_quantised_linear(queue, format, params, weight, input_norm);
+  mma::streamed_linear(queue, format, params, input_norm);
+}
+
+/// Dequantises all the parts into one weight in the scratch memory.
+PackedMatrix expanded(const gpu::Queue& queue, Format format, const LinearParams& params, const PackedParts& weight) {
+  PackedMatrix all{params.quantised_scratch, 0, params.weight.columns};
+  for (const PackedMatrix& part : weight) {
+    mma::expand(queue, format, part, all.tile<std::uint16_t>(all.panels(), 0));
+    all.rows += part.rows;
+  }
+  return all;
+}
+
+void simt_linear(const gpu::Queue& queue, Format format, const LinearParams& params) {
   const bool quantised = params.weight.is_quantised();
-  if (order == SumOrder::kSliced) {
+  if (params.order() == SumOrder::kSliced) {
     (quantised ? simt::streamed_quantised_linear : simt::streamed_linear)(queue, format, params);
   } else {
     (quantised ? simt::tiled_quantised_linear : simt::tiled_linear)(queue, format, params);
   }
+}
+
+void tiled_linear(const gpu::Queue& queue, Format format, const LinearParams& params) {
+#ifdef UNSPOOL_WGMMA
+  if (params.order() == SumOrder::kWhole && has_fp8_product(queue, {{params.weight}})) {
+    wgmma::round_inputs_to_fp8(queue, format, params);
+    return wgmma::fp8_linear(queue, format, params);
+  }
+  if (queue.limits.wgmma) return wgmma::linear(queue, format, params, wgmma::choose_tiling(queue.limits, params));
+#endif
+  (params.weight.is_quantised() ? mma::tiled_quantised_linear : mma::tiled_linear)(queue, format, params);
 }
 
 }  // namespace
@@ -68,26 +87,32 @@ void simt_linear(const gpu::Queue& queue, Format format, SumOrder order, const L
 std::size_t quantised_scratch_bytes(const gpu::Queue& queue, Precision precision, const PackedParts& weight, int rows) {
   if (std::ranges::none_of(weight, &PackedMatrix::is_quantised)) return 0;
   if (!precision.tensor_cores) return simt::quantised_scratch_bytes(queue, weight.at[0], rows);
-  return may_expand(queue, rows) ? weight.values() * bytes_of(precision.stored) : 0;
+  const std::size_t inputs = has_fp8_product(queue, weight) ? wgmma::Fp8Inputs::bytes(rows, weight.at[0].columns) : 0;
+  const bool expands = may_expand(queue, rows) && (inputs == 0 || weight.count > 1);
+  return std::max<std::size_t>(inputs, expands ? weight.values() * bytes_of(precision.stored) : 0);
 }
 
-void linear(const gpu::Queue& queue, Precision precision, SumOrder order, LinearParams params,
-            const PackedParts& weight, const NormParams* input_norm) {
+void linear(const gpu::Queue& queue, Precision precision, LinearParams params, const PackedParts& weight,
+            const NormParams* input_norm) {
   params.weight = weight.at[0];
-  if (!precision.tensor_cores) {
-    if (input_norm != nullptr) norm(queue, Format::kF32, *std::exchange(input_norm, nullptr));
-  } else if (weight.count == 1 || is_quantised(weight)) {
-    if (try_at_once(queue, precision.stored, order, params, weight, input_norm)) return;
+  const bool is_uniform = precision.tensor_cores && (weight.count == 1 || is_quantised(weight));
+  if (is_uniform && params.sliced_rows == params.rows && mma::streams(queue, params.rows, weight)) {
+    return streamed_linear(queue, precision.stored, params, weight, input_norm);
   }
+  if (input_norm != nullptr) norm(queue, precision.activations(), *input_norm);
+  if (params.has_both_orders() && !mixes_orders(queue, precision, params, weight)) {
+    const LinearParams rest = after_sliced_rows(params, precision);
+    params.rows = params.sliced_rows;
+    linear(queue, precision, params, weight);
+    return linear(queue, precision, rest, weight);
+  }
+  if (is_uniform && is_quantised(weight) && may_expand(queue, params.rows) && !has_fp8_product(queue, weight)) {
+    params.weight = expanded(queue, precision.stored, params, weight);
+    return tiled_linear(queue, precision.stored, params);
+  }
+  if (weight.count == 1) return (precision.tensor_cores ? tiled_linear : simt_linear)(queue, precision.stored, params);
   for (const PackedMatrix& part : weight) {
-    params.weight = part;
-    if (weight.count > 1) {
-      linear(queue, precision, order, params, {{part}}, std::exchange(input_norm, nullptr));
-    } else if (precision.tensor_cores) {
-      (part.is_quantised() ? mma::tiled_quantised_linear : mma::tiled_linear)(queue, precision.stored, order, params);
-    } else {
-      simt_linear(queue, precision.stored, order, params);
-    }
+    linear(queue, precision, params, {{part}});
     params.output.first_column += part.rows;
   }
 }
@@ -98,7 +123,7 @@ void prefill_attention(const gpu::Queue& queue, Precision precision, const Prefi
         queue, precision.stored, params);
   }
 #ifdef UNSPOOL_WGMMA
-  if (precision.tensor_cores && queue.limits.wgmma && params.attention.cache.head_size <= wgmma::kWidestHead) {
+  if (precision.tensor_cores && queue.limits.wgmma && wgmma::has_attention(params)) {
     return wgmma::prefill_attention(queue, precision.stored, params);
   }
 #endif

@@ -1,13 +1,14 @@
 #pragma once
 
 #include "backend/cuda/kernels/activation.cuh"
+#include "backend/cuda/kernels/cache_values.cuh"
 
 namespace unspool::cuda {
 
 /// The epilogue of every matrix product. For four consecutive columns it adds the bias, and then applies the
 /// activation, the residual, or RoPE and the write to the KV cache. The work is in three parts (the constructor, load()
-/// and store()) so that a kernel can start each load long before it needs the result. T is the format of the KV cache,
-/// and A that of activations.
+/// and store()) so that a kernel can start each load long before it needs the result. T is the stored format, and A
+/// that of activations.
 template <class T, class A = T>
 class Epilogue {
  public:
@@ -33,7 +34,7 @@ class Epilogue {
     const int part = head < cache.kv_heads ? 0 : 1;
     first_pair_ = part == 0 ? in_head / 2 : out_->rotary_pairs;
     target_ = head < 0 ? Target::kQuery : head < 2 * cache.kv_heads ? Target::kCache : Target::kNowhere;
-    if (target_ == Target::kCache) in_first_page_ = cache.tokens<T>(0, head - part * cache.kv_heads, part) + in_head;
+    in_page_ = cache.run_start(head - part * cache.kv_heads, part) + in_head;
   }
 
   __device__ __forceinline__ RowOperands load(int row) const {
@@ -84,8 +85,7 @@ class Epilogue {
     if (target_ == Target::kQuery) {
       store4(queries + column_, rotated);
     } else if (target_ == Target::kCache && operands.page >= 0) {
-      T* in_page = in_first_page_ + operands.page * out_->cache.page_values;
-      store4(row_of(in_page, operands.position & (kPageTokens - 1), out_->cache.head_size), rotated);
+      store_in_cache<T>(out_->cache, operands.page, operands.position, in_page_, rotated);
     }
   }
 
@@ -95,7 +95,7 @@ class Epilogue {
   Target target_ = Target::kNowhere;
   /// Past the last pair where these columns are not rotated.
   int first_pair_ = 0;
-  T* in_first_page_ = nullptr;
+  int in_page_ = 0;
 };
 
 }  // namespace unspool::cuda

@@ -67,15 +67,23 @@ struct LinearParams {
   LinearOutput output;
   /// Room for slice_scratch_values().
   float* slice_sums = nullptr;
-  /// For a quantised weight in the whole order: room for quantised_scratch_bytes().
+  /// For a quantised weight: room for quantised_scratch_bytes().
   void* quantised_scratch = nullptr;
   /// Whether the kernels before this one leave memory idle, as a delta net does for a few rows. It changes no result.
   bool follows_lull = false;
+  /// So many rows, from the first on, sum in the sliced order, and the rest in the whole order.
+  int sliced_rows = 0;
+
+  bool has_both_orders() const { return sliced_rows > 0 && sliced_rows < rows; }
+  /// That of the first row.
+  SumOrder order() const { return sliced_rows > 0 ? SumOrder::kSliced : SumOrder::kWhole; }
 };
 
 /// A split-K product with too few outputs to occupy the card gives each slice blocks of its own. This is the largest
-/// number of outputs for which it may do so.
-inline int most_spread_outputs(const gpu::DeviceLimits& limits) { return limits.multiprocessors * 2 / 3 * 64 * 64; }
+/// number of outputs for which it may do so. Hopper's tiles are larger, so more outputs are too few.
+inline int most_spread_outputs(const gpu::DeviceLimits& limits) {
+  return limits.wgmma ? limits.multiprocessors * 64 * 128 : limits.multiprocessors * 2 / 3 * 64 * 64;
+}
 inline int slice_scratch_values(const gpu::DeviceLimits& limits) { return kSlices * most_spread_outputs(limits); }
 
 /// The scratch memory that linear() needs for a quantised weight and up to `rows` rows.
@@ -84,7 +92,7 @@ std::size_t quantised_scratch_bytes(const gpu::Queue& queue, Precision precision
 /// Runs a linear layer on the kernel that suits the tier and the shape. If `input_norm` is given, that norm first makes
 /// the layer's input, inside the same kernel where there are few enough rows. The norm's own input must not share
 /// memory with the layer's output.
-void linear(const gpu::Queue& queue, Precision precision, SumOrder order, LinearParams params,
-            const PackedParts& weight, const NormParams* input_norm = nullptr);
+void linear(const gpu::Queue& queue, Precision precision, LinearParams params, const PackedParts& weight,
+            const NormParams* input_norm = nullptr);
 
 }  // namespace unspool::cuda

@@ -59,6 +59,11 @@ void with_types(Precision precision, Function function) {
   with_type(precision.stored, [&](auto type) { function(type, float{}); });
 }
 
+/// A value of a KV cache in FP8 (base/quant/e4m3.h).
+struct E4M3 {
+  std::uint8_t bits;
+};
+
 /// A weight of [outputs][K], stored as panels of 16 rows. A panel is a run of swizzled tiles (gpu/gemm/tile.cuh), one
 /// for each "step" of 64 columns along K. So a warp streams a panel as one contiguous range, and a plain copy makes it
 /// ready for the tensor cores. A quantised weight has the tiles of quantised/tile_layout.h instead. Padding is zero.
@@ -83,10 +88,9 @@ struct PackedMatrix {
   /// With room for the word that a kernel may read past the last tile.
   std::int64_t allocated_bytes(Format format) const { return bytes(format) + (is_quantised() ? 16 : 0); }
 
-  // These three are for a quantised weight.
-  __host__ __device__ int panel_bytes() const {
-    return steps() * tiles.bytes + (((steps() - 1) >> tiles.block_shift) + 1) * tiles.tail_bytes;
-  }
+  // These four are for a quantised weight.
+  __host__ __device__ int blocks() const { return ((steps() - 1) >> tiles.block_shift) + 1; }
+  __host__ __device__ int panel_bytes() const { return steps() * tiles.bytes + blocks() * tiles.tail_bytes; }
   __host__ __device__ char* quantised_tile(int panel, int step) const {
     return static_cast<char*>(data) + std::int64_t{panel} * panel_bytes() + step * tiles.bytes;
   }
@@ -134,15 +138,20 @@ struct KvCacheLayer {
   std::int64_t page_values;
   /// Above 0 for a latent: a page has only the keys of one head, which start with a value of this size.
   int latent_size;
+  /// Its values are E4M3, and not in Precision::stored. Such a layer is not wide, and has heads of a multiple of 16.
+  bool is_fp8;
 
   __host__ __device__ int value_size() const { return latent_size > 0 ? latent_size : head_size; }
   __host__ __device__ bool is_wide() const { return latent_size > 0 || head_size > kMaxHeadSize; }
 
-  /// `part` is 0 for keys and 1 for values.
+  /// Where in a page one head's tokens start. `part` is 0 for keys and 1 for values.
+  __host__ __device__ int run_start(int kv_head, int part) const {
+    return (kv_head * 2 + part) * kPageTokens * head_size;
+  }
+
   template <class T>
   __host__ __device__ T* tokens(int page, int kv_head, int part) const {
-    const int inside = (kv_head * 2 + part) * kPageTokens * head_size;
-    return static_cast<T*>(data) + page * page_values + inside;
+    return static_cast<T*>(data) + page * page_values + run_start(kv_head, part);
   }
 };
 

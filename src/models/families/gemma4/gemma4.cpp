@@ -26,7 +26,7 @@ class Gemma4Writer {
       if (s_.layer_input > 0) x = b_.add(norm(layer_input(x, inputs, layer, i), layer["post_per_layer_input_norm"]), x);
       x = b_.scale(x, layer.tensor({"layer_scalar", {1}, Use::kGain}).to_floats().front());
     }
-    return finish_llama(b_, x, tables, s_);
+    return finish_llama(b_, b_.pick_rows(x), tables, s_);
   }
 
  private:

@@ -69,7 +69,7 @@ struct RecurrentRow {
   int offset;
   /// The state that takes a copy after this token, or -1.
   int snapshot;
-  /// In prefill.
+  /// -1 where tokens are taken in turn.
   int chunk;
   int ends_run;
 };

@@ -15,7 +15,7 @@ __device__ __forceinline__ void save(const DeltaNetParams& p, const TokenInputs<
   DeltaHeadState& to = p.head_in(state, head);
   const int lane = gpu::lane_index();
   const int own = inputs.own_index();
-  const int pending = p.chunk_count > 0 ? (inputs.token().position + 1) % kChunkTokens : 0;
+  const int pending = inputs.token().chunk >= 0 ? (inputs.token().position + 1) % kChunkTokens : 0;
   if (lane == 0) to.pending = pending;
   if (pending == 0) return;
   const ChunkKeys& keys = row_of(p.chunk_keys, inputs.token().chunk, p.key_heads)[head / p.group()];

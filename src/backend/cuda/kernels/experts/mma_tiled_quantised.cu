@@ -38,6 +38,7 @@ __global__ void __launch_bounds__(Shape::kThreads, 2) quantised_grouped_kernel(P
       {row_of(static_cast<const T*>(p.input), tile.first_row, weight.columns), tile.rows,
        tile.group * p.weight.panels_each() + first_panel, p.weight.panels_each() - first_panel, params.stages},
       {weight.steps(), 0, kSlices, false}, sums, [] {});
+  sums.scale(kOperandUnit<T>);
   sums.for_each_slab(tile.rows, [&](int row, int column, const auto& slab) {
     finish_group_slab<T>(p, tile.group, tile.first_row + row, tile.first_row + tile.rows, first_column + column, slab);
   });

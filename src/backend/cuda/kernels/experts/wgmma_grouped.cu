@@ -20,6 +20,7 @@ struct GroupSchedule {
   static constexpr int cluster = 1;
 
   __device__ static int rank() { return 0; }
+  __device__ int steps_of(const Tile& /*tile*/) const { return steps; }
 
   template <class, class Visit>
   __device__ __forceinline__ void for_each_tile(Visit visit) const {

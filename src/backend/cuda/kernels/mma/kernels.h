@@ -28,12 +28,18 @@ inline bool can_fuse_norm(const LinearParams& params) {
 void streamed_linear(const gpu::Queue& queue, Format format, const LinearParams& params, const NormParams* input_norm);
 void streamed_quantised_linear(const gpu::Queue& queue, Format format, const LinearParams& params,
                                const PackedParts& weight, const NormParams* input_norm);
-void tiled_linear(const gpu::Queue& queue, Format format, SumOrder order, const LinearParams& params);
-void tiled_quantised_linear(const gpu::Queue& queue, Format format, SumOrder order, const LinearParams& params);
+
+/// Sliced rows leave no registers for a 16-bit weight's largest tile. With more rows than this in the whole order, that
+/// costs more than reading the weight again.
+inline constexpr int kMostRowsBesideSliced = 256;
+
+void tiled_linear(const gpu::Queue& queue, Format format, const LinearParams& params);
+void tiled_quantised_linear(const gpu::Queue& queue, Format format, const LinearParams& params);
 
 /// Split-K across blocks: one launch with these parameters writes each slice's sums, and add_slices() finishes them.
 inline LinearParams to_slice_sums(LinearParams params) {
   params.output = {LinearOutput::Kind::kFloat, params.slice_sums, params.weight.rows};
+  params.sliced_rows = 0;
   return params;
 }
 void add_slices(const gpu::Queue& queue, Format format, const LinearParams& params);
@@ -42,6 +48,8 @@ void add_slices(const gpu::Queue& queue, Format format, const LinearParams& para
 void expand(const gpu::Queue& queue, Format format, const PackedMatrix& weight, void* to);
 void prefill_attention(const gpu::Queue& queue, Format format, const PrefillAttentionParams& params);
 void decode_attention(const gpu::Queue& queue, Format format, const DecodeAttentionParams& params);
+/// What decode_attention() does for many long sequences. False where that would not pay, or the card has no room.
+bool try_persistent_attention(const gpu::Queue& queue, Format format, const DecodeAttentionParams& params);
 /// For a layer whose KvCacheLayer::is_wide().
 void wide_prefill_attention(const gpu::Queue& queue, Format format, const PrefillAttentionParams& params);
 void wide_decode_attention(const gpu::Queue& queue, Format format, const DecodeAttentionParams& params);

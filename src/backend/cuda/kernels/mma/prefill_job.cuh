@@ -4,25 +4,20 @@
 
 namespace unspool::cuda::mma {
 
-/// A block's work in prefill attention: up to 64 queries of one head, 16 for each warp. It walks over the keys in steps
-/// of kKeys that start at fixed positions, so a result does not depend on how the prompt was chunked.
+/// A warp's work in prefill attention: 16 queries of a tile, for one head. It walks over the keys in steps of kKeys
+/// that start at fixed positions, so a result does not depend on how the prompt was chunked.
 template <int kKeys>
 struct PrefillJob {
-  static constexpr int kWarps = QueryTile::kMaxRows / 16;
-  static constexpr int kThreads = kWarps * gpu::kWarpSize;
-
-  static dim3 grid(const PrefillAttentionParams& all) { return dim3(all.tile_count * all.attention.heads); }
-
-  /// Reads only the pass's input, so it can come before ptx::await_predecessor().
-  __device__ explicit PrefillJob(const PrefillAttentionParams& all)
-      : tile(all.tiles[blockIdx.x / all.attention.heads]),
+  __device__ PrefillJob(const PrefillAttentionParams& all, const QueryTile& own_tile, int own_head, int own_warp = 0)
+      : tile(own_tile),
         pages(all.pages + tile.page_list),
-        head(static_cast<int>(blockIdx.x % all.attention.heads)),
+        head(own_head),
         kv_head(head / all.attention.group()),
         first_step(max(0, tile.first_position + 1 - all.attention.window) / kKeys),
+        warp(own_warp),
         causal(all.causal) {}
 
-  __device__ static int warp_row() { return 16 * gpu::warp_index(); }
+  __device__ int warp_row() const { return 16 * warp; }
   __device__ int warp_rows() const { return tile.rows - warp_row(); }
   __device__ bool has_step(int step) const { return step * kKeys < tile.keys; }
   /// The KV cache page number `index` of the sequence. Past the last page it gives the first, and none of that is read.
@@ -72,6 +67,7 @@ struct PrefillJob {
   int head;
   int kv_head;
   int first_step;
+  int warp;
   bool causal;
 };
 

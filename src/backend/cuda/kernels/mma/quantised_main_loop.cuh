@@ -178,10 +178,10 @@ __device__ __forceinline__ void multiply_stage(const TileLayout& layout, const c
   }
 }
 
-/// sums += input * weight^T over the cursor's steps, in order, with end_slice() after each of its slices. The weight is
-/// the tensor cores' first operand, which each warp dequantises in registers. Stages pass through a ring in shared
-/// memory, with one block barrier each. The first stages' weights load before this waits for the previous kernel.
-/// Dequantising limits few rows, and the tensor cores many. Shared memory is free again on return.
+/// sums += input * weight^T / kOperandUnit over the cursor's steps, in order, with end_slice() after each of its
+/// slices. The weight is the tensor cores' first operand, which each warp dequantises in registers. Stages pass through
+/// a ring in shared memory, with one block barrier each. The first stages' weights load before this waits for the
+/// previous kernel. Dequantising limits few rows, and the tensor cores many. Shared memory is free again on return.
 template <class T, class Shape, class EndSlice>
 __device__ __forceinline__ void quantised_main_loop(const PackedMatrix& weight, const QuantisedJob& job,
                                                     StageCursor reading, PanelSums<Shape>& sums, EndSlice end_slice) {
@@ -259,10 +259,7 @@ __device__ __forceinline__ void quantised_main_loop(const PackedMatrix& weight, 
     copy_weights(loading, writing, false);
     copy_inputs(loading, writing, false);
     loading.advance(kSteps);
-    if (reading.advance(kSteps)) {
-      sums.scale(kOperandUnit<T>);
-      end_slice();
-    }
+    if (reading.advance(kSteps)) end_slice();
     writing = stage;
     stage = stage == (job.stages - 1) * stage_bytes ? 0 : stage + stage_bytes;
   }

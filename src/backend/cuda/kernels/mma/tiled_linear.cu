@@ -7,6 +7,7 @@
 #include "backend/cuda/kernels/mma/float_loader.cuh"
 #include "backend/cuda/kernels/mma/kernels.h"
 #include "backend/cuda/kernels/mma/slab_epilogue.cuh"
+#include "backend/cuda/kernels/mma/slice_totals.cuh"
 #include "backend/cuda/kernels/packed_matrix.cuh"
 #include "unspool/gpu/gemm/mma_main_loop.cuh"
 #include "unspool/gpu/runtime/launch.h"
@@ -38,15 +39,16 @@ __global__ void __launch_bounds__(Shape::kThreads, 2) tiled_linear_kernel(Linear
   WarpSums<Shape> sums;
   [[maybe_unused]] WarpSums<Shape> totals;
   [[maybe_unused]] int slice = 0;
-  // One block can also give the bits of split-K: at the end of each slice it adds the sums to the totals and restarts.
-  const auto close_slice = [&]([[maybe_unused]] int step) {
+  [[maybe_unused]] const int sliced_rows = p.sliced_rows - first_row - Shape::warp_row() - gpu::lane_index() / 4;
+  constexpr int kPieces = WarpSums<Shape>::kDown * WarpSums<Shape>::kAcross;
+  const auto after_step = [&]([[maybe_unused]] int step) {
     if constexpr (kOrder == SumOrder::kSliced) {
       while (slice_start(slice + 1, steps) <= step) ++slice;
       if (slice_start(slice + 1, steps) != step + 1) return;
 #pragma unroll
-      for (int i = 0; i < WarpSums<Shape>::kDown * WarpSums<Shape>::kAcross; ++i)
-        totals.at[i] = totals.at[i] + sums.at[i];
-      sums = {};
+      for (int i = 0; i < kPieces; ++i) {
+        close_slice_of_rows(sums.at[i], totals.at[i], sliced_rows - i / WarpSums<Shape>::kAcross * 16);
+      }
     }
   };
   const T* first_input =
@@ -55,8 +57,12 @@ __global__ void __launch_bounds__(Shape::kThreads, 2) tiled_linear_kernel(Linear
       TileLoader<Shape::kRows>::of_rows(first_input, p.rows - first_row, p.weight.columns, steps * kPadding);
   gpu::mma::main_loop<T>(steps, inputs,
                          weight_loader<Shape>(p.weight, first_column / PackedMatrix::kPanelRows, first_step), sums,
-                         close_slice);
-  gpu::mma::for_each_slab(kOrder == SumOrder::kSliced ? totals : sums, [&](int row, int column, const auto& slab) {
+                         after_step);
+  if constexpr (kOrder == SumOrder::kSliced) {
+#pragma unroll
+    for (int i = 0; i < kPieces; ++i) sums.at[i] = totals.at[i] + sums.at[i];
+  }
+  gpu::mma::for_each_slab(sums, [&](int row, int column, const auto& slab) {
     finish_slab<T>(p, own_slice * p.rows + first_row + row, (own_slice + 1) * p.rows, first_column + column, slab);
   });
 }
@@ -110,7 +116,7 @@ void choose_tiles(const gpu::Queue& queue, const LinearParams& params) {
   }
   // The slices' sums should take no more memory than the weight.
   [[maybe_unused]] const bool few_long_sums =
-      2 * kSlices * std::max(params.rows, Medium::kRows) <= params.weight.columns &&
+      !params.has_both_orders() && 2 * kSlices * std::max(params.rows, Medium::kRows) <= params.weight.columns &&
       std::int64_t{params.rows} * params.weight.rows <= most_spread_outputs(queue.limits);
   if constexpr (kOrder == SumOrder::kSliced) {
     if (few_long_sums) {
@@ -128,11 +134,11 @@ void choose_tiles(const gpu::Queue& queue, const LinearParams& params) {
 
 }  // namespace
 
-void tiled_linear(const gpu::Queue& queue, Format format, SumOrder order, const LinearParams& params) {
+void tiled_linear(const gpu::Queue& queue, Format format, const LinearParams& params) {
   with_half_type(format, [&](auto type) {
     using T = decltype(type);
-    (order == SumOrder::kSliced ? choose_tiles<T, SumOrder::kSliced> : choose_tiles<T, SumOrder::kWhole>)(queue,
-                                                                                                          params);
+    (params.order() == SumOrder::kSliced ? choose_tiles<T, SumOrder::kSliced>
+                                         : choose_tiles<T, SumOrder::kWhole>)(queue, params);
   });
 }
 

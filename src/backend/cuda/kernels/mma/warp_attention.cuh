@@ -1,6 +1,7 @@
 #pragma once
 
 #include "backend/cuda/kernels/attention.cuh"
+#include "backend/cuda/kernels/cache_values.cuh"
 
 namespace unspool::cuda::mma {
 
@@ -8,19 +9,50 @@ namespace unspool::cuda::mma {
 template <int kHead>
 inline constexpr int kTokenBytes = kHead * 2 + 16;
 
+/// Calls `function` with a value of the activations' type, one of the KV cache's, and the head's capacity.
+template <class Function>
+void with_cache_types(Format format, const KvCacheLayer& cache, Function function) {
+  with_half_type(format, [&](auto type) {
+    with_head_capacity(cache.head_size, [&](auto capacity) {
+      cache.is_fp8 ? function(type, E4M3{}, capacity) : function(type, type, capacity);
+    });
+  });
+}
+
+/// A lane's share of a page whose values are of type C: one chunk of 16 bytes in every kTokenStep tokens.
+template <class C, int kHead>
+struct LaneOfPage {
+  static constexpr int kValues = 16 / sizeof(C);
+  static constexpr int kChunks = kHead / kValues;
+  static constexpr int kTokenStep = gpu::kWarpSize / kChunks;
+
+  __device__ static int column() { return gpu::lane_index() % kChunks * kValues; }
+  __device__ static int token() { return gpu::lane_index() / kChunks; }
+  __device__ static int offset() { return token() * kTokenBytes<kHead> + column() * 2; }
+};
+
 /// Starts one warp's copy of a page of keys or of values. Tokens from `real_tokens` on become zero: whatever the page
 /// held before might be NaN, which a weight of zero would not hide.
-template <int kHead, class T>
-__device__ __forceinline__ void load_page(ptx::SharedAddress to, const T* from, int head_size, int real_tokens) {
-  constexpr int kChunks = kHead / 8;
-  const int column = gpu::lane_index() % kChunks * 8;
-  const int own_token = gpu::lane_index() / kChunks;
-  const ptx::SharedAddress own_target = to + own_token * kTokenBytes<kHead> + column * 2;
-  const T* own_source = row_of(from, own_token, head_size) + min(column, head_size - 8);
+template <int kHead, class C>
+__device__ __forceinline__ void load_page(ptx::SharedAddress to, const C* from, int head_size, int real_tokens) {
+  using Own = LaneOfPage<C, kHead>;
+  const ptx::SharedAddress own_target = to + Own::offset();
+  const C* own_source = row_of(from, Own::token(), head_size) + min(Own::column(), head_size - Own::kValues);
 #pragma unroll
-  for (int first = 0; first < kPageTokens; first += gpu::kWarpSize / kChunks) {
-    const bool real = first + own_token < real_tokens && column < head_size;
+  for (int first = 0; first < kPageTokens; first += Own::kTokenStep) {
+    const bool real = first + Own::token() < real_tokens && Own::column() < head_size;
     ptx::copy_async(own_target + first * kTokenBytes<kHead>, row_of(own_source, first, head_size), real);
+  }
+}
+
+/// Once a lane's copies have come, makes T of them. Each has room for that, so no lane waits for another.
+template <class T, class C, int kHead>
+__device__ __forceinline__ void widen_page([[maybe_unused]] ptx::SharedAddress page) {
+  if constexpr (std::is_same_v<C, E4M3>) {
+    using Own = LaneOfPage<C, kHead>;
+    char* own = ptx::shared_memory() + (page - ptx::shared_base()) + Own::offset();
+#pragma unroll
+    for (int first = 0; first < kPageTokens; first += Own::kTokenStep) widen_e4m3<T>(own + first * kTokenBytes<kHead>);
   }
 }
 
@@ -67,6 +99,13 @@ struct WarpAttention {
   __device__ __forceinline__ void weigh(const AttentionParams& p, float4 (&scores)[kPieces], const Sight& sight,
                                         int2 heads) {
     if (p.bias.table != nullptr) add_bias(p, scores, sight.position, heads);
+    rescale(find_weights(p, scores, sight));
+  }
+
+  /// The middle of that: it leaves the output alone, and returns what rescale() must then be given.
+  template <int kPieces>
+  __device__ __forceinline__ float2 find_weights(const AttentionParams& p, float4 (&scores)[kPieces],
+                                                 const Sight& sight) {
     if (min(sight.end.x, sight.end.y) < 8 * kPieces) {
       mask(scores, sight.end, [](int key, int end) { return key >= end; });
     }
@@ -74,7 +113,12 @@ struct WarpAttention {
       mask(scores, {sight.position.x - p.window, sight.position.y - p.window},
            [](int key, int last_unseen) { return key <= last_unseen; });
     }
-    update_softmax(scores, p.scale * kLog2E);
+    return update_softmax(scores, p.scale * kLog2E);
+  }
+
+  __device__ __forceinline__ void rescale(float2 keep) {
+#pragma unroll
+    for (float4& piece : output) piece = piece * float4{keep.x, keep.x, keep.y, keep.y};
   }
 
   /// Rounds two neighbouring pieces of softmax weights to T, as the first operand of the product with the values.
@@ -132,9 +176,11 @@ struct WarpAttention {
 
   template <int kPieces, class Hidden>
   __device__ __forceinline__ static void mask(float4 (&scores)[kPieces], int2 edge, Hidden hidden) {
+    const int own = gpu::lane_index() % 4 * 2;
+    edge = {edge.x - own, edge.y - own};
 #pragma unroll
     for (int j = 0; j < kPieces; ++j) {
-      const int key = 8 * j + gpu::lane_index() % 4 * 2;
+      const int key = 8 * j;
       if (hidden(key, edge.x)) scores[j].x = -INFINITY;
       if (hidden(key + 1, edge.x)) scores[j].y = -INFINITY;
       if (hidden(key, edge.y)) scores[j].z = -INFINITY;
@@ -143,7 +189,7 @@ struct WarpAttention {
   }
 
   template <int kPieces>
-  __device__ __forceinline__ void update_softmax(float4 (&scores)[kPieces], float scale) {
+  __device__ __forceinline__ float2 update_softmax(float4 (&scores)[kPieces], float scale) {
     float2 top{-INFINITY, -INFINITY};
 #pragma unroll
     for (const float4& s : scores) top = {fmaxf(top.x, fmaxf(s.x, s.y)), fmaxf(top.y, fmaxf(s.z, s.w))};
@@ -158,8 +204,7 @@ struct WarpAttention {
            ptx::fast_exp2(fmaf(s.z, scale, -top.y)), ptx::fast_exp2(fmaf(s.w, scale, -top.y))};
       weight = {weight.x + (s.x + s.y), weight.y + (s.z + s.w)};
     }
-#pragma unroll
-    for (float4& piece : output) piece = piece * float4{keep.x, keep.x, keep.y, keep.y};
+    return keep;
   }
 };
 

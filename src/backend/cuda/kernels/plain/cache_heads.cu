@@ -1,5 +1,6 @@
 // The write to the KV cache, where it is not part of a product's epilogue.
 
+#include "backend/cuda/kernels/cache_values.cuh"
 #include "backend/cuda/kernels/plain/value.cuh"
 #include "unspool/gpu/runtime/launch.h"
 #include "unspool/gpu/warp/collectives.cuh"
@@ -28,8 +29,7 @@ __global__ void __launch_bounds__(kThreads) cache_heads_kernel(CacheHeadsParams 
     return row_of(row_of(static_cast<const A*>(matrix), row, padded(heads * size)), index, size);
   };
   const auto store = [&](int part, float4 values) {
-    store4(row_of(cache.tokens<T>(input.page, head, part), input.position % kPageTokens, cache.head_size) + column,
-           values);
+    store_in_cache<T>(cache, input.page, input.position, cache.run_start(head, part) + column, values);
   };
   const auto joined = [&](const void* latents, const void* rotated, int heads, int index) {
     const int size = cache.latent_size;

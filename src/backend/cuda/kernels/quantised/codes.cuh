@@ -61,13 +61,14 @@ struct LaneCodes {
       to[0] = two.x;
       to[1] = two.y;
     }
+    constexpr int kLoads = kPlaneBits / 4;
 #pragma unroll
-    for (int first = 0; first + 4 <= kPlaneBits; first += 4) {
+    for (int first = 0; first < kLoads; ++first) {
       const uint4 four = *reinterpret_cast<const uint4*>(plane + word_in_plane(kPlaneBits, lane, first));
       to[first] = four.x;
-      to[first + 1] = four.y;
-      to[first + 2] = four.z;
-      to[first + 3] = four.w;
+      to[first + kLoads] = four.y;
+      to[first + 2 * kLoads] = four.z;
+      to[first + 3 * kLoads] = four.w;
     }
   }
 };

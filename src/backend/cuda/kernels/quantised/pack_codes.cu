@@ -71,6 +71,37 @@ __device__ void quantise_fields(const Params& p, int first_row, int step, TileFi
   }
 }
 
+__device__ float* row_scale(const PackedMatrix& matrix, int row) {
+  return reinterpret_cast<float*>(matrix.tail(row / kPanel, 0)) + row % 8 * 2 + row / 8 % 2;
+}
+
+/// Finds each row's scale for FP8, and writes it to its tail.
+///
+/// A warp takes one row, with one reduction. The copy from the host is the limit.
+__global__ void __launch_bounds__(kWarps* gpu::kWarpSize) fp8_scales_kernel(PackParams p) {
+  ptx::await_predecessor();
+  const int row = static_cast<int>(blockIdx.x) * kWarps + gpu::warp_index();
+  std::uint32_t key = 0;
+  for (int column = gpu::lane_index(); column < p.source_columns; column += gpu::kWarpSize) {
+    key = max(key, magnitude_key(source_value(p, row, column)));
+  }
+  key = ptx::warp_max(key);
+  if (gpu::lane_index() == 0) *row_scale(p.matrix, p.first_row + row) = fp8_scale(key);
+}
+
+__device__ void round_fields_to_fp8(const Params& p, int first_row, int step, TileFields& tile) {
+#pragma unroll 1
+  for (int at = gpu::lane_index(); at < PackedMatrix::kTileValues; at += gpu::kWarpSize) {
+    const int row = at / kPadding;
+    const int column = at % kPadding;
+    const float scale = *row_scale(p.matrix, p.first_row + first_row + row);
+    tile.codes[row][column] = fp8_code(source_value(p, first_row + row, step * kPadding + column), scale);
+    if (column > 0) continue;
+    tile.blocks[row] = __float_as_uint(scale);
+    tile.groups[row][0] = 0;
+  }
+}
+
 /// Writes this lane's words of the plane that has `bits` bits of each code, from bit `from` on.
 __device__ void store_plane(const TileFields& tile, int bits, int from, char* to) {
   const int lane = gpu::lane_index();
@@ -128,8 +159,11 @@ __global__ void __launch_bounds__(kWarps* gpu::kWarpSize) pack_codes_kernel(Para
   const int first_row = (static_cast<int>(blockIdx.x / steps) * kWarps + gpu::warp_index()) * kPanel;
   const auto step = static_cast<int>(blockIdx.x % steps);
   TileFields& tile = reinterpret_cast<TileFields*>(ptx::shared_memory())[gpu::warp_index()];
-  if (p.source == PackParams::Source::kCodes) {
+  const bool has_codes = p.source == PackParams::Source::kCodes;
+  if (has_codes) {
     copy_fields(p, first_row, step, tile);
+  } else if (layout.kind == CodeKind::kE4M3) {
+    round_fields_to_fp8(p, first_row, step, tile);
   } else if (layout.code_bits == 4) {
     quantise_fields<4>(p, first_row, step, tile);
   } else if (layout.code_bits == 6) {
@@ -146,7 +180,7 @@ __global__ void __launch_bounds__(kWarps* gpu::kWarpSize) pack_codes_kernel(Para
   store_plane(tile, layout.code_bits - main_bits, main_bits, to + plane_bytes(main_bits));
   store_unit(p, tile, to + plane_bytes(layout.code_bits));
   const int row = gpu::lane_index();
-  if (row < kPanel && step % (1 << layout.block_shift) == 0) {
+  if (has_codes && row < kPanel && step % (1 << layout.block_shift) == 0) {
     const int bytes = layout.tail_bytes / kPanel;
     store_bytes(tile.blocks[row], bytes, row_of(p.matrix.tail(panel, step), row % 8 * 2 + row / 8, bytes));
   }
@@ -168,6 +202,9 @@ void pack_codes(const gpu::Queue& queue, Precision precision, const PackParams& 
                    kPadding / format.group_columns,
                    is_f16 ? 32752 / most_code : kLargestScale,
                    is_f16 ? 32752 : kLargestScale};
+  if (layout.kind == CodeKind::kE4M3 && params.source != PackParams::Source::kCodes) {
+    gpu::launch("fp8_scales", fp8_scales_kernel, {dim3(params.rows / kWarps), kWarps * gpu::kWarpSize}, queue, params);
+  }
   gpu::launch(
       "pack_codes", pack_codes_kernel,
       {dim3(params.rows / kPadding * params.matrix.steps()), kWarps * gpu::kWarpSize, kWarps * sizeof(TileFields)},

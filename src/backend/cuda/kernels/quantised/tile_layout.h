@@ -58,9 +58,11 @@ __host__ __device__ constexpr CodeKind float_kind(CodeKind kind) {
 __host__ __device__ constexpr int main_plane_bits(int bits) { return bits >= 8 ? 8 : bits >= 4 ? 4 : 2; }
 __host__ __device__ constexpr int plane_bytes(int bits) { return 128 * bits; }
 
-/// Where a lane's word lies in a plane, so that a warp reads 16 bytes a lane without gaps.
+/// Where a lane's word lies in a plane, so that a warp reads 16 bytes a lane without gaps. A plane of 8 bits is also
+/// 16 rows of 64 bytes with the 64-byte swizzle, which Hopper's 8-bit tensor cores read as it lies.
 __host__ __device__ constexpr int word_in_plane(int plane_bits, int lane, int word) {
-  return word / 4 * 512 + lane * (plane_bits < 4 ? 4 * plane_bits : 16) + word % 4 * 4;
+  if (plane_bits == 8) return word % 2 * 512 + (lane ^ lane >> 3) * 16 + word / 2 * 4;
+  return lane * 4 * plane_bits + word * 4;
 }
 
 struct TileLayout {

@@ -66,7 +66,7 @@ __global__ void __launch_bounds__(Team<kHead>::kThreads, 1) decode_attention_ker
 }  // namespace
 
 void decode_attention(const gpu::Queue& queue, Format format, const DecodeAttentionParams& params) {
-  with_type(format, [&](auto type) {
+  with_cache_type(format, params.attention.cache, [&](auto type) {
     with_head_capacity(params.attention.cache.head_size, [&](auto capacity) {
       constexpr int kHead = decltype(capacity)::value;
       const dim3 blocks = SplitJob<TeamAttention<kHead>::kQueries>::grid(params);

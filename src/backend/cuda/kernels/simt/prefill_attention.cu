@@ -106,7 +106,7 @@ __global__ void __launch_bounds__(Team<kHead>::kThreads, 512 / Team<kHead>::kThr
 }  // namespace
 
 void prefill_attention(const gpu::Queue& queue, Format format, const PrefillAttentionParams& params) {
-  with_type(format, [&](auto type) {
+  with_cache_type(format, params.attention.cache, [&](auto type) {
     with_head_capacity(params.attention.cache.head_size, [&](auto capacity) {
       constexpr int kHead = decltype(capacity)::value;
       const dim3 blocks(params.tile_count * params.attention.heads, QueryTile::kMaxRows / kBlockRows<kHead>);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "backend/cuda/kernels/attention.cuh"
+#include "backend/cuda/kernels/cache_values.cuh"
 
 namespace unspool::cuda::simt {
 
@@ -19,6 +20,12 @@ struct Team {
   __device__ static int column(int quarter) { return (quarter / 2 * kLanes + lane()) * 8 + quarter % 2 * 4; }
 };
 
+/// Calls `function` with a value of the KV cache's type.
+template <class Function>
+void with_cache_type(Format format, const KvCacheLayer& cache, Function function) {
+  cache.is_fp8 ? function(E4M3{}) : with_type(format, function);
+}
+
 /// A lane's 16 values of a head.
 struct Slice {
   float4 quarters[4];
@@ -32,9 +39,16 @@ __device__ __forceinline__ Slice load_slice(const T* head, int head_size, bool r
 #pragma unroll
   for (int quarter = 0; quarter < 4; quarter += 2) {
     const int column = Team<kHead>::column(quarter);
-    const Chunk<T> chunk = real && column < head_size ? Chunk<T>::of_input(head + column) : Chunk<T>{};
-    slice.quarters[quarter] = chunk.half(0);
-    slice.quarters[quarter + 1] = chunk.half(1);
+    if constexpr (std::is_same_v<T, E4M3>) {
+      const uint2 codes =
+          real && column < head_size ? ptx::load_input(reinterpret_cast<const uint2*>(head + column)) : uint2{};
+      slice.quarters[quarter] = unpack_e4m3(codes.x);
+      slice.quarters[quarter + 1] = unpack_e4m3(codes.y);
+    } else {
+      const Chunk<T> chunk = real && column < head_size ? Chunk<T>::of_input(head + column) : Chunk<T>{};
+      slice.quarters[quarter] = chunk.half(0);
+      slice.quarters[quarter + 1] = chunk.half(1);
+    }
   }
   return slice;
 }

@@ -1,22 +1,68 @@
 #pragma once
 
-// Hopper's tier is the mma tier with its own kernels for prefill's GEMMs and attention. It gives the same bits.
+// Hopper's tier is the mma tier with its own kernels for products of more than a few rows, and for a prompt's
+// attention. Its products have the bits of mma's, except those on 8-bit tensor cores.
 
 #include "backend/cuda/kernels/attention.h"
 #include "backend/cuda/kernels/linear.h"
 
 namespace unspool::cuda::wgmma {
 
-/// Whether there are tiles of 128 x 192 for half of the multiprocessors. Below that, smaller tiles are faster.
-inline bool pays(const gpu::Queue& queue, const LinearParams& params) {
-  return params.rows > 64 &&
-         2 * divide_up(params.rows, 128) * divide_up(params.weight.rows, 192) >= queue.limits.multiprocessors;
+/// How a product is cut up. None of it changes a result.
+struct Tiling {
+  static constexpr int kTallRows = 128;
+
+  /// Of a tile. A tall one has 128, 192 or 256 columns. A skinny one has 16, 32 or 64 rows, and 64 or 128 columns.
+  int rows;
+  int columns;
+  /// kSlices where each slice of K has tiles of its own, and otherwise 1.
+  int slices = 1;
+  /// These two are for skinny tiles: the most that a block may take, and how many blocks share a multiprocessor.
+  int shared_bytes = 0;
+  int sharing = 1;
+
+  bool is_tall() const { return rows == kTallRows; }
+};
+
+/// The one that should be fastest.
+Tiling choose_tiling(const gpu::DeviceLimits& limits, const LinearParams& params);
+void linear(const gpu::Queue& queue, Format format, const LinearParams& params, const Tiling& tiling);
+
+/// With slices, these write each slice's sums, as mma::to_slice_sums() says. Tall tiles need a 16-bit weight, and keep
+/// a second set of sums for sliced rows, which leaves no room for 256 columns.
+void tall_linear(const gpu::Queue& queue, Format format, const LinearParams& params, const Tiling& tiling);
+void skinny_linear(const gpu::Queue& queue, Format format, const LinearParams& params, const Tiling& tiling);
+template <class T>
+void skinny_quantised_linear(const gpu::Queue& queue, const LinearParams& params, const Tiling& tiling);
+
+/// Whether a weight's rows in the whole order go through fp8_linear(). A scale must last for a stage, and a row of
+/// inputs must fit in shared memory.
+inline bool has_fp8_product(const PackedMatrix& weight) {
+  return weight.is_quantised() && weight.tiles.kind == CodeKind::kE4M3 && weight.tiles.block_shift > 0 &&
+         weight.columns <= 1 << 16;
 }
 
-/// Always sums in the whole order, never split-K.
-void tiled_linear(const gpu::Queue& queue, Format format, const LinearParams& params);
+/// A product's inputs as E4M3, in the order in which a weight's tiles have their columns, and a scale for each row.
+struct Fp8Inputs {
+  static std::size_t bytes(int rows, int columns) { return std::size_t{1} * rows * (columns + sizeof(float)); }
+  static Fp8Inputs in_scratch(const LinearParams& p) {
+    auto* codes = static_cast<char*>(p.quantised_scratch);
+    return {codes, reinterpret_cast<float*>(codes + std::size_t{1} * p.rows * p.weight.columns)};
+  }
 
-inline constexpr int kWidestHead = 128;
+  char* codes;
+  float* scales;
+};
+
+/// Fills Fp8Inputs::in_scratch(), which fp8_linear() reads.
+void round_inputs_to_fp8(const gpu::Queue& queue, Format format, const LinearParams& params);
+void fp8_linear(const gpu::Queue& queue, Format format, const LinearParams& params);
+
+/// Whether prefill_attention() takes it. Only the model decides, because its sums differ from mma's.
+inline bool has_attention(const PrefillAttentionParams& params) {
+  const AttentionParams& p = params.attention;
+  return params.causal && p.bias.table == nullptr && !p.cache.is_wide() && !p.cache.is_fp8;
+}
 
 void prefill_attention(const gpu::Queue& queue, Format format, const PrefillAttentionParams& params);
 

@@ -1,137 +1,291 @@
-// Prefill attention on Hopper, for prompts and for an encoder's sources. It shares the mma tier's online softmax, and
-// gives the same bits.
+// A prompt's causal attention on Hopper, in the manner of FlashAttention 3.
+
+#include <algorithm>
+#include <limits>
 
 #include "backend/cuda/kernels/mma/prefill_job.cuh"
 #include "backend/cuda/kernels/wgmma/kernels.h"
+#include "unspool/gpu/gemm/stage_ring.cuh"
 #include "unspool/gpu/gemm/tile.cuh"
-#include "unspool/gpu/ptx/hopper.cuh"
 #include "unspool/gpu/runtime/launch.h"
 
 namespace unspool::cuda::wgmma {
 namespace {
 
-constexpr int kKeys = 64;
-constexpr int kStages = 3;
-/// A box holds 64 columns of all the keys of a step, or of all its values.
-constexpr int kBoxBytes = kKeys * gpu::kTileRowBytes;
-/// The swizzle needs a start at a multiple of this.
-constexpr int kAlignment = 1024;
+using gpu::wgmma::arrive_as_warp;
+using gpu::wgmma::kGroupThreads;
+using gpu::wgmma::Ring;
 
-using Job = mma::PrefillJob<kKeys>;
-static_assert(Job::kWarps * kPageTokens == kKeys);
+constexpr int kThreads = 3 * kGroupThreads;
+constexpr int kConsumerWarps = 8;
+constexpr int kGroupRows = 64;
+constexpr int kBoxBytes = kGroupRows * gpu::kTileRowBytes;
+static_assert(QueryTile::kMaxRows == 2 * kGroupRows);
 
+/// Shared memory holds a tile's queries, a ring whose stages each have a step's keys or its values, and the barriers.
+/// All lie in boxes of 64 columns: queries and keys as [box][row], and values as [64 keys][box][key].
 template <int kHead>
-class Ring {
- public:
-  static constexpr int kPartBytes = kHead / gpu::kTileDepth * kBoxBytes;
-  static constexpr int kBytes = kStages * 2 * kPartBytes + kAlignment;
+struct Shape {
+  static constexpr int kKeys = kHead <= 128 ? 128 : 64;
+  static constexpr int kBoxes = kHead / gpu::kTileDepth;
+  static constexpr int kQueryBytes = 2 * kBoxes * kBoxBytes;
+  static constexpr int kStageBytes = kBoxes * kKeys * gpu::kTileRowBytes;
+  static constexpr int kStages = 5;
+  static constexpr int kBarriers = kQueryBytes + kStages * kStageBytes;
+  static constexpr int kSharedBytes = kBarriers + (kStages + 2) * Ring::kBarrierBytes + gpu::wgmma::kAlignment;
 
-  __device__ ptx::SharedAddress keys(int step) const { return base_ + step % kStages * 2 * kPartBytes; }
-  __device__ ptx::SharedAddress values(int step) const { return keys(step) + kPartBytes; }
-
-  /// Starts to copy this warp's page. Tokens past the end become zero, as in mma::load_page().
-  template <class T>
-  __device__ __forceinline__ void load(const KvCacheLayer& cache, const Job& job, int step, int page) const {
-    constexpr int kTokensAtOnce = gpu::kWarpSize / gpu::kChunksInRow;
-    const int chunk = gpu::lane_index() % gpu::kChunksInRow;
-    const int own_token = gpu::lane_index() / gpu::kChunksInRow;
-    const int real_tokens = job.tile.keys - step * kKeys - Job::warp_row();
-    const T* first = row_of(cache.tokens<T>(page, job.kv_head, 0), own_token, cache.head_size);
-    if (job.has_step(step)) {
-#pragma unroll
-      for (int box = 0; box < kHead / gpu::kTileDepth; ++box) {
-        const int column = box * gpu::kTileDepth + chunk * 8;
-        const T* from = first + min(column, cache.head_size - 8);
-#pragma unroll
-        for (int token = 0; token < kPageTokens; token += kTokensAtOnce) {
-          const bool real = token + own_token < real_tokens && column < cache.head_size;
-          const int offset = box * kBoxBytes + gpu::tile_offset(Job::warp_row() + token + own_token, chunk);
-          ptx::copy_async(keys(step) + offset, row_of(from, token, cache.head_size), real);
-          ptx::copy_async(values(step) + offset, row_of(from, kPageTokens + token, cache.head_size), real);
-        }
-      }
-    }
-    ptx::commit_copies();
-  }
-
- private:
-  ptx::SharedAddress base_ = (ptx::shared_base() + kAlignment - 1) / kAlignment * kAlignment;
+  using Job = mma::PrefillJob<kKeys>;
 };
 
-/// Adds softmax weights * values to the running output, and waits for the product.
-template <class T, int kHead>
-__device__ __forceinline__ void add_values(const float4 (&weights)[kKeys / 8], ptx::SharedAddress values,
-                                           mma::WarpAttention<T, kHead>& state) {
-  uint4 operands[kKeys / 16];
-#pragma unroll
-  for (int j = 0; j < kKeys / 16; ++j) operands[j] = state.operand_of(weights[2 * j], weights[2 * j + 1]);
-  ptx::begin_products();
-#pragma unroll
-  for (int j = 0; j < kKeys / 16; ++j) {
-#pragma unroll
-    for (int box = 0; box < kHead / gpu::kTileDepth; ++box) {
-      const ptx::SharedAddress start = values + box * kBoxBytes + j * 16 * gpu::kTileRowBytes;
-      ptx::wgmma_from_registers<T, true>(state.output + 8 * box, operands[j], ptx::describe_operand(start), true);
-    }
+struct Params {
+  gpu::TensorMap queries;
+  /// A box is 16 tokens, from any token of the layer, which z counts. Its y ends at 16.
+  gpu::TensorMap cache;
+  PrefillAttentionParams prefill;
+};
+
+/// Calls visit(tile, head) for the block's work. The list has the longest first, and is dealt out to and fro.
+template <class Visit>
+__device__ __forceinline__ void for_each_tile(const PrefillAttentionParams& all, Visit visit) {
+  const auto blocks = static_cast<int>(gridDim.x);
+  const int heads = all.attention.heads;
+#pragma unroll 1
+  for (int first = 0, place = static_cast<int>(blockIdx.x); first + place < all.tile_count * heads;
+       first += blocks, place = blocks - 1 - place) {
+    visit(all.tiles[(first + place) / heads], (first + place) % heads);
   }
-  ptx::commit_products();
-  ptx::await_products<0>(state.output);
 }
 
-/// Flash attention for prefill with wgmma: softmax(Q K^T) V over the paged KV cache, with an online softmax.
-///
-/// A block is one warpgroup with up to 64 queries of one head. The queries and the softmax weights stay in registers.
-/// Keys come in steps of 64: while the scores are multiplied, each warp copies one page of a later step into a ring of
-/// three swizzled stages, and one barrier a step hands a stage over. The limit is the latency of a step's chain of
-/// product, softmax and product, which another block on the multiprocessor partly hides.
-template <class T, int kHead>
-__global__ void __launch_bounds__(Job::kThreads, kHead == 64 ? 3 : 2) attention_kernel(PrefillAttentionParams params) {
-  ptx::release_successor();
-  const AttentionParams& p = params.attention;
-  const Job job(params);
-  const Ring<kHead> ring{};
-  const auto page_of = [&](int step) { return job.page(step * Job::kWarps + gpu::warp_index()); };
-  int pages[kStages];
-#pragma unroll
-  for (int i = 0; i < kStages; ++i) pages[i] = page_of(job.first_step + i);
-  ptx::await_predecessor();
+/// The producer warp's work for one tile. A lane loads one box of one page of each stage.
+template <int kHead>
+__device__ __forceinline__ void load_tile(const Params& p, const QueryTile& tile, int head, Ring& queries, Ring& ring) {
+  using S = Shape<kHead>;
+  constexpr int kPages = S::kKeys / kPageTokens;
+  const KvCacheLayer& cache = p.prefill.attention.cache;
+  const typename S::Job job(p.prefill, tile, head);
+  const int lane = gpu::lane_index();
+  const int key = lane % kPages * kPageTokens;
+  const int box = lane / kPages;
+  const auto page_of = [&](int step) { return job.page(step * kPages + lane % kPages); };
+  const auto load = [&](int step, int page, int part) {
+    // What a page holds past the last key might be NaN, which a weight of zero would not hide. The box then starts
+    // further into y, and z makes up for that, so those tokens lie beyond the tensor and come as zeros.
+    const int missing = part == 0 ? 0 : min(kPageTokens, max(0, step * S::kKeys + key + kPageTokens - tile.keys));
+    const int z = ((page * cache.kv_heads + job.kv_head) * 2 + part) * kPageTokens - missing;
+    const int offset = part == 0
+                           ? (box * S::kKeys + key) * gpu::kTileRowBytes
+                           : (key / kGroupRows * S::kBoxes + box) * kBoxBytes + key % kGroupRows * gpu::kTileRowBytes;
+    ring.await_free();
+    ptx::sync_warp();
+    if (lane == 0) ptx::arrive_and_expect(ring.full(), S::kStageBytes);
+    if (box < S::kBoxes)
+      ptx::load_box(ring.stage() + offset, p.cache, {box * gpu::kTileDepth, missing, z}, ring.full());
+    ring.advance();
+  };
 
-#pragma unroll
-  for (int i = 0; i < kStages - 1; ++i) ring.template load<T>(p.cache, job, job.first_step + i, pages[i]);
-  int next_page = pages[kStages - 1];
-  mma::WarpAttention<T, kHead> state;
-  job.load_queries(p, state);
+  int page = page_of(job.first_step);
+  load(job.first_step, page, 0);
+  queries.await_free();
+  ptx::sync_warp();
+  if (lane == 0) ptx::arrive_and_expect(queries.full(), S::kQueryBytes);
+  if (lane < S::kBoxes) {
+    ptx::load_box(queries.stage() + lane * 2 * kBoxBytes, p.queries, {lane * gpu::kTileDepth, tile.first_row, head},
+                  queries.full());
+  }
+  queries.advance();
 #pragma unroll 1
   for (int step = job.first_step; job.has_step(step); ++step) {
-    ptx::await_copies<kStages - 2>();
-    ptx::fence_for_store();
-    __syncthreads();
-    float4 scores[kKeys / 8] = {};
-    ptx::begin_products();
-#pragma unroll
-    for (int i = 0; i < kHead / 16; ++i) {
-      const ptx::SharedAddress start = ring.keys(step) + i / 4 * kBoxBytes + i % 4 * 2 * gpu::kChunkBytes;
-      ptx::wgmma_from_registers<T, false>(scores, state.queries[i], ptx::describe_operand(start), i > 0);
-    }
-    ptx::commit_products();
-    ring.template load<T>(p.cache, job, step + kStages - 1, next_page);
-    next_page = page_of(step + kStages);
-    ptx::await_products<0>(scores);
-    state.weigh(p, scores, job.sight(step), {job.head, job.head});
-    add_values(scores, ring.values(step), state);
+    const int next_page = page_of(step + 1);
+    if (job.has_step(step + 1)) load(step + 1, next_page, 0);
+    load(step, page, 1);
+    page = next_page;
   }
+}
+
+/// Makes the two warpgroups start their products in turn, so that one's softmax runs during the other's products.
+class Turns {
+ public:
+  __device__ explicit Turns(ptx::SharedAddress barriers, int group)
+      : own_(barriers + 8 * group), other_(barriers + 8 * (1 - group)), parity_(1 - group) {}
+
+  __device__ __forceinline__ void take() {
+    ptx::await_phase(own_, parity_);
+    parity_ ^= 1;
+  }
+  __device__ __forceinline__ void pass() const { arrive_as_warp(other_); }
+
+ private:
+  ptx::SharedAddress own_;
+  ptx::SharedAddress other_;
+  int parity_;
+};
+
+/// Moves on from a stage, and returns the barrier that frees it.
+__device__ __forceinline__ ptx::SharedAddress leave_stage(Ring& ring) {
+  const ptx::SharedAddress free = ring.free();
+  ring.advance();
+  return free;
+}
+
+/// These two start the products of the ring's next stage, and return leave_stage(). A descriptor counts in 16 bytes.
+template <class T, int kHead, int kPieces>
+__device__ __forceinline__ ptx::SharedAddress start_scores(Ring& ring, std::uint64_t queries,
+                                                           float4 (&scores)[kPieces]) {
+  const std::uint64_t keys = ptx::describe_operand(ring.stage());
+  ring.await_full();
+  ptx::begin_products();
+#pragma unroll
+  for (std::uint64_t i = 0; i < kHead / 16; ++i) {
+    ptx::wgmma<T, false, false>(scores, queries + i / 4 * (2 * kBoxBytes / 16) + i % 4 * 2,
+                                keys + i / 4 * (Shape<kHead>::kKeys * gpu::kTileRowBytes / 16) + i % 4 * 2, i > 0);
+  }
+  ptx::commit_products();
+  return leave_stage(ring);
+}
+
+template <class T, int kHead, int kParts>
+__device__ __forceinline__ ptx::SharedAddress start_output(Ring& ring, const uint4 (&weights)[kParts],
+                                                           float4 (&output)[kHead / 8]) {
+  const std::uint64_t values = ptx::describe_operand(ring.stage());
+  ring.await_full();
+  ptx::begin_products();
+#pragma unroll
+  for (int i = 0; i < kParts; ++i) {
+    const std::uint64_t offset = i / 4 * Shape<kHead>::kBoxes * kBoxBytes + i % 4 * 16 * gpu::kTileRowBytes;
+    ptx::wgmma_from_registers<T, true>(output, weights[i], values + offset / 16, true);
+  }
+  ptx::commit_products();
+  return leave_stage(ring);
+}
+
+/// A consumer warp's 16 queries of one tile. While a step's weights meet its values, the next step's scores go through
+/// the softmax.
+template <class T, int kHead, class Job>
+__device__ __forceinline__ void attend(const AttentionParams& p, const Job& job, int group, const Ring& queries,
+                                       Ring& ring, Turns& turns) {
+  constexpr int kKeys = Shape<kHead>::kKeys;
+  const std::uint64_t own_queries = ptx::describe_operand(queries.stage() + group * kBoxBytes);
+  const bool has_rival = job.tile.rows > kGroupRows;
+  mma::WarpAttention<T, kHead> state;
+  float4 scores[kKeys / 8] = {};
+  uint4 weights[kKeys / 16];
+  const auto round_weights = [&] {
+#pragma unroll
+    for (int i = 0; i < kKeys / 16; ++i) weights[i] = state.operand_of(scores[2 * i], scores[2 * i + 1]);
+    ptx::settle(weights);
+    ptx::settle(state.output);
+  };
+
+  queries.await_full();
+  const ptx::SharedAddress first_keys = start_scores<T, kHead>(ring, own_queries, scores);
+  ptx::await_products<0>(scores);
+  arrive_as_warp(first_keys);
+  state.find_weights(p, scores, job.sight(job.first_step));
+  round_weights();
+#pragma unroll 1
+  for (int step = job.first_step + 1; job.has_step(step); ++step) {
+    if (has_rival) turns.take();
+    const ptx::SharedAddress keys = start_scores<T, kHead>(ring, own_queries, scores);
+    const ptx::SharedAddress values = start_output<T, kHead>(ring, weights, state.output);
+    if (has_rival) turns.pass();
+    ptx::await_products<1>(scores);
+    arrive_as_warp(keys);
+    const float2 keep = state.find_weights(p, scores, job.sight(step));
+    ptx::settle(scores);
+    // Early, because its branch keeps the assembler from lifting the next wait above the softmax.
+    ring.await_full();
+    ptx::await_products<0>(state.output);
+    arrive_as_warp(values);
+    state.rescale(keep);
+    round_weights();
+  }
+  arrive_as_warp(queries.free());
+  const ptx::SharedAddress last_values = start_output<T, kHead>(ring, weights, state.output);
+  ptx::await_products<0>(state.output);
+  arrive_as_warp(last_values);
   job.store(p, state);
+}
+
+/// The same for a warpgroup without queries.
+template <class Job>
+__device__ __forceinline__ void pass_by(const Job& job, const Ring& queries, Ring& ring) {
+  queries.await_full();
+  ptx::sync_warp();
+  arrive_as_warp(queries.free());
+#pragma unroll 1
+  for (int part = 2 * job.first_step; job.has_step(part / 2); ++part) {
+    ring.await_full();
+    ptx::sync_warp();
+    arrive_as_warp(leave_stage(ring));
+  }
+}
+
+/// Flash attention for prefill: softmax(Q K^T) V over the paged KV cache, with an online softmax.
+///
+/// A block stays on its multiprocessor, and takes one tile of up to 128 queries of one head after another. One warp
+/// feeds a ring of keys and values by TMA, and two warpgroups each take 64 of the queries. Keys come in steps of 128
+/// (64 for the widest heads), which start at fixed positions. Tensor cores are the limit.
+template <class T, int kHead>
+__global__ void __launch_bounds__(kThreads, 1) attention_kernel(const UNSPOOL_GRID_CONSTANT Params p) {
+  using S = Shape<kHead>;
+  ptx::release_successor();
+  const ptx::SharedAddress base = ptx::shared_base() + gpu::wgmma::alignment_gap();
+  const ptx::SharedAddress turn_barriers = base + S::kBarriers;
+  Ring queries(base, 0, 1, turn_barriers + Ring::kBarrierBytes);
+  Ring ring(base + S::kQueryBytes, S::kStageBytes, S::kStages, turn_barriers + 2 * Ring::kBarrierBytes);
+  if (gpu::thread_index() == 0) {
+    ptx::prefetch_map(p.queries);
+    ptx::prefetch_map(p.cache);
+    queries.init(kConsumerWarps);
+    ring.init(kConsumerWarps);
+    for (int group = 0; group < 2; ++group) ptx::init_barrier(turn_barriers + 8 * group, kConsumerWarps / 2);
+  }
+  ptx::publish_barriers();
+  ptx::await_predecessor();
+
+  const int group = gpu::wgmma::uniform_group_index() - 1;
+  if (group < 0) {
+    ptx::shrink_registers<40>();
+    if (gpu::warp_index() > 0) return;
+    for_each_tile(p.prefill, [&](const QueryTile& tile, int head) { load_tile<kHead>(p, tile, head, queries, ring); });
+  } else {
+    ptx::grow_registers<232>();
+    Turns turns(turn_barriers, group);
+    for_each_tile(p.prefill, [&](const QueryTile& tile, int head) {
+      const typename S::Job job(p.prefill, tile, head, gpu::warp_index() - 4);
+      if (group * kGroupRows < tile.rows) {
+        attend<T, kHead>(p.prefill.attention, job, group, queries, ring, turns);
+      } else {
+        pass_by(job, queries, ring);
+      }
+      queries.advance();
+    });
+  }
 }
 
 }  // namespace
 
 void prefill_attention(const gpu::Queue& queue, Format format, const PrefillAttentionParams& params) {
+  const AttentionParams& p = params.attention;
+  const std::int64_t head_size = p.cache.head_size;
+  const Params all{gpu::map_tensor({p.queries,
+                                    2,
+                                    {head_size, params.rows, p.heads},
+                                    {std::int64_t{2} * p.stride(), 2 * head_size},
+                                    {gpu::kTileDepth, QueryTile::kMaxRows}}),
+                   gpu::map_tensor({p.cache.data,
+                                    2,
+                                    {head_size, kPageTokens, std::numeric_limits<int>::max()},
+                                    {2 * head_size, 2 * head_size},
+                                    {gpu::kTileDepth, kPageTokens}}),
+                   params};
+  const dim3 blocks(std::min(params.tile_count * p.heads, queue.limits.multiprocessors));
   with_half_type(format, [&](auto type) {
-    using T = decltype(type);
-    const bool narrow = params.attention.cache.head_size <= 64;
-    gpu::launch("wgmma::prefill_attention", narrow ? attention_kernel<T, 64> : attention_kernel<T, kWidestHead>,
-                {Job::grid(params), Job::kThreads, narrow ? Ring<64>::kBytes : Ring<kWidestHead>::kBytes}, queue,
-                params);
+    with_head_capacity(p.cache.head_size, [&](auto capacity) {
+      constexpr int kHead = decltype(capacity)::value;
+      gpu::launch("wgmma::prefill_attention", attention_kernel<decltype(type), kHead>,
+                  {blocks, kThreads, Shape<kHead>::kSharedBytes}, queue, all);
+    });
   });
 }
 

@@ -1,0 +1,117 @@
+// Decode attention on tensor cores, for more splits than the card has room for at once.
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "backend/cuda/kernels/mma/kernels.h"
+#include "backend/cuda/kernels/mma/split_pages.cuh"
+#include "unspool/gpu/runtime/launch.h"
+
+namespace unspool::cuda::mma {
+namespace {
+
+constexpr int kStages = 2;
+constexpr int kMergingThreads = 256;
+
+struct Params {
+  DecodeAttentionParams split;
+  /// DecodeJob::grid() has so many jobs for each split.
+  int tiles;
+  int most_queries;
+};
+
+/// decode_attention_kernel() without its pauses, and with the same bits.
+///
+/// A block stays on its multiprocessor, and takes a run of jobs. As soon as a warp has used a page it starts to load
+/// the next one for that buffer, which may be the next job's, so memory stays busy while the block merges its warps'
+/// results between two barriers. Memory bandwidth is the limit.
+template <class T, class C, int kHead>
+__global__ void __launch_bounds__(kSplitWarps<kHead>* gpu::kWarpSize, kHead == 64 ? 2 : 1)
+    persistent_attention_kernel(Params params) {
+  constexpr int kWarps = kSplitWarps<kHead>;
+  using Pages = SplitPages<T, C, kHead, kWarps>;
+  // Only cards that have bf16 have the shared memory.
+  ptx::require_mma<gpu::BF16>();
+  ptx::release_successor();
+  const AttentionParams& p = params.split.attention;
+  const std::int64_t jobs = std::int64_t{params.split.split_count} * params.tiles;
+  const auto end = static_cast<int>(jobs * (blockIdx.x + 1) / gridDim.x);
+  auto index = static_cast<int>(jobs * blockIdx.x / gridDim.x);
+  const auto job_at = [&](int at) { return DecodeJob(params.split, at / params.tiles, at % params.tiles); };
+  const auto load = [&](const DecodeJob& job, int round) {
+    Pages::load(p, job, round, round % kStages, Pages::keys_of(p, job, round));
+  };
+  const auto results_of = [&](int warp) {
+    return row_of(ptx::shared_memory() + kStages * kWarps * Pages::kPageBytes, warp * params.most_queries,
+                  Pages::kResultBytes);
+  };
+
+  DecodeJob next = job_at(index);
+  const int old_keys = next.split->old_keys;
+#pragma unroll 1
+  for (int turn = 0; turn < 2 * kStages; ++turn) {
+    if (turn == kStages) ptx::await_predecessor();
+    const int round = turn % kStages;
+    if ((Pages::first_key(round) + kPageTokens <= old_keys) == (turn < kStages)) load(next, round);
+    ptx::commit_copies();
+  }
+#pragma unroll 1
+  for (; index < end; ++index) {
+    const DecodeJob job = next;
+    const bool is_busy = Pages::first_key(0) < job.keys;
+    typename Pages::State state;
+    if (is_busy) Pages::load_queries(p, job, state);
+    next = job_at(min(index + 1, end - 1));
+    if (index + 1 == end) next.keys = 0;
+#pragma unroll 1
+    for (int round = 0; round < Pages::kRounds; ++round) {
+      ptx::await_copies<kStages - 1>();
+      if (Pages::first_key(round) < job.keys) Pages::absorb(p, job, round, round % kStages, state);
+      load(round + kStages < Pages::kRounds ? job : next, (round + kStages) % Pages::kRounds);
+      ptx::commit_copies();
+    }
+    if (job.keys == 0) continue;
+    __syncthreads();
+    if (is_busy) Pages::share_results(state, job.queries, results_of(gpu::warp_index()));
+    job.merge_block<T, kHead>(params.split, Pages::busy_warps(job),
+                              [&](int from, int query) { return Pages::result(results_of(from), query); });
+  }
+}
+
+/// Merges each token's splits in order, in the block of its first. Latency is the limit.
+template <class T, int kHead>
+__global__ void __launch_bounds__(kMergingThreads) merge_splits_kernel(DecodeAttentionParams params) {
+  ptx::release_successor();
+  const DecodeJob job(params);
+  ptx::await_predecessor();
+  if (job.keys > 0 && job.splits > 1 && job.own_split == job.first_split) job.merge_splits<T, kHead>(params);
+}
+
+}  // namespace
+
+bool try_persistent_attention(const gpu::Queue& queue, Format format, const DecodeAttentionParams& params) {
+  const dim3 grid = DecodeJob::grid(params);
+  const int group = params.attention.group();
+  const int most_queries = group == 1 ? params.most_rows : std::min(group, 16);
+  bool launched = false;
+  static const int least = std::getenv("K_PA") ? std::atoi(std::getenv("K_PA")) : 2;
+  with_cache_types(format, params.attention.cache, [&](auto type, auto cached, auto capacity) {
+    using T = decltype(type);
+    using C = decltype(cached);
+    constexpr int kHead = decltype(capacity)::value;
+    constexpr int kWarps = kSplitWarps<kHead>;
+    using Pages = SplitPages<T, C, kHead, kWarps>;
+    const int bytes = kWarps * (kStages * Pages::kPageBytes + most_queries * Pages::kResultBytes);
+    const int room = queue.limits.multiprocessors * (queue.limits.shared_bytes / bytes);
+    // Blocks with few pages are small, and many of them run at once.
+    launched = room > 0 && params.most_pages > kWarps && grid.x * grid.y > static_cast<unsigned>(least * room);
+    if (!launched) return;
+    gpu::launch("mma::persistent_attention", persistent_attention_kernel<T, C, kHead>,
+                {dim3(room), kWarps * gpu::kWarpSize, bytes}, queue,
+                Params{params, static_cast<int>(grid.y), most_queries});
+    gpu::launch("mma::merge_splits", merge_splits_kernel<T, kHead>, {grid, kMergingThreads}, queue, params);
+  });
+  return launched;
+}
+
+}  // namespace unspool::cuda::mma

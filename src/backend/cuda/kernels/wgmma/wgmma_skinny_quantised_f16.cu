@@ -1,0 +1,7 @@
+#include "backend/cuda/kernels/wgmma/skinny_quantised.cuh"
+
+namespace unspool::cuda::wgmma {
+
+template void skinny_quantised_linear<gpu::F16>(const gpu::Queue&, const LinearParams&, const Tiling&);
+
+}  // namespace unspool::cuda::wgmma
