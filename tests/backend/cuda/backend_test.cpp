@@ -39,7 +39,7 @@ ConformanceCase quantised_case(Tier tier, Quantisation quantisation, const TinyM
   return made;
 }
 
-/// The reference rounds the same weights and the same cache. Hopper also rounds a prompt's inputs to FP8, and where a
+/// The reference rounds the same weights and the same cache. Hopper also rounds a product's inputs to FP8, and where a
 /// key or a value lies near the middle of two codes, the two back ends may round it apart.
 void add_fp8_cases(std::vector<ConformanceCase>& all, Tier tier) {
   const auto add_cached = [&](const TinyModel& model) -> ConformanceCase& {

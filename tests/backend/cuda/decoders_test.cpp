@@ -4,6 +4,7 @@
 #include <array>
 #include <bit>
 #include <cmath>
+#include <utility>
 
 #include "backend/cuda/kernels/linear.h"
 #include "backend/cuda/tiers.h"
@@ -98,6 +99,7 @@ TEST_P(DecoderTest, GivesTheWeightsOfTheFormat) {
   const Weight weight = random_weight();
   const std::vector<float> exact = weight.to_floats();
   load(weight);
+  const bool has_wgmma = std::exchange(queue.limits.wgmma, false);
   const std::vector<float> all = multiply(SumOrder::kSliced, kRows);
   for (const int rows : {1, 3}) {
     const std::vector<float> some = multiply(SumOrder::kSliced, rows);
@@ -107,13 +109,10 @@ TEST_P(DecoderTest, GivesTheWeightsOfTheFormat) {
     // The scale is rounded, any minimum, and then the weight, each by half a unit in the last place.
     const float roundings = quant::describe(GetParam().id).offset == quant::Offset::kMinimum ? 3.25F : 2.25F;
     expect_weights(all, exact, roundings * (GetParam().type == DType::kF16 ? 0x1p-11F : 0x1p-8F));
-    // 8-bit tensor cores keep an FP8 scale whole, and have tests of their own.
-    if (GetParam().id != quant::FormatId::kFp8) {
-      EXPECT_EQ(multiply(SumOrder::kWhole, kRows), all);
-    }
-    queue.limits.wgmma = false;
-    EXPECT_EQ(multiply(SumOrder::kSliced, kRows), all);
     EXPECT_EQ(multiply(SumOrder::kWhole, kRows), all);
+    // Hopper's 8-bit tensor cores keep an FP8 scale whole, and have tests of their own.
+    queue.limits.wgmma = has_wgmma && GetParam().id != quant::FormatId::kFp8;
+    for (const SumOrder order : {SumOrder::kSliced, SumOrder::kWhole}) EXPECT_EQ(multiply(order, kRows), all);
     return;
   }
   expect_weights(all, exact, 0);

@@ -3,9 +3,11 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <optional>
 #include <random>
 
 #include "backend/cuda/kernels/linear.h"
+#include "backend/cuda/kernels/wgmma/kernels.h"
 #include "backend/cuda/tiers.h"
 #include "backend/cuda/weights/upload.h"
 #include "backend/quant/quantiser.h"
@@ -49,33 +51,37 @@ class Fp8LinearTest : public test::KernelTest, public testing::WithParamInterfac
   }
 
   /// Adds 1 to each output, which the epilogue must not scale.
-  std::vector<float> multiply(int rows, int sliced_rows = 0) {
+  std::vector<float> multiply(int rows, int sliced_rows = 0, std::optional<wgmma::Tiling> tiling = {}) {
     std::vector<char> stored(input.size() * 2);
     convert(input.data(), DType::kF32, stored.data(), GetParam().type, input.size());
     convert(stored.data(), GetParam().type, input.data(), DType::kF32, input.size());
     const std::size_t count = std::size_t{1} * rows * packed_.rows();
     float* output = upload(std::vector<float>(count, NAN));
-    linear(
-        queue, precision(),
-        {.input = upload(stored),
-         .rows = rows,
-         .output = {.kind = LinearOutput::Kind::kFloat,
-                    .values = output,
-                    .stride = packed_.rows(),
-                    .addend = upload(std::vector<float>(count, 1))},
-         .slice_sums = upload(std::vector<float>(slice_scratch_values(queue.limits))),
-         .quantised_scratch = upload(std::vector<char>(quantised_scratch_bytes(queue, precision(), packed_, rows), -1)),
-         .sliced_rows = sliced_rows},
-        packed_);
+    const LinearParams params{
+        .input = upload(stored),
+        .rows = rows,
+        .weight = packed_.at[0],
+        .output = {.kind = LinearOutput::Kind::kFloat,
+                   .values = output,
+                   .stride = packed_.rows(),
+                   .addend = upload(std::vector<float>(count, 1))},
+        .quantised_scratch = upload(std::vector<char>(quantised_scratch_bytes(queue, precision(), packed_, rows), -1)),
+        .sliced_rows = sliced_rows};
+    linear(queue, precision(), params, packed_);
+    if (tiling) {
+      // That left the rounded inputs in the scratch memory.
+      LinearParams again = params;
+      again.output.values = output = upload(std::vector<float>(count, NAN));
+      wgmma::linear(queue, precision().stored, again, *tiling);
+    }
     return download(output, count);
   }
 
-  void expect_row(const std::vector<float>& result, int row, bool rounds_input) const {
+  void expect_row(const std::vector<float>& result, int row) const {
     const auto [rows, outputs, depth, type, block_columns] = GetParam();
     std::vector<float> own(&input[std::size_t{1} * row * padded(depth)], input.data() + (row + 1L) * padded(depth));
     const float scale = std::max(std::abs(std::ranges::max(own, {}, magnitude_key)), 0x1p-100F) / quant::kLargestE4M3;
-    for (float& value : own)
-      value = rounds_input ? quant::e4m3_value(quant::e4m3_code(value * (1 / scale))) * scale : value;
+    for (float& value : own) value = quant::e4m3_value(quant::e4m3_code(value * (1 / scale))) * scale;
     for (int column = 0; column < outputs; column += 1 + outputs / 300) {
       double sum = 0;
       double squares = 0;
@@ -84,8 +90,8 @@ class Fp8LinearTest : public test::KernelTest, public testing::WithParamInterfac
         sum += term;
         squares += term * term;
       }
-      // 8-bit tensor cores cut a sum to 14 bits after each 32 terms. The others round each weight to the dtype.
-      const double share = rounds_input ? 0x1p-12 * (8 + depth / 32.0) : 0x1p-6;
+      // 8-bit tensor cores cut a sum to 14 bits after each 32 terms.
+      const double share = 0x1p-12 * (8 + depth / 32.0);
       ASSERT_NEAR(result[std::size_t{1} * row * padded(outputs) + column], sum + 1,
                   share * std::sqrt(squares) + 0x1p-22)
           << row << ", " << column;
@@ -118,17 +124,18 @@ TEST_P(Fp8LinearTest, IsRightAndGivesARowTheSameBitsInAnyCompany) {
   const int rows = GetParam().rows;
   const int stride = padded(GetParam().outputs);
   const std::vector<float> all = multiply(rows);
-  for (int row = 0; row < rows; row += 1 + row / 20) expect_row(all, row, /*rounds_input=*/true);
+  for (int row = 0; row < rows; row += 1 + row / 20) expect_row(all, row);
   for (const int count : {1, 65, 129, 600}) {
     if (count >= rows) break;
     const std::vector<float> some = multiply(count);
     EXPECT_TRUE(std::equal(some.begin(), some.end(), all.begin())) << count << " rows";
   }
 
-  // Decode keeps its inputs in 16 bits.
-  const std::vector<float> mixed = multiply(rows, 2);
-  expect_row(mixed, 0, /*rounds_input=*/false);
-  EXPECT_TRUE(std::equal(mixed.begin() + 2L * stride, mixed.end(), all.begin() + 2L * stride));
+  EXPECT_EQ(multiply(rows, 2), all) << "the phase must not count";
+  for (const wgmma::Tiling& tiling :
+       {wgmma::Tiling{16, 128}, {32, 64}, {64, 128, 1, 200 << 10}, {128, 128}, {128, 192}, {128, 256}}) {
+    EXPECT_TRUE(multiply(rows, 0, tiling) == all) << tiling.rows << " x " << tiling.columns;
+  }
 
   for (const float bad : {NAN, INFINITY}) {
     input[GetParam().depth - 1] = bad;

@@ -11,9 +11,9 @@ inline constexpr int kAlignment = 1024;
 
 __device__ __forceinline__ int alignment_gap() { return -static_cast<int>(ptx::shared_base()) & (kAlignment - 1); }
 
-/// The warpgroup's index. The shuffle tells the compiler that all lanes have the same, and it then keeps what follows
-/// from it in the uniform registers from which products take their descriptors.
-__device__ __forceinline__ int uniform_group_index() { return static_cast<int>(ptx::shuffle(warp_index() / 4, 0)); }
+/// The warp's index. The shuffle tells the compiler that all lanes have the same, and it then keeps what follows from
+/// it in the uniform registers from which products and copies take their operands.
+__device__ __forceinline__ int uniform_warp_index() { return static_cast<int>(ptx::shuffle(warp_index(), 0)); }
 
 /// One thread's position in a ring of stages in shared memory, which TMA fills. Each stage has two mbarriers: consumers
 /// wait for "full", and the producer for "free".
@@ -22,35 +22,37 @@ class Ring {
   static constexpr int kBarrierBytes = 16;
 
   __device__ Ring(ptx::SharedAddress first_stage, int stage_bytes, int stages, ptx::SharedAddress barriers)
-      : first_(first_stage), barriers_(barriers), stage_bytes_(stage_bytes), stages_(stages) {}
+      : stage_(first_stage), full_(barriers), stage_bytes_(stage_bytes), stages_(stages), left_(stages) {}
 
-  /// One thread calls this, before ptx::publish_barriers(). A stage is free after so many arrivals.
-  __device__ __forceinline__ void init(int consumers) const {
+  /// One thread calls this, before ptx::publish_barriers(). A stage is full, and free, after so many arrivals.
+  __device__ __forceinline__ void init(int producers, int consumers) const {
 #pragma unroll 1
     for (int stage = 0; stage < stages_; ++stage) {
-      ptx::init_barrier(barriers_ + stage * kBarrierBytes, 1);
-      ptx::init_barrier(barriers_ + stage * kBarrierBytes + 8, consumers);
+      ptx::init_barrier(full() + stage * kBarrierBytes, producers);
+      ptx::init_barrier(free() + stage * kBarrierBytes, consumers);
     }
   }
 
-  __device__ ptx::SharedAddress stage() const { return first_ + index_ * stage_bytes_; }
-  __device__ ptx::SharedAddress full() const { return barriers_ + index_ * kBarrierBytes; }
-  __device__ ptx::SharedAddress free() const { return full() + 8; }
+  __device__ ptx::SharedAddress stage() const { return stage_; }
+  __device__ ptx::SharedAddress full() const { return full_; }
+  __device__ ptx::SharedAddress free() const { return full_ + 8; }
   __device__ void await_full() const { ptx::await_phase(full(), parity_); }
   __device__ void await_free() const { ptx::await_phase(free(), parity_ ^ 1); }
 
-  __device__ void advance() {
-    if (++index_ < stages_) return;
-    index_ = 0;
-    parity_ ^= 1;
+  __device__ __forceinline__ void advance() {
+    const bool wraps = --left_ == 0;
+    stage_ += wraps ? (1 - stages_) * stage_bytes_ : stage_bytes_;
+    full_ += wraps ? (1 - stages_) * kBarrierBytes : kBarrierBytes;
+    left_ = wraps ? stages_ : left_;
+    parity_ ^= wraps ? 1 : 0;
   }
 
  private:
-  ptx::SharedAddress first_;
-  ptx::SharedAddress barriers_;
+  ptx::SharedAddress stage_;
+  ptx::SharedAddress full_;
   int stage_bytes_;
   int stages_;
-  int index_ = 0;
+  int left_;
   int parity_ = 0;
 };
 

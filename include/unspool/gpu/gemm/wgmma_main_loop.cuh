@@ -17,13 +17,14 @@ inline constexpr int kRows = 128;
 /// The box that one TMA copy moves: 64 rows of an operand, for one step along K.
 inline constexpr int kBoxBytes = 64 * kTileRowBytes;
 
-/// Each multiplying warp has kStagingBytes of its own for the epilogue.
-template <int kColumnCount, int kStageCount, int kWarpStagingBytes>
+/// Each multiplying warp has kStagingBytes of its own for the epilogue. A stage may end with kExtraBytes, a multiple
+/// of 1,024, that are loaded with it.
+template <int kColumnCount, int kStageCount, int kWarpStagingBytes, int kExtraBytes = 0>
 struct BlockShape {
   static constexpr int kColumns = kColumnCount;
   static constexpr int kStages = kStageCount;
   static constexpr int kStagingBytes = kWarpStagingBytes;
-  static constexpr int kStageBytes = (kRows + kColumns) * kTileRowBytes;
+  static constexpr int kStageBytes = (kRows + kColumns) * kTileRowBytes + kExtraBytes;
   static constexpr int kStaging = kStages * kStageBytes;
   static constexpr int kBarriers = kStaging + kConsumerWarps * kStagingBytes;
   static constexpr int kSharedBytes = kBarriers + kStages * Ring::kBarrierBytes + kAlignment;
@@ -176,14 +177,14 @@ template <class Shape, class Tiles, class Load, class Compute>
 __device__ __forceinline__ void run_tiles(const Tiles& schedule, Load load, Compute compute) {
   const ptx::SharedAddress base = ptx::shared_base() + alignment_gap();
   Ring ring(base, Shape::kStageBytes, Shape::kStages, base + Shape::kBarriers);
-  if (thread_index() == 0) ring.init(kConsumerWarps * schedule.cluster);
+  if (thread_index() == 0) ring.init(1, kConsumerWarps * schedule.cluster);
   ptx::publish_barriers();
   ptx::await_predecessor();
 
-  const int group = uniform_group_index();
-  if (group == 0) {
+  const int role = uniform_warp_index();
+  if (role < 4) {
     ptx::shrink_registers<40>();
-    if (thread_index() == 0) {
+    if (role == 0 && ptx::elect_one()) {
       schedule.template for_each_tile<Shape>([&](const Tile& tile) {
 #pragma unroll 1
         for (int step = 0, steps = schedule.steps_of(tile); step < steps; ++step, ring.advance()) {
@@ -197,9 +198,10 @@ __device__ __forceinline__ void run_tiles(const Tiles& schedule, Load load, Comp
     }
   } else {
     ptx::grow_registers<232>();
-    const int warp = warp_index() - 4;
+    const int warp = role - 4;
     const int offset = alignment_gap() + Shape::kStaging + warp * Shape::kStagingBytes;
-    Consumer consumer(ring, schedule.cluster, group - 1, {ptx::shared_memory() + offset, ptx::shared_base() + offset});
+    Consumer consumer(ring, schedule.cluster, role / 4 - 1,
+                      {ptx::shared_memory() + offset, ptx::shared_base() + offset});
     typename Shape::Sums sums = {};
     schedule.template for_each_tile<Shape>([&](const Tile& tile) {
       compute(Tile{tile.row + 16 * warp, tile.column, tile.batch}, consumer, sums);

@@ -14,6 +14,13 @@
 
 namespace unspool::gpu::ptx {
 
+/// True in one lane of a whole warp. The compiler knows that, and so issues that lane's copies without a loop.
+__device__ __forceinline__ bool elect_one() {
+  std::uint32_t chosen;
+  asm volatile("{ .reg .pred one; elect.sync _|one, 0xffffffff; selp.u32 %0, 1, 0, one; }" : "=r"(chosen));
+  return chosen != 0;
+}
+
 /// A barrier is 8 bytes of shared memory. A phase ends when `arrivals` threads have arrived and all the expected bytes
 /// too.
 __device__ __forceinline__ void init_barrier(SharedAddress barrier, int arrivals) {

@@ -2,7 +2,6 @@
 // (Hopper). A "streamed" product is decode's GEMV-style kernel, and a "tiled" one is a GEMM.
 
 #include <algorithm>
-#include <cstdlib>
 #include <utility>
 
 #include "backend/cuda/kernels/mma/kernels.h"
@@ -14,7 +13,7 @@ namespace unspool::cuda {
 namespace {
 
 /// Hopper's tall tiles take only 16-bit weights. Dequantising a weight for them pays from about this many rows.
-bool may_expand(const gpu::Queue& queue, int rows) { return queue.limits.wgmma && rows > 768; }
+bool may_expand(const gpu::Queue& queue, int rows) { return queue.limits.wgmma && rows > 320; }
 
 bool is_quantised(const PackedParts& weight) { return std::ranges::all_of(weight, &PackedMatrix::is_quantised); }
 
@@ -24,10 +23,10 @@ bool has_fp8_product(const gpu::Queue& queue, const PackedParts& weight) {
 
 /// Whether one launch should take rows in both orders, and so read the weight once.
 bool mixes_orders(const gpu::Queue& queue, Precision precision, const LinearParams& params, const PackedParts& weight) {
-  if (!precision.tensor_cores || has_fp8_product(queue, weight)) return false;
-  static const int most = std::getenv("K_MIX") ? std::atoi(std::getenv("K_MIX")) : 1 << 30;
-  if (params.rows > most) return false;
-  return queue.limits.wgmma || is_quantised(weight) || params.rows - params.sliced_rows <= mma::kMostRowsBesideSliced;
+  if (!precision.tensor_cores) return false;
+  const int whole_rows = params.rows - params.sliced_rows;
+  if (queue.limits.wgmma) return whole_rows <= wgmma::kMostRowsBesideSliced;
+  return is_quantised(weight) || whole_rows <= mma::kMostRowsBesideSliced;
 }
 
 /// The rows in the whole order.
@@ -72,13 +71,7 @@ void simt_linear(const gpu::Queue& queue, Format format, const LinearParams& par
 }
 
 void tiled_linear(const gpu::Queue& queue, Format format, const LinearParams& params) {
-#ifdef UNSPOOL_WGMMA
-  if (params.order() == SumOrder::kWhole && has_fp8_product(queue, {{params.weight}})) {
-    wgmma::round_inputs_to_fp8(queue, format, params);
-    return wgmma::fp8_linear(queue, format, params);
-  }
   if (queue.limits.wgmma) return wgmma::linear(queue, format, params, wgmma::choose_tiling(queue.limits, params));
-#endif
   (params.weight.is_quantised() ? mma::tiled_quantised_linear : mma::tiled_linear)(queue, format, params);
 }
 
@@ -95,7 +88,15 @@ std::size_t quantised_scratch_bytes(const gpu::Queue& queue, Precision precision
 void linear(const gpu::Queue& queue, Precision precision, LinearParams params, const PackedParts& weight,
             const NormParams* input_norm) {
   params.weight = weight.at[0];
-  const bool is_uniform = precision.tensor_cores && (weight.count == 1 || is_quantised(weight));
+  const bool has_fp8 = precision.tensor_cores && has_fp8_product(queue, weight);
+#ifdef UNSPOOL_WGMMA
+  if (has_fp8 && weight.count == 1) {
+    params.sliced_rows = 0;
+    wgmma::round_inputs_to_fp8(queue, precision.stored, params, input_norm);
+    return tiled_linear(queue, precision.stored, params);
+  }
+#endif
+  const bool is_uniform = precision.tensor_cores && !has_fp8 && (weight.count == 1 || is_quantised(weight));
   if (is_uniform && params.sliced_rows == params.rows && mma::streams(queue, params.rows, weight)) {
     return streamed_linear(queue, precision.stored, params, weight, input_norm);
   }
@@ -106,7 +107,7 @@ void linear(const gpu::Queue& queue, Precision precision, LinearParams params, c
     linear(queue, precision, params, weight);
     return linear(queue, precision, rest, weight);
   }
-  if (is_uniform && is_quantised(weight) && may_expand(queue, params.rows) && !has_fp8_product(queue, weight)) {
+  if (is_uniform && is_quantised(weight) && may_expand(queue, params.rows)) {
     params.weight = expanded(queue, precision.stored, params, weight);
     return tiled_linear(queue, precision.stored, params);
   }

@@ -34,7 +34,7 @@ __global__ void __launch_bounds__(kWarps* gpu::kWarpSize) decode_attention_kerne
 #pragma unroll
     for (int round = 0; round < 2; ++round) {
       if (round < params.stages && (Pages::first_key(round) + kPageTokens <= old_keys) == old) {
-        Pages::load(p, job, round, round, first_pages[round]);
+        Pages::load(p, job.keys, round, round, first_pages[round]);
       }
     }
   };
@@ -55,7 +55,7 @@ __global__ void __launch_bounds__(kWarps* gpu::kWarpSize) decode_attention_kerne
       ptx::await_copies<0>();
       Pages::absorb(p, job, round, stage, state);
       const int next = round + params.stages;
-      if (next < Pages::kRounds) Pages::load(p, job, next, stage, Pages::keys_of(p, job, next));
+      if (next < Pages::kRounds) Pages::load(p, job.keys, next, stage, Pages::keys_of(p, job, next));
     }
     Pages::share_results(state, job.queries, results_of(gpu::warp_index()));
   }

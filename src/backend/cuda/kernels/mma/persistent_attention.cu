@@ -38,43 +38,52 @@ __global__ void __launch_bounds__(kSplitWarps<kHead>* gpu::kWarpSize, kHead == 6
   const auto end = static_cast<int>(jobs * (blockIdx.x + 1) / gridDim.x);
   auto index = static_cast<int>(jobs * blockIdx.x / gridDim.x);
   const auto job_at = [&](int at) { return DecodeJob(params.split, at / params.tiles, at % params.tiles); };
-  const auto load = [&](const DecodeJob& job, int round) {
-    Pages::load(p, job, round, round % kStages, Pages::keys_of(p, job, round));
-  };
   const auto results_of = [&](int warp) {
     return row_of(ptx::shared_memory() + kStages * kWarps * Pages::kPageBytes, warp * params.most_queries,
                   Pages::kResultBytes);
   };
 
-  DecodeJob next = job_at(index);
-  const int old_keys = next.split->old_keys;
+  DecodeJob job = job_at(index);
+  const int old_keys = job.split->old_keys;
 #pragma unroll 1
   for (int turn = 0; turn < 2 * kStages; ++turn) {
     if (turn == kStages) ptx::await_predecessor();
     const int round = turn % kStages;
-    if ((Pages::first_key(round) + kPageTokens <= old_keys) == (turn < kStages)) load(next, round);
+    if ((Pages::first_key(round) + kPageTokens <= old_keys) == (turn < kStages)) {
+      Pages::load(p, job.keys, round, round, Pages::keys_of(p, job, round));
+    }
     ptx::commit_copies();
   }
+  // What a job reads from global memory is asked for a job ahead, or during the merge before it.
+  const auto job_after = [&](int at) {
+    DecodeJob after = job_at(min(at + 1, end - 1));
+    if (at + 1 >= end) after.keys = 0;
+    return after;
+  };
+  typename Pages::State state;
+  Pages::load_queries(p, job, state);
 #pragma unroll 1
-  for (; index < end; ++index) {
-    const DecodeJob job = next;
-    const bool is_busy = Pages::first_key(0) < job.keys;
-    typename Pages::State state;
-    if (is_busy) Pages::load_queries(p, job, state);
-    next = job_at(min(index + 1, end - 1));
-    if (index + 1 == end) next.keys = 0;
+  for (DecodeJob next = job_after(index); index < end; ++index) {
+    state.restart();
 #pragma unroll 1
     for (int round = 0; round < Pages::kRounds; ++round) {
+      const int coming = (round + kStages) % Pages::kRounds;
+      const bool is_own = round + kStages < Pages::kRounds;
+      const C* keys = is_own ? Pages::keys_of(p, job, coming) : Pages::keys_of(p, next, coming);
       ptx::await_copies<kStages - 1>();
       if (Pages::first_key(round) < job.keys) Pages::absorb(p, job, round, round % kStages, state);
-      load(round + kStages < Pages::kRounds ? job : next, (round + kStages) % Pages::kRounds);
+      Pages::load(p, is_own ? job.keys : next.keys, coming, round % kStages, keys);
       ptx::commit_copies();
     }
-    if (job.keys == 0) continue;
+    const DecodeJob done = job;
+    job = next;
+    Pages::load_queries(p, job, state);
+    next = job_after(index + 1);
+    if (done.keys == 0) continue;
     __syncthreads();
-    if (is_busy) Pages::share_results(state, job.queries, results_of(gpu::warp_index()));
-    job.merge_block<T, kHead>(params.split, Pages::busy_warps(job),
-                              [&](int from, int query) { return Pages::result(results_of(from), query); });
+    if (Pages::first_key(0) < done.keys) Pages::share_results(state, done.queries, results_of(gpu::warp_index()));
+    done.merge_block<T, kHead>(params.split, Pages::busy_warps(done),
+                               [&](int from, int query) { return Pages::result(results_of(from), query); });
   }
 }
 

@@ -34,9 +34,9 @@ struct SplitPages {
     return p.cache.tokens<C>(job.split->pages[round * kWarps + gpu::warp_index()], job.kv_head, 0);
   }
 
-  __device__ __forceinline__ static void load(const AttentionParams& p, const DecodeJob& job, int round, int stage,
+  __device__ __forceinline__ static void load(const AttentionParams& p, int job_keys, int round, int stage,
                                               const C* keys) {
-    const int real_tokens = job.keys - first_key(round);
+    const int real_tokens = job_keys - first_key(round);
     if (real_tokens <= 0) return;
     const int head_size = p.cache.head_size;
     load_page<kHead>(buffer(stage), keys, head_size, real_tokens);

@@ -69,6 +69,14 @@ struct WarpAttention {
   float2 weight{0, 0};
   uint4 queries[kHead / 16];
 
+  /// Forgets the keys.
+  __device__ __forceinline__ void restart() {
+#pragma unroll
+    for (int i = 0; i < kHead / 8; ++i) output[i] = {};
+    peak = {-FLT_MAX, -FLT_MAX};
+    weight = {};
+  }
+
   __device__ __forceinline__ void load_queries(const T* first, int stride, int count, int head_size) {
     const auto pair = [&](int query, int column) {
       return query < count && column < head_size

@@ -20,9 +20,14 @@ struct Tiling {
   /// These two are for skinny tiles: the most that a block may take, and how many blocks share a multiprocessor.
   int shared_bytes = 0;
   int sharing = 1;
+  int mode = 1;
 
   bool is_tall() const { return rows == kTallRows; }
 };
+
+/// Sliced rows rule out the widest tile. With more rows than this in the whole order, that costs more than reading the
+/// weight again, which so many rows do anyway.
+inline constexpr int kMostRowsBesideSliced = 3072;
 
 /// The one that should be fastest.
 Tiling choose_tiling(const gpu::DeviceLimits& limits, const LinearParams& params);
@@ -35,8 +40,8 @@ void skinny_linear(const gpu::Queue& queue, Format format, const LinearParams& p
 template <class T>
 void skinny_quantised_linear(const gpu::Queue& queue, const LinearParams& params, const Tiling& tiling);
 
-/// Whether a weight's rows in the whole order go through fp8_linear(). A scale must last for a stage, and a row of
-/// inputs must fit in shared memory.
+/// Whether a weight's products run on 8-bit tensor cores. Those sum in the whole order in either phase. A scale must
+/// last for a stage, and a row of inputs must fit in shared memory.
 inline bool has_fp8_product(const PackedMatrix& weight) {
   return weight.is_quantised() && weight.tiles.kind == CodeKind::kE4M3 && weight.tiles.block_shift > 0 &&
          weight.columns <= 1 << 16;
@@ -45,7 +50,7 @@ inline bool has_fp8_product(const PackedMatrix& weight) {
 /// A product's inputs as E4M3, in the order in which a weight's tiles have their columns, and a scale for each row.
 struct Fp8Inputs {
   static std::size_t bytes(int rows, int columns) { return std::size_t{1} * rows * (columns + sizeof(float)); }
-  static Fp8Inputs in_scratch(const LinearParams& p) {
+  __host__ __device__ static Fp8Inputs in_scratch(const LinearParams& p) {
     auto* codes = static_cast<char*>(p.quantised_scratch);
     return {codes, reinterpret_cast<float*>(codes + std::size_t{1} * p.rows * p.weight.columns)};
   }
@@ -54,9 +59,12 @@ struct Fp8Inputs {
   float* scales;
 };
 
-/// Fills Fp8Inputs::in_scratch(), which fp8_linear() reads.
-void round_inputs_to_fp8(const gpu::Queue& queue, Format format, const LinearParams& params);
-void fp8_linear(const gpu::Queue& queue, Format format, const LinearParams& params);
+/// Fills Fp8Inputs::in_scratch(), which the other two read. The norm is as for cuda::linear(). Scales by block leave no
+/// room for tall tiles of more than 128 columns.
+void round_inputs_to_fp8(const gpu::Queue& queue, Format format, const LinearParams& params,
+                         const NormParams* input_norm);
+void tall_fp8_linear(const gpu::Queue& queue, Format format, const LinearParams& params, const Tiling& tiling);
+void skinny_fp8_linear(const gpu::Queue& queue, Format format, const LinearParams& params, const Tiling& tiling);
 
 /// Whether prefill_attention() takes it. Only the model decides, because its sums differ from mma's.
 inline bool has_attention(const PrefillAttentionParams& params) {

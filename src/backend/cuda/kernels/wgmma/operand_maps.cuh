@@ -30,4 +30,15 @@ inline gpu::TensorMap map_tiles(const PackedMatrix& weight, int box_panels) {
       {weight.data, kWordBytes, {words, weight.panels(), 1}, {stride, stride}, {tile_words, box_panels}, false});
 }
 
+/// A box is `box_bytes` of the tails of `box_panels` panels, for a weight that has any.
+inline gpu::TensorMap map_tails(const PackedMatrix& weight, int box_bytes, int box_panels) {
+  if (weight.tiles.tail_bytes == 0) return {};
+  return gpu::map_tensor({weight.tail(0, 0),
+                          kWordBytes,
+                          {weight.blocks() * weight.tiles.tail_bytes / kWordBytes, weight.panels(), 1},
+                          {weight.panel_bytes(), weight.panel_bytes()},
+                          {box_bytes / kWordBytes, box_panels},
+                          false});
+}
+
 }  // namespace unspool::cuda::wgmma

@@ -17,19 +17,19 @@ namespace unspool::cuda::wgmma {
 using gpu::wgmma::kGroupThreads;
 using gpu::wgmma::Ring;
 
-inline constexpr int kMostSkinnyThreads = 2 * kGroupThreads + gpu::kWarpSize;
+inline constexpr int kMostSkinnyThreads = 2 * kGroupThreads + 2 * gpu::kWarpSize;
 
-/// A stage has a box of inputs for each of its steps, then one of weights for each, and then one of tails.
+/// A stage has its boxes of inputs, then a box of weights for each of its steps, and then one of tails.
 struct SkinnyStage {
-  __host__ __device__ int weights(int step) const { return steps * input_bytes + step * weight_stride; }
-  __host__ __device__ int tails() const { return weights(steps); }
-
-  int steps;
+  /// Of one box each.
   int input_bytes;
   int weight_bytes;
-  int weight_stride;
   /// Of one panel.
   int tail_bytes;
+  /// Offsets.
+  int weights;
+  int weight_stride;
+  int tails;
   int bytes;
 };
 
@@ -40,7 +40,8 @@ struct SkinnyParams {
   LinearParams linear;
   SkinnyStage stage;
   int stages;
-  int tile_bytes;
+  int steps;
+  int tile_words;
   /// Of a tile, which has a warp for each panel.
   int rows;
   int panels;
@@ -51,104 +52,89 @@ struct SkinnyParams {
 
 /// One of a launch's tiles. Neighbours read the same weights, which then come from memory once.
 struct SkinnyTile {
-  __device__ SkinnyTile(const SkinnyParams& p, int index)
-      : row(index % p.down * p.rows),
-        panel(index / p.down % p.across * p.panels),
-        slice(index / p.down / p.across),
-        first_step(slice_start(slice, p.linear.weight.steps())),
-        runs(row < p.linear.sliced_rows ? kSlices : 1) {}
+  __device__ SkinnyTile(const SkinnyParams& p, unsigned index)
+      : row(static_cast<int>(index % p.down) * p.rows),
+        panel(static_cast<int>(index / p.down % p.across) * p.panels),
+        slice(static_cast<int>(index / p.down / p.across)) {}
 
-  /// A run is a range of K that is summed without a pause. It may be empty.
-  __device__ int end_of_run(const SkinnyParams& p, int run) const {
-    return slice_start(p.slices > 1 ? slice + 1 : runs > 1 ? run + 1 : kSlices, p.linear.weight.steps());
+  /// Calls visit(first step, end) for each range of K that is summed without a pause. A stage ends where one does.
+  template <class Visit>
+  __device__ __forceinline__ void for_each_run(const SkinnyParams& p, Visit visit) const {
+    const int last = p.slices > 1 ? slice + 1 : kSlices;
+    int step = slice_start(slice, p.steps);
+#pragma unroll 1
+    for (int next = row < p.linear.sliced_rows ? 1 : last; next <= last; ++next) {
+      const int end = slice_start(next, p.steps);
+      if (end > step) visit(step, end);
+      step = end;
+    }
   }
 
   int row;
   int panel;
   int slice;
-  int first_step;
-  int runs;
 };
 
-/// Walks over all the stages of a block's tiles. A stage ends where a run does.
-class SkinnyLoader {
- public:
-  __device__ SkinnyLoader(const SkinnyParams& p, const Ring& ring)
-      : p_(p), ring_(ring), index_(static_cast<int>(blockIdx.x)), tile_(p, index_), step_(tile_.first_step) {
-    pass_ended_runs();
-  }
-
-  __device__ bool done() const { return tile_.slice >= p_.slices; }
-
-  __device__ __forceinline__ void load_weights() const {
-    const SkinnyStage& stage = p_.stage;
-    ring_.await_free();
-    ptx::arrive_and_expect(ring_.full(),
-                           steps() * (stage.input_bytes + stage.weight_bytes) + p_.panels * stage.tail_bytes);
+template <class Visit>
+__device__ __forceinline__ void for_each_tile(const SkinnyParams& p, Visit visit) {
 #pragma unroll 1
-    for (int i = 0; i < steps(); ++i) {
-      ptx::load_box(ring_.stage() + stage.weights(i), p_.weight,
-                    {(step_ + i) * (p_.tile_bytes / kWordBytes), tile_.panel, 0}, ring_.full());
-    }
-    if (stage.tail_bytes == 0) return;
-    const TileLayout& layout = p_.linear.weight.tiles;
-    ptx::load_box(ring_.stage() + stage.tails(), p_.tails,
-                  {(step_ >> layout.block_shift) * (layout.tail_bytes / kWordBytes), tile_.panel, 0}, ring_.full());
+  for (unsigned index = blockIdx.x; index < static_cast<unsigned>(p.down * p.across * p.slices); index += gridDim.x) {
+    visit(SkinnyTile(p, index));
   }
+}
 
-  __device__ __forceinline__ void load_inputs() const {
+/// A producer's whole work: load(tile, first step, steps) for each stage, once it is free. A thread alone takes tens of
+/// cycles for each instruction that waits for another, so this loop must stay short.
+template <int kSteps, class Load>
+__device__ __forceinline__ void feed_ring(const SkinnyParams& p, Ring& ring, Load load) {
+  for_each_tile(p, [&](const SkinnyTile& tile) {
+    tile.for_each_run(p, [&](int first, int end) {
 #pragma unroll 1
-    for (int i = 0; i < steps(); ++i) {
-      ptx::load_box(ring_.stage() + i * p_.stage.input_bytes, p_.input, {(step_ + i) * gpu::kTileDepth, tile_.row, 0},
-                    ring_.full());
-    }
-  }
-
-  __device__ __forceinline__ void advance() {
-    ring_.advance();
-    step_ += steps();
-    pass_ended_runs();
-  }
-
- private:
-  __device__ int steps() const { return min(p_.stage.steps, end_ - step_); }
-
-  __device__ __forceinline__ void pass_ended_runs() {
-#pragma unroll 1
-    while (step_ >= end_ && !done()) {
-      if (next_run_ == tile_.runs) {
-        index_ += static_cast<int>(gridDim.x);
-        tile_ = SkinnyTile(p_, index_);
-        step_ = tile_.first_step;
-        next_run_ = 0;
+      for (int step = first; step < end; step += kSteps, ring.advance()) {
+        ring.await_free();
+        load(tile, step, kSteps == 1 ? 1 : min(kSteps, end - step));
       }
-      end_ = tile_.end_of_run(p_, next_run_++);
+    });
+  });
+}
+
+/// It needs nothing of the previous kernel, so it fills the ring while that still runs.
+template <int kSteps, class Weights>
+__device__ __forceinline__ void feed_weights(const SkinnyParams& p, Ring& ring) {
+  constexpr bool kHasTails = Weights::kIsQuantised;
+  const SkinnyStage& stage = p.stage;
+  const TileLayout& layout = p.linear.weight.tiles;
+  feed_ring<kSteps>(p, ring, [&](const SkinnyTile& tile, int step, int real_steps) {
+    // An FP8 stage is multiplied whole, and a step past the last comes as zeros.
+    const int steps = Weights::kIsFp8 ? kSteps : real_steps;
+    ptx::arrive_and_expect(ring.full(), steps * stage.weight_bytes + (kHasTails ? p.panels * stage.tail_bytes : 0));
+#pragma unroll
+    for (int i = 0; i < kSteps; ++i) {
+      if (i > 0 && i >= steps) break;
+      ptx::load_box(ring.stage() + stage.weights + i * stage.weight_stride, p.weight,
+                    {(step + i) * p.tile_words, tile.panel, 0}, ring.full());
     }
-  }
+    if (!kHasTails || stage.tail_bytes == 0) return;
+    ptx::load_box(ring.stage() + stage.tails, p.tails,
+                  {(step >> layout.block_shift) * (layout.tail_bytes / kWordBytes), tile.panel, 0}, ring.full());
+  });
+}
 
-  const SkinnyParams& p_;
-  Ring ring_;
-  int index_;
-  SkinnyTile tile_;
-  int step_;
-  int end_ = 0;
-  int next_run_ = 0;
-};
-
-/// The producer's whole work. It loads a ring's worth of weights before it waits for the previous kernel.
-__device__ __forceinline__ void feed_ring(const SkinnyParams& p, const Ring& ring) {
+/// A box holds kBoxSteps steps.
+template <int kSteps, int kBoxSteps>
+__device__ __forceinline__ void feed_inputs(const SkinnyParams& p, Ring& ring) {
   ptx::prefetch_map(p.input);
-  SkinnyLoader early(p, ring);
-  SkinnyLoader loader = early;
-  int ahead = 0;
-#pragma unroll 1
-  for (; ahead < p.stages && !early.done(); ++ahead, early.advance()) early.load_weights();
   ptx::await_predecessor();
-#pragma unroll 1
-  for (; !loader.done(); --ahead, loader.advance()) {
-    if (ahead <= 0) loader.load_weights();
-    loader.load_inputs();
-  }
+  feed_ring<kSteps>(p, ring, [&](const SkinnyTile& tile, int step, int steps) {
+    const int boxes = kSteps == kBoxSteps ? 1 : steps;
+    ptx::arrive_and_expect(ring.full(), boxes * p.stage.input_bytes);
+#pragma unroll
+    for (int i = 0; i < kSteps / kBoxSteps; ++i) {
+      if (i > 0 && i >= boxes) break;
+      ptx::load_box(ring.stage() + i * p.stage.input_bytes, p.input,
+                    {(step + i) * (gpu::kTileDepth / kBoxSteps), tile.row, 0}, ring.full());
+    }
+  });
 }
 
 /// Transposes a piece among four lanes, so that each has four consecutive columns of one row.
@@ -197,103 +183,98 @@ __device__ __forceinline__ void finish_panel(const SkinnyParams& p, const Skinny
 /// Persistent, warp-specialised product: input * weight^T and its epilogue.
 ///
 /// A block makes one tile after another, of up to kRows rows and of 64 columns for each of its one or two warpgroups.
-/// One thread of a further warp feeds a ring of stages by TMA, and they synchronise on its barriers.
-/// Weights::multiply() adds a run of steps to the sums. Memory bandwidth is the limit, or for a quantised weight and
-/// many rows the tensor cores.
+/// Two further warps feed a ring of stages by TMA, one with weights and one with inputs, and all synchronise on its
+/// barriers. Weights::multiply() adds a run of steps to the sums. Memory bandwidth is the limit, or for many rows of a
+/// weight that must be dequantised the tensor cores.
 template <class T, int kRows, class Weights>
 __global__ void __launch_bounds__(kMostSkinnyThreads, kRows <= Weights::kMostRowsInPair ? 2 : 1)
     skinny_linear_kernel(const UNSPOOL_GRID_CONSTANT SkinnyParams p) {
   constexpr int kPieces = kRows / 8;
+  constexpr int kSteps = Weights::template kSteps<kRows>;
   ptx::release_successor();
   // The products read kRows rows even where a stage has fewer, so the stages come last.
   const ptx::SharedAddress barriers = ptx::shared_base();
   const ptx::SharedAddress first_stage = (barriers + p.stages * Ring::kBarrierBytes + gpu::wgmma::kAlignment - 1) /
                                          gpu::wgmma::kAlignment * gpu::wgmma::kAlignment;
   Ring ring(first_stage, p.stage.bytes, p.stages, barriers);
-  const bool is_producer = gpu::thread_index() == p.panels * gpu::kWarpSize;
-  if (is_producer) ring.init(p.panels);
+  if (gpu::thread_index() == 0) {
+    ptx::prefetch_map(p.weight);
+    ring.init(2, p.panels);
+  }
   ptx::publish_barriers();
-  const int group = gpu::wgmma::uniform_group_index();
-  if (4 * group == p.panels) {
-    if (is_producer) feed_ring(p, ring);
-    return;
+  const int warp = gpu::wgmma::uniform_warp_index();
+  if (warp >= p.panels) {
+    if (!ptx::elect_one()) return;
+    if (warp == p.panels) return feed_weights<kSteps, Weights>(p, ring);
+    return feed_inputs < kSteps, Weights::kIsFp8 ? 2 : 1 > (p, ring);
   }
 
   ptx::await_predecessor();
-#pragma unroll 1
-  for (auto index = static_cast<int>(blockIdx.x); index < p.down * p.across * p.slices;
-       index += static_cast<int>(gridDim.x)) {
-    const SkinnyTile tile(p, index);
-    const int sliced_rows = p.linear.sliced_rows - tile.row - gpu::lane_index() % 4 * 2;
+  for_each_tile(p, [&](const SkinnyTile& tile) {
     float4 sums[kPieces] = {};
-    float4 totals[kPieces] = {};
-#pragma unroll 1
-    for (int run = 0, step = tile.first_step; run < tile.runs; ++run) {
-      const int end = tile.end_of_run(p, run);
-      if (end == step) continue;
-      Weights::template multiply<T>(p, ring, group, step, end, sums);
-      step = end;
+    if constexpr (Weights::kIsFp8) {
+      Weights::multiply(p, tile, ring, warp, sums);
+    } else {
+      const int sliced_rows = p.linear.sliced_rows - tile.row - gpu::lane_index() % 4 * 2;
+      float4 totals[kPieces] = {};
+      tile.for_each_run(p, [&](int first, int end) {
+        Weights::template multiply<T>(p, ring, warp, first, end, sums);
 #pragma unroll
-      for (int i = 0; i < kPieces; ++i) close_slice_of_columns(sums[i], totals[i], sliced_rows - 8 * i);
+        for (int i = 0; i < kPieces; ++i) close_slice_of_columns(sums[i], totals[i], sliced_rows - 8 * i);
+      });
+#pragma unroll
+      for (int i = 0; i < kPieces; ++i) sums[i] = (totals[i] + sums[i]) * Weights::template kUnit<T>;
     }
-#pragma unroll
-    for (int i = 0; i < kPieces; ++i) sums[i] = (totals[i] + sums[i]) * Weights::template kUnit<T>;
-    if (tile.panel + 4 * group < p.linear.weight.panels()) finish_panel<T>(p, tile, sums);
-  }
+    if (tile.panel + warp < p.linear.weight.panels()) finish_panel<T>(p, tile, sums);
+  });
 }
 
-inline SkinnyStage stage_of(const PackedMatrix& weight, int steps, int rows, int panels) {
+inline SkinnyStage stage_of(const PackedMatrix& weight, int steps, int input_boxes, int rows, int panels) {
   const TileLayout& layout = weight.tiles;
-  const int weight_bytes = panels * tile_bytes_of(weight);
-  // A stage may start anywhere in a block.
-  const int blocks = std::min(weight.blocks(), 1 + divide_up(steps - 1, 1 << layout.block_shift));
-  SkinnyStage stage{steps, rows * gpu::kTileRowBytes, weight_bytes, divide_up(weight_bytes, 128) * 128,
-                    blocks * layout.tail_bytes};
-  stage.bytes = divide_up(stage.tails() + panels * stage.tail_bytes, gpu::wgmma::kAlignment) * gpu::wgmma::kAlignment;
+  // A stage with a box for each step may start anywhere in a block.
+  const int blocks = std::min(weight.blocks(), 1 + divide_up(input_boxes - 1, 1 << layout.block_shift));
+  SkinnyStage stage{rows * gpu::kTileRowBytes, panels * tile_bytes_of(weight), blocks * layout.tail_bytes};
+  stage.weights = input_boxes * stage.input_bytes;
+  stage.weight_stride = divide_up(stage.weight_bytes, 128) * 128;
+  stage.tails = stage.weights + steps * stage.weight_stride;
+  stage.bytes = divide_up(stage.tails + panels * stage.tail_bytes, gpu::wgmma::kAlignment) * gpu::wgmma::kAlignment;
   return stage;
-}
-
-/// A box is the tails that a stage needs.
-inline gpu::TensorMap map_tails(const PackedMatrix& weight, const SkinnyStage& stage, int panels) {
-  if (stage.tail_bytes == 0) return {};
-  return gpu::map_tensor({weight.tail(0, 0),
-                          kWordBytes,
-                          {weight.blocks() * weight.tiles.tail_bytes / kWordBytes, weight.panels(), 1},
-                          {weight.panel_bytes(), weight.panel_bytes()},
-                          {stage.tail_bytes / kWordBytes, panels},
-                          false});
 }
 
 template <class T, int kRows, class Weights>
 void launch_skinny_tiles(const gpu::Queue& queue, const LinearParams& p, const Tiling& tiling) {
+  constexpr int kSteps = Weights::template kSteps<kRows>;
   const int down = divide_up(p.rows, kRows);
   const int rows = divide_up(p.rows, 8 * down) * 8;
   const int panels = tiling.columns / PackedMatrix::kPanelRows;
   const int across = divide_up(p.weight.panels(), panels);
-  const SkinnyStage stage = stage_of(p.weight, Weights::template kSteps<kRows>, rows, panels);
+  const SkinnyStage stage = stage_of(p.weight, kSteps, Weights::kIsFp8 ? 1 : kSteps, rows, panels);
   // The barriers, the gap that aligns the stages, and what is read past the last stage's rows.
   const int other_bytes =
-      2 * gpu::wgmma::kAlignment + std::max(0, (kRows - rows) * gpu::kTileRowBytes - stage.steps * stage.weight_bytes);
-  // All blocks get about as many tiles, so that they end together.
+      2 * gpu::wgmma::kAlignment + std::max(0, (kRows - rows) * gpu::kTileRowBytes - kSteps * stage.weight_bytes);
   const int tiles = down * across * tiling.slices;
-  const int rounds = divide_up(tiles, queue.limits.multiprocessors * tiling.sharing);
-  const int wanted = rounds * (divide_up(p.weight.steps(), tiling.slices * stage.steps) + kSlices / tiling.slices);
+  const int room = queue.limits.multiprocessors * tiling.sharing;
+  const int rounds = divide_up(tiles, room);
+  const int blocks = tiling.mode == 0 ? divide_up(tiles, rounds) : tiling.mode == 1 ? std::min(tiles, room) : tiles;
+  const int wanted =
+      divide_up(tiles, blocks) * (divide_up(p.weight.steps(), tiling.slices * kSteps) + kSlices / tiling.slices);
   const int stages = std::max(2, std::min({(tiling.shared_bytes - other_bytes) / stage.bytes, wanted, 32}));
-  const SkinnyParams params{map_rows(p.input, p.rows, std::int64_t{p.weight.columns} * 2, rows),
+  const void* input = Weights::kIsFp8 ? Fp8Inputs::in_scratch(p).codes : p.input;
+  const SkinnyParams params{map_rows(input, p.rows, std::int64_t{p.weight.columns} * (Weights::kIsFp8 ? 1 : 2), rows),
                             map_tiles(p.weight, panels),
-                            map_tails(p.weight, stage, panels),
+                            map_tails(p.weight, stage.tail_bytes, panels),
                             p,
                             stage,
                             stages,
-                            tile_bytes_of(p.weight),
+                            p.weight.steps(),
+                            tile_bytes_of(p.weight) / kWordBytes,
                             rows,
                             panels,
                             down,
                             across,
                             tiling.slices};
   gpu::launch("wgmma::skinny_linear", skinny_linear_kernel<T, kRows, Weights>,
-              {dim3(divide_up(tiles, rounds)), (panels + 1) * gpu::kWarpSize, other_bytes + stages * stage.bytes},
-              queue, params);
+              {dim3(blocks), (panels + 2) * gpu::kWarpSize, other_bytes + stages * stage.bytes}, queue, params);
 }
 
 template <class T, class Weights>

@@ -13,6 +13,8 @@ namespace unspool::cuda::wgmma {
 
 template <class Kind>
 struct QuantisedWeights {
+  static constexpr bool kIsQuantised = true;
+  static constexpr bool kIsFp8 = false;
   static constexpr int kMostRowsInPair = 16;
   /// The four lanes with the same rows share the decoding of a stage's scales.
   template <int kRows>
@@ -22,7 +24,7 @@ struct QuantisedWeights {
 
   /// Each step is dequantised while the one before it is multiplied.
   template <class T, int kPieces>
-  __device__ __forceinline__ static void multiply(const SkinnyParams& p, Ring& ring, int /*group*/, int first, int end,
+  __device__ __forceinline__ static void multiply(const SkinnyParams& p, Ring& ring, int warp, int first, int end,
                                                   float4 (&sums)[kPieces]) {
     constexpr int kStageSteps = kSteps<8 * kPieces>;
     const TileLayout& layout = p.linear.weight.tiles;
@@ -34,11 +36,12 @@ struct QuantisedWeights {
     for (int step = first;; step += kStageSteps, ring.advance()) {
       const int steps = min(kStageSteps, end - step);
       const char* stage = mma::shared_pointer(ring.stage());
-      const auto tile_of = [&](int i) { return stage + p.stage.weights(i) + gpu::warp_index() * layout.bytes; };
+      const auto tile_of = [&](int i) {
+        return stage + p.stage.weights + i * p.stage.weight_stride + warp * layout.bytes;
+      };
       const int own_step = min(lane % kStageSteps, steps - 1);
       const int own_block = ((step + own_step) >> layout.block_shift) - (step >> layout.block_shift);
-      const char* own_tail =
-          stage + p.stage.tails() + gpu::warp_index() * p.stage.tail_bytes + own_block * layout.tail_bytes;
+      const char* own_tail = stage + p.stage.tails + warp * p.stage.tail_bytes + own_block * layout.tail_bytes;
       ring.await_full();
       LaneCodes codes[2];
       codes[0].template load<Kind>(tile_of(0), lane);
@@ -46,8 +49,9 @@ struct QuantisedWeights {
       mma::TileScales<T, Kind> scales[2] = {own.of_neighbour(lane, 0)};
 #pragma unroll
       for (int i = 0; i < kStageSteps; ++i) {
+        // What this reads past the last step is not used.
         if (const int next = i + 1; next < kStageSteps) {
-          codes[next % 2].template load<Kind>(tile_of(min(next, steps - 1)), lane);
+          codes[next % 2].template load<Kind>(tile_of(next), lane);
           scales[next % 2] = own.of_neighbour(lane, next);
         }
 #pragma unroll

@@ -17,6 +17,7 @@ using gpu::wgmma::kGroupThreads;
 using gpu::wgmma::Ring;
 
 constexpr int kThreads = 3 * kGroupThreads;
+constexpr int kProducers = 4;
 constexpr int kConsumerWarps = 8;
 constexpr int kGroupRows = 64;
 constexpr int kBoxBytes = kGroupRows * gpu::kTileRowBytes;
@@ -56,49 +57,64 @@ __device__ __forceinline__ void for_each_tile(const PrefillAttentionParams& all,
   }
 }
 
-/// The producer warp's work for one tile. A lane loads one box of one page of each stage.
+/// A producer's work for one tile. One thread alone could not start so many small copies in time, so each of the four
+/// takes a quarter of every stage's pages. The first also loads the queries.
 template <int kHead>
-__device__ __forceinline__ void load_tile(const Params& p, const QueryTile& tile, int head, Ring& queries, Ring& ring) {
+__device__ __forceinline__ void load_tile(const Params& p, const QueryTile& tile, int head, int producer, Ring& queries,
+                                          Ring& ring) {
   using S = Shape<kHead>;
-  constexpr int kPages = S::kKeys / kPageTokens;
-  const KvCacheLayer& cache = p.prefill.attention.cache;
+  constexpr int kOwnPages = S::kKeys / kPageTokens / kProducers;
   const typename S::Job job(p.prefill, tile, head);
-  const int lane = gpu::lane_index();
-  const int key = lane % kPages * kPageTokens;
-  const int box = lane / kPages;
-  const auto page_of = [&](int step) { return job.page(step * kPages + lane % kPages); };
-  const auto load = [&](int step, int page, int part) {
-    // What a page holds past the last key might be NaN, which a weight of zero would not hide. The box then starts
-    // further into y, and z makes up for that, so those tokens lie beyond the tensor and come as zeros.
-    const int missing = part == 0 ? 0 : min(kPageTokens, max(0, step * S::kKeys + key + kPageTokens - tile.keys));
-    const int z = ((page * cache.kv_heads + job.kv_head) * 2 + part) * kPageTokens - missing;
-    const int offset = part == 0
-                           ? (box * S::kKeys + key) * gpu::kTileRowBytes
-                           : (key / kGroupRows * S::kBoxes + box) * kBoxBytes + key % kGroupRows * gpu::kTileRowBytes;
+  const int own_key = producer * kOwnPages * kPageTokens;
+  // Where the keys of the first page and of the last start, in the map's z.
+  const auto places_of = [&](int step) {
+    const auto place = [&](int index) {
+      const int page = job.page((step * kProducers + producer) * kOwnPages + index);
+      return (page * p.prefill.attention.cache.kv_heads + job.kv_head) * 2 * kPageTokens;
+    };
+    return int2{place(0), place(kOwnPages - 1)};
+  };
+  const auto load = [&](int step, int2 places, bool of_values) {
+    const ptx::SharedAddress first = ring.stage() + (of_values ? own_key / kGroupRows * S::kBoxes * kBoxBytes +
+                                                                     own_key % kGroupRows * gpu::kTileRowBytes
+                                                               : own_key * gpu::kTileRowBytes);
     ring.await_free();
-    ptx::sync_warp();
-    if (lane == 0) ptx::arrive_and_expect(ring.full(), S::kStageBytes);
-    if (box < S::kBoxes)
-      ptx::load_box(ring.stage() + offset, p.cache, {box * gpu::kTileDepth, missing, z}, ring.full());
+    ptx::arrive_and_expect(ring.full(), S::kStageBytes / kProducers);
+#pragma unroll
+    for (int i = 0; i < kOwnPages; ++i) {
+      // What a page holds past the last key might be NaN, which a weight of zero would not hide. The box then starts
+      // further into y, and z makes up for that, so those tokens lie beyond the tensor and come as zeros.
+      const int end = step * S::kKeys + own_key + (i + 1) * kPageTokens;
+      const int missing = of_values ? min(kPageTokens, max(0, end - tile.keys)) : 0;
+      const int z = (i == 0 ? places.x : places.y) + (of_values ? kPageTokens - missing : 0);
+#pragma unroll
+      for (int box = 0; box < S::kBoxes; ++box) {
+        const int row = box * (of_values ? kGroupRows : S::kKeys) + i * kPageTokens;
+        ptx::load_box(first + row * gpu::kTileRowBytes, p.cache, {box * gpu::kTileDepth, missing, z}, ring.full());
+      }
+    }
     ring.advance();
   };
 
-  int page = page_of(job.first_step);
-  load(job.first_step, page, 0);
-  queries.await_free();
-  ptx::sync_warp();
-  if (lane == 0) ptx::arrive_and_expect(queries.full(), S::kQueryBytes);
-  if (lane < S::kBoxes) {
-    ptx::load_box(queries.stage() + lane * 2 * kBoxBytes, p.queries, {lane * gpu::kTileDepth, tile.first_row, head},
-                  queries.full());
+  int2 places = places_of(job.first_step);
+  int2 next = places_of(job.first_step + 1);
+  load(job.first_step, places, false);
+  if (producer == 0) {
+    queries.await_free();
+    ptx::arrive_and_expect(queries.full(), S::kQueryBytes);
+#pragma unroll
+    for (int box = 0; box < S::kBoxes; ++box) {
+      ptx::load_box(queries.stage() + box * 2 * kBoxBytes, p.queries, {box * gpu::kTileDepth, tile.first_row, head},
+                    queries.full());
+    }
+    queries.advance();
   }
-  queries.advance();
 #pragma unroll 1
   for (int step = job.first_step; job.has_step(step); ++step) {
-    const int next_page = page_of(step + 1);
-    if (job.has_step(step + 1)) load(step + 1, next_page, 0);
-    load(step, page, 1);
-    page = next_page;
+    if (job.has_step(step + 1)) load(step + 1, next, false);
+    load(step, places, true);
+    places = next;
+    next = places_of(step + 2);
   }
 }
 
@@ -222,9 +238,9 @@ __device__ __forceinline__ void pass_by(const Job& job, const Ring& queries, Rin
 
 /// Flash attention for prefill: softmax(Q K^T) V over the paged KV cache, with an online softmax.
 ///
-/// A block stays on its multiprocessor, and takes one tile of up to 128 queries of one head after another. One warp
-/// feeds a ring of keys and values by TMA, and two warpgroups each take 64 of the queries. Keys come in steps of 128
-/// (64 for the widest heads), which start at fixed positions. Tensor cores are the limit.
+/// A block stays on its multiprocessor, and takes one tile of up to 128 queries of one head after another. One
+/// warpgroup feeds a ring of keys and values by TMA, and two warpgroups each take 64 of the queries. Keys come in steps
+/// of 128 (64 for the widest heads), which start at fixed positions. Tensor cores are the limit.
 template <class T, int kHead>
 __global__ void __launch_bounds__(kThreads, 1) attention_kernel(const UNSPOOL_GRID_CONSTANT Params p) {
   using S = Shape<kHead>;
@@ -236,23 +252,25 @@ __global__ void __launch_bounds__(kThreads, 1) attention_kernel(const UNSPOOL_GR
   if (gpu::thread_index() == 0) {
     ptx::prefetch_map(p.queries);
     ptx::prefetch_map(p.cache);
-    queries.init(kConsumerWarps);
-    ring.init(kConsumerWarps);
+    queries.init(1, kConsumerWarps);
+    ring.init(kProducers, kConsumerWarps);
     for (int group = 0; group < 2; ++group) ptx::init_barrier(turn_barriers + 8 * group, kConsumerWarps / 2);
   }
   ptx::publish_barriers();
   ptx::await_predecessor();
 
-  const int group = gpu::wgmma::uniform_group_index() - 1;
-  if (group < 0) {
+  const int warp = gpu::wgmma::uniform_warp_index();
+  if (warp < kProducers) {
     ptx::shrink_registers<40>();
-    if (gpu::warp_index() > 0) return;
-    for_each_tile(p.prefill, [&](const QueryTile& tile, int head) { load_tile<kHead>(p, tile, head, queries, ring); });
+    if (!ptx::elect_one()) return;
+    for_each_tile(p.prefill,
+                  [&](const QueryTile& tile, int head) { load_tile<kHead>(p, tile, head, warp, queries, ring); });
   } else {
     ptx::grow_registers<232>();
+    const int group = warp / 4 - 1;
     Turns turns(turn_barriers, group);
     for_each_tile(p.prefill, [&](const QueryTile& tile, int head) {
-      const typename S::Job job(p.prefill, tile, head, gpu::warp_index() - 4);
+      const typename S::Job job(p.prefill, tile, head, warp - kProducers);
       if (group * kGroupRows < tile.rows) {
         attend<T, kHead>(p.prefill.attention, job, group, queries, ring, turns);
       } else {

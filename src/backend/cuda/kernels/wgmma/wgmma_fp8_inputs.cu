@@ -1,6 +1,6 @@
 // Rounds a product's inputs for the 8-bit tensor cores. A scale belongs to one row, so no batch changes it.
 
-#include "backend/cuda/kernels/vector.cuh"
+#include "backend/cuda/kernels/row_norm.cuh"
 #include "backend/cuda/kernels/wgmma/kernels.h"
 #include "base/quant/e4m3.h"
 #include "unspool/gpu/block/collectives.cuh"
@@ -11,8 +11,7 @@
 namespace unspool::cuda::wgmma {
 namespace {
 
-constexpr int kWarps = 8;
-constexpr int kThreads = kWarps * gpu::kWarpSize;
+constexpr int kThreads = RowNorm::kThreads;
 /// One chunk more than a step spreads the steps over the banks.
 constexpr int kStepBytes = gpu::kTileRowBytes + gpu::kChunkBytes;
 
@@ -20,6 +19,12 @@ struct Params {
   const char* input;
   int steps;
   Fp8Inputs output;
+  NormParams norm;
+};
+
+struct Scratch {
+  RowNorm::Scratch norm;
+  std::uint32_t keys[RowNorm::kWarps];
 };
 
 /// Scales a row so that its largest value is the largest E4M3, and rounds it. A value that is not finite spoils the
@@ -27,19 +32,31 @@ struct Params {
 ///
 /// A block takes one row through shared memory, with one reduction for its largest value. A thread then writes the 16
 /// codes of a step that one lane of a weight's tile has (quantised/tile_layout.h). Memory bandwidth is the limit.
-template <class T>
+/// With kNorms it first makes the row, as the norm kernel would.
+template <class T, bool kNorms>
 __global__ void __launch_bounds__(kThreads) fp8_inputs_kernel(Params p) {
   ptx::release_successor();
   const auto row = static_cast<int>(blockIdx.x);
   const int chunks = p.steps * gpu::kChunksInRow;
   const auto place_of = [](int chunk) { return (chunk + chunk / gpu::kChunksInRow) * gpu::kChunkBytes; };
-  const char* input = row_of(p.input, row, chunks * gpu::kChunkBytes);
-  ptx::await_predecessor();
-  for (int chunk = gpu::thread_index(); chunk < chunks; chunk += kThreads) {
-    ptx::copy_async(ptx::shared_base() + place_of(chunk), row_of(input, chunk, gpu::kChunkBytes));
+  Scratch& scratch = *reinterpret_cast<Scratch*>(ptx::shared_memory() + place_of(chunks));
+  if constexpr (kNorms) {
+    const RowNorm row_norm(p.norm, row);
+    ptx::await_predecessor();
+    row_norm.run(row, scratch.norm, [&](int column, float4 values) {
+      store4(reinterpret_cast<T*>(ptx::shared_memory() + place_of(column / 8)) + column % 8, values);
+      store_normed<T>(p.norm, row, column, values);
+    });
+    __syncthreads();
+  } else {
+    const char* input = row_of(p.input, row, chunks * gpu::kChunkBytes);
+    ptx::await_predecessor();
+    for (int chunk = gpu::thread_index(); chunk < chunks; chunk += kThreads) {
+      ptx::copy_async(ptx::shared_base() + place_of(chunk), row_of(input, chunk, gpu::kChunkBytes));
+    }
+    ptx::commit_copies();
+    ptx::await_copies<0>();
   }
-  ptx::commit_copies();
-  ptx::await_copies<0>();
 
   // With its sign shifted out, a value sorts by magnitude, and a NaN comes last.
   std::uint32_t key = 0;
@@ -48,8 +65,7 @@ __global__ void __launch_bounds__(kThreads) fp8_inputs_kernel(Params p) {
     const uint4 eight = *reinterpret_cast<const uint4*>(ptx::shared_memory() + place_of(chunk));
     key = max(max(key, max(of_pair(eight.x), of_pair(eight.y))), max(of_pair(eight.z), of_pair(eight.w)));
   }
-  using Scratch = std::uint32_t[kWarps];
-  key = gpu::block_reduce(key, gpu::Max{}, *reinterpret_cast<Scratch*>(ptx::shared_memory() + place_of(chunks)));
+  key = gpu::block_reduce(key, gpu::Max{}, scratch.keys);
   const float largest = ptx::unpack<T>(key >> 17).x;
   // A smaller scale would have no reciprocal.
   const float scale = (largest < 0x1p-100F ? 0x1p-100F : largest) / quant::kLargestE4M3;
@@ -71,12 +87,16 @@ __global__ void __launch_bounds__(kThreads) fp8_inputs_kernel(Params p) {
 
 }  // namespace
 
-void round_inputs_to_fp8(const gpu::Queue& queue, Format format, const LinearParams& params) {
+void round_inputs_to_fp8(const gpu::Queue& queue, Format format, const LinearParams& params,
+                         const NormParams* input_norm) {
   const int steps = params.weight.steps();
-  const gpu::LaunchShape shape{dim3(params.rows), kThreads, steps * kStepBytes + kWarps * 4};
+  const gpu::LaunchShape shape{dim3(params.rows), kThreads, steps * kStepBytes + static_cast<int>(sizeof(Scratch))};
   with_half_type(format, [&](auto type) {
-    gpu::launch("wgmma::fp8_inputs", fp8_inputs_kernel<decltype(type)>, shape, queue,
-                Params{static_cast<const char*>(params.input), steps, Fp8Inputs::in_scratch(params)});
+    using T = decltype(type);
+    gpu::launch("wgmma::fp8_inputs", input_norm != nullptr ? fp8_inputs_kernel<T, true> : fp8_inputs_kernel<T, false>,
+                shape, queue,
+                Params{static_cast<const char*>(params.input), steps, Fp8Inputs::in_scratch(params),
+                       input_norm != nullptr ? *input_norm : NormParams{}});
   });
 }
 

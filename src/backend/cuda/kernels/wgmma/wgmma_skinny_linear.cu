@@ -6,6 +6,8 @@ namespace unspool::cuda::wgmma {
 namespace {
 
 struct FloatWeights {
+  static constexpr bool kIsQuantised = false;
+  static constexpr bool kIsFp8 = false;
   static constexpr int kMostRowsInPair = 32;
   template <int kRows>
   static constexpr int kSteps = 1;
@@ -13,9 +15,9 @@ struct FloatWeights {
   static constexpr float kUnit = 1;
 
   template <class T, int kPieces>
-  __device__ __forceinline__ static void multiply(const SkinnyParams& p, Ring& ring, int group, int first, int end,
+  __device__ __forceinline__ static void multiply(const SkinnyParams& p, Ring& ring, int warp, int first, int end,
                                                   float4 (&sums)[kPieces]) {
-    const int own_weights = p.stage.weights(0) + group * 4 * kFloatTileBytes;
+    const int own_weights = p.stage.weights + warp / 4 * 4 * kFloatTileBytes;
     ptx::SharedAddress previous = 0;
     ptx::settle(sums);
 #pragma unroll 1

@@ -64,8 +64,8 @@ __global__ void __launch_bounds__(gpu::wgmma::kThreads, 1) tall_linear_kernel(co
     prefetch_addends<Shape>(p.linear, tile, p.schedule.steps - step);
   };
   gpu::wgmma::run_tiles<Shape>(p.schedule, load, [&](const Tile& tile, Consumer& consumer, typename Shape::Sums& sums) {
-    // The vote is the same in a whole warpgroup, and tells the compiler so.
-    if (kHasSlicedRows && ptx::ballot(tile.row - gpu::warp_index() % 4 * 16 < p.linear.sliced_rows) != 0) {
+    // A whole warpgroup must go the same way.
+    if (kHasSlicedRows && tile.row / 64 * 64 < p.linear.sliced_rows) {
       multiply_in_both_orders<T>(consumer, p.schedule.steps, p.linear.sliced_rows - tile.row, sums);
     } else {
       consumer.multiply<T>(p.schedule.steps_of(tile), sums);

@@ -9,6 +9,8 @@
 
 namespace unspool::gpu::ptx {
 
+inline bool elect_one() { return threadIdx.x % 32 == 0; }
+
 void init_barrier(SharedAddress barrier, int arrivals);
 inline void publish_barriers() { __syncthreads(); }
 void arrive_and_expect(SharedAddress barrier, int bytes);
