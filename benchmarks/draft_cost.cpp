@@ -67,7 +67,7 @@ void run(const char* model, const EngineOptions& options) {
   const double plain = step_ms(backend, 0);
   fmt::print("{} ({}), quantize {}: plain {:.2f} ms", backend.info().device, backend.info().tier, options.quantize,
              plain);
-  for (const int drafts : {8, 16}) {
+  for (const int drafts : {4, 8, 16}) {
     const double ms = step_ms(backend, drafts);
     fmt::print(" | {} drafts {:.2f} ms, {:.2f}x", drafts, ms, ms / plain);
   }
@@ -79,7 +79,7 @@ void run(const char* model, const EngineOptions& options) {
 
 int main(int argc, char** argv) {
   if (argc < 2 || argc > 4) {
-    std::fputs("usage: draft_cost_benchmark MODEL [none|int8|int4 [DEVICE]]\n", stderr);
+    std::fputs("usage: draft_cost_benchmark MODEL [none|fp8|int8|int4 [DEVICE]]\n", stderr);
     return 2;
   }
   try {

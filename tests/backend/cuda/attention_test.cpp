@@ -108,7 +108,7 @@ class AttentionTest : public test::KernelTest, public testing::WithParamInterfac
     const Attending& a = GetParam();
     // Values are about 1, and the softmax's weights and the output are each rounded once.
     const double tolerance = activations() == DType::kBF16 ? 0x1p-6 : activations() == DType::kF16 ? 0x1p-9 : 1e-5;
-    for (int row = 0; row < std::ssize(result) / params_.stride(); row += 1 + row / 150) {
+    for (int row = 0; row < std::ssize(result) / params_.stride(); row += 1 + row / 20) {
       std::vector<double> expected;
       for (int head = 0; head < a.heads; ++head) std::ranges::copy(exact(row, head), std::back_inserter(expected));
       expected.resize(params_.stride());

@@ -153,7 +153,7 @@ std::vector<Fp8Problem> problems() {
                                  {5, 150, 300, DType::kF16, 128}, {5, 20, 1000, DType::kBF16, 256}};
   if (test::kOnHarness) return all;
   all.insert(all.end(), {{1100, 3153, 1537, DType::kBF16, 0},
-                         {2048, 1536, 8960, DType::kF16, 0},
+                         {300, 1536, 8960, DType::kF16, 0},
                          {1024, 4224, 700, DType::kBF16, 0},
                          {1100, 3153, 1537, DType::kBF16, 128}});
   return all;

@@ -1,6 +1,7 @@
 #include "backend/cuda/kernels/linear.h"
 
 #include <cmath>
+#include <map>
 #include <optional>
 #include <random>
 #include <utility>
@@ -37,7 +38,6 @@ class LinearTest : public test::KernelTest, public testing::WithParamInterface<P
     weight_on_device_ = {{packed_weight(bits)}};
     params_.quantised_scratch =
         upload(std::vector<char>(quantised_scratch_bytes(queue, precision(), weight_on_device_, rows) + 1, -1));
-    if (bits != 0) round_weight_to_codes();
   }
 
   static Precision precision() { return {GetParam().format, GetParam().tensor_cores}; }
@@ -54,7 +54,13 @@ class LinearTest : public test::KernelTest, public testing::WithParamInterface<P
     upload_input();
   }
 
-  void use_floats() { weight_on_device_ = {{packed_weight(0)}}; }
+  void use_floats() {
+    for (int output = 0; output < GetParam().outputs; ++output) {
+      std::copy_n(weights_of(output).begin(), GetParam().depth,
+                  weight_.begin() + std::ptrdiff_t{output} * GetParam().depth);
+    }
+    weight_on_device_ = {{packed_weight(0)}};
+  }
 
   /// The product of the first `rows` rows.
   std::vector<float> multiply(SumOrder order, int rows) {
@@ -86,7 +92,23 @@ class LinearTest : public test::KernelTest, public testing::WithParamInterface<P
     return mixture;
   }
 
-  void expect_exact_product(SumOrder order, const std::vector<float>& result) const {
+  /// A row of the weight as the host's quantiser makes it, in the format of the tensor cores if they multiply it.
+  const std::vector<float>& weights_of(int output) {
+    const auto [rows, outputs, depth, format, tensor_cores, bits] = GetParam();
+    const auto first = weight_.begin() + std::ptrdiff_t{output} * depth;
+    const auto [entry, is_new] = rounded_rows_.try_emplace(output, first, first + depth);
+    std::vector<float>& values = entry->second;
+    values.resize(padded(depth));
+    float scale = 0;
+    for (int k = 0; is_new && bits != 0 && k < depth; ++k) {
+      if (k % group_size(bits) == 0) scale = choose_scale(&values[k], bits);
+      const float value = static_cast<float>(code_of(values[k], scale, bits)) * scale;
+      values[k] = tensor_cores ? rounded(value) : value;
+    }
+    return values;
+  }
+
+  void expect_exact_product(SumOrder order, const std::vector<float>& result) {
     const auto [rows, outputs, depth, format, tensor_cores, bits] = GetParam();
     const bool rounds_input =
         bits != 0 && !tensor_cores && order == SumOrder::kWhole && queue.limits.code_capability >= 61;
@@ -99,7 +121,7 @@ class LinearTest : public test::KernelTest, public testing::WithParamInterface<P
       double magnitude = 0;
       double squares = 0;
       const float* inputs = &input_[row * padded(depth)];
-      const float* weights = &weight_[std::size_t{1} * std::min(column, outputs - 1) * depth];
+      const std::vector<float>& weights = weights_of(std::min(column, outputs - 1));
       for (int k = 0; column < outputs && k < depth; ++k) {
         const double value = weights[k];
         const double term = inputs[k] * value;
@@ -151,34 +173,23 @@ class LinearTest : public test::KernelTest, public testing::WithParamInterface<P
     return value;
   }
 
-  /// What the host's quantiser makes of the weight, in the format of the tensor cores if they multiply it.
-  void round_weight_to_codes() {
-    const auto [rows, outputs, depth, format, tensor_cores, bits] = GetParam();
-    for (auto row = weight_.begin(); row != weight_.end(); row += depth) {
-      std::vector<float> values(row, row + depth);
-      values.resize(padded(depth));
-      float scale = 0;
-      for (int k = 0; k < depth; ++k) {
-        if (k % group_size(bits) == 0) scale = choose_scale(&values[k], bits);
-        const float value = static_cast<float>(code_of(values[k], scale, bits)) * scale;
-        row[k] = tensor_cores ? rounded(value) : value;
-      }
-    }
-  }
-
   /// Values that the format holds exactly.
   std::vector<float> random_matrix(int rows, int columns, int stride) {
     std::vector<float> values(std::size_t{1} * rows * stride);
     std::uniform_real_distribution<float> uniform(-1, 1);
     for (std::size_t i = 0; i < values.size(); ++i) {
-      values[i] = static_cast<int>(i % stride) < columns ? rounded(uniform(random_)) : 0;
+      values[i] = static_cast<int>(i % stride) < columns ? uniform(random_) : 0;
     }
+    std::vector<char> stored(values.size() * size_of(type()));
+    convert(values.data(), DType::kF32, stored.data(), type(), values.size());
+    convert(stored.data(), type(), values.data(), DType::kF32, values.size());
     return values;
   }
 
-  std::mt19937 random_{7};
+  std::minstd_rand random_{7};
   std::vector<float> input_;
   std::vector<float> weight_;
+  std::map<int, std::vector<float>> rounded_rows_;
   PackedParts weight_on_device_{};
   LinearParams params_{};
 };
@@ -206,7 +217,8 @@ TEST_P(LinearTest, IsRightAndGivesARowTheSameBitsAtEveryRowCount) {
     queue.limits.code_capability = 52;
     expect_exact_product(SumOrder::kWhole, multiply(SumOrder::kWhole, GetParam().rows));
   }
-  if (GetParam().bits != 0 && GetParam().tensor_cores) {
+  // The host would take seconds to quantise a larger weight.
+  if (GetParam().bits != 0 && GetParam().tensor_cores && GetParam().outputs < 1000) {
     const std::vector<float> from_codes = multiply(SumOrder::kSliced, 1);
     use_floats();
     EXPECT_EQ(multiply(SumOrder::kSliced, 1), from_codes) << "codes do not unpack to the same 16-bit values";
@@ -225,9 +237,11 @@ TEST_P(LinearTest, GivesEachRowItsOwnOrderInOneCall) {
   }
 }
 
-TEST_P(LinearTest, HasTheSameBitsInEveryTiling) {
+class TilingTest : public LinearTest {};
+
+TEST_P(TilingTest, ChangesNoBit) {
   const auto [rows, outputs, depth, format, tensor_cores, bits] = GetParam();
-  if (!queue.limits.wgmma || !tensor_cores) GTEST_SKIP() << "needs Hopper's kernels";
+  if (!queue.limits.wgmma) GTEST_SKIP() << "needs Hopper's kernels";
   const auto expected = expected_mixtures();
   // Little shared memory makes a ring wrap.
   std::vector<wgmma::Tiling> tilings = {{16, 64, 1, 1}, {32, 128, 1, 100 << 10}, {64, 128, 1, 1}};
@@ -244,7 +258,7 @@ TEST_P(LinearTest, HasTheSameBitsInEveryTiling) {
   }
 }
 
-std::vector<Problem> problems() {
+std::vector<Problem> tensor_core_problems() {
   // With 1, 3, 11 and 70 steps along K, slices are empty, uneven, and longer than a warp's ring.
   std::vector<Problem> all = {{3, 1, 1, Format::kF16},
                               {130, 150, 130, Format::kBF16},
@@ -266,6 +280,11 @@ std::vector<Problem> problems() {
                            {70, 50257, 768, Format::kF16},
                            {70, 50257, 768, Format::kBF16, true, 6}});
   }
+  return all;
+}
+
+std::vector<Problem> problems() {
+  std::vector<Problem> all = tensor_core_problems();
   for (std::size_t i = 0, count = all.size(); i < count; ++i) {
     all.push_back(all[i]);
     all.back().tensor_cores = false;
@@ -275,6 +294,7 @@ std::vector<Problem> problems() {
 }
 
 INSTANTIATE_TEST_SUITE_P(Shapes, LinearTest, testing::ValuesIn(problems()));
+INSTANTIATE_TEST_SUITE_P(Shapes, TilingTest, testing::ValuesIn(tensor_core_problems()));
 
 }  // namespace
 }  // namespace unspool::cuda

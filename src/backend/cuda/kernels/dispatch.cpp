@@ -13,7 +13,7 @@ namespace unspool::cuda {
 namespace {
 
 /// Hopper's tall tiles take only 16-bit weights. Dequantising a weight for them pays from about this many rows.
-bool may_expand(const gpu::Queue& queue, int rows) { return queue.limits.wgmma && rows > 320; }
+bool may_expand(const gpu::Queue& queue, int rows) { return queue.limits.wgmma && rows > 448; }
 
 bool is_quantised(const PackedParts& weight) { return std::ranges::all_of(weight, &PackedMatrix::is_quantised); }
 

@@ -1,7 +1,6 @@
 // Decode attention on tensor cores, for more splits than the card has room for at once.
 
 #include <algorithm>
-#include <cstdlib>
 
 #include "backend/cuda/kernels/mma/kernels.h"
 #include "backend/cuda/kernels/mma/split_pages.cuh"
@@ -103,7 +102,6 @@ bool try_persistent_attention(const gpu::Queue& queue, Format format, const Deco
   const int group = params.attention.group();
   const int most_queries = group == 1 ? params.most_rows : std::min(group, 16);
   bool launched = false;
-  static const int least = std::getenv("K_PA") ? std::atoi(std::getenv("K_PA")) : 2;
   with_cache_types(format, params.attention.cache, [&](auto type, auto cached, auto capacity) {
     using T = decltype(type);
     using C = decltype(cached);
@@ -113,7 +111,7 @@ bool try_persistent_attention(const gpu::Queue& queue, Format format, const Deco
     const int bytes = kWarps * (kStages * Pages::kPageBytes + most_queries * Pages::kResultBytes);
     const int room = queue.limits.multiprocessors * (queue.limits.shared_bytes / bytes);
     // Blocks with few pages are small, and many of them run at once.
-    launched = room > 0 && params.most_pages > kWarps && grid.x * grid.y > static_cast<unsigned>(least * room);
+    launched = room > 0 && params.most_pages > kWarps && grid.x * grid.y > static_cast<unsigned>(2 * room);
     if (!launched) return;
     gpu::launch("mma::persistent_attention", persistent_attention_kernel<T, C, kHead>,
                 {dim3(room), kWarps * gpu::kWarpSize, bytes}, queue,

@@ -20,7 +20,6 @@ struct Tiling {
   /// These two are for skinny tiles: the most that a block may take, and how many blocks share a multiprocessor.
   int shared_bytes = 0;
   int sharing = 1;
-  int mode = 1;
 
   bool is_tall() const { return rows == kTallRows; }
 };

@@ -120,19 +120,19 @@ __device__ __forceinline__ void feed_weights(const SkinnyParams& p, Ring& ring) 
   });
 }
 
-/// A box holds kBoxSteps steps.
+/// A box holds kBoxSteps steps, which is 2 for FP8.
 template <int kSteps, int kBoxSteps>
 __device__ __forceinline__ void feed_inputs(const SkinnyParams& p, Ring& ring) {
   ptx::prefetch_map(p.input);
   ptx::await_predecessor();
   feed_ring<kSteps>(p, ring, [&](const SkinnyTile& tile, int step, int steps) {
-    const int boxes = kSteps == kBoxSteps ? 1 : steps;
+    const int boxes = kBoxSteps > 1 ? kSteps / kBoxSteps : steps;
     ptx::arrive_and_expect(ring.full(), boxes * p.stage.input_bytes);
 #pragma unroll
     for (int i = 0; i < kSteps / kBoxSteps; ++i) {
       if (i > 0 && i >= boxes) break;
       ptx::load_box(ring.stage() + i * p.stage.input_bytes, p.input,
-                    {(step + i) * (gpu::kTileDepth / kBoxSteps), tile.row, 0}, ring.full());
+                    {step * (gpu::kTileDepth / kBoxSteps) + i * gpu::kTileDepth, tile.row, 0}, ring.full());
     }
   });
 }
@@ -231,7 +231,7 @@ __global__ void __launch_bounds__(kMostSkinnyThreads, kRows <= Weights::kMostRow
 
 inline SkinnyStage stage_of(const PackedMatrix& weight, int steps, int input_boxes, int rows, int panels) {
   const TileLayout& layout = weight.tiles;
-  // A stage with a box for each step may start anywhere in a block.
+  // A stage may start anywhere in a block, but no box of inputs spans two.
   const int blocks = std::min(weight.blocks(), 1 + divide_up(input_boxes - 1, 1 << layout.block_shift));
   SkinnyStage stage{rows * gpu::kTileRowBytes, panels * tile_bytes_of(weight), blocks * layout.tail_bytes};
   stage.weights = input_boxes * stage.input_bytes;
@@ -248,14 +248,14 @@ void launch_skinny_tiles(const gpu::Queue& queue, const LinearParams& p, const T
   const int rows = divide_up(p.rows, 8 * down) * 8;
   const int panels = tiling.columns / PackedMatrix::kPanelRows;
   const int across = divide_up(p.weight.panels(), panels);
-  const SkinnyStage stage = stage_of(p.weight, kSteps, Weights::kIsFp8 ? 1 : kSteps, rows, panels);
+  const SkinnyStage stage = stage_of(p.weight, kSteps, kSteps / (Weights::kIsFp8 ? 2 : 1), rows, panels);
   // The barriers, the gap that aligns the stages, and what is read past the last stage's rows.
   const int other_bytes =
       2 * gpu::wgmma::kAlignment + std::max(0, (kRows - rows) * gpu::kTileRowBytes - kSteps * stage.weight_bytes);
   const int tiles = down * across * tiling.slices;
   const int room = queue.limits.multiprocessors * tiling.sharing;
-  const int rounds = divide_up(tiles, room);
-  const int blocks = tiling.mode == 0 ? divide_up(tiles, rounds) : tiling.mode == 1 ? std::min(tiles, room) : tiles;
+  // Where small blocks make under two rounds, the card deals them out more evenly than a fixed order would.
+  const int blocks = tiling.sharing > 2 && tiling.slices == 1 && tiles < 2 * room ? tiles : std::min(tiles, room);
   const int wanted =
       divide_up(tiles, blocks) * (divide_up(p.weight.steps(), tiling.slices * kSteps) + kSlices / tiling.slices);
   const int stages = std::max(2, std::min({(tiling.shared_bytes - other_bytes) / stage.bytes, wanted, 32}));

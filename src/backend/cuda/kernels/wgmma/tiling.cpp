@@ -9,25 +9,46 @@
 namespace unspool::cuda::wgmma {
 namespace {
 
-/// In cycles.
+bool dequantises(const PackedMatrix& weight) { return weight.is_quantised() && !has_fp8_product(weight); }
+
+int count_tiles(const LinearParams& p, const Tiling& tiling) {
+  return divide_up(p.rows, tiling.rows) * divide_up(p.weight.rows, tiling.columns) * tiling.slices;
+}
+
+/// In cycles. The constants were fitted on an H200 to the layers of a 1.5B and a 7B model, at 1 to 512 rows and in four
+/// formats. There the choice is on average 1% of a layer's time behind the best.
 double estimate(const gpu::DeviceLimits& limits, const LinearParams& p, const Tiling& tiling) {
   const PackedMatrix& weight = p.weight;
-  const bool is_fp8 = has_fp8_product(weight);
-  const bool dequantises = weight.is_quantised() && !is_fp8;
   const int row_tiles = divide_up(p.rows, tiling.rows);
-  const int tiles = row_tiles * divide_up(weight.rows, tiling.columns) * tiling.slices;
-  const double step_bytes = dequantises ? weight.tiles.bytes / 16.0 : 128;
-  const double loading = (tiling.columns * step_bytes + divide_up(p.rows, row_tiles) * 128.0) / 48;
-  const double issuing = dequantises ? 2.0 * tiling.columns : 0;
-  const double step = std::max({tiling.rows * tiling.columns / 32.0 * (1 + 24.0 / tiling.columns), loading, issuing});
-  const int steps = divide_up(weight.steps(), tiling.slices * (is_fp8 ? 2 : 1));
-  const double fixed = 500 + tiling.rows * tiling.columns / 12.0;
+  const int tiles = count_tiles(p, tiling);
+  const int steps = divide_up(weight.steps(), tiling.slices * (has_fp8_product(weight) ? 2 : 1));
+
+  // A step holds a multiprocessor's tensor cores, its path to the L2 cache, or its dequantising.
+  const double column_bytes = dequantises(weight) ? weight.tiles.bytes / 16.0 : 128;
+  const double step = std::max({tiling.rows * (tiling.columns + 32) / 32.0,
+                                (tiling.columns * column_bytes + divide_up(p.rows, row_tiles) * 128.0) / 56,
+                                dequantises(weight) ? 2.4 * tiling.columns : 0});
+  const double step_latency = step / 2 + (dequantises(weight) ? 160 : 130);
+  const double epilogue = 1000 + tiling.rows * tiling.columns / 6.0;
   const double working =
-      std::max(divide_up(tiles, limits.multiprocessors) * (steps * step + fixed / tiling.sharing),
-               divide_up(tiles, limits.multiprocessors * tiling.sharing) * (steps * (step / 2 + 130) + fixed));
+      std::max(divide_up(tiles, limits.multiprocessors) * (steps * step + epilogue / tiling.sharing),
+               divide_up(tiles, limits.multiprocessors * tiling.sharing) * (steps * step_latency + epilogue));
+
   const double reading = static_cast<double>(weight.bytes(Format::kBF16)) / (13.3 * limits.multiprocessors);
-  const double adding = tiling.slices > 1 ? 3000 + 2.8 * p.rows * weight.rows / limits.multiprocessors : 0;
-  return std::max(working, reading) + 0.3 * working + adding + (tiling.is_tall() ? 3000 : 0);
+  const double reading_again = row_tiles > 1 && tiling.rows < 64 ? 0.2 * reading : 0;
+  const double adding = tiling.slices > 1 ? 4300 + 2.9 * p.rows * weight.rows / limits.multiprocessors : 0;
+  return std::max(working, reading) + 0.23 * working + reading_again + adding + (tiling.is_tall() ? 2300 : 0);
+}
+
+/// Blocks fill every multiprocessor's shared memory. Otherwise, where kernels overlap, some would get two and some
+/// none.
+Tiling skinny_tiling(const gpu::DeviceLimits& limits, const LinearParams& p, Tiling tiling) {
+  const bool has_many_registers = tiling.rows == 64 || (tiling.rows == 32 && dequantises(p.weight));
+  const int most = (has_many_registers ? 2 : 3) - (tiling.columns == 128 ? 1 : 0);
+  tiling.sharing = std::min(most, divide_up(count_tiles(p, tiling), limits.multiprocessors));
+  // The card keeps 1 KB for each block.
+  tiling.shared_bytes = (limits.shared_bytes + 1024) / tiling.sharing - 1024;
+  return tiling;
 }
 
 }  // namespace
@@ -35,7 +56,6 @@ double estimate(const gpu::DeviceLimits& limits, const LinearParams& p, const Ti
 Tiling choose_tiling(const gpu::DeviceLimits& limits, const LinearParams& params) {
   const bool may_spread = params.sliced_rows == params.rows && params.weight.steps() >= 2 * kSlices &&
                           std::int64_t{params.rows} * params.weight.rows <= most_spread_outputs(limits);
-  const bool dequantises = params.weight.is_quantised() && !has_fp8_product(params.weight);
   Tiling best{};
   double least = std::numeric_limits<double>::infinity();
   const auto consider = [&](const Tiling& tiling) {
@@ -47,11 +67,9 @@ Tiling choose_tiling(const gpu::DeviceLimits& limits, const LinearParams& params
   for (const int slices : {1, kSlices}) {
     if (slices > 1 && !may_spread) break;
     for (const int rows : {16, 32, 64}) {
-      const int sharing = rows == 64 || (rows == 32 && dequantises) ? 2 : 3;
-      consider({rows, 64, slices, (limits.shared_bytes + 1024) / sharing - 1024, sharing});
-      consider({rows, 128, slices, (limits.shared_bytes + 1024) / (sharing - 1) - 1024, sharing - 1});
+      for (const int columns : {64, 128}) consider(skinny_tiling(limits, params, {rows, columns, slices}));
     }
-    if (dequantises) continue;
+    if (dequantises(params.weight)) continue;
     consider({Tiling::kTallRows, 128, slices});
     if (params.weight.is_quantised() && params.weight.blocks() > 1) continue;
     consider({Tiling::kTallRows, 192, slices});

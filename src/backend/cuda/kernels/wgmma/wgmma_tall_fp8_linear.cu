@@ -72,19 +72,17 @@ __device__ __forceinline__ void multiply_rows(const Params& p, const Tile& tile,
   for (int i = 0; i < kPieces; ++i) sums[i] = sums[i] * scales.of_piece(i);
 }
 
-/// The sum over the blocks of each one's product times its scale.
+/// The sum over the stages of each one's product times its block's scale.
 template <int kPieces>
 __device__ __forceinline__ void multiply_blocks(const Params& p, Consumer& consumer, float4 (&sums)[kPieces]) {
-  const int block_stages = 1 << (p.linear.weight.tiles.block_shift - 1);
   float4 totals[kPieces] = {};
 #pragma unroll 1
-  for (int stage = 0; stage < p.schedule.steps; stage += block_stages) {
+  for (int stage = 0; stage < p.schedule.steps; ++stage) {
     ColumnScales<kPieces> scales;
-    consumer.take(min(block_stages, p.schedule.steps - stage), sums,
-                  [&](ptx::SharedAddress rows, ptx::SharedAddress columns, bool is_first) {
-                    start_products(rows, columns, is_first, sums);
-                    scales.load(ptx::shared_memory() + (columns + kTails - ptx::shared_base()), kTailsStride, kPieces);
-                  });
+    consumer.take(1, sums, [&](ptx::SharedAddress rows, ptx::SharedAddress columns, bool is_first) {
+      start_products(rows, columns, is_first, sums);
+      scales.load(ptx::shared_memory() + (columns + kTails - ptx::shared_base()), kTailsStride, kPieces);
+    });
 #pragma unroll
     for (int i = 0; i < kPieces; ++i) totals[i] = add_block(totals[i], sums[i], scales.of_piece(i));
   }
@@ -95,7 +93,7 @@ __device__ __forceinline__ void multiply_blocks(const Params& p, Consumer& consu
 /// input * weight^T and its epilogue, from codes and scales on both sides.
 ///
 /// It is tall_linear_kernel() with 128 codes in a stage's rows. Where a weight's row has one scale, that waits for the
-/// epilogue. Scales for blocks take a second set of sums, and a pause after each block, which the other warpgroup
+/// epilogue. Scales for blocks take a second set of sums, and a pause after each stage, which the other warpgroup
 /// fills. Tensor cores are the limit.
 template <class T, class Shape>
 __global__ void __launch_bounds__(gpu::wgmma::kThreads, 1) fp8_linear_kernel(const UNSPOOL_GRID_CONSTANT Params p) {
