@@ -5,7 +5,7 @@ bring two more. Only sets measured from the package give its ids on every machin
 """
 
 import textwrap
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import tokenizers
@@ -53,6 +53,13 @@ def normalizing(candidates: list[str]) -> set[str]:
     return result
 
 
+def changed_by_bert(candidates: list[str], step: str, change: Callable[[str, str], bool]) -> set[str]:
+    """The characters for which one step of BertNormalizer makes such a change."""
+    steps = dict.fromkeys(["clean_text", "handle_chinese_chars", "strip_accents", "lowercase"], False)
+    normalize = normalizers.BertNormalizer(**steps | {step: True}).normalize_str
+    return {character for character in candidates if change(character, normalize(character))}
+
+
 def entry(name: str, characters: Iterable[str]) -> str:
     ranges: list[list[int]] = []
     for code in sorted(map(ord, characters)):
@@ -75,6 +82,9 @@ def main() -> None:
     sets["punctuation"] = punctuation(candidates)
     sets["word"] = word(candidates)
     sets["normalizing"] = normalizing(candidates)
+    sets["control"] = changed_by_bert(CHARACTERS, "clean_text", lambda _, result: not result)
+    sets["accent"] = changed_by_bert(candidates, "strip_accents", lambda _, result: not result)
+    sets["chinese"] = changed_by_bert(candidates, "handle_chinese_chars", lambda own, result: own != result)
     header = f"// Written by scripts/make_unicode_sets.py from tokenizers {tokenizers.__version__}. Do not edit.\n"
     OUTPUT.write_text(header + "".join(entry(name, characters) for name, characters in sets.items()))
 

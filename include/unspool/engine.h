@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "unspool/callbacks.h"
+#include "unspool/embedding.h"
 #include "unspool/request.h"
 #include "unspool/result.h"
 #include "unspool/stream.h"
@@ -66,6 +67,10 @@ struct EngineOptions {
   std::string chat_template;
   /// "auto", or "fp8", which halves the KV cache's memory, costs quality, and asks for a GPU.
   std::string cache_dtype = "auto";
+  /// "generate", "embed", "rerank", or "auto" for what the model's files say. Only a decoder can do two of them.
+  std::string task = "auto";
+  /// What load_engines() leaves this model. It caps memory as `memory` does, but is no leave to fill all of it.
+  std::size_t memory_share = 0;
 };
 
 struct EngineInfo {
@@ -99,6 +104,10 @@ struct EngineInfo {
   std::string quantize = "none";
   /// How many weights a token is multiplied by. Of a layer's experts, only those that it meets count.
   std::int64_t active_weights = 0;
+  /// "generate", "embed" or "rerank".
+  std::string task = "generate";
+  /// The length of an embedding model's vectors, 1 for a reranker, and otherwise 0.
+  int dimensions = 0;
 };
 
 /// Counts since the engine started, and its present load. They include every token that a stream has given.
@@ -130,6 +139,8 @@ struct EngineStats {
   int total_states = 0;
 };
 
+class Pooler;
+
 /// A loaded model, with the thread that runs its requests in batches. All calls are thread-safe. A request's tokens and
 /// log-probabilities do not depend on what else runs.
 class Engine {
@@ -156,6 +167,13 @@ class Engine {
   /// Waits for the result. Throws InputError for a bad request, and Error for one that failed while it ran.
   Result generate(const Request& request);
 
+  /// For the tasks "embed" and "rerank": tokenizes, and queues the texts, which take turns with those of other calls.
+  /// Throws InputError for a bad request. A text's result does not depend on what else runs.
+  PendingTexts submit_texts(const TextRequest& request);
+  /// These two wait for the result, and throw as generate() does.
+  Embeddings embed(std::vector<Prompt> texts, const TextOptions& options = {});
+  Embeddings rerank(std::string query, std::vector<Prompt> documents, const TextOptions& options = {});
+
   /// Whether the device has failed. Every request then fails with the reason.
   bool failed() const;
 
@@ -164,7 +182,13 @@ class Engine {
 
  private:
   struct Impl;
+  /// One of these two is set.
   std::unique_ptr<Impl> impl_;
+  std::unique_ptr<Pooler> pooler_;
 };
+
+/// Loads several models, and divides the device's memory, or EngineOptions::memory, between them. With more than one,
+/// EngineOptions::context only lowers a model's own.
+std::vector<Engine> load_engines(std::span<const std::string> models, const EngineOptions& options = {});
 
 }  // namespace unspool

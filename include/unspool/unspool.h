@@ -1,5 +1,6 @@
 #pragma once
 
+#include "unspool/embedding.h"
 #include "unspool/engine.h"
 #include "unspool/error.h"
 #include "unspool/hub.h"

@@ -28,6 +28,7 @@ inline nb::object message_of(std::string_view text) { return bytes_of(text).attr
 
 void bind_engine(nb::module_& module);
 void bind_stream(nb::module_& module);
+void bind_texts(nb::module_& module);
 void bind_service(nb::module_& module);
 void bind_guard(nb::module_& module);
 

@@ -27,7 +27,8 @@ nb::object info_of(const EngineHandle& handle) {
                            "context"_a = info.context, "max_batch"_a = info.max_batch,
                            "has_tokenizer"_a = info.has_tokenizer, "has_encoder"_a = info.has_encoder,
                            "weight_bytes"_a = info.weight_bytes, "workspace_bytes"_a = info.workspace_bytes,
-                           "cache_bytes"_a = info.cache_bytes, "page_tokens"_a = info.page_tokens);
+                           "cache_bytes"_a = info.cache_bytes, "page_tokens"_a = info.page_tokens, "task"_a = info.task,
+                           "dimensions"_a = info.dimensions);
 }
 
 nb::object stats_of(const EngineHandle& handle) {

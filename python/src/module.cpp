@@ -66,6 +66,7 @@ void bind_all(nb::module_& module) {
   bind_request(module);
   bind_stream(module);
   bind_engine(module);
+  bind_texts(module);
   bind_service(module);
   bind_guard(module);
 }

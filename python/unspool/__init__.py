@@ -19,6 +19,7 @@ from unspool._requests import ContextFile, Fields, Prompt, Request
 from unspool._results import Choice, Chunk, Info, Result, Stats, TokenLogprob, ToolCall, ToolCallPiece
 from unspool._service import Service
 from unspool._stream import Stream
+from unspool._texts import TextOptions
 
 __all__ = [
     "Choice",
@@ -36,6 +37,7 @@ __all__ = [
     "Service",
     "Stats",
     "Stream",
+    "TextOptions",
     "TokenLogprob",
     "ToolCall",
     "ToolCallPiece",

@@ -42,6 +42,29 @@ class Engine:
     def close(self) -> None: ...
 
 @final
+class TextOptions:
+    def __init__(
+        self,
+        prompt_prefix: bytes | None,
+        prompt_name: bytes,
+        truncate: bool,
+        max_prompt_tokens: int,
+        dimensions: int,
+        normalize: bool | None,
+        /,
+    ) -> None: ...
+
+@final
+class Texts:
+    def __init__(
+        self, engine: Engine, texts: list[bytes | list[int]], query: bytes | None, options: TextOptions, keeps_going: bool, /
+    ) -> None: ...
+    def wait_for_end(self) -> None: ...
+    def on_end(self, notifier: Notifier, ticket: int, /) -> None: ...
+    def take(self) -> tuple[bytearray, int, list[int], dict[int, str]]: ...
+    def close(self) -> None: ...
+
+@final
 class Reply:
     def poll(self) -> bytes: ...
     def head(self) -> tuple[int, str, bool, str]: ...

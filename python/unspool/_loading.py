@@ -33,6 +33,7 @@ class Options(TypedDict, total=False):
     interactive: bool
     expect_beams: bool
     allow_random_weights: bool
+    task: str
 
 
 def relay_log(engine: _engine.Engine) -> None:

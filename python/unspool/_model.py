@@ -12,10 +12,13 @@ from unspool._loading import OPTION_DESCRIPTIONS, OnDownload, Options, load, rel
 from unspool._requests import Fields, Prompt, Request, defaults_of, prompt_or_messages, request_of
 from unspool._results import Info, Result, Stats
 from unspool._stream import Stream
+from unspool._texts import Text, TextCall, TextOptions, checked_query
 from unspool._waiting import until_notified
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
+
+    from unspool._texts import Floats
 
 
 class Model:
@@ -133,6 +136,33 @@ class Model:
         if native.is_refused():
             stream.result()
         return stream
+
+    def embed(self, texts: str | Iterable[Text], **options: Unpack[TextOptions]) -> Floats:
+        """The vector of a str, or an array with a row for each text of an iterable, in float32.
+
+        Args:
+            texts: Each is a str, or token ids, which get no prompt and no special tokens.
+            **options: Such as `truncate` or `prompt_name`. `help(unspool.TextOptions)` has all.
+
+        Raises:
+            InputError: For a bad option, or a text that is too long, whose index the message gives.
+            Error: Where the device fails or the model is closed.
+        """
+        rows = TextCall(texts, None, options).run(self._engine).rows
+        return rows.reshape(-1) if isinstance(texts, str) else rows
+
+    async def aembed(self, texts: str | Iterable[Text], **options: Unpack[TextOptions]) -> Floats:
+        """`embed` for asyncio. Cancelling the task cancels the texts that have not started."""
+        rows = (await TextCall(texts, None, options).run_async(self._engine)).rows
+        return rows.reshape(-1) if isinstance(texts, str) else rows
+
+    def rerank(self, query: str, documents: Iterable[Text], **options: Unpack[TextOptions]) -> Floats:
+        """Each document's score against the query, in their order. Higher is better. It raises as `embed` does."""
+        return TextCall(documents, checked_query(query), options).run(self._engine).rows.reshape(-1)
+
+    async def arerank(self, query: str, documents: Iterable[Text], **options: Unpack[TextOptions]) -> Floats:
+        """`rerank` for asyncio."""
+        return (await TextCall(documents, checked_query(query), options).run_async(self._engine)).rows.reshape(-1)
 
     def tokenize(self, prompt: Prompt | Request | None = None, **fields: Unpack[Fields]) -> list[int]:
         """The ids that `generate` would feed for the same arguments, with the model's special tokens."""

@@ -137,6 +137,10 @@ class Info:
     workspace_bytes: int
     cache_bytes: int
     page_tokens: int
+    task: str = "generate"
+    """Or "embed", or "rerank"."""
+    dimensions: int = 0
+    """The length of an embedding model's vectors."""
 
 
 @dataclass(frozen=True, slots=True)

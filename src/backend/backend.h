@@ -4,6 +4,7 @@
 // Step, and collects a Choice for each token that the step samples or scores.
 //
 //   step.h, checks.h     what a step holds, and the checks that it must pass
+//   pooling.h            the smaller interface of a program that makes one vector of each text
 //   cache_groups.h       which layers share which kind of page
 //   kv_cache_budget.h    how many pages and states the KV cache gets
 //   step_memory.h        what the back ends on the host remember between steps

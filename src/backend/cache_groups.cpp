@@ -5,6 +5,8 @@
 namespace unspool {
 
 CacheGroups::CacheGroups(const Program& program, int context) {
+  // Whole texts pass through one step, and leave no pages behind.
+  if (program.outputs.pooled) return;
   for (const Operation& operation : program.operations) {
     has_state = has_state || std::holds_alternative<op::DeltaNet>(operation);
     const auto* attention = std::get_if<op::Attention>(&operation);

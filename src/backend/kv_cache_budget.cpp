@@ -138,7 +138,9 @@ KvCacheSize size_kv_cache(const KvCacheBudget& budget, const BackendOptions& opt
         fmt::format("the model needs {} ({} of weights, {} of workspace, and {} of cache for a context of {} tokens)",
                     format_bytes(fixed + cache), format_bytes(budget.weight_bytes),
                     format_bytes(budget.workspace_bytes), format_bytes(cache), options.context);
-    const KvCacheShortfall shortfall{static_cast<int>(fitting_context(budget, limit, budget.weight_bytes))};
+    const KvCacheShortfall shortfall{static_cast<int>(fitting_context(budget, limit, budget.weight_bytes)), fixed,
+                                     cache,
+                                     budget.available_bytes - std::min(budget.available_bytes, budget.spare_bytes)};
     const std::string advice = advice_for(budget, limit, options);
     if (capped) {
       const std::string message = fmt::format("{}, but memory is limited to {}{}", need, format_bytes(limit), advice);

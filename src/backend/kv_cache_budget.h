@@ -45,6 +45,11 @@ struct KvCacheSize {
 struct KvCacheShortfall {
   /// The longest context that would fit, which may be 0. Under is_default_context, it may be the longest to use.
   int fitting_context = 0;
+  /// Where not even one context fits: what weights and workspace take, what that context takes, and what the device has
+  /// for them unless `memory` allows more.
+  std::size_t fixed_bytes = 0;
+  std::size_t context_bytes = 0;
+  std::size_t usable_bytes = 0;
 };
 
 /// What the KV cache gets: enough for `max_batch` whole contexts and some snapshots, cut down to `cache_tokens`, to

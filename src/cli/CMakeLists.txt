@@ -20,6 +20,7 @@ target_link_libraries(unspool_cli
 target_include_directories(unspool_cli SYSTEM PRIVATE ${CSV_INCLUDE_DIR})
 
 unspool_optimise_lightly(arguments.cpp)
+unspool_optimise_lightly(text_arguments.cpp)
 
 # The program writes its own completion scripts.
 function(unspool_install_completion shell path)

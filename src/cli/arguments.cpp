@@ -18,6 +18,7 @@
 #include "cli/io/output.h"
 #include "cli/io/whole_text.h"
 #include "cli/terminal/completion.h"
+#include "cli/text_arguments.h"
 #include "unspool/options.h"
 #include "unspool/self_test.h"
 #include "unspool/version.h"
@@ -147,7 +148,6 @@ void add_server_flags(CLI::App& command, server::ServerOptions& options) {
   add("--port", options.port, "N", "0 takes any free one")
       ->check(CLI::Range(0, 65535).description(""))
       ->capture_default_str();
-  add("--model-name", options.service.model_name, "NAME", "The name that clients see (default: MODEL's)");
   add("--editor-context", options.service.editor_context, "N",
       "The most prompt tokens on the editors' routes (default: by the model and the device)")
       ->check(positive().description(""));
@@ -243,6 +243,28 @@ class PromptSource {
                      "Make each prompt a user's message, for the chat template");
   }
 
+  /// For embed, which also takes one text, and for rerank.
+  void add_texts_to(CLI::App& command, bool takes_one, Arguments& arguments) {
+    if (takes_one) {
+      command.add_option("TEXT", text_, "The text, or - for standard input; put -- before one that starts with a dash");
+      command.add_option("--prompt-file", prompt_path_, "A file that is one text; - is standard input")
+          ->type_name("FILE");
+    }
+    command.add_option("--input", path_, "Many texts: lines, .jsonl, .json, .csv or .tsv; - is standard input")
+        ->type_name("FILE")
+        ->required(!takes_one);
+    command.add_option("--input-format", format_, "Overrides the file's extension")->type_name(kInputFormats);
+    command
+        .add_option("--column", arguments.column,
+                    "The column of a table, or the key of JSON objects, that holds the texts")
+        ->type_name("NAME");
+    command
+        .add_option("--output", arguments.output,
+                    takes_one ? "Write JSON lines here, or one array if it ends in .npy"
+                              : "Write results here, not to standard output")
+        ->type_name("FILE");
+  }
+
   void add_document_to(CLI::App& command, Arguments& arguments) {
     add_text(command, "TEXT", arguments);
     command.add_option("--input", path_, "A document in plain text; - is standard input")->type_name("FILE");
@@ -256,7 +278,7 @@ class PromptSource {
       arguments.input_was_text =
           format_ == "auto" && !is_text(arguments.input_format) && !CLI::detail::to_lower(path_).ends_with(".jsonl");
     }
-    if (arguments.column && !is_table(arguments.input_format)) {
+    if (arguments.column && (arguments.pools() ? is_text(arguments.input_format) : !is_table(arguments.input_format))) {
       refuse_param("column", "--column needs a table: an --input of .csv or .tsv, or such an --input-format");
     }
     if (arguments.input || !has_source) return;
@@ -339,6 +361,12 @@ void read_chat_flags(const CLI::App& command, Arguments& arguments) {
   messages.push_back({.role = "user", .content = std::move(text)});
 }
 
+void add_resume_flags(CLI::App& command) {
+  command.add_flag("--resume")
+      ->description("Go on from an interrupted --output, after checking that it belongs to this job");
+  command.add_flag("--resume-unchecked")->description("As --resume, but keep results that this job would not give");
+}
+
 void read_resume_flags(const CLI::App& command, Arguments& arguments) {
   if (command.count("--resume") > 0) arguments.resume = Resume::kChecked;
   if (command.count("--resume-unchecked") > 0) arguments.resume = Resume::kUnchecked;
@@ -384,9 +412,7 @@ std::optional<Arguments> parse_arguments(int argc, const char* const* argv) {
   generate.add_option("--output-column", arguments.output_column, "The column that a table gains for its results")
       ->type_name("NAME")
       ->capture_default_str();
-  generate.add_flag("--resume")
-      ->description("Go on from an interrupted --output, after checking that it belongs to this job");
-  generate.add_flag("--resume-unchecked")->description("As --resume, but keep results that this job would not give");
+  add_resume_flags(generate);
 
   CLI::App& chat = add_command(app, "chat", "Talk with a model, or get its reply to one message", arguments);
   chat.add_option("MESSAGE", "Reply to this and end; - is standard input, as is a pipe without MESSAGE")
@@ -404,14 +430,35 @@ std::optional<Arguments> parse_arguments(int argc, const char* const* argv) {
   add_translate_flags(translate);
   add_engine_flags(translate, arguments.engine);
 
+  CLI::App& embed = add_command(app, "embed", "Make a vector of a text, or of each line of a file", arguments);
+  CLI::App& rerank = add_command(app, "rerank", "Score each line of a file against a query", arguments);
+  for (CLI::App* command : {&embed, &rerank}) {
+    source.add_texts_to(*command, command == &embed, arguments);
+    (command == &embed ? add_embed_arguments : add_rerank_arguments)(*command, arguments);
+    add_resume_flags(*command);
+    for (const EngineOption& option : engine_options()) {
+      if (concerns_texts(option.name)) add_engine_flags(*command, arguments.engine, option.name);
+    }
+  }
+
   CLI::App& tokenize = add_command(app, "tokenize", "Print the token ids that generate would feed", arguments);
   source.add_to(tokenize, "TEXT", arguments);
   add_tokenize_flags(tokenize);
   add_engine_flags(tokenize, arguments.engine, "fim_template");
   add_engine_flags(tokenize, arguments.engine, "chat_template");
 
-  CLI::App& serve =
-      add_command(app, "serve", "Complete code in editors, and answer OpenAI's completions API", arguments);
+  CLI::App& serve = *app.add_subcommand("serve", "Answer editors and OpenAI's API, with one model or several");
+  serve.add_option("MODEL", arguments.models, "Folders, GGUF files, or hub names such as Qwen/Qwen2.5-Coder-1.5B")
+      ->take_all()
+      ->required();
+  serve
+      .add_option("--model-name", arguments.model_names,
+                  "The name that clients see, once for each model (default: MODEL's)")
+      ->type_name("NAME")
+      ->allow_extra_args(false)
+      ->take_all();
+  serve.add_option("--task", arguments.engine.task, "What a single model is for (default: what its files say)")
+      ->type_name("auto|generate|embed|rerank");
   add_server_flags(serve, arguments.server);
   serve.add_flag("--random-weights", arguments.engine.allow_random_weights,
                  "For timing: MODEL may be a bare config, NAME.json, with NAME.tokenizer.json beside it for text");
@@ -476,6 +523,10 @@ std::optional<Arguments> parse_arguments(int argc, const char* const* argv) {
     arguments.command = Command::kTranslate;
     arguments.document = source.read_document(translate, arguments.output);
     read_request_flags(translate, arguments.request);
+  } else if (embed.parsed() || rerank.parsed()) {
+    arguments.command = embed.parsed() ? Command::kEmbed : Command::kRerank;
+    source.read(embed.parsed() ? embed : rerank, "TEXT", arguments);
+    read_resume_flags(embed.parsed() ? embed : rerank, arguments);
   } else if (tokenize.parsed()) {
     arguments.command = Command::kTokenize;
     read_request_flags(tokenize, arguments.request);
@@ -500,8 +551,9 @@ std::optional<Arguments> parse_arguments(int argc, const char* const* argv) {
     return std::nullopt;
   } else {
     refuse(
-        "give a command: chat, generate, translate, tokenize, serve, bench, pull, list, remove, doctor or completion "
-        "(see --help)");
+        "give a command: chat, generate, translate, embed, rerank, tokenize, serve, bench, pull, list, remove, doctor "
+        "or "
+        "completion (see --help)");
   }
   return arguments;
 }

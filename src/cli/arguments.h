@@ -2,6 +2,7 @@
 
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "cli/batch/affixes.h"
 #include "cli/formats/input_format.h"
@@ -14,7 +15,20 @@ namespace unspool::cli {
 enum ExitStatus { kDone = 0, kFailure = 1, kBadInput = 2 };
 
 /// `chat` with a single message is kGenerate.
-enum class Command { kGenerate, kChat, kTranslate, kTokenize, kBench, kDoctor, kServe, kPull, kList, kRemove };
+enum class Command {
+  kGenerate,
+  kChat,
+  kTranslate,
+  kTokenize,
+  kBench,
+  kDoctor,
+  kServe,
+  kPull,
+  kList,
+  kRemove,
+  kEmbed,
+  kRerank
+};
 
 enum class Resume { kNo, kChecked, kUnchecked };
 
@@ -28,7 +42,7 @@ struct Arguments {
   InputFormat input_format = InputFormat::kUnstated;
   /// Whether that comes from an extension whose files release 0.1.0 ran line by line, as text.
   bool input_was_text = false;
-  /// The columns of a table's prompts and results.
+  /// The columns of a table's prompts and results. For embed and rerank, the first may also be a key of JSON objects.
   std::optional<std::string> column;
   std::string output_column = "output";
   std::string output = "-";
@@ -39,12 +53,19 @@ struct Arguments {
   /// What to translate.
   std::string document;
   std::string source_language;
+  /// For embed and rerank: all but the texts, which are the prompt of `request` or those of `input`.
+  TextRequest texts;
+  /// For serve: all the models, and the names that were given for them.
+  std::vector<std::string> models;
+  std::vector<std::string> model_names;
 
   struct Bench {
     int prompt_tokens = 32;
     int batch = 1;
     int repeats = 5;
   } bench;
+
+  bool pools() const { return command == Command::kEmbed || command == Command::kRerank; }
 
   doctor::Options doctor;
   server::ServerOptions server;

@@ -18,9 +18,11 @@ ExitStatus run(int argc, const char* const* argv) {
   if (arguments->command == Command::kList) return run_list(*arguments);
   if (arguments->command == Command::kRemove) return run_remove(*arguments);
   arguments->engine.callbacks.on_path = ModelGuard(arguments->output);
-  if (arguments->command == Command::kTranslate) return translate(*arguments);
   if (arguments->command == Command::kTokenize) return tokenize(*arguments);
   if (arguments->command == Command::kServe) return serve(*arguments);
+  if (arguments->pools()) return embed_or_rerank(*arguments);
+  arguments->engine.task = "generate";
+  if (arguments->command == Command::kTranslate) return translate(*arguments);
   if (arguments->command == Command::kBench) return bench(*arguments);
   if ((arguments->request.logprobs || arguments->request.echo) && !arguments->json) {
     log_line("log-probabilities are shown only with --json");

@@ -8,8 +8,10 @@
 #include "decoding/constraint/constraint_maker.h"
 #include "engine/load/device.h"
 #include "engine/load/model_files.h"
+#include "engine/load/pooling.h"
 #include "engine/load/warm_up.h"
 #include "engine/load/weight_formats.h"
+#include "engine/pooling/generators.h"
 #include "engine/step_loop.h"
 #include "program/weight_counts.h"
 #include "unspool/version.h"
@@ -158,6 +160,10 @@ std::string announce(const Device& device, const WeightFormats& formats, int ful
   return line;
 }
 
+InputError cannot_generate(const Pooler& pooler) {
+  return InputError(fmt::format("this model's task is to {}, not to generate", pooler.info.task), "model");
+}
+
 /// What the requests of one call share.
 struct Submission {
   std::string_view client;
@@ -237,11 +243,22 @@ struct Engine::Impl {
   /// Outlives the loop, whose jobs use its threads.
   mutable ConstraintMaker constraints;
   StepLoop loop;
+  GeneratorListing listing{info.device, [this] {
+                             const EngineStats stats = loop.stats();
+                             return stats.running_sequences + stats.waiting_sequences > 0;
+                           }};
 };
 
 Engine::Engine(std::string_view model, const EngineOptions& options) {
   const DeviceChoice choice = choose_device(options);
-  ModelFiles files = open_model(model, options);
+  const LocalModel local = find_model(model, options);
+  if (local.task != Task::kGenerate) {
+    const PooledFiles pooled = open_pooled_model(local, options);
+    pooler_ = start_pooler(pooled, choice, options);
+    if (pooled.resolver.tokenizer) pooler_->tokenizer = Tokenizer(pooled.resolver);
+    return;
+  }
+  ModelFiles files = open_model(local, options);
   if (options.refuse_bad_workload) {
     for (const Request& request : options.workload) files.resolver.settings_for(request);
   }
@@ -260,19 +277,24 @@ Engine::Engine(Engine&& other) noexcept = default;
 Engine& Engine::operator=(Engine&& other) noexcept = default;
 Engine::~Engine() = default;
 
-const EngineInfo& Engine::info() const { return impl_->info; }
+const EngineInfo& Engine::info() const { return pooler_ ? pooler_->info : impl_->info; }
 
-EngineStats Engine::stats() const { return impl_->loop.stats(); }
+EngineStats Engine::stats() const { return pooler_ ? pooler_->stats() : impl_->loop.stats(); }
 
-bool Engine::failed() const { return impl_->loop.failed(); }
+bool Engine::failed() const { return pooler_ ? pooler_->failed() : impl_->loop.failed(); }
 
-const std::optional<Tokenizer>& Engine::tokenizer() const { return impl_->tokenizer; }
+const std::optional<Tokenizer>& Engine::tokenizer() const { return pooler_ ? pooler_->tokenizer : impl_->tokenizer; }
 
 Stream Engine::submit(const Request& request) { return std::move(submit(std::span(&request, 1)).front()); }
 
 std::vector<Stream> Engine::submit(std::span<const Request> requests) {
-  Submission submission{.party = impl_->interactive ? ++impl_->last_party : 0};
   std::vector<Stream> streams;
+  if (pooler_) {
+    const std::exception_ptr error = std::make_exception_ptr(cannot_generate(*pooler_));
+    while (streams.size() < requests.size()) streams.emplace_back(std::make_shared<Channel>(error));
+    return streams;
+  }
+  Submission submission{.party = impl_->interactive ? ++impl_->last_party : 0};
   for (const Request& request : requests) {
     try {
       streams.push_back(impl_->open(request, submission));
@@ -285,6 +307,7 @@ std::vector<Stream> Engine::submit(std::span<const Request> requests) {
 }
 
 std::vector<Stream> Engine::submit_for(std::string_view client, std::span<const Request> requests) {
+  if (pooler_) throw cannot_generate(*pooler_);
   Submission submission{.client = client, .party = ++impl_->last_party};
   std::vector<Stream> streams;
   streams.reserve(requests.size());
@@ -294,6 +317,22 @@ std::vector<Stream> Engine::submit_for(std::string_view client, std::span<const 
 }
 
 Result Engine::generate(const Request& request) { return submit(request).result(); }
+
+PendingTexts Engine::submit_texts(const TextRequest& request) {
+  if (pooler_) return pooler_->submit(request);
+  refuse_param("model", "this model's task is to generate, not to {}",
+               request.query ? "rerank" : "embed; load it with the task embed for that");
+}
+
+Embeddings Engine::embed(std::vector<Prompt> texts, const TextOptions& options) {
+  return submit_texts({.texts = std::move(texts), .options = options}).take();
+}
+
+Embeddings Engine::rerank(std::string query, std::vector<Prompt> documents, const TextOptions& options) {
+  return submit_texts(
+             {.texts = std::move(documents), .query = std::move(query), .options = options, .name = "documents"})
+      .take();
+}
 
 std::string_view version() { return UNSPOOL_VERSION; }
 

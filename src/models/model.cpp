@@ -11,6 +11,7 @@
 #include "checkpoint/random_tensors.h"
 #include "checkpoint/weight_files.h"
 #include "models/families.h"
+#include "models/families/encoders/bert.h"
 #include "models/gguf/tensors.h"
 #include "models/settings.h"
 
@@ -81,7 +82,8 @@ const Family& family_of(const Config& config) {
     }
     supported.append(supported.empty() ? "" : ", ").append(family.model_type);
   }
-  config.reject("model_type", "the supported families are " + supported);
+  config.reject("model_type", "the supported families are " + supported + "; and to embed or rerank, " +
+                                  std::string(kEncoderFamilies));
 }
 
 /// Deep random layers give all tokens much the same direction, and routers would then send a batch to the same few

@@ -5,7 +5,7 @@
 // The config's model_type picks a family from the table in model.cpp. A family (families/) is one function: it reads
 // its sizes from the config (settings.h), names its tensors as the PyTorch modules did (module.h), and writes its
 // layers with the parts that families share (layers/), such as attention, the feed-forward network and RoPE. gguf/
-// gives a GGUF file the same config and names.
+// gives a GGUF file the same config and names. pooling/ makes embedding models and rerankers.
 
 #include <filesystem>
 #include <string>

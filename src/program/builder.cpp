@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/fail.h"
+#include "program/operands.h"
 #include "program/program_checks.h"
 
 namespace unspool {
@@ -75,6 +76,29 @@ std::vector<std::int64_t> take_in_code_order(Projection& reader) {
   std::vector<std::int64_t> rows(order.begin(), order.end());
   if (!rows.empty()) reader.weight = reader.weight.in_code_order();
   return rows;
+}
+
+ProgramBuilder ProgramBuilder::from_hidden(const Program& program) {
+  const std::optional<ValueId> hidden = program.outputs.hidden;
+  if (!hidden) fail("from_hidden: the program has no hidden states");
+  ProgramBuilder builder;
+  builder.program_ = program;
+  builder.program_.operations.clear();
+  builder.program_.values.clear();
+  std::vector<ValueId> new_ids;
+  for (ValueId value = 0; value <= *hidden; ++value) {
+    Operation operation = program.operations[value];
+    for_each_operand(operation, [&](ValueId& operand) { operand = new_ids[operand]; });
+    if (auto* shared = std::get_if<op::SharedAttention>(&operation)) shared->owner = new_ids[shared->owner];
+    const auto [rows, width] = program.values[value];
+    if (const auto* pick = std::get_if<op::PickRows>(&operation)) {
+      new_ids.push_back(pick->input);
+    } else {
+      new_ids.push_back(builder.append(std::move(operation), rows == Rows::kPicked ? Rows::kTokens : rows, width));
+    }
+  }
+  builder.program_.outputs = {.hidden = builder.last()};
+  return builder;
 }
 
 ValueId ProgramBuilder::embed_tokens(const Weight& table, Rows rows, float scale) {
@@ -274,17 +298,52 @@ ValueId ProgramBuilder::pick_rows(ValueId input) {
   return append(op::PickRows{input}, Rows::kPicked, token_width("pick_rows", input));
 }
 
+ValueId ProgramBuilder::pool(ValueId input, std::vector<op::Pool::Mode> modes) {
+  const ValueShape shape = shape_of("pool", input);
+  const std::int64_t count = std::ssize(modes);
+  if (shape.rows == Rows::kPicked) fail("pool: value {} has picked rows", input);
+  if (count < 1 || count > op::Pool::kMostModes) fail("pool: there cannot be {} modes", count);
+  return append(op::Pool{input, std::move(modes)}, Rows::kPicked, count * shape.width);
+}
+
 Program ProgramBuilder::finish(ValueId logits, const ProgramTraits& traits) const {
   if (shape_of("finish", logits).rows != Rows::kPicked || logits != std::ssize(program_.values) - 1) {
     fail("finish: the logits must be the last value, and have picked rows");
   }
+  Program program = with_traits(traits);
+  program.outputs.logits = logits;
+  for (ValueId value = 0; value < logits; ++value) {
+    const bool is_norm = std::holds_alternative<op::Norm>(program.operations[value]);
+    if (is_norm && program.values[value].rows == Rows::kPicked) program.outputs.hidden = value;
+  }
+  check_whole_program(program);
+  return program;
+}
+
+Program ProgramBuilder::finish_hidden(const ProgramTraits& traits) const {
+  if (shape_of("finish", last()).rows != Rows::kSource) fail("finish: an encoder's last value must have source rows");
+  Program program = with_traits(traits);
+  program.outputs.hidden = last();
+  check_whole_program(program);
+  return program;
+}
+
+Program ProgramBuilder::finish_pooled() const {
+  if (!program_.outputs.hidden || shape_of("finish", last()).rows != Rows::kPicked) {
+    fail("finish: the last value must be pooled from hidden states");
+  }
+  Program program = program_;
+  program.outputs.pooled = last();
+  return program;
+}
+
+Program ProgramBuilder::with_traits(const ProgramTraits& traits) const {
   Program program = program_;
   program.max_context = traits.max_context;
   program.usual_context = traits.usual_context;
   program.short_context = traits.short_context;
   program.fits_f16 = traits.fits_f16;
   program.stored_type = static_cast<DType>(std::ranges::max_element(numbers_by_type_) - numbers_by_type_.begin());
-  check_whole_program(program);
   return program;
 }
 

@@ -39,6 +39,12 @@ std::vector<std::int64_t> take_in_code_order(Projection& reader);
 /// operation and the sizes. The operations are described in program.h.
 class ProgramBuilder {
  public:
+  ProgramBuilder() = default;
+  /// Goes on from a program's hidden states, for every token, and drops all that follows them.
+  static ProgramBuilder from_hidden(const Program& program);
+  ValueId last() const { return static_cast<ValueId>(program_.values.size()) - 1; }
+  int width_of(ValueId value) const { return shape_of("width_of", value).width; }
+
   /// `rows` is kSource for an encoder, whose tokens must then be the program's first value.
   ValueId embed_tokens(const Weight& table, Rows rows = Rows::kTokens, float scale = 1);
   ValueId embed_positions(const Weight& table, Rows rows = Rows::kTokens);
@@ -65,11 +71,17 @@ class ProgramBuilder {
   ValueId shared_attention(ValueId query, ValueId owner);
   ValueId latent_attention(const op::LatentAttention& attention);
   ValueId pick_rows(ValueId input);
+  ValueId pool(ValueId input, std::vector<op::Pool::Mode> modes);
 
   /// `logits` must be the last value made, and have picked rows.
   Program finish(ValueId logits, const ProgramTraits& traits) const;
+  /// For an encoder alone, whose last value is its hidden states.
+  Program finish_hidden(const ProgramTraits& traits) const;
+  /// After from_hidden(), whose traits it keeps. The last value must be pooled.
+  Program finish_pooled() const;
 
  private:
+  Program with_traits(const ProgramTraits& traits) const;
   ValueId embed(const op::Embed& embed, Rows rows);
   /// Products with the same input and order share the result, so that they still fuse.
   ValueId gather_for(ValueId input, const Weight& weight);

@@ -169,9 +169,16 @@ fused::Stage FusionRules::match(const op::Experts& experts, float scale, std::op
   return stage;
 }
 
+/// norm(add(linear, anything)), in an encoder that is pooled
 fused::Stage FusionRules::match(const op::Norm& norm) const {
-  if (is_of_whole_rows(norm)) return fused::Norm{norm};
-  return fused::Heads{norm.input, static_cast<int>(norm.gain.rows()), norm};
+  if (!is_of_whole_rows(norm)) return fused::Heads{norm.input, static_cast<int>(norm.gain.rows()), norm};
+  const auto* add = program_.outputs.pooled && program_.has_encoder() ? sole<op::Add>(norm.input) : nullptr;
+  if (add == nullptr || sole<op::Linear>(add->left) == nullptr || norm.gain.rows() > fused::ResidualNorm::kWidest) {
+    return fused::Norm{norm};
+  }
+  fused::ResidualNorm stage{norm, add->right};
+  stage.input = add->left;
+  return stage;
 }
 
 /// rotary(norm(heads))

@@ -13,6 +13,7 @@ void for_each_operand(Variant& operation, Visitor visit) {
   std::visit(
       [&](auto& op) {
         if constexpr (requires { op.input; }) visit(op.input);
+        if constexpr (requires { op.residual; }) visit(op.residual);
         if constexpr (requires { op.logits; }) visit(op.logits);
         if constexpr (requires { op.multiplier; }) visit_if_set(op.multiplier);
         if constexpr (requires { op.addend; }) visit_if_set(op.addend);

@@ -1,5 +1,6 @@
 #include "program/plan.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "program/fusion_rules.h"
@@ -41,7 +42,7 @@ class PlanWriter {
     return std::get_if<Op>(&program_.operations[value]);
   }
 
-  /// Works back from the logits, so that a dead value, or one inside a stage, gets no stage.
+  /// Works back from the output, so that a dead value, or one inside a stage, gets no stage.
   void find_stages() {
     const FusionRules rules(program_);
     std::vector<bool> needed(pending_.size());
@@ -61,17 +62,24 @@ class PlanWriter {
     int cross_layers = 0;
     int delta_nets = 0;
     std::vector<int> layers(pending_.size());
+    const bool is_pooled = program_.outputs.pooled.has_value();
+    // A whole text needs a layer's keys no longer than that layer runs, unless a later one reads them too.
+    const bool reuses_layers = is_pooled && std::ranges::none_of(program_.operations, [](const Operation& each) {
+                                 return std::holds_alternative<op::SharedAttention>(each);
+                               });
     const auto add_layer = [&](const CacheLayer& layer) {
+      const auto same = std::ranges::find(plan_.cache_layers, layer);
+      if (reuses_layers && same != plan_.cache_layers.end()) return static_cast<int>(same - plan_.cache_layers.begin());
       plan_.cache_layers.push_back(layer);
       return static_cast<int>(plan_.cache_layers.size()) - 1;
     };
     for (ValueId value = 0; value < count(); ++value) {
       std::optional<fused::Stage>& stage = pending_[value];
-      if (!stage || program_.values[value].rows == Rows::kSource) continue;
+      if (!stage || (program_.values[value].rows == Rows::kSource && !is_pooled)) continue;
       int& layer = layers[value];
       if (const auto* attention = operation<op::Attention>(value)) {
         const AttentionShape& shape = attention->shape;
-        layer = program_.values[attention->key].rows == Rows::kSource
+        layer = program_.values[attention->key].rows != program_.values[value].rows
                     ? cross_layers++
                     : add_layer({shape.kv_heads, shape.head_size, attention->locality.window});
       } else if (const auto* latent = operation<op::LatentAttention>(value)) {

@@ -23,6 +23,7 @@ struct Embed {
 };
 
 using PickRows = op::PickRows;
+using Pool = op::Pool;
 using HeadLinear = op::HeadLinear;
 
 /// (norm(input) + addend) * scale, for a norm of whole rows.
@@ -32,6 +33,14 @@ struct Norm : op::Norm {
 
   /// Whether a back end may make it inside the stages that read it.
   bool is_foldable() const { return !addend && scale == 1; }
+};
+
+/// norm(input + residual), for a norm of whole rows. It serves encoders that are pooled, where a GPU may keep the
+/// residual in the format of activations.
+struct ResidualNorm : op::Norm {
+  static constexpr int kWidest = 1024;
+
+  ValueId residual = 0;
 };
 
 /// y = input * weight^T + bias, and then either an activation, or y * scale + addend.
@@ -156,8 +165,9 @@ struct LatentAttention : op::LatentAttention {
   int layer = 0;
 };
 
-using Stage = std::variant<Embed, Norm, Linear, SelfAttention, PickRows, CacheSource, CrossAttention, Elementwise,
-                           Heads, HeadLinear, Experts, DeltaNet, CacheHeads, Attend, LatentAttention>;
+using Stage =
+    std::variant<Embed, Norm, Linear, SelfAttention, PickRows, CacheSource, CrossAttention, Elementwise, Heads,
+                 HeadLinear, Experts, DeltaNet, CacheHeads, Attend, LatentAttention, Pool, ResidualNorm>;
 
 /// The values that a stage reads.
 std::vector<ValueId> inputs_of(const Stage& stage);
@@ -172,14 +182,16 @@ struct CacheLayer {
   int window = 0;
   /// Above 0 for a latent: there is one head and only its key, whose first `latent_size` values are also its value.
   int latent_size = 0;
+
+  bool operator==(const CacheLayer&) const = default;
 };
 
-/// A program after fusion, as the tuned back ends run it. Stage i makes value i, and the last value is the logits.
-/// All stages with the source's rows come first, and no later stage reads their values.
+/// A program after fusion, as the tuned back ends run it. Stage i makes value i, and the last value is the output.
+/// All stages with the source's rows come first, and no later stage but a Pool reads their values.
 struct Plan {
   std::vector<fused::Stage> stages;
   std::vector<ValueShape> values;
-  /// What the stages' `layer` counts, except a delta net's.
+  /// What the stages' `layer` counts, except a delta net's. In a pooled program, layers of one shape are one.
   std::vector<CacheLayer> cache_layers;
 };
 

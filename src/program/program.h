@@ -21,7 +21,8 @@ namespace unspool {
 using ValueId = int;
 
 /// What a value's rows stand for. kTokens is one row for each token of a step, in prefill or decode. kPicked keeps only
-/// the tokens that need logits. kSource is one row for each token of the step's sources, which an encoder reads.
+/// the tokens that need logits, or after pooling has one row for each text. kSource is one row for each token of the
+/// step's sources, which an encoder reads.
 enum class Rows { kTokens, kPicked, kSource };
 
 /// A matrix [rows, width]. Only the row count varies at run time.
@@ -267,16 +268,36 @@ struct PickRows {
   ValueId input;
 };
 
+/// One row for each text, made of the rows of its tokens. The results of several modes lie side by side.
+struct Pool {
+  /// kRootMean is the sum over the root of the count. In kWeightedMean a token weighs its position plus 1.
+  enum class Mode { kFirst, kLast, kMax, kMean, kRootMean, kWeightedMean };
+  static constexpr int kMostModes = 6;
+
+  ValueId input;
+  std::vector<Mode> modes;
+};
+
 }  // namespace op
 
 using Operation = std::variant<op::Embed, op::Norm, op::Linear, op::Activate, op::Add, op::Multiply, op::Scale,
                                op::Slice, op::HeadLinear, op::Experts, op::DeltaNet, op::Rotary, op::Attention,
-                               op::SharedAttention, op::LatentAttention, op::PickRows>;
+                               op::SharedAttention, op::LatentAttention, op::PickRows, op::Pool>;
 
-/// A model as straight-line code. Operation i makes value i, and the last value is the logits of the picked rows.
+/// The values of a program that have a name. Its last value is one of them, and is what a back end computes.
+struct Outputs {
+  /// What the last norm gives: the input of the output layer, or of pooling.
+  std::optional<ValueId> hidden;
+  std::optional<ValueId> logits;
+  /// A vector or a score for each text. Such a program sees each text whole, and keeps nothing from step to step.
+  std::optional<ValueId> pooled;
+};
+
+/// A model as straight-line code. Operation i makes value i.
 struct Program {
   std::vector<Operation> operations;
   std::vector<ValueShape> values;
+  Outputs outputs;
   /// The most positions that the model can take, in a sequence and in a source.
   int max_context = 0;
   /// For a model whose positions have no natural limit: the context unless the user asks for another. Otherwise 0.

@@ -65,7 +65,7 @@ void check_source_fits_pages(const Program& program) {
 
 void check_whole_program(const Program& program) {
   check_tables(program);
-  if (program.has_encoder()) check_source_fits_pages(program);
+  if (program.has_encoder() && program.outputs.logits) check_source_fits_pages(program);
 }
 
 }  // namespace unspool

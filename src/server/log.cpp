@@ -47,6 +47,8 @@ void Log::write_request(std::string_view peer, std::string_view method, const Su
   if (summary.generates) {
     line += fmt::format(" prompt={} cached={} generated={}", summary.prompt_tokens, summary.cached_tokens,
                         summary.generated_tokens);
+  } else if (summary.prompt_tokens > 0) {
+    line += fmt::format(" prompt={}", summary.prompt_tokens);
   }
   if (summary.first_token_ms > 0) line += fmt::format(" first_token_ms={:.1f}", summary.first_token_ms);
   write(fmt::format("{} total_ms={:.1f}", line, summary.total_ms));

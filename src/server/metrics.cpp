@@ -4,6 +4,8 @@
 
 #include <vector>
 
+#include "base/utf8.h"
+
 namespace unspool::server {
 namespace {
 
@@ -18,6 +20,55 @@ void print_family(std::string& text, std::string_view name, std::string_view hel
   print_heading(text, name, name.ends_with("_total") ? "counter" : "gauge", help);
   for (const auto& [labels, value] : samples) text += fmt::format("unspool_{}{} {}\n", name, labels, value);
 }
+
+std::string model_label(std::string_view name) {
+  std::string label = R"(model=")";
+  while (!name.empty()) {
+    const text::Utf8Sequence next = text::first_sequence(name);
+    const std::string_view own = name.substr(0, next.size);
+    if (own == "\"" || own == "\\") label += '\\';
+    label += next.kind != text::Utf8Sequence::Kind::kCharacter ? text::kReplacementCharacter
+             : own == "\n"                                     ? "\\n"
+                                                               : own;
+    name.remove_prefix(next.size);
+  }
+  return label + '"';
+}
+
+/// The families that each model has. Only where there are several does a label tell them apart.
+class ModelFamilies {
+ public:
+  ModelFamilies(std::string& text, const std::vector<ModelGauges>& models)
+      : text_(text), models_(models.empty() ? std::vector<ModelGauges>(1) : models) {}
+
+  /// `read` gives a model's values by their label `state`, which may be empty.
+  template <class Read>
+  void print(std::string_view name, std::string_view help, Read read) const {
+    Samples samples;
+    for (const ModelGauges& model : models_) {
+      for (const auto& [state, value] : read(model)) {
+        std::string labels = models_.size() > 1 ? model_label(model.name) : "";
+        if (!state.empty()) labels += fmt::format(R"({}state="{}")", labels.empty() ? "" : ",", state);
+        samples.emplace_back(labels.empty() ? "" : '{' + labels + '}', value);
+      }
+    }
+    print_family(text_, name, help, samples);
+  }
+
+  void print_count(std::string_view name, std::string_view help, std::int64_t EngineStats::*count) const {
+    print(name, help, [&](const ModelGauges& model) { return Samples{{"", model.engine.*count}}; });
+  }
+
+  void print_pool(std::string_view name, std::string_view help, int EngineStats::*used, int EngineStats::*total) const {
+    print(name, help, [&](const ModelGauges& model) {
+      return Samples{{"used", model.engine.*used}, {"free", model.engine.*total - model.engine.*used}};
+    });
+  }
+
+ private:
+  std::string& text_;
+  std::vector<ModelGauges> models_;
+};
 
 }  // namespace
 
@@ -50,37 +101,44 @@ std::string Metrics::print(const Gauges& gauges) const {
   }
   for (const auto& [code, count] : errors_) errors.emplace_back(fmt::format(R"({{code="{}"}})", code), count);
 
+  Samples models;
+  for (const ModelGauges& model : gauges.models) {
+    models.emplace_back(fmt::format(R"({{{},task="{}"}})", model_label(model.name), model.task), 1);
+  }
+
   std::string text;
-  const auto print_one = [&](std::string_view name, std::string_view help, std::int64_t value) {
-    print_family(text, name, help, {{"", value}});
-  };
-  const EngineStats& engine = gauges.engine;
-  print_one("ready", "1 while the model can take requests.", gauges.ready);
+  print_family(text, "ready", "1 while every model can take requests.", {{"", gauges.ready}});
+  print_family(text, "model_info", "1 for each model that is loaded.", models);
   print_family(text, "requests_total", "Requests that ended. Status 499 is a client that left.", requests);
   print_family(text, "errors_total", "Requests that failed, also within a stream whose status was 200.", errors);
-  print_one("connections", "Open connections.", gauges.connections);
-  print_one("queued_prompts", "Prompts that wait or run.", gauges.queued);
-  print_family(
-      text, "sequences", "Sequences in the engine.",
-      {{R"({state="running"})", engine.running_sequences}, {R"({state="waiting"})", engine.waiting_sequences}});
-  print_family(text, "pages", "Cache pages that sequences use, that only the prefix cache keeps, or that are free.",
-               {{R"({state="used"})", engine.used_pages},
-                {R"({state="cached"})", engine.cached_pages},
-                {R"({state="free"})", engine.total_pages - engine.used_pages - engine.cached_pages}});
-  const auto print_pool = [&](std::string_view name, std::string_view help, int used, int total) {
-    print_family(text, name, help, {{R"({state="used"})", used}, {R"({state="free"})", total - used}});
-  };
-  print_pool("window_pages", "Cache pages of the layers with a sliding window.", engine.used_window_pages,
-             engine.total_window_pages);
-  print_pool("recurrent_states", "States of the recurrent layers.", engine.used_states, engine.total_states);
-  print_one("prompt_tokens_total", "Prompt tokens of the requests that started to run.", engine.prompt_tokens);
-  print_one("cached_tokens_total", "Prompt tokens that the prefix cache supplied.", engine.cached_tokens);
-  print_one("generated_tokens_total", "Generated tokens.", engine.generated_tokens);
-  print_one("computed_tokens_total", "Tokens that went through the model.", engine.computed_tokens);
-  print_one("drafted_tokens_total", "Guessed tokens that went through the model.", engine.drafted_tokens);
-  print_one("accepted_tokens_total", "Guessed tokens that became output.", engine.accepted_tokens);
-  print_one("steps_total", "Steps of the engine.", engine.steps);
-  print_one("preemptions_total", "Times that a sequence gave up its pages.", engine.preemptions);
+  print_family(text, "connections", "Open connections.", {{"", gauges.connections}});
+  const ModelFamilies each(text, gauges.models);
+  each.print("queued_prompts", "Prompts that wait or run.", [](const ModelGauges& model) {
+    return Samples{{"", model.queued}};
+  });
+  each.print("sequences", "Sequences in the engine.", [](const ModelGauges& model) {
+    return Samples{{"running", model.engine.running_sequences}, {"waiting", model.engine.waiting_sequences}};
+  });
+  each.print("pages", "Cache pages that sequences use, that only the prefix cache keeps, or that are free.",
+             [](const ModelGauges& model) {
+               const EngineStats& engine = model.engine;
+               return Samples{{"used", engine.used_pages},
+                              {"cached", engine.cached_pages},
+                              {"free", engine.total_pages - engine.used_pages - engine.cached_pages}};
+             });
+  each.print_pool("window_pages", "Cache pages of the layers with a sliding window.", &EngineStats::used_window_pages,
+                  &EngineStats::total_window_pages);
+  each.print_pool("recurrent_states", "States of the recurrent layers.", &EngineStats::used_states,
+                  &EngineStats::total_states);
+  each.print_count("prompt_tokens_total", "Prompt tokens of the requests that started to run.",
+                   &EngineStats::prompt_tokens);
+  each.print_count("cached_tokens_total", "Prompt tokens that the prefix cache supplied.", &EngineStats::cached_tokens);
+  each.print_count("generated_tokens_total", "Generated tokens.", &EngineStats::generated_tokens);
+  each.print_count("computed_tokens_total", "Tokens that went through the model.", &EngineStats::computed_tokens);
+  each.print_count("drafted_tokens_total", "Guessed tokens that went through the model.", &EngineStats::drafted_tokens);
+  each.print_count("accepted_tokens_total", "Guessed tokens that became output.", &EngineStats::accepted_tokens);
+  each.print_count("steps_total", "Steps of the engine.", &EngineStats::steps);
+  each.print_count("preemptions_total", "Times that a sequence gave up its pages.", &EngineStats::preemptions);
   first_token_.print(text, "first_token_seconds", "From the end of a request to its first token.");
   total_.print(text, "completion_seconds", "From the end of a request to the end of its completion.");
   return text;

@@ -6,6 +6,7 @@
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include "server/protocols/service.h"
 
@@ -28,14 +29,21 @@ class Histogram {
   double sum_ = 0;
 };
 
-struct Gauges {
-  bool ready = false;
-  int connections = 0;
+struct ModelGauges {
+  std::string_view name;
+  std::string_view task;
   int queued = 0;
   EngineStats engine;
 };
 
-/// Every label is static text from a small set, so that no client can make the metrics grow.
+struct Gauges {
+  bool ready = false;
+  int connections = 0;
+  /// Empty while they load.
+  std::vector<ModelGauges> models;
+};
+
+/// Every label is a model's name or static text from a small set, so that no client can make the metrics grow.
 class Metrics {
  public:
   void add(const Summary& summary);

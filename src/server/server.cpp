@@ -1,6 +1,6 @@
 #include "server/server.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <sys/resource.h>
 
 #include <algorithm>
@@ -58,12 +58,16 @@ class Server::Impl {
     wait_until_drained();
   }
 
-  void serve(Engine& engine) {
-    const Service service(engine, options_.service);
+  void serve(std::span<const ServedModel> models) {
+    const Service service(models, options_.service);
+    std::vector<std::string_view> names;
+    for (const ServedModel& model : models) names.emplace_back(model.name);
+    std::string line = fmt::format("ready: {} at {}", fmt::join(names, ", "), listener_.url());
+    if (const int tokens = service.editor_context())
+      line += fmt::format("; editors send up to {} tokens of context", tokens);
     loop_.post([&] {
-      site_.open(engine, service);
-      log_.write(fmt::format("ready: {} at {}; editors send up to {} tokens of context", options_.service.model_name,
-                             listener_.url(), service.editor_context()));
+      site_.open(service);
+      log_.write(line);
     });
     wait_until_drained();
   }
@@ -165,7 +169,7 @@ class Server::Impl {
 
 Server::Server(ServerOptions options) : impl_(std::make_unique<Impl>(std::move(options))) {}
 Server::~Server() = default;
-void Server::serve(Engine& engine) { impl_->serve(engine); }
+void Server::serve(std::span<const ServedModel> models) { impl_->serve(models); }
 void Server::drain() { impl_->drain(); }
 
 }  // namespace unspool::server

@@ -25,9 +25,9 @@ class Server {
   explicit Server(ServerOptions options);
   ~Server();
 
-  /// Answers with the engine, and returns once a drain has ended. Call it once, and destroy the engine before the
+  /// Answers with the models, and returns once a drain has ended. Call it once, and destroy the engines before the
   /// server.
-  void serve(Engine& engine);
+  void serve(std::span<const ServedModel> models);
 
   /// Stops accepting, and lets running requests finish until their deadline. Any thread may call it.
   void drain();

@@ -23,11 +23,6 @@ Response not_ready(std::string_view state, std::string_view message) {
 
 Response shutting_down() { return not_ready("shutting_down", "the server is shutting down"); }
 
-void Site::open(const Engine& engine, const Service& service) {
-  engine_ = &engine;
-  service_ = &service;
-}
-
 std::optional<Response> Site::answer(const RequestHead& head) const {
   if (auto refused = check_framing(head)) return refused;
   if (auto refused = guard_.check_source(head)) return refused;
@@ -47,9 +42,11 @@ std::optional<Response> Site::answer(const RequestHead& head) const {
 Response Site::metrics() const {
   Gauges gauges{.connections = connections_};
   if (service_ != nullptr) {
-    gauges.ready = !draining_ && !engine_->failed();
-    gauges.queued = service_->queued();
-    gauges.engine = engine_->stats();
+    gauges.ready = !draining_;
+    for (const auto& [name, engine, queued] : service_->models()) {
+      gauges.ready = gauges.ready && !engine->failed();
+      gauges.models.push_back({name, engine->info().task, queued, engine->stats()});
+    }
   }
   return {.content_type = "text/plain; version=0.0.4; charset=utf-8", .body = metrics_.print(gauges)};
 }

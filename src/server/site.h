@@ -16,7 +16,7 @@ class Site {
  public:
   Site(const Guard& guard, Log& log) : guard_(guard), log_(log) {}
 
-  void open(const Engine& engine, const Service& service);
+  void open(const Service& service) { service_ = &service; }
   void start_draining() { draining_ = true; }
   bool is_draining() const { return draining_; }
   void count_connections(int connections) { connections_ = connections; }
@@ -36,7 +36,6 @@ class Site {
   const Guard& guard_;
   Log& log_;
   Metrics metrics_;
-  const Engine* engine_ = nullptr;
   const Service* service_ = nullptr;
   bool draining_ = false;
   int connections_ = 0;

@@ -82,6 +82,11 @@ Piece Tokenizer::encode_piece(std::string_view text, const PieceOptions& options
 
 std::span<const TokenId> Tokenizer::opening() const { return pipeline_->post_processor.prefix; }
 std::span<const TokenId> Tokenizer::closing() const { return pipeline_->post_processor.suffix; }
+const PairFrame* Tokenizer::pair_frame() const {
+  const std::optional<PairFrame>& pair = pipeline_->post_processor.pair;
+  return pair ? &*pair : nullptr;
+}
+
 std::optional<TokenId> Tokenizer::end_token() const { return pipeline_->end_token; }
 std::span<const std::pair<std::string, std::string>> Tokenizer::named_tokens() const { return pipeline_->named_tokens; }
 

@@ -10,7 +10,7 @@
 //   files/   reads a folder's vocabulary and configs, and knows the stages of transformers' classes
 //   gguf/    the same for the keys of a GGUF file
 //   stages/  the added tokens, the normaliser, the pre-tokenizer, the post-processor and the decoder
-//   models/  from a word to its ids: BPE, Unigram, and Marian's SentencePiece
+//   models/  from a word to its ids: BPE, Unigram, WordPiece, and Marian's SentencePiece
 //   regex/   the stages' patterns, translated for PCRE2
 
 #include <cstddef>
@@ -31,6 +31,7 @@ namespace unspool::text {
 struct Pipeline;
 struct DecoderState;
 struct GgufVocabulary;
+struct PairFrame;
 
 struct EncodeOptions {
   /// Adds the post-processor's tokens, such as Llama's leading `<s>`. Added tokens that the text itself spells are
@@ -65,8 +66,9 @@ void check_utf8(std::string_view text);
 class Tokenizer {
  public:
   /// The tokenizer that transformers' AutoTokenizer makes of the folder's configs and of tokenizer.json; source.spm,
-  /// target.spm and vocab.json; spiece.model; or vocab.json and merges.txt. Nothing where it has none of them, or the
-  /// last two kinds only for a class of tokenizer that is not implemented. Throws InputError as from_file does.
+  /// target.spm and vocab.json; spiece.model; vocab.txt; or vocab.json and merges.txt. Nothing where it has none of
+  /// them, or the last three kinds only for a class of tokenizer that is not implemented. Throws InputError as
+  /// from_file does.
   static std::optional<Tokenizer> from_folder(const std::filesystem::path& folder);
   /// Reads a `tokenizer.json`. Throws InputError, naming the file and the field, for what is malformed or not
   /// implemented.
@@ -84,6 +86,8 @@ class Tokenizer {
   /// What encode() puts before and after every text.
   std::span<const TokenId> opening() const;
   std::span<const TokenId> closing() const;
+  /// Null where the model's files lay out a pair in a way that is not implemented.
+  const PairFrame* pair_frame() const;
   /// The eos_token, if the model's files name one.
   std::optional<TokenId> end_token() const;
   /// Keys such as "bos_token", with the texts that the model's files give them.

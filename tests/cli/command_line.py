@@ -36,7 +36,8 @@ class Unspool:
 
     def start(self, command, *arguments, **options) -> subprocess.Popen:
         tier = "auto" if "--device" in arguments else TIER
-        device = ["--device", DEVICE, "--tier", tier] if command in ("chat", "generate", "translate", "bench") else []
+        runs_model = command in ("chat", "generate", "translate", "embed", "rerank", "bench")
+        device = ["--device", DEVICE, "--tier", tier] if runs_model else []
         streams = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         words = [word if isinstance(word, bytes) else str(word) for word in (command, *device, *arguments)]
         return subprocess.Popen([self.program, *words], cwd=self.folder, **streams | options)

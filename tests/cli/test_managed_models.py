@@ -62,7 +62,7 @@ def test_pull_gets_the_newest_commit_or_fails(run, hub):
         (with_config(rope_parameters={"rope_type": "unheard_of"}), "rope_type"),
         (with_config(hidden_act="unheard_of"), "hidden_act"),
         (with_config(auto_map={"AutoModelForCausalLM": "own_model.OwnModel"}), "auto_map"),
-        (MODEL | {"tokenizer.json": b'{"model": {"type": "WordPiece"}}'}, "WordPiece"),
+        (MODEL | {"tokenizer.json": b'{"model": {"type": "WordLevel"}}'}, "WordLevel"),
         (MODEL | {"generation_config.json": b"{"}, "generation_config.json"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

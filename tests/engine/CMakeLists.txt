@@ -5,6 +5,13 @@ target_link_libraries(unspool_test_same_bits PUBLIC unspool_engine GTest::gtest)
 
 unspool_test(same_bits LINK unspool_test_same_bits unspool)
 
+add_library(unspool_test_pooling OBJECT pooling_test.cpp)
+unspool_test_settings(unspool_test_pooling)
+target_link_libraries(unspool_test_pooling PUBLIC unspool_engine GTest::gtest)
+
+unspool_test(pooling SOURCES pooler_test.cpp LINK unspool_test_pooling unspool)
+set_property(TEST pooling APPEND PROPERTY ENVIRONMENT GTEST_FILTER=-Large/*)
+
 unspool_test(engine
   SOURCES cache_groups_test.cpp channel_test.cpp constraint_test.cpp engine_test.cpp options_test.cpp
     reply_cache_test.cpp self_test_test.cpp serving_test.cpp speculation_test.cpp fake_gpu.cpp

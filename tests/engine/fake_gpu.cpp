@@ -91,4 +91,9 @@ std::unique_ptr<Backend> cuda::make_backend(const Program& program, const Backen
   return std::make_unique<LateBackend>(cpu::make_backend(program, options));
 }
 
+std::unique_ptr<PoolingBackend> cuda::make_pooling_backend(const Program& program, const BackendOptions& options,
+                                                           int /*device*/) {
+  return cpu::make_pooling_backend(program, options);
+}
+
 }  // namespace unspool

@@ -10,6 +10,7 @@ import struct
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import local_cluster
 import pyarrow as pa
@@ -122,3 +123,16 @@ def test_a_job_survives_a_killed_worker(cluster, tiny, tmp_path, monkeypatch, vi
     expected = in_one_process(tiny, requests, "--max-tokens", "12", "--seed", "7", "--logprobs", "0")
     for row, wanted in zip(rows, expected, strict=True):
         assert_same(row, wanted)
+
+
+def test_embed_gives_each_row_the_vector_of_one_process(cluster):
+    model = Path(__file__).resolve().parents[1] / "data/pooling/bert"
+    texts = [*prompts(40), None, "the tide " * 60]
+    rows = ray.data.from_arrow(pa.table({"id": range(len(texts)), "body": texts}))
+    stage = unspool.ray.embed(rows, model, column="body", workers=1, batch_size=16, truncate=True, dimensions=8)
+    *results, missing, long = sorted(stage.take_all(), key=lambda row: row["id"])
+    with unspool.Model(model, device="cpu") as own:
+        expected = own.embed([*texts[:40], texts[41]], truncate=True, dimensions=8)
+    assert [list(row["embedding"]) for row in (*results, long)] == expected.tolist()
+    assert (missing["embedding"], missing["error"]["param"]) == (None, "body")
+    assert long["truncated_tokens"] > 0 and long["error"] is None

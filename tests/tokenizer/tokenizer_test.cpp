@@ -153,7 +153,7 @@ void expect_refusals(const std::string& style, const std::vector<std::pair<std::
 TEST(Tokenizer, RefusesWhatItCannotHonourByName) {
   const std::vector<std::pair<std::string, std::string>> cases = {
       {R"({"model": null})", R"(top level: "model" is missing)"},
-      {R"({"model": {"type": "WordPiece"}})", R"(model.type: "WordPiece" is not supported)"},
+      {R"({"model": {"type": "WordLevel"}})", R"(model.type: "WordLevel" is not supported)"},
       {R"({"model": {"dropout": 0.1}})", "model.dropout: is not supported"},
       {R"({"model": {"end_of_word_suffix": "</w>"}})", "model.end_of_word_suffix: is not supported"},
       {R"({"model": {"unk_token": "??"}})", R"(model.unk_token: "??" is not in the vocabulary)"},
@@ -168,11 +168,11 @@ TEST(Tokenizer, RefusesWhatItCannotHonourByName) {
       {R"({"normalizer": {"normalizers": [{"type": "Nmt"}]}})", R"(normalizer.normalizers[0].type: "Nmt" is not)"},
       {R"({"pre_tokenizer": {"type": "Whitespace"}})", R"(pre_tokenizer.type: "Whitespace" is not supported)"},
       {R"({"pre_tokenizer": {"type": "Metaspace", "replacement": ""}})", "pre_tokenizer.replacement: must be one"},
-      {R"({"post_processor": {"type": "BertProcessing"}})", R"(post_processor.type: "BertProcessing" is not)"},
+      {R"({"post_processor": {"type": "Other"}})", R"(post_processor.type: "Other" is not)"},
       {R"({"post_processor": {"single": []}})", "post_processor.single: must hold the text exactly once"},
       {R"({"post_processor": {"special_tokens": {"<s>": {"ids": [9999]}}}})",
        "post_processor.special_tokens.<s>.ids[0]: must be a whole number from 0 to 519, not 9999"},
-      {R"({"decoder": {"type": "WordPiece"}})", R"(decoder.type: "WordPiece" is not supported)"},
+      {R"({"decoder": {"type": "CTC"}})", R"(decoder.type: "CTC" is not supported)"},
       {R"({"decoder": {"decoders": [{"type": "Fuse"}, {"type": "ByteFallback"}]}})",
        "decoder.decoders[1]: ByteFallback is supported only before"},
   };

@@ -80,6 +80,8 @@ def compare(unspool):
     def run(file, texts):
         shutil.copyfile(file, unspool.folder / "tokenizer.json")
         reference = tokenizers.Tokenizer.from_file(str(file))
+        reference.no_padding()
+        reference.no_truncation()
         unspool.expect_ids(texts, lambda text: reference.encode(text).ids)
         return reference
 
@@ -98,6 +100,7 @@ def published_texts(file):
         "google-t5/t5-small",
         "google/flan-t5-small",
         "facebook/bart-large-cnn",
+        "sentence-transformers/all-MiniLM-L6-v2",
     ],
 )
 def test_published_tokenizer(compare, unspool, model):
@@ -136,6 +139,19 @@ def test_every_character_under_t5s_normalizer(compare, tmp_path):
     compare(file, ["".join(probes[begin : begin + 32]) for begin in range(0, len(probes), 32)])
 
 
+def test_every_character_under_berts_stages(compare, tmp_path):
+    """The ids spell bytes, and each word gets a leading space."""
+    steps = dict.fromkeys(["clean_text", "handle_chinese_chars", "lowercase"], True)
+    patch = make_expected.cut_visibly_by({"type": "BertPreTokenizer"})
+    patch |= {"normalizer": {"type": "BertNormalizer", "strip_accents": None, **steps}, "model": {"merges": []}}
+    # Unicode 16 and 17 gave these capitals a lower case, which an older utf8proc does not know.
+    newest = {0x1C89, *range(0xA7CB, 0xA7DD), *range(0x10D50, 0x10D66), *range(0x16EA0, 0x16EB9)}
+    codes = [*range(0xD800), *range(0xF800, 0x34000), *range(0xE0000, 0xE0200)]
+    probes = [f"A{chr(code)}b" for code in codes if code not in newest]
+    texts = ["".join(probes[begin : begin + 32]) for begin in range(0, len(probes), 32)]
+    compare(write_style(tmp_path, "gpt2", patch), texts)
+
+
 def compare_folder(unspool):
     reference = make_folders.load(unspool.folder)
     generator = random.Random(1)
@@ -153,10 +169,21 @@ def test_trained_folder(unspool, name):
 
 @pytest.mark.parametrize(
     ("model", "files"),
-    [("google-t5/t5-small", ["spiece.model"]), ("facebook/bart-large-cnn", ["vocab.json", "merges.txt"])],
+    [
+        ("google-t5/t5-small", ["spiece.model"]),
+        ("facebook/bart-large-cnn", ["vocab.json", "merges.txt"]),
+        ("google-bert/bert-base-cased", ["vocab.txt", "tokenizer_config.json"]),
+    ],
 )
 def test_published_folder_without_tokenizer_json(unspool, model, files):
     for name in ["config.json", *files]:
+        shutil.copyfile(download(model, name), unspool.folder / name)
+    compare_folder(unspool)
+
+
+@pytest.mark.parametrize("model", ["sentence-transformers/all-mpnet-base-v2", "FacebookAI/xlm-roberta-base"])
+def test_published_folder_of_an_encoder(unspool, model):
+    for name in ["config.json", "tokenizer.json", "tokenizer_config.json"]:
         shutil.copyfile(download(model, name), unspool.folder / name)
     compare_folder(unspool)
 

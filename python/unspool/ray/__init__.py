@@ -1,4 +1,4 @@
-"""Several GPUs and machines, on Ray: `generate` for batch jobs, and `serve` or `application` for the HTTP API.
+"""Several GPUs and machines, on Ray: `generate` and `embed` for batch jobs, and `serve` or `application` for the HTTP API.
 
 It needs the optional extra: pip install 'unspool[ray]'
 """
@@ -6,7 +6,7 @@ It needs the optional extra: pip install 'unspool[ray]'
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-__all__ = ["application", "generate", "serve"]
+__all__ = ["application", "embed", "generate", "serve"]
 
 
 def _load(module: str) -> object:
@@ -21,10 +21,12 @@ _load("ray.actor")
 
 if TYPE_CHECKING:
     from unspool.ray._data import generate
+    from unspool.ray._embed import embed
     from unspool.ray._serve import application, serve
 else:
     # Data and Serve each take seconds to import, and a worker needs only one.
     def __getattr__(name):
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(_load(f"{__name__}._data" if name == "generate" else f"{__name__}._serve"), name)
+        module = {"embed": "_embed", "generate": "_data"}.get(name, "_serve")
+        return getattr(_load(f"{__name__}.{module}"), name)

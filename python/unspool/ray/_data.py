@@ -13,7 +13,7 @@ from unspool._errors import Error, InputError
 from unspool._model import Model
 from unspool._requests import Fields, Request, defaults_of
 from unspool._results import Result
-from unspool.ray._placement import check_counts, machines, place, portable_name
+from unspool.ray._placement import Placement, check_counts, machines, place, portable_name
 from unspool.ray._rows import FIELDS, requests_in, with_outcomes
 
 if TYPE_CHECKING:
@@ -76,13 +76,17 @@ def generate(
     for field in columns.keys() - FIELDS:
         raise InputError(f"columns maps request fields to columns, and {field!r} is not a request field", "columns")
     placement = place(machines(), workers, {"expect_beams": (fields.get("num_beams") or 1) > 1, **(engine or {})})
+    return on_workers(dataset, Generate, (portable_name(model), placement.options, columns, fields), placement, batch_size)
 
+
+def on_workers(dataset: Dataset, worker: type, arguments: tuple[Any, ...], placement: Placement, batch_size: int) -> Dataset:
+    """Passes the rows, as Arrow tables, through copies of `worker(*arguments)`."""
     # A second batch keeps the engine full while the first waits for its longest row.
     pool = ActorPoolStrategy(size=placement.copies, max_concurrent_calls_per_actor=2, enable_true_multi_threading=True)
     # A block goes to one worker, so a single large file would leave the others idle.
     return dataset.repartition(target_num_rows_per_block=batch_size).map_batches(
-        Generate,
-        fn_constructor_args=(portable_name(model), placement.options, columns, fields),
+        worker,
+        fn_constructor_args=arguments,
         batch_size=batch_size,
         batch_format="pyarrow",
         compute=pool,

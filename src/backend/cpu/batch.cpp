@@ -1,5 +1,7 @@
 #include "backend/cpu/batch.h"
 
+#include "backend/cpu/kv_cache/head_cache.h"
+
 namespace unspool::cpu {
 
 Batch Batch::of(std::span<const Source> sources) {
@@ -31,6 +33,22 @@ Batch Batch::of(std::span<const Span> spans) {
       batch.is_long.push_back(span.is_long);
       batch.source_keys.push_back({reader->source_pages.data(), span.source_length});
     }
+  }
+  return batch;
+}
+
+Batch Batch::of(Texts texts, const int* pages, bool is_causal, int short_context) {
+  Batch batch{.texts = texts};
+  for (const Text* text : texts) {
+    batch.picked_rows.push_back(batch.count(Rows::kTokens) + text->first_pooled);
+    for (int i = 0; i < text->length(); ++i) {
+      batch.tokens.push_back(text->tokens[i]);
+      batch.positions.push_back(i);
+      batch.position_ids.push_back(text->position_id(i));
+      batch.own_keys.push_back({pages, is_causal ? i + 1 : text->length()});
+      batch.is_long.push_back(short_context > 0 && text->length() > short_context);
+    }
+    pages += ceil_div(text->length(), kPageTokens);
   }
   return batch;
 }

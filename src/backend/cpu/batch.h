@@ -3,6 +3,7 @@
 #include <span>
 #include <vector>
 
+#include "backend/pooling.h"
 #include "backend/step.h"
 #include "program/program.h"
 
@@ -14,11 +15,13 @@ struct KeyRange {
   int end = 0;
 };
 
-/// A step's sources or its spans, laid out as rows. It points into them.
+/// A step's sources, spans or texts, laid out as rows. It points into them.
 struct Batch {
   static Batch of(std::span<const Source> sources);
   /// No span may read its first token from a slot.
   static Batch of(std::span<const Span> spans);
+  /// Each text takes the next of `pages`, as many as it needs.
+  static Batch of(Texts texts, const int* pages, bool is_causal, int short_context);
 
   // One of each for every token.
   std::vector<TokenId> tokens;
@@ -28,12 +31,16 @@ struct Batch {
   std::vector<KeyRange> window_keys;
   std::vector<KeyRange> source_keys;
   std::vector<bool> is_long;
-  /// One for every pick.
+  /// Empty where they are the positions.
+  std::vector<int> position_ids;
+  /// One for every pick, or each text's first row that is pooled.
   std::vector<int> picked_rows;
   std::span<const Span> spans;
   /// One for every span.
   std::vector<int> first_rows;
+  Texts texts;
 
+  int position_id(int row) const { return (position_ids.empty() ? positions : position_ids)[row]; }
   int count(Rows rows) const { return static_cast<int>(rows == Rows::kPicked ? picked_rows.size() : tokens.size()); }
 };
 

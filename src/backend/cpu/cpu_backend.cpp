@@ -1,20 +1,13 @@
 #include "backend/cpu/cpu_backend.h"
 
 #include <algorithm>
-#include <cstdlib>
-#include <limits>
 #include <optional>
 #include <string>
-#include <type_traits>
 #include <utility>
 
 #include "backend/checks.h"
 #include "backend/cpu/sampler.h"
-#include "backend/cpu/stages/attention_stage.h"
-#include "backend/cpu/stages/delta_net_stage.h"
-#include "backend/cpu/stages/dense_stages.h"
-#include "backend/cpu/stages/experts_stage.h"
-#include "backend/cpu/system/host_limits.h"
+#include "backend/cpu/setup.h"
 #include "backend/cpu/system/region.h"
 #include "backend/kv_cache_budget.h"
 #include "backend/step_memory.h"
@@ -25,20 +18,10 @@
 namespace unspool::cpu {
 namespace {
 
-constexpr int kMaxThreads = 1024;
 /// Logits are made and used up this many rows at a time.
 constexpr int kLogitRows = 11 * kTileRows;
 /// A SimdSampler's scratch, and the spare row of its rules.
 constexpr int kSamplerRows = 2;
-
-Kernels kernels_for(std::string_view tier) {
-  std::string names;
-  for (const Kernels& kernels : supported_kernels()) {
-    if (tier.empty() || tier == kernels.tier) return kernels;
-    names += fmt::format("{}{}", names.empty() ? "" : ", ", kernels.tier);
-  }
-  refuse("UNSPOOL_CPU_TIER is \"{}\", but this build on this processor has only: {}", tier, names);
-}
 
 /// Long steps use each weight more often. Short ones let a cancellation, or another request, in sooner. A token uses
 /// only some experts, so with those both limits grow until a weight is used as often as in a dense model.
@@ -58,8 +41,7 @@ int default_step_tokens(std::size_t parameters, const WeightCounts& counts, int 
 class CpuBackend final : public Backend {
  public:
   CpuBackend(const Kernels& kernels, const Program& program, const Plan& plan, const BackendOptions& options)
-      : machine_(kernels, options.threads > 0 ? options.threads : usable_cores(), plan,
-                 CacheGroups(program, options.context)),
+      : machine_(kernels, threads_for(options), plan, CacheGroups(program, options.context)),
         weights_(plan, options.dtype, options.quantisation, kernels),
         limits_(step_limits(program, options)),
         choosable_tokens_(options.choosable_tokens),
@@ -88,8 +70,7 @@ class CpuBackend final : public Backend {
       return weights_.bytes_with(other) + (has_integers ? 0 : block_bytes);
     };
     info_ = {.device = "cpu",
-             .detail = fmt::format("{} thread{}{}", threads, threads == 1 ? "" : "s",
-                                   has_integers && kernels.vnni ? ", VNNI" : ""),
+             .detail = describe_threads(machine_, weights_),
              .tier = std::string(kernels.tier),
              .dtype = dtype,
              .weight_bytes = weights_.bytes(),
@@ -149,23 +130,10 @@ class CpuBackend final : public Backend {
   }
 
  private:
-  /// Leaves some for the rest of the process, and for the machine.
-  static std::size_t memory_to_use() {
-    const std::size_t available = available_memory().value_or(std::numeric_limits<std::size_t>::max());
-    return available - std::min(available / 20, std::size_t{1} << 30);
-  }
-
   void bind_stages(const Plan& plan) {
     shapes_ = plan.values;
-    const auto bind = [&]<class Fused>(const Fused& fused) {
-      if constexpr (std::is_same_v<Fused, fused::LatentAttention>) {
-        return make_stage(fused, plan.cache_layers[fused.layer]);
-      } else {
-        return make_stage(fused, weights_);
-      }
-    };
+    stages_ = make_stages(plan, weights_);
     for (ValueId value = 0; value < std::ssize(shapes_); ++value) {
-      stages_.push_back(std::visit(bind, plan.stages[value]));
       const bool is_pick = std::holds_alternative<fused::PickRows>(plan.stages[value]);
       const Rows rows = shapes_[value].rows;
       (rows == Rows::kSource ? encoder_ : rows == Rows::kTokens || is_pick ? decoder_ : tail_).push_back(value);
@@ -266,15 +234,11 @@ class CpuBackend final : public Backend {
 
 std::unique_ptr<Backend> make_backend_on(std::string_view tier, const Program& program, const BackendOptions& options) {
   check_options(options, program);
-  if (options.threads > kMaxThreads) {
-    refuse_param("threads", "threads must be at most {}, not {}", kMaxThreads, options.threads);
-  }
   return std::make_unique<CpuBackend>(kernels_for(tier), program, fuse(program), options);
 }
 
 std::unique_ptr<Backend> make_backend(const Program& program, const BackendOptions& options) {
-  const char* tier = std::getenv("UNSPOOL_CPU_TIER");  // NOLINT(concurrency-mt-unsafe)
-  return make_backend_on(tier == nullptr ? "" : tier, program, options);
+  return make_backend_on(wanted_tier(), program, options);
 }
 
 }  // namespace unspool::cpu

@@ -4,6 +4,7 @@
 #include <string_view>
 
 #include "backend/backend.h"
+#include "backend/pooling.h"
 #include "program/program.h"
 
 namespace unspool::cpu {
@@ -16,5 +17,8 @@ std::unique_ptr<Backend> make_backend(const Program& program, const BackendOptio
 
 /// The same on the tier "avx512", "avx2" or "portable", or on the best one for an empty name.
 std::unique_ptr<Backend> make_backend_on(std::string_view tier, const Program& program, const BackendOptions& options);
+
+/// The same for a pooled program.
+std::unique_ptr<PoolingBackend> make_pooling_backend(const Program& program, const BackendOptions& options);
 
 }  // namespace unspool::cpu

@@ -15,6 +15,11 @@ std::unique_ptr<Backend> make_backend(const Program& /*program*/, const BackendO
   throw Error(*obstacle(device));
 }
 
+std::unique_ptr<PoolingBackend> make_pooling_backend(const Program& /*program*/, const BackendOptions& /*options*/,
+                                                     int device) {
+  throw Error(*obstacle(device));
+}
+
 std::vector<std::vector<int>> expert_loads(const Backend& /*backend*/) { return {}; }
 
 }  // namespace unspool::cuda

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "backend/backend.h"
+#include "backend/pooling.h"
 #include "program/program.h"
 
 namespace unspool::cuda {
@@ -21,6 +22,8 @@ std::string built_targets();
 
 /// Throws Error where the model does not fit, and InputError where an option or the model's shape is not supported.
 std::unique_ptr<Backend> make_backend(const Program& program, const BackendOptions& options, int device);
+/// The same for a pooled program.
+std::unique_ptr<PoolingBackend> make_pooling_backend(const Program& program, const BackendOptions& options, int device);
 
 /// For a back end from make_backend(): how many rows each expert of each layer took, in the last pass that had enough
 /// rows to sort them.

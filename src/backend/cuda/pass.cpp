@@ -27,6 +27,8 @@ PassLayout::PassLayout(const PassShape& shape) {
   recurrent_rows = place(shape.runs > 0 ? shape.rows : 0, sizeof(RecurrentRow));
   runs = place(shape.runs, sizeof(RecurrentRun));
   chunks = place(shape.chunks, sizeof(RecurrentRun));
+  texts = place(shape.texts, sizeof(PooledText));
+  position_ids = place(shape.texts > 0 ? shape.rows : 0, sizeof(int));
   for (const Keys keys : {kFull, kWindow, kCross}) {
     const AttentionCounts& counts = shape.attention[keys];
     attention[keys] = {place(counts.splits, sizeof(KeySplit)), place(counts.tiles, sizeof(QueryTile))};
@@ -50,7 +52,8 @@ PassShape Pass::shape() const {
           count(runs),
           decode_runs,
           count(chunks),
-          sampler.shape()};
+          sampler.shape(),
+          count(texts)};
 }
 
 void Pass::write(char* to) const {
@@ -66,6 +69,8 @@ void Pass::write(char* to) const {
   put(layout.recurrent_rows, recurrent_rows);
   put(layout.runs, runs);
   put(layout.chunks, chunks);
+  put(layout.texts, texts);
+  put(layout.position_ids, position_ids);
   for (const Keys keys : {kFull, kWindow, kCross}) {
     put(layout.attention[keys].splits, attention[keys].splits);
     put(layout.attention[keys].tiles, attention[keys].tiles);

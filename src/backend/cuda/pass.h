@@ -8,6 +8,7 @@
 #include "backend/cuda/kernels/attention.h"
 #include "backend/cuda/kernels/delta_net/delta_net.h"
 #include "backend/cuda/kernels/kv_cache.h"
+#include "backend/cuda/kernels/pooling/kernels.h"
 #include "backend/cuda/sampler.h"
 #include "backend/step.h"
 
@@ -49,7 +50,10 @@ struct PassShape {
   int decode_runs = 0;
   int chunks = 0;
   SamplerShape sampler;
+  /// For a pooled program, which samples nothing.
+  int texts = 0;
 
+  int picked_rows() const { return sampler.picks + texts; }
   auto operator<=>(const PassShape&) const = default;
 };
 
@@ -72,6 +76,8 @@ struct PassLayout {
   std::size_t recurrent_rows;
   std::size_t runs;
   std::size_t chunks;
+  std::size_t texts;
+  std::size_t position_ids;
   ByKeys<Attention> attention;
   std::size_t sampler;
   /// Last, so that their count is no part of the shape.
@@ -104,6 +110,9 @@ struct Pass {
   std::vector<RecurrentRun> runs;
   int decode_runs = 0;
   std::vector<RecurrentRun> chunks;
+  std::vector<PooledText> texts;
+  /// With texts: one for each row.
+  std::vector<int> position_ids;
   ByKeys<Attention> attention;
   SamplerInput sampler;
   std::vector<int> pages;

@@ -23,8 +23,9 @@ void add_needs(const Plan& plan, const fused::Stage& stage, std::vector<Forms>& 
     // A norm reads picked rows where they are.
     if (i == 0 && is_any<fused::Norm>(stage) && is_any<fused::PickRows>(maker)) continue;
     const bool wide = is_any<fused::Elementwise, fused::Heads>(stage) ? !gives_only_narrow(maker, {.wide = true})
-                      : is_any<fused::Linear, fused::Experts>(stage)  ? i > 0
-                                                                      : is_any<fused::Norm, fused::PickRows>(stage);
+                      : is_any<fused::Linear, fused::Experts>(stage)
+                          ? i > 0
+                          : is_any<fused::Norm, fused::PickRows, fused::Pool>(stage);
     (wide ? forms[inputs[i]].wide : forms[inputs[i]].narrow) = true;
   }
 }

@@ -15,7 +15,7 @@ std::vector<DeviceValue> carve_values(gpu::Carver& carver, const Plan& plan, con
   std::vector<std::size_t> bytes(count);
   for (std::size_t i = 0; i < count; ++i) {
     const PassShape& largest = sizes.passes.largest;
-    const std::size_t rows = plan.values[i].rows == Rows::kPicked ? largest.sampler.picks : largest.rows;
+    const std::size_t rows = plan.values[i].rows == Rows::kPicked ? largest.picked_rows() : largest.rows;
     const std::size_t numbers = rows * padded(plan.values[i].width);
     wide_bytes[i] = forms[i].wide ? numbers * sizeof(float) : 0;
     bytes[i] = wide_bytes[i] + (forms[i].narrow ? numbers * bytes_of(sizes.activations) : 0);

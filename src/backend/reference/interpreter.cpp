@@ -83,7 +83,8 @@ std::vector<Row> Interpreter::trace(const Span& span, int offset, KvCache& cache
 }
 
 Row Interpreter::evaluate(const op::Embed& op, const Token& token) const {
-  const std::size_t index = op.index == op::Embed::Index::kToken ? token.id : token.position;
+  const std::size_t index =
+      op.index == op::Embed::Index::kToken ? token.id : token.position_id.value_or(token.position);
   const auto row = values_of(op.table).subspan(index * op.table.columns(), op.table.columns());
   Row x(row.begin(), row.end());
   for (float& value : x) value *= op.scale;

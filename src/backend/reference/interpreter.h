@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "backend/cache_groups.h"
+#include "backend/pooling.h"
 #include "backend/quant/quantisation.h"
 #include "backend/reference/kv_cache.h"
 #include "backend/step.h"
@@ -37,6 +38,8 @@ class Interpreter {
   Row run(const Span& span, int offset, KvCache& cache) const { return std::move(trace(span, offset, cache).back()); }
   /// The same, but returns the token's row of every value.
   std::vector<Row> trace(const Span& span, int offset, KvCache& cache) const;
+  /// The output of a pooled program.
+  Row pool(const Text& text) const;
 
  private:
   struct Token {
@@ -48,6 +51,8 @@ class Interpreter {
     const Span* span = nullptr;
     KvCache* cache = nullptr;
     std::span<const Token> source;
+    /// Set for a token of a Text, whose `source` is that whole text.
+    std::optional<int> position_id;
   };
 
   /// What one position offers to an attention, for all heads.
@@ -95,6 +100,7 @@ class Interpreter {
   Row evaluate(const op::Rotary& op, const Token& token) const;
   Row evaluate(const op::Attention& op, const Token& token) const;
   Row evaluate(const op::PickRows& op, const Token& token) const;
+  Row evaluate(const op::Pool& op, const Token& token) const;
 
   Program program_;
   std::map<const void*, std::vector<float>> weights_;

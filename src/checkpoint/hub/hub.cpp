@@ -31,7 +31,10 @@ constexpr std::array kTokenizerConfigs{kConfig, kTokenizerConfig, "special_token
 constexpr std::array kChatTemplates{"chat_template.jinja", "additional_chat_templates/tool_use.jinja",
                                     "chat_template.json"};
 constexpr std::array kTokenizerParts{"vocab.json", "target_vocab.json", "target.spm"};
-constexpr std::array kTokenizerModels{"source.spm", "spiece.model", "merges.txt"};
+constexpr std::array kTokenizerModels{"source.spm", "spiece.model", "merges.txt", "vocab.txt"};
+/// sentence-transformers' files. The first lists the modules, each of which may have a folder.
+constexpr const char* kModules = "modules.json";
+constexpr std::array kSentenceConfigs{"sentence_bert_config.json", "config_sentence_transformers.json"};
 
 /// The repository is there, but has no weights or tokenizer of transformers'.
 class NoCheckpoint : public InputError {
@@ -120,6 +123,7 @@ class Resolver {
       // The weights come last, so that a snapshot that has them has everything.
       const std::vector<std::string> weights = missing_weights(commit);
       fetch(commit, kGenerationConfig);
+      fetch_modules(commit);
       fetch_tokenizer(commit);
       if (!weights.empty() && fetcher_.options.before_weights) fetcher_.options.before_weights(cache_.snapshot(commit));
       for (const std::string& file : weights) fetcher_.require(commit, file);
@@ -147,6 +151,30 @@ class Resolver {
     for (const char* file : kTokenizerParts) fetch(commit, file);
     for (const char* file : kTokenizerModels) fetch(commit, file);
     if (is_marian) fetch(commit, kTokenizer);
+  }
+
+  /// The list comes after the configs, whose absence would otherwise pass for a choice.
+  void fetch_modules(const std::string& commit) {
+    if (!cache_.has(commit, kModules) && !fetcher_.locate(commit, kModules)) return;
+    for (const char* file : kSentenceConfigs) fetch(commit, file);
+    fetch(commit, kModules);
+    for (const auto& [folder, has_weights] : module_folders(commit)) {
+      fetch(commit, folder + "/config.json");
+      if (has_weights && !fetch(commit, folder + "/model.safetensors")) fetch(commit, folder + "/pytorch_model.bin");
+    }
+  }
+
+  /// Those of the modules that have files, and whether these include weights.
+  std::vector<std::pair<std::string, bool>> module_folders(const std::string& commit) const try {
+    std::vector<std::pair<std::string, bool>> folders;
+    for (const Json& module : read_json_file(cache_.snapshot(commit) / kModules)) {
+      const std::string path = module.value("path", "");
+      const std::string type = module.value("type", "");
+      if (is_plain_name(path) && !type.ends_with("Normalize")) folders.emplace_back(path, type.ends_with("Dense"));
+    }
+    return folders;
+  } catch (const std::exception&) {
+    return {};  // The model's reader reports a broken list.
   }
 
   /// The files that stand in for tokenizer.json in some releases of transformers.

@@ -15,7 +15,14 @@ void Progress::add_result(const Result& result) {
   for (const Completion& choice : result.choices) generated_tokens_ += choice.token_ids.size();
 }
 
-double Progress::tokens_per_second() const { return static_cast<double>(generated_tokens_) / seconds_since(started_); }
+void Progress::add_text(int tokens) {
+  ++completed_;
+  text_tokens_ += tokens;
+}
+
+double Progress::tokens_per_second() const {
+  return static_cast<double>(generated_tokens_ + text_tokens_) / seconds_since(started_);
+}
 
 void Progress::show_progress() const {
   if (!shows_progress()) return;
@@ -36,6 +43,13 @@ void Progress::log_summary(const EngineStats& stats) const {
                   failed_, prompt_tokens_, generated_tokens_, seconds_since(started_), tokens_per_second());
   if (kept_lines_ > 0) line += fmt::format("; {} earlier lines kept", kept_lines_);
   log_line(line + draft_summary(stats));
+}
+
+void Progress::log_text_summary() const {
+  std::string line = fmt::format("{} done, {} failed; {} tokens in {:.2f} s, {:.0f} tokens/s", completed_, failed_,
+                                 text_tokens_, seconds_since(started_), tokens_per_second());
+  if (kept_lines_ > 0) line += fmt::format("; {} earlier lines kept", kept_lines_);
+  log_line(line);
 }
 
 }  // namespace unspool::cli

@@ -21,6 +21,8 @@ class Progress {
   Progress(std::int64_t total, std::string_view unit) : total_lines_(total), unit_(unit) {}
 
   void add_result(const Result& result);
+  /// One that was embedded or scored.
+  void add_text(int tokens);
   void add_failure() { ++failed_; }
   void add_new_line() { ++new_lines_; }
   /// One that an earlier run answered.
@@ -28,6 +30,7 @@ class Progress {
 
   void show_progress() const;
   void log_summary(const EngineStats& stats) const;
+  void log_text_summary() const;
 
  private:
   double tokens_per_second() const;
@@ -35,7 +38,7 @@ class Progress {
   std::int64_t total_lines_;
   std::string_view unit_;
   std::int64_t new_lines_ = 0, kept_lines_ = 0, completed_ = 0, failed_ = 0;
-  std::size_t prompt_tokens_ = 0, generated_tokens_ = 0;
+  std::size_t prompt_tokens_ = 0, generated_tokens_ = 0, text_tokens_ = 0;
   Clock::time_point started_ = Clock::now();
 };
 

@@ -1,6 +1,6 @@
 #include "cli/batch/prompt_file.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <utility>
 
@@ -21,6 +21,10 @@ PromptFile::PromptFile(const Arguments& arguments)
       defaults_(arguments.request),
       affixes_(arguments.affixes),
       keeps_white_space_(arguments.command == Command::kTokenize && is_text(format_)) {
+  if (arguments.pools()) {
+    text_keys_ =
+        arguments.column ? std::vector{*arguments.column} : std::vector<std::string>{"text", "prompt", "input"};
+  }
   if (format_ == InputFormat::kJson || is_table(format_)) read_whole_file(arguments.column);
   if (table_ && !arguments.json) defaults_.n = 1;
 }
@@ -62,7 +66,7 @@ std::optional<Entry> PromptFile::next() {
   if (!line) return std::nullopt;
   ++next_index_;
   if (format_ == InputFormat::kUnstated && line->text.find_first_not_of(" \t") != std::string::npos) {
-    if (is_json_request(line->text)) {
+    if (looks_like_json(line->text)) {
       refuse_param(
           "input_format",
           "{} starts with a request in JSON; give --input-format jsonl to run requests, or --input-format text "
@@ -89,7 +93,9 @@ std::optional<Line> PromptFile::next_text(Entry& entry) {
     entry.cells = std::move(row->cells);
   } else {
     const std::string_view item = items_.at(next_index_);
-    line.text = item.starts_with('{') ? std::string(item) : fmt::format(R"({{"prompt":{}}})", item);
+    line.text = item.starts_with('{')
+                    ? std::string(item)
+                    : fmt::format(R"({{"{}":{}}})", text_keys_.empty() ? "prompt" : text_keys_.front(), item);
   }
   line.overlong = line.text.size() > kMaxLineBytes;
   return line;
@@ -108,6 +114,21 @@ InputError PromptFile::locate(const Error& error, std::int64_t index) const {
 
 void PromptFile::report(std::string_view message) const { log_error(fmt::format("{}: {}", file().name(), message)); }
 
+bool PromptFile::looks_like_json(std::string_view line) const try {
+  return is_json_request(line) || (!text_keys_.empty() && !find_member(line, text_keys_).empty());
+} catch (const InputError&) {
+  return false;
+}
+
+Prompt PromptFile::text_in(std::string_view object) const {
+  const std::string_view value = find_member(object, text_keys_);
+  if (!value.starts_with('"') && !value.starts_with('[')) {
+    refuse_param("text", "the object has no text under \"{}\"; --column names another key",
+                 fmt::join(text_keys_, "\" or \""));
+  }
+  return parse_request(fmt::format(R"({{"prompt":{}}})", value)).prompt;
+}
+
 std::optional<Request> PromptFile::request_of(Line line, std::string& id) const {
   if (line.overlong) refuse("the {} is longer than {} MiB", size_ ? "text" : "line", kMaxLineBytes >> 20);
   if (line.text.find_first_not_of(keeps_white_space_ ? "" : " \t") == std::string::npos) return std::nullopt;
@@ -123,7 +144,11 @@ std::optional<Request> PromptFile::request_of(Line line, std::string& id) const 
       refuse(R"(each line must be one JSON object, such as {{"prompt":"Hello"}}; --input-format json reads an array)");
     }
     id = take_id(line.text);
-    request = parse_request(line.text, std::move(request));
+    if (text_keys_.empty()) {
+      request = parse_request(line.text, std::move(request));
+    } else {
+      request.prompt = text_in(line.text);
+    }
   }
   affixes_.add_to(request);
   return request;

@@ -42,6 +42,7 @@ class PromptFile {
 
   /// Whether next() would return at once. A pipe may keep it waiting.
   bool ready() { return size_ || lines_.ready(); }
+  bool holds_plain_lines() const { return is_text(format_); }
   bool at_end() { return size_ ? next_index_ == *size_ : lines_.ready() && lines_.at_end(); }
   bool has_entry() { return ready() && !at_end(); }
   /// Throws InputError where a file of no stated format starts with a request in JSON.
@@ -58,6 +59,8 @@ class PromptFile {
   void read_whole_file(const std::optional<std::string>& column);
   std::optional<Line> next_text(Entry& entry);
   std::optional<Request> request_of(Line line, std::string& id) const;
+  bool looks_like_json(std::string_view line) const;
+  Prompt text_in(std::string_view object) const;
 
   LineReader lines_;
   InputFormat format_;
@@ -65,6 +68,8 @@ class PromptFile {
   Affixes affixes_;
   /// Whether a line of white space alone is text, as it is to a tokenizer, or blank.
   bool keeps_white_space_;
+  /// For embed and rerank: the keys that may hold an object's text. Its other members are passed over.
+  std::vector<std::string> text_keys_;
   std::optional<Table> table_;
   std::string json_;
   std::vector<std::string_view> items_;

@@ -29,6 +29,10 @@ std::string ResultFormat::result(const Entry& entry, const Request& request, con
   return format_choices(result, has_tokenizer, '\t');
 }
 
+std::string ResultFormat::object(const Entry& entry, std::string_view members) const {
+  return fmt::format("{}{}{}}}", start(entry), id_member(entry), members);
+}
+
 std::string ResultFormat::failure(const Entry& entry, const Error& error) const {
   return is_json_ ? with_id(entry, to_json(error, entry.index)) : blank(entry);
 }

@@ -24,6 +24,8 @@ class ResultFormat {
   /// What the entry's record starts with, whatever its result.
   std::string start(const Entry& entry) const;
   std::string result(const Entry& entry, const Request& request, const Result& result, bool has_tokenizer) const;
+  /// For JSON. `members` is all that follows the index and the id, without braces.
+  std::string object(const Entry& entry, std::string_view members) const;
   std::string failure(const Entry& entry, const Error& error) const;
   std::string blank(const Entry& entry) const;
   /// Only JSON tells a failure from an empty result.

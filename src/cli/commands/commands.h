@@ -8,6 +8,7 @@ ExitStatus generate_one(const Arguments& arguments);
 ExitStatus generate_file(const Arguments& arguments);
 ExitStatus chat(const Arguments& arguments);
 ExitStatus translate(const Arguments& arguments);
+ExitStatus embed_or_rerank(Arguments arguments);
 ExitStatus tokenize(const Arguments& arguments);
 ExitStatus serve(const Arguments& arguments);
 ExitStatus bench(const Arguments& arguments);

@@ -1,6 +1,8 @@
+#include <algorithm>
 #include <cstdlib>
 #include <filesystem>
 
+#include "base/fail.h"
 #include "cli/commands/commands.h"
 #include "cli/terminal/console.h"
 #include "cli/terminal/signals.h"
@@ -28,6 +30,27 @@ std::string served_name(const std::string& model) {
   return name;
 }
 
+std::vector<server::ServedModel> name_models(const Arguments& arguments) {
+  const std::size_t count = arguments.models.size();
+  std::vector<std::string> names = arguments.model_names;
+  // As with any flag, the last one counts.
+  if (count == 1 && names.size() > 1) names.erase(names.begin(), names.end() - 1);
+  if (!names.empty() && names.size() != count) {
+    refuse_param("model_name", "give --model-name once for each of the {} models, or not at all", count);
+  }
+  if (count > 1 && arguments.engine.task != "auto") refuse_param("task", "--task needs a single model");
+  names.resize(count);
+  std::vector<server::ServedModel> models;
+  for (std::size_t i = 0; i < count; ++i) {
+    const std::string name = names[i].empty() ? served_name(arguments.models[i]) : names[i];
+    if (std::ranges::count(models, name, &server::ServedModel::name) > 0) {
+      refuse_param("model_name", "two models are named {}; tell them apart with --model-name", name);
+    }
+    models.push_back({.name = name});
+  }
+  return models;
+}
+
 }  // namespace
 
 ExitStatus serve(const Arguments& arguments) {
@@ -37,18 +60,19 @@ ExitStatus serve(const Arguments& arguments) {
     std::_Exit(kDone);
   });
 
+  std::vector<server::ServedModel> models = name_models(arguments);
   server::ServerOptions options = arguments.server;
   options.on_log = log_line;
   options.service.defaults = arguments.request;
-  if (options.service.model_name.empty()) options.service.model_name = served_name(arguments.model);
   server::Server server(std::move(options));
 
   EngineOptions engine_options = arguments.engine;
   engine_options.interactive = true;
-  Engine engine(arguments.model, engine_options);
+  std::vector<Engine> engines = load_engines(arguments.models, engine_options);
+  for (std::size_t i = 0; i < models.size(); ++i) models[i].engine = &engines[i];
 
   const SignalAction while_serving([&server] { server.drain(); });
-  server.serve(engine);
+  server.serve(models);
   return kDone;
 }
 

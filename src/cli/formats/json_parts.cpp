@@ -1,6 +1,7 @@
 #include "cli/formats/json_parts.h"
 
 #include <fmt/format.h>
+#include <rapidjson/document.h>
 #include <rapidjson/error/en.h>
 #include <rapidjson/memorystream.h>
 #include <rapidjson/reader.h>
@@ -90,6 +91,13 @@ std::string without_space(std::string_view json) {
   return compact;
 }
 
+bool is_spelling_of(std::string_view quoted, std::string_view text) {
+  if (quoted.find('\\') == std::string_view::npos) return quoted.substr(1, quoted.size() - 2) == text;
+  rapidjson::Document read;
+  return read.Parse(quoted.data(), quoted.size()).IsString() &&
+         std::string_view(read.GetString(), read.GetStringLength()) == text;
+}
+
 }  // namespace
 
 std::vector<std::string_view> json_items(std::string_view text) {
@@ -118,6 +126,17 @@ bool is_json_request(std::string_view text) {
   return members.is_well_formed && std::ranges::any_of(members.all, [](const auto& member) {
            return member.first == R"("prompt")" || member.first == R"("messages")";
          });
+}
+
+std::string_view find_member(std::string_view object, std::span<const std::string> keys) {
+  const JsonMembers members = members_of(object);
+  if (!members.is_well_formed && without_space(object) != "{}") refuse("not a valid JSON object");
+  for (const std::string& wanted : keys) {
+    for (const auto& [key, value] : members.all) {
+      if (is_spelling_of(key, wanted)) return value;
+    }
+  }
+  return {};
 }
 
 std::string take_id(std::string& object) {

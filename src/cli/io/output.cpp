@@ -64,6 +64,12 @@ void Output::write(std::string_view text, bool is_result) {
   put(text);
 }
 
+void Output::overwrite(std::size_t offset, std::string_view bytes) const {
+  const std::lock_guard lock(output_mutex());
+  if (pwrite(file_.descriptor(), bytes.data(), bytes.size(), static_cast<off_t>(offset)) != std::ssize(bytes))
+    fail_write(0);
+}
+
 void Output::finish() const {
   if (would_replace()) log_line(fmt::format("there is no result, so {} is left as it was", file_.name()));
 }

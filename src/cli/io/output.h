@@ -25,11 +25,13 @@ class Output {
   /// Throws Error where the disk is full, and takes back the part of `text` that did fit. Where a pipe has closed, the
   /// process ends quietly by SIGPIPE.
   void write(std::string_view text, bool is_result = true);
+  /// Changes bytes that a regular file holds already.
+  void overwrite(std::size_t offset, std::string_view bytes) const;
+  bool is_own_file() const { return !file_.is_standard() && file_.is_regular(); }
   /// Says so, if the file was left as it was.
   void finish() const;
 
  private:
-  bool is_own_file() const { return !file_.is_standard() && file_.is_regular(); }
   void reserve(std::size_t bytes) const;
   void start();
   void put(std::string_view text);

@@ -4,6 +4,7 @@
 #include "base/fail.h"
 #include "checkpoint/hub/inventory.h"
 #include "engine/load/model_files.h"
+#include "engine/load/pooling.h"
 #include "unspool/hub.h"
 
 namespace unspool {
@@ -21,7 +22,12 @@ std::string pull_model(std::string_view name, const Callbacks& callbacks) {
   refuse_path(name, "it runs as it is");
   const EngineOptions options{.callbacks = callbacks};
   std::string folder = locate_model(name, {.needs_hub = true}, options).string();
-  open_model(folder, options);  // Finds what only the weight files show.
+  // Finds what only the weight files show.
+  if (const LocalModel model = find_model(folder, options); model.task == Task::kGenerate) {
+    open_model(model, options);
+  } else {
+    open_pooled_model(model, options);
+  }
   return folder;
 }
 

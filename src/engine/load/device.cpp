@@ -1,4 +1,4 @@
-// With self_test.cpp, the only place that names back ends.
+// Chooses and opens the back end of a model that generates.
 
 #include "engine/load/device.h"
 
@@ -126,7 +126,7 @@ Device open_device(const ModelFiles& files, const DeviceChoice& choice, const En
                               .choosable_tokens = std::min(ids, resolver.limits.vocabulary),
                               .threads = options.threads,
                               .step_tokens = options.step_tokens,
-                              .memory = options.memory,
+                              .memory = options.memory_share > 0 ? options.memory_share : options.memory,
                               .cache_tokens = options.cache_tokens,
                               .tier = choice.tier,
                               .quantisation = choice.quantisation,

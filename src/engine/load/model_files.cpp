@@ -10,6 +10,7 @@
 #include "checkpoint/config.h"
 #include "checkpoint/random_tensors.h"
 #include "engine/load/gguf_files.h"
+#include "engine/load/pooling.h"
 #include "models/gguf/architectures.h"
 #include "request/prompt_encoder.h"
 
@@ -97,19 +98,21 @@ ModelLimits limits_of_program(const Program& program, const EngineOptions& optio
           .prompt_vocabulary = program.has_encoder() ? program.prompt_vocabulary() : program.vocabulary()};
 }
 
+std::optional<text::Tokenizer> tokenizer_at(const fs::path& path) {
+  if (fs::is_directory(path)) return text::Tokenizer::from_folder(path);
+  const fs::path beside = fs::path(path).replace_extension(".tokenizer.json");
+  if (!has_file(beside.parent_path(), beside.filename().native())) return std::nullopt;
+  return text::Tokenizer::from_file(beside);
+}
+
 /// Adds the defaults and the tokenizer that lie in or beside `path`.
 ModelFiles complete_files(Model model, const fs::path& path, const EngineOptions& options) {
   ModelFiles files{.model = std::move(model)};
   RequestResolver& resolver = files.resolver;
   resolver.limits = limits_of_program(files.model.program, options);
   resolver.defaults = read_defaults(path, files.model.config);
-  if (fs::is_directory(path)) {
-    resolver.tokenizer = text::Tokenizer::from_folder(path);
-    add_tokenizer_end(resolver, path);
-  } else if (const fs::path beside = fs::path(path).replace_extension(".tokenizer.json");
-             has_file(beside.parent_path(), beside.filename().native())) {
-    resolver.tokenizer = text::Tokenizer::from_file(beside);
-  }
+  resolver.tokenizer = tokenizer_at(path);
+  if (fs::is_directory(path)) add_tokenizer_end(resolver, path);
   prepare_prompts(resolver, choose_templates(text::find_chat_templates(path), options), options);
   return files;
 }
@@ -135,6 +138,10 @@ bool try_gguf_head(const fs::path& path, const EngineOptions& options) {
 /// Opens the model with made-up tensors, and so meets every refusal that does not depend on the weight files.
 void try_without_weights(const fs::path& folder, const EngineOptions& options) {
   const Config config = read_model_config(folder / "config.json");
+  if (const Task task = choose_task(folder, config, options); task != Task::kGenerate) {
+    build_pooled_model(folder, config, RandomTensors(DType::kF32), task);
+    return;
+  }
   complete_files({.config = config, .program = build_program(config, RandomTensors(DType::kF32))}, folder, options);
 }
 
@@ -183,9 +190,20 @@ RequestResolver open_tokenizer(std::string_view name, const EngineOptions& optio
   return std::move(*resolver);
 }
 
-ModelFiles open_model(std::string_view name, const EngineOptions& options) {
+RequestResolver open_optional_tokenizer(const fs::path& path) {
+  RequestResolver resolver{.tokenizer = tokenizer_at(path)};
+  if (resolver.tokenizer) resolver.limits = limits_of_tokenizer(*resolver.tokenizer);
+  prepare_prompts(resolver, {}, {});
+  return resolver;
+}
+
+LocalModel find_model(std::string_view name, const EngineOptions& options) {
+  const std::optional<Task> wanted = wanted_task(options);
   const fs::path path = find_gguf_in(locate_model(name, {.files = hub::Files::kModel}, options));
-  if (is_gguf_file(path)) return open_gguf_model(path, options);
+  if (is_gguf_file(path)) {
+    if (wanted > Task::kGenerate) refuse_param("model", "a GGUF file can only generate, not {}", options.task);
+    return {path};
+  }
   const bool is_folder = fs::is_directory(path);
   if (!is_folder && !options.allow_random_weights) {
     refuse_param(
@@ -193,7 +211,18 @@ ModelFiles open_model(std::string_view name, const EngineOptions& options) {
         "{} is a file, but not GGUF; otherwise a model is a folder with config.json and weights, or a hub name",
         path.string());
   }
-  return complete_files(is_folder ? load_model(path) : random_model(path), path, options);
+  return {path, choose_task(path, read_model_config(is_folder ? path / "config.json" : path), options)};
+}
+
+ModelFiles open_model(std::string_view name, EngineOptions options) {
+  options.task = name_of(Task::kGenerate);
+  return open_model(find_model(name, options), options);
+}
+
+ModelFiles open_model(const LocalModel& model, const EngineOptions& options) {
+  const fs::path& path = model.path;
+  if (is_gguf_file(path)) return open_gguf_model(path, options);
+  return complete_files(fs::is_directory(path) ? load_model(path) : random_model(path), path, options);
 }
 
 }  // namespace unspool

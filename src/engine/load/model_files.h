@@ -5,6 +5,7 @@
 
 #include "checkpoint/hub/hub.h"
 #include "models/model.h"
+#include "models/pooling/pooled_model.h"
 #include "request/resolver.h"
 #include "unspool/engine.h"
 
@@ -22,7 +23,20 @@ struct ModelFiles {
 /// Reads the tokenizer alone, and so sets no limit on the context.
 RequestResolver open_tokenizer(std::string_view name, const EngineOptions& options);
 
-/// Reads everything but the weights' values.
-ModelFiles open_model(std::string_view name, const EngineOptions& options);
+/// The same for the tokenizer that lies in a folder or beside a bare config. It has none where there is none.
+RequestResolver open_optional_tokenizer(const std::filesystem::path& path);
+
+/// A model on this machine, and what it is to do.
+struct LocalModel {
+  std::filesystem::path path;
+  Task task = Task::kGenerate;
+};
+
+/// Downloads it if need be. Throws InputError where it cannot do EngineOptions::task.
+LocalModel find_model(std::string_view name, const EngineOptions& options);
+
+/// Reads everything but the weights' values, of a model that generates.
+ModelFiles open_model(const LocalModel& model, const EngineOptions& options);
+ModelFiles open_model(std::string_view name, EngineOptions options);
 
 }  // namespace unspool

@@ -65,6 +65,7 @@ constexpr auto kOptions = std::to_array<OptionRow>({
      &EngineOptions::expect_beams},
     {{"allow_random_weights", "", "Let the model be a bare config file, for timing a shape"},
      &EngineOptions::allow_random_weights},
+    {{"task", "", "generate, embed or rerank (default: what the model's files say)"}, &EngineOptions::task},
 });
 
 const OptionRow& row_named(std::string_view name) {

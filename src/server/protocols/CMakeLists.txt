@@ -1,1 +1,1 @@
-unspool_library(protocols PUBLIC unspool PRIVATE unspool_base unspool_prompt)
+unspool_library(protocols PUBLIC unspool PRIVATE unspool_base unspool_prompt OpenSSL::Crypto)

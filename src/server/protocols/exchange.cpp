@@ -4,6 +4,7 @@
 #include <atomic>
 #include <utility>
 
+#include "base/arithmetic.h"
 #include "base/fail.h"
 
 namespace unspool::server {
@@ -29,6 +30,8 @@ std::function<void()> only_once(std::function<void()> wake) {
 void Exchange::start(Outcome outcome) {
   if (auto* plan = std::get_if<Plan>(&outcome)) {
     submit(std::move(*plan));
+  } else if (auto* texts = std::get_if<TextPlan>(&outcome)) {
+    submit(std::move(*texts));
   } else if (auto* answer = std::get_if<Answer>(&outcome)) {
     answer_ = std::move(*answer);
   } else {
@@ -36,18 +39,45 @@ void Exchange::start(Outcome outcome) {
   }
 }
 
-void Exchange::submit(Plan plan) {
-  const auto places = static_cast<int>(plan.requests.size());
-  const int limit = host_.options.limits.queue;
-  if (places > limit) refuse_param("prompt", "the request has {} prompts, but the queue holds {}", places, limit);
-  if (!host_.queue.take(client_, places, limit)) {
+bool Exchange::take_places(int places) {
+  const int limit = host_->options.limits.queue;
+  if (!host_->queue.take(client_, places, limit)) {
     answer_with({503, "queue_full", fmt::format("the queue of {} prompts is full; try again shortly", limit)});
-    return;
+    return false;
   }
   places_ = places;
+  return true;
+}
+
+void Exchange::submit(TextPlan plan) {
+  const ServiceLimits& limits = host_->options.limits;
+  const auto count = static_cast<int>(plan.request.texts.size());
+  if (!take_places(std::clamp(ceil_div(count, limits.prompts), 1, limits.queue))) return;
+  texts_ = host_->engine.submit_texts(plan.request);
+  write_texts_ = std::move(plan.write);
+  text_values_ = plan.request.texts.size() * host_->engine.info().dimensions;
+}
+
+void Exchange::poll_texts() try {
+  if (!texts_ || !texts_->wait_for(kNoWait)) return;
+  const Embeddings result = texts_->take();
+  for (const TextOutcome& text : result.texts) summary_.prompt_tokens += text.tokens;
+  Answer answer;
+  JsonWriter json(answer.json);
+  write_texts_(result, json);
+  answer_ = std::move(answer);
+} catch (const std::exception&) {
+  answer_with(current_failure(style_));
+}
+
+void Exchange::submit(Plan plan) {
+  const auto places = static_cast<int>(plan.requests.size());
+  const int limit = host_->options.limits.queue;
+  if (places > limit) refuse_param("prompt", "the request has {} prompts, but the queue holds {}", places, limit);
+  if (!take_places(places)) return;
   plan_ = std::move(plan);
   submitted_ms_ = elapsed_ms();
-  std::vector<Stream> streams = host_.engine.submit_for(host_.options.share_cache ? "" : client_, plan_.requests);
+  std::vector<Stream> streams = host_->engine.submit_for(host_->options.share_cache ? "" : client_, plan_.requests);
   for (Stream& stream : streams) requests_.push_back({.stream = std::move(stream)});
   summary_.generates = true;
 }
@@ -55,7 +85,8 @@ void Exchange::submit(Plan plan) {
 void Exchange::poll(std::string& body) {
   if (done_) return;
   const std::size_t given = body.size();
-  if (!answer_) {
+  poll_texts();
+  if (!answer_ && !texts_) {
     try {
       const bool heard = read(body);
       if (places_ == 0) {
@@ -120,6 +151,7 @@ void Exchange::on_change(std::function<void()> wake) {
     wake();
     return;
   }
+  if (texts_) return texts_->on_end(std::move(wake));
   if (requests_.size() > 1) wake = only_once(std::move(wake));
   for (RequestStream& request : requests_) {
     if (request.open) plan_.pace == Plan::Pace::kAtEnd ? request.stream.on_end(wake) : request.stream.on_change(wake);
@@ -128,8 +160,8 @@ void Exchange::on_change(std::function<void()> wake) {
 
 std::size_t Exchange::expected_bytes() const {
   constexpr std::size_t kBytesPerToken = 16;
-  const int context = host_.engine.info().context;
-  std::size_t tokens = 0;
+  const int context = host_->engine.info().context;
+  std::size_t tokens = text_values_;
   for (const Request& request : plan_.requests) {
     std::size_t length = std::min(request.max_tokens.value_or(context), context);
     if (request.echo) length += std::visit([](const auto& prompt) { return prompt.size(); }, request.prompt);
@@ -160,14 +192,15 @@ void Exchange::close(RequestStream& request) {
   request.stream.cancel();
   request.open = false;
   --places_;
-  host_.queue.give_back(client_, 1);
+  host_->queue.give_back(client_, 1);
 }
 
 void Exchange::release() {
+  texts_.reset();
   for (RequestStream& request : requests_) {
     if (request.open) close(request);
   }
-  host_.queue.give_back(client_, std::exchange(places_, 0));
+  host_->queue.give_back(client_, std::exchange(places_, 0));
 }
 
 void Exchange::answer_with(const Failure& failure) {

@@ -17,11 +17,13 @@ namespace unspool::server {
 class Exchange {
  public:
   Exchange(const Host& host, std::string_view route, ErrorStyle style, std::string client)
-      : host_(host), style_(style), client_(std::move(client)), summary_{.route = route} {}
+      : host_(&host), style_(style), client_(std::move(client)), summary_{.route = route} {}
   Exchange(const Exchange&) = delete;
   Exchange& operator=(const Exchange&) = delete;
   ~Exchange() { release(); }
 
+  /// Before start(), for another model than the constructor's.
+  void choose(const Host& host) { host_ = &host; }
   /// May throw, and then takes another outcome.
   void start(Outcome outcome);
 
@@ -45,7 +47,12 @@ class Exchange {
     bool open = true;
   };
 
+  /// Answers with a 503 where there is no room.
+  bool take_places(int places);
   void submit(Plan plan);
+  void submit(TextPlan plan);
+  /// Makes the answer once the texts are done.
+  void poll_texts();
   /// Whether there was an event.
   bool read(std::string& body);
   void begin(int index);
@@ -56,7 +63,7 @@ class Exchange {
   void finish();
   double elapsed_ms() const;
 
-  const Host& host_;
+  const Host* host_;
   ErrorStyle style_;
   std::string client_;
   Clock::time_point started_ = Clock::now();
@@ -65,6 +72,9 @@ class Exchange {
   std::optional<Answer> answer_;
   Plan plan_;
   std::vector<RequestStream> requests_;
+  std::optional<PendingTexts> texts_;
+  decltype(TextPlan::write) write_texts_;
+  std::size_t text_values_ = 0;
   /// This call's share of Host::queue.
   int places_ = 0;
   bool done_ = false;

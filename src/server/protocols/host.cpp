@@ -30,6 +30,7 @@ double nominal_speed(const EngineInfo& info) {
 }
 
 int editor_context_for(const EngineInfo& info, int given) {
+  if (info.task != "generate") return 0;
   if (given > 0) return std::min(given, info.context);
   const auto tokens =
       static_cast<int>(std::clamp(nominal_speed(info) * kColdPromptSeconds, kLeastEditorContext, kMostEditorContext));
@@ -51,6 +52,7 @@ Host::Host(Engine& served, ServiceOptions given)
       options(std::move(given)),
       editor_context(editor_context_for(served.info(), options.editor_context)),
       editor_suffix(editor_suffix_for(served.info(), options.editor_context)),
+      chats(served.tokenizer() && !served.tokenizer()->chat_template().empty()),
       started(unix_seconds()) {}
 
 void Host::check_choices(std::string_view field, std::optional<int> count) const {

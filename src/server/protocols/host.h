@@ -11,7 +11,7 @@
 
 namespace unspool::server {
 
-/// What the routes of one service share.
+/// What the routes share of one model.
 struct Host {
   Host(Engine& served, ServiceOptions given);
 
@@ -27,6 +27,8 @@ struct Host {
   const ServiceOptions options;
   const int editor_context;
   const std::optional<int> editor_suffix;
+  /// Whether the model has a chat template.
+  const bool chats;
   /// Seconds since 1970.
   const std::int64_t started;
   mutable QueuePlaces queue;

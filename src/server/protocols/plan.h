@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -8,6 +9,7 @@
 #include <vector>
 
 #include "server/protocols/failure.h"
+#include "unspool/embedding.h"
 #include "unspool/request.h"
 #include "unspool/stream.h"
 
@@ -47,6 +49,12 @@ struct Plan {
   Pace pace = Pace::kAtEnd;
 };
 
+/// What a route wants of an embedding model or a reranker.
+struct TextPlan {
+  TextRequest request;
+  std::function<void(const Embeddings& result, JsonWriter& json)> write;
+};
+
 /// A reply that needs no generation.
 struct Answer {
   std::string json;
@@ -54,7 +62,7 @@ struct Answer {
   std::string_view error_code;
 };
 
-using Outcome = std::variant<Answer, Failure, Plan>;
+using Outcome = std::variant<Answer, Failure, Plan, TextPlan>;
 
 /// Frames one event of a stream. Copilot takes every line for data, so there are no names or comments.
 template <class Write>

@@ -14,8 +14,10 @@ namespace unspool::server {
 namespace {
 
 struct Routed {
+  const Registry& registry;
   const Host& host;
-  std::string_view body;
+  /// Null on a route that reads none.
+  const Body* body;
   const Caller& caller;
   /// What stood for the braces of the pattern.
   std::string_view argument;
@@ -26,6 +28,8 @@ struct Route {
   std::string_view pattern;
   std::string_view methods;
   Outcome (*serve)(const Routed&);
+  /// Set where the route reads a body, whose `model` chooses who answers.
+  std::optional<Use> use = {};
   ErrorStyle style = ErrorStyle::kCompletions;
 
   std::optional<std::string_view> match(std::string_view path) const {
@@ -44,30 +48,32 @@ struct Route {
 
 // OpenAI and Tabby chose the same path.
 Outcome any_completions(const Routed& call) {
-  const Body body(call.body);
+  const Body& body = *call.body;
   const std::optional<Body> segments = body.object("segments");
   return segments ? tabby_completions(call.host, *segments, body) : openai_completions(call.host, body);
 }
 
 template <auto Serve>
 Outcome with_body(const Routed& call) {
-  return Serve(call.host, Body(call.body));
+  return Serve(call.host, *call.body);
 }
 
 constexpr auto kRoutes = std::to_array<Route>({
-    {"/v1/completions", "POST", any_completions},
-    {"/v1/engines/{engine}/completions", "POST", with_body<copilot_completions>},
-    {"/infill", "POST", with_body<infill>},
-    {"/v1/chat/completions", "POST", with_body<chat_completions>, ErrorStyle::kChat},
-    {"/v1/responses", "POST", with_body<openai_responses>, ErrorStyle::kResponses},
-    {"/v1/messages", "POST", with_body<anthropic_messages>, ErrorStyle::kAnthropic},
-    {"/v1/messages/count_tokens", "POST", with_body<anthropic_count_tokens>, ErrorStyle::kAnthropic},
-    {"/tokenize", "POST", with_body<tokenize>},
-    {"/detokenize", "POST", with_body<detokenize>},
+    {"/v1/completions", "POST", any_completions, Use::kComplete},
+    {"/v1/engines/{engine}/completions", "POST", with_body<copilot_completions>, Use::kComplete},
+    {"/infill", "POST", with_body<infill>, Use::kComplete},
+    {"/v1/chat/completions", "POST", with_body<chat_completions>, Use::kChat, ErrorStyle::kChat},
+    {"/v1/responses", "POST", with_body<openai_responses>, Use::kChat, ErrorStyle::kResponses},
+    {"/v1/messages", "POST", with_body<anthropic_messages>, Use::kChat, ErrorStyle::kAnthropic},
+    {"/v1/messages/count_tokens", "POST", with_body<anthropic_count_tokens>, Use::kChat, ErrorStyle::kAnthropic},
+    {"/v1/embeddings", "POST", with_body<openai_embeddings>, Use::kEmbed},
+    {"/v1/rerank", "POST", with_body<rerank>, Use::kRerank},
+    {"/tokenize", "POST", with_body<tokenize>, Use::kAny},
+    {"/detokenize", "POST", with_body<detokenize>, Use::kAny},
     {"/tokenizer_info", "GET, HEAD", [](const Routed& call) -> Outcome { return tokenizer_info(call.host); }},
-    {"/health", "GET, HEAD", [](const Routed& call) -> Outcome { return health(call.host); }},
-    {"/v1/models", "GET, HEAD", [](const Routed& call) -> Outcome { return openai_models(call.host); }},
-    {"/v1/models/{model}", "GET, HEAD", [](const Routed& call) { return openai_model(call.host, call.argument); }},
+    {"/health", "GET, HEAD", [](const Routed& call) -> Outcome { return health(call.registry); }},
+    {"/v1/models", "GET, HEAD", [](const Routed& call) -> Outcome { return openai_models(call.registry); }},
+    {"/v1/models/{model}", "GET, HEAD", [](const Routed& call) { return openai_model(call.registry, call.argument); }},
     {"/copilot_internal/v2/token", "GET, HEAD",
      [](const Routed& call) -> Outcome { return copilot_token(call.host, call.caller); }},
     {"/v1/health", "GET, HEAD, POST", [](const Routed& call) -> Outcome { return tabby_health(call.host); }},
@@ -88,6 +94,25 @@ ErrorStyle style_of(std::string_view target) {
   return route != nullptr ? route->style : ErrorStyle::kCompletions;
 }
 
+/// Copilot's path names an engine, which counts only where a model has that name.
+std::string named_model(const Registry& registry, const Body& body, std::string_view argument) {
+  if (registry.hosts().size() == 1) return {};
+  return !argument.empty() && registry.find(argument) != nullptr ? std::string(argument) : body.text("model");
+}
+
+Outcome serve_route(const Route& route, const Registry& registry, const Call& call, Exchange& exchange) {
+  const std::string_view argument = route.match(path_of(call.target)).value_or("");
+  if (!route.use) return route.serve({registry, registry.main(), nullptr, call.caller, argument});
+  const Body body(call.body);
+  const Use use = route.use == Use::kAny && body.has("messages") ? Use::kChat : *route.use;
+  const std::variant<const Host*, Failure> choice =
+      registry.choose(named_model(registry, body, argument), use, route.pattern);
+  if (const auto* failure = std::get_if<Failure>(&choice)) return *failure;
+  const Host& host = *std::get<const Host*>(choice);
+  exchange.choose(host);
+  return route.serve({registry, host, &body, call.caller, argument});
+}
+
 }  // namespace
 
 std::string error_body(int status, std::string_view code, std::string_view message, std::string_view target) {
@@ -103,18 +128,33 @@ std::string_view route_of(std::string_view target) {
   return route != nullptr ? route->pattern : Summary().route;
 }
 
-Service::Service(Engine& engine, ServiceOptions options) : host_(std::make_unique<Host>(engine, std::move(options))) {}
+Service::Service(Engine& engine, const ServiceOptions& options)
+    : Service(std::array{ServedModel{&engine, options.model_name}}, options) {}
+
+Service::Service(std::span<const ServedModel> models, const ServiceOptions& options)
+    : registry_(std::make_unique<Registry>(models, options)) {}
 
 Service::~Service() = default;
 
-int Service::editor_context() const { return host_->editor_context; }
+int Service::editor_context() const { return registry_->main().editor_context; }
 
-int Service::queued() const { return host_->queue.taken(); }
+int Service::queued() const {
+  int all = 0;
+  for (const Host& host : registry_->hosts()) all += host.queue.taken();
+  return all;
+}
+
+std::vector<ModelLoad> Service::models() const {
+  std::vector<ModelLoad> models;
+  for (const Host& host : registry_->hosts())
+    models.push_back({host.options.model_name, &host.engine, host.queue.taken()});
+  return models;
+}
 
 Reply Service::handle(const Call& call) const {
   const std::string_view path = path_of(call.target);
   const Route* route = find_route(path);
-  auto exchange = std::make_unique<Exchange>(*host_, route_of(path), style_of(path), call.caller.client);
+  auto exchange = std::make_unique<Exchange>(registry_->main(), route_of(path), style_of(path), call.caller.client);
   try {
     if (route == nullptr) {
       exchange->start(Failure{
@@ -127,7 +167,7 @@ Reply Service::handle(const Call& call) const {
           Failure{405, "method_not_allowed",
                   fmt::format("{} takes {}, not {}", route->pattern, route->methods, printable(call.method))});
     } else {
-      exchange->start(route->serve({*host_, call.body, call.caller, route->match(path).value_or("")}));
+      exchange->start(serve_route(*route, *registry_, call, *exchange));
     }
   } catch (const std::exception&) {
     exchange->start(current_failure(style_of(path)));

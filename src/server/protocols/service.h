@@ -4,8 +4,10 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "unspool/engine.h"
 #include "unspool/request.h"
@@ -19,9 +21,11 @@ struct ServiceLimits {
   int choices = 16;
   /// Prompts in one request.
   int prompts = 64;
-  /// Prompts that the engine has been given and has not finished, running ones too. Clients that have none there
-  /// may add an eighth.
+  /// Prompts that one model has been given and has not finished, running ones too. Clients that have none there
+  /// may add an eighth. Texts to embed or rerank count as one for each `prompts` of them.
   int queue = 1024;
+  /// Texts to embed or rerank in one request.
+  int texts = 2048;
 };
 
 struct ServiceOptions {
@@ -36,6 +40,19 @@ struct ServiceOptions {
   std::string copilot_token = "unspool";
   /// Lets all clients share cached prompts and drafts.
   bool share_cache = false;
+};
+
+struct ServedModel {
+  Engine* engine = nullptr;
+  /// As ServiceOptions::model_name.
+  std::string name;
+};
+
+struct ModelLoad {
+  std::string_view name;
+  const Engine* engine = nullptr;
+  /// What counts against ServiceLimits::queue now.
+  int queued = 0;
 };
 
 /// Who sent a call. The transport decides that, and nothing in the body can.
@@ -64,7 +81,7 @@ struct Summary {
   int status = 0;
   /// Static text: the `code` of the error that was sent, even within a stream whose status is 200. Otherwise empty.
   std::string_view error_code;
-  /// Whether the engine was given work. The rest is 0 otherwise.
+  /// Whether the engine was asked to generate. Otherwise the rest is 0, but for the tokens of texts that were pooled.
   bool generates = false;
   std::int64_t prompt_tokens = 0;
   std::int64_t cached_tokens = 0;
@@ -76,7 +93,7 @@ struct Summary {
 };
 
 class Exchange;
-struct Host;
+class Registry;
 
 /// The answer to a Call. Nothing here blocks, and one thread at a time may use it. Dropping it cancels its work.
 ///
@@ -115,23 +132,26 @@ class Reply {
   std::unique_ptr<Exchange> exchange_;
 };
 
-/// Every API route, without sockets. All calls are thread-safe. The engine outlives the service and its replies.
+/// Every API route, without sockets. All calls are thread-safe. The engines outlive the service and its replies.
 class Service {
  public:
-  Service(Engine& engine, ServiceOptions options);
+  Service(Engine& engine, const ServiceOptions& options);
+  /// With several models, a call's `model` chooses one. Their names must differ.
+  Service(std::span<const ServedModel> models, const ServiceOptions& options);
   ~Service();
 
   /// Parses, tokenizes and queues on the caller's thread, in time that grows with the body. It never waits for the
   /// engine, and a bad call gives a reply, not an exception.
   Reply handle(const Call& call) const;
 
-  /// The most prompt tokens on the editors' routes, as given or derived.
+  /// The most prompt tokens on the editors' routes, as given or derived. It is 0 where no model generates.
   int editor_context() const;
-  /// What counts against ServiceLimits::queue now.
+  /// Of all models together.
   int queued() const;
+  std::vector<ModelLoad> models() const;
 
  private:
-  std::unique_ptr<Host> host_;
+  std::unique_ptr<Registry> registry_;
 };
 
 /// Summary::route for a target, also where the call never reaches a service.

@@ -16,17 +16,20 @@ struct NamedClass {
 
 constexpr auto kClassesByName = std::to_array<NamedClass>({
     {"BartTokenizer", TokenizerClass::kRoberta},
+    {"BertTokenizer", TokenizerClass::kBert},
     {"CodeGenTokenizer", TokenizerClass::kGpt2},
     {"CodeLlamaTokenizer", TokenizerClass::kCodeLlama},
     {"GPT2Tokenizer", TokenizerClass::kGpt2},
     {"GPTNeoXTokenizer", TokenizerClass::kGptNeoX},
     {"GemmaTokenizer", TokenizerClass::kGemma},
     {"LlamaTokenizer", TokenizerClass::kLlama},
+    {"MPNetTokenizer", TokenizerClass::kMpnet},
     {"MarianTokenizer", TokenizerClass::kMarian},
     {"Qwen2Tokenizer", TokenizerClass::kQwen2},
     {"Qwen3_5Tokenizer", TokenizerClass::kQwen35},
     {"RobertaTokenizer", TokenizerClass::kRoberta},
     {"T5Tokenizer", TokenizerClass::kT5},
+    {"XLMRobertaTokenizer", TokenizerClass::kXlmRoberta},
 });
 
 /// The class that transformers registers for a type of model. It has none for llama, gemma4, gpt_oss and deepseek_v3.
@@ -39,6 +42,7 @@ struct Registration {
 
 constexpr auto kRegistrations = std::to_array<Registration>({
     {"bart", TokenizerClass::kRoberta},
+    {"bert", TokenizerClass::kBert},
     {"codegen", TokenizerClass::kGpt2},
     {"gemma", TokenizerClass::kGemma},
     {"gemma2", TokenizerClass::kGemma},
@@ -54,6 +58,7 @@ constexpr auto kRegistrations = std::to_array<Registration>({
     {"marian", TokenizerClass::kMarian},
     {"mistral", TokenizerClass::kGeneric},
     {"mixtral", TokenizerClass::kGeneric},
+    {"mpnet", TokenizerClass::kMpnet},
     {"phi3", TokenizerClass::kGeneric, true},
     {"qwen2", TokenizerClass::kQwen2, true},
     {"qwen3", TokenizerClass::kQwen2},
@@ -63,8 +68,10 @@ constexpr auto kRegistrations = std::to_array<Registration>({
     {"qwen3_5_text", TokenizerClass::kQwen35},
     {"qwen3_moe", TokenizerClass::kQwen2},
     {"qwen3_next", TokenizerClass::kQwen2},
+    {"roberta", TokenizerClass::kRoberta},
     {"starcoder2", TokenizerClass::kGpt2},
     {"t5", TokenizerClass::kT5},
+    {"xlm-roberta", TokenizerClass::kXlmRoberta},
 });
 
 std::optional<TokenizerClass> declared_class(const TokenizerConfig& config) {
@@ -114,10 +121,23 @@ constexpr std::string_view kGemmaStages = R"({
   "decoder": {"type": "Sequence", "decoders": [{"type": "Replace", "pattern": {"String": "▁"}, "content": " "},
                                                {"type": "ByteFallback"}, {"type": "Fuse"}]}})";
 
-constexpr std::string_view kT5Stages = R"({
-  "pre_tokenizer": {"type": "Sequence",
-                    "pretokenizers": [{"type": "WhitespaceSplit"}, {"type": "Metaspace", "replacement": "▁"}]},
-  "decoder": {"type": "Metaspace", "replacement": "▁"}})";
+std::string unigram_stages(std::string_view scheme) {
+  const std::string marks =
+      fmt::format(R"({{"type": "Metaspace", "replacement": "▁", "prepend_scheme": "{}"}})", scheme);
+  return fmt::format(R"({{"decoder": {0},
+      "pre_tokenizer": {{"type": "Sequence", "pretokenizers": [{{"type": "WhitespaceSplit"}}, {0}]}}}})",
+                     marks);
+}
+
+std::string word_piece_stages(const TokenizerConfig& config) {
+  const bool lowers = config.flag("do_lower_case", true);
+  return fmt::format(R"({{
+      "normalizer": {{"type": "BertNormalizer", "clean_text": true, "handle_chinese_chars": {}, "strip_accents": {},
+                      "lowercase": {}}},
+      "pre_tokenizer": {{"type": "BertPreTokenizer"}},
+      "decoder": {{"type": "WordPiece", "prefix": "##", "cleanup": true}}}})",
+                     config.flag("tokenize_chinese_chars", true), config.flag("strip_accents", lowers), lowers);
+}
 
 }  // namespace
 
@@ -151,7 +171,10 @@ std::string stages_of(TokenizerClass kind, const TokenizerConfig& config) {
       return piece_stages(config.flag("legacy") ? "always" : "first", true);
     case kCodeLlama: return piece_stages(config.flag("add_prefix_space", true) ? "first" : "never", true);
     case kGemma: return std::string(kGemmaStages);
-    case kT5: return std::string(kT5Stages);
+    case kT5: return unigram_stages("always");
+    case kXlmRoberta: return unigram_stages(config.flag("add_prefix_space", true) ? "always" : "never");
+    case kBert:
+    case kMpnet: return word_piece_stages(config);
     default: return "{}";
   }
 }
@@ -164,9 +187,18 @@ SpecialNames default_names_of(TokenizerClass kind) {
     case kGptNeoX: return {{"bos_token", kEnd}, {"eos_token", kEnd}, {"unk_token", kEnd}, {"pad_token", "<|padding|>"}};
     case kQwen2:
     case kQwen35: return {{"eos_token", kEnd}, {"unk_token", kEnd}, {"pad_token", kEnd}};
+    case kBert:
+      return {{"unk_token", "[UNK]"},
+              {"sep_token", "[SEP]"},
+              {"pad_token", "[PAD]"},
+              {"cls_token", "[CLS]"},
+              {"mask_token", "[MASK]"}};
+    case kMpnet:
     case kRoberta:
-      return {{"bos_token", "<s>"},   {"eos_token", "</s>"}, {"unk_token", "<unk>"},  {"sep_token", "</s>"},
-              {"pad_token", "<pad>"}, {"cls_token", "<s>"},  {"mask_token", "<mask>"}};
+    case kXlmRoberta:
+      return {{"bos_token", "<s>"},    {"eos_token", "</s>"},  {"unk_token", kind == kMpnet ? "[UNK]" : "<unk>"},
+              {"sep_token", "</s>"},   {"pad_token", "<pad>"}, {"cls_token", "<s>"},
+              {"mask_token", "<mask>"}};
     case kLlama: return {{"bos_token", "<s>"}, {"eos_token", "</s>"}, {"unk_token", "<unk>"}};
     case kCodeLlama:
       return {{"bos_token", "<s>"},       {"eos_token", "</s>"},      {"unk_token", "<unk>"},

@@ -16,6 +16,7 @@
 #include "tokenizer/models/bpe.h"
 #include "tokenizer/models/marian_model.h"
 #include "tokenizer/models/unigram.h"
+#include "tokenizer/models/word_piece.h"
 
 namespace unspool::text {
 namespace {
@@ -29,6 +30,7 @@ constexpr Release kFollowedRelease = {5, 27, 1};
 constexpr int kT5Sentinels = 100;
 constexpr int kMaxT5Sentinels = 100'000;
 constexpr TokenId kT5Unknown = 2;
+constexpr TokenId kXlmRobertaUnknown = 3;
 
 constexpr std::string_view kMendedMistralSteps =
     R"json([
@@ -77,6 +79,18 @@ SpecialNames default_names(TokenizerClass kind, std::optional<Field> file) {
   return names;
 }
 
+/// sentence-transformers puts a step of its own before the tokenizer's.
+bool lowers_sentences(const fs::path& folder) {
+  constexpr std::string_view kName = "sentence_bert_config.json";
+  return has_file(folder, kName) && Document::read(folder / kName).root().flag("do_lower_case", false);
+}
+
+bool suits_class(Field model, TokenizerClass kind) {
+  if (kind == kT5 || kind == kXlmRoberta) return model["vocab"].is_array();
+  if (kind == kBert || kind == kMpnet) return model["vocab"].is_object() && !model.find("merges");
+  return kind != kMarian && model.find("merges");
+}
+
 /// Takes the steps of the class's constructor in transformers.
 class PipelineBuilder {
  public:
@@ -100,9 +114,14 @@ class PipelineBuilder {
       load_marian();
     } else if (kind_ == kT5) {
       load_t5();
+    } else if (kind_ == kXlmRoberta && file_) {
+      load_unigram(*file_, kXlmRobertaUnknown);
+    } else if (kind_ == kBert || kind_ == kMpnet) {
+      load_word_piece();
     } else {
       load_bpe();
     }
+    if (lowers_sentences(folder_)) result_.normalizer.lower_first();
     add_tokens();
     load_pre_tokenizer(stages.find("pre_tokenizer"));
     load_post_processor();
@@ -133,6 +152,15 @@ class PipelineBuilder {
     }
   }
 
+  void load_word_piece() {
+    const WordPiece::Settings settings{.unknown = specials_.text_of("unk_token")};
+    if (file_) {
+      result_.model = std::make_unique<WordPiece>((*file_)["model"]["vocab"], settings);
+    } else {
+      result_.model = std::make_unique<WordPiece>(Document::read_lines(folder_ / "vocab.txt").root(), settings);
+    }
+  }
+
   void load_marian() {
     if (const auto options = config_.find("sp_model_kwargs"); options && options->members().size() > 0) {
       options->refuse("is not supported");
@@ -157,12 +185,15 @@ class PipelineBuilder {
       for (const std::string& sentinel : sentinels_) specials_.extra.push_back({.content = sentinel, .special = true});
     }
     if (!file_) return load_t5_pieces();
+    load_unigram(*file_, kT5Unknown);
+  }
 
-    Unigram::Settings settings = Unigram::Settings::load((*file_)["model"]);
-    if (std::ssize(settings.pieces) > kT5Unknown) settings.unknown_id = kT5Unknown;
+  void load_unigram(Field file, TokenId unknown_id) {
+    Unigram::Settings settings = Unigram::Settings::load(file["model"]);
+    if (std::ssize(settings.pieces) > unknown_id) settings.unknown_id = unknown_id;
     settings.byte_fallback = false;
     result_.model = std::make_unique<Unigram>(settings);
-    for (const Field step : steps_of(file_->find("normalizer"), "normalizers")) {
+    for (const Field step : steps_of(file.find("normalizer"), "normalizers")) {
       if (step["type"].string() != "Precompiled") continue;
       result_.normalizer = Normalizer(step);
       break;
@@ -239,8 +270,12 @@ class PipelineBuilder {
     PostProcessor& frame = result_.post_processor;
     if (kind_ == kT5 || kind_ == kMarian) {
       frame.suffix = ids_of("eos_token");
-    } else if (kind_ == kRoberta) {
-      frame = {ids_of("cls_token"), ids_of("sep_token")};
+    } else if (kind_ == kBert) {
+      frame = PostProcessor::bert(ids_of("cls_token"), ids_of("sep_token"));
+    } else if (kind_ == kRoberta || kind_ == kMpnet) {
+      frame = PostProcessor::roberta(ids_of("cls_token"), ids_of("sep_token"));
+    } else if (kind_ == kXlmRoberta) {
+      frame = PostProcessor::roberta(ids_of("bos_token"), ids_of("eos_token"));
     } else if (kind_ == kCodeLlama) {
       frame.prefix = ids_of("bos_token");
     } else if (!file_) {
@@ -249,6 +284,15 @@ class PipelineBuilder {
     } else if (kind_ != kGptNeoX) {
       frame = PostProcessor::load(file_->find("post_processor"), result_.added.id_count());
     }
+    if (frame.pair && !gives_token_types()) frame.pair->types_second = false;
+  }
+
+  bool gives_token_types() const {
+    const std::optional<Field> names = config_.find("model_input_names");
+    if (!names || !names->is_array()) return kind_ == kBert;
+    bool found = false;
+    for (const Field name : names->elements()) found = found || (name.is_string() && name.string() == "token_type_ids");
+    return found;
   }
 
   void load_infilling() {
@@ -275,12 +319,12 @@ Pipeline load_with_file(const fs::path& folder, const TokenizerConfig& config, c
   const MappedFile text(path);
   TokenizerClass kind = choose_class(config, text.text());
   if (kind == kMarian && has_file(folder, "source.spm")) return PipelineBuilder(folder, config, kind, {}).build();
-  // T5's class reads the scores in Python.
-  const Document file(text.text(), path.string(),
-                      kind == kT5 ? Document::Rounding::kNearest : Document::Rounding::kAsTokenizers);
+  // These classes read the scores in Python.
+  const Document file(
+      text.text(), path.string(),
+      kind == kT5 || kind == kXlmRoberta ? Document::Rounding::kNearest : Document::Rounding::kAsTokenizers);
   // A class cannot be made of another kind of vocabulary.
-  const Field model = file.root()["model"];
-  if (kind == kMarian || (kind == kT5 ? !model["vocab"].is_array() : !model.find("merges"))) kind = kGeneric;
+  if (!suits_class(file.root()["model"], kind)) kind = kGeneric;
   return PipelineBuilder(folder, config, kind, file.root()).build();
 }
 
@@ -297,6 +341,8 @@ std::optional<Pipeline> load_tokenizer_folder(const fs::path& folder) {
   } else if (has_file(folder, "spiece.model") &&
              (kind == kT5 || (config.model_type().empty() && !config.find("tokenizer_class")))) {
     kind = kT5;
+  } else if (kind == kBert || kind == kMpnet) {
+    if (!has_file(folder, "vocab.txt")) return std::nullopt;
   } else if (!has_file(folder, "vocab.json") || !has_file(folder, "merges.txt") ||
              std::ranges::count(std::array{kGpt2, kGptNeoX, kQwen2, kRoberta}, kind) == 0) {
     // Qwen3.5's class does not read those two files: transformers gives it an empty vocabulary.

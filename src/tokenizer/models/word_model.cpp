@@ -2,6 +2,7 @@
 
 #include "tokenizer/models/bpe.h"
 #include "tokenizer/models/unigram.h"
+#include "tokenizer/models/word_piece.h"
 
 namespace unspool::text {
 
@@ -12,8 +13,11 @@ std::unique_ptr<const WordModel> WordModel::load(Field model) {
   if (type ? type->string() == "Unigram" : model["vocab"].is_array()) {
     return std::make_unique<Unigram>(Unigram::Settings::load(model));
   }
-  if (type) type->refuse_choice("BPE, Unigram");
-  model.refuse("has no type, and is neither BPE nor Unigram");
+  if (type ? type->string() == "WordPiece" : model.find("max_input_chars_per_word").has_value()) {
+    return std::make_unique<WordPiece>(model["vocab"], WordPiece::Settings::load(model));
+  }
+  if (type) type->refuse_choice("BPE, Unigram, WordPiece");
+  model.refuse("has no type, and is neither BPE nor Unigram nor WordPiece");
 }
 
 }  // namespace unspool::text

@@ -87,6 +87,21 @@ const CharacterSet& CharacterSet::normalizing() {
   return set;
 }
 
+const CharacterSet& CharacterSet::control() {
+  static const CharacterSet set = load("control");
+  return set;
+}
+
+const CharacterSet& CharacterSet::accent() {
+  static const CharacterSet set = load("accent");
+  return set;
+}
+
+const CharacterSet& CharacterSet::chinese() {
+  static const CharacterSet set = load("chinese");
+  return set;
+}
+
 bool CharacterSet::contains(char32_t code) const {
   const auto range = std::partition_point(ranges_.begin(), ranges_.end(), [code](Range r) { return r.last < code; });
   return range != ranges_.end() && range->first <= code;

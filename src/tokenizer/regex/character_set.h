@@ -28,6 +28,10 @@ class CharacterSet {
   static const CharacterSet& word();
   /// What takes part in Unicode normalisation. Any other character stays as it is, and parts its neighbours.
   static const CharacterSet& normalizing();
+  /// What BertNormalizer drops, what it strips as an accent, and what it puts spaces around.
+  static const CharacterSet& control();
+  static const CharacterSet& accent();
+  static const CharacterSet& chinese();
 
   bool contains(char32_t code) const;
   CharacterSet complement() const;

@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+#include <array>
 #include <limits>
 #include <utility>
 
@@ -116,13 +118,15 @@ Decoder::Decoder(std::optional<Field> stage) {
               std::string& token, bool /*is_first*/) { token = pattern.replace(token, content); });
     } else if (type == "Metaspace") {
       add_metaspace(step);
+    } else if (type == "WordPiece") {
+      add_word_piece(step);
     } else if (type == "ByteLevel") {
       bytes_ = Bytes::kByteLevel;
       fused = true;
     } else if (type == "ByteFallback") {
       bytes_ = Bytes::kFallback;
     } else {
-      step["type"].refuse_choice("ByteFallback, ByteLevel, Fuse, Metaspace, Replace, Strip, Sequence");
+      step["type"].refuse_choice("ByteFallback, ByteLevel, Fuse, Metaspace, Replace, Strip, WordPiece, Sequence");
     }
     require(separate, "before ByteFallback, ByteLevel and Fuse");
     separate = bytes_ == Bytes::kNone;
@@ -134,6 +138,21 @@ void Decoder::add_metaspace(Field step) {
   const bool prepended = settings.prepend != Metaspace::Prepend::kNever;
   rewrites_.emplace_back([marker = Pattern::literal(settings.marker), prepended](std::string& token, bool is_first) {
     token = marker.replace(token, is_first && prepended ? "" : " ");
+  });
+}
+
+void Decoder::add_word_piece(Field step) {
+  rewrites_.emplace_back([prefix = std::string(step["prefix"].string()), cleans = step["cleanup"].boolean()](
+                             std::string& token, bool is_first) {
+    if (is_first) return;
+    // No space comes before these.
+    constexpr std::array kClinging = {".", "?", "!", ",", "n't", "'m", "'s", "'ve", "'re"};
+    const auto starts_token = [&](const char* start) { return token.starts_with(start); };
+    if (token.starts_with(prefix)) {
+      token.erase(0, prefix.size());
+    } else if (!cleans || std::ranges::none_of(kClinging, starts_token)) {
+      token.insert(0, 1, ' ');
+    }
   });
 }
 

@@ -47,6 +47,7 @@ class Decoder {
   enum class Bytes { kNone, kByteLevel, kFallback, kSentencePiece };
 
   void add_metaspace(Field step);
+  void add_word_piece(Field step);
   std::string strip(std::string text, DecoderState& state) const;
 
   std::vector<std::function<void(std::string& token, bool is_first)>> rewrites_;

@@ -9,6 +9,7 @@
 #include "tokenizer/regex/character_set.h"
 #include "tokenizer/regex/pattern.h"
 #include "tokenizer/regex/spaces.h"
+#include "tokenizer/stages/bert_text.h"
 
 namespace unspool::text {
 namespace {
@@ -90,6 +91,10 @@ Normalizer::Normalizer(std::optional<Field> stage) {
     const std::string_view type = step["type"].string();
     if (type == "NFC" || type == "NFD" || type == "NFKC" || type == "NFKD") {
       steps_.emplace_back(UnicodeForm(type));
+    } else if (type == "BertNormalizer") {
+      add_bert(step);
+    } else if (type == "Lowercase") {
+      steps_.emplace_back(to_lower_case);
     } else if (type == "Prepend") {
       prepending_steps_.push_back(steps_.size());
       steps_.emplace_back([prefix = std::string(step["prepend"].string())](std::string& text) {
@@ -107,12 +112,26 @@ Normalizer::Normalizer(std::optional<Field> stage) {
             if (left) text.erase(0, skip_space(text, 0));
           });
     } else {
-      step["type"].refuse_choice("NFC, NFD, NFKC, NFKD, Precompiled, Prepend, Replace, Strip, Sequence");
+      step["type"].refuse_choice(
+          "BertNormalizer, Lowercase, NFC, NFD, NFKC, NFKD, Precompiled, Prepend, Replace, Strip, Sequence");
     }
   }
 }
 
 Normalizer::Normalizer(CharacterMap map) { steps_.emplace_back(std::move(map)); }
+
+void Normalizer::add_bert(Field step) {
+  const bool lowers = step["lowercase"].boolean();
+  if (step["clean_text"].boolean()) steps_.emplace_back(clean_text);
+  if (step["handle_chinese_chars"].boolean()) steps_.emplace_back(space_chinese_characters);
+  if (step.flag("strip_accents", lowers)) steps_.insert(steps_.end(), {UnicodeForm("NFD"), drop_accents});
+  if (lowers) steps_.emplace_back(to_lower_case);
+}
+
+void Normalizer::lower_first() {
+  steps_.insert(steps_.begin(), to_lower_case);
+  for (std::size_t& step : prepending_steps_) ++step;
+}
 
 std::string Normalizer::apply(std::string_view text, bool continues) const {
   std::string result(text);

@@ -18,10 +18,15 @@ class Normalizer {
   explicit Normalizer(std::optional<Field> stage);
   explicit Normalizer(CharacterMap map);
 
+  /// Makes lower case the first step.
+  void lower_first();
+
   /// Nothing is prepended to a text that `continues` another.
   std::string apply(std::string_view text, bool continues = false) const;
 
  private:
+  void add_bert(Field step);
+
   std::vector<std::function<void(std::string&)>> steps_;
   std::vector<std::size_t> prepending_steps_;
 };

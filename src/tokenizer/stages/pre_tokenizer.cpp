@@ -1,6 +1,7 @@
 #include "tokenizer/stages/pre_tokenizer.h"
 
 #include "tokenizer/regex/pattern.h"
+#include "tokenizer/stages/bert_text.h"
 #include "tokenizer/stages/byte_tokens.h"
 #include "tokenizer/stages/metaspace.h"
 
@@ -99,6 +100,8 @@ PreTokenizer::PreTokenizer(std::span<const Field> steps) {
     const std::string_view type = step["type"].string();
     if (type == "ByteLevel") {
       add_byte_level(step);
+    } else if (type == "BertPreTokenizer") {
+      steps_.emplace_back(split_bert_words);
     } else if (type == "Metaspace") {
       add_metaspace(step);
     } else if (type == "Split") {
@@ -116,7 +119,8 @@ PreTokenizer::PreTokenizer(std::span<const Field> steps) {
     } else if (type == "WhitespaceSplit") {
       steps_.emplace_back(Split{Pattern::any_of(CharacterSet::space()), Behavior::kRemoved});
     } else {
-      step["type"].refuse_choice("ByteLevel, Digits, Metaspace, Punctuation, Split, WhitespaceSplit, Sequence");
+      step["type"].refuse_choice(
+          "BertPreTokenizer, ByteLevel, Digits, Metaspace, Punctuation, Split, WhitespaceSplit, Sequence");
     }
   }
 }

@@ -19,7 +19,12 @@ set_property(TEST same_bits_on_harness APPEND PROPERTY
   ENVIRONMENT UNSPOOL_TEST_DEVICE=cuda GTEST_FILTER=*/llama:*WithBeams*/t5-*OnAnyNumberOfThreads*)
 unspool_omit_when_sanitized(same_bits_on_harness *.AtEveryChunkSize/* *.OneRequestAtATime/*)
 
+unspool_test(pooling_on_harness LINK unspool_test_pooling unspool_backend_harness)
+set_property(TEST pooling_on_harness APPEND PROPERTY ENVIRONMENT UNSPOOL_TEST_DEVICE=cuda GTEST_FILTER=-Large/*)
+
 if(UNSPOOL_HAS_CUDA)
+  add_test(NAME pooling_on_cuda COMMAND pooling_test --gtest_brief=1 WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+  set_property(TEST pooling_on_cuda PROPERTY ENVIRONMENT UNSPOOL_TEST_DEVICE=cuda GTEST_FILTER=*/Pooling*)
   add_test(NAME same_bits_on_cuda COMMAND same_bits_test --gtest_brief=1 WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
   set_property(TEST same_bits_on_cuda PROPERTY ENVIRONMENT UNSPOOL_TEST_DEVICE=cuda GTEST_FILTER=-*OnAnyNumberOfThreads*)
   unspool_test(cuda SOURCES ${tests} LINK unspool_backend_cuda unspool_test_conformance unspool_test_support)

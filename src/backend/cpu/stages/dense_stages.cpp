@@ -21,9 +21,9 @@ class Embed final : public Stage {
     const Batch& batch = machine.batch;
     for_each_row(machine, rows, [&](int row, float* output) {
       std::fill_n(output, rows.width, 0.F);
-      tokens_->add_row(by_position_ ? batch.positions[row] : batch.tokens[row], output);
+      tokens_->add_row(by_position_ ? batch.position_id(row) : batch.tokens[row], output);
       for (float& value : std::span(output, rows.width)) value *= scale_;
-      if (positions_ != nullptr) positions_->add_row(batch.positions[row], output);
+      if (positions_ != nullptr) positions_->add_row(batch.position_id(row), output);
     });
   }
 
@@ -63,6 +63,27 @@ class Norm final : public Stage {
   ValueId input_;
   std::optional<ValueId> addend_;
   float scale_;
+  NormTask task_;
+};
+
+class ResidualNorm final : public Stage {
+ public:
+  ResidualNorm(const fused::ResidualNorm& norm, WeightStore& weights)
+      : input_(norm.input), residual_(norm.residual), task_(task_for(norm, weights)) {}
+
+  void run(Machine& machine, const RowRange& rows) override {
+    for_each_row(machine, rows, [&](int row, float* output) {
+      machine.kernels.elementwise(
+          {row_of(machine, input_, row), output, rows.width, {}, nullptr, row_of(machine, residual_, row)});
+      NormTask task = task_;
+      task.input = task.output = output;
+      machine.kernels.norm(task);
+    });
+  }
+
+ private:
+  ValueId input_;
+  ValueId residual_;
   NormTask task_;
 };
 
@@ -280,6 +301,10 @@ std::unique_ptr<Stage> make_stage(const fused::Embed& embed, WeightStore& weight
 
 std::unique_ptr<Stage> make_stage(const fused::Norm& norm, WeightStore& weights) {
   return std::make_unique<Norm>(norm, weights);
+}
+
+std::unique_ptr<Stage> make_stage(const fused::ResidualNorm& norm, WeightStore& weights) {
+  return std::make_unique<ResidualNorm>(norm, weights);
 }
 
 std::unique_ptr<Stage> make_stage(const fused::Linear& linear, WeightStore& weights) {

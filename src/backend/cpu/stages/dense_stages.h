@@ -11,6 +11,7 @@ namespace unspool::cpu {
 
 std::unique_ptr<Stage> make_stage(const fused::Embed& embed, WeightStore& weights);
 std::unique_ptr<Stage> make_stage(const fused::Norm& norm, WeightStore& weights);
+std::unique_ptr<Stage> make_stage(const fused::ResidualNorm& norm, WeightStore& weights);
 std::unique_ptr<Stage> make_stage(const fused::Linear& linear, WeightStore& weights);
 std::unique_ptr<Stage> make_stage(const fused::PickRows& pick, WeightStore& weights);
 std::unique_ptr<Stage> make_stage(const fused::Elementwise& elementwise, WeightStore& weights);

@@ -73,7 +73,8 @@ void Launcher::enqueue(const fused::Embed& stage) {
          .narrow_output = output().narrow,
          .pairs = memory_.rotary_pairs,
          .rotary_pairs = std::exchange(has_turns_, true) ? 0 : turn_stride(),
-         .turns = memory_.turns});
+         .turns = memory_.turns,
+         .position_ids = shape_.texts > 0 ? input<int>(layout_.position_ids) : nullptr});
 }
 
 void Launcher::enqueue(const fused::PickRows& stage) const {
@@ -105,6 +106,7 @@ void Launcher::enqueue(const fused::Norm& stage) {
 }
 
 void Launcher::enqueue(const fused::Linear& stage) {
+  if (try_encoder_linear(stage)) return;
   using Kind = LinearOutput::Kind;
   const bool is_narrow = gives_only_narrow(plan_.stages[stage_], model_.facts.forms[stage_]);
   multiply(stage.input, stage.weight,

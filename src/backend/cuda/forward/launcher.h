@@ -49,9 +49,15 @@ class Launcher {
   void enqueue(const fused::Experts& stage) const;
   void enqueue(const fused::HeadLinear& stage) const;
 
+  // In pooling_stages.cpp.
+  void enqueue(const fused::Pool& stage) const;
+  void enqueue(const fused::ResidualNorm& stage) const;
+  /// False for a product that the encoders' own kernels do not take.
+  bool try_encoder_linear(const fused::Linear& stage) const;
+
   int rows() const {
     const Rows kind = plan_.values[stage_].rows;
-    if (kind == Rows::kPicked) return shape_.sampler.picks;
+    if (kind == Rows::kPicked) return shape_.picked_rows();
     return (kind == Rows::kSource) == (shape_.kind == PassKind::kSource) ? shape_.rows : 0;
   }
 

@@ -56,12 +56,13 @@ __global__ void __launch_bounds__(kThreads) embed_kernel(EmbedParams p) {
     row_of(p.cached_tokens, input.page, kPageTokens)[input.position % kPageTokens] = token;
   }
 
+  const int position_id = p.position_ids != nullptr ? p.position_ids[row] : input.position;
   for (int column = gpu::thread_index() * 8; column < p.tokens.columns; column += kThreads * 8) {
-    const Eight values = look_up<T, kMayBeQuantised>(p.tokens, p.width, p.by_position ? input.position : token, column);
+    const Eight values = look_up<T, kMayBeQuantised>(p.tokens, p.width, p.by_position ? position_id : token, column);
     float4 low = values.low * p.scale;
     float4 high = values.high * p.scale;
     if (p.positions.data != nullptr) {
-      const Eight added = look_up<T, kMayBeQuantised>(p.positions, p.width, input.position, column);
+      const Eight added = look_up<T, kMayBeQuantised>(p.positions, p.width, position_id, column);
       low = low + added.low;
       high = high + added.high;
     }

@@ -36,6 +36,8 @@ struct EmbedParams {
   int rotary_pairs;
   /// [rows][rotary_pairs] of cosine and sine.
   float2* turns;
+  /// Each token's row of the table of positions, or null where that is its position.
+  const int* position_ids = nullptr;
 };
 
 void embed(const gpu::Queue& queue, Precision precision, const EmbedParams& params);

@@ -8,7 +8,8 @@
 namespace unspool::server {
 namespace {
 
-std::optional<Answer> device_failure(Engine& engine) {
+std::optional<Answer> device_failure(const Host& host) {
+  Engine& engine = host.engine;
   if (!engine.failed()) return std::nullopt;
   Failure failure{503, "device_failed", "the device failed"};
   try {
@@ -20,27 +21,40 @@ std::optional<Answer> device_failure(Engine& engine) {
   }
   Answer answer{.status = failure.status, .error_code = failure.code};
   JsonWriter json(answer.json);
-  write_error(json.begin_object().field("status", "failed"), failure);
+  write_error(json.begin_object().field("status", "failed").field("model", host.options.model_name), failure);
   json.end_object();
   return answer;
 }
 
-}  // namespace
-
-Answer health(const Host& host) {
-  if (std::optional<Answer> failure = device_failure(host.engine)) return *failure;
+void describe_model(JsonWriter& json, const Host& host) {
   const EngineInfo& info = host.engine.info();
-  Answer answer;
-  JsonWriter json(answer.json);
-  json.begin_object().field("status", "ok").field("model", host.options.model_name).field("version", version());
+  json.field("model", host.options.model_name).field("task", info.task);
   json.field("device", info.device).field("tier", info.tier).field("dtype", info.dtype);
   json.field("context", info.context).field("editor_context", host.editor_context);
-  json.field("has_encoder", info.has_encoder).field("quantize", info.quantize).end_object();
+  json.field("has_encoder", info.has_encoder).field("quantize", info.quantize);
+  if (info.task == "embed") json.field("dimensions", info.dimensions);
+}
+
+}  // namespace
+
+Answer health(const Registry& registry) {
+  for (const Host& host : registry.hosts()) {
+    if (std::optional<Answer> failure = device_failure(host)) return *failure;
+  }
+  Answer answer;
+  JsonWriter json(answer.json);
+  describe_model(json.begin_object().field("status", "ok").field("version", version()), registry.main());
+  json.key("models").begin_array();
+  for (const Host& host : registry.hosts()) {
+    describe_model(json.begin_object(), host);
+    json.end_object();
+  }
+  json.end_array().end_object();
   return answer;
 }
 
 Answer tabby_health(const Host& host) {
-  if (std::optional<Answer> failure = device_failure(host.engine)) return *failure;
+  if (std::optional<Answer> failure = device_failure(host)) return *failure;
   const std::string& device = host.engine.info().device;
   Answer answer;
   JsonWriter json(answer.json);

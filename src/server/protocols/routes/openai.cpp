@@ -5,7 +5,6 @@
 #include <utility>
 
 #include "base/fail.h"
-#include "base/printable.h"
 #include "server/protocols/peer_fields.h"
 #include "server/protocols/routes.h"
 #include "server/protocols/routes/openai_reply.h"
@@ -98,7 +97,8 @@ Plan plan_completions(const Host& host, const Body& body, const RouteDefaults& d
 
 void write_model(JsonWriter& json, const Host& host) {
   json.begin_object().field("id", host.options.model_name).field("object", "model").field("created", host.started);
-  json.field("owned_by", "unspool").field("max_model_len", host.engine.info().context).end_object();
+  json.field("owned_by", "unspool").field("max_model_len", host.engine.info().context);
+  json.field("task", host.engine.info().task).end_object();
 }
 
 /// A malformed escape stays as it is. libcurl could do this, but it is private to the code for the hub.
@@ -119,22 +119,21 @@ std::string without_percent_escapes(std::string_view path) {
 
 Plan openai_completions(const Host& host, const Body& body) { return plan_completions(host, body, kOpenAiDefaults); }
 
-Answer openai_models(const Host& host) {
+Answer openai_models(const Registry& registry) {
   Answer answer;
   JsonWriter json(answer.json);
-  write_model(json.begin_object().field("object", "list").key("data").begin_array(), host);
+  json.begin_object().field("object", "list").key("data").begin_array();
+  for (const Host& host : registry.hosts()) write_model(json, host);
   json.end_array().end_object();
   return answer;
 }
 
-Outcome openai_model(const Host& host, std::string_view name) {
-  if (without_percent_escapes(name) != host.options.model_name) {
-    return Failure{404, "model_not_found",
-                   fmt::format("this server has {}, not {}", host.options.model_name, printable(name)), "model"};
-  }
+Outcome openai_model(const Registry& registry, std::string_view name) {
+  const Host* host = registry.find(without_percent_escapes(name));
+  if (host == nullptr) return registry.unknown(name);
   Answer answer;
   JsonWriter json(answer.json);
-  write_model(json, host);
+  write_model(json, *host);
   return answer;
 }
 
