@@ -137,7 +137,7 @@ TEST(SeveralModels, ShareTheMemoryThatIsAllowed) {
   EngineOptions options{.device = "cpu", .threads = 1, .step_tokens = 64};
   const auto taken_by = [](const std::vector<Engine>& engines, auto... parts) {
     std::size_t bytes = 0;
-    for (const Engine& engine : engines) bytes += (engine.info().*parts + ...);
+    for (const Engine& engine : engines) bytes += ((engine.info().*parts) + ...);
     return bytes;
   };
   const std::vector<Engine> unlimited = load_engines(models, options);

@@ -10,6 +10,8 @@
 
 #include "backend/cuda/cuda_backend.h"
 #include "base/json.h"
+#include "checkpoint/random_tensors.h"
+#include "models/pooling/pooled_model.h"
 #include "support/scratch_folder.h"
 #include "unspool/engine.h"
 
@@ -90,6 +92,32 @@ INSTANTIATE_TEST_SUITE_P(Tiny, Pooling,
                          testing::Values("bert", "bert_reranker", "mpnet", "qwen3", "roberta", "xlm_roberta_reranker"),
                          [](const auto& each) { return each.param; });
 
+/// Notes the random tensors that a model asks for, as a safetensors file. A GPU would make up values of its own.
+class RecordedTensors final : public TensorSource {
+ public:
+  bool contains(const std::string& /*name*/) const override { return false; }
+
+  Weight get(const TensorRequest& request) const override {
+    Weight weight = random_.get(request);
+    const std::vector<float> values = weight.to_floats();
+    const std::size_t start = data_.size();
+    data_.append(reinterpret_cast<const char*>(values.data()), values.size() * sizeof(float));
+    header_[request.name] = {{"dtype", "F32"}, {"shape", request.shape}, {"data_offsets", {start, data_.size()}}};
+    return weight;
+  }
+
+  std::string file() const {
+    const std::string header = header_.dump();
+    const std::uint64_t size = header.size();
+    return std::string(reinterpret_cast<const char*>(&size), sizeof size) + header + data_;
+  }
+
+ private:
+  RandomTensors random_{DType::kF32};
+  mutable Json header_;
+  mutable std::string data_;
+};
+
 /// Random weights, in shapes that reach the large tiles. Only a real GPU takes the large ones.
 class PoolingShapes : public Pooling {};
 
@@ -97,7 +125,10 @@ TEST_P(PoolingShapes, AgreeWithTheCpuWithTheSameBitsInAnyBatch) {
   const test::ScratchFolder folder;
   Json config = Json::parse(GetParam());
   config.update({{"vocab_size", 200}, {"max_position_embeddings", 300}});
-  const std::string model = folder.write("config.json", config.dump());
+  const std::string model = folder.path();
+  const RecordedTensors tensors;
+  build_pooled_model(model, Config::read(folder.write("config.json", config.dump())), tensors, Task::kEmbed);
+  folder.write("model.safetensors", tensors.file());
   std::mt19937 random(1);
   TextRequest request;
   for (int tokens = 0; tokens < config["tokens"];) {
@@ -107,12 +138,11 @@ TEST_P(PoolingShapes, AgreeWithTheCpuWithTheSameBitsInAnyBatch) {
     request.texts.emplace_back(ids);
   }
   const std::string quantize = config.value("quantize", "none");
-  Engine plain(model, {.device = "cpu", .allow_random_weights = true, .task = "embed"});
+  Engine plain(model, {.device = "cpu", .task = "embed"});
   const std::vector<float> expected = plain.submit_texts(request).take().values;
   for (Setting setting : settings()) {
     if (setting.options.device == "reference") continue;
     SCOPED_TRACE(label_of(setting));
-    setting.options.allow_random_weights = true;
     setting.options.task = "embed";
     setting.options.quantize = quantize;
     if (config.contains("dtype_16") && setting.options.dtype == "f16") setting.options.dtype = config["dtype_16"];

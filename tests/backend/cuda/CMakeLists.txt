@@ -14,12 +14,12 @@ unspool_omit_when_sanitized(cuda_on_harness ${repeated_conformance} *.EveryKerne
 
 unspool_test(cards_on_harness SOURCES cards_test.cpp LINK unspool_backend_harness unspool_test_support)
 
-unspool_test(same_bits_on_harness LINK unspool_test_same_bits unspool_backend_harness)
+unspool_test(same_bits_on_harness LINK unspool_test_same_bits unspool_engine unspool_backend_harness)
 set_property(TEST same_bits_on_harness APPEND PROPERTY
   ENVIRONMENT UNSPOOL_TEST_DEVICE=cuda GTEST_FILTER=*/llama:*WithBeams*/t5-*OnAnyNumberOfThreads*)
 unspool_omit_when_sanitized(same_bits_on_harness *.AtEveryChunkSize/* *.OneRequestAtATime/*)
 
-unspool_test(pooling_on_harness LINK unspool_test_pooling unspool_backend_harness)
+unspool_test(pooling_on_harness LINK unspool_test_pooling unspool_engine unspool_backend_harness)
 set_property(TEST pooling_on_harness APPEND PROPERTY ENVIRONMENT UNSPOOL_TEST_DEVICE=cuda GTEST_FILTER=-Large/*)
 
 if(UNSPOOL_HAS_CUDA)
