@@ -4,6 +4,7 @@
 #include <cmath>
 #include <limits>
 #include <memory>
+#include <numeric>
 #include <vector>
 
 #include "backend/cpu/packed_product.h"
@@ -170,6 +171,34 @@ TEST_P(IntegerProduct, AWeightTakesItsBitsAndItsShareOfAScale) {
   const int bits = GetParam().bits;
   load(std::vector<float>(std::size_t{32} * 128), 128);
   EXPECT_EQ(8.0 * static_cast<double>(matrix().bytes()) / (32 * 128), bits == 8 ? 8.25 : bits + 0.5);
+}
+
+TEST(ShortSums, DoNotOverflowAndGiveARowTheSameBitsInAnyTile) {
+  constexpr int kDepth = 96;
+  constexpr int kRows = 27;
+  // With the signs of the weights, each half of a sum is as large as its inputs allow.
+  const auto sign = [](int pattern, int k) { return (pattern >> k % 4 & 1) != 0 ? 1.F : -1.F; };
+  std::vector<float> weights;
+  for (int i = 0; i < 16 * kDepth; ++i) weights.push_back(sign(i / kDepth, i));
+  std::vector<float> inputs = normal_values(kRows * kDepth, 1);
+  for (int i = 0; i < 24 * kDepth; ++i) inputs[i] = sign(i / kDepth, i) * (i < 16 * kDepth ? 1 : std::abs(inputs[i]));
+
+  for (const Kernels& kernels : all_kernels()) {
+    SCOPED_TRACE(label_of(kernels));
+    PackedProduct product(kernels, Weight::from_values({"matrix", DType::kF32, 16, kDepth}, weights),
+                          {quant::FormatId::kInt8}, nullptr, true);
+    const std::vector<float> together = product.multiply(inputs);
+    for (std::size_t row = 0; row < kRows; ++row) {
+      const std::vector<float> alone = product.multiply(std::span(inputs).subspan(row * kDepth, kDepth));
+      const std::vector<double> rounded = product.rounded_inputs(0);
+      for (int output = 0; output < 16; ++output) {
+        std::vector<float> kept(kDepth);
+        product.matrix().add_row(output, kept.data());
+        ASSERT_NEAR(alone[output], std::inner_product(kept.begin(), kept.end(), rounded.begin(), 0.0), 1e-3);
+        ASSERT_EQ(alone[output], together[row * 16 + output]);
+      }
+    }
+  }
 }
 
 INSTANTIATE_TEST_SUITE_P(Cpu, IntegerProduct, testing::ValuesIn(integer_cases()), testing::PrintToStringParamName());

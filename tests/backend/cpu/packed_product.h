@@ -45,7 +45,7 @@ class PackedProduct {
   };
 
   PackedProduct(const Kernels& kernels, const Weight& weight, quant::WeightFormat format,
-                const float* importance = nullptr)
+                const float* importance = nullptr, bool has_short_sums = false)
       : kernels_(kernels),
         layout_(format, static_cast<int>(weight.columns())),
         matrix_{.outputs = static_cast<int>(weight.rows()),
@@ -53,6 +53,7 @@ class PackedProduct {
                 .panel_width = kernels.panel_width,
                 .codes = &layout_},
         storage_(matrix_.bytes()) {
+    layout_.has_short_sums = has_short_sums;
     matrix_.data = storage_.data();
     ThreadPool pool(1);
     matrix_.pack(weight, pool, {kernels.quantise_weights, importance});

@@ -52,6 +52,7 @@ struct VnniDot : VectorDot {
 struct VnniDots {
   using Narrow = VnniDot;
   using Wide = VnniDot;
+  using Short = VnniDot;
   static constexpr bool kAddsPairs = false;
 };
 
@@ -74,9 +75,21 @@ struct PlainDot : VectorDot {
   }
 };
 
+/// For CodeLayout::has_short_sums. A whole block stays in 16 bits, which may wrap around on the way: each half of a
+/// lane starts from what cancels the weights' bias, and the inputs are so small that the final sum fits.
+struct ShortDot : PlainDot<true> {
+  static constexpr bool kIsShort = true;
+
+  static HWY_INLINE Words begin(std::uint32_t start) { return splat_word(start); }
+  static HWY_INLINE Vector end(Words sum) {
+    return hn::ConvertTo(Tag(), hn::BitCast(hn::RebindToSigned<Tag>(), add_halves(sum)));
+  }
+};
+
 struct PlainDots {
   using Narrow = PlainDot<true>;
   using Wide = PlainDot<false>;
+  using Short = ShortDot;
   /// Two products must then not saturate 16 bits.
   static constexpr bool kAddsPairs = true;
 };
@@ -104,6 +117,7 @@ struct PlainDot {
 struct PlainDots {
   using Narrow = PlainDot;
   using Wide = PlainDot;
+  using Short = PlainDot;
   static constexpr bool kAddsPairs = false;
 };
 

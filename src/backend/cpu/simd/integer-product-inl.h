@@ -87,8 +87,43 @@ HWY_INLINE void add_step(const Kind& kind, const SumOperands& run, TileDots<kRow
   }
 }
 
+/// Adds one run, and moves on to the next.
+template <class Dot, int kFetches, class Kind, int kRows>
+HWY_INLINE void add_run(const Kind& kind, SumOperands& run, TileDots<kRows>& dots) {
+  add_step<Dot, 0, kFetches, Kind, kRows>(kind, run, dots);
+  add_step<Dot, 1, kFetches, Kind, kRows>(kind, run, dots);
+  add_step<Dot, 2, kFetches, Kind, kRows>(kind, run, dots);
+  add_step<Dot, 3, kFetches, Kind, kRows>(kind, run, dots);
+  run.input += kRunDepth;
+  run.codes += Kind::kBits * kLanes;
+  run.upcoming += run.pace;
+}
+
+template <class Dot>
+concept ShortSums = Dot::kIsShort;
+template <class Dot>
+concept LongSums = !ShortSums<Dot>;
+
+/// add_sum() for short sums, which are always a block of int8. Here the float work after a sum is a third of the time,
+/// so the two scales are multiplied while the sum is still being made.
+template <ShortSums Dot, int kRows, int kFetches, class Kind>
+HWY_INLINE void add_sum(const Kind& kind, const SumRules& /*rules*/, const SumOperands& at, TileSums<kRows>& sums) {
+  const auto header = [&](int row) -> const InputHeader& { return header_at(at.input + row * at.input_stride); };
+  TileDots<kRows> dots;
+#pragma GCC unroll 8
+  for (int r = 0; r < kRows; ++r) dots[r][0] = dots[r][1] = Dot::begin(header(r).start);
+  SumOperands run = at;
+  add_run<Dot, kFetches, Kind, kRows>(kind, run, dots);
+  add_run<Dot, kFetches, Kind, kRows>(kind, run, dots);
+#pragma GCC unroll 16
+  for (int i = 0; i < 2 * kRows; ++i) {
+    const Vector scale = hn::Mul(load(at.scales + std::ptrdiff_t{i % 2} * kLanes), splat(header(i / 2).scale));
+    sums[i / 2][i % 2] = hn::MulAdd(Dot::end(dots[i / 2][i % 2]), scale, sums[i / 2][i % 2]);
+  }
+}
+
 /// Adds one integer sum of one panel, for kRows rows.
-template <class Dot, int kRows, int kFetches, class Kind>
+template <LongSums Dot, int kRows, int kFetches, class Kind>
 HWY_INLINE void add_sum(const Kind& kind, const SumRules& rules, const SumOperands& at, TileSums<kRows>& sums) {
   const auto header = [&](int row) -> const InputHeader& { return header_at(at.input + row * at.input_stride); };
   TileDots<kRows> dots;
@@ -97,13 +132,7 @@ HWY_INLINE void add_sum(const Kind& kind, const SumRules& rules, const SumOperan
 
   SumOperands run = at;
   do {
-    add_step<Dot, 0, kFetches, Kind, kRows>(kind, run, dots);
-    add_step<Dot, 1, kFetches, Kind, kRows>(kind, run, dots);
-    add_step<Dot, 2, kFetches, Kind, kRows>(kind, run, dots);
-    add_step<Dot, 3, kFetches, Kind, kRows>(kind, run, dots);
-    run.input += kRunDepth;
-    run.codes += Kind::kBits * kLanes;
-    run.upcoming += run.pace;
+    add_run<Dot, kFetches, Kind, kRows>(kind, run, dots);
   } while (run.input < at.input + rules.depth);
 
   TileSums<kRows> numbers;
@@ -263,6 +292,7 @@ ChunkProduct chunk_product_for(const CodeLayout& layout) {
   using Narrow = typename Dots::Narrow;
   using Wide = typename Dots::Wide;
   if (layout.bytes.is_index) return multiply_quantised<Wide, TableCodes>;
+  if (layout.has_short_sums) return multiply_quantised<typename Dots::Short, Codes<8>>;
   switch (layout.bits) {
     case 2: return multiply_quantised<Narrow, Codes<2>>;
     case 3: return multiply_quantised<Narrow, Codes<3>>;

@@ -17,6 +17,38 @@ struct PanelGroup {
   int count;
 };
 
+/// The epilogue of a bias alone, in place. Without the general one's branches, more rows are in flight at once.
+void add_bias(const float* bias, MatrixView sums, int rows) {
+  const Vector first = load(bias);
+  const Vector second = load(bias + kLanes);
+  for (int row = 0; row < rows; ++row) {
+    store(hn::Add(load(sums.row(row)), first), sums.row(row));
+    store(hn::Add(load(sums.row(row) + kLanes), second), sums.row(row) + kLanes);
+  }
+}
+
+/// The same with GELU. Its chain of operations is too long for a core to overlap many, so it is cut in two loops.
+void add_bias_and_gelu(const float* bias, MatrixView sums, int rows) {
+  constexpr int kRun = 16;
+  HWY_ALIGN_MAX std::array<float, std::size_t{kRun} * kPanelWidth> bells;
+  for (int first = 0; first < rows; first += kRun) {
+    const auto for_each_vector = [&](const auto& visit) HWY_ATTR {
+      float* bell = bells.data();
+      for (int row = first; row < std::min(first + kRun, rows); ++row, bell += kPanelWidth) {
+        visit(sums.row(row), bell, 0);
+        visit(sums.row(row) + kLanes, bell + kLanes, kLanes);
+      }
+    };
+    for_each_vector([&](float* sum, float* bell, int at) HWY_ATTR {
+      const Vector x = hn::Add(load(sum), load(bias + at));
+      store(x, sum);
+      store(bell_curve(x), bell);
+    });
+    for_each_vector([](float* sum, const float* bell, int /*at*/)
+                        HWY_ATTR { store(hn::Mul(load(sum), normal_cdf(load(sum), load(bell))), sum); });
+  }
+}
+
 /// The epilogue. Turns one panel's sums into outputs, which may lie in the same place.
 void finish(const LinearTask& shared_task, int panel, MatrixView sums) {
   // A vector store may alias anything, so a copy keeps the task in registers.
@@ -24,6 +56,10 @@ void finish(const LinearTask& shared_task, int panel, MatrixView sums) {
   const bool gated = task.weight->gated;
   const int column = panel * kPanelWidth;
   const int first_output = gated ? column / 2 : column;
+  if (!gated && task.bias != nullptr && task.scale == 1 && task.addend.data == nullptr) {
+    if (!task.activation) return add_bias(task.bias + column, sums, task.rows);
+    if (task.activation == Activation::kGelu) return add_bias_and_gelu(task.bias + column, sums, task.rows);
+  }
   for (int row = 0; row < task.rows; ++row) {
     const auto biased = [&](int at) HWY_ATTR {
       const Vector sum = load(sums.row(row) + at);

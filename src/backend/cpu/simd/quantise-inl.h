@@ -31,6 +31,8 @@ struct InputRules {
   std::uint32_t zero;
   /// 255 * 128 fits 16 bits, so inputs are scaled until no two neighbours add up to more than 128.
   bool limits_pairs;
+  /// As ShortDot needs.
+  bool limits_sums;
 
   /// Where the code of a block's input lies.
   std::ptrdiff_t code_at(int k) const {
@@ -38,10 +40,23 @@ struct InputRules {
   }
 };
 
-/// Quantises a block of 32 inputs to int8. Each block of each row has its own scale, so an outlier or a NaN reaches no
-/// other.
-HWY_INLINE void quantise_block(const float* inputs, const InputRules& rules, std::byte* block) {
-  constexpr float kLargestCode = 127;
+/// The lanes whose inputs go to the low half of a ShortDot's sums.
+HWY_INLINE auto low_half_lanes() { return hn::Eq(hn::And(hn::Iota(BitsTag(), 0), splat_word(2)), splat_word(0)); }
+
+/// The input that may get the code 127, if the 16 codes of either half are to add up to at most 255 in size. Rounding
+/// may add 8 to that.
+HWY_INLINE Vector top_for_short_sums(const float* inputs) {
+  Vector sizes = splat(0);
+#pragma GCC unroll 4
+  for (int i = 0; i < kBlockDepth; i += kLanes) sizes = hn::Add(sizes, hn::Abs(load(inputs + i)));
+  const auto is_low = hn::RebindMask(Tag(), low_half_lanes());
+  const Vector low = hn::SumOfLanes(Tag(), hn::IfThenElseZero(is_low, sizes));
+  const Vector high = hn::SumOfLanes(Tag(), hn::IfThenZeroElse(is_low, sizes));
+  return hn::Mul(hn::Max(low, high), splat(127.F / 247));
+}
+
+/// The magnitude that gets the largest code in a block of 32 inputs.
+HWY_INLINE float top_of_block(const float* inputs, const InputRules& rules) {
   // Magnitudes are compared as integers, among which NaN is the largest.
   const hn::RebindToSigned<Tag> integers;
   auto tops = hn::BitCast(integers, splat(kLeastTop));
@@ -53,17 +68,31 @@ HWY_INLINE void quantise_block(const float* inputs, const InputRules& rules, std
     if (rules.limits_pairs) tops = hn::Max(tops, hn::BitCast(integers, hn::Abs(hn::Add(x, hn::Reverse2(Tag(), x)))));
 #endif
   }
-  const auto top = std::bit_cast<float>(hn::GetLane(hn::MaxOfLanes(integers, tops)));
+  if (rules.limits_sums) tops = hn::Max(tops, hn::BitCast(integers, top_for_short_sums(inputs)));
+  return std::bit_cast<float>(hn::GetLane(hn::MaxOfLanes(integers, tops)));
+}
+
+/// Quantises a block of 32 inputs to int8. Each block of each row has its own scale, so an outlier or a NaN reaches no
+/// other.
+HWY_INLINE void quantise_block(const float* inputs, float top, const InputRules& rules, std::byte* block) {
+  constexpr float kLargestCode = 127;
+  const hn::RebindToSigned<Tag> integers;
   const Vector reciprocal = splat(kLargestCode / top);
 
-  // The two runs' totals share each lane, 16 bits apart, so that one sum across the lanes gives both.
+  // The totals of the two runs, or of a short sum's two halves, share each lane, 16 bits apart, so that one sum across
+  // the lanes gives both.
   const hn::Rebind<std::uint8_t, Tag> bytes;
   auto totals = hn::Zero(integers);
 #pragma GCC unroll 4
   for (int i = 0; i < kBlockDepth; i += kLanes) {
     const Words codes = hn::BitCast(BitsTag(), hn::MulAdd(load(inputs + i), reciprocal, splat(kIntegerBase)));
     const auto highest = hn::BitCast(integers, hn::ShiftLeft<24>(codes));
-    totals = hn::Add(totals, i < kRunDepth ? hn::ShiftRight<24>(highest) : hn::ShiftRight<8>(highest));
+    const auto as_first = hn::ShiftRight<24>(highest);
+    const auto as_second = hn::ShiftRight<8>(highest);
+    totals = hn::Add(totals, rules.limits_sums
+                                 ? hn::IfThenElse(hn::RebindMask(integers, low_half_lanes()), as_first, as_second)
+                             : i < kRunDepth ? as_first
+                                             : as_second);
     hn::StoreU(hn::TruncateTo(bytes, codes), bytes, reinterpret_cast<std::uint8_t*>(block + rules.code_at(i)));
   }
   const int both = hn::GetLane(hn::SumOfLanes(integers, totals));
@@ -76,6 +105,10 @@ HWY_INLINE void quantise_block(const float* inputs, const InputRules& rules, std
                        static_cast<float>(total) * scale};
   };
   header_at(block) = header(rules.sum_depth == kRunDepth ? first : first + second);
+  if (rules.limits_sums) {
+    header_at(block).start =
+        static_cast<std::uint16_t>(-first * rules.bias) | static_cast<std::uint32_t>(-second * rules.bias) << 16;
+  }
   if (rules.sum_depth == kRunDepth) header_at(block + sizeof(InputHeader) + kRunDepth) = header(second);
 }
 
@@ -123,13 +156,16 @@ void find_outliers(const QuantisedRows& rows) {
 /// blocks (see Remainders).
 ///
 /// One thread takes a row, and vectors run along a block's 32 values. Every block needs two reductions across lanes and
-/// a division, whose latency is the limit.
+/// a division. Their latency is the limit, so the tops are found in a loop of their own, in which more blocks overlap.
 void quantise_by(const InputRules rules, std::span<const float> row, const QuantisedRows& to) {
   std::array<float, kBlockDepth> last{};
   const std::size_t whole = row.size() / kBlockDepth;
   std::ranges::copy(row.subspan(whole * kBlockDepth), last.begin());
   const auto inputs_of = [&](std::size_t index) { return index < whole ? &row[index * kBlockDepth] : last.data(); };
-  for_each_block(to, [&](int index, std::byte* block) HWY_ATTR { quantise_block(inputs_of(index), rules, block); });
+  for_each_block(to, [&](int index, std::byte* block)
+                         HWY_ATTR { header_at(block).scale = top_of_block(inputs_of(index), rules); });
+  for_each_block(to, [&](int index, std::byte* block)
+                         HWY_ATTR { quantise_block(inputs_of(index), header_at(block).scale, rules, block); });
 
   find_outliers(to);
   Remainders& remainders = to.remainders(0);
@@ -142,7 +178,7 @@ void quantise_by(const InputRules rules, std::span<const float> row, const Quant
       const auto* codes = reinterpret_cast<const std::int8_t*>(coarse + rules.code_at(first));
       for (int k = 0; k < kRunDepth; ++k) rest[first + k] = inputs[first + k] - static_cast<float>(codes[k]) * scale;
     }
-    quantise_block(rest.data(), rules, remainders.inputs[i].data());
+    quantise_block(rest.data(), top_of_block(rest.data(), rules), rules, remainders.inputs[i].data());
   }
 }
 
@@ -152,7 +188,8 @@ void quantise(std::span<const float> row, const CodeLayout& layout, const Quanti
   quantise_by({.sum_depth = layout.sum_depth,
                .bias = layout.bytes.bias,
                .zero = std::bit_cast<std::uint32_t>(Dots::Wide::kBase),
-               .limits_pairs = Dots::kAddsPairs && layout.bytes.largest > kLargestFreeByte},
+               .limits_pairs = Dots::kAddsPairs && layout.bytes.largest > kLargestFreeByte,
+               .limits_sums = Dots::kAddsPairs && layout.has_short_sums},
               row, to);
 }
 

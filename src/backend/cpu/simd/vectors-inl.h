@@ -69,12 +69,18 @@ HWY_INLINE Vector hyperbolic_tangent(Vector x) {
   return hn::CopySign(hn::Div(hn::Sub(splat(1), small), hn::Add(splat(1), small)), x);
 }
 
+/// exp(-x^2 / 2).
+HWY_INLINE Vector bell_curve(Vector x) {
+  const Vector z = hn::Mul(x, splat(1 / std::numbers::sqrt2_v<float>));
+  return exp_nonpositive(hn::Neg(hn::Mul(z, z)));
+}
+
 /// The normal distribution function, by formula 7.1.26 of Abramowitz and Stegun, which is within 1e-7.
-HWY_INLINE Vector normal_cdf(Vector x) {
+HWY_INLINE Vector normal_cdf(Vector x, Vector bell) {
   const Vector z = hn::Mul(hn::Abs(x), splat(1 / std::numbers::sqrt2_v<float>));
   const Vector t = hn::Div(splat(1), polynomial(z, 0.3275911F, 1.F));
   const Vector series = polynomial(t, 1.061405429F, -1.453152027F, 1.421413741F, -0.284496736F, 0.254829592F, 0.F);
-  const Vector tail = hn::Mul(hn::Mul(splat(0.5F), series), exp_nonpositive(hn::Neg(hn::Mul(z, z))));
+  const Vector tail = hn::Mul(hn::Mul(splat(0.5F), series), bell);
   return hn::IfThenElse(hn::Lt(x, splat(0)), tail, hn::Sub(splat(1), tail));
 }
 
@@ -83,7 +89,7 @@ HWY_INLINE Vector activate(Activation function, Vector x) {
   constexpr float kTanhScale = 2 * std::numbers::sqrt2_v<float> * std::numbers::inv_sqrtpi_v<float>;
   switch (function) {
     case Activation::kRelu: return hn::IfThenZeroElse(hn::Lt(x, splat(0)), x);
-    case Activation::kGelu: return hn::Mul(x, normal_cdf(x));
+    case Activation::kGelu: return hn::Mul(x, normal_cdf(x, bell_curve(x)));
     case Activation::kGeluTanh:
       return hn::Mul(x, sigmoid(hn::Mul(x, polynomial(hn::Mul(x, x), 0.044715F * kTanhScale, kTanhScale))));
     case Activation::kSigmoid: return sigmoid(x);

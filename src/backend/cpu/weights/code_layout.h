@@ -82,6 +82,9 @@ struct CodeLayout {
   bool has_offsets = false;
   /// Whether a scale may have more than 22 significant bits.
   bool has_long_scales = false;
+  /// For int8 without VNNI: inputs get about a bit less, so that a whole block's sum fits 16 bits. That is a third
+  /// faster, and serves encoders, whose pooling averages the error out.
+  bool has_short_sums = false;
   /// The depth over which integers are summed: a run or a block.
   int sum_depth = 0;
   /// A depth within a chunk, shifted right by these, gives its block and its scale. That is its group's, or its block's

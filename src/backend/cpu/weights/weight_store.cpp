@@ -3,18 +3,28 @@
 #include <algorithm>
 
 namespace unspool::cpu {
+namespace {
+
+bool is_pooled_encoder(const Plan& plan) {
+  return std::ranges::none_of(plan.values, [](const ValueShape& value) { return value.rows == Rows::kTokens; });
+}
+
+}  // namespace
 
 const PackedMatrix& WeightStore::matrix(const Weight& weight, bool gated) {
   const PackedMatrix*& listed = listed_[{weight.identity(), gated}];
   if (listed != nullptr) return *listed;
   const auto depth = static_cast<int>(weight.columns());
   const auto format = kept_format(*plan_, weight, quantisation_);
+  CodeLayout* layout = format ? &layouts_.emplace_back(*format, depth) : nullptr;
+  if (layout != nullptr && layout->format.id == quant::FormatId::kInt8)
+    layout->has_short_sums = is_pooled_encoder(*plan_);
   matrices_.push_back({.type = type_.value_or(weight.type()),
                        .outputs = static_cast<int>(weight.rows()),
                        .depth = depth,
                        .panel_width = kernels_.panel_width,
                        .gated = gated,
-                       .codes = format ? &layouts_.emplace_back(*format, depth) : nullptr});
+                       .codes = layout});
   unpacked_.push_back({weight, matrix_bytes_, &matrices_.back()});
   matrix_bytes_ += round_up(matrices_.back().bytes(), kCacheLineBytes);
   listed = &matrices_.back();
