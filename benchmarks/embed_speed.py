@@ -73,7 +73,9 @@ class Onnx:
             tokens, mask = np.zeros((2, len(rows), len(rows[-1])), np.int64)
             for index, row in enumerate(rows):
                 tokens[index, : len(row)], mask[index, : len(row)] = row, 1
-            (hidden,) = self.session.run(None, {"input_ids": tokens, "attention_mask": mask, "token_type_ids": 0 * mask})
+            (hidden,) = self.session.run(
+                None, {"input_ids": tokens, "attention_mask": mask, "token_type_ids": 0 * mask}
+            )
             pooled.append((mask[:, None].astype(np.float32) @ hidden)[:, 0])
         vectors = np.concatenate(pooled)[np.argsort(order)]
         return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
@@ -105,7 +107,9 @@ def compare(model: str, arguments: argparse.Namespace) -> None:
         best = min(sizes, key=lambda size: seconds_of(candidates[size], texts, clock))
         engines[f"{name}, batches of {best}"] = candidates[best]
     exact = peer.encode(texts[:256]).astype(np.float64)
-    rounds = [{name: seconds_of(embed, texts, clock) for name, embed in engines.items()} for _ in range(arguments.rounds)]
+    rounds = [
+        {name: seconds_of(embed, texts, clock) for name, embed in engines.items()} for _ in range(arguments.rounds)
+    ]
 
     print(f"{len(texts)} texts of {own.stats().prompt_tokens / len(texts) / arguments.rounds:.1f} tokens on average")
     for name, embed in engines.items():

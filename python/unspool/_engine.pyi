@@ -57,7 +57,13 @@ class TextOptions:
 @final
 class Texts:
     def __init__(
-        self, engine: Engine, texts: list[bytes | list[int]], query: bytes | None, options: TextOptions, keeps_going: bool, /
+        self,
+        engine: Engine,
+        texts: list[bytes | list[int]],
+        query: bytes | None,
+        options: TextOptions,
+        keeps_going: bool,
+        /,
     ) -> None: ...
     def wait_for_end(self) -> None: ...
     def on_end(self, notifier: Notifier, ticket: int, /) -> None: ...

@@ -64,7 +64,9 @@ def test_the_vectors_are_those_of_sentence_transformers_and_a_cut_is_told(unspoo
     path = unspool.file("texts.json", json.dumps(expected["texts"]).encode())
     out, err = unspool.run("embed", BERT, "--input", path, "--truncate", "--prompt-name", "query")
     results = json_lines(out)
-    assert [list(result) for result in results] == [["index", "embedding"]] * 6 + [["index", "truncated_tokens", "embedding"]]
+    assert [list(result) for result in results] == [["index", "embedding"]] * 6 + [
+        ["index", "truncated_tokens", "embedding"]
+    ]
     assert f"item 7: {results[6]['truncated_tokens']} tokens cut" in err
     for result, row in zip(results, expected["cases"][1]["rows"], strict=True):
         assert result["embedding"] == pytest.approx(row, abs=TOLERANCE)
@@ -74,7 +76,9 @@ def test_the_vectors_are_those_of_sentence_transformers_and_a_cut_is_told(unspoo
 def test_scores_come_in_the_order_of_the_input(unspool):
     expected = expected_of(RERANKER)
     case = expected["cases"][0]
-    path = lines_file(unspool, [json.dumps({"id": f"d{i}", "text": text}) for i, text in enumerate(expected["texts"])], "a.jsonl")
+    path = lines_file(
+        unspool, [json.dumps({"id": f"d{i}", "text": text}) for i, text in enumerate(expected["texts"])], "a.jsonl"
+    )
     results = json_lines(unspool.run("rerank", RERANKER, case["query"], "--input", path, "--truncate")[0])
     assert [(result["index"], result["id"]) for result in results] == [(i, f"d{i}") for i in range(7)]
     assert [result["score"] for result in results] == pytest.approx([row[0] for row in case["rows"]], abs=TOLERANCE)
@@ -102,7 +106,14 @@ def test_a_bad_line_fails_alone_and_by_name(unspool):
     path = lines_file(unspool, [*map(json.dumps, lines), "{"], "a.jsonl")
     out, err = unspool.run("embed", BERT, "--input", path, status=2)
     messages = [result.get("error", {}).get("message") for result in json_lines(out)]
-    assert [message and message.split(":")[0] for message in messages] == [None, "line 2", "line 3", "line 4", None, "line 6"]
+    assert [message and message.split(":")[0] for message in messages] == [
+        None,
+        "line 2",
+        "line 3",
+        "line 4",
+        None,
+        "line 6",
+    ]
     assert "limit is 80" in messages[1] and "--column" in messages[2] and "9999" in messages[3]
     assert messages[1] in err
     assert "limit is 80" in unspool.error("embed", BERT, LONG)
@@ -129,7 +140,14 @@ def test_dimensions_are_cut_before_normalising(unspool):
 
 @pytest.mark.parametrize("output", ["out.jsonl", "out.npy"])
 def test_resuming_gives_the_file_of_an_unbroken_run(unspool, output):
-    job = ["embed", BERT, "--input", lines_file(unspool, [f"the tide {'a ' * i}" for i in range(40)]), "--output", output]
+    job = [
+        "embed",
+        BERT,
+        "--input",
+        lines_file(unspool, [f"the tide {'a ' * i}" for i in range(40)]),
+        "--output",
+        output,
+    ]
     path = unspool.folder / output
     unspool.run(*job)
     whole = path.read_bytes()
@@ -141,7 +159,11 @@ def test_resuming_gives_the_file_of_an_unbroken_run(unspool, output):
 
     half = whole[: len(whole) // 2]
     path.write_bytes(half)
-    for other in (["--prompt-name", "query"], ["--dimensions", 8], ["--input", lines_file(unspool, ["the tide "], "short.txt")]):
+    for other in (
+        ["--prompt-name", "query"],
+        ["--dimensions", 8],
+        ["--input", lines_file(unspool, ["the tide "], "short.txt")],
+    ):
         assert "cannot resume" in unspool.error(*job, "--resume", *other)
         assert path.read_bytes() == half
 
@@ -236,4 +258,6 @@ def test_a_download_brings_the_modules(unspool, run, hub):
     model = MODELS / "roberta"
     hub.publish({str(path.relative_to(model)): path.read_bytes() for path in model.rglob("*.*")})
     run("pull", "owner/model")
-    assert json_lines(run("embed", "owner/model", LINES[0], HF_HUB_OFFLINE="1")) == embed(unspool, LINES[0], model=model)
+    assert json_lines(run("embed", "owner/model", LINES[0], HF_HUB_OFFLINE="1")) == embed(
+        unspool, LINES[0], model=model
+    )

@@ -21,6 +21,8 @@ STAND_INS = {
     "ibm-granite/granite-3.1-1b-a400m-instruct": "caller",
     "bartowski/SmolLM2-135M-Instruct-GGUF": "gguf",
     "google-t5/t5-small": "t5",
+    "sentence-transformers/all-MiniLM-L6-v2": "embedder",
+    "cross-encoder/ms-marco-MiniLM-L6-v2": "reranker",
     "Helsinki-NLP/opus-mt-en-ROMANCE": "marian's tokenizer",
 }
 
@@ -54,6 +56,8 @@ def make_cache(folder: Path) -> Path:
         "caller": scripted(folder, CALL, "It is raining in Oslo.", form="granite", context=CONTEXT),
         "gguf": with_gguf(folder / "gguf"),
         "t5": TINY / "t5",
+        "embedder": TINY.parent / "pooling/bert",
+        "reranker": TINY.parent / "pooling/bert_reranker",
         "marian's tokenizer": TINY.parent / "tokenizers/marian",
     }
     for name, model in STAND_INS.items():

@@ -34,7 +34,9 @@ def tiny(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def examples(tiny):
-    """The manual's two programs, with the tiny model."""
+    """The manual's programs, with tiny models."""
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/scale-out.md").read_text(), re.DOTALL)
     programs = [block.replace("HuggingFaceTB/SmolLM2-135M-Instruct", str(tiny)) for block in blocks]
-    return dict(zip(["serve", "batch"], programs, strict=True))
+    embedder = ROOT / "tests/data/pooling/bert"
+    programs = [program.replace("sentence-transformers/all-MiniLM-L6-v2", str(embedder)) for program in programs]
+    return dict(zip(["serve", "batch", "embed"], programs, strict=True))

@@ -136,3 +136,11 @@ def test_embed_gives_each_row_the_vector_of_one_process(cluster):
     assert [list(row["embedding"]) for row in (*results, long)] == expected.tolist()
     assert (missing["embedding"], missing["error"]["param"]) == (None, "body")
     assert long["truncated_tokens"] > 0 and long["error"] is None
+
+
+def test_the_manuals_embedding_job(cluster, examples, tmp_path):
+    (tmp_path / "prompts.txt").write_text("\n".join(prompts(20)))
+    exec(examples["embed"].replace("/shared", str(tmp_path)), {})
+    rows = pyarrow.parquet.read_table(tmp_path / "results").to_pylist()
+    assert sorted(row["text"] for row in rows) == sorted(prompts(20))
+    assert all(row["embedding"] and row["error"] is None for row in rows)

@@ -83,7 +83,11 @@ def test_documents_come_best_first(server):
         ("/v1/rerank", {"documents": ["a"]}, "query is missing"),
         ("/v1/rerank", {"query": "a", "documents": [1]}, "documents must be"),
         ("/v1/rerank", {"query": "a", "documents": ["a"], "top_n": -1}, "top_n"),
-        ("/v1/completions", {"model": "bert", "prompt": "a"}, "answers at /v1/embeddings; for /v1/completions, use llama"),
+        (
+            "/v1/completions",
+            {"model": "bert", "prompt": "a"},
+            "answers at /v1/embeddings; for /v1/completions, use llama",
+        ),
         ("/v1/messages", {"model": "bert_reranker", "messages": HELLO, "max_tokens": 1}, "answers at /v1/rerank"),
         ("/v1/embeddings", {"model": "llama", "input": "a"}, "answers at /v1/completions"),
     ],
@@ -146,7 +150,10 @@ def test_a_single_model_answers_to_any_name_but_only_on_its_routes(serve):
 
 def test_names_are_given_in_order_and_must_differ(serve):
     named = serve(BERT, BERT, "--model-name", "one", "--model-name", "two", "--context", 90)
-    assert [(model["id"], model["max_model_len"]) for model in named.get("/v1/models").json()["data"]] == [("one", 80), ("two", 80)]
+    assert [(model["id"], model["max_model_len"]) for model in named.get("/v1/models").json()["data"]] == [
+        ("one", 80),
+        ("two", 80),
+    ]
     for flags, cause in [([], "two models are named bert"), (["--model-name", "one"], "once for each")]:
         with pytest.raises(AssertionError, match=cause):
             serve(BERT, BERT, *flags)

@@ -142,7 +142,9 @@ def results_of(folder: Path) -> dict:
     if folder.name.endswith("reranker"):
         scorer = CrossEncoder(str(folder), device="cpu")
         queries = [QUERY, TEXTS[-1]]
-        cases = [{"query": query, "rows": rounded(scorer.predict([(query, text) for text in TEXTS]))} for query in queries]
+        cases = [
+            {"query": query, "rows": rounded(scorer.predict([(query, text) for text in TEXTS]))} for query in queries
+        ]
     else:
         model = SentenceTransformer(str(folder), device="cpu")
         cases = [{"rows": rounded(model.encode(TEXTS, batch_size=1))}]

@@ -49,7 +49,9 @@ def test_vectors_match(unspool_bin, tmp_path, name):
 
 def test_int8_stays_close(unspool_bin, tmp_path):
     plain, rounded = (
-        np.array([result["embedding"] for result in results_of(unspool_bin, tmp_path, "embed", MINILM, "--quantize", way)])
+        np.array(
+            [result["embedding"] for result in results_of(unspool_bin, tmp_path, "embed", MINILM, "--quantize", way)]
+        )
         for way in ("none", "int8")
     )
     assert 0.99 < (plain * rounded).sum(axis=1).min() < 0.999999

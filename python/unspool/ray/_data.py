@@ -76,10 +76,14 @@ def generate(
     for field in columns.keys() - FIELDS:
         raise InputError(f"columns maps request fields to columns, and {field!r} is not a request field", "columns")
     placement = place(machines(), workers, {"expect_beams": (fields.get("num_beams") or 1) > 1, **(engine or {})})
-    return on_workers(dataset, Generate, (portable_name(model), placement.options, columns, fields), placement, batch_size)
+    return on_workers(
+        dataset, Generate, (portable_name(model), placement.options, columns, fields), placement, batch_size
+    )
 
 
-def on_workers(dataset: Dataset, worker: type, arguments: tuple[Any, ...], placement: Placement, batch_size: int) -> Dataset:
+def on_workers(
+    dataset: Dataset, worker: type, arguments: tuple[Any, ...], placement: Placement, batch_size: int
+) -> Dataset:
     """Passes the rows, as Arrow tables, through copies of `worker(*arguments)`."""
     # A second batch keeps the engine full while the first waits for its longest row.
     pool = ActorPoolStrategy(size=placement.copies, max_concurrent_calls_per_actor=2, enable_true_multi_threading=True)

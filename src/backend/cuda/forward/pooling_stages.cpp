@@ -1,7 +1,6 @@
 // The stages that only a pooled program has.
 
 #include "backend/cuda/forward/launcher.h"
-#include "backend/cuda/kernels/wgmma/kernels.h"
 
 namespace unspool::cuda {
 
@@ -39,7 +38,9 @@ bool Launcher::try_encoder_linear(const fused::Linear& stage) const {
   const EncoderLinearParams params{value(stage.input).narrow,         rows(),          weight.at[0],
                                    model_.weights.vector(stage.bias), output().narrow, has_gelu};
 #ifdef UNSPOOL_WGMMA
-  if (queue_.limits.wgmma && wgmma::pays(queue_, {.rows = rows(), .weight = params.weight})) {
+  // Smaller tiles are faster until there are ones of 128 x 192 for half of the multiprocessors.
+  const int tiles = divide_up(rows(), 128) * divide_up(params.weight.rows, 192);
+  if (queue_.limits.wgmma && rows() > 64 && 2 * tiles >= queue_.limits.multiprocessors) {
     wgmma_encoder_linear(queue_, model_.precision.stored, params);
     return true;
   }
