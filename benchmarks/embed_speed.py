@@ -3,8 +3,9 @@
     python benchmarks/embed_speed.py sentence-transformers/all-MiniLM-L6-v2 --device cpu --threads 1 --onnx model.onnx
     python benchmarks/embed_speed.py benchmarks/shapes/bert-base.json --vocabulary vocab.txt --device cuda --texts 20000
 
-The texts are runs of this manual's words, from a few words to a long paragraph. Each peer sorts them by length and tries
-several batch sizes. The engines then take turns, and each one's best round counts. A bare config gets random weights.
+The texts are runs of this manual's words, from a few words to a long paragraph. Each peer sorts them by length and
+tries several batch sizes. The engines then take turns, and each one's best round counts. A bare config gets random
+weights.
 """
 
 import argparse

@@ -1,4 +1,4 @@
-"""Several GPUs and machines, on Ray: `generate` and `embed` for batch jobs, and `serve` or `application` for the HTTP API.
+"""Several GPUs and machines, on Ray: `generate` and `embed` for batch jobs, `serve` or `application` for HTTP.
 
 It needs the optional extra: pip install 'unspool[ray]'
 """

@@ -40,7 +40,7 @@ class Embed:
             raise InputError(f"the dataset has no column {self._column!r}, only {table.column_names}", "column")
         cells = table[self._column].to_pylist()
         faults = {row: f"{cell!r:.60} is not a text" for row, cell in enumerate(cells) if native_text(cell) is None}
-        texts = [[] if row in faults else cell for row, cell in enumerate(cells)]
+        texts: list[Any] = [[] if row in faults else cell for row, cell in enumerate(cells)]
         outcome = TextCall(texts, None, self._options, keeps_going=True).run(self._model._engine)
         faults = outcome.errors | faults
         rows = range(len(cells))
