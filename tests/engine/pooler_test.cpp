@@ -29,12 +29,13 @@ struct SteppedBackend final : PoolingBackend {
     begun.release();
     allowed.acquire();
     steps.emplace_back();
+    most_in_flight = std::max(most_in_flight, steps.size() - collected);
     for (const Text* text : texts) steps.back().push_back(text->tokens.front());
   }
 
   std::vector<float> collect() override {
     std::vector<float> rows;
-    for (const TokenId id : steps.back()) {
+    for (const TokenId id : steps[collected++]) {
       if (id == kBreaksTheDevice) throw Error("fell off the bus");
       rows.insert(rows.end(), kWidth, id == kOverflows ? INFINITY : static_cast<float>(id));
     }
@@ -46,6 +47,8 @@ struct SteppedBackend final : PoolingBackend {
   std::counting_semaphore<> begun{0};
   std::counting_semaphore<> allowed{0};
   std::vector<std::vector<TokenId>> steps;
+  std::size_t collected = 0;
+  std::size_t most_in_flight = 0;
 };
 
 class PoolerTest : public testing::Test {
@@ -102,6 +105,18 @@ TEST_F(PoolerTest, GivesWayToABusyGeneratorOnItsDeviceButGoesOn) {
   EXPECT_GE(std::chrono::steady_clock::now() - first_step_ends, 80ms);
   EXPECT_EQ(bulk.take().texts.size(), 4);
   EXPECT_FALSE(GeneratorListing::any_is_busy_on("another"));
+}
+
+TEST_F(PoolerTest, QueuesNoSecondStepWhereAGeneratorMayWake) {
+  backend->room.steps_in_flight = 2;
+  let_run();
+  {
+    const GeneratorListing idle("stepped", [] { return false; });
+    submit(1, 8).take();
+    EXPECT_EQ(backend->most_in_flight, 1);
+  }
+  submit(1, 8).take();
+  EXPECT_EQ(backend->most_in_flight, 2);
 }
 
 TEST_F(PoolerTest, AnOutputThatIsNotFiniteFailsItsOwnText) {

@@ -37,6 +37,11 @@ GeneratorListing::~GeneratorListing() {
   std::erase(listings().all, this);
 }
 
+bool GeneratorListing::any_is_on(std::string_view device) {
+  const std::lock_guard lock(listings().mutex);
+  return std::ranges::any_of(listings().all, [&](const GeneratorListing* each) { return each->device_ == device; });
+}
+
 bool GeneratorListing::any_is_busy_on(std::string_view device) {
   const std::lock_guard lock(listings().mutex);
   return std::ranges::any_of(listings().all,

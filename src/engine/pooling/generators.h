@@ -15,6 +15,7 @@ class GeneratorListing {
   GeneratorListing(const GeneratorListing&) = delete;
   GeneratorListing& operator=(const GeneratorListing&) = delete;
 
+  static bool any_is_on(std::string_view device);
   static bool any_is_busy_on(std::string_view device);
 
  private:

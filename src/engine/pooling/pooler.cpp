@@ -81,7 +81,9 @@ bool Pooler::turn() {
   const bool has_texts = !jobs_.empty();
   lock.unlock();
   const bool gives_way = has_texts && GeneratorListing::any_is_busy_on(info.device);
-  if (!flights_.empty() && (!has_texts || gives_way || std::ssize(flights_) == backend_->capacity().steps_in_flight)) {
+  // A generator that is idle now would have to wait for every step that is queued.
+  const int most_flights = GeneratorListing::any_is_on(info.device) ? 1 : backend_->capacity().steps_in_flight;
+  if (!flights_.empty() && (!has_texts || std::ssize(flights_) >= most_flights)) {
     collect();
   } else if (gives_way && Time::clock::now() < gives_way_until_) {
     std::this_thread::sleep_for(kGeneratorPoll);
