@@ -88,6 +88,7 @@ ReplyCaching reply_caching_of(const EngineInfo& info, const Scheduler::Limits& l
 }
 
 RowCosts row_costs(const EngineInfo& info) {
+  if (info.tier == name_of(Tier::kWgmma)) return info.quantize != "none" ? kQuantisedHopperCosts : kHopperCosts;
   const bool tensor_cores = on_gpu(info) && info.tier != name_of(Tier::kSimt);
   if (info.quantize != "none") return tensor_cores ? kQuantisedTensorCoreCosts : kQuantisedPlainCosts;
   return tensor_cores ? kTensorCoreCosts : on_gpu(info) ? kSimtCosts : kCpuCosts;

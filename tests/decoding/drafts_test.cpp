@@ -108,8 +108,8 @@ TEST(Drafter, BacksOffWhileItsGuessesFailAndComesBack) {
 TEST(DraftSizes, FollowTheChancesAndTheRoomInTheStep) {
   const std::vector<float> sure(40, 1);
   const std::vector<float> unlikely{0.15F, 0.05F};
-  for (const RowCosts& costs :
-       {kCpuCosts, kSimtCosts, kTensorCoreCosts, kQuantisedTensorCoreCosts, kQuantisedPlainCosts}) {
+  for (const RowCosts& costs : {kCpuCosts, kSimtCosts, kHopperCosts, kQuantisedHopperCosts, kTensorCoreCosts,
+                                kQuantisedTensorCoreCosts, kQuantisedPlainCosts}) {
     EXPECT_EQ(draft_size(sure, 1, costs), costs.most_rows - 1);
     EXPECT_EQ(draft_size(sure, costs.most_rows, costs), 0);
     EXPECT_EQ(draft_size(unlikely, 1, costs), 0);

@@ -22,8 +22,13 @@ struct RowCosts {
   float of(int rows) const;
 };
 
-/// An H100 takes 1.23, 1.60, 1.87 and 1.65 ms for 1, 8, 16 and 32 rows.
+/// On `mma`, an H100 takes 1.23, 1.60, 1.87 and 1.65 ms for 1, 8, 16 and 32 rows.
 inline constexpr RowCosts kTensorCoreCosts{.first_rows = 12, .first_cost = 0.043F, .most_rows = 32, .wait = 0.15F};
+/// On `wgmma`, a 1.5B model takes about 1.3 steps for 16 rows, and a 7B model in int4 1.25 for 5 and 1.75 for 17.
+inline constexpr RowCosts kHopperCosts{
+    .first_rows = 16, .first_cost = 0.02F, .later_cost = 0.01F, .most_rows = 32, .wait = 0.15F};
+inline constexpr RowCosts kQuantisedHopperCosts{
+    .first_rows = 4, .first_cost = 0.07F, .later_cost = 0.03F, .most_rows = 16, .wait = 0.1F};
 inline constexpr RowCosts kCpuCosts{.first_rows = 4, .first_cost = 0.07F, .later_cost = 0.2F, .most_rows = 16};
 inline constexpr RowCosts kSimtCosts = [] {
   RowCosts costs = kCpuCosts;
@@ -31,10 +36,10 @@ inline constexpr RowCosts kSimtCosts = [] {
   return costs;
 }();
 
-/// Quantised weights make one row cheap, but not the others. An H100 takes 1.7, 3.3, 4.7 and 5.0 ms for 1, 8, 9 and 17
-/// rows of a 7B model in int4. Without tensor cores each row adds about a fifth.
+/// Quantised weights make one row cheap, but not the others. On `mma`, an H100 takes 1.6, 2.1, 2.7 and 2.7 ms for 1, 4,
+/// 8 and 16 rows of a 7B model in int4. Without tensor cores each row adds about a fifth.
 inline constexpr RowCosts kQuantisedTensorCoreCosts{
-    .first_rows = 11, .first_cost = 0.17F, .most_rows = 32, .wait = 0.1F};
+    .first_rows = 8, .first_cost = 0.1F, .later_cost = 0.02F, .most_rows = 32, .wait = 0.1F};
 inline constexpr RowCosts kQuantisedPlainCosts{
     .first_rows = 4, .first_cost = 0.2F, .later_cost = 0.25F, .most_rows = 16};
 

@@ -148,9 +148,10 @@ TEST_P(Fp8LinearTest, IsRightAndGivesARowTheSameBitsInAnyCompany) {
 
 std::vector<Fp8Problem> problems() {
   // An odd number of steps leaves half of the last stage empty.
-  std::vector<Fp8Problem> all = {{3, 1, 1, DType::kF16, 0},       {70, 150, 300, DType::kBF16, 0},
-                                 {4, 520, 130, DType::kF16, 0},   {4, 760, 64, DType::kBF16, 128},
-                                 {5, 150, 300, DType::kF16, 128}, {5, 20, 1000, DType::kBF16, 256}};
+  std::vector<Fp8Problem> all = {{3, 1, 1, DType::kF16, 0},       {3, 9, 4200, DType::kBF16, 0},
+                                 {70, 150, 300, DType::kBF16, 0}, {4, 520, 130, DType::kF16, 0},
+                                 {4, 760, 64, DType::kBF16, 128}, {5, 150, 300, DType::kF16, 128},
+                                 {5, 20, 1000, DType::kBF16, 256}};
   if (test::kOnHarness) return all;
   all.insert(all.end(), {{1100, 3153, 1537, DType::kBF16, 0},
                          {300, 1536, 8960, DType::kF16, 0},

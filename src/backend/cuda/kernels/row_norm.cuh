@@ -13,8 +13,10 @@ __device__ __forceinline__ void store_normed(const NormParams& p, int row, int c
 }
 
 /// Normalises one row at a time with a whole block. The norm kernel and the kernel that fuses a norm both use this, so
-/// they give the same bits. A thread takes four values in every 1,024, and keeps those of the first 4,096 in registers.
-class RowNorm {
+/// they give the same bits. A thread takes four values in every 1,024, and keeps the first kHeld such in
+/// registers.
+template <int kHeld>
+class HeldRowNorm {
  public:
   static constexpr int kWarps = 8;
   static constexpr int kThreads = kWarps * gpu::kWarpSize;
@@ -25,7 +27,7 @@ class RowNorm {
   };
 
   /// Reads only weights and the pass's input, so it can come before ptx::await_predecessor().
-  __device__ RowNorm(const NormParams& params, int first_row)
+  __device__ HeldRowNorm(const NormParams& params, int first_row)
       : p_(params),
         end_(padded(params.width)),
         share_(1 / static_cast<float>(params.width)),
@@ -95,7 +97,6 @@ class RowNorm {
   }
 
  private:
-  static constexpr int kHeld = 4;
   static constexpr int kSpan = 4 * kThreads;
 
   __device__ static int column_of(int i) { return i * kSpan + 4 * gpu::thread_index(); }
@@ -116,5 +117,7 @@ class RowNorm {
   float4 gain_[kHeld];
   float4 bias_[kHeld];
 };
+
+using RowNorm = HeldRowNorm<4>;
 
 }  // namespace unspool::cuda

@@ -11,7 +11,6 @@
 namespace unspool::cuda::wgmma {
 namespace {
 
-constexpr int kThreads = RowNorm::kThreads;
 /// One chunk more than a step spreads the steps over the banks.
 constexpr int kStepBytes = gpu::kTileRowBytes + gpu::kChunkBytes;
 
@@ -22,9 +21,10 @@ struct Params {
   NormParams norm;
 };
 
+template <int kWarps>
 struct Scratch {
   RowNorm::Scratch norm;
-  std::uint32_t keys[RowNorm::kWarps];
+  std::uint32_t keys[kWarps];
 };
 
 /// Scales a row so that its largest value is the largest E4M3, and rounds it. A value that is not finite spoils the
@@ -33,13 +33,14 @@ struct Scratch {
 /// A block takes one row through shared memory, with one reduction for its largest value. A thread then writes the 16
 /// codes of a step that one lane of a weight's tile has (quantised/tile_layout.h). Memory bandwidth is the limit.
 /// With kNorms it first makes the row, as the norm kernel would.
-template <class T, bool kNorms>
-__global__ void __launch_bounds__(kThreads) fp8_inputs_kernel(Params p) {
+template <class T, bool kNorms, int kWarps>
+__global__ void __launch_bounds__(kWarps* gpu::kWarpSize) fp8_inputs_kernel(Params p) {
+  constexpr int kThreads = kWarps * gpu::kWarpSize;
   ptx::release_successor();
   const auto row = static_cast<int>(blockIdx.x);
   const int chunks = p.steps * gpu::kChunksInRow;
   const auto place_of = [](int chunk) { return (chunk + chunk / gpu::kChunksInRow) * gpu::kChunkBytes; };
-  Scratch& scratch = *reinterpret_cast<Scratch*>(ptx::shared_memory() + place_of(chunks));
+  auto& scratch = *reinterpret_cast<Scratch<kWarps>*>(ptx::shared_memory() + place_of(chunks));
   if constexpr (kNorms) {
     const RowNorm row_norm(p.norm, row);
     ptx::await_predecessor();
@@ -85,18 +86,26 @@ __global__ void __launch_bounds__(kThreads) fp8_inputs_kernel(Params p) {
   }
 }
 
+template <class T, bool kNorms, int kWarps = RowNorm::kWarps>
+void launch_rows(const gpu::Queue& queue, int rows, const Params& params) {
+  const int bytes = params.steps * kStepBytes + static_cast<int>(sizeof(Scratch<kWarps>));
+  gpu::launch("wgmma::fp8_inputs", fp8_inputs_kernel<T, kNorms, kWarps>, {dim3(rows), kWarps * gpu::kWarpSize, bytes},
+              queue, params);
+}
+
 }  // namespace
 
 void round_inputs_to_fp8(const gpu::Queue& queue, Format format, const LinearParams& params,
                          const NormParams* input_norm) {
-  const int steps = params.weight.steps();
-  const gpu::LaunchShape shape{dim3(params.rows), kThreads, steps * kStepBytes + static_cast<int>(sizeof(Scratch))};
+  const Params all{static_cast<const char*>(params.input), params.weight.steps(), Fp8Inputs::in_scratch(params),
+                   input_norm != nullptr ? *input_norm : NormParams{}};
+  const bool has_few_long_rows = params.rows <= queue.limits.multiprocessors && params.weight.columns > 4096;
   with_half_type(format, [&](auto type) {
     using T = decltype(type);
-    gpu::launch("wgmma::fp8_inputs", input_norm != nullptr ? fp8_inputs_kernel<T, true> : fp8_inputs_kernel<T, false>,
-                shape, queue,
-                Params{static_cast<const char*>(params.input), steps, Fp8Inputs::in_scratch(params),
-                       input_norm != nullptr ? *input_norm : NormParams{}});
+    const auto launch = input_norm != nullptr ? launch_rows<T, true>
+                        : has_few_long_rows   ? launch_rows<T, false, 24>
+                                              : launch_rows<T, false>;
+    launch(queue, params.rows, all);
   });
 }
 
