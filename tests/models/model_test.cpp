@@ -9,6 +9,7 @@
 #include "backend/reference/reference_backend.h"
 #include "checkpoint/random_tensors.h"
 #include "models/layers/distance_buckets.h"
+#include "models/pooling/pooled_model.h"
 #include "program/plan.h"
 #include "support/driver.h"
 #include "support/expect_error.h"
@@ -236,6 +237,11 @@ TEST(Model, NamesATensorThatDisagreesWithTheConfig) {
 TEST(Model, EveryBenchmarkShapeFuses) {
   int shapes = 0;
   for (const auto& file : std::filesystem::directory_iterator("benchmarks/shapes")) {
+    if (const Config config = Config::read(file.path()); is_encoder(config)) {
+      const PooledModel encoder = build_pooled_model(file.path(), config, RandomTensors(DType::kF32), Task::kEmbed);
+      EXPECT_EQ(fuse(encoder.program).values.back().width, config.size("hidden_size"));
+      continue;
+    }
     const Model model = random_model(file.path());
     EXPECT_EQ(model.program.stored_type, model.config.declared_type());
     EXPECT_EQ(fuse(model.program).values.back().width, model.config.size("vocab_size"));
