@@ -178,8 +178,8 @@ TEST(ShortSums, DoNotOverflowAndGiveARowTheSameBitsInAnyTile) {
   constexpr int kRows = 27;
   // With the signs of the weights, each half of a sum is as large as its inputs allow.
   const auto sign = [](int pattern, int k) { return (pattern >> k % 4 & 1) != 0 ? 1.F : -1.F; };
-  std::vector<float> weights;
-  for (int i = 0; i < 16 * kDepth; ++i) weights.push_back(sign(i / kDepth, i));
+  std::vector<float> weights(std::size_t{16} * kDepth);
+  for (int i = 0; i < 16 * kDepth; ++i) weights[i] = sign(i / kDepth, i);
   std::vector<float> inputs = normal_values(kRows * kDepth, 1);
   for (int i = 0; i < 24 * kDepth; ++i) inputs[i] = sign(i / kDepth, i) * (i < 16 * kDepth ? 1 : std::abs(inputs[i]));
 
