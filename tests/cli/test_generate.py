@@ -186,7 +186,7 @@ def test_a_context_that_does_not_fit_is_lowered_unless_it_was_given(unspool):
         ([LLAMA, "a", "--tier", "simt", "--device", "cpu"], "tier simt needs a GPU"),
         ([LLAMA, "a", "--tier", "mma", "--device", "cpu"], "needs a GPU"),
         ([LLAMA, "a", "--dtype", "int8"], "dtype must be"),
-        ([LLAMA, "a", "--quantize", "q4"], 'quantize must be none, int8 or int4, not "q4"'),
+        ([LLAMA, "a", "--quantize", "q4"], 'quantize must be none, fp8, int8 or int4, not "q4"'),
         ([LLAMA, "a", "--threads", "0"], "--threads"),
         ([LLAMA, "a", "--memory", "lots"], "--memory"),
         ([LLAMA, "a", "--memory", "1KiB"], "1.02 kB"),

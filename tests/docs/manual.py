@@ -18,7 +18,7 @@ FENCE = re.compile(r"^( *)```([^\n`]*)\n(.*?)^\1```$", re.MULTILINE | re.DOTALL)
 
 # Each reason, with the number of blocks that give it. Their commands' flags and paths are still checked.
 REASONS = {
-    "benchmark": 16,  # Takes minutes, or needs a peer.
+    "benchmark": 19,  # Takes minutes, or needs a peer.
     "builds": 5,  # Compiles the project.
     "clients": 4,  # Needs a large client. scripts/check-clients runs these.
     "cluster": 4,  # Needs Ray. tests/ray runs the Python of docs/scale-out.md, which therefore has no mark.

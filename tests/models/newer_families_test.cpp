@@ -139,11 +139,12 @@ TEST(NewerFamilies, Fuse) {
   const std::string gemma = attention + " norm" + mlp + " norm";
   const std::string gemma_experts = attention + " norm" + mlp + " norm linear norm experts norm norm norm";
   const std::string end = " pick norm linear";
-  const std::map<std::string, std::string> outlines = {{"granite", attention + mlp + attention + mlp + end},
+  const std::string last_mlp = " pick" + mlp + " norm linear";
+  const std::map<std::string, std::string> outlines = {{"granite", attention + mlp + attention + last_mlp},
                                                        {"granitemoe", attention + experts + attention + experts + end},
                                                        {"mixtral", attention + experts + attention + experts + end},
                                                        {"qwen3_moe", attention + experts + attention + experts + end},
-                                                       {"qwen3_5", delta + mlp + gated + mlp + end},
+                                                       {"qwen3_5", delta + mlp + gated + last_mlp},
                                                        {"qwen3_5_moe", delta + experts + gated + experts + end},
                                                        {"qwen3_next", delta + experts + gated + experts + end},
                                                        {"gpt_oss", attention + experts + attention + experts + end},

@@ -145,7 +145,7 @@ TEST_F(WithEncoder, FusionPutsTheSourceFirstAndNumbersTheLayers) {
 TEST_F(Fusion, GivesEachFamilyAFewStagesALayer) {
   const auto of = [](const char* family) { return outline(fuse(tiny_program({.family = family, .layers = 1}))); };
   EXPECT_EQ(of("llama"),
-            "embed norm(0) attention(1) linear(2)(0) norm(3) gated(4) linear(5)(3) pick(6) norm(7) linear(8)");
+            "embed norm(0) attention(1) linear(2)(0) pick(3) norm(4) gated(5) linear(6)(4) norm(7) linear(8)");
   EXPECT_EQ(of("qwen2"), of("llama"));
   EXPECT_EQ(of("gpt2"),
             "embed norm(0) attention(1) linear(2)(0) norm(3) activated(4) linear(5)(3) pick(6) norm(7) linear(8)");
