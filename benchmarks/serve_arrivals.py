@@ -106,8 +106,13 @@ def figures_of(outcomes: list[Outcome]) -> dict[str, Any]:
     }
 
 
+async def first_generator(url: str) -> str:
+    models = json.loads((await fetch(url, "/v1/models")).text)["data"]
+    return str(min(models, key=lambda model: model.get("task", "generate") != "generate")["id"])
+
+
 async def measure(url: str, sizes: argparse.Namespace) -> dict[str, Any]:
-    model = sizes.served_name or json.loads((await fetch(url, "/v1/models")).text)["data"][0]["id"]
+    model = sizes.served_name or await first_generator(url)
     takes_text = (await fetch(url, ROUTE, {"model": model, "prompt": "warm", "max_tokens": 2})).status != 400
     chance = random.Random(sizes.seed)
     schedule = list(arrivals(sizes, chance))

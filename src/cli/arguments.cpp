@@ -432,6 +432,7 @@ std::optional<Arguments> parse_arguments(int argc, const char* const* argv) {
 
   CLI::App& embed = add_command(app, "embed", "Make a vector of a text, or of each line of a file", arguments);
   CLI::App& rerank = add_command(app, "rerank", "Score each line of a file against a query", arguments);
+  for (CLI::App* command : {&embed, &rerank}) command->get_option("MODEL")->description("A folder, or a hub name");
   for (CLI::App* command : {&embed, &rerank}) {
     source.add_texts_to(*command, command == &embed, arguments);
     (command == &embed ? add_embed_arguments : add_rerank_arguments)(*command, arguments);

@@ -131,6 +131,12 @@ def test_an_array_has_a_row_for_each_line(unspool):
     assert read_npy(unspool.folder / "none.npy") == []
 
 
+@pytest.mark.parametrize("rows", [["text", "a", "", "b", ""], ["id,text", "1,a", "2,", "3,b"]])
+def test_an_empty_row_of_a_table_keeps_its_place_in_an_array(unspool, rows):
+    unspool.run("embed", BERT, "--input", lines_file(unspool, rows, "texts.csv"), "--output", "a.npy")
+    assert read_npy(unspool.folder / "a.npy") == [vectors(embed(unspool, text))[0] for text in ("a", "", "b")]
+
+
 def test_dimensions_are_cut_before_normalising(unspool):
     (raw,) = vectors(embed(unspool, LINES[0], "--normalize", "off"))
     (short,) = vectors(embed(unspool, LINES[0], "--dimensions", 5))
@@ -261,3 +267,15 @@ def test_a_download_brings_the_modules(unspool, run, hub):
     assert json_lines(run("embed", "owner/model", LINES[0], HF_HUB_OFFLINE="1")) == embed(
         unspool, LINES[0], model=model
     )
+
+
+def test_a_cached_copy_without_its_modules_is_no_reason_to_guess(unspool, run, hub):
+    hub.publish({str(path.relative_to(BERT)): path.read_bytes() for path in BERT.rglob("*.*")})
+    (Path(run("pull", "owner/model").strip()) / "modules.json").unlink()
+    assert "lacks modules.json" in run("embed", "owner/model", "a", status=2, HF_HUB_OFFLINE="1")
+    assert json_lines(run("embed", "owner/model", "a")) == embed(unspool, "a")
+
+
+def test_a_model_that_has_no_modules_embeds_offline(unspool, run, hub):
+    hub.publish({path.name: path.read_bytes() for path in LLAMA.iterdir()})
+    assert run("embed", "owner/model", "a") == run("embed", "owner/model", "a", HF_HUB_OFFLINE="1")

@@ -74,7 +74,9 @@ def test_documents_come_best_first(server):
     [
         ("/v1/embeddings", {"input": TEXTS}, "input[6]: the text has"),
         ("/v1/embeddings", {}, "input is missing"),
-        ("/v1/embeddings", {"input": []}, "no tokens"),
+        ("/v1/embeddings", {"input": []}, "input is empty"),
+        ("/tokenize", {"prompt": "a"}, "needs a model, such as llama or chat"),
+        ("/detokenize", {"tokens": [1]}, "needs a model"),
         ("/v1/embeddings", {"input": ["a"] * 2049}, "2048 texts"),
         ("/v1/embeddings", {"input": [-1]}, "the token -1"),
         ("/v1/embeddings", {"input": "a", "dimensions": 17}, "dimensions"),
@@ -146,6 +148,12 @@ def test_a_single_model_answers_to_any_name_but_only_on_its_routes(serve):
     assert "limit is 80" in error_of(alone.post("/v1/embeddings", {"input": TEXTS[6], "truncate": False}), 400)
     assert "/v1/embeddings" in error_of(alone.post("/v1/chat/completions", {"messages": HELLO}), 400)
     assert alone.metrics()[r'unspool_model_info{model="a\"b\\c",task="embed"}'] == 1
+
+
+def test_the_flags_for_cutting_reach_the_texts(serve):
+    server = serve(BERT, LLAMA, "--max-prompt-tokens", "5", "--truncate")
+    assert server.post("/v1/embeddings", {"input": "a b c d e f g h"}).json()["usage"]["prompt_tokens"] == 5
+    assert server.post("/tokenize", {"prompt": "a"}).status == 200
 
 
 def test_names_are_given_in_order_and_must_differ(serve):

@@ -91,7 +91,7 @@ class Resolver {
 
   // With a usable copy at hand, the hub gets one short chance to name a newer commit.
   std::string refresh(const std::string& cached) {
-    if (fetcher_.settings.offline || !cache_.writable()) return cached;
+    if (fetcher_.settings.offline || !cache_.writable()) return stand_in(cached);
     fetcher_.patience = Patience::kBrief;
     std::string commit = cached;
     try {
@@ -101,11 +101,19 @@ class Resolver {
     } catch (const Cancelled&) {
       throw;
     } catch (const Unreachable&) {
-      return cached;
+      return stand_in(cached);
     } catch (const Error&) {
       if (commit != cached) throw;
-      return cached;
+      return stand_in(cached);
     }
+  }
+
+  std::string stand_in(const std::string& commit) const {
+    const auto& check = fetcher_.options.on_unknown_modules;
+    if (check && files_ == Files::kModel && !cache_.has(commit, kModules) && !cache_.known_absent(commit, kModules)) {
+      check(cache_.snapshot(commit));
+    }
+    return commit;
   }
 
   std::string find_commit() {

@@ -35,6 +35,9 @@ struct Options {
   ProgressCallback on_progress;
   /// Sees the folder once it has all but the weights, and throws to spare their download.
   std::function<void(const std::filesystem::path&)> before_weights;
+  /// Sees a cached copy before it stands in for the hub, if nothing tells whether the repository has a modules.json,
+  /// which transformers leaves out. It throws to refuse the copy.
+  std::function<void(const std::filesystem::path&)> on_unknown_modules;
   /// A cached copy does not stand in where the hub fails.
   bool needs_hub = false;
   /// Sees the start of a GGUF file while much is still to come, and throws to spare that. It says whether the start

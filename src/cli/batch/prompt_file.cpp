@@ -47,8 +47,8 @@ void PromptFile::read_whole_file(const std::optional<std::string>& column) {
                          table_->header_number()));
   }
   if (table_ && table_->rows_without_prompt() > 0) {
-    log_line(fmt::format("{}: {} of {} rows have no prompt, and get no result", file().name(),
-                         table_->rows_without_prompt(), table_->size()));
+    log_line(fmt::format("{}: {} of {} rows have no {}", file().name(), table_->rows_without_prompt(), table_->size(),
+                         text_keys_.empty() ? "prompt, and get no result" : "text"));
   }
 }
 

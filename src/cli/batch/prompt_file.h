@@ -42,7 +42,8 @@ class PromptFile {
 
   /// Whether next() would return at once. A pipe may keep it waiting.
   bool ready() { return size_ || lines_.ready(); }
-  bool holds_plain_lines() const { return is_text(format_); }
+  /// Between lines of JSON a blank line is only spacing.
+  bool counts_blank_lines() const { return is_text(format_) || is_table(format_); }
   bool at_end() { return size_ ? next_index_ == *size_ : lines_.ready() && lines_.at_end(); }
   bool has_entry() { return ready() && !at_end(); }
   /// Throws InputError where a file of no stated format starts with a request in JSON.

@@ -47,7 +47,7 @@ std::optional<Entry> TextRun::next_entry(bool may_wait) {
     if (held_->is_blank() && (held_->cells.empty() || !sink_.takes_blank_lines())) held_.reset();
   }
   // Blank lines at the end of a file are no texts, so the others get their turn only once a text follows.
-  const bool has_blank_line = sink_.takes_blank_lines() && input_.holds_plain_lines() && next_blank_ < held_->index;
+  const bool has_blank_line = sink_.takes_blank_lines() && input_.counts_blank_lines() && next_blank_ < held_->index;
   Entry entry = has_blank_line ? Entry{.index = next_blank_} : *std::exchange(held_, std::nullopt);
   next_blank_ = entry.index + 1;
   if (entry.is_blank()) entry.request.emplace().prompt = "";

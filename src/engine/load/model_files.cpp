@@ -145,6 +145,15 @@ void try_without_weights(const fs::path& folder, const EngineOptions& options) {
   complete_files({.config = config, .program = build_program(config, RandomTensors(DType::kF32))}, folder, options);
 }
 
+/// A guess at the pooling would give other vectors than the same name gives with the hub.
+void refuse_embedder_without_modules(const fs::path& folder, const EngineOptions& options) {
+  if (choose_task(folder, read_model_config(folder / "config.json"), options) != Task::kEmbed) return;
+  refuse_param("model",
+               "the cached copy lacks modules.json, which says how to pool, and the hub cannot be asked for it; run "
+               "`unspool pull` with a network, or if the model has none, give its folder {}",
+               folder.string());
+}
+
 RequestResolver open_folder_tokenizer(const fs::path& folder, const EngineOptions& options) {
   const std::optional<text::Tokenizer> tokenizer = text::Tokenizer::from_folder(folder);
   if (!tokenizer) {
@@ -166,6 +175,7 @@ fs::path locate_model(std::string_view model, hub::Options wanted, const EngineO
     return !callbacks.on_download || callbacks.on_download({progress.file, progress.done_bytes, progress.total_bytes});
   };
   wanted.before_weights = [&](const fs::path& folder) { try_without_weights(folder, options); };
+  wanted.on_unknown_modules = [&](const fs::path& folder) { refuse_embedder_without_modules(folder, options); };
   if (!wanted.on_gguf_head) wanted.on_gguf_head = [&](const fs::path& head) { return try_gguf_head(head, options); };
   fs::path path = hub::resolve(model, wanted);
   if (callbacks.on_path) callbacks.on_path(path.native());

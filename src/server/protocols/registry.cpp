@@ -63,6 +63,17 @@ const Host* Registry::first_for(Use use) const {
 }
 
 std::variant<const Host*, Failure> Registry::choose(std::string_view name, Use use, std::string_view route) const {
+  if (name.empty() && use == Use::kAny) {
+    // Ids do not say whose they are, so a guess would go unnoticed.
+    std::vector<std::string_view> names;
+    for (const Host& host : hosts_) {
+      if (can_serve(host, Use::kComplete)) names.emplace_back(host.options.model_name);
+    }
+    if (names.size() > 1) {
+      return Failure{400, "wrong_model", fmt::format("{} needs a model, such as {}", route, fmt::join(names, " or ")),
+                     "model"};
+    }
+  }
   const Host* host = !name.empty() ? find(name) : use == Use::kAny ? &main() : first_for(use);
   if (host == nullptr && !name.empty()) return unknown(name);
   if (host != nullptr && can_serve(*host, use)) return host;

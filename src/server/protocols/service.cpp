@@ -157,10 +157,11 @@ Reply Service::handle(const Call& call) const {
   auto exchange = std::make_unique<Exchange>(registry_->main(), route_of(path), style_of(path), call.caller.client);
   try {
     if (route == nullptr) {
-      exchange->start(Failure{
-          404, "not_found",
-          fmt::format("there is no route {}; completions are at /v1/completions, and chat at /v1/chat/completions",
-                      printable(path))});
+      exchange->start(
+          Failure{404, "not_found",
+                  fmt::format("there is no route {}; completions are at /v1/completions, chat at /v1/chat/completions, "
+                              "embeddings at /v1/embeddings, and reranking at /v1/rerank",
+                              printable(path))});
     } else if (!route->takes(call.method)) {
       exchange->allow = route->methods;
       exchange->start(

@@ -44,7 +44,7 @@ __device__ __forceinline__ Eight look_up(const PackedMatrix& table, int width, i
 /// synchronise. Latency is the limit: the time is one chain of dependent loads, from the row's input to its token to
 /// the table.
 template <class T, class A, bool kMayBeQuantised>
-__global__ void __launch_bounds__(kThreads) embed_kernel(EmbedParams p) {
+__global__ void __launch_bounds__(kThreads, 1) embed_kernel(EmbedParams p) {
   // Waiting first means that no later kernel of the pass starts, and reads the KV cache, before all earlier work is
   // done.
   ptx::await_predecessor();

@@ -21,10 +21,12 @@ std::optional<int> positive_field(const Body& body, std::string_view key) {
 }
 
 TextOptions read_text_options(const Host& host, const Body& body) {
-  TextOptions options{.prompt_name = body.text("prompt_name"),
-                      .truncate = body.has("truncate") ? body.flag("truncate") : host.options.defaults.truncate,
-                      .max_prompt_tokens = positive_field(body, "max_prompt_tokens").value_or(0),
-                      .dimensions = positive_field(body, "dimensions").value_or(0)};
+  const Request& defaults = host.options.defaults;
+  TextOptions options{
+      .prompt_name = body.text("prompt_name"),
+      .truncate = body.has("truncate") ? body.flag("truncate") : defaults.truncate,
+      .max_prompt_tokens = positive_field(body, "max_prompt_tokens").value_or(defaults.max_prompt_tokens.value_or(0)),
+      .dimensions = positive_field(body, "dimensions").value_or(0)};
   if (body.has("prompt_prefix")) options.prompt_prefix = body.text("prompt_prefix");
   if (body.has("normalize")) options.normalize = body.flag("normalize");
   // vLLM's way to ask for truncation, where -1 is the model's own limit.
@@ -84,6 +86,7 @@ TextPlan openai_embeddings(const Host& host, const Body& body) {
   if (!format.empty() && format != "float" && format != "base64")
     body.refuse_type("encoding_format", "float or base64");
   check_text_count(host, body, "input");
+  if (body.find("input")->empty()) refuse_param("input", "input is empty");
   const auto write = [&host, is_packed = format == "base64"](const Embeddings& result, JsonWriter& json) {
     json.begin_object().field("object", "list").key("data").begin_array();
     for (std::size_t index = 0; index < result.texts.size(); ++index) {

@@ -16,13 +16,14 @@ struct Results {
 /// Split-KV flash attention for decode in fp32: softmax(Q K^T) V over the paged KV cache, with an online softmax.
 ///
 /// A block takes one split of a token's keys for two queries of one KV head. Its teams (groups of lanes that share a
-/// head; see Team) take eight keys at a time in turn, straight from the KV cache to registers. After a barrier the
+/// head; see Team) take a few keys at a time in turn, straight from the KV cache to registers. After a barrier the
 /// block merges its teams' results in order, and the last block to arrive at an atomic counter merges the splits.
 /// Latency is the limit for a few tokens, and memory bandwidth for many.
 template <class T, int kHead>
 __global__ void __launch_bounds__(Team<kHead>::kThreads, 1) decode_attention_kernel(DecodeAttentionParams params) {
   using Own = Team<kHead>;
-  using State = TeamAttention<kHead>;
+  // Widening FP8 takes registers that Maxwell lacks for eight keys.
+  using State = TeamAttention<kHead, std::is_same_v<T, E4M3> ? 4 : 8>;
   ptx::release_successor();
   const AttentionParams& p = params.attention;
   const int head_size = p.cache.head_size;
