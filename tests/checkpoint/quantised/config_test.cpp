@@ -137,11 +137,11 @@ TEST(RandomQuantised, ReorderedGroupsStillFuse) {
   };
   const WeightFormat format{FormatId::kW4, 128};
   const Plan dense = plan_of("llama");
-  // The embedding, then norm, gather, attention, gather and output, then norm, gather and two products.
-  ASSERT_EQ(dense.stages.size(), 1 + 5 + 4 + 3);
+  // The embedding, then norm, gather, attention, gather and output, then pick, norm, gather and two products.
+  ASSERT_EQ(dense.stages.size(), 1 + 5 + 5 + 2);
   EXPECT_TRUE(std::get<fused::Elementwise>(dense.stages[2]).columns);
   EXPECT_EQ(std::get<fused::SelfAttention>(dense.stages[3]).weight.format(), format);
-  for (const int stage : {5, 8, 9}) EXPECT_EQ(std::get<fused::Linear>(dense.stages[stage]).weight.format(), format);
+  for (const int stage : {5, 9, 10}) EXPECT_EQ(std::get<fused::Linear>(dense.stages[stage]).weight.format(), format);
 
   const Plan sparse = plan_of("qwen3_moe");
   const auto& experts = std::get<fused::Experts>(sparse.stages.at(8));
