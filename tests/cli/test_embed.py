@@ -133,7 +133,8 @@ def test_an_array_has_a_row_for_each_line(unspool):
 
 @pytest.mark.parametrize("rows", [["text", "a", "", "b", ""], ["id,text", "1,a", "2,", "3,b"]])
 def test_an_empty_row_of_a_table_keeps_its_place_in_an_array(unspool, rows):
-    unspool.run("embed", BERT, "--input", lines_file(unspool, rows, "texts.csv"), "--output", "a.npy")
+    path = lines_file(unspool, rows, "texts.csv")
+    unspool.run("embed", BERT, "--input", path, "--column", "text", "--output", "a.npy")
     assert read_npy(unspool.folder / "a.npy") == [vectors(embed(unspool, text))[0] for text in ("a", "", "b")]
 
 
