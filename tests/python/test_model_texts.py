@@ -4,10 +4,11 @@ import asyncio
 import json
 from pathlib import Path
 
-import numpy as np
 import pytest
 
 import unspool
+
+np = pytest.importorskip("numpy", reason="NumPy is optional")
 
 MODELS = Path(__file__).resolve().parents[1] / "data/pooling"
 EXPECTED = json.loads((MODELS / "bert/expected.json").read_text())
