@@ -60,33 +60,50 @@ struct Fp8Weights {
     for (int i = 0; i < kPieces; ++i) sums[i] = sums[i] * scales;
   }
 
-  /// A stage's pairs have sums of their own, so that they share one pause.
-  template <int kPieces>
-  __device__ __forceinline__ static void multiply_blocks(const SkinnyParams& p, Ring& ring, int warp,
+  /// The pairs of kStages stages have sums of their own, so that they share one pause. ptxas lets no product run on
+  /// into a loop's next round while other sums are read.
+  template <int kStages, int kPieces>
+  __device__ __forceinline__ static void multiply_stages(const SkinnyParams& p, Ring& ring, int warp,
                                                          float4 (&totals)[kPieces]) {
     constexpr int kPairs = kSteps<8 * kPieces> / 2;
     const int shift = p.linear.weight.tiles.block_shift;
-    float4 sums[kPairs][kPieces] = {};
-#pragma unroll 1
-    for (int step = 0; step < p.steps; step += 2 * kPairs, ring.advance()) {
-      float4 scales[kPairs];
+    float4 sums[kStages * kPairs][kPieces] = {};
+    float4 scales[kStages * kPairs];
+    ptx::SharedAddress taken[kStages];
+#pragma unroll
+    for (int stage = 0; stage < kStages; ++stage, ring.advance()) {
       ring.await_full();
       ptx::begin_products();
 #pragma unroll
       for (int pair = 0; pair < kPairs; ++pair) {
-        start_pair(p, ring, warp, pair, false, sums[pair]);
-        scales[pair] = scales_in(p, ring, warp, 2 * pair >> shift);
+        start_pair(p, ring, warp, pair, false, sums[stage * kPairs + pair]);
+        scales[stage * kPairs + pair] = scales_in(p, ring, warp, 2 * pair >> shift);
       }
       ptx::commit_products();
-      ptx::await_products<0>();
-      gpu::wgmma::arrive_as_warp(ring.free());
-#pragma unroll
-      for (int pair = 0; pair < kPairs; ++pair) {
-        ptx::settle(sums[pair]);
-#pragma unroll
-        for (int i = 0; i < kPieces; ++i) totals[i] = add_block(totals[i], sums[pair][i], scales[pair]);
-      }
+      taken[stage] = ring.free();
     }
+    ptx::await_products<0>();
+#pragma unroll
+    for (const ptx::SharedAddress stage : taken) gpu::wgmma::arrive_as_warp(stage);
+#pragma unroll
+    for (int pair = 0; pair < kStages * kPairs; ++pair) {
+      ptx::settle(sums[pair]);
+#pragma unroll
+      for (int i = 0; i < kPieces; ++i) totals[i] = add_block(totals[i], sums[pair][i], scales[pair]);
+    }
+  }
+
+  template <int kPieces>
+  __device__ __forceinline__ static void multiply_blocks(const SkinnyParams& p, Ring& ring, int warp,
+                                                         float4 (&totals)[kPieces]) {
+    int left = divide_up(p.steps, kSteps<8 * kPieces>);
+    // A short ring cannot spare a stage while it waits for the next.
+    if (kPieces == 2 && p.stages >= 8) {
+#pragma unroll 1
+      for (; left >= 2; left -= 2) multiply_stages<2>(p, ring, warp, totals);
+    }
+#pragma unroll 1
+    for (; left > 0; --left) multiply_stages<1>(p, ring, warp, totals);
   }
 
   template <int kPieces>
