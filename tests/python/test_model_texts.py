@@ -5,8 +5,7 @@ import json
 from pathlib import Path
 
 import pytest
-
-import unspool
+from python_api import unspool
 
 np = pytest.importorskip("numpy", reason="NumPy is optional")
 
