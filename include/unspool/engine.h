@@ -20,7 +20,8 @@ namespace unspool {
 
 /// "auto" and 0 leave a choice to the engine. An explicit choice that cannot be met is an error.
 struct EngineOptions {
-  /// "auto", "cpu", "cuda", "cuda:N", or "reference": the slow oracle that the others are tested against.
+  /// "auto", "cpu", "cuda", "cuda:N", or "reference": the slow oracle that the others are tested against. A list such
+  /// as "cuda:0,cuda:1" or "cuda:0,cpu" splits the layers.
   std::string device = "auto";
   /// The GPU kernels: "auto", "simt" (every card), "mma" (tensor cores) or "wgmma" (Hopper). Naming one asks for a GPU.
   std::string tier = "auto";
@@ -33,7 +34,7 @@ struct EngineOptions {
   /// The most sequences in a step. Each beam is one. By default 64 on a GPU and 16 on the CPU, with room for 64
   /// beams; 512 and 128 where the model has an encoder, or where the model or the workload asks for beams.
   int max_batch = 0;
-  /// A cap on weights, workspace and KV cache together, in bytes.
+  /// A cap on weights, workspace and KV cache together, in bytes. With a GPU it caps that, with what its driver takes.
   std::size_t memory = 0;
   /// The most tokens in a step. Longer prompts are prefilled in chunks.
   int step_tokens = 0;
@@ -71,12 +72,21 @@ struct EngineOptions {
   std::string task = "auto";
   /// What load_engines() leaves this model. It caps memory as `memory` does, but is no leave to fill all of it.
   std::size_t memory_share = 0;
+  /// A small model with the same tokenizer, which guesses tokens for `speculate`.
+  std::string draft;
+  /// In place of `memory`: a cap for each name in `device`.
+  std::vector<std::size_t> device_memory;
+  /// How many layers each name in `device` takes. Empty goes by free memory.
+  std::vector<int> layers;
+  /// Which experts a GPU leaves in host memory: "auto" for those that it has no room for, "on", "off", or a number of
+  /// layers.
+  std::string cpu_experts = "auto";
 };
 
 struct EngineInfo {
   /// The config's model_type, such as "llama".
   std::string family;
-  /// Such as "cpu" or "cuda:0".
+  /// Such as "cpu", "cuda:0" or "cuda:0,cpu".
   std::string device;
   /// Such as "avx2" or "mma".
   std::string tier;
@@ -85,7 +95,7 @@ struct EngineInfo {
   int context = 0;
   int max_batch = 0;
   bool has_tokenizer = false;
-  /// What the engine allocated on its device.
+  /// What the engine allocated on its GPUs, or on the CPU if it has none.
   std::size_t weight_bytes = 0;
   std::size_t workspace_bytes = 0;
   std::size_t cache_bytes = 0;
@@ -108,6 +118,10 @@ struct EngineInfo {
   std::string task = "generate";
   /// The length of an embedding model's vectors, 1 for a reranker, and otherwise 0.
   int dimensions = 0;
+  /// For a model that is not on one device: the flags that place it the same way again.
+  std::string placement;
+  /// What a model on a GPU keeps in host memory: experts, or the CPU's layers.
+  std::size_t host_bytes = 0;
 };
 
 /// Counts since the engine started, and its present load. They include every token that a stream has given.

@@ -22,13 +22,13 @@ const Tokenizer& tokenizer_of(const Engine& engine) {
 
 nb::object info_of(const EngineHandle& handle) {
   const EngineInfo info = with_engine(handle, [](Engine& engine) { return engine.info(); });
-  return nb::dict().type()("family"_a = info.family, "device"_a = info.device, "tier"_a = info.tier,
-                           "dtype"_a = info.dtype, "quantize"_a = info.quantize, "vocabulary"_a = info.vocabulary,
-                           "context"_a = info.context, "max_batch"_a = info.max_batch,
-                           "has_tokenizer"_a = info.has_tokenizer, "has_encoder"_a = info.has_encoder,
-                           "weight_bytes"_a = info.weight_bytes, "workspace_bytes"_a = info.workspace_bytes,
-                           "cache_bytes"_a = info.cache_bytes, "page_tokens"_a = info.page_tokens, "task"_a = info.task,
-                           "dimensions"_a = info.dimensions);
+  return nb::dict().type()(
+      "family"_a = info.family, "device"_a = info.device, "tier"_a = info.tier, "dtype"_a = info.dtype,
+      "quantize"_a = info.quantize, "vocabulary"_a = info.vocabulary, "context"_a = info.context,
+      "max_batch"_a = info.max_batch, "has_tokenizer"_a = info.has_tokenizer, "has_encoder"_a = info.has_encoder,
+      "weight_bytes"_a = info.weight_bytes, "workspace_bytes"_a = info.workspace_bytes,
+      "cache_bytes"_a = info.cache_bytes, "page_tokens"_a = info.page_tokens, "task"_a = info.task,
+      "dimensions"_a = info.dimensions, "placement"_a = info.placement, "host_bytes"_a = info.host_bytes);
 }
 
 nb::object stats_of(const EngineHandle& handle) {

@@ -1,7 +1,7 @@
 """Loads a model on a thread of the extension, while this one stays free for Ctrl-C and callbacks."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import TypedDict
 
 from unspool import _engine
@@ -16,6 +16,8 @@ class Options(TypedDict, total=False):
     """The types of the engine's options, for a type checker. The engine's table of options decides what is valid."""
 
     device: str
+    layers: Sequence[int] | str | None
+    cpu_experts: str | int | None
     tier: str
     dtype: str
     quantize: str | None
@@ -23,11 +25,12 @@ class Options(TypedDict, total=False):
     threads: int | None
     context: int | None
     max_batch: int | None
-    memory: int | str | None
+    memory: int | str | Sequence[int | str] | None
     step_tokens: int | None
     cache_tokens: int | None
     prefix_cache: bool
     speculate: bool
+    draft: str | os.PathLike[str] | None
     fim_template: str | None
     chat_template: str | os.PathLike[str] | None
     interactive: bool

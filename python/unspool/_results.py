@@ -141,6 +141,10 @@ class Info:
     """Or "embed", or "rerank"."""
     dimensions: int = 0
     """The length of an embedding model's vectors."""
+    placement: str = ""
+    """For a model that is not on one device: the flags that place it the same way again."""
+    host_bytes: int = 0
+    """What a model on a GPU keeps in host memory."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,6 +8,9 @@
 //   cache_groups.h       which layers share which kind of page
 //   kv_cache_budget.h    how many pages and states the KV cache gets
 //   step_memory.h        what the back ends on the host remember between steps
+//   slot_memory.h        what the slots hold, and the step that follows from it
+//   host_experts.h       the experts that a GPU leaves to the CPU
+//   pipeline/            one back end made of several, each with some of the layers
 //   sampling/, quant/    the rules of sampling and of quantisation, which all back ends follow
 //   reference/           scalar loops, against which the others are tested
 //   cpu/, cuda/          the fast back ends
@@ -38,6 +41,14 @@ constexpr bool caches_in_fp8(int head_size, bool is_latent) {
   return !is_latent && head_size <= 256 && head_size % 16 == 0;
 }
 
+/// As in Capacity.
+struct KvCacheSize {
+  int pages = 0;
+  int window_pages = 0;
+  int states = 0;
+  std::size_t bytes = 0;
+};
+
 struct BackendOptions {
   /// The weights' format. Unset lets the back end choose; a format that it cannot use is an InputError.
   std::optional<DType> dtype;
@@ -51,7 +62,7 @@ struct BackendOptions {
   /// The rest leave the choice to the back end when they are 0.
   int threads = 0;
   int step_tokens = 0;
-  /// A cap on weights, workspace and KV cache together, in bytes.
+  /// A cap on weights, workspace, KV cache and `driver_bytes` together, in bytes.
   std::size_t memory = 0;
   /// A cap on the KV cache, rounded up to whole pages. It is never cut below `context`.
   std::size_t cache_tokens = 0;
@@ -65,6 +76,10 @@ struct BackendOptions {
   bool fp8_cache = false;
   /// People wait for each token, so steps should be short, and not as large as throughput wants them.
   bool is_interactive = false;
+  /// What a GPU's driver takes of `memory`.
+  std::size_t driver_bytes = 0;
+  /// The KV cache's counts, where they must be those of other back ends. They have been found to fit.
+  std::optional<KvCacheSize> cache_size;
 };
 
 /// What a step may hold.
@@ -88,13 +103,15 @@ struct Capacity {
   int short_context = 0;
   /// Whether a step can start before its masks are known.
   bool takes_late_masks = false;
+  /// Whether each step of prefill fetches weights from host memory, so that a short one takes about as long as any.
+  bool streams_weights = false;
 
   /// The first of a sequence's window pages that the token at `position` reads.
   int first_window_page(int position) const { return position < window ? 0 : (position + 1 - window) / page_tokens; }
 };
 
 struct BackendInfo {
-  /// "cpu" or "cuda:0".
+  /// "cpu", "cuda:0", or a list of those with the GPUs first.
   std::string device;
   /// Such as "NVIDIA H100 80GB HBM3" or "2 threads".
   std::string detail;
@@ -104,6 +121,8 @@ struct BackendInfo {
   std::size_t weight_bytes = 0;
   std::size_t workspace_bytes = 0;
   std::size_t cache_bytes = 0;
+  /// Where those three are on GPUs: the host memory that the rest of the model takes.
+  std::size_t host_bytes = 0;
 };
 
 /// A compiled model with its KV cache. One thread at a time uses it, which need not be the thread that made it.

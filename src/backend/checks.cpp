@@ -224,7 +224,8 @@ void check_options(const BackendOptions& options, const Program& program) {
 }
 
 StepLimits step_limits(const Program& program, const BackendOptions& options) {
-  return {program.vocabulary(), options.context, program.has_encoder() ? program.prompt_vocabulary() : 0};
+  return {program.vocabulary(),  options.context,        program.has_encoder() ? program.prompt_vocabulary() : 0,
+          program.input_width(), program.export_width(), program.only_exports()};
 }
 
 void check_step(const Step& step, const Capacity& capacity, const StepLimits& limits) {
@@ -250,7 +251,11 @@ void check_step(const Step& step, const Capacity& capacity, const StepLimits& li
     }
   }
   check_range("the count of tokens", tokens, 0, capacity.step_tokens);
-  check_range("the count of picks", picks, 0, capacity.step_picks);
+  check_range("the count of picks", picks, 0, limits.only_exports ? 0 : capacity.step_picks);
+  const std::int64_t inputs = tokens * limits.input_width;
+  check_range("the count of inputs", std::ssize(step.inputs), inputs, inputs);
+  const std::int64_t outputs = step.outputs.empty() ? 0 : tokens * limits.export_width;
+  check_range("the count of outputs", std::ssize(step.outputs), outputs, outputs);
   check_slot_ownership(step, searches, capacity.slots);
   check_states(step, capacity);
 }

@@ -14,6 +14,10 @@ struct StepLimits {
   int context = 0;
   /// 0 without an encoder.
   int source_vocabulary = 0;
+  /// As in Program.
+  int input_width = 0;
+  int export_width = 0;
+  bool only_exports = false;
 };
 
 StepLimits step_limits(const Program& program, const BackendOptions& options);

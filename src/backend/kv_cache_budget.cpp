@@ -19,7 +19,7 @@ namespace {
 
 template <class Base>
 struct WithShortfall : Base, KvCacheShortfall {
-  WithShortfall(const Base& error, KvCacheShortfall shortfall) : Base(error), KvCacheShortfall(shortfall) {}
+  WithShortfall(const Base& error, KvCacheShortfall shortfall) : Base(error), KvCacheShortfall(std::move(shortfall)) {}
 };
 
 /// States beyond one for each slot, which hold the snapshots of drafts and of the prefix cache.
@@ -121,29 +121,53 @@ std::string advice_for(const KvCacheBudget& budget, std::size_t limit, const Bac
   }
   if (settings.empty()) return "";
   settings.front() += " would fit";
-  return fmt::format("; {}", fmt::join(settings, ", or "));
+  return fmt::format("{}", fmt::join(settings, ", or "));
 }
 
 }  // namespace
 
+std::size_t allowed_bytes(const BackendOptions& options) {
+  if (options.memory == 0) return std::numeric_limits<std::size_t>::max();
+  return options.memory - std::min(options.memory, options.driver_bytes);
+}
+
+std::string describe_memory_limit(const BackendOptions& options) {
+  std::string text = "memory is limited to " + format_bytes(options.memory);
+  if (options.driver_bytes > 0) text += ", and the GPU's driver takes up to " + format_bytes(options.driver_bytes);
+  return text;
+}
+
+std::size_t least_cache_bytes(const KvCacheBudget& budget, int context) {
+  return bytes_of(least_pools(budget, context, 1));
+}
+
 KvCacheSize size_kv_cache(const KvCacheBudget& budget, const BackendOptions& options) {
-  const bool capped = options.memory > 0 && options.memory < budget.available_bytes;
-  const std::size_t limit = capped ? options.memory : budget.available_bytes;
+  if (options.cache_size) {
+    KvCacheSize size = *options.cache_size;
+    if (budget.window == 0) size.window_pages = 0;
+    if (budget.state_bytes == 0) size.states = 0;
+    size.bytes = size.pages * budget.page_bytes + size.window_pages * budget.window_page_bytes +
+                 size.states * budget.state_bytes;
+    return size;
+  }
+  const bool capped = allowed_bytes(options) < budget.available_bytes;
+  const std::size_t limit = std::min(allowed_bytes(options), budget.available_bytes);
   const std::size_t fixed = budget.weight_bytes + budget.workspace_bytes;
   Pools pools = least_pools(budget, options.context, options.max_batch);
   const std::size_t cache = bytes_of(pools);
 
   if (fixed + cache > limit) {
     const std::string need =
-        fmt::format("the model needs {} ({} of weights, {} of workspace, and {} of cache for a context of {} tokens)",
-                    format_bytes(fixed + cache), format_bytes(budget.weight_bytes),
+        fmt::format("{} needs {} ({} of weights, {} of workspace, and {} of cache for a context of {} tokens)",
+                    budget.subject, format_bytes(fixed + cache), format_bytes(budget.weight_bytes),
                     format_bytes(budget.workspace_bytes), format_bytes(cache), options.context);
     const KvCacheShortfall shortfall{static_cast<int>(fitting_context(budget, limit, budget.weight_bytes)), fixed,
                                      cache,
-                                     budget.available_bytes - std::min(budget.available_bytes, budget.spare_bytes)};
-    const std::string advice = advice_for(budget, limit, options);
+                                     budget.available_bytes - std::min(budget.available_bytes, budget.spare_bytes),
+                                     advice_for(budget, limit, options)};
+    const std::string advice = shortfall.advice.empty() ? "" : "; " + shortfall.advice;
     if (capped) {
-      const std::string message = fmt::format("{}, but memory is limited to {}{}", need, format_bytes(limit), advice);
+      const std::string message = fmt::format("{}, but {}{}", need, describe_memory_limit(options), advice);
       throw WithShortfall<InputError>(InputError(message, "memory"), shortfall);
     }
     throw WithShortfall<Error>(

@@ -31,14 +31,8 @@ struct KvCacheBudget {
   std::size_t state_bytes = 0;
   /// The window group also holds the tokens of a step.
   int step_tokens = 0;
-};
-
-/// As in Capacity.
-struct KvCacheSize {
-  int pages = 0;
-  int window_pages = 0;
-  int states = 0;
-  std::size_t bytes = 0;
+  /// For messages.
+  std::string subject = "the model";
 };
 
 /// Mixed into the errors of size_kv_cache(), for a caller that may shorten the context.
@@ -50,7 +44,17 @@ struct KvCacheShortfall {
   std::size_t fixed_bytes = 0;
   std::size_t context_bytes = 0;
   std::size_t usable_bytes = 0;
+  /// The settings that would fit, such as "quantize int4 would fit", or nothing.
+  std::string advice;
 };
+
+/// What `memory` leaves for weights, workspace and KV cache, or the largest size without it.
+std::size_t allowed_bytes(const BackendOptions& options);
+/// Such as "memory is limited to 3 GB, of which the GPU's driver takes 650 MB".
+std::string describe_memory_limit(const BackendOptions& options);
+
+/// The KV cache of one sequence with this context.
+std::size_t least_cache_bytes(const KvCacheBudget& budget, int context);
 
 /// What the KV cache gets: enough for `max_batch` whole contexts and some snapshots, cut down to `cache_tokens`, to
 /// `memory` and to what is available, which the groups share evenly. Where one context does not fit it throws, with the

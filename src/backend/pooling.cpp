@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "backend/checks.h"
+#include "backend/kv_cache_budget.h"
 #include "base/byte_size.h"
 #include "base/fail.h"
 
@@ -61,8 +62,8 @@ void TextLimits::check(Texts texts, const PoolingCapacity& capacity) const {
 }
 
 void check_room(const BackendInfo& needs, std::size_t available_bytes, const BackendOptions& options) {
-  const bool is_capped = options.memory > 0 && options.memory < available_bytes;
-  const std::size_t limit = is_capped ? options.memory : available_bytes;
+  const bool is_capped = allowed_bytes(options) < available_bytes;
+  const std::size_t limit = std::min(allowed_bytes(options), available_bytes);
   const std::size_t working = needs.workspace_bytes + needs.cache_bytes;
   if (needs.weight_bytes + working <= limit) return;
   const std::string need =
@@ -70,8 +71,7 @@ void check_room(const BackendInfo& needs, std::size_t available_bytes, const Bac
                   format_bytes(needs.weight_bytes + working), format_bytes(needs.weight_bytes), format_bytes(working),
                   options.context);
   if (is_capped) {
-    throw WithPoolingShortfall<InputError>(fmt::format("{}, but memory is limited to {}", need, format_bytes(limit)),
-                                           "memory");
+    throw WithPoolingShortfall<InputError>(fmt::format("{}, but {}", need, describe_memory_limit(options)), "memory");
   }
   throw WithPoolingShortfall<Error>(fmt::format("{}, but {} has {} free", need, needs.device, format_bytes(limit)));
 }

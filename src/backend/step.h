@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "backend/sampling/rules.h"
@@ -143,6 +144,10 @@ struct Step {
   /// Like `copies`.
   std::vector<PageCopy> window_copies;
   std::vector<PageCopy> state_copies;
+  /// A row of Program::input_width() for each token of the spans, in order. Backend::submit() reads them.
+  std::span<const float> inputs;
+  /// Unless empty, takes such a row of Outputs::exported for each token, by the time that the step is collected.
+  std::span<float> outputs;
 };
 
 /// The result of one Pick.

@@ -5,6 +5,7 @@
 
 #include "backend/backend.h"
 #include "backend/sampling/sampler.h"
+#include "backend/slot_memory.h"
 
 namespace unspool {
 
@@ -16,14 +17,9 @@ namespace unspool {
 ///     memory.finish(choices);
 class StepMemory {
  public:
-  explicit StepMemory(const Capacity& capacity)
-      : page_tokens_(capacity.page_tokens),
-        has_window_(capacity.window > 0),
-        has_state_(capacity.states > 0),
-        slots_(capacity.slots) {}
+  explicit StepMemory(const Capacity& capacity) : page_tokens_(capacity.page_tokens), slots_(capacity) {}
 
-  /// Takes a step that passed check_step() and outlives finish(). Gives the same step with each span's true tokens and
-  /// pages, and with the copies that its searches need. Its slots and searches are then to be ignored.
+  /// As SlotMemory::resolve(), for a step that outlives finish().
   const Step& begin(const Step& step);
   /// One for each pick of the step, in the order of the choices.
   std::span<const SampleTask> tasks() const { return tasks_; }
@@ -31,29 +27,17 @@ class StepMemory {
   void finish(std::span<Choice> choices);
 
  private:
-  struct Slot {
-    /// What the slot's next span continues. Outside a search only the token counts.
-    BeamCandidate next;
-    /// The pages that hold the tokens of the beam in this slot.
-    std::vector<int> pages;
-    std::vector<int> window_pages;
-  };
-
-  void continue_beams(const BeamStep& search);
   void record_tokens(const Step& step);
   void list_tasks(const Step& step);
-  void finish_search(const BeamStep& search, std::span<Choice> choices);
   std::span<TokenId> tokens_in(int page);
 
   int page_tokens_;
-  bool has_window_;
-  bool has_state_;
-  std::vector<Slot> slots_;
+  SlotMemory slots_;
   /// The id at each position of each page. It grows to the highest page in use.
   std::vector<TokenId> cached_tokens_;
 
   /// These serve the current step, and keep their room for the next.
-  Step plain_;
+  const Step* step_ = nullptr;
   std::vector<SampleTask> tasks_;
   std::vector<std::vector<TokenId>> histories_;
 };

@@ -37,14 +37,17 @@ EngineInfo describe(const ModelFiles& files, const Device& device, const WeightF
           .page_tokens = device.backend->capacity().page_tokens,
           .chunk_tokens = device.backend->capacity().step_tokens,
           .quantize = formats.names(),
-          .active_weights = count_weights(files.model.program).active()};
+          .active_weights = count_weights(files.model.program).active(),
+          .placement = device.placement,
+          .host_bytes = backend.host_bytes};
 }
 
 bool on_gpu(const EngineInfo& info) { return info.device.starts_with("cuda"); }
 
 void measure(const Device& device, const EngineOptions& options, EngineInfo& info) {
-  const Speed speed = warm_up(
-      *device.backend, {.longest = device.longest, .has_encoder = info.has_encoder, .prepares_shapes = on_gpu(info)});
+  const Speed speed = warm_up(*device.backend, {.longest = device.longest,
+                                                .has_encoder = info.has_encoder,
+                                                .prepares_shapes = on_gpu(info) && info.host_bytes == 0});
   info.prompt_tokens_per_s = speed.prefill_tokens_per_s;
   info.decode_tokens_per_s = speed.decode_tokens_per_s;
   // A source cannot be cut into chunks.
@@ -154,6 +157,8 @@ std::string announce(const Device& device, const WeightFormats& formats, int ful
   if (!backend.detail.empty()) line += fmt::format(" ({})", backend.detail);
   line += fmt::format(", tier {}, {}", backend.tier, name_of(backend.dtype));
   if (formats.names() != "none") line += " quantised to " + formats.names();
+  if (!device.placement.empty()) line += "; placed as " + device.placement;
+  if (!device.slow_part.empty()) line += ": " + device.slow_part;
   if (device.context < full_context) {
     line += fmt::format("; context lowered from {} to {} to fit in memory", full_context, device.context);
   }
@@ -244,7 +249,7 @@ struct Engine::Impl {
   /// Outlives the loop, whose jobs use its threads.
   mutable ConstraintMaker constraints;
   StepLoop loop;
-  GeneratorListing listing{info.device, [this] {
+  GeneratorListing listing{info.device.substr(0, info.device.find(',')), [this] {
                              const EngineStats stats = loop.stats();
                              return stats.running_sequences + stats.waiting_sequences > 0;
                            }};

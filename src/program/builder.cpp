@@ -63,14 +63,6 @@ void check_routing(const Routing& routing) {
 
 }  // namespace
 
-Projection Projection::slice_outputs(std::int64_t first, std::int64_t count) const {
-  return {weight.slice_rows(first, count), bias ? std::optional(bias->slice_rows(first, count)) : std::nullopt};
-}
-
-Projection Projection::gather_outputs(std::span<const std::int64_t> order) const {
-  return {weight.gather_rows(order), bias ? std::optional(bias->gather_rows(order)) : std::nullopt};
-}
-
 std::vector<std::int64_t> take_in_code_order(Projection& reader) {
   const std::span<const std::int32_t> order = reader.weight.code_order();
   std::vector<std::int64_t> rows(order.begin(), order.end());
@@ -296,6 +288,16 @@ ValueId ProgramBuilder::latent_attention(const op::LatentAttention& attention) {
 
 ValueId ProgramBuilder::pick_rows(ValueId input) {
   return append(op::PickRows{input}, Rows::kPicked, token_width("pick_rows", input));
+}
+
+ValueId ProgramBuilder::input(int width) {
+  if (width < 1) fail("input: there cannot be {} columns", width);
+  return append(op::Input{program_.input_width(), width}, Rows::kTokens, width);
+}
+
+void ProgramBuilder::export_value(ValueId value) {
+  token_width("export_value", value);
+  program_.outputs.exported.push_back(value);
 }
 
 ValueId ProgramBuilder::pool(ValueId input, std::vector<op::Pool::Mode> modes) {

@@ -48,6 +48,10 @@ class ProgramBuilder {
   /// `rows` is kSource for an encoder, whose tokens must then be the program's first value.
   ValueId embed_tokens(const Weight& table, Rows rows = Rows::kTokens, float scale = 1);
   ValueId embed_positions(const Weight& table, Rows rows = Rows::kTokens);
+  /// The next columns of Step::inputs.
+  ValueId input(int width);
+  /// Adds a value to Outputs::exported.
+  void export_value(ValueId value);
   ValueId norm(ValueId input, const Normalization& normalization);
   /// Normalises each head by itself. A head is as long as the gain.
   ValueId norm_heads(ValueId input, const Normalization& normalization);

@@ -103,6 +103,7 @@ FusionRules::FusionRules(const Program& program) : program_(program), readers_(p
       owners_.push_back(&std::get<op::Attention>(program.operations[shared->owner]));
     }
   }
+  for (const ValueId value : program.outputs.exported) ++readers_.at(value);
 }
 
 fused::Stage FusionRules::stage_for(ValueId value) const {
@@ -153,6 +154,7 @@ fused::Stage FusionRules::match(const op::Slice& slice) {
 
 fused::Stage FusionRules::match(const op::Experts& experts, float scale, std::optional<ValueId> addend) {
   fused::Experts stage{experts.input, experts.logits, experts.routing, experts.gating, {}, {}, addend, scale};
+  stage.in_host = experts.in_host;
   auto all = experts.experts;
   std::vector<Weight*> first_weights;
   std::vector<Weight*> second_weights;
@@ -201,6 +203,12 @@ fused::Stage FusionRules::match(const op::Activate& activate) const {
 
 std::optional<fused::Stage> FusionRules::match_product(ValueId value, float scale,
                                                        std::optional<ValueId> addend) const {
+  // The GPU goes on while the CPU computes experts, so neither should wait for the other before their results meet.
+  const auto is_in_host = [&](ValueId each) {
+    const auto* experts = std::get_if<op::Experts>(&program_.operations[each]);
+    return experts != nullptr && experts->in_host;
+  };
+  if (is_in_host(value) || (addend && is_in_host(*addend))) return std::nullopt;
   if (const auto* linear = sole<op::Linear>(value)) {
     return fused::Linear{
         .input = linear->input, .weight = linear->weight, .bias = linear->bias, .addend = addend, .scale = scale};

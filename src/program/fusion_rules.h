@@ -37,6 +37,7 @@ class FusionRules {
   static fused::Stage match(const op::Slice& slice);
   static fused::Stage match(const op::Experts& experts, float scale = 1, std::optional<ValueId> addend = {});
   static fused::Stage match(const op::PickRows& pick) { return pick; }
+  static fused::Stage match(const op::Input& input) { return input; }
   static fused::Stage match(const op::Pool& pool) { return pool; }
   static fused::Stage match(const op::HeadLinear& linear) { return linear; }
   static fused::Stage match(const op::DeltaNet& net) { return fused::DeltaNet{net}; }

@@ -46,8 +46,9 @@ class PlanWriter {
   void find_stages() {
     const FusionRules rules(program_);
     std::vector<bool> needed(pending_.size());
-    needed.back() = true;
+    needed.back() = !program_.only_exports();
     const auto need = [&](ValueId input) { needed[input] = true; };
+    std::ranges::for_each(program_.outputs.exported, need);
     for (ValueId value = count() - 1; value >= 0; --value) {
       if (!needed[value]) continue;
       const fused::Stage& stage = pending_[value].emplace(rules.stage_for(value));
@@ -99,7 +100,17 @@ class PlanWriter {
   void emit_in_order(bool (*wanted)(Rows)) {
     for (ValueId value = 0; value < count(); ++value) {
       const bool waits = operation<op::Norm>(value) != nullptr && value != count() - 1;
-      if (!waits && wanted(program_.values[value].rows)) emit(value);
+      if (!wanted(program_.values[value].rows)) continue;
+      if (!waits) emit(value);
+      emit_exports(value);
+    }
+  }
+
+  void emit_exports(ValueId value) {
+    int column = 0;
+    for (const ValueId exported : program_.outputs.exported) {
+      if (exported == value) append(fused::Export{value, column}, {Rows::kTokens, 0});
+      column += program_.values[exported].width;
     }
   }
 

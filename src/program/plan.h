@@ -22,6 +22,13 @@ struct Embed {
   op::Embed::Index index = op::Embed::Index::kToken;
 };
 
+/// Hands a value to the host, as the columns of Step::outputs from `first_column` on. Its own value has no width.
+struct Export {
+  ValueId input;
+  int first_column = 0;
+};
+
+using Input = op::Input;
 using PickRows = op::PickRows;
 using Pool = op::Pool;
 using HeadLinear = op::HeadLinear;
@@ -89,6 +96,8 @@ struct Experts {
   std::vector<Projection> down;
   std::optional<ValueId> addend;
   float scale = 1;
+  /// As in op::Experts. Such a stage has no addend or scale.
+  bool in_host = false;
 };
 
 struct DeltaNet : op::DeltaNet {
@@ -167,7 +176,7 @@ struct LatentAttention : op::LatentAttention {
 
 using Stage =
     std::variant<Embed, Norm, Linear, SelfAttention, PickRows, CacheSource, CrossAttention, Elementwise, Heads,
-                 HeadLinear, Experts, DeltaNet, CacheHeads, Attend, LatentAttention, Pool, ResidualNorm>;
+                 HeadLinear, Experts, DeltaNet, CacheHeads, Attend, LatentAttention, Pool, ResidualNorm, Input, Export>;
 
 /// The values that a stage reads.
 std::vector<ValueId> inputs_of(const Stage& stage);
@@ -186,7 +195,8 @@ struct CacheLayer {
   bool operator==(const CacheLayer&) const = default;
 };
 
-/// A program after fusion, as the tuned back ends run it. Stage i makes value i, and the last value is the output.
+/// A program after fusion, as the tuned back ends run it. Stage i makes value i, and the last value is the output,
+/// unless the program only exports.
 /// All stages with the source's rows come first, and no later stage but a Pool reads their values.
 struct Plan {
   std::vector<fused::Stage> stages;

@@ -135,6 +135,12 @@ struct Embed {
   float scale = 1;
 };
 
+/// Some columns of the row that each token brings with it (Step::inputs), such as another program's hidden states.
+struct Input {
+  int first_column = 0;
+  int width = 0;
+};
+
 /// A gain that is shorter than the input normalises each run of that length, which is a head.
 struct Norm {
   enum class Kind { kRms, kLayer };
@@ -200,6 +206,8 @@ struct Experts {
   Gating gating;
   /// All of one shape, and alike in having biases. A shared expert comes last.
   std::vector<Expert> experts;
+  /// A GPU leaves them in host memory. They then have no shared expert.
+  bool in_host = false;
 };
 
 /// A gated delta net, which keeps a state of a fixed size for each sequence in place of keys and values. A row of the
@@ -282,15 +290,18 @@ struct Pool {
 
 using Operation = std::variant<op::Embed, op::Norm, op::Linear, op::Activate, op::Add, op::Multiply, op::Scale,
                                op::Slice, op::HeadLinear, op::Experts, op::DeltaNet, op::Rotary, op::Attention,
-                               op::SharedAttention, op::LatentAttention, op::PickRows, op::Pool>;
+                               op::SharedAttention, op::LatentAttention, op::PickRows, op::Pool, op::Input>;
 
-/// The values of a program that have a name. Its last value is one of them, and is what a back end computes.
+/// The values of a program that have a name. Its last value is one of them, and is what a back end computes,
+/// unless the program only exports.
 struct Outputs {
   /// What the last norm gives: the input of the output layer, or of pooling.
   std::optional<ValueId> hidden;
   std::optional<ValueId> logits;
   /// A vector or a score for each text. Such a program sees each text whole, and keeps nothing from step to step.
   std::optional<ValueId> pooled;
+  /// Values with a row for each token, which the host gets side by side (Step::outputs).
+  std::vector<ValueId> exported;
 };
 
 /// A model as straight-line code. Operation i makes value i.
@@ -308,8 +319,14 @@ struct Program {
   DType stored_type = DType::kF32;
   /// Whether the family's activations stay in f16's range, so that f32 weights may be narrowed to it instead of bf16.
   bool fits_f16 = false;
+  /// Above 0 in a part of a model (parts.h) that ends before the logits: the model's vocabulary.
+  int part_vocabulary = 0;
 
-  int vocabulary() const { return values.back().width; }
+  bool only_exports() const { return part_vocabulary > 0; }
+  int vocabulary() const { return only_exports() ? part_vocabulary : values.back().width; }
+  /// Of a token's row in Step::inputs and in Step::outputs.
+  int input_width() const;
+  int export_width() const;
   /// An encoder's operations come first.
   bool has_encoder() const { return values.front().rows == Rows::kSource; }
   /// How many token ids a prompt may use: those of the first table, which is the encoder's if there is one.

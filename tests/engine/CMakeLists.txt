@@ -9,6 +9,10 @@ add_library(unspool_test_pooling OBJECT pooling_test.cpp)
 unspool_test_settings(unspool_test_pooling)
 target_link_libraries(unspool_test_pooling PUBLIC unspool_engine GTest::gtest)
 
+add_library(unspool_test_placement OBJECT placement_test.cpp)
+unspool_test_settings(unspool_test_placement)
+target_link_libraries(unspool_test_placement PUBLIC unspool_engine GTest::gmock)
+
 unspool_test(pooling SOURCES pooler_test.cpp LINK unspool_test_pooling unspool)
 set_property(TEST pooling APPEND PROPERTY ENVIRONMENT GTEST_FILTER=-Large/*)
 

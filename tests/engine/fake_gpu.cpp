@@ -77,19 +77,28 @@ testing::FakeGpu& testing::fake_gpu() {
   return gpu;
 }
 
-std::optional<std::string> cuda::obstacle(int /*device*/) { return fake_gpu().obstacle; }
+std::optional<std::string> cuda::obstacle(int device) {
+  return device > 0 ? "there is no such GPU" : fake_gpu().obstacle;
+}
 
 std::vector<Tier> cuda::tiers(int /*device*/) { return {Tier::kSimt, Tier::kMma}; }
 
 std::string cuda::built_targets() { return "90"; }
 
-std::unique_ptr<Backend> cuda::make_backend(const Program& program, const BackendOptions& options, int /*device*/) {
+std::unique_ptr<Backend> cuda::make_backend(const Program& program, const BackendOptions& options, int /*device*/,
+                                            std::unique_ptr<HostExperts> /*host*/) {
   if (options.dtype == DType::kF32) throw InputError("f32 is not supported", "dtype");
   if (options.context > fake_gpu().longest_context) throw Error("the model does not fit");
   if (const auto& budget = fake_gpu().budget) size_kv_cache(*budget, options);
   fake_gpu().tier = options.tier;
   return std::make_unique<LateBackend>(cpu::make_backend(program, options));
 }
+
+KvCacheBudget cuda::measure(const Program& program, const BackendOptions& options, int /*device*/) {
+  return fake_gpu().budget.value_or(cpu::measure(program, options));
+}
+
+std::size_t cuda::driver_bytes(int /*device*/) { return 0; }
 
 std::unique_ptr<PoolingBackend> cuda::make_pooling_backend(const Program& program, const BackendOptions& options,
                                                            int /*device*/) {

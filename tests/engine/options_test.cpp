@@ -61,6 +61,16 @@ TEST(EngineOptions, FlagsAndJsonSetTheSameMembers) {
   EXPECT_EQ(values_of(json), values_of(expected));
 }
 
+TEST(EngineOptions, AListIsAnArrayOrHasCommas) {
+  for (const char* json : {R"({"memory":["2KB",3],"layers":[20,0],"cpu_experts":7})",
+                           R"({"memory":"2KB, 3B","layers":"20, 0","cpu_experts":"7"})"}) {
+    const EngineOptions options = parse_engine_options(json, {.memory = 1});
+    EXPECT_EQ(std::tuple(options.memory, options.device_memory, options.layers, options.cpu_experts),
+              std::tuple(0U, std::vector<std::size_t>{2000, 3}, std::vector{20, 0}, "7"));
+  }
+  EXPECT_EQ(parse_engine_options(R"({"cpu_experts":true})").cpu_experts, "on");
+}
+
 TEST(EngineOptions, AWrongValueNamesItsOption) {
   for (const std::string option :
        {R"(device":0)", R"(threads":"2")", R"(threads":1.5)", R"(memory":-1)", R"(memory":"8XB")", R"(memory":"nan")",

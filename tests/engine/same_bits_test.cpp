@@ -1,5 +1,6 @@
 // A request's tokens and log-probabilities do not depend on what else runs. The device is UNSPOOL_TEST_DEVICE, or the
-// CPU, and the tier UNSPOOL_TEST_TIER. The work is small enough for kernels that run on the host.
+// CPU, the tier UNSPOOL_TEST_TIER, and UNSPOOL_TEST_CPU_EXPERTS sets that option. The work is small enough for kernels
+// that run on the host.
 
 #include <gtest/gtest.h>
 
@@ -89,6 +90,7 @@ class SameBits : public ::testing::TestWithParam<const char*> {
     options.speculate = speculate;
     options.device = device();
     if (const char* tier = std::getenv("UNSPOOL_TEST_TIER")) options.tier = tier;
+    if (const char* experts = std::getenv("UNSPOOL_TEST_CPU_EXPERTS")) options.cpu_experts = experts;
     if (options.context == 0) options.context = kContext;
     if (options.max_batch == 0) options.max_batch = 8;
     const std::string name = GetParam();

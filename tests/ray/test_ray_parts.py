@@ -36,13 +36,13 @@ CPUS = [{}, {"CPU": 9}, {"CPU": 16}]
 @pytest.mark.parametrize(
     ("nodes", "copies", "engine", "expected"),
     [
-        (GPUS, None, {"dtype": "f16"}, Placement(5, 0, 1, {"dtype": "f16", "device": "cuda"})),
+        (GPUS, None, {"dtype": "f16"}, Placement(5, 0, 1, {"dtype": "f16", "device": "cuda", "cpu_experts": "off"})),
         (GPUS, None, {"device": "cpu"}, Placement(3, 3, 0, {"device": "cpu", "threads": 3})),
         (CPUS, None, None, Placement(2, 8, 0, {"device": "cpu", "threads": 8})),
         (CPUS, None, {"device": None, "tier": None}, Placement(2, 8, 0, {"device": "cpu", "threads": 8})),
         (CPUS, 3, None, Placement(3, 4, 0, {"device": "cpu", "threads": 4})),
         (CPUS, None, {"threads": 2}, Placement(2, 2, 0, {"device": "cpu", "threads": 2})),
-        (CPUS, 8, {"device": "cuda"}, Placement(8, 0, 1, {"device": "cuda"})),
+        (CPUS, 8, {"device": "cuda"}, Placement(8, 0, 1, {"device": "cuda", "cpu_experts": "off"})),
         ([{"CPU": 1}], None, None, Placement(1, 0, 0, {"device": "cpu", "threads": 1})),
     ],
 )
@@ -52,7 +52,12 @@ def test_placement(nodes, copies, engine, expected):
 
 @pytest.mark.parametrize(
     ("engine", "message"),
-    [({"device": "cuda"}, "has no GPU"), ({"device": "cuda:1"}, "its own GPU"), ({"treads": 1}, "'treads'")],
+    [
+        ({"device": "cuda"}, "has no GPU"),
+        ({"device": "cuda:1"}, "its own GPU"),
+        ({"device": "cpu,cuda"}, "its own GPU"),
+        ({"treads": 1}, "'treads'"),
+    ],
 )
 def test_a_placement_that_cannot_work_is_refused(engine, message):
     with pytest.raises(unspool.InputError, match=message):

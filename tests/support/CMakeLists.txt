@@ -1,4 +1,4 @@
-add_library(unspool_test_support STATIC beam_driver.cpp bigram_model.cpp driver.cpp tiny_program.cpp)
+add_library(unspool_test_support STATIC beam_driver.cpp bigram_model.cpp driver.cpp pipelines.cpp tiny_program.cpp)
 unspool_test_settings(unspool_test_support)
 target_include_directories(unspool_test_support PUBLIC ${PROJECT_SOURCE_DIR}/tests)
 target_link_libraries(unspool_test_support PUBLIC unspool_models unspool_backend_reference)

@@ -46,15 +46,16 @@ def place(nodes: Sequence[Mapping[str, float]], copies: int | None, engine: Mapp
         raise InputError(f"engine has {name!r}, which is not an option of unspool.Model", name)
     check_counts(threads=options.get("threads"))
     device = str(options.get("device", "auto"))
-    if device.startswith("cuda:"):
+    if device.startswith("cuda:") or "," in device:
         raise InputError(f"Ray gives each copy its own GPU, so device must be 'cuda', not {device!r}", "device")
 
     gpus = sum(int(node.get("GPU", 0)) for node in nodes)
     if device == "cuda" or (device == "auto" and (gpus or options.get("tier", "auto") != "auto")):
         if not gpus and not copies:
             raise InputError("the cluster has no GPU: say how many copies to wait for, or use the CPU", "device")
-        # Under "auto", a worker whose GPU is out of order would quietly give the CPU's bits.
-        return Placement(copies or gpus, cpus=0, gpus=1, options=options | {"device": "cuda"})
+        # Under "auto", a worker whose GPU is out of order would quietly give the CPU's bits, and so would one
+        # that has less free memory than the others.
+        return Placement(copies or gpus, cpus=0, gpus=1, options={"cpu_experts": "off"} | options | {"device": "cuda"})
 
     cores = [int(node["CPU"]) for node in nodes if node.get("CPU", 0) >= 1]
     if not cores and not copies:

@@ -39,6 +39,9 @@ struct Batch {
   /// One for every span.
   std::vector<int> first_rows;
   Texts texts;
+  /// As in Step.
+  std::span<const float> inputs;
+  std::span<float> outputs;
 
   int position_id(int row) const { return (position_ids.empty() ? positions : position_ids)[row]; }
   int count(Rows rows) const { return static_cast<int>(rows == Rows::kPicked ? picked_rows.size() : tokens.size()); }

@@ -61,33 +61,38 @@ class CpuBackend final : public Backend {
     capacity_.window = CacheGroups(program, options.context).window;
     capacity_.short_context = program.short_context;
 
-    const MemoryPlan memory = place_values(plan);
-    const std::size_t scratch_start = round_up(memory.bytes, kCacheLineBytes);
-    const std::size_t blocks_start = scratch_start + scratch_floats() * sizeof(float);
-    const std::size_t block_bytes = QuantisedRows::row_bytes(weights_.depth()) * capacity_.step_picks;
-    const bool has_integers = weights_.has_integer_products();
-    const auto quantised_bytes = [&](Quantisation other) {
-      return weights_.bytes_with(other) + (has_integers ? 0 : block_bytes);
-    };
+    places_ = place_values(plan);
+    scratch_start_ = round_up(places_.bytes, kCacheLineBytes);
+    blocks_start_ = scratch_start_ + scratch_floats() * sizeof(float);
     info_ = {.device = "cpu",
              .detail = describe_threads(machine_, weights_),
              .tier = std::string(kernels.tier),
              .dtype = dtype,
              .weight_bytes = weights_.bytes(),
-             .workspace_bytes = blocks_start + (has_integers ? block_bytes : 0)};
-    const KvCacheSize cache = size_kv_cache({.device = info_.device,
-                                             .available_bytes = memory_to_use(),
-                                             .weight_bytes = info_.weight_bytes,
-                                             .workspace_bytes = info_.workspace_bytes,
-                                             .page_tokens = kPageTokens,
-                                             .page_bytes = machine_.cache.page_bytes(),
-                                             .has_encoder = program.has_encoder(),
-                                             .quantised_weight_bytes = quantised_bytes,
-                                             .window = capacity_.window,
-                                             .window_page_bytes = machine_.cache.window_page_bytes(),
-                                             .state_bytes = machine_.cache.state_bytes(),
-                                             .step_tokens = capacity_.step_tokens},
-                                            options);
+             .workspace_bytes = blocks_start_ + (weights_.has_integer_products() ? block_bytes() : 0)};
+  }
+
+  KvCacheBudget budget() const {
+    return {.device = info_.device,
+            .available_bytes = memory_to_use(),
+            .weight_bytes = info_.weight_bytes,
+            .workspace_bytes = info_.workspace_bytes,
+            .page_tokens = kPageTokens,
+            .page_bytes = machine_.cache.page_bytes(),
+            .has_encoder = limits_.source_vocabulary > 0,
+            .window = capacity_.window,
+            .window_page_bytes = machine_.cache.window_page_bytes(),
+            .state_bytes = machine_.cache.state_bytes(),
+            .step_tokens = capacity_.step_tokens};
+  }
+
+  /// The plan must still be there.
+  void load(const BackendOptions& options) {
+    KvCacheBudget needs = budget();
+    needs.quantised_weight_bytes = [&](Quantisation other) {
+      return weights_.bytes_with(other) + (weights_.has_integer_products() ? 0 : block_bytes());
+    };
+    const KvCacheSize cache = size_kv_cache(needs, options);
     capacity_.pages = cache.pages;
     capacity_.window_pages = cache.window_pages;
     capacity_.states = cache.states;
@@ -98,10 +103,10 @@ class CpuBackend final : public Backend {
     std::byte* workspace = workspace_.emplace(info_.workspace_bytes, "workspace").data();
     for (std::size_t i = 0; i < shapes_.size(); ++i) {
       machine_.values.push_back(
-          {reinterpret_cast<float*>(workspace + memory.offsets[i]), stride_for(shapes_[i].width)});
+          {reinterpret_cast<float*>(workspace + places_.offsets[i]), stride_for(shapes_[i].width)});
     }
-    machine_.scratch = reinterpret_cast<float*>(workspace + scratch_start);
-    machine_.quantised_input = workspace + blocks_start;
+    machine_.scratch = reinterpret_cast<float*>(workspace + scratch_start_);
+    machine_.quantised_input = workspace + blocks_start_;
     weights_.pack(machine_.pool);
   }
 
@@ -116,6 +121,8 @@ class CpuBackend final : public Backend {
     machine_.batch = Batch::of(plain.sources);
     run_pass(encoder_);
     machine_.batch = Batch::of(plain.spans);
+    machine_.batch.inputs = step.inputs;
+    machine_.batch.outputs = step.outputs;
     run_pass(decoder_);
     std::vector<Choice> choices = sample_picks();
     memory_.finish(choices);
@@ -141,6 +148,7 @@ class CpuBackend final : public Backend {
     }
   }
 
+  std::size_t block_bytes() const { return QuantisedRows::row_bytes(weights_.depth()) * capacity_.step_picks; }
   int logit_rows() const { return std::min(kLogitRows, capacity_.step_picks); }
 
   /// The tail runs once the passes are done, so it takes the same memory. Only the picked rows outlast both.
@@ -226,6 +234,10 @@ class CpuBackend final : public Backend {
   std::vector<ValueId> picks_;
   Capacity capacity_;
   BackendInfo info_;
+  /// The workspace holds the values, then scratch, and then a product's quantised input.
+  MemoryPlan places_;
+  std::size_t scratch_start_ = 0;
+  std::size_t blocks_start_ = 0;
   std::optional<Region> workspace_;
   std::optional<std::vector<Choice>> choices_;
 };
@@ -234,7 +246,16 @@ class CpuBackend final : public Backend {
 
 std::unique_ptr<Backend> make_backend_on(std::string_view tier, const Program& program, const BackendOptions& options) {
   check_options(options, program);
-  return std::make_unique<CpuBackend>(kernels_for(tier), program, fuse(program), options);
+  const Plan plan = fuse(program);
+  auto backend = std::make_unique<CpuBackend>(kernels_for(tier), program, plan, options);
+  backend->load(options);
+  return backend;
+}
+
+KvCacheBudget measure(const Program& program, const BackendOptions& options) {
+  check_options(options, program);
+  const Plan plan = fuse(program);
+  return CpuBackend(kernels_for(wanted_tier()), program, plan, options).budget();
 }
 
 std::unique_ptr<Backend> make_backend(const Program& program, const BackendOptions& options) {

@@ -4,6 +4,8 @@
 #include <string_view>
 
 #include "backend/backend.h"
+#include "backend/host_experts.h"
+#include "backend/kv_cache_budget.h"
 #include "backend/pooling.h"
 #include "program/program.h"
 
@@ -18,7 +20,13 @@ std::unique_ptr<Backend> make_backend(const Program& program, const BackendOptio
 /// The same on the tier "avx512", "avx2" or "portable", or on the best one for an empty name.
 std::unique_ptr<Backend> make_backend_on(std::string_view tier, const Program& program, const BackendOptions& options);
 
-/// The same for a pooled program.
+/// What make_backend() would need, without reading a matrix.
+KvCacheBudget measure(const Program& program, const BackendOptions& options);
+
+/// For a GPU's back end of the same program and options.
+std::unique_ptr<HostExperts> make_host_experts(const Program& program, const BackendOptions& options);
+
+/// The same as make_backend() for a pooled program.
 std::unique_ptr<PoolingBackend> make_pooling_backend(const Program& program, const BackendOptions& options);
 
 }  // namespace unspool::cpu

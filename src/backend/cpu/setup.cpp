@@ -8,6 +8,7 @@
 #include "backend/cpu/stages/attention_stage.h"
 #include "backend/cpu/stages/delta_net_stage.h"
 #include "backend/cpu/stages/dense_stages.h"
+#include "backend/cpu/stages/exchange_stages.h"
 #include "backend/cpu/stages/experts_stage.h"
 #include "backend/cpu/stages/pool_stage.h"
 #include "backend/cpu/system/host_limits.h"
@@ -46,6 +47,10 @@ std::vector<std::unique_ptr<Stage>> make_stages(const Plan& plan, WeightStore& w
   const auto bind = [&]<class Fused>(const Fused& fused) {
     if constexpr (std::is_same_v<Fused, fused::LatentAttention>) {
       return make_stage(fused, plan.cache_layers[fused.layer]);
+    } else if constexpr (std::is_same_v<Fused, fused::Input>) {
+      return make_stage(fused);
+    } else if constexpr (std::is_same_v<Fused, fused::Export>) {
+      return make_stage(fused, plan.values[fused.input].width);
     } else {
       return make_stage(fused, weights);
     }

@@ -11,9 +11,16 @@ std::vector<Tier> tiers(int /*device*/) { return {}; }
 
 std::string built_targets() { return {}; }
 
-std::unique_ptr<Backend> make_backend(const Program& /*program*/, const BackendOptions& /*options*/, int device) {
+std::unique_ptr<Backend> make_backend(const Program& /*program*/, const BackendOptions& /*options*/, int device,
+                                      std::unique_ptr<HostExperts> /*host*/) {
   throw Error(*obstacle(device));
 }
+
+KvCacheBudget measure(const Program& /*program*/, const BackendOptions& /*options*/, int device) {
+  throw Error(*obstacle(device));
+}
+
+std::size_t driver_bytes(int device) { throw Error(*obstacle(device)); }
 
 std::unique_ptr<PoolingBackend> make_pooling_backend(const Program& /*program*/, const BackendOptions& /*options*/,
                                                      int device) {

@@ -20,7 +20,8 @@ CacheMemory::CacheMemory(const Plan& plan, const CacheGroups& groups, Format for
   if (fp8 && plan.values.front().rows == Rows::kSource) {
     refuse_param("cache_dtype", "cache_dtype fp8 is not for a model with an encoder");
   }
-  if (fp8 && std::ranges::none_of(layers_, &Layer::is_fp8)) {
+  // A part of a hybrid model may have no attention at all.
+  if (fp8 && !layers_.empty() && std::ranges::none_of(layers_, &Layer::is_fp8)) {
     refuse_param("cache_dtype",
                  "cache_dtype fp8 needs heads whose size is a multiple of 16 up to 256, and that are "
                  "not latents, but this model has none");

@@ -5,24 +5,21 @@
 #include <cstdlib>
 #include <map>
 #include <numeric>
+#include <utility>
 
 #include "backend/checks.h"
 #include "backend/cuda/forward/forward.h"
-#include "backend/cuda/kernels/linear.h"
+#include "backend/cuda/host/row_exchange.h"
 #include "backend/cuda/late_masks.h"
+#include "backend/cuda/sizing.h"
 #include "backend/cuda/tier.h"
-#include "backend/kv_cache_budget.h"
-#include "base/arithmetic.h"
 #include "base/fail.h"
 
 namespace unspool::cuda {
 namespace {
 
-constexpr int kStepsInFlight = 2;
 constexpr std::size_t kMaxGraphs = 256;
 constexpr std::size_t kFirstStagingBytes = std::size_t{1} << 20;
-/// For kernel code, graphs, late masks and the upload's buffer, which are allocated after the KV cache is sized.
-constexpr std::size_t kReservedBytes = std::size_t{384} << 20;
 
 Format format_of(DType type) {
   return type == DType::kF32 ? Format::kF32 : type == DType::kF16 ? Format::kF16 : Format::kBF16;
@@ -32,6 +29,7 @@ Format format_of(DType type) {
 struct Flight {
   /// The passes' inputs, on their way to the device.
   gpu::Buffer staging;
+  RowExchange rows;
   gpu::Event done;
   /// What each pick asked for.
   struct Wanted {
@@ -67,8 +65,33 @@ class CudaBackend final : public Backend {
     model_.precision = {format_of(choice.dtype), choice.tier != Tier::kSimt};
     queue_.limits.wgmma = choice.tier == Tier::kWgmma;
     if (choice.tier == Tier::kSimt) queue_.limits.shared_bytes = gpu::kPlainSharedBytes;
-    allocate(size_memory(options, program.short_context));
+    info_.weight_bytes = model_.weights.bytes(model_.precision.stored);
+    size_steps(device_, queue_, options, model_);
+    capacity_ = model_.passes.capacity;
+    capacity_.short_context = program.short_context;
+    model_.cache = CacheMemory(model_.plan, model_.facts.groups, model_.precision.stored, options.fp8_cache);
+    budget_ = budget_of(device_, queue_, options, model_);
+  }
+
+  const KvCacheBudget& budget() const { return budget_; }
+
+  void load(const BackendOptions& options, std::unique_ptr<HostExperts> host) {
+    if (model_.facts.has_host_experts != (host != nullptr)) fail("the experts in host memory do not match the program");
+    KvCacheBudget needs = budget_;
+    needs.quantised_weight_bytes = [&](Quantisation other) { return weight_bytes_with(other, queue_, model_); };
+    const KvCacheSize size = size_kv_cache(needs, options);
+    capacity_.pages = size.pages;
+    capacity_.window_pages = size.window_pages;
+    capacity_.states = size.states;
+    model_.passes.capacity = capacity_;
+    info_.workspace_bytes = budget_.workspace_bytes;
+    info_.cache_bytes = size.bytes;
+    allocate(size, options);
     model_.weights.upload(stream_, {stream_.get(), device_.limits}, model_.precision);
+    if (!host) return;
+    info_.host_bytes = host->bytes();
+    model_.offload = std::make_unique<ExpertOffload>(std::move(host), model_.plan, model_.weights, model_.precision,
+                                                     capacity_.step_tokens, stream_, queue_);
   }
 
   const Capacity& capacity() const override { return capacity_; }
@@ -76,7 +99,9 @@ class CudaBackend final : public Backend {
 
   void submit(const Step& step) override {
     check_step(step, capacity_, limits_);
-    if (submitted_ - collected_ == kStepsInFlight) fail("a step was submitted with {} in flight", kStepsInFlight);
+    if (std::cmp_equal(submitted_ - collected_, capacity_.steps_in_flight)) {
+      fail("a step was submitted with {} in flight", capacity_.steps_in_flight);
+    }
     if (awaits_masks_) fail("a step was submitted before the last one had its masks");
     gpu::make_current(device_);
     Flight& flight = flights_[submitted_ % kStepsInFlight];
@@ -84,7 +109,9 @@ class CudaBackend final : public Backend {
     model_.cache.copy(queue_, stream_, step);
     const bool is_late = has_late_masks(step);
     const int mask_words = is_late ? expect_masks(step) : 0;
-    start(make_passes(step, model_.passes, first_result(submitted_), mask_words), flight.staging);
+    const std::vector<Pass> passes = make_passes(step, model_.passes, first_result(submitted_), mask_words);
+    flight.rows.begin(step, passes, model_.facts);
+    start(passes, flight);
     awaits_masks_ = is_late;
     if (!is_late) flight.done.record(stream_);
     ++submitted_;
@@ -109,6 +136,7 @@ class CudaBackend final : public Backend {
     if (awaits_masks_ && collected_ + 1 == submitted_) fail("a step was collected before it had its masks");
     const Flight& flight = flights_[collected_ % kStepsInFlight];
     flight.done.wait();
+    flight.rows.finish();
     int result = first_result(collected_++);
     std::vector<Choice> choices;
     choices.reserve(flight.picks.size());
@@ -138,132 +166,24 @@ class CudaBackend final : public Backend {
     PassShape shape;
     const char* input = nullptr;
     std::size_t bytes = 0;
+    const RowExchange* rows = nullptr;
+    /// Among the step's passes.
+    std::size_t index = 0;
   };
 
-  PassLimits pass_limits(const BackendOptions& options) const {
-    const PlanFacts& facts = model_.facts;
-    PassLimits limits(facts, capacity_, options.context, model_.precision.tensor_cores);
-    if (facts.has_encoder && facts.has_own_keys) {
-      limits.rows_in_split = most_rows_in_split(model_.precision);
-    }
-    limits.crowd_splits = queue_.limits.multiprocessors / facts.kv_heads;
-    limits.choosable_tokens =
-        options.choosable_tokens > 0 ? std::min(options.choosable_tokens, facts.vocabulary) : facts.vocabulary;
-    return limits;
-  }
-
-  /// The most that one matrix product needs in prefill or in an encoder.
-  std::size_t quantised_bytes(const Weights& weights) const {
-    std::size_t most = 0;
-    for (std::size_t i = 0; i < model_.plan.stages.size(); ++i) {
-      if (model_.plan.values[i].rows == Rows::kPicked) continue;
-      std::visit(
-          [&](const auto& stage) {
-            if constexpr (requires { stage.weight; }) {
-              const PackedParts& weight = weights.parts(stage.weight);
-              most =
-                  std::max(most, quantised_scratch_bytes(queue_, model_.precision, weight, model_.passes.largest.rows));
-            }
-          },
-          model_.plan.stages[i]);
-    }
-    return most;
-  }
-
-  void carve_workspace(gpu::Carver& carver) {
-    const PassLimits& passes = model_.passes;
-    const int slice_values = model_.precision.tensor_cores ? slice_scratch_values(queue_.limits) : 0;
-    model_.workspace = Workspace::carve(carver, model_.plan, model_.facts,
-                                        {passes, capacity_.slots, limits_.context, model_.precision.activations(),
-                                         slice_values, quantised_bytes(model_.weights)});
-    model_.sampler.carve(carver, passes.largest.sampler.picks, model_.facts.vocabulary, passes.choosable_tokens);
-  }
-
-  /// Takes the most tokens in a step whose workspace is still small.
-  void size_steps(const BackendOptions& options) {
-    constexpr int kLeastPicks = 64;
-    const std::size_t memory =
-        options.memory > 0 ? std::min(options.memory, device_.memory_bytes) : device_.memory_bytes;
-    const std::size_t goal = std::max({std::size_t{230'000'000}, info_.weight_bytes / 25, memory / 100});
-    const bool has_encoder = model_.facts.has_encoder;
-    const int least_tokens = has_encoder ? std::max(options.context, options.max_batch) : 1;
-    // An expert gets only a small share of a step's tokens, so it takes more of them to repay reading it. Hopper's
-    // large tiles need as many to fill their last round over the card.
-    const bool wants_many =
-        model_.facts.has_experts || (queue_.limits.wgmma && !options.is_interactive && !has_encoder);
-    const int enough_tokens = wants_many ? 8192 : has_encoder ? 4096 : 2048;
-    const auto best_tokens =
-        static_cast<int>(std::min<std::int64_t>(enough_tokens, std::int64_t{options.context} * options.max_batch));
-    capacity_ = {.page_tokens = kPageTokens,
-                 .step_tokens = std::max(options.step_tokens > 0 ? options.step_tokens : best_tokens, least_tokens),
-                 .step_picks = std::max(options.max_batch, kLeastPicks),
-                 .slots = options.max_batch,
-                 .steps_in_flight = kStepsInFlight,
-                 .window = model_.facts.groups.window,
-                 .takes_late_masks = true};
-    // Shorter steps would not shrink the logits of a large batch, which the sampler may hold twice.
-    const std::size_t more_logits = 2 * sizeof(float) * (capacity_.step_picks - kLeastPicks) * model_.facts.vocabulary;
-    for (;; capacity_.step_tokens /= 2) {
-      model_.passes = pass_limits(options);
-      gpu::Carver measure;
-      carve_workspace(measure);
-      info_.workspace_bytes = measure.bytes();
-      const bool may_halve = options.step_tokens == 0 && capacity_.step_tokens > 512 &&
-                             capacity_.step_tokens / 2 >= std::max(least_tokens, options.max_batch);
-      if (!may_halve || measure.bytes() <= goal + more_logits + quantised_bytes(model_.weights)) break;
-    }
-  }
-
-  KvCacheSize size_memory(const BackendOptions& options, int short_context) {
-    info_.weight_bytes = model_.weights.bytes(model_.precision.stored);
-    size_steps(options);
-    const CacheMemory& cache = model_.cache =
-        CacheMemory(model_.plan, model_.facts.groups, model_.precision.stored, options.fp8_cache);
-    const std::size_t available = std::max(gpu::free_memory(device_), kReservedBytes) - kReservedBytes;
-    // A desktop on the same card needs room to open a window.
-    const std::size_t spare = std::min(device_.memory_bytes / 10, std::size_t{1} << 30);
-    // Quantised weights bring scratch memory of their own, which counts as theirs here.
-    const auto bytes_with = [&](Quantisation quantisation) {
-      Weights other(model_.plan, quantisation);
-      return other.bytes(model_.precision.stored) + quantised_bytes(other) - quantised_bytes(model_.weights);
-    };
-    const KvCacheSize size = size_kv_cache({.device = info_.device,
-                                            .available_bytes = available,
-                                            .weight_bytes = info_.weight_bytes,
-                                            .workspace_bytes = info_.workspace_bytes + cache.fixed_bytes(),
-                                            .page_tokens = kPageTokens,
-                                            .page_bytes = cache.page_bytes(),
-                                            .spare_bytes = spare,
-                                            .has_encoder = model_.facts.has_encoder,
-                                            .quantised_weight_bytes = bytes_with,
-                                            .window = capacity_.window,
-                                            .window_page_bytes = cache.window_page_bytes(),
-                                            .state_bytes = cache.state_bytes(),
-                                            .step_tokens = capacity_.step_tokens},
-                                           options);
-    capacity_.pages = size.pages;
-    capacity_.window_pages = size.window_pages;
-    capacity_.states = size.states;
-    capacity_.short_context = short_context;
-    model_.passes.capacity = capacity_;
-    info_.cache_bytes = size.bytes;
-    return size;
-  }
-
-  void allocate(const KvCacheSize& cache_size) {
+  void allocate(const KvCacheSize& cache_size, const BackendOptions& options) {
     weights_ = gpu::Buffer::on_device(info_.weight_bytes);
     gpu::Carver weights(weights_);
     model_.weights.carve(weights, model_.precision.stored);
 
-    workspace_ = gpu::Buffer::on_device(info_.workspace_bytes);
+    workspace_ = gpu::Buffer::on_device(info_.workspace_bytes - model_.cache.fixed_bytes());
     stream_.clear(workspace_.data(), workspace_.size());
     gpu::Carver workspace(workspace_);
-    carve_workspace(workspace);
+    carve_workspace(workspace, queue_, options, model_);
     const std::vector<RotaryPair>& pairs = model_.facts.rotary_pairs;
     if (!pairs.empty()) stream_.copy(model_.workspace.rotary_pairs, pairs.data(), pairs.size() * sizeof(RotaryPair));
 
     model_.cache.allocate(cache_size, stream_);
-    info_.workspace_bytes += model_.cache.fixed_bytes();
     model_.sampler.allocate_results(capacity_.step_picks * kStepsInFlight);
     for (Flight& flight : flights_) flight.staging = gpu::Buffer::on_host(kFirstStagingBytes);
   }
@@ -279,7 +199,8 @@ class CudaBackend final : public Backend {
   }
 
   /// Goes as far as the first logits that await masks. Passes share one workspace, so the later ones wait too.
-  void start(const std::vector<Pass>& passes, gpu::Buffer& staging) {
+  void start(const std::vector<Pass>& passes, Flight& flight) {
+    gpu::Buffer& staging = flight.staging;
     std::size_t needed = 0;
     for (const Pass& pass : passes) needed += pass.bytes();
     if (needed > staging.size()) staging = gpu::Buffer::on_host(2 * needed);
@@ -288,7 +209,8 @@ class CudaBackend final : public Backend {
     for (const Pass& pass : passes) {
       if (pass.pages.size() > model_.passes.pages)
         fail("a step has more than the {} sequences allowed", capacity_.slots);
-      const Staged staged{pass.shape(), next, pass.bytes()};
+      const Staged staged{pass.shape(), next, pass.bytes(), &flight.rows,
+                          static_cast<std::size_t>(&pass - passes.data())};
       pass.write(next);
       next += staged.bytes;
       if (unfinished_.empty()) launch(staged);
@@ -298,12 +220,14 @@ class CudaBackend final : public Backend {
 
   void launch(const Staged& pass) {
     stream_.copy(model_.workspace.input, pass.input, pass.bytes);
+    pass.rows->upload(pass.index, stream_, model_.workspace);
     // Prefill and encoders get no CUDA graph: their kernels outlast the launches, and their shapes seldom repeat.
-    if (pass.shape.kind == PassKind::kDecode) {
+    if (pass.shape.kind == PassKind::kDecode && model_.passes.has_graphs) {
       graph_for(pass.shape).launch(stream_);
     } else {
       enqueue_forward(queue_, model_, pass.shape);
     }
+    pass.rows->download(pass.index, stream_, model_.workspace);
   }
 
   const gpu::Graph& graph_for(const PassShape& shape) {
@@ -319,6 +243,7 @@ class CudaBackend final : public Backend {
   gpu::Queue queue_;
   Capacity capacity_;
   BackendInfo info_;
+  KvCacheBudget budget_;
   gpu::Buffer weights_;
   gpu::Buffer workspace_;
   std::array<Flight, kStepsInFlight> flights_;
@@ -351,10 +276,20 @@ std::vector<Tier> tiers(int device) {
 
 std::string built_targets() { return gpu::built_targets(); }
 
-std::unique_ptr<Backend> make_backend(const Program& program, const BackendOptions& options, int device) {
+std::unique_ptr<Backend> make_backend(const Program& program, const BackendOptions& options, int device,
+                                      std::unique_ptr<HostExperts> host) {
   check_options(options, program);
-  return std::make_unique<CudaBackend>(program, options, device);
+  auto backend = std::make_unique<CudaBackend>(program, options, device);
+  backend->load(options, std::move(host));
+  return backend;
 }
+
+KvCacheBudget measure(const Program& program, const BackendOptions& options, int device) {
+  check_options(options, program);
+  return CudaBackend(program, options, device).budget();
+}
+
+std::size_t driver_bytes(int device) { return driver_bytes_on(gpu::open_device(device)); }
 
 std::vector<std::vector<int>> expert_loads(const Backend& backend) {
   return dynamic_cast<const CudaBackend&>(backend).expert_loads();

@@ -6,6 +6,8 @@
 #include <vector>
 
 #include "backend/backend.h"
+#include "backend/host_experts.h"
+#include "backend/kv_cache_budget.h"
 #include "backend/pooling.h"
 #include "program/program.h"
 
@@ -21,9 +23,16 @@ std::vector<Tier> tiers(int device);
 std::string built_targets();
 
 /// Throws Error where the model does not fit, and InputError where an option or the model's shape is not supported.
-std::unique_ptr<Backend> make_backend(const Program& program, const BackendOptions& options, int device);
+/// A program with experts in host memory needs `host`.
+std::unique_ptr<Backend> make_backend(const Program& program, const BackendOptions& options, int device,
+                                      std::unique_ptr<HostExperts> host = nullptr);
 /// The same for a pooled program.
 std::unique_ptr<PoolingBackend> make_pooling_backend(const Program& program, const BackendOptions& options, int device);
+
+/// What make_backend() would need, without allocating it.
+KvCacheBudget measure(const Program& program, const BackendOptions& options, int device);
+/// For BackendOptions::driver_bytes.
+std::size_t driver_bytes(int device);
 
 /// For a back end from make_backend(): how many rows each expert of each layer took, in the last pass that had enough
 /// rows to sort them.

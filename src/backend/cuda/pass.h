@@ -101,6 +101,8 @@ struct Pass {
   PassKind kind;
   std::vector<RowInput> rows;
   int decode_rows = 0;
+  /// For each row that is not padding, which of the step's tokens it is. The device does not get them.
+  std::vector<int> step_rows;
   std::vector<int> picked_rows;
   std::vector<BeamInput> beams;
   /// The same with the window group's pages, where there is one.

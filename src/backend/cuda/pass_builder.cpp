@@ -46,14 +46,17 @@ void add_tiles(std::vector<QueryTile>& tiles, const QueryTile& all, bool causal)
 class PassBuilder {
  public:
   PassBuilder(const Step& step, const PassLimits& limits, int first_result, int late_mask_words)
-      : step_(step), limits_(limits), first_result_(first_result), late_mask_words_(late_mask_words) {}
+      : step_(step), limits_(limits), first_result_(first_result), late_mask_words_(late_mask_words) {
+    int rows = 0;
+    for (const Span& span : step.spans) first_rows_.push_back(std::exchange(rows, rows + count_of(span.tokens)));
+  }
 
   std::vector<Pass> build() && {
     if (!step_.sources.empty()) add_sources();
     add_spans(Phase::kDecode);
     add_spans(Phase::kPrefill);
     for (Pass& pass : passes_) {
-      if (pass.kind == PassKind::kDecode) fill_buckets(pass);
+      if (pass.kind == PassKind::kDecode && limits_.has_graphs) fill_buckets(pass);
       if (pass.kind == PassKind::kSource) continue;
       for (Pass::Attention& work : pass.attention) bound_pages(work);
       // The longest tiles start first, so that the short ones fill the gaps at the end.
@@ -131,6 +134,7 @@ class PassBuilder {
     RowInput row{span.tokens[offset], slot, position, span.pages[position / kPageTokens], span.is_long ? 1 : 0};
     if (limits_.capacity.states > 0) add_recurrent_row(pass, span, offset);
     pass.rows.push_back(row);
+    pass.step_rows.push_back(first_rows_[&span - step_.spans.data()] + offset);
     if (!has_window()) return;
     row.page = span.window_pages[position / kPageTokens];
     pass.window_rows.push_back(row);
@@ -308,6 +312,8 @@ class PassBuilder {
   const PassLimits& limits_;
   int first_result_;
   int late_mask_words_;
+  /// For each span, how many of the step's tokens come before it.
+  std::vector<int> first_rows_;
   /// Of the next pick.
   int result_ = 0;
   std::vector<Pass> passes_;
@@ -316,7 +322,7 @@ class PassBuilder {
 }  // namespace
 
 PassLimits::PassLimits(const PlanFacts& facts, const Capacity& step_capacity, int context, bool tensor_cores)
-    : capacity(step_capacity), has_full_layers(facts.has_full_layers) {
+    : capacity(step_capacity), has_full_layers(facts.has_full_layers), has_graphs(!facts.has_host_experts) {
   constexpr int kLaunchSplits = 1024;
   const int rows = bucket(capacity.step_tokens);
   const int splits_in_row = splits_for(context);
@@ -339,7 +345,7 @@ PassLimits::PassLimits(const PlanFacts& facts, const Capacity& step_capacity, in
       .runs = facts.groups.has_state ? rows : 0,
       // Each span may start and end inside a chunk. A step with very many of them takes several passes.
       .chunks = facts.groups.has_state && tensor_cores ? rows / kChunkTokens + 2 * std::min(capacity.slots, 32) : 0,
-      .sampler = SamplerShape::largest(bucket(capacity.step_picks), facts.vocabulary)};
+      .sampler = SamplerShape::largest(facts.vocabulary > 0 ? bucket(capacity.step_picks) : 0, facts.vocabulary)};
   pages = std::size_t{facts.has_encoder || has_window ? 2U : 1U} * capacity.slots * ceil_div(context, kPageTokens);
   // Each token of the sources may have a page of its own.
   if (facts.has_encoder) pages = std::max<std::size_t>(pages, capacity.step_tokens);

@@ -18,6 +18,8 @@ struct PassLimits {
   Capacity capacity;
   /// Whether any layer attends over the full group, which otherwise holds only the tokens' ids.
   bool has_full_layers = false;
+  /// Whether passes of decode are padded to a bucket, for a CUDA graph. No graph can hold the CPU's experts.
+  bool has_graphs = true;
   /// The largest in every count.
   PassShape largest;
   std::size_t pages = 0;

@@ -1,6 +1,7 @@
 #include "backend/cuda/plan_facts.h"
 
 #include <algorithm>
+#include <map>
 #include <string_view>
 
 #include "backend/cuda/kernels/delta_net/delta_net.h"
@@ -22,10 +23,10 @@ void add_needs(const Plan& plan, const fused::Stage& stage, std::vector<Forms>& 
     const fused::Stage& maker = plan.stages[inputs[i]];
     // A norm reads picked rows where they are.
     if (i == 0 && is_any<fused::Norm>(stage) && is_any<fused::PickRows>(maker)) continue;
-    const bool wide = is_any<fused::Elementwise, fused::Heads>(stage) ? !gives_only_narrow(maker, {.wide = true})
-                      : is_any<fused::Linear, fused::Experts>(stage)
-                          ? i > 0
-                          : is_any<fused::Norm, fused::PickRows, fused::Pool>(stage);
+    const bool wide =
+        is_any<fused::Elementwise, fused::Heads, fused::Export>(stage) ? !gives_only_narrow(maker, {.wide = true})
+        : is_any<fused::Linear, fused::Experts>(stage)                 ? i > 0
+                                                       : is_any<fused::Norm, fused::PickRows, fused::Pool>(stage);
     (wide ? forms[inputs[i]].wide : forms[inputs[i]].narrow) = true;
   }
 }
@@ -105,6 +106,7 @@ PlanFacts::PlanFacts(const Plan& plan, const CacheGroups& cache_groups)
     has_full_layers = has_full_layers || !groups.is_windowed(layer.window);
     kv_heads = std::max(kv_heads, layer.kv_heads);
   }
+  std::map<int, int> widths_by_column;
   for (const fused::Stage& stage : plan.stages) {
     std::visit(
         [&](const auto& each) {
@@ -114,7 +116,14 @@ PlanFacts::PlanFacts(const Plan& plan, const CacheGroups& cache_groups)
           }
         },
         stage);
-    has_experts = has_experts || is_any<fused::Experts>(stage);
+    if (const auto* experts = std::get_if<fused::Experts>(&stage)) {
+      has_experts = true;
+      has_host_experts = has_host_experts || experts->in_host;
+    } else if (const auto* input = std::get_if<fused::Input>(&stage)) {
+      input_width = std::max(input_width, input->first_column + input->width);
+    } else if (const auto* exported = std::get_if<fused::Export>(&stage)) {
+      widths_by_column[exported->first_column] = plan.values[exported->input].width;
+    }
     const Rotation* rotation = rotation_of(stage);
     if (rotation == nullptr || std::ranges::count(rotations, *rotation) > 0) continue;
     rotations.push_back(*rotation);
@@ -122,6 +131,15 @@ PlanFacts::PlanFacts(const Plan& plan, const CacheGroups& cache_groups)
       rotary_pairs.push_back({rotation->frequencies[i], rotation->frequencies_for(true)[i], rotation->magnitude});
     }
   }
+  for (const auto& [column, width] : widths_by_column) export_widths.push_back(width);
+}
+
+int PlanFacts::padded_exports(int column) const {
+  int sum = 0;
+  for (auto width = export_widths.begin(); width != export_widths.end() && column > 0; column -= *width++) {
+    sum += padded(*width);
+  }
+  return sum;
 }
 
 int PlanFacts::first_pair_of(const Rotation& rotation) const {

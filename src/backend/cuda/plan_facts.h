@@ -1,5 +1,6 @@
 #pragma once
 
+#include <limits>
 #include <vector>
 
 #include "backend/cache_groups.h"
@@ -23,12 +24,19 @@ struct PlanFacts {
 
   /// Where a rotation starts in `rotary_pairs`.
   int first_pair_of(const Rotation& rotation) const;
+  /// The padded widths of the exported values that start before this column of Step::outputs, or of all.
+  int padded_exports(int column = std::numeric_limits<int>::max()) const;
 
   CacheGroups groups;
+  /// 0 in a plan that only exports.
   int vocabulary = 0;
+  /// Of Step::inputs, and of each exported value in the order of Step::outputs.
+  int input_width = 0;
+  std::vector<int> export_widths;
   bool has_encoder = false;
   bool has_full_layers = false;
   bool has_experts = false;
+  bool has_host_experts = false;
   /// Of the decoder's attentions: the most KV heads, and whether each query head has its own in all of them.
   int kv_heads = 1;
   bool has_own_keys = true;

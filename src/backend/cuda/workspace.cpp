@@ -127,15 +127,18 @@ Workspace Workspace::carve(gpu::Carver& carver, const Plan& plan, const PlanFact
   const PassLimits& passes = sizes.passes;
   const auto slots = static_cast<std::size_t>(sizes.slots);
   const int context_pages = divide_up(sizes.context, kPageTokens);
+  const auto rows = static_cast<std::size_t>(passes.largest.rows);
   const std::size_t pairs = facts.rotary_pairs.size();
   Workspace workspace{.values = carve_values(carver, plan, facts.forms, sizes),
                       .input = carver.take<char>(PassLayout(passes.largest).bytes(passes.pages)),
+                      .imported = carver.take<float>(rows * padded(facts.input_width)),
+                      .exported = carver.take<float>(rows * facts.padded_exports()),
                       .slots = {carver.take<int>(slots), carver.take<int>(slots), carver.take<float>(slots)},
                       .ancestry = carver.take<int>(slots * context_pages),
                       .window_ancestry = carver.take<int>(facts.groups.window > 0 ? slots * context_pages : 0),
                       .ancestry_stride = context_pages,
                       .rotary_pairs = carver.take<RotaryPair>(pairs),
-                      .turns = carver.take<float2>(passes.largest.rows * pairs),
+                      .turns = carver.take<float2>(rows * pairs),
                       .slice_sums = carver.take<float>(sizes.slice_values),
                       .quantised_scratch = carver.take<char>(sizes.quantised_bytes)};
   carve_scratch(carver, plan, sizes, workspace);

@@ -46,6 +46,9 @@ struct Workspace {
   std::vector<StageScratch> scratch;
   /// As PassLayout says.
   char* input = nullptr;
+  /// A pass's rows of Step::inputs, and its exported values, one matrix after another.
+  float* imported = nullptr;
+  float* exported = nullptr;
   SlotState slots;
   /// As in FollowParams, for the full group and the window group.
   int* ancestry = nullptr;

@@ -31,7 +31,10 @@ std::optional<quant::WeightFormat> kept_format(const Plan& plan, const Weight& p
     }
     // A router is small, and an error in it changes which experts run.
     const auto* experts = std::get_if<fused::Experts>(&stage);
-    const auto* router = experts != nullptr ? std::get_if<fused::Linear>(&plan.stages[experts->logits]) : nullptr;
+    if (experts == nullptr) continue;
+    const fused::Stage* logits = &plan.stages[experts->logits];
+    if (const auto* slice = std::get_if<fused::Elementwise>(logits)) logits = &plan.stages[slice->input];
+    const auto* router = std::get_if<fused::Linear>(logits);
     if (router != nullptr && router->weight.identity() == part.identity()) return std::nullopt;
   }
   if (quantisation == Quantisation::kInt8) return {{kInt8}};

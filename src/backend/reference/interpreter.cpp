@@ -69,9 +69,10 @@ void Interpreter::encode(const Source& source, KvCache& cache) const {
   }
 }
 
-std::vector<Row> Interpreter::trace(const Span& span, int offset, KvCache& cache) const {
+std::vector<Row> Interpreter::trace(const Span& span, int offset, KvCache& cache, std::span<const float> input) const {
   const bool picked = std::ranges::count(span.picks, offset, &Pick::offset) > 0;
   Token token{span.tokens[offset], span.position + offset, std::vector<Row>(program_.values.size()), &span, &cache};
+  token.input = input;
   for (ValueId value = 0; value < std::ssize(program_.values); ++value) {
     const Rows rows = program_.values[value].rows;
     if (rows == Rows::kTokens || (rows == Rows::kPicked && picked)) compute(value, token);
@@ -89,6 +90,11 @@ Row Interpreter::evaluate(const op::Embed& op, const Token& token) const {
   Row x(row.begin(), row.end());
   for (float& value : x) value *= op.scale;
   return x;
+}
+
+Row Interpreter::evaluate(const op::Input& op, const Token& token) {
+  const std::span<const float> columns = token.input.subspan(op.first_column, op.width);
+  return {columns.begin(), columns.end()};
 }
 
 Row Interpreter::evaluate(const op::Norm& op, const Token& token) const {

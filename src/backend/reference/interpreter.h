@@ -34,10 +34,10 @@ class Interpreter {
 
   /// Writes to the source's pages what cross-attention reads.
   void encode(const Source& source, KvCache& cache) const;
-  /// Adds one of a span's tokens to the KV cache. Returns its logits if it is picked.
-  Row run(const Span& span, int offset, KvCache& cache) const { return std::move(trace(span, offset, cache).back()); }
-  /// The same, but returns the token's row of every value.
-  std::vector<Row> trace(const Span& span, int offset, KvCache& cache) const;
+  /// Adds one of a span's tokens to the KV cache, and returns its row of every value. The last is its logits if it is
+  /// picked.
+  std::vector<Row> trace(const Span& span, int offset, KvCache& cache, std::span<const float> input = {}) const;
+  const Outputs& outputs() const { return program_.outputs; }
   /// The output of a pooled program.
   Row pool(const Text& text) const;
 
@@ -53,6 +53,8 @@ class Interpreter {
     std::span<const Token> source;
     /// Set for a token of a Text, whose `source` is that whole text.
     std::optional<int> position_id;
+    /// Its row of Step::inputs.
+    std::span<const float> input;
   };
 
   /// What one position offers to an attention, for all heads.
@@ -85,6 +87,7 @@ class Interpreter {
   double element(const std::optional<Weight>& vector, std::size_t index) const;
 
   Row evaluate(const op::Embed& op, const Token& token) const;
+  static Row evaluate(const op::Input& op, const Token& token);
   Row evaluate(const op::Norm& op, const Token& token) const;
   Row evaluate(const op::Linear& op, const Token& token) const;
   Row evaluate(const op::Activate& op, const Token& token) const;

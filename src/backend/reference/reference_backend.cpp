@@ -80,6 +80,8 @@ class ReferenceBackend final : public Backend {
     cache_.states.copy(plain.state_copies);
     for (const Source& source : plain.sources) interpreter_.encode(source, cache_);
     std::vector<Choice> choices;
+    inputs_ = step.inputs;
+    outputs_ = step.outputs;
     for (const Span& span : plain.spans) run(span, choices);
     memory_.finish(choices);
     finished_.push_back(std::move(choices));
@@ -98,10 +100,16 @@ class ReferenceBackend final : public Backend {
     const std::size_t first = choices.size();
     choices.resize(first + span.picks.size());
     for (int offset = 0; offset < std::ssize(span.tokens); ++offset) {
-      const Row logits = interpreter_.run(span, offset, cache_);
+      const std::vector<Row> values = interpreter_.trace(span, offset, cache_, inputs_);
+      inputs_ = inputs_.subspan(limits_.input_width);
+      for (const ValueId value : interpreter_.outputs().exported) {
+        if (outputs_.empty()) break;
+        std::ranges::copy(values[value], outputs_.begin());
+        outputs_ = outputs_.subspan(values[value].size());
+      }
       for (std::size_t i = first; i < choices.size(); ++i) {
         const SampleTask& task = memory_.tasks()[i];
-        if (task.pick->offset == offset) choices[i] = choose_plainly(logits, task, choosable_tokens_);
+        if (task.pick->offset == offset) choices[i] = choose_plainly(values.back(), task, choosable_tokens_);
       }
     }
   }
@@ -114,6 +122,9 @@ class ReferenceBackend final : public Backend {
   KvCache cache_;
   StepMemory memory_;
   std::deque<std::vector<Choice>> finished_;
+  /// Of the running step, from the next token's row on.
+  std::span<const float> inputs_;
+  std::span<float> outputs_;
 };
 
 }  // namespace

@@ -1,9 +1,10 @@
-// Chooses and opens the back end of a model that generates.
+// Opens the back end of a model that generates: on the GPU if it fits, and otherwise wherever it is fastest.
 
 #include "engine/load/device.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
-#include <charconv>
 #include <functional>
 #include <utility>
 
@@ -12,8 +13,9 @@
 #include "backend/kv_cache_budget.h"
 #include "backend/reference/reference_backend.h"
 #include "base/fail.h"
-#include "engine/load/options.h"
+#include "engine/load/weight_formats.h"
 #include "engine/load/workload.h"
+#include "program/parts.h"
 
 namespace unspool {
 namespace {
@@ -24,138 +26,171 @@ constexpr UsualBatch kGpuBatch{.sequences = 64, .beams = 512};
 constexpr UsualBatch kCpuBatch{.sequences = 16, .beams = 128};
 /// A context is not lowered below this unasked.
 constexpr int kLeastContext = 256;
+/// Nor below this, where a part of the model can leave the GPU instead.
+constexpr int kLeastUsefulContext = 2048;
+/// Such a placement leaves room for this context, unless another is asked for.
+constexpr int kPlacedContext = 8192;
+constexpr int kMostGpus = 16;
 
-DeviceChoice parse_device(std::string_view name) {
-  if (name == "auto") return {Kind::kAuto};
-  if (name == "cpu") return {Kind::kCpu};
-  if (name == "reference") return {Kind::kReference};
-  if (name == "cuda") return {Kind::kCuda};
-  if (constexpr std::string_view kPrefix = "cuda:"; name.starts_with(kPrefix)) {
-    int gpu = 0;
-    const char* const end = name.data() + name.size();
-    const auto parsed = std::from_chars(name.data() + kPrefix.size(), end, gpu);
-    if (parsed.ec == std::errc{} && parsed.ptr == end && gpu >= 0) return {Kind::kCuda, gpu};
-  }
-  refuse_param("device", "device must be auto, cpu, cuda, cuda:N or reference, not \"{}\"", name);
-}
+using Make = std::function<std::unique_ptr<Backend>(const Program&, const BackendOptions&)>;
 
-std::optional<DType> parse_dtype(std::string_view name) {
-  for (const DType type : {DType::kF32, DType::kF16, DType::kBF16}) {
-    if (name == name_of(type)) return type;
-  }
-  if (name != "auto") refuse_param("dtype", "dtype must be auto, f32, f16 or bf16, not \"{}\"", name);
-  return std::nullopt;
-}
+class Opener {
+ public:
+  Opener(const ModelFiles& files, const DeviceChoice& choice, const EngineOptions& options)
+      : program_(files.model.program),
+        full_context_(files.resolver.limits.context),
+        workload_(options, files.resolver),
+        wanted_{.dtype = choice.dtype,
+                .context = options.context,
+                .max_batch = options.max_batch,
+                .choosable_tokens = choosable_tokens(files.resolver),
+                .threads = options.threads,
+                .step_tokens = options.step_tokens,
+                .memory = options.memory_share > 0 ? options.memory_share : options.memory,
+                .cache_tokens = options.cache_tokens,
+                .tier = choice.tier,
+                .quantisation = choice.quantisation,
+                .is_default_context = options.context == 0 && options.workload.empty(),
+                .fp8_cache = choice.fp8_cache,
+                .is_interactive = options.interactive} {}
 
-std::optional<Tier> parse_tier(std::string_view name) {
-  for (const Tier tier : {Tier::kSimt, Tier::kMma, Tier::kWgmma}) {
-    if (name == name_of(tier)) return tier;
-  }
-  if (name != "auto") refuse_param("tier", "tier must be auto, simt, mma or wgmma, not \"{}\"", name);
-  return std::nullopt;
-}
-
-std::optional<Quantisation> parse_quantisation(std::string_view name) {
-  for (const Quantisation quantisation : {Quantisation::kFp8, Quantisation::kInt8, Quantisation::kInt4}) {
-    if (name == name_of(quantisation)) return quantisation;
-  }
-  if (name != "none") refuse_param("quantize", "quantize must be none, fp8, int8 or int4, not \"{}\"", name);
-  return std::nullopt;
-}
-
-bool parse_fp8_cache(std::string_view name) {
-  if (name != "auto" && name != "fp8") refuse_param("cache_dtype", "cache_dtype must be auto or fp8, not \"{}\"", name);
-  return name == "fp8";
-}
-
-struct Maker {
-  std::function<std::unique_ptr<Backend>(const Program&, const BackendOptions&)> make;
-  UsualBatch usual;
-};
-
-// Where the caller left the context open, it is lowered to what fits.
-Device open_with(const Maker& maker, const ModelFiles& files, const Workload& workload, BackendOptions wanted) {
-  const bool may_lower = wanted.context == 0;
-  const Batching batching =
-      wanted.max_batch > 0 ? Batching{wanted.max_batch, wanted.max_batch} : workload.batching(maker.usual);
-  wanted.context = files.resolver.limits.context;
-  while (true) {
-    const BackendOptions options = workload.trim(wanted, batching);
-    try {
-      return {.backend = maker.make(files.model.program, options),
-              .context = wanted.context,
-              .longest = options.context,
-              .sequences = std::min(batching.sequences, options.max_batch)};
-    } catch (const Error& error) {
-      const auto* shortfall = dynamic_cast<const KvCacheShortfall*>(&error);
-      if (!may_lower || shortfall == nullptr || shortfall->fitting_context < kLeastContext) throw;
-      wanted.context = shortfall->fitting_context;
+  /// Where the caller left the context open, it is lowered to what fits.
+  Device open(const Make& make, const UsualBatch& usual, int least_context = kLeastContext) const {
+    for (int context = full_context_;;) {
+      const BackendOptions options = options_for(context, usual);
+      try {
+        return {.backend = make(program_, options),
+                .context = context,
+                .longest = options.context,
+                .sequences = std::min(batching(usual).sequences, options.max_batch)};
+      } catch (const Error& error) {
+        const auto* shortfall = dynamic_cast<const KvCacheShortfall*>(&error);
+        if (wanted_.context > 0 || shortfall == nullptr || shortfall->fitting_context < least_context) throw;
+        context = shortfall->fitting_context;
+      }
     }
   }
-}
+
+  /// On the first GPU alone if it fits there, and otherwise as the rules allow.
+  Device open_on_gpu(const PlacementRules& rules, bool may_spread) const {
+    const Site& gpu = rules.gpus.front();
+    const bool has_experts = count_expert_layers(program_) > 0;
+    if (has_experts && rules.host_expert_layers > 0) return open_placed(may_spread ? spread(rules) : rules, "");
+    may_spread = may_spread && !program_.has_encoder();
+    const bool may_place = may_spread || (has_experts && !rules.host_expert_layers);
+    const Make whole = [&](const Program& program, const BackendOptions& options) {
+      return cuda::make_backend(program, options_on(gpu, {.sites = {gpu}}, options), gpu.gpu.value_or(0));
+    };
+    try {
+      return open(whole, kGpuBatch, may_place ? kLeastUsefulContext : kLeastContext);
+    } catch (const Error& error) {
+      const auto* shortfall = dynamic_cast<const KvCacheShortfall*>(&error);
+      if (!may_place || shortfall == nullptr) throw;
+      const Placement placement = find(may_spread ? spread(rules) : rules);
+      if (placement.sites.size() > 1 || placement.uses_host()) return open_placed(placement, shortfall->advice);
+      return open(whole, kGpuBatch);
+    }
+  }
+
+  Device open_placed(const PlacementRules& rules, const std::string& advice) const {
+    return open_placed(find(rules), advice);
+  }
+
+ private:
+  static int choosable_tokens(const RequestResolver& resolver) {
+    return resolver.tokenizer ? std::min(static_cast<int>(resolver.tokenizer->id_count()), resolver.limits.vocabulary)
+                              : 0;
+  }
+
+  Batching batching(const UsualBatch& usual) const {
+    return wanted_.max_batch > 0 ? Batching{wanted_.max_batch, wanted_.max_batch} : workload_.batching(usual);
+  }
+
+  BackendOptions options_for(int context, const UsualBatch& usual) const {
+    BackendOptions options = wanted_;
+    options.context = context;
+    return workload_.trim(options, batching(usual));
+  }
+
+  /// Adds the CPU, and the other GPUs unless there is a cap, which was meant for one.
+  PlacementRules spread(PlacementRules rules) const {
+    const LayerCuts cuts(program_);
+    for (int gpu = 1; gpu < kMostGpus && wanted_.memory == 0 && cuts.can_cut(static_cast<int>(rules.gpus.size()));
+         ++gpu) {
+      if (!cuda::obstacle(gpu)) rules.gpus.push_back({.gpu = gpu});
+    }
+    rules.cpu.emplace();
+    return rules;
+  }
+
+  /// With the larger batch, since the placement decides which of the two it gets.
+  Placement find(const PlacementRules& rules) const {
+    const int context = wanted_.is_default_context ? std::min(full_context_, kPlacedContext) : full_context_;
+    return find_placement(program_, rules, options_for(context, kGpuBatch));
+  }
+
+  Device open_placed(const Placement& placement, const std::string& advice) const {
+    const Make make = [&](const Program& program, const BackendOptions& options) {
+      return make_placed_backend(program, placement, options);
+    };
+    Device device = open(make, placement.uses_host() ? kCpuBatch : kGpuBatch);
+    device.placement = flags_of(placement, program_);
+    if (placement.uses_host())
+      device.slow_part = describe_host_part(placement) + "; " + faster_setting(placement, advice);
+    return device;
+  }
+
+  std::string describe_host_part(const Placement& placement) const {
+    const int layers = LayerCuts(program_).layers();
+    const int own = placement.has_cpu_layers() ? placement.sites.front().layers : 0;
+    std::vector<std::string> parts;
+    if (placement.has_cpu_layers())
+      parts.push_back(own > 0 ? fmt::format("{} of {} layers", own, layers) : "the embedding");
+    if (placement.host_expert_layers > 0) {
+      parts.push_back(
+          fmt::format("the experts of {} of {} layers", placement.host_expert_layers, count_expert_layers(program_)));
+    }
+    return fmt::format("the CPU has {}", fmt::join(parts, " and "));
+  }
+
+  /// `advice` is what would fit the GPU alone.
+  std::string faster_setting(const Placement& placement, const std::string& advice) const {
+    if (!advice.empty()) return "faster on the GPU alone, where " + advice;
+    if (wanted_.quantisation != Quantisation::kInt4 && WeightFormats(program_, std::nullopt).names() == "none") {
+      return "faster with --quantize int4";
+    }
+    return placement.sites.back().memory > 0 ? "faster with a higher --memory"
+                                             : "faster with a lower --context or a smaller file";
+  }
+
+  const Program& program_;
+  int full_context_;
+  Workload workload_;
+  BackendOptions wanted_;
+};
 
 }  // namespace
 
-DeviceChoice choose_device(const EngineOptions& options) {
-  check_counts(options);
-  DeviceChoice choice = parse_device(options.device);
-  choice.dtype = parse_dtype(options.dtype);
-  choice.tier = parse_tier(options.tier);
-  choice.quantisation = parse_quantisation(options.quantize);
-  choice.fp8_cache = parse_fp8_cache(options.cache_dtype);
-  const auto ask_for_gpu = [&](const char* option, std::string_view value) {
-    if (choice.kind == Kind::kAuto) choice.kind = Kind::kCuda;
-    if (choice.kind != Kind::kCuda)
-      refuse_param(option, "{} {} needs a GPU, but device is {}", option, value, options.device);
-  };
-  if (choice.tier) ask_for_gpu("tier", options.tier);
-  if (choice.fp8_cache) ask_for_gpu("cache_dtype", options.cache_dtype);
-  if (choice.kind == Kind::kCuda) {
-    if (const auto obstacle = cuda::obstacle(choice.gpu)) fail("cannot use cuda:{}: {}", choice.gpu, *obstacle);
-  }
-  return choice;
-}
-
 Device open_device(const ModelFiles& files, const DeviceChoice& choice, const EngineOptions& options) {
-  const RequestResolver& resolver = files.resolver;
-  const Workload workload(options, resolver);
-  const int ids = resolver.tokenizer ? static_cast<int>(resolver.tokenizer->id_count()) : 0;
-  const BackendOptions wanted{.dtype = choice.dtype,
-                              .context = options.context,
-                              .max_batch = options.max_batch,
-                              .choosable_tokens = std::min(ids, resolver.limits.vocabulary),
-                              .threads = options.threads,
-                              .step_tokens = options.step_tokens,
-                              .memory = options.memory_share > 0 ? options.memory_share : options.memory,
-                              .cache_tokens = options.cache_tokens,
-                              .tier = choice.tier,
-                              .quantisation = choice.quantisation,
-                              .is_default_context = options.context == 0 && options.workload.empty(),
-                              .fp8_cache = choice.fp8_cache,
-                              .is_interactive = options.interactive};
-  const auto open = [&](const Maker& maker) { return open_with(maker, files, workload, wanted); };
-  const Maker on_cpu{cpu::make_backend, kCpuBatch};
-  const Maker on_gpu{[&](const Program& program, const BackendOptions& backend_options) {
-                       return cuda::make_backend(program, backend_options, choice.gpu);
-                     },
-                     kGpuBatch};
-  if (choice.kind == Kind::kReference) return open({reference::make_backend, kCpuBatch});
-  if (choice.kind == Kind::kCpu) return open(on_cpu);
-  if (choice.kind == Kind::kCuda) return open(on_gpu);
+  const Opener opener(files, choice, options);
+  if (choice.kind == Kind::kReference) return opener.open(reference::make_backend, kCpuBatch);
+  if (choice.kind == Kind::kCpu) return opener.open(cpu::make_backend, kCpuBatch);
+  if (!choice.list.empty()) return opener.open_placed(placement_rules(choice, options), "");
+  if (choice.kind == Kind::kCuda) return opener.open_on_gpu(placement_rules(choice, options), /*may_spread=*/false);
 
   std::optional<std::string> obstacle = cuda::obstacle(choice.gpu);
   // Where the model fits on neither, the setting that would suit the GPU is the one that the user wants.
   std::string gpu_shortfall;
   if (!obstacle) {
     try {
-      return open(on_gpu);
+      return opener.open_on_gpu(placement_rules(choice, options), /*may_spread=*/true);
     } catch (const Error& error) {
       obstacle = error.what();
       if (dynamic_cast<const KvCacheShortfall*>(&error) != nullptr) gpu_shortfall = "; not on the GPU: " + *obstacle;
     }
   }
   try {
-    Device device = open(on_cpu);
+    Device device = opener.open(cpu::make_backend, kCpuBatch);
     device.passed_over = std::move(*obstacle);
     return device;
   } catch (const InputError& error) {

@@ -1,29 +1,14 @@
 #pragma once
 
 #include <memory>
-#include <optional>
 #include <string>
 
 #include "backend/backend.h"
+#include "engine/load/device_choice.h"
 #include "engine/load/model_files.h"
 #include "unspool/engine.h"
 
 namespace unspool {
-
-/// The options that choose a back end, parsed.
-struct DeviceChoice {
-  enum class Kind { kAuto, kCpu, kCuda, kReference };
-
-  Kind kind = Kind::kAuto;
-  int gpu = 0;
-  std::optional<DType> dtype;
-  std::optional<Tier> tier;
-  std::optional<Quantisation> quantisation;
-  bool fp8_cache = false;
-};
-
-/// Throws for an option that is wrong, or a GPU that was asked for and is not there, before any download starts.
-DeviceChoice choose_device(const EngineOptions& options);
 
 struct Device {
   std::unique_ptr<Backend> backend;
@@ -35,6 +20,10 @@ struct Device {
   int sequences = 0;
   /// Why the GPU was passed over, if it was.
   std::string passed_over;
+  /// As in EngineInfo.
+  std::string placement;
+  /// Where a part is in host memory: which, and a setting that would be faster.
+  std::string slow_part;
 };
 
 /// Loads the weights.

@@ -7,6 +7,7 @@
 #include <array>
 #include <charconv>
 #include <nlohmann/json.hpp>
+#include <utility>
 #include <variant>
 
 #include "base/byte_size.h"
@@ -18,19 +19,27 @@
 namespace unspool {
 namespace {
 
-constexpr std::string_view kSizePlaceholder = "SIZE";
+constexpr std::string_view kSizePlaceholder = "SIZE[,SIZE...]";
+constexpr std::string_view kExpertsPlaceholder = "auto|on|off|N";
 
 struct OptionRow {
   EngineOption about;
-  std::variant<std::string EngineOptions::*, bool EngineOptions::*, int EngineOptions::*, std::size_t EngineOptions::*>
+  std::variant<std::string EngineOptions::*, bool EngineOptions::*, int EngineOptions::*, std::size_t EngineOptions::*,
+               std::vector<int> EngineOptions::*>
       member;
   /// For an int.
   int most = 0;
 };
 
 constexpr auto kOptions = std::to_array<OptionRow>({
-    {{"device", "auto|cpu|cuda|reference", "auto, cpu, cuda, cuda:N, or reference (a slow oracle)"},
+    {{"device", "auto|cpu|cuda|reference",
+      "auto, cpu, cuda, cuda:N, a list such as cuda:0,cpu, or reference (a slow oracle)"},
      &EngineOptions::device},
+    {{"layers", "N,N...", "How many layers each of several devices takes (default: by free memory)"},
+     &EngineOptions::layers},
+    {{"cpu_experts", kExpertsPlaceholder,
+      "Keep experts in host memory: those that the GPU lacks room for, all, none, or those of N layers"},
+     &EngineOptions::cpu_experts},
     {{"tier", "auto|simt|mma|wgmma", "The GPU kernels: auto, simt (every card), mma (tensor cores) or wgmma (Hopper)"},
      &EngineOptions::tier},
     {{"dtype", "auto|f32|f16|bf16", "The weights' format"}, &EngineOptions::dtype},
@@ -43,7 +52,8 @@ constexpr auto kOptions = std::to_array<OptionRow>({
     {{"max_batch", "N", "The most sequences at once; each beam is one (default: by device and model)"},
      &EngineOptions::max_batch,
      4096},
-    {{"memory", kSizePlaceholder, "A cap on weights, workspace and KV cache together, such as 6GB"},
+    {{"memory", kSizePlaceholder,
+      "A cap on the GPU's memory, or without one the CPU's, such as 6GB; or one for each device"},
      &EngineOptions::memory},
     {{"step_tokens", "N", "The most tokens in a step; longer prompts go in chunks"},
      &EngineOptions::step_tokens,
@@ -54,6 +64,8 @@ constexpr auto kOptions = std::to_array<OptionRow>({
      &EngineOptions::prefix_cache},
     {{"speculate", "on|off", "Check several tokens a step where text repeats; it changes no result (default: on)"},
      &EngineOptions::speculate},
+    {{"draft", "MODEL", "A small model with the same tokenizer that guesses tokens; it changes no result"},
+     &EngineOptions::draft},
     {{"fim_template", "TEXT", "How a prompt and its suffix are joined (default: by the model)"},
      &EngineOptions::fim_template},
     {{"chat_template", "FILE", "A Jinja file that turns messages into a prompt (default: the model's)"},
@@ -91,12 +103,48 @@ void read_option(const EngineOption& option, const Json& value, int& to) {
   to = read.value_or(0);
 }
 
+/// A list may be an array, or its items with commas between them.
+std::vector<Json> items_of(const Json& value) {
+  if (value.is_array()) return value;
+  if (!value.is_string()) return {value};
+  const std::vector<std::string_view> items = split_list(value.get_ref<const std::string&>());
+  return {items.begin(), items.end()};
+}
+
+void read_option(const EngineOption& option, const Json& value, std::vector<int>& to) {
+  to.clear();
+  for (const Json& item : items_of(value)) {
+    const Json count =
+        item.is_string() ? Json::parse(item.get<std::string>(), nullptr, /*allow_exceptions=*/false) : item;
+    if (!count.is_number_integer() || count < 0 || count > kMaxDimension) {
+      refuse_param(std::string(option.name), "{} must be whole numbers of 0 or more, such as 20,8, not {}", option.name,
+                   quote_value(value));
+    }
+    to.push_back(count.get<int>());
+  }
+}
+
+void read_option(const EngineOption& option, const Json& value, std::string& to) {
+  if (option.placeholder == kExpertsPlaceholder && (value.is_boolean() || value.is_number())) {
+    to = value == true ? "on" : value == false ? "off" : value.dump();
+  } else {
+    read_value(option.name, value, to);
+  }
+}
+
 template <class T>
 void read_option(const EngineOption& option, const Json& value, T& to) {
   read_value(option.name, value, to);
 }
 
 void set_option(EngineOptions& options, const OptionRow& row, const Json& value) {
+  if (row.about.placeholder == kSizePlaceholder) {
+    std::vector<std::size_t>& caps = options.device_memory;
+    caps.clear();
+    for (const Json& item : items_of(value)) read_option(row.about, item, caps.emplace_back());
+    options.memory = caps.size() == 1 ? std::exchange(caps, {}).front() : 0;
+    return;
+  }
   std::visit([&](auto member) { read_option(row.about, value, options.*member); }, row.member);
 }
 
@@ -105,12 +153,19 @@ Json value_of_word(const OptionRow& row, std::string_view word) {
     refuse_param(std::string(row.about.name), "{} must be {}, not {}", row.about.flag(), expected,
                  quote_value(Json(word)));
   };
-  if (std::holds_alternative<std::string EngineOptions::*>(row.member)) return word;
+  if (std::holds_alternative<std::string EngineOptions::*>(row.member) ||
+      std::holds_alternative<std::vector<int> EngineOptions::*>(row.member)) {
+    return word;
+  }
   if (std::holds_alternative<bool EngineOptions::*>(row.member)) {
     if (word != "on" && word != "off") refuse_word("on or off");
     return word == "on";
   }
-  if (row.about.placeholder == kSizePlaceholder) return parse_bytes(row.about.flag(), word);
+  if (row.about.placeholder == kSizePlaceholder) {
+    Json sizes = Json::array();
+    for (const std::string_view size : split_list(word)) sizes.push_back(parse_bytes(row.about.flag(), size));
+    return sizes;
+  }
   int count = 0;
   const char* const end = word.data() + word.size();
   if (std::from_chars(word.data(), end, count).ptr != end || count < 1)
@@ -148,6 +203,18 @@ EngineOptions parse_engine_options(std::string_view json, EngineOptions defaults
     if (!item.value().is_null()) set_option(defaults, row, item.value());
   }
   return defaults;
+}
+
+std::vector<std::string_view> split_list(std::string_view text) {
+  std::vector<std::string_view> items;
+  for (std::size_t start = 0; start <= text.size();) {
+    const std::size_t end = std::min(text.find(',', start), text.size());
+    std::string_view item = text.substr(start, end - start);
+    item.remove_prefix(std::min(item.find_first_not_of(' '), item.size()));
+    items.push_back(item.substr(0, item.find_last_not_of(' ') + 1));
+    start = end + 1;
+  }
+  return items;
 }
 
 void check_counts(const EngineOptions& options) {

@@ -37,10 +37,12 @@ PoolingDevice open_pooling_with(const Make& make, const Program& program, Backen
   }
 }
 
-PoolingDevice open_pooling_device(const Program& program, const DeviceChoice& choice, const BackendOptions& wanted) {
+PoolingDevice open_pooling_device(const Program& program, const DeviceChoice& choice, const EngineOptions& given,
+                                  const BackendOptions& wanted) {
   using enum DeviceChoice::Kind;
   const auto on_gpu = [&](const Program& each, const BackendOptions& options) {
-    return cuda::make_pooling_backend(each, options, choice.gpu);
+    const Site site = placement_rules(choice, given).gpus.front();
+    return cuda::make_pooling_backend(each, options_on(site, {.sites = {site}}, options), choice.gpu);
   };
   if (choice.kind == kReference) return open_pooling_with(reference::make_pooling_backend, program, wanted);
   if (choice.kind == kCuda) return open_pooling_with(on_gpu, program, wanted);
@@ -116,7 +118,7 @@ std::unique_ptr<Pooler> start_pooler(const PooledFiles& files, const DeviceChoic
                               .tier = choice.tier,
                               .quantisation = choice.quantisation,
                               .is_default_context = options.context == 0};
-  PoolingDevice device = open_pooling_device(program, choice, wanted);
+  PoolingDevice device = open_pooling_device(program, choice, options, wanted);
   const BackendInfo& backend = device.backend->info();
   const int width = program.values.back().width;
   const int kept = files.model.settings.kept_dimensions;

@@ -58,6 +58,7 @@ void open_tenant(Tenant& tenant, const EngineOptions& shared) {
 KvCacheShortfall measure_need(const ModelFiles& files, DeviceChoice choice, EngineOptions options) {
   using enum DeviceChoice::Kind;
   if (choice.kind == kAuto) choice.kind = cuda::obstacle(choice.gpu) ? kCpu : kCuda;
+  choice.host_expert_layers = choice.host_expert_layers.value_or(0);
   options.memory_share = 1;
   try {
     open_device(files, choice, options);
@@ -103,13 +104,17 @@ std::vector<Engine> load_engines(std::span<const std::string> models, const Engi
     return engines;
   }
   const DeviceChoice choice = choose_device(options);
+  if (!choice.list.empty()) refuse_param("device", "several models share one device, but device is {}", options.device);
   std::vector<Tenant> tenants(models.size());
   for (std::size_t i = 0; i < models.size(); ++i) {
     tenants[i].name = models[i];
     on_behalf_of(models[i], [&] { open_tenant(tenants[i], options); });
   }
 
-  std::size_t taken = 0;
+  const bool has_gpu = choice.kind == DeviceChoice::Kind::kCuda ||
+                       (choice.kind == DeviceChoice::Kind::kAuto && !cuda::obstacle(choice.gpu));
+  const std::size_t driver = has_gpu && options.memory > 0 ? cuda::driver_bytes(choice.gpu) : 0;
+  std::size_t taken = driver;
   // A model that has nothing left must fail, which a limit of 0 would not make it do.
   const auto allowed = [&] { return options.memory == 0 ? 0 : options.memory - std::min(taken, options.memory - 1); };
   std::vector<Tenant*> waiting;
@@ -129,14 +134,14 @@ std::vector<Engine> load_engines(std::span<const std::string> models, const Engi
     fixed += tenant->need.fixed_bytes;
   }
   if (options.memory > 0 && fixed >= options.memory) {
-    refuse_param("memory", "the models' weights and workspaces need {} together, but memory is limited to {}",
-                 format_bytes(fixed), format_bytes(options.memory));
+    refuse_param("memory", "the models' weights and workspaces need {} together, but {}", format_bytes(fixed - driver),
+                 describe_memory_limit({.memory = options.memory, .driver_bytes = driver}));
   }
   if (options.memory > 0) room = std::min(room, allowed());
   // What a modest one does not take passes to the others.
   std::ranges::stable_sort(waiting, {}, [](const Tenant* tenant) { return tenant->need.context_bytes; });
   for (std::span<Tenant* const> rest = waiting; !rest.empty(); rest = rest.subspan(1)) {
-    // Without a share it takes the GPU if it fits there alone, and otherwise the CPU.
+    // Without a share it takes the GPU if it fits there alone, and is otherwise placed as any model that does not fit.
     const std::size_t share = share_of_first(rest, room);
     const std::size_t bytes = load_tenant(*rest.front(), share > 0 ? share : allowed());
     taken += bytes;

@@ -15,6 +15,8 @@ constexpr double kChunkSeconds = 0.1;
 constexpr double kMeasuringSeconds = 1.3;
 constexpr double kPreparingSeconds = 0.5;
 constexpr int kFirstPrefillTokens = 8;
+/// Fewer take hardly less time where weights come from host memory.
+constexpr int kFirstStreamedTokens = 512;
 
 /// Makes steps of one sequence of zeros, and times them.
 class Rehearsal {
@@ -112,8 +114,8 @@ Speed warm_up(Backend& backend, const WarmUpOptions& options) {
 
   // Twice the tokens take at most twice the time. A device that is too slow to reach a page is underrated.
   const int most = std::min(options.longest, capacity.step_tokens);
-  for (int tokens = std::min(kFirstPrefillTokens, most); rehearsal.has_time_for(2 * seconds);
-       tokens = std::min(2 * tokens, most)) {
+  const int fewest = capacity.streams_weights ? kFirstStreamedTokens : kFirstPrefillTokens;
+  for (int tokens = std::min(fewest, most); rehearsal.has_time_for(2 * seconds); tokens = std::min(2 * tokens, most)) {
     seconds = rehearsal.measure(rehearsal.prefill(tokens));
     speed.prefill_tokens_per_s = std::max(speed.prefill_tokens_per_s, tokens / seconds);
     if (tokens == most || (tokens >= capacity.page_tokens && 2 * seconds > kChunkSeconds)) break;
@@ -124,7 +126,7 @@ Speed warm_up(Backend& backend, const WarmUpOptions& options) {
 
 int chunk_tokens_for(const Speed& speed, const Capacity& capacity) {
   const double tokens = speed.prefill_tokens_per_s * kChunkSeconds;
-  if (tokens >= capacity.step_tokens) return capacity.step_tokens;
+  if (tokens >= capacity.step_tokens || capacity.streams_weights) return capacity.step_tokens;
   const int pages = std::max(1, static_cast<int>(tokens) / capacity.page_tokens);
   return std::min(pages * capacity.page_tokens, capacity.step_tokens);
 }

@@ -22,10 +22,10 @@ constexpr int kEditorContextStep = 256;
 /// The tokens a second that a modest device of this kind would prefill. It is never measured, since the budgets shape
 /// the prompt, and a busy machine must give the same text.
 double nominal_speed(const EngineInfo& info) {
-  const double operations = !info.device.starts_with("cuda") ? 1.2e11
-                            : info.tier == "simt"            ? 4e12
-                            : info.tier == "mma"             ? 4e13
-                                                             : 4e14;
+  const double operations = !info.device.starts_with("cuda") || info.device.ends_with("cpu") ? 1.2e11
+                            : info.tier == "simt" || info.host_bytes > 0                     ? 4e12
+                            : info.tier == "mma"                                             ? 4e13
+                                                                                             : 4e14;
   return operations / (2 * static_cast<double>(info.active_weights));
 }
 

@@ -102,8 +102,8 @@ std::vector<float> recompute(const reference::Interpreter& interpreter, const st
                   .source_pages = page_range(kPages, kPages),
                   .window_pages = page_range(0, kPages)};
   interpreter.encode({source, span.source_pages}, cache);
-  for (int offset = 0; offset < last; ++offset) interpreter.run(span, offset, cache);
-  return interpreter.run(span, last, cache);
+  for (int offset = 0; offset < last; ++offset) interpreter.trace(span, offset, cache);
+  return interpreter.trace(span, last, cache).back();
 }
 
 TinyModel small_model(std::string_view family, DType dtype) {

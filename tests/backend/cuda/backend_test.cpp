@@ -1,11 +1,20 @@
 #include "backend/conformance/conformance.h"
+#include "backend/cpu/cpu_backend.h"
 #include "backend/cuda/tiers.h"
+#include "program/parts.h"
+#include "support/pipelines.h"
 
 namespace unspool::test {
 namespace {
 
 std::unique_ptr<Backend> make_cuda(const Program& program, const BackendOptions& options) {
   return cuda::make_backend(program, options, 0);
+}
+
+std::unique_ptr<Backend> make_with_host_experts(const Program& program, const BackendOptions& options) {
+  const Program moved = with_host_experts(program, count_expert_layers(program));
+  return cuda::make_backend(moved, options, 0,
+                            has_host_experts(moved) ? cpu::make_host_experts(moved, options) : nullptr);
 }
 
 /// The logits' deviation is about 2. Tensor cores round activations to 8 or 11 bits a dozen times; simt rounds only the
@@ -124,7 +133,48 @@ void add_newer_families(std::vector<ConformanceCase>& all, Tier tier) {
   }
 }
 
+ConformanceCase in_parts(ConformanceCase made) {
+  made.name += "_in_parts";
+  made.options.threads = 1;
+  made.make_backend = pipeline_of(cpu::make_backend, make_cuda);
+  return made;
+}
+
+/// The CPU rounds the inputs of quantised experts to bytes.
+ConformanceCase in_host(ConformanceCase made) {
+  made.name += "_in_host";
+  made.options.threads = 2;
+  made.make_backend = make_with_host_experts;
+  made.stored_format_tolerance = 0.3F;
+  if (made.options.quantisation || made.model.mxfp4) made.tolerance = 0.3F;
+  return made;
+}
+
+void add_placed_cases(std::vector<ConformanceCase>& all, Tier tier) {
+  if (kOnHarness) {
+    const TinyModel small{.family = "qwen3_5_moe", .heads = 2, .ffn = 20, .dtype = DType::kF16, .experts = 3};
+    all.push_back((tier == Tier::kSimt ? in_parts : in_host)(small_case(tier, small.family, small)));
+    all.back().prompt_tokens = 18;
+    all.back().sequences = 2;
+    return;
+  }
+  for (const char* family : {"gpt2", "codegen", "qwen3_5", "gemma4", "deepseek_v3"}) {
+    all.push_back(in_parts(small_case(tier, family, {.family = family, .dtype = DType::kF16})));
+  }
+  for (const char* family : {"qwen3_moe", "qwen3_5_moe", "gpt_oss", "gemma4", "deepseek_v3"}) {
+    all.push_back(in_host(small_case(tier, family, {.family = family, .dtype = DType::kF16})));
+  }
+  const TinyModel wide{.family = "qwen3_moe", .hidden = 328, .ffn = 200, .dtype = DType::kF16};
+  for (const ConformanceCase& made :
+       {small_case(tier, "wide", wide), quantised_case(tier, Quantisation::kInt4, wide)}) {
+    all.push_back(in_host(made));
+    all.back().prompt_tokens = 510;
+    all.back().chunk_sizes = {3, 64, 300};
+  }
+}
+
 void add_cases(std::vector<ConformanceCase>& all, Tier tier) {
+  add_placed_cases(all, tier);
   add_newer_families(all, tier);
   add_fp8_cases(all, tier);
   all.insert(
@@ -180,7 +230,9 @@ std::vector<ConformanceCase> feature_cases() {
                                       small_case(Tier::kMma, "f16", {.dtype = DType::kF16})};
   // A prompt's inputs become bytes there.
   all.front().stored_format_tolerance = 0.3F;
-  if (!kOnHarness) all.push_back(small_case(Tier::kWgmma, "bf16", {.dtype = DType::kBF16}));
+  if (kOnHarness) return all;
+  all.insert(all.end(),
+             {small_case(Tier::kWgmma, "bf16", {.dtype = DType::kBF16}), in_parts(all.back()), in_host(all.back())});
   return all;
 }
 

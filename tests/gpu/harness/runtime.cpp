@@ -1,4 +1,4 @@
-#include <cuda_runtime.h>
+#include <cuda_runtime_api.h>
 
 #include <sys/mman.h>
 
@@ -141,6 +141,11 @@ cudaError_t cudaFreeAsync(void* memory, cudaStream_t stream) {
 
 cudaError_t cudaMallocHost(void** memory, std::size_t bytes) { return cudaMalloc(memory, bytes); }
 cudaError_t cudaFreeHost(void* memory) { return cudaFree(memory); }
+cudaError_t cudaHostRegister(void* /*memory*/, std::size_t /*bytes*/, unsigned /*flags*/) { return cudaSuccess; }
+cudaError_t cudaHostUnregister(void* /*memory*/) { return cudaSuccess; }
+cudaError_t cudaHostGetDevicePointer(void** on_device, void* memory, unsigned /*flags*/) {
+  return answer(on_device, memory);
+}
 
 cudaError_t cudaMemcpyAsync(void* to, const void* from, std::size_t bytes, cudaMemcpyKind /*kind*/,
                             cudaStream_t stream) {

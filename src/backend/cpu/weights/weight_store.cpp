@@ -66,7 +66,7 @@ bool WeightStore::has_integer_products() const {
   return std::ranges::any_of(matrices_, [](const PackedMatrix& matrix) { return matrix.integer_layout() != nullptr; });
 }
 
-void WeightStore::pack(ThreadPool& pool) {
+std::span<std::byte> WeightStore::pack(ThreadPool& pool) {
   const Region& memory = memory_.emplace(matrix_bytes_, "weights");
   for (const Entry& entry : unpacked_) {
     entry.matrix->data = memory.data() + entry.offset;
@@ -77,6 +77,7 @@ void WeightStore::pack(ThreadPool& pool) {
   }
   unpacked_.clear();
   listed_.clear();
+  return {memory.data(), matrix_bytes_};
 }
 
 }  // namespace unspool::cpu

@@ -4,6 +4,7 @@
 #include <deque>
 #include <map>
 #include <optional>
+#include <span>
 #include <utility>
 #include <vector>
 
@@ -35,7 +36,8 @@ class WeightStore {
   /// The greatest depth of any matrix.
   int depth() const;
   bool has_integer_products() const;
-  void pack(ThreadPool& pool);
+  /// Returns the memory of all matrices.
+  std::span<std::byte> pack(ThreadPool& pool);
 
  private:
   struct Entry {

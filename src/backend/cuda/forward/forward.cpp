@@ -21,8 +21,11 @@ void Launcher::run() {
   if (shape_.beams > 0) follow();
   for (stage_ = 0; stage_ < stage_count(); ++stage_) {
     if (rows() == 0) continue;
+    if (pending_experts_ && std::ranges::count(fused::inputs_of(plan_.stages[stage_]), pending_experts_) > 0) {
+      finish_host_experts();
+    }
     std::visit([this](const auto& stage) { this->enqueue(stage); }, plan_.stages[stage_]);
-    convert_output();
+    if (pending_experts_ != stage_) convert_output(stage_);
   }
   if (shape_.sampler.picks > 0 && !shape_.sampler.late_masks) sample(nullptr);
 }
@@ -58,23 +61,43 @@ void Launcher::follow() const {
   }
 }
 
+EmbedParams Launcher::token_notes() {
+  return {.inputs = row_inputs(),
+          .rows = rows(),
+          .token_slots = memory_.slots.tokens,
+          .cached_tokens = model_.cache.full().tokens,
+          .pairs = memory_.rotary_pairs,
+          .rotary_pairs = std::exchange(has_turns_, true) ? 0 : turn_stride(),
+          .turns = memory_.turns,
+          .position_ids = shape_.texts > 0 ? input<int>(layout_.position_ids) : nullptr};
+}
+
 void Launcher::enqueue(const fused::Embed& stage) {
-  embed(queue_, model_.precision,
-        {.inputs = row_inputs(),
-         .rows = rows(),
-         .token_slots = memory_.slots.tokens,
-         .cached_tokens = model_.cache.full().tokens,
-         .tokens = model_.weights.matrix(stage.tokens),
-         .width = output().width,
-         .by_position = stage.index == op::Embed::Index::kPosition,
-         .scale = stage.scale,
-         .positions = stage.positions ? model_.weights.matrix(*stage.positions) : PackedMatrix{},
-         .output = output().wide,
-         .narrow_output = output().narrow,
-         .pairs = memory_.rotary_pairs,
-         .rotary_pairs = std::exchange(has_turns_, true) ? 0 : turn_stride(),
-         .turns = memory_.turns,
-         .position_ids = shape_.texts > 0 ? input<int>(layout_.position_ids) : nullptr});
+  EmbedParams params = token_notes();
+  params.tokens = model_.weights.matrix(stage.tokens);
+  params.width = output().width;
+  params.by_position = stage.index == op::Embed::Index::kPosition;
+  params.scale = stage.scale;
+  if (stage.positions) params.positions = model_.weights.matrix(*stage.positions);
+  params.output = output().wide;
+  params.narrow_output = output().narrow;
+  embed(queue_, model_.precision, params);
+}
+
+void Launcher::enqueue(const fused::Input& stage) {
+  // Every pass starts with this kernel, which has nothing to look up in a table without columns.
+  if (!has_turns_) embed(queue_, model_.precision, token_notes());
+  elementwise(queue_, model_.precision.activations(),
+              {.input = {memory_.imported, nullptr, model_.facts.input_width},
+               .output = output(),
+               .rows = rows(),
+               .first_column = stage.first_column});
+}
+
+void Launcher::enqueue(const fused::Export& stage) const {
+  const DeviceValue from = value(stage.input);
+  float* to = memory_.exported + std::ptrdiff_t{rows()} * model_.facts.padded_exports(stage.first_column);
+  elementwise(queue_, model_.precision.activations(), {from, {to, nullptr, from.width}, rows()});
 }
 
 void Launcher::enqueue(const fused::PickRows& stage) const {
@@ -152,14 +175,15 @@ void Launcher::enqueue(const fused::Heads& stage) const {
   transform_heads(queue_, model_.precision.activations(), params);
 }
 
-void Launcher::convert_output() const {
-  const Forms forms = model_.facts.forms[stage_];
+void Launcher::convert_output(ValueId stage) const {
+  const Forms forms = model_.facts.forms[stage];
   if (!forms.wide || !forms.narrow) return;
-  const DeviceValue wide{output().wide, nullptr, output().width};
-  const DeviceValue narrow{nullptr, output().narrow, output().width};
+  const DeviceValue both = value(stage);
+  const DeviceValue wide{both.wide, nullptr, both.width};
+  const DeviceValue narrow{nullptr, both.narrow, both.width};
   const Format format = model_.precision.activations();
-  if (gives_only_wide(plan_.stages[stage_], forms)) elementwise(queue_, format, {wide, narrow, rows()});
-  if (gives_only_narrow(plan_.stages[stage_], forms)) elementwise(queue_, format, {narrow, wide, rows()});
+  if (gives_only_wide(plan_.stages[stage], forms)) elementwise(queue_, format, {wide, narrow, rows(stage)});
+  if (gives_only_narrow(plan_.stages[stage], forms)) elementwise(queue_, format, {narrow, wide, rows(stage)});
 }
 
 void Launcher::multiply(ValueId from, const Weight& weight, const LinearOutput& to) {

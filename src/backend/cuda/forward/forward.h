@@ -1,6 +1,9 @@
 #pragma once
 
+#include <memory>
+
 #include "backend/cuda/cache_memory.h"
+#include "backend/cuda/host/expert_offload.h"
 #include "backend/cuda/pass.h"
 #include "backend/cuda/plan_facts.h"
 #include "backend/cuda/weights/weights.h"
@@ -21,6 +24,8 @@ struct DeviceModel {
   Workspace workspace;
   Sampler sampler;
   CacheMemory cache;
+  /// Null unless the plan has experts in host memory.
+  std::unique_ptr<ExpertOffload> offload;
 };
 
 /// Launches the kernels of a pass, from embedding to sampling. They find the pass in the workspace's `input`. With late

@@ -20,13 +20,17 @@ class Launcher {
   // In forward.cpp.
   void follow() const;
   void enqueue(const fused::Embed& stage);
+  /// An embedding's parameters, but for its tables and its output.
+  EmbedParams token_notes();
+  void enqueue(const fused::Input& stage);
+  void enqueue(const fused::Export& stage) const;
   void enqueue(const fused::PickRows& stage) const;
   void enqueue(const fused::Norm& stage);
   void enqueue(const fused::Linear& stage);
   void enqueue(const fused::Elementwise& stage) const;
   void enqueue(const fused::Heads& stage) const;
   /// Makes the form of the output that its readers need and its kernel does not give.
-  void convert_output() const;
+  void convert_output(ValueId stage) const;
   void multiply(ValueId from, const Weight& weight, const LinearOutput& to);
   bool feeds_next_product() const;
   static Nonlinearity nonlinearity_of(std::optional<Activation> activation);
@@ -46,7 +50,10 @@ class Launcher {
   void attend(const AttentionParams& attention, Keys keys) const;
 
   // In expert_stages.cpp.
-  void enqueue(const fused::Experts& stage) const;
+  void enqueue(const fused::Experts& stage);
+  ExpertsParams experts_of(const fused::Experts& stage) const;
+  /// Has the CPU compute the experts that were begun, and sends their result.
+  void finish_host_experts();
   void enqueue(const fused::HeadLinear& stage) const;
 
   // In pooling_stages.cpp.
@@ -55,8 +62,9 @@ class Launcher {
   /// False for a product that the encoders' own kernels do not take.
   bool try_encoder_linear(const fused::Linear& stage) const;
 
-  int rows() const {
-    const Rows kind = plan_.values[stage_].rows;
+  int rows() const { return rows(stage_); }
+  int rows(ValueId stage) const {
+    const Rows kind = plan_.values[stage].rows;
     if (kind == Rows::kPicked) return shape_.picked_rows();
     return (kind == Rows::kSource) == (shape_.kind == PassKind::kSource) ? shape_.rows : 0;
   }
@@ -90,6 +98,8 @@ class Launcher {
   bool has_turns_ = false;
   /// A norm that the next product makes for itself.
   std::optional<NormParams> pending_norm_;
+  /// A stage of experts in host memory that no stage has read yet. The GPU goes on until one does.
+  std::optional<ValueId> pending_experts_;
 };
 
 }  // namespace unspool::cuda

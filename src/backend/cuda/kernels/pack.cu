@@ -9,17 +9,6 @@ namespace {
 
 constexpr int kThreads = 256;
 
-template <class T>
-__device__ void pack_pair(const PackParams& p, int row, int column, T* to) {
-  const float low = source_value(p, row, column);
-  const float high = source_value(p, row, column + 1);
-  store2(to, low, high);
-  if constexpr (sizeof(T) == 2) {
-    const float2 rounded = ptx::unpack<T>(ptx::pack<T>(low, high));
-    if ((isinf(rounded.x) && !isinf(low)) || (isinf(rounded.y) && !isinf(high))) *p.overflowed = 1;
-  }
-}
-
 /// Converts row-major weights to the format T in PackedMatrix's swizzled tiles, with zeros in the padding. It sets
 /// `overflowed` where a finite value does not fit in T.
 ///
@@ -35,7 +24,9 @@ __global__ void __launch_bounds__(kThreads) pack_kernel(PackParams p) {
   if (row >= p.rows) return;
   T* to = packed_chunk<T>(p.matrix, p.first_row + row, chunk);
 #pragma unroll 1
-  for (int i = 0; i < 8; i += 2) pack_pair(p, row, chunk * 8 + i, to + i);
+  for (int i = 0; i < 8; i += 2) {
+    store_checked(to + i, source_value(p, row, chunk * 8 + i), source_value(p, row, chunk * 8 + i + 1), p.overflowed);
+  }
 }
 
 }  // namespace

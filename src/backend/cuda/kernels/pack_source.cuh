@@ -19,4 +19,14 @@ __device__ inline float source_value(const PackParams& p, int row, int column) {
   }
 }
 
+/// Sets `overflowed` where a finite value does not fit in T.
+template <class T>
+__device__ void store_checked(T* to, float low, float high, int* overflowed) {
+  store2(to, low, high);
+  if constexpr (sizeof(T) == 2) {
+    const float2 rounded = ptx::unpack<T>(ptx::pack<T>(low, high));
+    if ((isinf(rounded.x) && !isinf(low)) || (isinf(rounded.y) && !isinf(high))) *overflowed = 1;
+  }
+}
+
 }  // namespace unspool::cuda

@@ -121,12 +121,15 @@ void upload_matrices(const gpu::Stream& stream, const gpu::Queue& queue, Precisi
   for (std::size_t i = 0; i < uploads.size(); ++i) add_batches(uploads[i], overflowed + i, batches);
   send(stream, queue, precision, batches);
   for (std::size_t i = 0; i < uploads.size(); ++i) {
-    if (overflowed[i] == 0) continue;
-    refuse_param("dtype", "{} has a value too large for {}", uploads[i].weight->name(),
-                 precision.stored == Format::kF16   ? "f16: use dtype bf16"
-                 : uploads[i].packed.is_quantised() ? "quantised weights on a GPU"
-                                                    : "bf16");
+    if (overflowed[i] != 0) refuse_overflow(uploads[i].weight->name(), uploads[i].packed, precision);
   }
+}
+
+void refuse_overflow(std::string_view name, const PackedMatrix& matrix, Precision precision) {
+  refuse_param("dtype", "{} has a value too large for {}", name,
+               precision.stored == Format::kF16 ? "f16: use dtype bf16"
+               : matrix.is_quantised()          ? "quantised weights on a GPU"
+                                                : "bf16");
 }
 
 }  // namespace unspool::cuda

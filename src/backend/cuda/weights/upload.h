@@ -1,6 +1,7 @@
 #pragma once
 
 #include <span>
+#include <string_view>
 
 #include "backend/cuda/kernels/types.h"
 #include "base/weight.h"
@@ -20,5 +21,7 @@ struct Upload {
 /// weight is too large for the precision.
 void upload_matrices(const gpu::Stream& stream, const gpu::Queue& queue, Precision precision,
                      std::span<const Upload> uploads);
+
+[[noreturn]] void refuse_overflow(std::string_view name, const PackedMatrix& matrix, Precision precision);
 
 }  // namespace unspool::cuda

@@ -45,8 +45,8 @@ void Weights::add_stage(const Stage& stage) {
     for (const Weight& weight : stage.weights) heads.push_back({weight});
     add_stack(stage.weights.front(), std::move(heads));
   } else if constexpr (std::is_same_v<Stage, fused::Experts>) {
-    add_stack(stage.gate_up.front().weight, stage.gate_up, 2 * kPadding);
-    add_stack(stage.down.front().weight, stage.down);
+    add_stack(stage.gate_up.front().weight, stage.gate_up, 2 * kPadding).in_host = stage.in_host;
+    add_stack(stage.down.front().weight, stage.down).in_host = stage.in_host;
     add_vector(stage.routing.expert_scales);
     add_vector(stage.routing.choice_bias);
   } else if constexpr (std::is_same_v<Stage, fused::DeltaNet>) {
@@ -85,7 +85,7 @@ void Weights::add_matrix(const Weight& weight, int row_multiple) {
   }
 }
 
-void Weights::add_stack(const Weight& first, std::vector<Projection> parts, int row_multiple) {
+Weights::Stack& Weights::add_stack(const Weight& first, std::vector<Projection> parts, int row_multiple) {
   stack_index_[&first] = stacks_.size();
   const int rows_each = round_up(static_cast<int>(first.rows()), row_multiple);
   if (std::ssize(parts) > std::numeric_limits<int>::max() / rows_each) {
@@ -93,7 +93,7 @@ void Weights::add_stack(const Weight& first, std::vector<Projection> parts, int 
   }
   const PackedMatrix all{nullptr, rows_each * static_cast<int>(parts.size()),
                          padded(static_cast<int>(first.columns()))};
-  stacks_.push_back({std::move(parts), {all, rows_each, nullptr}});
+  return stacks_.emplace_back(Stack{std::move(parts), {all, rows_each, nullptr}});
 }
 
 void Weights::add_vector(const std::optional<Weight>& weight, int multiple) {
@@ -108,8 +108,13 @@ void Weights::carve(gpu::Carver& carver, Format format) {
       part.data = carver.take<char>(part.allocated_bytes(format));
     }
   }
+  std::int64_t fetched_bytes = 0;
+  for (const Stack& stack : stacks_) {
+    if (stack.in_host) fetched_bytes = std::max(fetched_bytes, stack.packed.all.allocated_bytes(format));
+  }
+  char* fetched = fetched_bytes > 0 ? carver.take<char>(fetched_bytes) : nullptr;
   for (Stack& stack : stacks_) {
-    stack.packed.all.data = carver.take<char>(stack.packed.all.allocated_bytes(format));
+    stack.packed.all.data = stack.in_host ? fetched : carver.take<char>(stack.packed.all.allocated_bytes(format));
     if (stack.parts.front().bias) stack.packed.bias = stack.biases = carver.take<float>(stack.packed.all.rows);
   }
 }
@@ -154,6 +159,7 @@ void Weights::upload(const gpu::Stream& stream, const gpu::Queue& queue, Precisi
     }
   }
   for (const Stack& stack : stacks_) {
+    if (stack.in_host) continue;
     PackedMatrix packed = stack.packed.all;
     packed.rows = stack.packed.rows_each;
     for (const Projection& part : stack.parts) {

@@ -13,7 +13,8 @@
 namespace unspool::cuda {
 
 /// A plan's weights on the device: matrices packed as floats of one type or each in its quantised format, and vectors
-/// and small tables padded in fp32. Tied weights are kept once.
+/// and small tables padded in fp32. Tied weights are kept once. The stacks of experts in host memory all share the room
+/// for one, into which they are fetched.
 class Weights {
  public:
   Weights(const Plan& plan, std::optional<Quantisation> quantisation);
@@ -50,11 +51,12 @@ class Weights {
     std::vector<Projection> parts;
     PackedStack packed;
     float* biases = nullptr;
+    bool in_host = false;
   };
 
   template <class Stage>
   void add_stage(const Stage& stage);
-  void add_stack(const Weight& first, std::vector<Projection> parts, int row_multiple = kPadding);
+  Stack& add_stack(const Weight& first, std::vector<Projection> parts, int row_multiple = kPadding);
   void upload_vectors(const gpu::Stream& stream) const;
 
   void add_matrix(const Weight& weight, int row_multiple = kPadding);

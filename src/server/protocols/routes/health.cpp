@@ -32,6 +32,7 @@ void describe_model(JsonWriter& json, const Host& host) {
   json.field("device", info.device).field("tier", info.tier).field("dtype", info.dtype);
   json.field("context", info.context).field("editor_context", host.editor_context);
   json.field("has_encoder", info.has_encoder).field("quantize", info.quantize);
+  if (!info.placement.empty()) json.field("placement", info.placement);
   if (info.task == "embed") json.field("dimensions", info.dimensions);
 }
 

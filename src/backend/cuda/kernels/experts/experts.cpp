@@ -1,5 +1,6 @@
 // Chooses the path and the kernels for a mixture of experts, or for the products of heads.
 
+#include "backend/cuda/kernels/experts/fetch.h"
 #include "backend/cuda/kernels/experts/kernels.h"
 
 namespace unspool::cuda {
@@ -31,26 +32,44 @@ void grouped_linear(const gpu::Queue& queue, Precision precision, const GroupedP
   mma::tiled_grouped_linear(queue, precision.stored, params, tile_rows);
 }
 
-}  // namespace
+GroupOutput inner_of(const ExpertsParams& params) {
+  return {params.scratch.inner, true, params.nonlinearity, params.limit};
+}
 
-void mix_experts(const gpu::Queue& queue, Precision precision, const ExpertsParams& params) {
+void mix_sorted(const gpu::Queue& queue, Precision precision, const ExpertsParams& params,
+                const std::function<void(const PackedStack&)>& fetch) {
   const GroupScratch& scratch = params.scratch;
-  const GroupOutput inner{scratch.inner, true, params.nonlinearity, params.limit};
-  if (precision.tensor_cores && params.rows <= kMostDirectRows && params.router.slots <= mma::kMaxDirectSlots) {
-    mma::direct_linear(queue, precision.stored,
-                       {params.input, params.gate_up.all.columns, 0, params.rows, params.router, params.row_inputs,
-                        params.gate_up, inner});
-    return mma::direct_down(queue, precision.stored, params);
-  }
   const int pairs = params.rows * params.router.slots;
   const int tile_rows = tile_rows_for(queue, precision, params.gate_up, params.down, pairs);
   const int tiles = most_group_tiles(params.gate_up.count(), pairs, tile_rows);
+  // A product that starts early would load its weights while they are being fetched.
+  const gpu::Queue for_products{queue.stream, queue.limits, queue.overlap && !fetch};
+  const auto multiply = [&](const void* input, const PackedStack& weight, const GroupOutput& output) {
+    if (fetch) fetch(weight);
+    grouped_linear(for_products, precision, {input, pairs, weight, output, scratch.tiles, tiles}, tile_rows);
+  };
   route(queue, params, tile_rows);
   gather_pairs(queue, precision.activations(), params);
-  grouped_linear(queue, precision, {scratch.outer, pairs, params.gate_up, inner, scratch.tiles, tiles}, tile_rows);
-  grouped_linear(queue, precision, {scratch.inner, pairs, params.down, {scratch.outer}, scratch.tiles, tiles},
-                 tile_rows);
+  multiply(scratch.outer, params.gate_up, inner_of(params));
+  multiply(scratch.inner, params.down, {scratch.outer});
   combine_pairs(queue, precision.activations(), params);
+}
+
+}  // namespace
+
+void mix_experts(const gpu::Queue& queue, Precision precision, const ExpertsParams& params) {
+  if (precision.tensor_cores && params.rows <= kMostDirectRows && params.router.slots <= mma::kMaxDirectSlots) {
+    mma::direct_linear(queue, precision.stored,
+                       {params.input, params.gate_up.all.columns, 0, params.rows, params.router, params.row_inputs,
+                        params.gate_up, inner_of(params)});
+    return mma::direct_down(queue, precision.stored, params);
+  }
+  mix_sorted(queue, precision, params, nullptr);
+}
+
+void mix_fetched_experts(const gpu::Queue& queue, Precision precision, const ExpertsParams& params,
+                         const std::function<void(const PackedStack&)>& fetch) {
+  mix_sorted(queue, precision, params, fetch);
 }
 
 void multiply_heads(const gpu::Queue& queue, Precision precision, const HeadLinearParams& params) {

@@ -1,8 +1,7 @@
 // Puts a quantised weight into the device's layout, once, as a model loads.
 
 #include "backend/cuda/kernels/pack_source.cuh"
-#include "backend/cuda/kernels/quantised/floats.cuh"
-#include "backend/quant/quantiser.h"
+#include "backend/cuda/kernels/quantised/tile_fields.cuh"
 #include "unspool/gpu/runtime/launch.h"
 
 namespace unspool::cuda {
@@ -12,24 +11,15 @@ constexpr int kPanel = PackedMatrix::kPanelRows;
 constexpr int kWarps = kPadding / kPanel;
 
 struct Params : PackParams {
-  quant::Level group;
-  quant::Level block;
-  int groups_in_tile;
-  /// The most that a scale may be, and an offset that is a minimum.
-  float largest_scale;
-  float largest_offset;
+  FieldRules rules;
 };
 
-/// A tile as a quant::CodeRow has it.
-struct TileFields {
+struct SourceTile : TileFields {
   /// Only for quantising. One more than a row spreads the rows over the banks.
   float values[kPanel][kPadding + 1];
-  alignas(4) std::uint8_t codes[kPanel][kPadding + 4];
-  std::uint32_t groups[kPanel][4];
-  std::uint32_t blocks[kPanel];
 };
 
-__device__ void copy_fields(const Params& p, int first_row, int step, TileFields& tile) {
+__device__ void copy_fields(const Params& p, int first_row, int step, SourceTile& tile) {
   const int lane = gpu::lane_index();
   const auto word = [&](int row, int first, int count, int index) {
     if (first_row + row >= p.source_rows || index >= count) return 0U;
@@ -43,14 +33,15 @@ __device__ void copy_fields(const Params& p, int first_row, int step, TileFields
   }
 #pragma unroll
   for (int row = lane / 4; row < kPanel; row += 8) {
-    tile.groups[row][lane % 4] = word(row, p.code_row.blocks, p.code_row.groups, step * p.groups_in_tile + lane % 4);
+    tile.groups[row][lane % 4] =
+        word(row, p.code_row.blocks, p.code_row.groups, step * p.rules.groups_in_tile + lane % 4);
   }
   if (lane < kPanel) tile.blocks[lane] = word(lane, 0, p.code_row.blocks, step >> p.matrix.tiles.block_shift);
 }
 
 /// One lane searches for the scale of each group of a row, and rounds its values.
 template <int kBits>
-__device__ void quantise_fields(const Params& p, int first_row, int step, TileFields& tile) {
+__device__ void quantise_fields(const Params& p, int first_row, int step, SourceTile& tile) {
   const int lane = gpu::lane_index();
 #pragma unroll 4
   for (int at = lane; at < PackedMatrix::kTileValues; at += gpu::kWarpSize) {
@@ -89,7 +80,7 @@ __global__ void __launch_bounds__(kWarps* gpu::kWarpSize) fp8_scales_kernel(Pack
   if (gpu::lane_index() == 0) *row_scale(p.matrix, p.first_row + row) = fp8_scale(key);
 }
 
-__device__ void round_fields_to_fp8(const Params& p, int first_row, int step, TileFields& tile) {
+__device__ void round_fields_to_fp8(const Params& p, int first_row, int step, SourceTile& tile) {
 #pragma unroll 1
   for (int at = gpu::lane_index(); at < PackedMatrix::kTileValues; at += gpu::kWarpSize) {
     const int row = at / kPadding;
@@ -100,51 +91,6 @@ __device__ void round_fields_to_fp8(const Params& p, int first_row, int step, Ti
     tile.blocks[row] = __float_as_uint(scale);
     tile.groups[row][0] = 0;
   }
-}
-
-/// Writes this lane's words of the plane that has `bits` bits of each code, from bit `from` on.
-__device__ void store_plane(const TileFields& tile, int bits, int from, char* to) {
-  const int lane = gpu::lane_index();
-#pragma unroll 1
-  for (int index = 0, slot = 0; index < bits; ++index) {
-    std::uint32_t word = 0;
-#pragma unroll 1
-    for (int place = 0; place < 8; place += bits, ++slot) {
-      const std::uint8_t* codes = &tile.codes[lane / 4 + slot % 2 * 8][slot / 2 * 16 + lane % 4 * 2];
-      const std::uint32_t four = codes[0] | codes[8] << 8 | codes[1] << 16 | std::uint32_t{codes[9]} << 24;
-      word |= (four >> from & ((1U << bits) - 1) * kEachByte) << place;
-    }
-    *reinterpret_cast<std::uint32_t*>(to + word_in_plane(bits, lane, index)) = word;
-  }
-}
-
-__device__ void store_bytes(std::uint64_t bits, int count, char* to) {
-#pragma unroll 1
-  for (int i = 0; i < count; ++i) to[i] = static_cast<char>(bits >> 8 * i);
-}
-
-/// A lane writes one unit of the groups' fields, and checks that they can be multiplied.
-__device__ void store_unit(const Params& p, const TileFields& tile, char* to) {
-  const TileLayout& layout = p.matrix.tiles;
-  const int unit = gpu::lane_index();
-  if (unit >= 8 * layout.units_in_row) return;
-  std::uint64_t bits = 0;
-#pragma unroll 1
-  for (int i = 0; i < 2 * layout.groups_in_unit; ++i) {
-    const int row = unit / layout.units_in_row + i / layout.groups_in_unit * 8;
-    const std::uint64_t group =
-        tile.groups[row][unit % layout.units_in_row * layout.groups_in_unit + i % layout.groups_in_unit];
-    const std::uint64_t block = tile.blocks[row];
-    bits |= group << i * p.group.bits();
-    const auto at = [](std::uint64_t word, int shift) { return static_cast<std::uint32_t>(word >> shift); };
-    const float scale = number_of(p.group.scale, at(group, 0)) * number_of(p.block.scale, at(block, 0));
-    const float offset = number_of(p.group.offset, at(group, p.group.scale.bits)) *
-                         number_of(p.block.offset, at(block, p.block.scale.bits));
-    // One that is not finite spoils only the results that meet it, as in a weight of floats.
-    const auto exceeds = [](float value, float most) { return fabsf(value) > most && fabsf(value) < INFINITY; };
-    if (exceeds(scale, p.largest_scale) || exceeds(offset, p.largest_offset)) *p.overflowed = 1;
-  }
-  store_bytes(bits, layout.unit_bytes, row_of(to, unit, layout.unit_bytes));
 }
 
 /// Packs rows of codes, or quantises rows of floats to one of our own formats, in the layout of tile_layout.h.
@@ -158,7 +104,7 @@ __global__ void __launch_bounds__(kWarps* gpu::kWarpSize) pack_codes_kernel(Para
   const auto steps = static_cast<unsigned>(p.matrix.steps());
   const int first_row = (static_cast<int>(blockIdx.x / steps) * kWarps + gpu::warp_index()) * kPanel;
   const auto step = static_cast<int>(blockIdx.x % steps);
-  TileFields& tile = reinterpret_cast<TileFields*>(ptx::shared_memory())[gpu::warp_index()];
+  SourceTile& tile = reinterpret_cast<SourceTile*>(ptx::shared_memory())[gpu::warp_index()];
   const bool has_codes = p.source == PackParams::Source::kCodes;
   if (has_codes) {
     copy_fields(p, first_row, step, tile);
@@ -174,40 +120,21 @@ __global__ void __launch_bounds__(kWarps* gpu::kWarpSize) pack_codes_kernel(Para
   ptx::sync_warp();
 
   const int panel = (p.first_row + first_row) / kPanel;
-  char* to = p.matrix.quantised_tile(panel, step);
-  const int main_bits = main_plane_bits(layout.code_bits);
-  store_plane(tile, main_bits, 0, to);
-  store_plane(tile, layout.code_bits - main_bits, main_bits, to + plane_bytes(main_bits));
-  store_unit(p, tile, to + plane_bytes(layout.code_bits));
-  const int row = gpu::lane_index();
-  if (has_codes && row < kPanel && step % (1 << layout.block_shift) == 0) {
-    const int bytes = layout.tail_bytes / kPanel;
-    store_bytes(tile.blocks[row], bytes, row_of(p.matrix.tail(panel, step), row % 8 * 2 + row / 8, bytes));
-  }
+  store_tile(p.matrix, p.rules, tile, panel, step);
+  if (has_codes) store_tail(p.matrix, tile, panel, step);
 }
 
 }  // namespace
 
 void pack_codes(const gpu::Queue& queue, Precision precision, const PackParams& params) {
   const TileLayout& layout = params.matrix.tiles;
-  const quant::Format format = quant::describe(layout.format);
-  // Half of f16's range is left for the offset.
-  const float most_code = layout.kind == CodeKind::kE4M3    ? 448
-                          : layout.kind == CodeKind::kTable ? 128
-                                                            : 1 << layout.code_bits;
-  const bool is_f16 = precision.activations() == Format::kF16;
-  const Params all{params,
-                   format.group,
-                   format.block,
-                   kPadding / format.group_columns,
-                   is_f16 ? 32752 / most_code : kLargestScale,
-                   is_f16 ? 32752 : kLargestScale};
+  const Params all{params, FieldRules::of(layout, precision, params.overflowed)};
   if (layout.kind == CodeKind::kE4M3 && params.source != PackParams::Source::kCodes) {
     gpu::launch("fp8_scales", fp8_scales_kernel, {dim3(params.rows / kWarps), kWarps * gpu::kWarpSize}, queue, params);
   }
   gpu::launch(
       "pack_codes", pack_codes_kernel,
-      {dim3(params.rows / kPadding * params.matrix.steps()), kWarps * gpu::kWarpSize, kWarps * sizeof(TileFields)},
+      {dim3(params.rows / kPadding * params.matrix.steps()), kWarps * gpu::kWarpSize, kWarps * sizeof(SourceTile)},
       queue, all);
 }
 
