@@ -9,10 +9,10 @@ namespace unspool {
 namespace {
 
 void check_tables(const Program& program) {
-  const auto& first = std::get<op::Embed>(program.operations.front());
+  const auto* first = std::get_if<op::Embed>(&program.operations.front());
   const bool has_source = std::ranges::count(program.values, Rows::kSource, &ValueShape::rows) > 0;
-  if (first.index != op::Embed::Index::kToken || has_source != program.has_encoder()) {
-    fail("finish: the first value must embed the prompt's tokens");
+  if ((first != nullptr && first->index != op::Embed::Index::kToken) || has_source != program.has_encoder()) {
+    fail("finish: the first value must embed the prompt's tokens, or be an input");
   }
   for (std::size_t i = 0; i < program.operations.size(); ++i) {
     const auto* embed = std::get_if<op::Embed>(&program.operations[i]);
