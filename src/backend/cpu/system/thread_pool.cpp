@@ -25,6 +25,9 @@ constexpr auto kWorkerYield = 1000us;
 // The caller never yields, which beside a busy process would cost a time slice for every stage.
 constexpr auto kCallerSpin = 200us;
 
+// A model and its draft take turns, each with a pool. Only the workers of the one that ran last stay awake.
+std::atomic<const ThreadPool*> last_to_run = nullptr;
+
 // std::atomic::wait would yield first.
 void sleep_while(std::atomic<int>& word, int value) {
   syscall(SYS_futex, &word, FUTEX_WAIT_PRIVATE, value, nullptr, nullptr, 0);
@@ -67,6 +70,7 @@ void ThreadPool::stop() {
 
 void ThreadPool::run(const Job& job) {
   const int grains = ceil_div(job.count, job.grain);
+  if (last_to_run.load(std::memory_order_relaxed) != this) last_to_run.store(this, std::memory_order_relaxed);
   job_ = job;
   unfinished_grains_.store(grains, std::memory_order_relaxed);
   unclaimed_grains_ = grains;
@@ -104,9 +108,11 @@ void ThreadPool::take_shares(int thread) {
 
 void ThreadPool::serve(int thread) {
   const auto ready = [this] { return unclaimed_grains_ > 0 || stopping_; };
+  const auto ready_or_replaced = [&] { return ready() || last_to_run.load(std::memory_order_relaxed) != this; };
   while (!stopping_) {
     take_shares(thread);
-    if (poll(kWorkerSpin, spin_once, ready) || poll(kWorkerYield, std::this_thread::yield, ready)) continue;
+    if (poll(kWorkerSpin, spin_once, ready)) continue;
+    if (poll(kWorkerYield, std::this_thread::yield, ready_or_replaced) && ready()) continue;
     const int calls = wake_calls_;
     ++sleepers_;
     if (!ready()) sleep_while(wake_calls_, calls);
