@@ -6,12 +6,14 @@
 #include <string_view>
 #include <utility>
 
+#include "base/fail.h"
 #include "checkpoint/own_code.h"
 #include "checkpoint/quantised/quantisation_config.h"
 #include "checkpoint/random_tensors.h"
 #include "checkpoint/weight_files.h"
 #include "models/families.h"
 #include "models/families/encoders/bert.h"
+#include "models/families/hybrid/qwen3_5.h"
 #include "models/gguf/tensors.h"
 #include "models/settings.h"
 
@@ -25,6 +27,8 @@ struct Family {
   std::string_view model_type;
   Program (*build)(const Config& config, const Module& root);
   int reads = 0;
+  /// For a family whose checkpoints may have a prediction layer.
+  Hybrid (*read_hybrid)(const Config& config) = nullptr;
 };
 
 constexpr std::array kFamilies = {
@@ -48,10 +52,10 @@ constexpr std::array kFamilies = {
     Family{"phi3", build_phi3},
     Family{"qwen2", build_qwen2},
     Family{"qwen3", build_qwen3},
-    Family{"qwen3_5", build_qwen3_5, kTextConfig},
-    Family{"qwen3_5_moe", build_qwen3_5_moe, kTextConfig},
+    Family{"qwen3_5", build_qwen3_5, kTextConfig, read_qwen3_5},
+    Family{"qwen3_5_moe", build_qwen3_5_moe, kTextConfig, read_qwen3_5_moe},
     Family{"qwen3_moe", build_qwen3_moe},
-    Family{"qwen3_next", build_qwen3_next},
+    Family{"qwen3_next", build_qwen3_next, 0, read_qwen3_next},
     Family{"starcoder2", build_starcoder2},
     Family{"t5", build_t5},
 };
@@ -124,7 +128,15 @@ Model load_model(const std::filesystem::path& path) {
   const Config config = read_model_config(path / "config.json");
   const Family& family = family_of(config);
   const WeightFiles files(path, read_quantisation_config(config));
-  return {std::string(family.model_type), config, family.build(config, Module(files))};
+  const Module root(files);
+  Model model{std::string(family.model_type), config, family.build(config, root)};
+  if (family.read_hybrid == nullptr || !has_prediction_layer(root)) return model;
+  try {
+    model.prediction_layer = build_prediction_layer(root, family.read_hybrid(config));
+  } catch (const InputError& error) {
+    model.prediction_layer_error = error.what();
+  }
+  return model;
 }
 
 Model random_model(const std::filesystem::path& config_file) {

@@ -8,10 +8,12 @@
 // gives a GGUF file the same config and names. pooling/ makes embedding models and rerankers.
 
 #include <filesystem>
+#include <optional>
 #include <string>
 
 #include "checkpoint/config.h"
 #include "checkpoint/tensor_source.h"
+#include "models/prediction_layer.h"
 #include "program/program.h"
 
 namespace unspool {
@@ -24,6 +26,9 @@ struct Model {
   Config config;
   /// Keeps the weight files mapped. Its weights are read when a back end asks for them.
   Program program;
+  /// Set where the checkpoint has one. Where that cannot be used, the model still runs, and the error says why.
+  std::optional<PredictionLayer> prediction_layer;
+  std::string prediction_layer_error;
 };
 
 /// A config.json. In a multimodal one, keys that the top leaves out come from text_config, such as the end tokens.

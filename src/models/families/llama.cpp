@@ -80,6 +80,8 @@ FeedForwardBlock llama_mlp(const Module& layer, const LlamaSettings& s) {
 
 Program build_llama_variant(const Module& root, const LlamaSettings& s, const LlamaHalves& own) {
   const TokenTables tables = read_text_tables(root, {s.vocabulary, s.hidden, s.tied});
+  // No later token reads what the last feed-forward block makes. Experts need a row for each token.
+  const bool picks_early = !own.mlp && !own.finishes_all_tokens;
   ProgramBuilder b;
   ValueId x = b.embed_tokens(tables.embedding, Rows::kTokens, s.embedding_scale);
   for (int i = 0; i < s.layers; ++i) {
@@ -87,13 +89,12 @@ Program build_llama_variant(const Module& root, const LlamaSettings& s, const Ll
     ValueId y = b.norm(x, s.read_norm(layer["input_layernorm"], s.hidden));
     y = own.attention ? own.attention(b, y, layer, i) : attend(b, y, llama_attention(layer, s, i));
     x = b.add(b.scale(y, s.residual_scale), x);
-    // No later token reads what the last feed-forward block makes. Experts need a row for each token.
-    if (i == s.layers - 1 && !own.mlp) x = b.pick_rows(x);
+    if (i == s.layers - 1 && picks_early) x = b.pick_rows(x);
     y = b.norm(x, s.read_norm(layer[s.mlp_norm], s.hidden));
     y = own.mlp ? own.mlp(b, y, layer, i) : feed_forward(b, y, llama_mlp(layer, s));
     x = b.add(b.scale(y, s.residual_scale), x);
   }
-  return finish_llama(b, own.mlp ? b.pick_rows(x) : x, tables, s);
+  return finish_llama(b, picks_early ? x : b.pick_rows(x), tables, s);
 }
 
 Program finish_llama(ProgramBuilder& b, ValueId x, const TokenTables& tables, const LlamaSettings& s) {

@@ -90,6 +90,8 @@ struct LlamaHalves {
   using Half = std::function<ValueId(ProgramBuilder& b, ValueId x, const Module& layer, int index)>;
   Half attention;
   Half mlp;
+  /// Takes every token through the last feed-forward block, and not only those that get logits.
+  bool finishes_all_tokens = false;
 };
 
 Program build_llama_variant(const Module& root, const LlamaSettings& s, const LlamaHalves& own = {});

@@ -24,16 +24,46 @@ HybridSettings read_hybrid_settings(const Config& config, const HybridDefaults& 
   return s;
 }
 
-Program build_hybrid(const Module& root, const HybridSettings& s, const LlamaHalves::Half& mlp) {
+Program build_hybrid(const Module& root, const Hybrid& hybrid) {
+  const HybridSettings& s = hybrid.settings;
   const auto attention = [&](ProgramBuilder& b, ValueId x, const Module& layer, int index) {
     return s.is_recurrent[index] ? gated_delta_net(b, x, layer["linear_attn"], s.delta_net)
                                  : attend(b, x, llama_attention(layer, s, index));
   };
-  return build_llama_variant(root, s, {attention, mlp});
+  // Whether or not the layer is used: a GPU sums picked rows in another order.
+  return build_llama_variant(root, s, {attention, hybrid.mlp, /*finishes_all_tokens=*/has_prediction_layer(root)});
 }
 
-Program build_qwen3_5(const Config& config, const Module& root) {
-  return build_hybrid(root, read_hybrid_settings(text_config_of(config), {}));
+bool has_prediction_layer(const Module& root) { return root["mtp.layers.0.input_layernorm"].has_weight(); }
+
+PredictionLayer build_prediction_layer(const Module& root, const Hybrid& hybrid) {
+  const HybridSettings& s = hybrid.settings;
+  const TokenTables tables = read_text_tables(root, {s.vocabulary, s.hidden, s.tied});
+  const Module mtp = root["mtp"];
+  const Module layer = mtp["layers"][0];
+  const Normalization last_norm = s.read_norm(mtp["norm"], s.hidden);
+
+  ProgramBuilder b;
+  ValueId x = b.linear(b.input(2 * s.hidden), mtp["fc"].linear({s.hidden, 2 * s.hidden}));
+  ValueId y = b.norm(x, s.read_norm(layer["input_layernorm"], s.hidden));
+  x = b.add(attend(b, y, llama_attention(layer, s, 0)), x);
+  y = b.norm(x, s.read_norm(layer[s.mlp_norm], s.hidden));
+  x = b.add(hybrid.mlp ? hybrid.mlp(b, y, layer, 0) : feed_forward(b, y, llama_mlp(layer, s)), x);
+  b.export_value(x);
+  const ValueId logits = b.linear(b.norm(b.pick_rows(x), last_norm), {tables.output});
+
+  const auto gain_of = [&](const Module& norm) { return s.read_norm(norm, s.hidden).gain.to_floats(); };
+  return {.program = b.finish(logits, {.max_context = s.context, .short_context = s.short_context}),
+          .embedding = tables.embedding,
+          .embedding_gain = gain_of(mtp["pre_fc_norm_embedding"]),
+          .hidden_gain = gain_of(mtp["pre_fc_norm_hidden"]),
+          .model_gain = gain_of(tables.body["norm"]),
+          .layer_gain = last_norm.gain.to_floats(),
+          .epsilon = s.epsilon};
 }
+
+Hybrid read_qwen3_5(const Config& config) { return {read_hybrid_settings(text_config_of(config), {})}; }
+
+Program build_qwen3_5(const Config& config, const Module& root) { return build_hybrid(root, read_qwen3_5(config)); }
 
 }  // namespace unspool

@@ -4,6 +4,7 @@
 
 #include "models/families/llama.h"
 #include "models/layers/delta_net.h"
+#include "models/prediction_layer.h"
 
 namespace unspool {
 
@@ -22,6 +23,20 @@ struct HybridDefaults {
 };
 
 HybridSettings read_hybrid_settings(const Config& config, const HybridDefaults& defaults);
-Program build_hybrid(const Module& root, const HybridSettings& s, const LlamaHalves::Half& mlp = {});
+
+struct Hybrid {
+  HybridSettings settings;
+  /// Empty where all layers are dense.
+  LlamaHalves::Half mlp;
+};
+
+Hybrid read_qwen3_5(const Config& config);
+Hybrid read_qwen3_5_moe(const Config& config);
+Hybrid read_qwen3_next(const Config& config);
+Program build_hybrid(const Module& root, const Hybrid& hybrid);
+
+bool has_prediction_layer(const Module& root);
+/// The module `mtp`: one layer of full attention, between the model's own embeddings and output layer.
+PredictionLayer build_prediction_layer(const Module& root, const Hybrid& hybrid);
 
 }  // namespace unspool
