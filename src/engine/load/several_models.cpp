@@ -109,6 +109,10 @@ std::vector<Engine> load_engines(std::span<const std::string> models, const Engi
   for (std::size_t i = 0; i < models.size(); ++i) {
     tenants[i].name = models[i];
     on_behalf_of(models[i], [&] { open_tenant(tenants[i], options); });
+    const auto generates = [](const Tenant& tenant) { return tenant.files.has_value(); };
+    if (!generates(tenants[i]) || std::ranges::any_of(std::span(tenants).first(i), generates)) {
+      tenants[i].options.draft.clear();
+    }
   }
 
   const bool has_gpu = choice.kind == DeviceChoice::Kind::kCuda ||
