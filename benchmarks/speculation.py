@@ -1,7 +1,8 @@
 """Measure speculative decoding on one CPU thread: copying code, fresh prose, and completing standard-library code.
 
-Requests are greedy and run one at a time. Times are the process's CPU time, the best of the rounds. Decoding time is
-what remains after that of a run which stops at the first token. The script fails if speculation changes any output.
+Requests run one at a time. Times are the process's CPU time, the best of the rounds. Decoding time is what remains
+after that of a run which stops at the first token, and so includes a draft model's reading of the prompts. The script
+fails if speculation changes any output.
 """
 
 import argparse
@@ -40,7 +41,8 @@ def copying(source: str) -> str:
 def run(arguments: argparse.Namespace, prompts: list[str], max_tokens: int, speculate: str) -> Run:
     command = [arguments.unspool, "generate", arguments.model, "--input", "-", "--input-format", "jsonl", "--json"]
     command += ["--device", "cpu", "--threads", "1", "--max-batch", "1", "--speculate", speculate]
-    fields = {"max_tokens": max_tokens, "temperature": 0, "logprobs": 0}
+    command += ["--draft", arguments.draft] if arguments.draft else []
+    fields = {"max_tokens": max_tokens, "temperature": arguments.temperature, "seed": 0, "logprobs": 0}
     lines = "".join(json.dumps({"prompt": prompt} | fields) + "\n" for prompt in prompts)
     before = os.times()
     done = subprocess.run(command, input=lines, capture_output=True, text=True, check=True)
@@ -52,13 +54,13 @@ def run(arguments: argparse.Namespace, prompts: list[str], max_tokens: int, spec
 
 
 def measure(arguments: argparse.Namespace, prompts: list[str], max_tokens: int) -> list[str]:
-    settings = ((1, "off"), (max_tokens, "off"), (max_tokens, "on"))
+    settings = ((1, "off"), (max_tokens, "off"), (1, "on"), (max_tokens, "on"))
     rounds = [[run(arguments, prompts, *each) for each in settings] for _ in range(arguments.rounds)]
-    start, off, on = (min(runs, key=lambda each: each.seconds) for runs in zip(*rounds, strict=True))
+    start_off, off, start_on, on = (min(runs, key=lambda each: each.seconds) for runs in zip(*rounds, strict=True))
     if on.outputs != off.outputs:
         raise SystemExit("speculation changed an output")
     tokens = sum(len(json.loads(line)["choices"][0]["token_ids"]) for line in on.outputs.splitlines())
-    plain, speculating = off.seconds - start.seconds, on.seconds - start.seconds
+    plain, speculating = off.seconds - start_off.seconds, on.seconds - start_on.seconds
     return [
         str(tokens),
         f"{on.accepted} of {on.drafted}" + (f", {on.accepted / on.drafted:.0%}" if on.drafted else ""),
@@ -78,6 +80,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--unspool", default="unspool", help="the unspool program")
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="one that takes ChatML")
+    parser.add_argument("--draft", help="a draft model")
+    parser.add_argument("--temperature", type=float, default=0)
     parser.add_argument("--work", nargs="+", choices=list(work), default=list(work))
     parser.add_argument("--rounds", type=int, default=1)
     arguments = parser.parse_args()

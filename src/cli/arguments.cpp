@@ -465,7 +465,7 @@ std::optional<Arguments> parse_arguments(int argc, const char* const* argv) {
                  "For timing: MODEL may be a bare config, NAME.json, with NAME.tokenizer.json beside it for text");
 
   CLI::App& bench = add_command(app, "bench", "Time a model, or a bare config file with random weights", arguments);
-  bench.footer("It never reuses a prompt or speculates.");
+  bench.footer("It never reuses a prompt, and speculates only with --draft.");
   const auto add_bench_count = [&](const char* flag, int& value, const char* description, int limit) {
     bench.add_option(flag, value, description)
         ->type_name("N")

@@ -7,6 +7,7 @@
 #include "base/fail.h"
 #include "decoding/constraint/constraint_maker.h"
 #include "engine/load/device.h"
+#include "engine/load/draft.h"
 #include "engine/load/model_files.h"
 #include "engine/load/pooling.h"
 #include "engine/load/warm_up.h"
@@ -44,6 +45,13 @@ EngineInfo describe(const ModelFiles& files, const Device& device, const WeightF
 
 bool on_gpu(const EngineInfo& info) { return info.device.starts_with("cuda"); }
 
+void count_memory(const Draft& draft, EngineInfo& info) {
+  const BackendInfo& backend = draft.device.backend->info();
+  info.weight_bytes += backend.weight_bytes;
+  info.workspace_bytes += backend.workspace_bytes;
+  info.cache_bytes += backend.cache_bytes;
+}
+
 void measure(const Device& device, const EngineOptions& options, EngineInfo& info) {
   const Speed speed = warm_up(*device.backend, {.longest = device.longest,
                                                 .has_encoder = info.has_encoder,
@@ -57,13 +65,14 @@ void measure(const Device& device, const EngineOptions& options, EngineInfo& inf
 
 /// How much of the KV cache the prefix cache may fill. A GPU's memory is allocated already, but the CPU's is committed
 /// on first use: a long batch job would creep up to all of it.
-int ready_pages(const EngineInfo& info, const Capacity& capacity, const EngineOptions& options) {
+int ready_pages(const EngineInfo& info, const Backend& backend, const EngineOptions& options) {
+  const Capacity& capacity = backend.capacity();
   constexpr std::size_t kInteractiveBytes = std::size_t{2} << 30;
   constexpr std::size_t kBatchBytes = std::size_t{64} << 20;
   const bool is_capped = options.memory > 0 || options.cache_tokens > 0;
   if (on_gpu(info) || (options.interactive && is_capped)) return capacity.pages;
   const std::size_t bytes = options.interactive ? kInteractiveBytes : options.workload.empty() ? kBatchBytes : 0;
-  const std::size_t page_bytes = std::max<std::size_t>(info.cache_bytes / capacity.pages, 1);
+  const std::size_t page_bytes = std::max<std::size_t>(backend.info().cache_bytes / capacity.pages, 1);
   return static_cast<int>(std::min<std::size_t>(bytes / page_bytes, capacity.pages));
 }
 
@@ -77,7 +86,7 @@ Scheduler::Limits limits_of(const Device& device, const EngineInfo& info, const 
           .sequences = device.sequences,
           .chunk_tokens = info.chunk_tokens,
           .prefix_cache = options.prefix_cache && !info.has_encoder,
-          .ready_pages = ready_pages(info, capacity, options),
+          .ready_pages = ready_pages(info, *device.backend, options),
           .window = capacity.window,
           .window_pages = capacity.window_pages,
           .states = capacity.states,
@@ -88,22 +97,6 @@ Scheduler::Limits limits_of(const Device& device, const EngineInfo& info, const 
 ReplyCaching reply_caching_of(const EngineInfo& info, const Scheduler::Limits& limits, const EngineOptions& options) {
   if (!limits.prefix_cache || !options.workload.empty()) return ReplyCaching::kNone;
   return on_gpu(info) || limits.states > 0 ? ReplyCaching::kPrefillWhenIdle : ReplyCaching::kKeepPages;
-}
-
-RowCosts row_costs(const EngineInfo& info) {
-  if (info.tier == name_of(Tier::kWgmma)) return info.quantize != "none" ? kQuantisedHopperCosts : kHopperCosts;
-  const bool tensor_cores = on_gpu(info) && info.tier != name_of(Tier::kSimt);
-  if (info.quantize != "none") return tensor_cores ? kQuantisedTensorCoreCosts : kQuantisedPlainCosts;
-  return tensor_cores ? kTensorCoreCosts : on_gpu(info) ? kSimtCosts : kCpuCosts;
-}
-
-std::optional<SpeculationOptions> speculation_of(const Program& program, const EngineInfo& info,
-                                                 const EngineOptions& options) {
-  if (!options.speculate) return std::nullopt;
-  // Whoever turns the prefix cache off may want no request's timing to tell of another's text.
-  return SpeculationOptions{.costs = with_experts(row_costs(info), program),
-                            .vocabulary = info.vocabulary,
-                            .shares_outputs = options.prefix_cache};
 }
 
 bool has_work(const Settings& settings, const Scheduler::Limits& limits) {
@@ -182,7 +175,7 @@ struct Submission {
 }  // namespace
 
 struct Engine::Impl {
-  Impl(ModelFiles files, Device device, EngineInfo described, const EngineOptions& options)
+  Impl(ModelFiles files, Device device, EngineInfo described, Speculator speculator, const EngineOptions& options)
       : info(std::move(described)),
         resolver(std::move(files.resolver)),
         longest(device.longest),
@@ -190,7 +183,7 @@ struct Engine::Impl {
         limits(limits_of(device, info, options)),
         reply_caching(reply_caching_of(info, limits, options)),
         constraints(resolver.tokenizer, info.vocabulary),
-        loop(std::move(device.backend), limits, speculation_of(files.model.program, info, options)) {
+        loop(std::move(device.backend), limits, std::move(speculator)) {
     resolver.limits.context = device.context;
     if (resolver.tokenizer) tokenizer = Tokenizer(resolver);
   }
@@ -259,6 +252,7 @@ Engine::Engine(std::string_view model, const EngineOptions& options) {
   const DeviceChoice choice = choose_device(options);
   const LocalModel local = find_model(model, options);
   if (local.task != Task::kGenerate) {
+    if (!options.draft.empty()) refuse_param("draft", "draft needs a model that generates, which {} does not", model);
     const PooledFiles pooled = open_pooled_model(local, options);
     pooler_ = start_pooler(pooled, choice, options);
     if (pooled.resolver.tokenizer) pooler_->tokenizer = Tokenizer(pooled.resolver);
@@ -269,14 +263,17 @@ Engine::Engine(std::string_view model, const EngineOptions& options) {
     for (const Request& request : options.workload) files.resolver.settings_for(request);
   }
   const WeightFormats formats(files.model.program, choice.quantisation);
-  Device device = open_device(files, choice, options);
+  auto [device, draft] = open_with_draft(files, choice, options);
   if (const auto& log = options.callbacks.on_log) {
     log(announce(device, formats, files.resolver.limits.context));
     if (const std::optional<std::string> line = formats.widening(device.backend->info().dtype)) log(*line);
+    if (draft) log(draft->description);
   }
   EngineInfo info = describe(files, device, formats);
+  if (draft) count_memory(*draft, info);
   if (options.interactive) measure(device, options, info);
-  impl_ = std::make_unique<Impl>(std::move(files), std::move(device), std::move(info), options);
+  Speculator speculator = make_speculator(files.model.program, device.backend->info(), info, std::move(draft), options);
+  impl_ = std::make_unique<Impl>(std::move(files), std::move(device), std::move(info), std::move(speculator), options);
 }
 
 Engine::Engine(Engine&& other) noexcept = default;

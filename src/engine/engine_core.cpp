@@ -31,13 +31,12 @@ Scheduler::Admission admission_of(const Settings& settings) {
           .caches_output = settings.reply_caching == ReplyCaching::kKeepPages};
 }
 
-EngineCore::EngineCore(std::unique_ptr<Backend> backend, const Scheduler::Limits& limits,
-                       const std::optional<SpeculationOptions>& speculation)
-    : backend_(std::move(backend)),
+EngineCore::EngineCore(std::unique_ptr<Backend> backend, const Scheduler::Limits& limits, Speculator speculator)
+    : speculator_(std::move(speculator)),
+      backend_(std::move(backend)),
       limits_(limits),
       scheduler_(limits),
       writer_(limits.page_tokens),
-      speculator_(speculation),
       stats_{.total_pages = limits.pages, .total_window_pages = limits.window_pages, .total_states = limits.states} {}
 
 void EngineCore::add(const std::shared_ptr<Job>& job) {
@@ -86,7 +85,7 @@ void EngineCore::turn() {
   if (tasks_.empty() && in_flight_.empty() && !replies_.empty()) start_reply();
   if (prefills_reply() && !in_flight_.empty()) return collect();
   // A draft follows a token that the host knows. All wait for it, or its sequence would miss every other step.
-  const bool submitted = !owes_masks_ && (in_flight_.empty() || drafts().empty()) && submit();
+  const bool submitted = !owes_masks_ && (in_flight_.empty() || !speculator_.wants_step_to_wait()) && submit();
   if (in_flight_.empty()) return await_a_mask();
   supply_masks();
   if (!submitted || std::ssize(in_flight_) == backend_->capacity().steps_in_flight) collect();
@@ -118,7 +117,7 @@ EngineStats EngineCore::stats() const {
 
 bool EngineCore::submit() {
   resume_with_masks();
-  const Scheduler::Batch& batch = scheduler_.plan(drafts());
+  const Scheduler::Batch& batch = scheduler_.plan(speculator_.drafts());
   count(batch);
   if (batch.chunks.empty()) return false;
 
@@ -128,7 +127,7 @@ bool EngineCore::submit() {
   claims.reserve(batch.chunks.size());
   bool needs_masks = false;
   for (const Scheduler::Chunk& chunk : batch.chunks) {
-    const auto& [job, choice, drafter] = tasks_.at(chunk.sequence);
+    const auto& [job, choice] = tasks_.at(chunk.sequence);
     writer_.add_chunk(chunk, *job, choice);
     if (chunk.choices > 0 && needs_last_choice(*job, choice)) scheduler_.hold(chunk.sequence);
     const bool ends_prompt = chunk.position + std::ssize(chunk.tokens) == job->settings().prompt_length();
@@ -145,7 +144,7 @@ bool EngineCore::submit() {
     needs_masks = claims.back().needs_masks = true;
     if (!chunk.draft.empty()) constraint->look_ahead(chunk.draft);
   }
-  const Step& step = writer_.finish();
+  const Step& step = writer_.finish(speculator_.watch(batch, scheduler_.wanted_lanes()));
   owes_masks_ = needs_masks && backend_->capacity().takes_late_masks;
   if (needs_masks && !owes_masks_) writer_.set_masks(gather_masks());
   backend_->submit(step);
@@ -165,7 +164,7 @@ void EngineCore::count(const Scheduler::Batch& batch) {
     stats_.computed_tokens += std::ssize(chunk.draft);
     stats_.drafted_tokens += std::ssize(chunk.draft);
     if (!chunk.is_first && chunk.reused == 0) continue;
-    const auto& [job, choice, drafter] = tasks_.at(chunk.sequence);
+    const auto& [job, choice] = tasks_.at(chunk.sequence);
     if (choice > 0) continue;  // A request's prompt counts once.
     const Settings& settings = job->settings();
     if (chunk.is_first) stats_.prompt_tokens += std::ssize(settings.source.empty() ? settings.prompt : settings.source);
@@ -187,6 +186,7 @@ void EngineCore::count_load() {
 
 void EngineCore::collect() {
   const std::vector<Choice> choices = backend_->collect();
+  speculator_.collected();
   std::unique_lock lock(stats_mutex_);
   extended_.clear();
   std::span<const Choice> rest = choices;
@@ -205,7 +205,7 @@ void EngineCore::collect() {
   supply_masks();
   pause_for_masks();
   // Last, so that no token waits while its prompt is indexed.
-  if (speculator_) choose_drafts(*speculator_);
+  choose_drafts();
 }
 
 void EngineCore::wake_readers() {
@@ -261,7 +261,8 @@ void EngineCore::deliver_draft(const Claim& claim, const Task& task, std::span<c
       return;
     }
     ++stats_.accepted_tokens;
-    if (!accept(task, next.front())) {
+    if (!task.job->accept_token(task.choice, next.front())) {
+      remember_output(claim.sequence, *task.job, std::span(claim.draft).first(kept + 1));
       if (task.job->settings().reply_caching != ReplyCaching::kNone) {
         scheduler_.keep_draft(claim.sequence, std::span(claim.draft).first(kept));
         keep_reply(claim.sequence, *task.job);
@@ -276,9 +277,9 @@ void EngineCore::deliver_tokens(SequenceId sequence, const Task& task, std::span
   std::vector<Scheduler::Move> moves;
   std::vector<Task> going_on;
   for (int i = 0; i < std::ssize(tokens); ++i) {
-    Task child{.job = task.job, .choice = task.choice + i, .drafter = task.drafter};
-    if (speculator_ && !child.drafter) child.drafter = std::make_shared<Drafter>();
-    if (!accept(child, tokens[i])) {
+    Task child{.job = task.job, .choice = task.choice + i};
+    if (!task.job->accept_token(child.choice, tokens[i])) {
+      remember_output(sequence, *task.job, std::span(&tokens[i].token, tokens[i].blocked ? 0 : 1));
       keep_reply(sequence, *task.job);
       continue;
     }
@@ -286,47 +287,53 @@ void EngineCore::deliver_tokens(SequenceId sequence, const Task& task, std::span
     going_on.push_back(std::move(child));
   }
   const std::vector<SequenceId> children = scheduler_.advance({&sequence, 1}, moves);
-  if (children.empty()) tasks_.erase(sequence);
+  if (children.empty()) {
+    tasks_.erase(sequence);
+    speculator_.forget(sequence);
+  }
   for (std::size_t i = 0; i < children.size(); ++i) tasks_[children[i]] = std::move(going_on[i]);
   extended_.insert(extended_.end(), children.begin(), children.end());
 }
 
-// Returns whether the task goes on.
-bool EngineCore::accept(const Task& task, const Choice& token) {
-  const bool goes_on = task.job->accept_token(task.choice, token);
-  if (!speculator_) return goes_on;
-  if (!token.blocked) task.drafter->push(token.token);
-  if (!goes_on) speculator_->remember(*task.drafter, task.job->settings());
-  return goes_on;
+// The scheduler has yet to get the `last` tokens.
+void EngineCore::remember_output(SequenceId sequence, const Job& job, std::span<const TokenId> last) {
+  const std::span<const TokenId> earlier = scheduler_.tokens_of(sequence).subspan(job.settings().prompt.size());
+  std::vector<TokenId> output(earlier.begin(), earlier.end());
+  output.insert(output.end(), last.begin(), last.end());
+  speculator_.remember(job.settings(), output);
 }
 
-std::span<const Scheduler::Draft> EngineCore::drafts() const {
-  return speculator_ ? speculator_->drafts() : std::span<const Scheduler::Draft>();
-}
-
-// With a step still in flight these drafts are a token out of date, and only say that it is worth waiting for.
-void EngineCore::choose_drafts(Speculator& speculator) {
-  if (!speculator.start(scheduler_.wanted_lanes())) return;
+void EngineCore::choose_drafts() {
+  if (!speculator_.start(scheduler_.wanted_lanes())) return;
   for (const SequenceId sequence : extended_) {
     const auto task = tasks_.find(sequence);
     if (task == tasks_.end()) continue;
-    const auto& [job, choice, drafter] = task->second;
+    const auto& [job, choice] = task->second;
     if (job->awaits_host(choice)) continue;
-    speculator.consider(sequence, *drafter, job->settings(), scheduler_.draft_room(sequence));
+    speculator_.consider({.id = sequence,
+                          .settings = &job->settings(),
+                          .choice = choice,
+                          .tokens = scheduler_.tokens_of(sequence),
+                          .constraint = job->constraint(choice)},
+                         scheduler_.draft_room(sequence));
   }
-  speculator.finish();
+  speculator_.finish(!in_flight_.empty());
 }
 
 void EngineCore::release_ended() {
   std::erase_if(tasks_, [&](const auto& entry) {
     const bool ended = entry.second.job->channel().ended();
-    if (ended) scheduler_.release(entry.first);
+    if (ended) {
+      scheduler_.release(entry.first);
+      speculator_.forget(entry.first);
+    }
     return ended;
   });
 }
 
 void EngineCore::release(SequenceId sequence) {
   scheduler_.release(sequence);
+  speculator_.forget(sequence);
   tasks_.erase(sequence);
 }
 

@@ -9,8 +9,8 @@
 //   job.h            one request: turns its tokens into text, and says when it ends
 //   channel.h        carries a job's result to the caller's Stream
 //   masks.cpp        brings constraints' masks to their steps
-//   speculator.h     chooses the drafts of speculative decoding
 //   reply_queue.h    the replies that are prefilled for the prefix cache while no request runs
+//   speculation/     makes the drafts of speculative decoding
 //   load/            reads the model, picks the device, sizes the batch and warms up
 //   self_test/       compares a back end's kernels with the reference
 
@@ -26,7 +26,7 @@
 #include "backend/backend.h"
 #include "engine/job.h"
 #include "engine/reply_queue.h"
-#include "engine/speculator.h"
+#include "engine/speculation/speculator.h"
 #include "engine/step_writer.h"
 #include "scheduler/scheduler.h"
 #include "unspool/engine.h"
@@ -41,8 +41,7 @@ Scheduler::Admission admission_of(const Settings& settings);
 /// Only while drafts are likely to pay does it read each step before it submits the next.
 class EngineCore {
  public:
-  EngineCore(std::unique_ptr<Backend> backend, const Scheduler::Limits& limits,
-             const std::optional<SpeculationOptions>& speculation);
+  EngineCore(std::unique_ptr<Backend> backend, const Scheduler::Limits& limits, Speculator speculator);
 
   void add(const std::shared_ptr<Job>& job);
   bool idle() const { return tasks_.empty() && in_flight_.empty() && replies_.empty(); }
@@ -62,8 +61,6 @@ class EngineCore {
   struct Task {
     std::shared_ptr<Job> job;
     int choice = 0;
-    /// With speculation, from its first token on.
-    std::shared_ptr<Drafter> drafter;
   };
 
   /// A sequence's share of a step's results: scores first, then choices, then one after each token of its draft.
@@ -102,9 +99,8 @@ class EngineCore {
   void deliver(const Claim& claim, Task task, std::span<const Choice> results);
   void deliver_draft(const Claim& claim, const Task& task, std::span<const Choice> results);
   void deliver_tokens(SequenceId sequence, const Task& task, std::span<const Choice> tokens);
-  bool accept(const Task& task, const Choice& token);
-  std::span<const Scheduler::Draft> drafts() const;
-  void choose_drafts(Speculator& speculator);
+  void remember_output(SequenceId sequence, const Job& job, std::span<const TokenId> last);
+  void choose_drafts();
   void release_ended();
   void release(SequenceId sequence);
 
@@ -118,13 +114,14 @@ class EngineCore {
   void resume_with_masks();
   void await_a_mask();
 
+  /// Outlives the back end, whose steps in flight may write to it.
+  Speculator speculator_;
   std::unique_ptr<Backend> backend_;
   Scheduler::Limits limits_;
   Scheduler scheduler_;
   std::unordered_map<SequenceId, Task> tasks_;
   std::deque<std::vector<Claim>> in_flight_;
   StepWriter writer_;
-  std::optional<Speculator> speculator_;
   ReplyQueue replies_;
   std::optional<SequenceId> reply_task_;
   /// The sequences that the last step extended.

@@ -7,9 +7,8 @@
 
 namespace unspool {
 
-StepLoop::StepLoop(std::unique_ptr<Backend> backend, const Scheduler::Limits& limits,
-                   const std::optional<SpeculationOptions>& speculation)
-    : core_(std::move(backend), limits, speculation), thread_([this] { run(); }) {}
+StepLoop::StepLoop(std::unique_ptr<Backend> backend, const Scheduler::Limits& limits, Speculator speculator)
+    : core_(std::move(backend), limits, std::move(speculator)), thread_([this] { run(); }) {}
 
 StepLoop::~StepLoop() {
   {

@@ -14,8 +14,7 @@ namespace unspool {
 /// The one thread that owns an EngineCore, and the mailbox through which other threads reach it.
 class StepLoop {
  public:
-  StepLoop(std::unique_ptr<Backend> backend, const Scheduler::Limits& limits,
-           const std::optional<SpeculationOptions>& speculation);
+  StepLoop(std::unique_ptr<Backend> backend, const Scheduler::Limits& limits, Speculator speculator);
   /// Cancels every job.
   ~StepLoop();
   StepLoop(const StepLoop&) = delete;

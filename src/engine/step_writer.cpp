@@ -40,7 +40,8 @@ void StepWriter::add_chunk(const Scheduler::Chunk& chunk, Job& job, int choice) 
   }
 }
 
-const Step& StepWriter::finish() {
+const Step& StepWriter::finish(std::span<float> outputs) {
+  step_.outputs = outputs;
   step_.spans.resize(spans_);
   step_.searches.resize(searches_);
   return step_;

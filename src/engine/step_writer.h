@@ -17,7 +17,8 @@ class StepWriter {
   void add_source(const Scheduler::Source& source, const Job& job);
   /// The chunk's first pick is for the job's choice number `choice`.
   void add_chunk(const Scheduler::Chunk& chunk, Job& job, int choice);
-  const Step& finish();
+  /// `outputs` is as in Step.
+  const Step& finish(std::span<float> outputs);
   /// Puts the masks that would follow the finished step into it, for a back end that cannot take them later.
   void set_masks(std::span<const SharedMask> masks);
 

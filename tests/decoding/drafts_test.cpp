@@ -118,6 +118,21 @@ TEST(DraftSizes, FollowTheChancesAndTheRoomInTheStep) {
   }
 }
 
+TEST(DraftSizes, ADraftModelsStepsCountOnceForAllSequences) {
+  const RowCosts free_rows{.most_rows = 16};
+  const std::vector<float> chances{0.8F, 0.64F, 0.512F, 0.41F};
+  const auto sizes = [&](float step_cost, int sequences) {
+    const std::vector<std::span<const float>> guesses(sequences, chances);
+    return size_drafts(guesses, sequences, free_rows, std::vector(sequences, step_cost));
+  };
+  // 1.8 / 1.4, 2.44 / 1.8, 2.952 / 2.2 and 3.362 / 2.6 tokens a step.
+  EXPECT_EQ(sizes(0.4F, 1), std::vector{2});
+  EXPECT_EQ(sizes(0.4F, 2), (std::vector{2, 2}));
+  EXPECT_FLOAT_EQ(speed_up(chances, 0.4F, 2, free_rows), 2.44F / 1.8F);
+  EXPECT_EQ(sizes(0.1F, 1), std::vector{4});
+  EXPECT_EQ(sizes(0.7F, 1), std::vector{0});
+}
+
 TEST(DraftSizes, AFurtherRowCostsTheExpertsThatItAdds) {
   const RowCosts costs{.most_rows = 16, .expert_weights = 0.5F, .chosen_experts = 0.25F};
   EXPECT_FLOAT_EQ(costs.of(1), 1);

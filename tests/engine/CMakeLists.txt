@@ -17,8 +17,8 @@ unspool_test(pooling SOURCES pooler_test.cpp LINK unspool_test_pooling unspool)
 set_property(TEST pooling APPEND PROPERTY ENVIRONMENT GTEST_FILTER=-Large/*)
 
 unspool_test(engine
-  SOURCES cache_groups_test.cpp channel_test.cpp constraint_test.cpp engine_test.cpp options_test.cpp
-    reply_cache_test.cpp self_test_test.cpp serving_test.cpp speculation_test.cpp fake_gpu.cpp
+  SOURCES cache_groups_test.cpp channel_test.cpp constraint_test.cpp draft_runner_test.cpp engine_test.cpp
+    options_test.cpp reply_cache_test.cpp self_test_test.cpp serving_test.cpp speculation_test.cpp fake_gpu.cpp
   LINK unspool_test_same_bits)
 set_property(TEST engine APPEND PROPERTY ENVIRONMENT UNSPOOL_TEST_DEVICE=cuda GTEST_FILTER=-*OnAnyNumberOfThreads*)
 unspool_omit_when_sanitized(engine SelfTestOnGpu.FindsWrong* SelfTestOnGpu.FindsOneBit* SelfTestOnGpu.FindsASampler*)

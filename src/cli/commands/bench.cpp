@@ -80,13 +80,20 @@ std::size_t peak_memory_bytes(const EngineInfo& info) {
                                          : peak_resident_bytes();
 }
 
-std::string report(const std::vector<Figures>& runs, const EngineInfo& info, const Arguments& arguments,
-                   int max_tokens) {
+/// Of all runs, with the one that warms up. Empty without a draft model.
+std::string report_drafts(const EngineStats& stats, const Arguments& arguments) {
+  if (arguments.engine.draft.empty()) return "";
+  return fmt::format(fmt::runtime(arguments.json ? R"(,"accepted_tokens":{},"drafted_tokens":{})"
+                                                 : "accepted    {:10} of {} drafted tokens\n"),
+                     stats.accepted_tokens, stats.drafted_tokens);
+}
+
+std::string report(const std::vector<Figures>& runs, const Engine& engine, const Arguments& arguments, int max_tokens) {
   constexpr std::string_view kJson =
       R"({{"first_token_ms":{0:.4f},"total_ms":{1:.4f},"prompt_tokens_per_s":{2:.3f},"decode_tokens_per_s":{3:.3f},)"
       R"("peak_memory_bytes":{4},"device":"{6}","tier":"{7}","dtype":"{8}","prompt_tokens":{9},"max_tokens":{10},)"
       R"("batch":{11},"repeats":{12},"weight_bytes":{13},"workspace_bytes":{14},"cache_bytes":{15},"max_batch":{16},)"
-      R"("quantize":"{17}"}})"
+      R"("quantize":"{17}"{19}}})"
       "\n";
   constexpr std::string_view kTable =
       "{9} tokens in, {10} out, batch {11}; medians of {12} runs on {6} ({7}, {8}{18})\n"
@@ -94,7 +101,8 @@ std::string report(const std::vector<Figures>& runs, const EngineInfo& info, con
       "total       {1:10.2f} ms\n"
       "prompt      {2:10.1f} tokens/s\n"
       "decode      {3:10.1f} tokens/s\n"
-      "peak memory {5:10.1f} MB\n";
+      "peak memory {5:10.1f} MB\n{19}";
+  const EngineInfo& info = engine.info();
   const std::size_t peak = peak_memory_bytes(info);
   const std::string quantised = info.quantize == "none" ? "" : " quantised to " + info.quantize;
   return fmt::format(fmt::runtime(arguments.json ? kJson : kTable), median(runs, &Figures::first_token_ms),
@@ -102,7 +110,7 @@ std::string report(const std::vector<Figures>& runs, const EngineInfo& info, con
                      median(runs, &Figures::decode_tokens_per_s), peak, static_cast<double>(peak) / 1e6, info.device,
                      info.tier, info.dtype, arguments.bench.prompt_tokens, max_tokens, arguments.bench.batch,
                      runs.size(), info.weight_bytes, info.workspace_bytes, info.cache_bytes, info.max_batch,
-                     info.quantize, quantised);
+                     info.quantize, quantised, report_drafts(engine.stats(), arguments));
 }
 
 /// The engine lowers this to what the workload can fill. Only it knows how many beams the model itself asks for.
@@ -143,7 +151,7 @@ ExitStatus bench(const Arguments& arguments) {
   EngineOptions options = arguments.engine;
   options.allow_random_weights = true;
   options.prefix_cache = false;
-  options.speculate = false;
+  options.speculate = options.speculate && !options.draft.empty();
   options.workload.assign(shape.batch, request);
   options.refuse_bad_workload = true;
   if (options.max_batch == 0) options.max_batch = slots_for(request, shape.batch);
@@ -162,7 +170,7 @@ ExitStatus bench(const Arguments& arguments) {
     const Figures figures = time_batch(engine, requests, max_tokens);
     if (run > 0) runs.push_back(figures);
   }
-  Output("-").write(report(runs, info, arguments, max_tokens));
+  Output("-").write(report(runs, engine, arguments, max_tokens));
   return kDone;
 }
 

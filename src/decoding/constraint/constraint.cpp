@@ -113,9 +113,11 @@ class Constraint::State : public std::enable_shared_from_this<State> {
   void look_ahead(std::span<const TokenId> draft) {
     const std::lock_guard lock(mutex_);
     if (error_) return;
+    // A draft model asks again after each token, and the masks of the start that stays still hold.
+    const auto same = static_cast<std::size_t>(std::ranges::mismatch(draft, draft_).in1 - draft.begin());
     draft_.assign(draft.begin(), draft.end());
     if (ready_.empty()) return;  // The mask that is being made is still wanted.
-    ready_.resize(1);
+    ready_.resize(std::min(ready_.size(), 1 + same));
     restart();
   }
 

@@ -14,14 +14,14 @@ float RowCosts::of(int rows) const {
   return dense + expert_weights * std::max(0.0F, experts - dense);
 }
 
-std::vector<int> size_drafts(std::span<const std::span<const float>> guesses, int rows, const RowCosts& costs) {
-  // Chances and costs are both estimates.
-  constexpr float kLeastGain = 1.1F;
+std::vector<int> size_drafts(std::span<const std::span<const float>> guesses, int rows, const RowCosts& costs,
+                             std::span<const float> step_costs) {
   constexpr float kLeastChance = 0.1F;
   std::vector<int> sizes(guesses.size());
   std::vector<int> best = sizes;
   auto tokens = static_cast<float>(rows);
-  float best_speed = kLeastGain * tokens / costs.of(rows);
+  float best_speed = kLeastSpeedUp * tokens / costs.of(rows);
+  float making = 0;
   while (++rows <= costs.most_rows) {
     std::size_t likeliest = guesses.size();
     float chance = kLeastChance;
@@ -33,10 +33,22 @@ std::vector<int> size_drafts(std::span<const std::span<const float>> guesses, in
     if (likeliest == guesses.size()) break;
     ++sizes[likeliest];
     tokens += chance;
-    if (const float speed = tokens / (costs.of(rows) + costs.wait); speed > best_speed) {
+    if (!step_costs.empty()) making = std::max(making, step_costs[likeliest] * static_cast<float>(sizes[likeliest]));
+    if (const float speed = tokens / (costs.of(rows) + costs.wait + making); speed > best_speed) {
       best_speed = speed;
       best = sizes;
     }
+  }
+  return best;
+}
+
+float speed_up(std::span<const float> guess, float step_cost, int rows, const RowCosts& costs) {
+  float best = 0;
+  float tokens = 1;
+  for (int size = 1; size <= std::ssize(guess) && (size == 1 || rows * (size + 1) <= costs.most_rows); ++size) {
+    tokens += guess[size - 1];
+    const float time = costs.of(rows * (size + 1)) + costs.wait + step_cost * static_cast<float>(size);
+    best = std::max(best, tokens * costs.of(rows) / time);
   }
   return best;
 }

@@ -43,8 +43,16 @@ inline constexpr RowCosts kQuantisedTensorCoreCosts{
 inline constexpr RowCosts kQuantisedPlainCosts{
     .first_rows = 4, .first_cost = 0.2F, .later_cost = 0.25F, .most_rows = 16};
 
+/// Chances and costs are both estimates, so drafts must promise this much.
+inline constexpr float kLeastSpeedUp = 1.1F;
+
 /// How many tokens of each guess to add to a step of `rows`, for the most tokens in a given time. All are 0 unless that
-/// clearly beats the plain step. A guess is the falling chances that its tokens are accepted.
-std::vector<int> size_drafts(std::span<const std::span<const float>> guesses, int rows, const RowCosts& costs);
+/// clearly beats the plain step. A guess is the falling chances that its tokens are accepted. `step_costs` is empty, or
+/// says for each what a token takes to make. Guesses are made side by side, so the dearest one counts.
+std::vector<int> size_drafts(std::span<const std::span<const float>> guesses, int rows, const RowCosts& costs,
+                             std::span<const float> step_costs = {});
+
+/// What the best start of a guess would gain if each of the step's rows had one like it. 0 for an empty one.
+float speed_up(std::span<const float> guess, float step_cost, int rows, const RowCosts& costs);
 
 }  // namespace unspool

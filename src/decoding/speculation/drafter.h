@@ -38,6 +38,7 @@ class Drafter {
 
   /// Up to `most` tokens, all below `vocabulary`. Nothing is indexed before the first call.
   const Guess& guess(const Settings& settings, const RecentOutputs& recent, int most, int vocabulary);
+  const Guess& last_guess() const { return guess_; }
 
  private:
   void index_new_tokens(const Settings& settings);

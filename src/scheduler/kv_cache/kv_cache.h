@@ -82,6 +82,11 @@ class KvCache {
   CacheRoom free_room() const { return {pages_.free_pages(), window_.free_pages(), states_.free_pages()}; }
   int idle_pages() const { return pages_.idle_pages(); }
 
+  /// How many of its tokens the prefix cache would supply at its start.
+  int cached_length(const CachedSequence& sequence) const {
+    return static_cast<int>(find_prefix(sequence).pages.size()) * limits_.page_tokens;
+  }
+
   /// Negative where there is room to spare. One that `borrows` may take what was promised to others.
   CacheRoom lacking_to_start(const CachedSequence& sequence, bool borrows) const;
   /// For its next position.
