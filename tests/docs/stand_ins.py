@@ -15,6 +15,7 @@ CALL = '<|tool_call|>[{"name": "get_weather", "arguments": {"city": "Oslo"}}]'
 
 STAND_INS = {
     "HuggingFaceTB/SmolLM2-135M-Instruct": "instruct",
+    "HuggingFaceTB/SmolLM2-360M-Instruct": "instruct",
     "openai-community/gpt2": "llama",  # The tiny GPT-2 has no tokenizer.
     "Qwen/Qwen2.5-Coder-1.5B": "coder",
     "Qwen/Qwen2.5-Coder-7B": "coder",
