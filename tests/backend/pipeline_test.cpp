@@ -16,7 +16,7 @@ namespace {
 ConformanceCase case_of(const std::string& name, const TinyModel& model,
                         const BackendFactory& make = cpu::make_backend) {
   return {.name = name,
-          .make_backend = pipeline_of(make, make),
+          .make_backend = pipeline_of(cpu::make_backend, make),
           .model = model,
           .options = {.threads = 1},
           .chunk_sizes = {1, 7}};
@@ -28,8 +28,9 @@ std::vector<ConformanceCase> cases() {
           case_of("reference", {.family = "gemma3"}, reference::make_backend)};
 }
 
+/// The reference's pages are half as long as the CPU's, as a GPU's are.
 ConformanceCase feature_case() {
-  ConformanceCase made = case_of("cpu", {});
+  ConformanceCase made = case_of("reference", {}, reference::make_backend);
   made.slow = true;
   made.stored_format_tolerance = 0.3F;
   return made;

@@ -1,7 +1,9 @@
 #include "support/pipelines.h"
 
+#include <algorithm>
 #include <utility>
 
+#include "backend/pipeline/cache_mapping.h"
 #include "backend/pipeline/pipeline.h"
 #include "program/parts.h"
 
@@ -16,13 +18,16 @@ BackendFactory pipeline_of(const BackendFactory& first, const BackendFactory& re
     }
     if (programs.size() == 1) return rest(program, options);
 
-    const Capacity whole = rest(program, options)->capacity();
-    options.step_tokens = whole.step_tokens;
-    options.cache_size = {whole.pages, whole.window_pages, whole.states};
+    // The first has the longer pages, if they differ.
+    const Capacity whole = first(program, options)->capacity();
+    const Capacity later = rest(program, options)->capacity();
+    options.step_tokens = std::min(whole.step_tokens, later.step_tokens);
     std::vector<PipelinePart> parts;
-    parts.reserve(programs.size());
-    for (const Program& part : programs)
+    for (const Program& part : programs) {
+      options.cache_size = in_shorter_pages({whole.pages, whole.window_pages, whole.states},
+                                            parts.empty() ? 1 : whole.page_tokens / later.page_tokens);
       parts.push_back({(parts.empty() ? first : rest)(part, options), part.export_width()});
+    }
     return make_pipeline(program, options, std::move(parts), /*least_rows=*/3);
   };
 }

@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "backend/checks.h"
+#include "backend/pipeline/cache_mapping.h"
 #include "backend/pipeline/micro_batches.h"
 #include "backend/slot_memory.h"
 #include "base/fail.h"
@@ -21,13 +22,16 @@ Capacity joint_capacity(std::span<const PipelinePart> parts) {
   Capacity joint = parts.back().backend->capacity();
   joint.steps_in_flight = 1;
   joint.takes_late_masks = false;
+  for (const PipelinePart& part : parts)
+    joint.page_tokens = std::max(joint.page_tokens, part.backend->capacity().page_tokens);
+  joint.window_pages = 0;
   for (const PipelinePart& part : parts) {
     const Capacity& own = part.backend->capacity();
-    if (own.page_tokens != joint.page_tokens || own.pages != joint.pages)
-      fail("a pipeline's parts differ in their pages");
+    const int pieces = joint.page_tokens / own.page_tokens;
+    joint.pages = std::min(joint.pages, own.pages / pieces);
     joint.step_tokens = std::min(joint.step_tokens, own.step_tokens);
     joint.window = std::max(joint.window, own.window);
-    joint.window_pages = std::max(joint.window_pages, own.window_pages);
+    joint.window_pages = std::max(joint.window_pages, own.window_pages / pieces);
     joint.states = std::max(joint.states, own.states);
     joint.streams_weights = joint.streams_weights || own.streams_weights;
   }
@@ -64,14 +68,6 @@ BackendInfo joint_info(std::span<const PipelinePart> parts) {
   return joint;
 }
 
-/// Drops what is meant for the cache groups that a part lacks.
-void keep_groups_of(const Capacity& capacity, Step& step) {
-  if (capacity.window == 0) step.window_copies.clear();
-  if (capacity.states > 0) return;
-  step.state_copies.clear();
-  for (Span& span : step.spans) span.snapshots.clear();
-}
-
 class Pipeline final : public Backend {
  public:
   Pipeline(std::vector<PipelinePart> parts, const StepLimits& limits, int least_rows)
@@ -100,8 +96,7 @@ class Pipeline final : public Backend {
     for (int wave = 0; wave < batch_count + last; ++wave) {
       const int first_busy = std::max(0, wave + 1 - batch_count);
       const int last_busy = std::min(wave, last);
-      for (int part = last_busy; part >= first_busy; --part)
-        start(part, part == last ? step : plain, batches[wave - part]);
+      for (int part = last_busy; part >= first_busy; --part) start(part, plain, batches[wave - part]);
       for (int part = first_busy; part <= last_busy; ++part) {
         std::ranges::move(parts_[part].backend->collect(), std::back_inserter(choices));
       }
@@ -118,21 +113,33 @@ class Pipeline final : public Backend {
   }
 
  private:
-  /// Only the last part samples, and keeps slots and searches of its own.
+  /// The step already has each beam's token, pages and copies, so the last part need only rank the candidates.
+  void keep_beams_seated(Step& step) const {
+    for (BeamStep& search : step.searches) {
+      search.beams.resize(search.is_first ? 0 : search.width());
+      for (int beam = 0; beam < std::ssize(search.beams); ++beam) {
+        search.beams[beam] = {beam, step.spans[search.first_span + beam].tokens.front(),
+                              slots_.score_in(search.slots[beam])};
+      }
+    }
+  }
+
+  /// Only the last part samples.
   void start(std::size_t index, const Step& whole, const MicroBatch& batch) {
     const PipelinePart& part = parts_[index];
     const std::size_t width = part.export_width;
     Step step = step_of(whole, batch);
-    keep_groups_of(part.backend->capacity(), step);
     if (index > 0) step.inputs = exports_[index - 1];
     if (index < exports_.size()) {
       step.searches.clear();
       for (Span& span : step.spans) span.picks.clear();
       exports_[index].resize(batch.rows * width);
       step.outputs = exports_[index];
-    } else if (!whole.outputs.empty()) {
-      step.outputs = whole.outputs.subspan(batch.first_row * width, batch.rows * width);
+    } else {
+      keep_beams_seated(step);
+      if (!whole.outputs.empty()) step.outputs = whole.outputs.subspan(batch.first_row * width, batch.rows * width);
     }
+    fit_to_cache(capacity_, part.backend->capacity(), step);
     part.backend->submit(step);
   }
 

@@ -15,9 +15,8 @@ struct PipelinePart {
   int export_width = 0;
 };
 
-/// Runs the parts of a program (program/parts.h) as one back end. They have the same options, but for their memory, and
-/// BackendOptions::cache_size among them, so a page's number serves them all. Hidden states pass through host memory,
-/// which works between any two devices.
+/// Runs the parts of a program (program/parts.h) as one back end. Their KV caches hold the same numbers of tokens and
+/// states (cache_mapping.h). Hidden states pass through host memory, which works between any two devices.
 ///
 /// A step of many tokens goes through the parts in micro-batches of at least `least_rows`, so that all work at once.
 std::unique_ptr<Backend> make_pipeline(const Program& whole, const BackendOptions& options,

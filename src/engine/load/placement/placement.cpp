@@ -9,6 +9,7 @@
 #include "backend/cpu/cpu_backend.h"
 #include "backend/cpu/setup.h"
 #include "backend/cuda/cuda_backend.h"
+#include "backend/pipeline/cache_mapping.h"
 #include "backend/pipeline/pipeline.h"
 #include "base/byte_size.h"
 #include "base/fail.h"
@@ -22,6 +23,7 @@ struct Part {
   Program program;
   BackendOptions options;
   std::unique_ptr<HostExperts> experts;
+  KvCacheBudget budget;
 };
 
 std::vector<Part> parts_of(const Program& program, const Placement& placement, const BackendOptions& options) {
@@ -33,6 +35,7 @@ std::vector<Part> parts_of(const Program& program, const Placement& placement, c
     Part& part =
         parts.emplace_back(Part{site, cuts.part(std::exchange(first, end), end), options_on(site, placement, options)});
     if (site.gpu && has_host_experts(part.program)) part.experts = cpu::make_host_experts(part.program, part.options);
+    part.budget = budget_on(site, part.program, part.options);
   }
   return parts;
 }
@@ -49,11 +52,12 @@ std::size_t check_host_experts(std::span<const Part> parts, std::size_t cap) {
   return bytes;
 }
 
-KvCacheSize size_common_cache(const Program& program, std::span<const Part> parts, std::size_t expert_bytes) {
+KvCacheSize size_common_cache(const Program& program, const Placement& placement, std::span<const Part> parts,
+                              std::size_t expert_bytes) {
   std::vector<KvCacheSize> sizes;
   for (const Part& part : parts) {
-    BackendOptions own = part.options;
-    KvCacheBudget budget = budget_on(part.site, part.program, own);
+    const BackendOptions& own = part.options;
+    KvCacheBudget budget = in_common_pages(placement, part.budget);
     budget.subject = parts.size() > 1 ? "the model's part on " + budget.device : "the model's part on the GPU";
     // The scheduler keeps the pages of the widest window, whichever part has that layer.
     if (budget.window > 0) budget.window = CacheGroups(program, own.context).window;
@@ -101,14 +105,20 @@ KvCacheBudget budget_on(const Site& site, const Program& part, const BackendOpti
   return budget;
 }
 
+KvCacheBudget in_common_pages(const Placement& placement, const KvCacheBudget& budget) {
+  return placement.has_cpu_layers() ? in_pages_of(cpu::kPageTokens, budget) : budget;
+}
+
 std::unique_ptr<Backend> make_placed_backend(const Program& program, const Placement& placement,
                                              const BackendOptions& options) {
   const Program placed = with_host_experts(program, placement.host_expert_layers);
   std::vector<Part> parts = parts_of(placed, placement, options);
-  const KvCacheSize cache = size_common_cache(placed, parts, check_host_experts(parts, placement.host_memory));
+  const KvCacheSize cache =
+      size_common_cache(placed, placement, parts, check_host_experts(parts, placement.host_memory));
   std::vector<PipelinePart> loaded;
   for (Part& part : parts) {
-    part.options.cache_size = cache;
+    const int page_tokens = in_common_pages(placement, part.budget).page_tokens;
+    part.options.cache_size = in_shorter_pages(cache, page_tokens / part.budget.page_tokens);
     loaded.push_back({part.site.gpu
                           ? cuda::make_backend(part.program, part.options, *part.site.gpu, std::move(part.experts))
                           : cpu::make_backend(part.program, part.options),

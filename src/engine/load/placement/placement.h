@@ -48,6 +48,8 @@ std::string flags_of(const Placement& placement, const Program& program);
 BackendOptions options_on(const Site& site, const Placement& placement, BackendOptions options);
 /// What that part needs, and what the site has for it.
 KvCacheBudget budget_on(const Site& site, const Program& part, const BackendOptions& own);
+/// The same in the pages that all parts have in common, which are the CPU's if it has a part.
+KvCacheBudget in_common_pages(const Placement& placement, const KvCacheBudget& budget);
 
 /// Where a part does not fit, throws as size_kv_cache() does, before any weight is read.
 std::unique_ptr<Backend> make_placed_backend(const Program& program, const Placement& placement,

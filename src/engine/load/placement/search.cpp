@@ -75,7 +75,7 @@ class Layouts {
  private:
   bool fits(const Site& site, const Placement& placement, int first, int end) const {
     const BackendOptions own = options_on(site, placement, options_);
-    const KvCacheBudget budget = budget_on(site, cuts_.part(first, end), own);
+    const KvCacheBudget budget = in_common_pages(placement, budget_on(site, cuts_.part(first, end), own));
     const std::size_t cache = least_cache_bytes(budget, own.context) + kSnapshots * budget.state_bytes;
     return budget.weight_bytes + budget.workspace_bytes + cache <= room_of(budget, own);
   }
