@@ -23,7 +23,7 @@ struct HostPanels {
   Values values = Values::kF32;
   int outputs = 0;
   int depth = 0;
-  /// From 8 to kOutputsAtOnce.
+  /// A power of two from 2 to kOutputsAtOnce.
   int panel_width = 0;
   bool gated = false;
   /// A multiple of 64. The last chunk may be shorter.

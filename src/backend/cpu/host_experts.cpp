@@ -13,6 +13,8 @@ namespace {
 
 /// Bounds the scratch memory.
 constexpr int kRowsAtOnce = kLinearRows;
+// Every tier's panel width divides the padding.
+static_assert(HostPanels::kOutputsAtOnce % kRowPadding == 0);
 
 HostPanels panels_of(const PackedMatrix& matrix) {
   using enum HostPanels::Values;
@@ -45,9 +47,6 @@ class CpuExperts final : public HostExperts {
       : plan_(fuse(program)),
         machine_(kernels, threads_for(options), Plan{}, CacheGroups(program, options.context)),
         weights_(plan_, options.dtype, options.quantisation, kernels) {
-    if (kernels.panel_width < 8 || HostPanels::kOutputsAtOnce % kernels.panel_width != 0) {
-      refuse_param("cpu_experts", "a GPU cannot read experts that are laid out for the CPU tier {}", kernels.tier);
-    }
     for (ValueId stage = 0; stage < std::ssize(plan_.stages); ++stage) {
       auto* experts = std::get_if<fused::Experts>(&plan_.stages[stage]);
       if (experts == nullptr || !experts->in_host) continue;

@@ -21,6 +21,18 @@ bool has_fp8_product(const gpu::Queue& queue, const PackedParts& weight) {
   return queue.limits.wgmma && std::ranges::any_of(weight, wgmma::has_fp8_product);
 }
 
+/// Whether a split-K product takes the streamed kernel instead of a tiled one. Beyond eight rows a streamed block reads
+/// more input than weights, which pays only while the product is small. A quantised one gets there sooner, and
+/// Hopper's skinny tiles take over sooner still.
+bool streams(const gpu::Queue& queue, int rows, const PackedParts& weight) {
+  const bool is_quantised = weight.at[0].is_quantised();
+  const std::int64_t tiles =
+      weight.values() / PackedMatrix::kTileValues * divide_up(rows, is_quantised ? 8 : mma::kMaxStreamedRows);
+  const std::int64_t each = (tiles + queue.limits.multiprocessors - 1) / queue.limits.multiprocessors;
+  if (queue.limits.wgmma) return rows <= 2 || each <= (rows <= 4 ? 128 : rows <= 8 ? 100 : 24);
+  return rows <= (is_quantised ? 5 : 8) || each <= 64;
+}
+
 /// Whether one launch should take rows in both orders, and so read the weight once.
 bool mixes_orders(const gpu::Queue& queue, Precision precision, const LinearParams& params, const PackedParts& weight) {
   if (!precision.tensor_cores) return false;
@@ -97,7 +109,7 @@ void linear(const gpu::Queue& queue, Precision precision, LinearParams params, c
   }
 #endif
   const bool is_uniform = precision.tensor_cores && !has_fp8 && (weight.count == 1 || is_quantised(weight));
-  if (is_uniform && params.sliced_rows == params.rows && mma::streams(queue, params.rows, weight)) {
+  if (is_uniform && params.sliced_rows == params.rows && streams(queue, params.rows, weight)) {
     return streamed_linear(queue, precision.stored, params, weight, input_norm);
   }
   if (input_norm != nullptr) norm(queue, precision.activations(), *input_norm);

@@ -35,26 +35,8 @@ class Piece {
 
   /// Copies it to shared memory, where its panels follow each other.
   __device__ __forceinline__ void load(const char* matrix) const {
-    constexpr int kInFlight = 4;
-    const int vector_size = lanes() / 4;
-    const int size = chunk_.vectors * vector_size;
-    const int stride = ((panels_.chunks - 1) * panels_.whole.vectors + panels_.last.vectors) * vector_size;
-    const int total = size * divide_up(max(0, min(kRows, panels_.outputs - first_row_)), panels_.panel_width);
-    const uint4* from = row_of(reinterpret_cast<const uint4*>(matrix), first_row_ / panels_.panel_width, stride) +
-                        index_ * panels_.whole.vectors * vector_size;
-#pragma unroll 1
-    for (int first = gpu::thread_index(); first < total; first += kInFlight * kThreads) {
-      uint4 loaded[kInFlight] = {};
-#pragma unroll
-      for (int i = 0; i < kInFlight; ++i) {
-        const int at = first + i * kThreads;
-        if (at < total) loaded[i] = row_of(from, at / size, stride)[at % size];
-      }
-#pragma unroll
-      for (int i = 0; i < kInFlight; ++i) {
-        if (first + i * kThreads < total) reinterpret_cast<uint4*>(words_)[first + i * kThreads] = loaded[i];
-      }
-    }
+    // A CPU without SIMD has vectors of one word.
+    lanes() % 4 == 0 ? load_as<uint4>(matrix) : load_as<std::uint32_t>(matrix);
     __syncthreads();
   }
 
@@ -85,6 +67,30 @@ class Piece {
   __device__ int lanes() const { return panels_.panel_width / 2; }
 
  private:
+  template <class Unit>
+  __device__ __forceinline__ void load_as(const char* matrix) const {
+    constexpr int kInFlight = 4;
+    const int vector_size = lanes() * 4 / static_cast<int>(sizeof(Unit));
+    const int size = chunk_.vectors * vector_size;
+    const int stride = ((panels_.chunks - 1) * panels_.whole.vectors + panels_.last.vectors) * vector_size;
+    const int total = size * divide_up(max(0, min(kRows, panels_.outputs - first_row_)), panels_.panel_width);
+    const Unit* from = row_of(reinterpret_cast<const Unit*>(matrix), first_row_ / panels_.panel_width, stride) +
+                       index_ * panels_.whole.vectors * vector_size;
+#pragma unroll 1
+    for (int first = gpu::thread_index(); first < total; first += kInFlight * kThreads) {
+      Unit loaded[kInFlight] = {};
+#pragma unroll
+      for (int i = 0; i < kInFlight; ++i) {
+        const int at = first + i * kThreads;
+        if (at < total) loaded[i] = row_of(from, at / size, stride)[at % size];
+      }
+#pragma unroll
+      for (int i = 0; i < kInFlight; ++i) {
+        if (first + i * kThreads < total) reinterpret_cast<Unit*>(words_)[first + i * kThreads] = loaded[i];
+      }
+    }
+  }
+
   const HostPanels& panels_;
   int index_;
   int first_row_;

@@ -10,18 +10,6 @@ namespace unspool::cuda::mma {
 inline constexpr int kMaxStreamedRows = 16;
 inline constexpr int kMaxFusedNormRows = 2;
 
-/// Whether a split-K product takes the streamed kernel instead of a tiled one. Beyond eight rows a streamed block reads
-/// more input than weights, which pays only while the product is small. A quantised one gets there sooner, and
-/// Hopper's skinny tiles take over sooner still.
-inline bool streams(const gpu::Queue& queue, int rows, const PackedParts& weight) {
-  const bool is_quantised = weight.at[0].is_quantised();
-  const std::int64_t tiles =
-      weight.values() / PackedMatrix::kTileValues * divide_up(rows, is_quantised ? 8 : kMaxStreamedRows);
-  const std::int64_t each = (tiles + queue.limits.multiprocessors - 1) / queue.limits.multiprocessors;
-  if (queue.limits.wgmma) return rows <= 2 || each <= (rows <= 4 ? 128 : rows <= 8 ? 100 : rows <= 16 ? 24 : 0);
-  return rows <= (is_quantised ? 5 : 8) || each <= 64;
-}
-
 /// With a fused norm, every block normalises every row and keeps them all in shared memory, so they must be few.
 inline bool can_fuse_norm(const LinearParams& params) {
   return params.rows <= kMaxFusedNormRows && params.rows * params.weight.columns <= 16384;
