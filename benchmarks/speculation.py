@@ -11,9 +11,12 @@ import json
 import os
 import re
 import shlex
+import shutil
 import subprocess
+import tempfile
 import textwrap
 from dataclasses import dataclass
+from pathlib import Path
 
 from token_healing import random_cuts
 from workload import markdown_table
@@ -38,10 +41,22 @@ def copying(source: str) -> str:
     return chat(f"Rename {name} to run, and change nothing else.\n```python\n{source}```", "```python\ndef run(")
 
 
-def run(arguments: argparse.Namespace, prompts: list[str], max_tokens: int, speculate: str) -> Run:
+def spoilt(unspool: str, model: str, folder: Path) -> str:
+    """A copy of a Llama in 16 bits whose last norm is negated, so that it guesses the least likely token."""
+    source = subprocess.run([unspool, "pull", model], capture_output=True, text=True, check=True).stdout.strip()
+    weights = shutil.copytree(source, folder / "spoilt") / "model.safetensors"
+    data = bytearray(weights.read_bytes())
+    start = 8 + int.from_bytes(data[:8], "little")
+    first, end = json.loads(data[8:start])["model.norm.weight"]["data_offsets"]
+    for high_byte in range(start + first + 1, start + end, 2):
+        data[high_byte] ^= 0x80
+    weights.write_bytes(data)
+    return str(weights.parent)
+
+
+def run(arguments: argparse.Namespace, prompts: list[str], max_tokens: int, flags: list[str]) -> Run:
     command = [arguments.unspool, "generate", arguments.model, "--input", "-", "--input-format", "jsonl", "--json"]
-    command += ["--device", "cpu", "--threads", "1", "--max-batch", "1", "--speculate", speculate]
-    command += ["--draft", arguments.draft] if arguments.draft else []
+    command += ["--device", "cpu", "--threads", "1", "--max-batch", "1", *flags]
     fields = {"max_tokens": max_tokens, "temperature": arguments.temperature, "seed": 0, "logprobs": 0}
     lines = "".join(json.dumps({"prompt": prompt} | fields) + "\n" for prompt in prompts)
     before = os.times()
@@ -54,7 +69,9 @@ def run(arguments: argparse.Namespace, prompts: list[str], max_tokens: int, spec
 
 
 def measure(arguments: argparse.Namespace, prompts: list[str], max_tokens: int) -> list[str]:
-    settings = ((1, "off"), (max_tokens, "off"), (1, "on"), (max_tokens, "on"))
+    baseline = [] if arguments.spoil else ["--speculate", "off"]
+    drafts = ["--draft", arguments.draft] if arguments.draft else []
+    settings = ((1, baseline), (max_tokens, baseline), (1, drafts), (max_tokens, drafts))
     rounds = [[run(arguments, prompts, *each) for each in settings] for _ in range(arguments.rounds)]
     start_off, off, start_on, on = (min(runs, key=lambda each: each.seconds) for runs in zip(*rounds, strict=True))
     if on.outputs != off.outputs:
@@ -81,14 +98,20 @@ def main() -> None:
     parser.add_argument("--unspool", default="unspool", help="the unspool program")
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="one that takes ChatML")
     parser.add_argument("--draft", help="a draft model")
+    parser.add_argument("--spoil", action="store_true", help="make its guesses fail, and compare with no draft model")
     parser.add_argument("--temperature", type=float, default=0)
     parser.add_argument("--work", nargs="+", choices=list(work), default=list(work))
     parser.add_argument("--rounds", type=int, default=1)
     arguments = parser.parse_args()
     if arguments.rounds < 1:
         parser.error("--rounds must be 1 or more")
+    if arguments.spoil and not arguments.draft:
+        parser.error("--spoil needs --draft")
     heading = ["Work", "Tokens", "Drafts accepted", "Off, s", "On, s", "Speed-up", "With load and prompts"]
-    print(markdown_table([heading, *([name, *measure(arguments, *work[name])] for name in arguments.work)]))
+    with tempfile.TemporaryDirectory() as folder:
+        if arguments.spoil:
+            arguments.draft = spoilt(arguments.unspool, arguments.draft, Path(folder))
+        print(markdown_table([heading, *([name, *measure(arguments, *work[name])] for name in arguments.work)]))
 
 
 if __name__ == "__main__":

@@ -13,6 +13,7 @@
 #include "engine/load/warm_up.h"
 #include "engine/load/weight_formats.h"
 #include "engine/pooling/generators.h"
+#include "engine/speculation/layer_inputs.h"
 #include "engine/step_loop.h"
 #include "program/weight_counts.h"
 #include "unspool/version.h"
@@ -175,12 +176,13 @@ struct Submission {
 }  // namespace
 
 struct Engine::Impl {
-  Impl(ModelFiles files, Device device, EngineInfo described, Speculator speculator, const EngineOptions& options)
+  Impl(ModelFiles files, Device device, EngineInfo described, const Scheduler::Limits& scheduling,
+       Speculator speculator, const EngineOptions& options)
       : info(std::move(described)),
         resolver(std::move(files.resolver)),
         longest(device.longest),
         interactive(options.interactive),
-        limits(limits_of(device, info, options)),
+        limits(scheduling),
         reply_caching(reply_caching_of(info, limits, options)),
         constraints(resolver.tokenizer, info.vocabulary),
         loop(std::move(device.backend), limits, std::move(speculator)) {
@@ -272,8 +274,12 @@ Engine::Engine(std::string_view model, const EngineOptions& options) {
   EngineInfo info = describe(files, device, formats);
   if (draft) count_memory(*draft, info);
   if (options.interactive) measure(device, options, info);
+  Scheduler::Limits limits = limits_of(device, info, options);
+  // Only that last step then exports its hidden states.
+  if (draft && draft->layer) limits.tail_tokens = LayerInputs::kMostRows;
   Speculator speculator = make_speculator(files.model.program, device.backend->info(), info, std::move(draft), options);
-  impl_ = std::make_unique<Impl>(std::move(files), std::move(device), std::move(info), std::move(speculator), options);
+  impl_ = std::make_unique<Impl>(std::move(files), std::move(device), std::move(info), limits, std::move(speculator),
+                                 options);
 }
 
 Engine::Engine(Engine&& other) noexcept = default;

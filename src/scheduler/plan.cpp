@@ -115,6 +115,7 @@ bool Scheduler::schedule(Sequence& sequence, Budget& budget) {
 
   int end = std::min({is_decode ? length : sequence.prompt_length, most_computed(sequence),
                       start + std::min(budget.tokens, sequence.chunk_tokens), sequence.next_pick - 1 + budget.picks});
+  if (end == sequence.prompt_length && end - start > 2 * limits_.tail_tokens) end -= limits_.tail_tokens;
   const auto scored = [&] { return std::max(0, std::min(end + 1, sequence.prompt_length) - sequence.next_pick); };
   const int choices = sequence.chooses ? sequence.width : 0;
   if (end == length && scored() + choices > budget.picks) --end;

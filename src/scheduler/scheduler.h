@@ -71,6 +71,8 @@ class Scheduler {
     int short_context = 0;
     /// The least distance between the snapshots that a prompt gets for its length alone.
     int snapshot_tokens = 4096;
+    /// Above 0, a chunk that would end a prompt and has over twice as many tokens leaves so many to the next step.
+    int tail_tokens = 0;
   };
 
   static constexpr int kNoSlot = CachedSequence::kNoSlot;

@@ -17,8 +17,8 @@ std::span<float> LayerInputs::watch(const Scheduler::Batch& batch, bool is_wante
     }
     rows += count * (chunk.is_decode ? static_cast<int>(chunk.beams.size()) : 1);
   }
-  // The middle of a long prompt would be dropped before it was read.
-  if (!chooses && rows > kMostRows) flight.parts.clear();
+  // The middle of a long prompt would be dropped before it was read, and a larger step takes too long to copy.
+  if (rows > (chooses ? 4 : 1) * kMostRows) flight.parts.clear();
   if (flight.parts.empty()) return {};
   for (const Part& part : flight.parts) sequences_.try_emplace(part.id);
   flight.outputs.resize(static_cast<std::size_t>(rows) * layer_.width());

@@ -10,8 +10,9 @@ constexpr int kLongestDraft = 8;
 /// A probe checks the last generated tokens that the model has not seen: at least so many, and at most.
 constexpr int kFewestChecks = 8;
 constexpr int kMostChecks = 16;
-/// The share of decode's time that probes get.
-constexpr float kProbeShare = 0.01F;
+
+/// The share of decode's time that probes get: more where the model is nearer to paying.
+float probe_share(float rate) { return 0.01F + 0.02F * rate; }
 
 }  // namespace
 
@@ -127,6 +128,8 @@ Proposer::Offer ModelProposer::offer(const Candidate& candidate, int most, int r
   sequence.reading = plan_reading(candidate, sequence);
   const bool has_slow_masks = candidate.constraint != nullptr && candidate.constraint->is_slow();
   if (!could_pay(rows) || has_slow_masks || candidate.length() < sequence.retry_length) sequence.reading.reset();
+  // Until it has been right, it is tried as cheaply as can be.
+  if (sequence.record.hits <= Record::kFirstHits) most = 1;
   return sequence.reading ? offer_at(sequence.record.rate(), most, rows) : Offer();
 }
 
@@ -161,13 +164,16 @@ void ModelProposer::pass(const Candidate& candidate, int rows) {
   const auto cost_of = [&](int tokens) {
     return costs_.step + costs_.token * static_cast<float>(tokens) + costs_.pick * static_cast<float>(checks);
   };
-  float& credit = scopes_.write(candidate.settings->cache_scope).credit;
-  if (credit < cost_of(sequence.reading->tokens)) {
-    credit += kProbeShare * target_costs_.of(rows) / static_cast<float>(rows);
+  Scope& scope = scopes_.write(candidate.settings->cache_scope);
+  // Two misses may put a good model to rest, so the first probe is on loan, where it is short.
+  const bool is_on_loan = !scope.has_probed && sequence.reading->tokens <= kMostChecks;
+  if (!is_on_loan && scope.credit < cost_of(sequence.reading->tokens)) {
+    scope.credit += probe_share(sequence.record.rate()) * target_costs_.of(rows) / static_cast<float>(rows);
     return;
   }
   if (checks < kFewestChecks || !start_reading(candidate, sequence)) return;
-  credit -= cost_of(std::min(sequence.reading->tokens, runner_.limits().chunk_tokens));
+  scope.has_probed = true;
+  scope.credit -= cost_of(std::min(sequence.reading->tokens, runner_.limits().chunk_tokens));
   for (const bool is_hit : runner_.catch_up(candidate, checks)) {
     note(candidate, sequence, is_hit);
     sequence.judged = candidate.length();

@@ -14,7 +14,7 @@ namespace unspool {
 ///
 /// A token's chance is the share of recent guesses that were right. While that is too low the model rests, except for
 /// probes: it reads what was generated meanwhile in one step, and counts what it would have guessed. Those need no rows
-/// of the target's, and take a fixed share of the time.
+/// of the target's, and take a small share of the time.
 class ModelProposer final : public Proposer {
  public:
   struct Options {
@@ -35,7 +35,9 @@ class ModelProposer final : public Proposer {
  private:
   /// Fading counts of guesses. It starts with some hope, so that a model gets tried.
   struct Record {
-    float hits = 4;
+    static constexpr float kFirstHits = 4;
+
+    float hits = kFirstHits;
     float guesses = 5;
 
     void add(bool is_hit);
@@ -46,6 +48,7 @@ class ModelProposer final : public Proposer {
     Record record;
     /// The time that probes may take, in steps.
     float credit = 0;
+    bool has_probed = false;
   };
 
   /// What the model must read before it can draft.
