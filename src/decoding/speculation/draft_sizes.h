@@ -29,12 +29,10 @@ inline constexpr RowCosts kHopperCosts{
     .first_rows = 16, .first_cost = 0.02F, .later_cost = 0.01F, .most_rows = 32, .wait = 0.15F};
 inline constexpr RowCosts kQuantisedHopperCosts{
     .first_rows = 4, .first_cost = 0.07F, .later_cost = 0.03F, .most_rows = 16, .wait = 0.1F};
-inline constexpr RowCosts kCpuCosts{.first_rows = 4, .first_cost = 0.07F, .later_cost = 0.2F, .most_rows = 16};
-inline constexpr RowCosts kSimtCosts = [] {
-  RowCosts costs = kCpuCosts;
-  costs.wait = 0.05F;
-  return costs;
-}();
+/// One core of an EPYC takes 26, 30, 39, 41, 49 and 67 ms for 1, 2, 3, 4, 6 and 8 rows of a 360M model.
+inline constexpr RowCosts kCpuCosts{.first_rows = 2, .first_cost = 0.15F, .later_cost = 0.2F, .most_rows = 16};
+inline constexpr RowCosts kSimtCosts{
+    .first_rows = 4, .first_cost = 0.07F, .later_cost = 0.2F, .most_rows = 16, .wait = 0.05F};
 
 /// Quantised weights make one row cheap, but not the others. On `mma`, an H100 takes 1.6, 2.1, 2.7 and 2.7 ms for 1, 4,
 /// 8 and 16 rows of a 7B model in int4. Without tensor cores each row adds about a fifth.
