@@ -63,7 +63,7 @@ def matrix_type(file_type: str, columns: int, finer: bool) -> str:
     return file_type
 
 
-def random_matrix(type_name: str, *shape: int) -> Any:
+def random_matrix(type_name: str, gain: int, *shape: int) -> Any:
     """Rows of bytes, which repeat a run of valid blocks."""
     import gguf
     import numpy as np
@@ -71,12 +71,12 @@ def random_matrix(type_name: str, *shape: int) -> Any:
     block_weights, block_bytes = gguf.GGML_QUANT_SIZES[gguf.GGMLQuantizationType[type_name]]
     random, count = np.random.default_rng(0), 100_003
     if type_name == "F16":
-        blocks = random.normal(0, 0.02, (count, 1)).astype(np.float16).view(np.uint8)
+        blocks = random.normal(0, 0.02 * gain, (count, 1)).astype(np.float16).view(np.uint8)
     else:
         offset, scales = BLOCK_SCALES[type_name]
         # No byte is 128: llama.cpp's quantiser never writes the 8-bit code -128, and its kernels rely on that.
         blocks = random.integers(-127, 128, (count, block_bytes), np.int8).view(np.uint8)
-        signed = (random.choice([-1, 1], (count, 1)) * scales).astype(np.float16)
+        signed = (random.choice([-1, 1], (count, 1)) * gain * scales).astype(np.float16)
         blocks[:, offset : offset + 2 * len(scales)] = signed.view(np.uint8)
     return np.resize(blocks, (*shape[:-1], shape[-1] // block_weights * block_bytes))
 
@@ -131,7 +131,9 @@ def write_gguf(config: dict[str, Any], file_type: str, path: Path) -> None:
             in_layer = name.startswith("blk.")
             finer = is_finer(file_type, name, config["num_hidden_layers"]) if in_layer else name == output
             type_name = matrix_type(file_type, shape[-1], finer)
-            writer.add_tensor(name, matrix(type_name, *shape), raw_dtype=gguf.GGMLQuantizationType[type_name])
+            # Beside small embeddings, attention makes all tokens alike, and routers then send them to the same experts.
+            gain = 1000 if name == "token_embd.weight" and expert_count(config) else 1
+            writer.add_tensor(name, matrix(type_name, gain, *shape), raw_dtype=gguf.GGMLQuantizationType[type_name])
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()

@@ -4,6 +4,7 @@
 
 #include <cmath>
 #include <cstdlib>
+#include <iterator>
 
 #include "backend/conformance/rig.h"
 #include "backend/conformance/sketch.h"
@@ -25,6 +26,7 @@ struct Experts {
   int hidden = 650;
   int inner = 21;
   float size = 1;
+  int count = 3;
 };
 
 Program program_of(const Experts& wanted) {
@@ -39,8 +41,8 @@ Program program_of(const Experts& wanted) {
                       sketch.vector(outputs, 0, 0.5F)};
   };
   const ValueId x = sketch.tokens();
-  op::Experts experts{x, sketch.project(x, 3), {.experts = 3, .chosen = 2}};
-  for (int i = 0; i < 3; ++i) {
+  op::Experts experts{x, sketch.project(x, wanted.count), {.experts = wanted.count, .chosen = 2}};
+  for (int i = 0; i < wanted.count; ++i) {
     experts.experts.push_back({stored(wanted.inner, wanted.hidden), stored(wanted.inner, wanted.hidden),
                                stored(wanted.hidden, wanted.inner)});
   }
@@ -60,10 +62,12 @@ class FetchedExperts : public testing::TestWithParam<std::string> {
     const auto backend = cuda::make_backend(
         program, options, 0, has_host_experts(program) ? cpu::make_host_experts(program, options) : nullptr);
     Choices choices;
-    // Each token leaves one expert unfetched.
-    for (const TokenId token : {1, 5}) {
-      backend->submit({.spans = {{.tokens = {token}, .pages = {0}, .picks = {{.alternatives = 9}}}}});
-      choices.push_back(backend->collect().front());
+    // One token leaves experts unfetched. With many, a part of the second stack is copied ahead.
+    for (const int count : {1, 16}) {
+      Span span{.tokens = random_tokens(count, 9, count), .pages = {0}};
+      for (int offset = 0; offset < count; ++offset) span.picks.push_back({.offset = offset});
+      backend->submit({.spans = {span}});
+      std::ranges::copy(backend->collect(), std::back_inserter(choices));
     }
     return choices;
   }
@@ -93,6 +97,11 @@ TEST_P(FetchedExperts, AsEachTypeOfFloat) {
   for (const DType type : {DType::kF32, DType::kF16, DType::kBF16}) {
     EXPECT_TRUE(gives_the_same_bits({.type = type, .hidden = 139})) << name_of(type);
   }
+}
+
+TEST_P(FetchedExperts, PartlyFromACopyOnTheDevice) {
+  EXPECT_TRUE(
+      gives_the_same_bits({.format = WeightFormat{FormatId::kQ4K, 256}, .hidden = 64, .inner = 64, .count = 13}));
 }
 
 TEST_P(FetchedExperts, AWeightTooLargeForTheDeviceIsRefusedAtLoad) {

@@ -15,7 +15,12 @@ gpu::Queue in_order(const gpu::Queue& queue) { return {queue.stream, queue.limit
 
 ExpertOffload::ExpertOffload(std::unique_ptr<HostExperts> host, const Plan& plan, const Weights& weights,
                              Precision precision, int most_rows, const gpu::Stream& stream, const gpu::Queue& queue)
-    : host_(std::move(host)), locked_(host_->load()), precision_(precision), stream_(stream) {
+    : host_(std::move(host)),
+      memory_(host_->load()),
+      locked_(memory_),
+      precision_(precision),
+      stream_(stream),
+      copy_(weights.prefetch_room()) {
   const std::vector<HostExperts::Layer> layers = host_->layers();
   const auto stage_of = [&](const HostExperts::Layer& layer) -> const fused::Experts& {
     return std::get<fused::Experts>(plan.stages[layer.stage]);
@@ -47,12 +52,23 @@ ExpertOffload::ExpertOffload(std::unique_ptr<HostExperts> host, const Plan& plan
     fetch_stack(in_order(queue), precision, params);
     stream.wait();
     if (*overflowed != 0) refuse_overflow(first.name() + " or another expert", params.stack.all, precision);
-    return params;
+    stacks_.push_back(stack_of(stack, params));
   };
   for (const HostExperts::Layer& layer : layers) {
-    layers_[layer.stage] = {prepare(layer.gate_up, stage_of(layer).gate_up.front().weight),
-                            prepare(layer.down, stage_of(layer).down.front().weight)};
+    first_stacks_[layer.stage] = stacks_.size();
+    prepare(layer.gate_up, stage_of(layer).gate_up.front().weight);
+    prepare(layer.down, stage_of(layer).down.front().weight);
   }
+}
+
+// Matrices do not overlap, so one ends at the latest where the next starts.
+ExpertOffload::Stack ExpertOffload::stack_of(const HostExperts::Stack& host, const FetchParams& whole) const {
+  const std::int64_t start = std::ranges::min(host.offsets);
+  Stack stack{whole, start, start};
+  for (const std::int64_t offset : host.offsets) {
+    if (offset - start <= std::ssize(copy_)) stack.copy_end = std::max(stack.copy_end, offset);
+  }
+  return stack;
 }
 
 void ExpertOffload::begin(const gpu::Queue& queue, ValueId stage, const DeviceValue& input, const DeviceValue& logits,
@@ -74,13 +90,27 @@ void ExpertOffload::finish(const gpu::Queue& queue, const DeviceValue& output) {
               {output_.for_device(), {output.wide, nullptr, output.width}, rows_});
 }
 
-void ExpertOffload::mix_on_device(const gpu::Queue& queue, ValueId stage, const ExpertsParams& params) const {
-  const Layer& layer = layers_.at(stage);
-  mix_fetched_experts(queue, precision_, params, [&](const PackedStack& stack) {
-    FetchParams fetch = &stack == &params.gate_up ? layer.gate_up : layer.down;
-    fetch.first_rows = params.offsets;
-    fetch_stack(in_order(queue), precision_, fetch);
-  });
+void ExpertOffload::mix_on_device(const gpu::Queue& queue, ValueId stage, const ExpertsParams& params) {
+  std::size_t index = first_stacks_.at(stage);
+  mix_fetched_experts(queue, precision_, params, [&] { fetch(queue, index++, params); });
+}
+
+void ExpertOffload::fetch(const gpu::Queue& queue, std::size_t index, const ExpertsParams& params) {
+  FetchParams fetch = stacks_[index].whole;
+  fetch.first_rows = params.offsets;
+  if (copied_ == index) {
+    order_.impose(copier_, stream_);
+    fetch.copy_end = stacks_[index].copy_end;
+    fetch.copy_start = stacks_[index].copy_start;
+    fetch.copy = copy_.data();
+  }
+  fetch_stack(in_order(queue), precision_, fetch);
+
+  // The copy starts before the router has run, so it pays only where most experts will have rows.
+  if (index + 1 == stacks_.size() || params.rows * params.router.slots < 2 * params.router.experts) return;
+  const Stack& next = stacks_[copied_.emplace(index + 1)];
+  order_.impose(stream_, copier_);
+  copier_.copy(copy_.data(), &memory_[next.copy_start], next.copy_end - next.copy_start);
 }
 
 }  // namespace unspool::cuda

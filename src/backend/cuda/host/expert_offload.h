@@ -2,12 +2,16 @@
 
 #include <map>
 #include <memory>
+#include <optional>
+#include <span>
+#include <vector>
 
 #include "backend/cuda/kernels/experts/fetch.h"
 #include "backend/cuda/kernels/plain/kernels.h"
 #include "backend/cuda/weights/weights.h"
 #include "backend/host_experts.h"
 #include "gpu/runtime/locked_memory.h"
+#include "gpu/runtime/stream_order.h"
 
 namespace unspool::cuda {
 
@@ -23,13 +27,18 @@ class ExpertOffload {
   /// Waits for those, computes the experts on this thread and the CPU's pool, and sends the result back.
   void finish(const gpu::Queue& queue, const DeviceValue& output);
 
-  void mix_on_device(const gpu::Queue& queue, ValueId stage, const ExpertsParams& params) const;
+  void mix_on_device(const gpu::Queue& queue, ValueId stage, const ExpertsParams& params);
 
  private:
-  struct Layer {
-    FetchParams gate_up;
-    FetchParams down;
+  struct Stack {
+    FetchParams whole;
+    /// The matrices that fit the room for a copy.
+    std::int64_t copy_start = 0;
+    std::int64_t copy_end = 0;
   };
+
+  Stack stack_of(const HostExperts::Stack& host, const FetchParams& whole) const;
+  void fetch(const gpu::Queue& queue, std::size_t index, const ExpertsParams& params);
 
   /// Rows in pinned memory.
   struct Shared {
@@ -41,6 +50,7 @@ class ExpertOffload {
   };
 
   std::unique_ptr<HostExperts> host_;
+  std::span<std::byte> memory_;
   gpu::LockedMemory locked_;
   Precision precision_;
   const gpu::Stream& stream_;
@@ -49,11 +59,19 @@ class ExpertOffload {
   Shared input_;
   Shared logits_;
   Shared output_;
-  std::map<ValueId, Layer> layers_;
+  /// In the order of their use, and where each stage's two start.
+  std::vector<Stack> stacks_;
+  std::map<ValueId, std::size_t> first_stacks_;
+  /// While a product runs, the bus would be idle, so a second stream copies the start of the next stack.
+  std::span<char> copy_;
+  std::optional<std::size_t> copied_;
+  gpu::StreamOrder order_;
   gpu::Event arrived_;
   /// What was begun.
   ValueId stage_ = 0;
   int rows_ = 0;
+  /// Last, so that it is destroyed first, and waits for its copy.
+  gpu::Stream copier_;
 };
 
 }  // namespace unspool::cuda

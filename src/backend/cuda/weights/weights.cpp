@@ -113,6 +113,8 @@ void Weights::carve(gpu::Carver& carver, Format format) {
     if (stack.in_host) fetched_bytes = std::max(fetched_bytes, stack.packed.all.allocated_bytes(format));
   }
   char* fetched = fetched_bytes > 0 ? carver.take<char>(fetched_bytes) : nullptr;
+  prefetch_bytes_ = fetched_bytes / 4;
+  if (fetched_bytes > 0) prefetch_room_ = carver.take<char>(prefetch_bytes_);
   for (Stack& stack : stacks_) {
     stack.packed.all.data = stack.in_host ? fetched : carver.take<char>(stack.packed.all.allocated_bytes(format));
     if (stack.parts.front().bias) stack.packed.bias = stack.biases = carver.take<float>(stack.packed.all.rows);

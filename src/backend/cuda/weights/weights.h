@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <span>
 #include <unordered_map>
 #include <vector>
 
@@ -29,6 +30,8 @@ class Weights {
   const PackedMatrix& matrix(const Weight& weight) const { return parts(weight).at[0]; }
   /// By the plan's own first weight of the stack, and not a copy of it.
   const PackedStack& stack(const Weight& first) const { return stacks_[stack_index_.at(&first)].packed; }
+  /// Room for a copy of a part of a stack in host memory, as it lies there.
+  std::span<char> prefetch_room() const { return {prefetch_room_, prefetch_bytes_}; }
   const float* vector(const Weight& weight) const { return vectors_[index_.at(weight.identity())].values; }
   const float* vector(const std::optional<Weight>& weight) const { return weight ? vector(*weight) : nullptr; }
 
@@ -65,6 +68,8 @@ class Weights {
   std::vector<Matrix> matrices_;
   std::vector<Vector> vectors_;
   std::vector<Stack> stacks_;
+  char* prefetch_room_ = nullptr;
+  std::size_t prefetch_bytes_ = 0;
   std::unordered_map<const void*, std::size_t> index_;
   std::unordered_map<const Weight*, std::size_t> stack_index_;
 };

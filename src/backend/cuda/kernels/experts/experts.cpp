@@ -37,7 +37,7 @@ GroupOutput inner_of(const ExpertsParams& params) {
 }
 
 void mix_sorted(const gpu::Queue& queue, Precision precision, const ExpertsParams& params,
-                const std::function<void(const PackedStack&)>& fetch) {
+                const std::function<void()>& fetch) {
   const GroupScratch& scratch = params.scratch;
   const int pairs = params.rows * params.router.slots;
   const int tile_rows = tile_rows_for(queue, precision, params.gate_up, params.down, pairs);
@@ -45,7 +45,7 @@ void mix_sorted(const gpu::Queue& queue, Precision precision, const ExpertsParam
   // A product that starts early would load its weights while they are being fetched.
   const gpu::Queue for_products{queue.stream, queue.limits, queue.overlap && !fetch};
   const auto multiply = [&](const void* input, const PackedStack& weight, const GroupOutput& output) {
-    if (fetch) fetch(weight);
+    if (fetch) fetch();
     grouped_linear(for_products, precision, {input, pairs, weight, output, scratch.tiles, tiles}, tile_rows);
   };
   route(queue, params, tile_rows);
@@ -68,7 +68,7 @@ void mix_experts(const gpu::Queue& queue, Precision precision, const ExpertsPara
 }
 
 void mix_fetched_experts(const gpu::Queue& queue, Precision precision, const ExpertsParams& params,
-                         const std::function<void(const PackedStack&)>& fetch) {
+                         const std::function<void()>& fetch) {
   mix_sorted(queue, precision, params, fetch);
 }
 

@@ -16,13 +16,22 @@ constexpr int kPanel = PackedMatrix::kPanelRows;
 /// Of cpu/weights/code_layout.h.
 constexpr int kRunDepth = 16;
 
+/// Neighbouring blocks take different experts, so that the bus stays busy while some are read from the device.
+__device__ int own_expert(const FetchParams& p) { return static_cast<int>(blockIdx.x) % p.stack.count(); }
+__device__ int own_piece(const FetchParams& p) { return static_cast<int>(blockIdx.x) / p.stack.count(); }
+
+__device__ const char* own_matrix(const FetchParams& p) {
+  const std::int64_t offset = p.offsets[own_expert(p)];
+  return offset < p.copy_end ? p.copy + (offset - p.copy_start) : p.memory + offset;
+}
+
 /// A block's part of one expert: one chunk of the depth, for kRows outputs.
 class Piece {
  public:
   __device__ __forceinline__ explicit Piece(const FetchParams& p)
       : panels_(p.panels),
-        index_(static_cast<int>(blockIdx.x) % p.panels.chunks),
-        first_row_(static_cast<int>(blockIdx.x) / p.panels.chunks * kRows),
+        index_(own_piece(p) % p.panels.chunks),
+        first_row_(own_piece(p) / p.panels.chunks * kRows),
         chunk_(index_ + 1 < p.panels.chunks ? HostPanels::Chunk(p.panels.whole) : HostPanels::Chunk(p.panels.last)),
         words_(reinterpret_cast<std::uint32_t*>(ptx::shared_memory())) {}
 
@@ -99,7 +108,7 @@ class Piece {
 };
 
 __device__ bool is_unused(const FetchParams& p) {
-  return p.first_rows != nullptr && p.first_rows[blockIdx.y] == p.first_rows[blockIdx.y + 1];
+  return p.first_rows != nullptr && p.first_rows[own_expert(p)] == p.first_rows[own_expert(p) + 1];
 }
 
 __device__ __forceinline__ float float_at(const FetchParams& p, const Piece& piece, int row, int column) {
@@ -113,15 +122,15 @@ __device__ __forceinline__ float float_at(const FetchParams& p, const Piece& pie
 
 /// Fetches a stack of floats, and rounds them to T.
 ///
-/// Block (x, y) copies a Piece of expert y to shared memory in long runs. After one barrier a thread makes eight values
+/// A block copies a Piece to shared memory in long runs. After one barrier a thread makes eight values
 /// of a row at a time. The bus to the host is the limit.
 template <class T>
 __global__ void __launch_bounds__(kThreads) fetch_floats_kernel(FetchParams p) {
   ptx::await_predecessor();
   if (is_unused(p)) return;
   const Piece piece(p);
-  piece.load(p.memory + p.offsets[blockIdx.y]);
-  const int first_row = static_cast<int>(blockIdx.y) * p.stack.rows_each + piece.first_row();
+  piece.load(own_matrix(p));
+  const int first_row = own_expert(p) * p.stack.rows_each + piece.first_row();
   const int row = gpu::lane_index();
 #pragma unroll 1
   for (int column = gpu::warp_index() * 8; column < padded(piece.depth()); column += kWarps * 8) {
@@ -205,13 +214,13 @@ __device__ __forceinline__ void gather_fields(const CodesParams& p, const Piece&
 
 /// Fetches a stack of quantised weights, whose fields change only their places.
 ///
-/// Block (x, y) copies a Piece of expert y to shared memory in long runs. After one barrier a warp takes one tile at a
+/// A block copies a Piece to shared memory in long runs. After one barrier a warp takes one tile at a
 /// time: it gathers the tile's fields, and writes them after a warp barrier. The bus to the host is the limit.
 __global__ void __launch_bounds__(kThreads) fetch_codes_kernel(CodesParams p) {
   ptx::await_predecessor();
   if (is_unused(p)) return;
   const Piece piece(p);
-  piece.load(p.memory + p.offsets[blockIdx.y]);
+  piece.load(own_matrix(p));
   TileFields& tile = reinterpret_cast<TileFields*>(ptx::shared_memory() + p.fields_at)[gpu::warp_index()];
 #pragma unroll 1
   for (int index = gpu::warp_index(); index < kRows / kPanel * divide_up(piece.depth(), kPadding); index += kWarps) {
@@ -219,7 +228,7 @@ __global__ void __launch_bounds__(kThreads) fetch_codes_kernel(CodesParams p) {
     const int column = index / (kRows / kPanel) * kPadding;
     gather_fields(p, piece, row, column, tile);
     ptx::sync_warp();
-    const int panel = (static_cast<int>(blockIdx.y) * p.stack.rows_each + piece.first_row() + row) / kPanel;
+    const int panel = (own_expert(p) * p.stack.rows_each + piece.first_row() + row) / kPanel;
     const int step = (piece.first_column() + column) / kPadding;
     store_tile(p.stack.all, p.rules, tile, panel, step);
     store_tail(p.stack.all, tile, panel, step);
@@ -231,7 +240,7 @@ __global__ void __launch_bounds__(kThreads) fetch_codes_kernel(CodesParams p) {
 
 void fetch_stack(const gpu::Queue& queue, Precision precision, const FetchParams& params) {
   const HostPanels& panels = params.panels;
-  const dim3 blocks(params.stack.rows_each / kRows * panels.chunks, params.stack.count());
+  const dim3 blocks(params.stack.rows_each / kRows * panels.chunks * params.stack.count());
   const int piece_bytes = panels.whole.vectors * kRows / 2 * static_cast<int>(sizeof(std::uint32_t));
   if (params.stack.all.is_quantised()) {
     const CodesParams all{params, FieldRules::of(params.stack.all.tiles, precision, params.overflowed), piece_bytes};

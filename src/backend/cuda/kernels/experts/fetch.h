@@ -19,13 +19,17 @@ struct FetchParams {
   const int* first_rows;
   /// Set to 1 where a finite value is too large for the precision.
   int* overflowed;
+  /// The matrices that start before this offset have a copy on the device, where `copy_start` lies at `copy`.
+  std::int64_t copy_end = 0;
+  std::int64_t copy_start = 0;
+  const char* copy = nullptr;
 };
 
 /// Writes what pack() would make of the same weights.
 void fetch_stack(const gpu::Queue& queue, Precision precision, const FetchParams& params);
 
-/// What mix_experts() gives, where `fetch` must fill a stack before its product. The two may share their memory.
+/// What mix_experts() gives, with a call of `fetch` before each of the two products. Their stacks may share memory.
 void mix_fetched_experts(const gpu::Queue& queue, Precision precision, const ExpertsParams& params,
-                         const std::function<void(const PackedStack&)>& fetch);
+                         const std::function<void()>& fetch);
 
 }  // namespace unspool::cuda
