@@ -34,7 +34,10 @@ class Epilogue {
     const int part = head < cache.kv_heads ? 0 : 1;
     first_pair_ = part == 0 ? in_head / 2 : out_->rotary_pairs;
     target_ = head < 0 ? Target::kQuery : head < 2 * cache.kv_heads ? Target::kCache : Target::kNowhere;
-    in_page_ = cache.run_start(head - part * cache.kv_heads, part) + in_head;
+    if (target_ != Target::kCache) return;
+    // Kept as an offset instead, it changes the streamed product's registers, and a small int4 model loses 2%.
+    const int in_page = cache.run_start(head - part * cache.kv_heads, part) + in_head;
+    in_first_page_ = static_cast<char*>(cache.data) + in_page * (cache.is_fp8 ? 1 : sizeof(T));
   }
 
   __device__ __forceinline__ RowOperands load(int row) const {
@@ -85,7 +88,9 @@ class Epilogue {
     if (target_ == Target::kQuery) {
       store4(queries + column_, rotated);
     } else if (target_ == Target::kCache && operands.page >= 0) {
-      store_in_cache<T>(out_->cache, operands.page, operands.position, in_page_, rotated);
+      KvCacheLayer own_columns = out_->cache;
+      own_columns.data = in_first_page_;
+      store_in_cache<T>(own_columns, operands.page, operands.position, 0, rotated);
     }
   }
 
@@ -95,7 +100,7 @@ class Epilogue {
   Target target_ = Target::kNowhere;
   /// Past the last pair where these columns are not rotated.
   int first_pair_ = 0;
-  int in_page_ = 0;
+  char* in_first_page_ = nullptr;
 };
 
 }  // namespace unspool::cuda

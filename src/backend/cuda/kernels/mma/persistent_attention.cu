@@ -11,6 +11,8 @@ namespace {
 
 constexpr int kStages = 2;
 constexpr int kMergingThreads = 256;
+/// On each multiprocessor.
+constexpr int kMergingBlocks = 4;
 
 struct Params {
   DecodeAttentionParams split;
@@ -18,6 +20,19 @@ struct Params {
   int tiles;
   int most_queries;
 };
+
+/// Without those at the end that only pad a graph's size, which may be a third of all.
+template <int kWarps>
+__device__ __forceinline__ int count_real_splits(const DecodeAttentionParams& all) {
+  int count = 0;
+#pragma unroll 4
+  for (int i = gpu::thread_index(); i < all.split_count; i += kWarps * gpu::kWarpSize) {
+    if (all.splits[i].keys > 0) count = i + 1;
+  }
+  count = gpu::block_reduce(count, gpu::Max{}, *reinterpret_cast<int(*)[kWarps]>(ptx::shared_memory()));
+  __syncthreads();
+  return count;
+}
 
 /// decode_attention_kernel() without its pauses, and with the same bits.
 ///
@@ -33,9 +48,10 @@ __global__ void __launch_bounds__(kSplitWarps<kHead>* gpu::kWarpSize, kHead == 6
   ptx::require_mma<gpu::BF16>();
   ptx::release_successor();
   const AttentionParams& p = params.split.attention;
-  const std::int64_t jobs = std::int64_t{params.split.split_count} * params.tiles;
+  const std::int64_t jobs = std::int64_t{count_real_splits<kWarps>(params.split)} * params.tiles;
   const auto end = static_cast<int>(jobs * (blockIdx.x + 1) / gridDim.x);
   auto index = static_cast<int>(jobs * blockIdx.x / gridDim.x);
+  if (index == end) return ptx::await_predecessor();
   const auto job_at = [&](int at) { return DecodeJob(params.split, at / params.tiles, at % params.tiles); };
   const auto results_of = [&](int warp) {
     return row_of(ptx::shared_memory() + kStages * kWarps * Pages::kPageBytes, warp * params.most_queries,
@@ -86,13 +102,24 @@ __global__ void __launch_bounds__(kSplitWarps<kHead>* gpu::kWarpSize, kHead == 6
   }
 }
 
-/// Merges each token's splits in order, in the block of its first. Latency is the limit.
+/// Merges each token's splits in order.
+///
+/// Block (x, y) looks at a run of up to 32 splits, one in each lane, and takes tile y of the tokens that start there.
+/// So all blocks run at once. Threads do not synchronise, and latency is the limit.
 template <class T, int kHead>
-__global__ void __launch_bounds__(kMergingThreads) merge_splits_kernel(DecodeAttentionParams params) {
+__global__ void __launch_bounds__(kMergingThreads, kMergingBlocks) merge_splits_kernel(DecodeAttentionParams params) {
   ptx::release_successor();
-  const DecodeJob job(params);
+  const int run = divide_up(params.split_count, static_cast<int>(gridDim.x));
+  const int first = static_cast<int>(blockIdx.x) * run;
+  const auto job_at = [&](int i) {
+    return DecodeJob(params, min(first + i, params.split_count - 1), static_cast<int>(blockIdx.y));
+  };
+  const int lane = gpu::lane_index();
+  const DecodeJob own = job_at(min(lane, run - 1));
+  unsigned starts = ptx::ballot(lane < run && own.keys > 0 && own.splits > 1 && own.first_split == first + lane);
   ptx::await_predecessor();
-  if (job.keys > 0 && job.splits > 1 && job.own_split == job.first_split) job.merge_splits<T, kHead>(params);
+#pragma unroll 1
+  for (; starts != 0; starts &= starts - 1) job_at(__ffs(starts) - 1).template merge_splits<T, kHead>(params);
 }
 
 }  // namespace
@@ -116,7 +143,10 @@ bool try_persistent_attention(const gpu::Queue& queue, Format format, const Deco
     gpu::launch("mma::persistent_attention", persistent_attention_kernel<T, C, kHead>,
                 {dim3(room), kWarps * gpu::kWarpSize, bytes}, queue,
                 Params{params, static_cast<int>(grid.y), most_queries});
-    gpu::launch("mma::merge_splits", merge_splits_kernel<T, kHead>, {grid, kMergingThreads}, queue, params);
+    const int run = std::clamp(
+        divide_up(static_cast<int>(grid.x * grid.y), kMergingBlocks * queue.limits.multiprocessors), 1, gpu::kWarpSize);
+    const dim3 merging(divide_up(params.split_count, run), grid.y);
+    gpu::launch("mma::merge_splits", merge_splits_kernel<T, kHead>, {merging, kMergingThreads}, queue, params);
   });
   return launched;
 }

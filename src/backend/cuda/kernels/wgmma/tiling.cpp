@@ -42,13 +42,17 @@ double estimate(const gpu::DeviceLimits& limits, const LinearParams& p, const Ti
 
 /// Blocks fill every multiprocessor's shared memory. Otherwise, where kernels overlap, some would get two and some
 /// none.
+Tiling shared_by(int blocks, const gpu::DeviceLimits& limits, Tiling tiling) {
+  tiling.sharing = blocks;
+  // The card keeps 1 KB for each block.
+  tiling.shared_bytes = (limits.shared_bytes + 1024) / blocks - 1024;
+  return tiling;
+}
+
 Tiling skinny_tiling(const gpu::DeviceLimits& limits, const LinearParams& p, Tiling tiling) {
   const bool has_many_registers = tiling.rows == 64 || (tiling.rows == 32 && dequantises(p.weight));
   const int most = (has_many_registers ? 2 : 3) - (tiling.columns == 128 ? 1 : 0);
-  tiling.sharing = std::min(most, divide_up(count_tiles(p, tiling), limits.multiprocessors));
-  // The card keeps 1 KB for each block.
-  tiling.shared_bytes = (limits.shared_bytes + 1024) / tiling.sharing - 1024;
-  return tiling;
+  return shared_by(std::min(most, divide_up(count_tiles(p, tiling), limits.multiprocessors)), limits, tiling);
 }
 
 }  // namespace
@@ -75,7 +79,10 @@ Tiling choose_tiling(const gpu::DeviceLimits& limits, const LinearParams& params
     consider({Tiling::kTallRows, 192, slices});
     if (params.sliced_rows == 0 || slices > 1) consider({Tiling::kTallRows, 256, slices});
   }
-  return best;
+  // Between other kernels, one deep ring that lasts for many tiles makes a step up to 4% faster than several short
+  // ones.
+  const bool is_long = !best.is_tall() && count_tiles(params, best) >= 4 * limits.multiprocessors;
+  return is_long && has_fp8_product(params.weight) ? shared_by(1, limits, best) : best;
 }
 
 void linear([[maybe_unused]] const gpu::Queue& queue, [[maybe_unused]] Format format,
