@@ -78,7 +78,7 @@ def padded(tensors: dict, rows: int) -> dict:
     def pad(table: Tensor) -> Tensor:
         return Tensor([rows, table.shape[1]], table.values + [0] * (rows * table.shape[1] - len(table.values)))
 
-    return tensors | {name: pad(tensors[name]) for name in ("model.embed_tokens.weight", "lm_head.weight")}
+    return tensors | {name: pad(tensors[name]) for name in tensors if re.search("embed_tokens|lm_head", name)}
 
 
 def prompt(length: int, seed: int = 0) -> list[int]:
@@ -241,6 +241,15 @@ def test_a_prediction_layer_changes_no_result(unspool, family):
     for flags in (["--max-batch", 2], ["--cache-tokens", 128]):
         accepted, drafted = compare(unspool, model, requests, *flags)
         assert 0 < accepted < drafted
+
+
+def test_a_prediction_layer_drafts_for_recurrent_layers_under_a_constraint(unspool):
+    tensors = padded(deepened(read_tensors(LAYERS / "qwen3_5"), 0.1), 301)
+    model = write_model(unspool.folder / "model", LAYERS / "qwen3_5", tensors, vocab_size=301, num_hidden_layers=DEPTH)
+    shutil.copy(LLAMA / "tokenizer.json", model)
+    requests = [{"prompt": "A", "regex": "([A-F][0-9]-){20}", "temperature": 8, "seed": seed} for seed in range(3)]
+    accepted, drafted = compare(unspool, model, requests, "--max-batch", 1)
+    assert accepted > drafted / 3
 
 
 def test_a_prediction_layer_drafts_after_a_prompt_that_is_longer_than_what_it_reads(unspool):

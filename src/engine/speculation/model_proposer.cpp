@@ -66,8 +66,8 @@ void ModelProposer::judge_draft(const Candidate& candidate, Sequence& sequence) 
 // the end, and the whole once it has guessed well.
 std::optional<ModelProposer::Reading> ModelProposer::plan_reading(const Candidate& candidate,
                                                                   const Sequence& sequence) {
-  constexpr float kStepsOnTrust = 2;
-  constexpr int kShortestExcerpt = 32;
+  constexpr float kStepsOnTrust = 1;
+  constexpr int kShortestExcerpt = 16;
   constexpr float kConvincingHits = 7;
   // Of the time that the rest of the output is expected to take.
   constexpr float kEarnedShare = 0.1F;
