@@ -122,6 +122,8 @@ struct EngineInfo {
   std::string placement;
   /// What a model on a GPU keeps in host memory: experts, or the CPU's layers.
   std::size_t host_bytes = 0;
+  /// The share of such a model's layers that the CPU runs.
+  double cpu_share = 0;
 };
 
 /// Counts since the engine started, and its present load. They include every token that a stream has given.

@@ -41,7 +41,8 @@ EngineInfo describe(const ModelFiles& files, const Device& device, const WeightF
           .quantize = formats.names(),
           .active_weights = count_weights(files.model.program).active(),
           .placement = device.placement,
-          .host_bytes = backend.host_bytes};
+          .host_bytes = backend.host_bytes,
+          .cpu_share = device.cpu_share};
 }
 
 bool on_gpu(const EngineInfo& info) { return info.device.starts_with("cuda"); }
@@ -70,10 +71,12 @@ int ready_pages(const EngineInfo& info, const Backend& backend, const EngineOpti
   const Capacity& capacity = backend.capacity();
   constexpr std::size_t kInteractiveBytes = std::size_t{2} << 30;
   constexpr std::size_t kBatchBytes = std::size_t{64} << 20;
-  const bool is_capped = options.memory > 0 || options.cache_tokens > 0;
-  if (on_gpu(info) || (options.interactive && is_capped)) return capacity.pages;
+  const bool is_capped = (options.memory > 0 && !on_gpu(info)) || options.cache_tokens > 0;
+  if ((on_gpu(info) && info.cpu_share == 0) || (options.interactive && is_capped)) return capacity.pages;
   const std::size_t bytes = options.interactive ? kInteractiveBytes : options.workload.empty() ? kBatchBytes : 0;
-  const std::size_t page_bytes = std::max<std::size_t>(backend.info().cache_bytes / capacity.pages, 1);
+  // Beside a GPU, the CPU's weights count too. That errs on the side of less memory.
+  const std::size_t cache_bytes = on_gpu(info) ? backend.info().host_bytes : backend.info().cache_bytes;
+  const std::size_t page_bytes = std::max<std::size_t>(cache_bytes / capacity.pages, 1);
   return static_cast<int>(std::min<std::size_t>(bytes / page_bytes, capacity.pages));
 }
 

@@ -279,6 +279,14 @@ TEST_F(DeviceChoice, TheSettingThatSuitsTheGpuSurvivesTheFallBack) {
   EXPECT_TRUE(neither.ends_with(advice)) << neither;
 }
 
+TEST_F(DeviceChoice, AModelTakesTheSecondGpuWhereTheFirstIsFull) {
+  fake_gpu().budget = {
+      .device = "cuda:0", .available_bytes = 900, .weight_bytes = 2000, .page_tokens = 32, .page_bytes = 1};
+  fake_gpu().second_gpu_bytes = 9000;
+  EXPECT_TRUE(line({}).ends_with("placed as --device cuda:1")) << line({});
+  EXPECT_TRUE(line({.tier = "mma"}).ends_with("placed as --device cuda:1"));
+}
+
 TEST_F(DeviceChoice, TheTierReachesTheBackEnd) {
   line({.tier = "simt"});
   EXPECT_EQ(fake_gpu().tier, Tier::kSimt);

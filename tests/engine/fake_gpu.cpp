@@ -78,7 +78,8 @@ testing::FakeGpu& testing::fake_gpu() {
 }
 
 std::optional<std::string> cuda::obstacle(int device) {
-  return device > 0 ? "there is no such GPU" : fake_gpu().obstacle;
+  return device > (fake_gpu().second_gpu_bytes ? 1 : 0) && !fake_gpu().obstacle ? "there is no such GPU"
+                                                                                : fake_gpu().obstacle;
 }
 
 std::vector<Tier> cuda::tiers(int /*device*/) { return {Tier::kSimt, Tier::kMma}; }
@@ -94,8 +95,10 @@ std::unique_ptr<Backend> cuda::make_backend(const Program& program, const Backen
   return std::make_unique<LateBackend>(cpu::make_backend(program, options));
 }
 
-KvCacheBudget cuda::measure(const Program& program, const BackendOptions& options, int /*device*/) {
-  return fake_gpu().budget.value_or(cpu::measure(program, options));
+KvCacheBudget cuda::measure(const Program& program, const BackendOptions& options, int device) {
+  KvCacheBudget budget = fake_gpu().budget.value_or(cpu::measure(program, options));
+  if (device > 0) budget.available_bytes = fake_gpu().second_gpu_bytes.value_or(0);
+  return budget;
 }
 
 std::size_t cuda::driver_bytes(int /*device*/) { return 0; }

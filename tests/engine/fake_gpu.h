@@ -15,6 +15,8 @@ namespace unspool::testing {
 /// Change it only while no engine has work.
 struct FakeGpu {
   std::optional<std::string> obstacle;
+  /// The free memory of a second GPU, if there is one.
+  std::optional<std::size_t> second_gpu_bytes;
   /// A longer context does not fit.
   int longest_context = 1 << 20;
   /// Where set, the model must fit in this too.

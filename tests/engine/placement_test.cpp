@@ -2,18 +2,23 @@
 
 #include <gmock/gmock.h>
 
+#include <fstream>
 #include <sstream>
 #include <string>
 
 #include "backend/cuda/cuda_backend.h"
 #include "engine/requests.h"
+#include "support/scratch_folder.h"
 #include "unspool/options.h"
 
 namespace unspool::testing {
 namespace {
 
+using test::ScratchFolder;
 using ::testing::ContainsRegex;
 using ::testing::HasSubstr;
+
+const std::string kTiny = "tests/data/tiny/";
 
 class Placing : public ::testing::Test {
  protected:
@@ -22,18 +27,18 @@ class Placing : public ::testing::Test {
   }
 
   /// Takes flags as a user types them, and keeps the line that is logged.
-  Engine open(const std::string& model, const std::string& flags) {
+  EngineOptions options_of(const std::string& flags) {
     EngineOptions options{.tier = "simt", .threads = 1, .context = 32, .max_batch = 3, .step_tokens = 16};
     std::istringstream words(flags);
     for (std::string name, value; words >> name >> value;) {
       std::ranges::replace(name, '-', '_');
       set_engine_option(options, name.substr(2), value);
     }
-    // A tier would ask for the GPU alone.
-    if (options.device == "auto") options.tier = "auto";
     options.callbacks.on_log = [this](std::string_view text) { line = text; };
-    return Engine("tests/data/tiny/" + model, options);
+    return options;
   }
+
+  Engine open(const std::string& model, const std::string& flags) { return Engine(kTiny + model, options_of(flags)); }
 
   std::string error_of(const std::string& model, const std::string& flags) {
     try {
@@ -91,7 +96,7 @@ TEST_F(Placing, ADenseModelThatDoesNotFitIsSplitAndCanBePlacedSoAgain) {
   EXPECT_GT(found.info().host_bytes, 0U);
   EXPECT_THAT(line, ContainsRegex("placed as --device cuda:0,cpu --layers [1-9],[0-9]: the CPU has .*; faster "));
 
-  Engine again = open("llama", found.info().placement + " --tier " + found.info().tier);
+  Engine again = open("llama", found.info().placement);
   EXPECT_EQ(again.info().placement, found.info().placement);
   EXPECT_EQ(output_of(again), output_of(found));
 }
@@ -118,6 +123,35 @@ TEST_F(Placing, LayersAndExpertsMayBothLeave) {
   const Request request{.prompt = some_ids(9, 1), .max_tokens = 5, .ignore_eos = true};
   EXPECT_EQ(engine.generate(request).choices.at(0).token_ids,
             Engine("tests/data/tiny/qwen3_moe", {.device = "reference"}).generate(request).choices.at(0).token_ids);
+}
+
+TEST_F(Placing, AKnownPromptGetsItsContextBeforeTheGpuGetsEveryLayer) {
+  const ScratchFolder folder;
+  std::ofstream(folder.path() / "long.json") << R"({"model_type": "llama", "hidden_size": 64, "intermediate_size": 64,
+      "num_hidden_layers": 4, "num_attention_heads": 1, "vocab_size": 64, "max_position_embeddings": 8192})";
+  EngineOptions options = options_of("--context 3000 --cache-tokens 1 --max-batch 1");
+  options.allow_random_weights = true;
+  const std::string model = (folder.path() / "long.json").string();
+  options.memory = taken_by(Engine(model, options)) + 200'000;
+  options.context = 0;
+  EXPECT_EQ(Engine(model, options).info().device, "cuda:0");
+  options.workload = {{.prompt = std::vector<TokenId>(4000), .max_tokens = 1}};
+  const Engine placed(model, options);
+  EXPECT_EQ(placed.info().device, "cuda:0,cpu");
+  EXPECT_GT(placed.info().context, 4000);
+}
+
+TEST_F(Placing, OfSeveralModelsTheLargestIsPlacedBesideTheOthers) {
+  const std::vector<std::string> models = {kTiny + "qwen3_moe", kTiny + "llama"};
+  EngineOptions options = options_of("--cache-tokens 1");
+  std::vector<Engine> engines = load_engines(models, options);
+  options.memory = taken_by(engines[0]) + taken_by(engines[1]) - cuda::driver_bytes(0) - engines[0].info().cache_bytes -
+                   engines[1].info().cache_bytes;
+  engines = load_engines(models, options);
+  EXPECT_THAT(engines[0].info().device, HasSubstr("cuda:0"));
+  EXPECT_THAT(engines[1].info().device, HasSubstr("cuda:0"));
+  EXPECT_GT(engines[0].info().host_bytes + engines[1].info().host_bytes, 0U);
+  EXPECT_LE(taken_by(engines[0]) + taken_by(engines[1]) - cuda::driver_bytes(0), options.memory);
 }
 
 TEST_F(Placing, WhatFitsNowhereIsRefused) {

@@ -71,29 +71,39 @@ class Opener {
     }
   }
 
-  /// On the first GPU alone if it fits there, and otherwise as the rules allow.
-  Device open_on_gpu(const PlacementRules& rules, bool may_spread) const {
-    const Site& gpu = rules.gpus.front();
-    const bool has_experts = count_expert_layers(program_) > 0;
-    if (has_experts && rules.host_expert_layers > 0) return open_placed(may_spread ? spread(rules) : rules, "");
-    may_spread = may_spread && !program_.has_encoder();
-    const bool may_place = may_spread || (has_experts && !rules.host_expert_layers);
-    const Make whole = [&](const Program& program, const BackendOptions& options) {
-      return cuda::make_backend(program, options_on(gpu, {.sites = {gpu}}, options), gpu.gpu.value_or(0));
+  /// On the first GPU alone if it fits there, and otherwise as the choice allows.
+  Device open_on_gpu(const DeviceChoice& choice, const PlacementRules& rules) const {
+    if (!choice.list.empty()) return open_placed(find(rules), "");
+    Site gpu = rules.gpus.front();
+    gpu.layers = LayerCuts(program_).layers();
+    const int expert_layers = count_expert_layers(program_);
+    const Placement alone{.sites = {gpu},
+                          .host_expert_layers = std::min(rules.host_expert_layers.value_or(0), expert_layers)};
+    const auto open_alone = [&](int least_context) {
+      if (alone.uses_host()) return open_placed(alone, "", least_context);
+      const Make make = [&](const Program& program, const BackendOptions& options) {
+        return cuda::make_backend(program, options_on(gpu, alone, options), choice.gpu);
+      };
+      return open(make, kGpuBatch, least_context);
     };
+    const bool may_spread = choice.may_spread && !program_.has_encoder();
+    if (!may_spread && (expert_layers == 0 || rules.host_expert_layers)) return open_alone(kLeastContext);
     try {
-      return open(whole, kGpuBatch, may_place ? kLeastUsefulContext : kLeastContext);
+      return open_alone(std::max(kLeastUsefulContext, workload_.least_context()));
     } catch (const Error& error) {
       const auto* shortfall = dynamic_cast<const KvCacheShortfall*>(&error);
-      if (!may_place || shortfall == nullptr) throw;
+      if (shortfall == nullptr) throw;
       const Placement placement = find(may_spread ? spread(rules) : rules);
-      if (placement.sites.size() > 1 || placement.uses_host()) return open_placed(placement, shortfall->advice);
-      return open(whole, kGpuBatch);
+      const bool is_same = placement.sites.size() == 1 && placement.sites.front().gpu == gpu.gpu &&
+                           placement.host_expert_layers == alone.host_expert_layers;
+      return is_same ? open_alone(kLeastContext) : open_placed(placement, shortfall->advice);
     }
   }
 
-  Device open_placed(const PlacementRules& rules, const std::string& advice) const {
-    return open_placed(find(rules), advice);
+  /// With the larger batch, since the placement decides which of the two it gets.
+  Placement find(const PlacementRules& rules) const {
+    const int usual = std::min(full_context_, std::max(kPlacedContext, workload_.least_context()));
+    return find_placement(program_, rules, options_for(wanted_.context > 0 ? full_context_ : usual, kGpuBatch));
   }
 
  private:
@@ -123,17 +133,13 @@ class Opener {
     return rules;
   }
 
-  /// With the larger batch, since the placement decides which of the two it gets.
-  Placement find(const PlacementRules& rules) const {
-    const int context = wanted_.is_default_context ? std::min(full_context_, kPlacedContext) : full_context_;
-    return find_placement(program_, rules, options_for(context, kGpuBatch));
-  }
-
-  Device open_placed(const Placement& placement, const std::string& advice) const {
+  Device open_placed(const Placement& placement, const std::string& advice, int least_context = kLeastContext) const {
     const Make make = [&](const Program& program, const BackendOptions& options) {
       return make_placed_backend(program, placement, options);
     };
-    Device device = open(make, placement.uses_host() ? kCpuBatch : kGpuBatch);
+    Device device = open(make, placement.uses_host() ? kCpuBatch : kGpuBatch, least_context);
+    if (placement.has_cpu_layers())
+      device.cpu_share = 1.0 * placement.sites.front().layers / LayerCuts(program_).layers();
     device.placement = flags_of(placement, program_);
     if (placement.uses_host())
       device.slow_part = describe_host_part(placement) + "; " + faster_setting(placement, advice);
@@ -171,22 +177,27 @@ class Opener {
 
 }  // namespace
 
+bool fits_as_asked(const ModelFiles& files, const DeviceChoice& choice, const EngineOptions& options) {
+  const Placement placement = Opener(files, choice, options).find(placement_rules(choice, options));
+  return placement.has_room && (!placement.has_cpu_layers() || !options.layers.empty()) &&
+         (placement.host_expert_layers == 0 || choice.host_expert_layers);
+}
+
 Device open_device(const ModelFiles& files, const DeviceChoice& choice, const EngineOptions& options) {
   const Opener opener(files, choice, options);
   if (choice.kind == Kind::kReference) return opener.open(reference::make_backend, kCpuBatch);
   if (choice.kind == Kind::kCpu) return opener.open(cpu::make_backend, kCpuBatch);
-  if (!choice.list.empty()) return opener.open_placed(placement_rules(choice, options), "");
-  if (choice.kind == Kind::kCuda) return opener.open_on_gpu(placement_rules(choice, options), /*may_spread=*/false);
+  if (choice.kind == Kind::kCuda) return opener.open_on_gpu(choice, placement_rules(choice, options));
 
   std::optional<std::string> obstacle = cuda::obstacle(choice.gpu);
   // Where the model fits on neither, the setting that would suit the GPU is the one that the user wants.
-  std::string gpu_shortfall;
+  std::string gpu_error;
   if (!obstacle) {
     try {
-      return opener.open_on_gpu(placement_rules(choice, options), /*may_spread=*/true);
+      return opener.open_on_gpu(choice, placement_rules(choice, options));
     } catch (const Error& error) {
       obstacle = error.what();
-      if (dynamic_cast<const KvCacheShortfall*>(&error) != nullptr) gpu_shortfall = "; not on the GPU: " + *obstacle;
+      gpu_error = "; not on the GPU: " + *obstacle;
     }
   }
   try {
@@ -194,9 +205,9 @@ Device open_device(const ModelFiles& files, const DeviceChoice& choice, const En
     device.passed_over = std::move(*obstacle);
     return device;
   } catch (const InputError& error) {
-    throw InputError(error.what() + gpu_shortfall, error.param());
+    throw InputError(error.what() + gpu_error, error.param());
   } catch (const Error& error) {
-    throw Error(error.what() + gpu_shortfall);
+    throw Error(error.what() + gpu_error);
   }
 }
 

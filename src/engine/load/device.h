@@ -22,9 +22,14 @@ struct Device {
   std::string passed_over;
   /// As in EngineInfo.
   std::string placement;
+  double cpu_share = 0;
   /// Where a part is in host memory: which, and a setting that would be faster.
   std::string slow_part;
 };
+
+/// For a choice with a GPU: whether the model has a usual context on those that are named, with no more of it in host
+/// memory than the options put there.
+bool fits_as_asked(const ModelFiles& files, const DeviceChoice& choice, const EngineOptions& options);
 
 /// Loads the weights.
 Device open_device(const ModelFiles& files, const DeviceChoice& choice, const EngineOptions& options);

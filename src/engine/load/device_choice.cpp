@@ -27,7 +27,7 @@ std::optional<int> parse_gpu(std::string_view name) {
 }
 
 DeviceChoice parse_device(std::string_view text) {
-  if (text == "auto") return {Kind::kAuto};
+  if (text == "auto") return {.kind = Kind::kAuto, .may_spread = true};
   if (text == "cpu") return {Kind::kCpu};
   if (text == "reference") return {Kind::kReference};
   DeviceChoice choice{Kind::kCuda};

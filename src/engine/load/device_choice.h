@@ -22,6 +22,8 @@ struct DeviceChoice {
   bool fp8_cache = false;
   /// Empty unless several devices are named. Then it has each in that order: a GPU's number, or nothing for the CPU.
   std::vector<std::optional<int>> list;
+  /// Whether no device was named, so that a model may take others than GPU 0, even where an option asks for a GPU.
+  bool may_spread = false;
   /// As in PlacementRules.
   std::optional<int> host_expert_layers;
 };

@@ -144,18 +144,23 @@ Draft load_draft(const ModelFiles& files, const EngineOptions& own, std::string_
   return draft;
 }
 
-Device open_beside(const Draft& draft, const ModelFiles& files, DeviceChoice choice, EngineOptions options) {
+/// Lowers the cap on the draft's device by what that takes.
+EngineOptions beside(const Draft& draft, EngineOptions options) {
   if (std::size_t& cap = cap_of(options); cap > 0) {
     if (cap <= draft.bytes()) {
       refuse_param("memory", "memory is limited to {}, and the draft model takes {}", format_bytes(cap),
                    format_bytes(draft.bytes()));
     }
     cap -= draft.bytes();
-    choice = choose_device(options);
   }
+  return options;
+}
+
+Device open_beside(const Draft& draft, const ModelFiles& files, const DeviceChoice& choice,
+                   const EngineOptions& options) {
   const std::string note = fmt::format("; that is after the {} of the draft model", format_bytes(draft.bytes()));
   try {
-    return open_device(files, choice, options);
+    return open_device(files, choice, beside(draft, options));
   } catch (const Error& error) {
     if (dynamic_cast<const KvCacheShortfall*>(&error) == nullptr) throw;
     if (const auto* input = dynamic_cast<const InputError*>(&error))
@@ -203,10 +208,8 @@ DraftedDevice open_with_layer(const ModelFiles& files, const PredictionLayer& la
   if (const auto context = static_cast<std::size_t>(files.resolver.limits.context); may_lower_context) {
     kept = kept / context * std::min<std::size_t>(context, kContextBesideLayer);
   }
-  if (std::ranges::count(choice.list, std::optional<int>()) > 0 && options.layers.empty()) {
-    fail("it would move layers to the CPU, unless --layers places them");
-  }
-  if (choice.list.empty() && needs.free() < kept + needs.draft.context_bytes) {
+  const bool is_on_gpu = own.device.starts_with("cuda");
+  if (!is_on_gpu && needs.free() < kept + needs.draft.context_bytes) {
     fail("memory lacks the {} that it takes", format_bytes(needs.draft.fixed_bytes + needs.draft.context_bytes));
   }
   own.memory_share = std::max(share_of_draft(needs, may_lower_context, small.resolver.limits.context),
@@ -215,10 +218,9 @@ DraftedDevice open_with_layer(const ModelFiles& files, const PredictionLayer& la
   draft.layer = layer;
   ModelFiles exporting = files;
   export_hidden_states(exporting.model.program);
+  // Else the layer would change the model's bits.
+  if (is_on_gpu && !fits_as_asked(exporting, choice, beside(draft, options))) fail("the GPU has no room for both");
   Device target = open_beside(draft, exporting, choice, options);
-  // Else the layer would have changed the model's bits.
-  const bool chose_host = !target.slow_part.empty() && options.layers.empty() && !choice.host_expert_layers;
-  if (chose_host || (!target.passed_over.empty() && own.device != "cpu")) fail("the GPU has no room for both");
   return {std::move(target), std::move(draft)};
 }
 

@@ -58,6 +58,7 @@ void open_tenant(Tenant& tenant, const EngineOptions& shared) {
 KvCacheShortfall measure_need(const ModelFiles& files, DeviceChoice choice, EngineOptions options) {
   using enum DeviceChoice::Kind;
   if (choice.kind == kAuto) choice.kind = cuda::obstacle(choice.gpu) ? kCpu : kCuda;
+  choice.may_spread = false;
   choice.host_expert_layers = choice.host_expert_layers.value_or(0);
   options.memory_share = 1;
   try {
@@ -80,9 +81,11 @@ std::size_t load_tenant(Tenant& tenant, std::size_t share) {
   return taken;
 }
 
-/// The first one's part of `bytes`. Each gets a whole context if all can, and an even part of what then remains. It is
-/// 0 where not even their weights fit.
+/// The first one's part of `bytes`. Each gets a whole context if all can, and an even part of what then remains. Where
+/// not even their weights fit, the first gets little beside its own, which leaves the last the most to be placed in. It
+/// is 0 where its own do not fit.
 std::size_t share_of_first(std::span<Tenant* const> waiting, std::size_t bytes) {
+  constexpr std::size_t kModestPart = 8;
   std::size_t fixed = 0;
   std::size_t contexts = 0;
   for (const Tenant* tenant : waiting) {
@@ -90,7 +93,8 @@ std::size_t share_of_first(std::span<Tenant* const> waiting, std::size_t bytes) 
     contexts += tenant->need.context_bytes;
   }
   const KvCacheShortfall& own = waiting.front()->need;
-  if (bytes <= fixed || own.fixed_bytes == 0) return 0;
+  if (bytes <= own.fixed_bytes || own.fixed_bytes == 0) return 0;
+  if (bytes <= fixed) return own.fixed_bytes + std::min(own.context_bytes, (bytes - own.fixed_bytes) / kModestPart);
   if (bytes < fixed + contexts) return own.fixed_bytes + (bytes - fixed) / waiting.size();
   return own.fixed_bytes + own.context_bytes + (bytes - fixed - contexts) / waiting.size();
 }
@@ -137,13 +141,15 @@ std::vector<Engine> load_engines(std::span<const std::string> models, const Engi
     room = std::max(room, tenant->need.usable_bytes);
     fixed += tenant->need.fixed_bytes;
   }
-  if (options.memory > 0 && fixed >= options.memory) {
+  const bool may_place = has_gpu && (choice.may_spread || choice.host_expert_layers != 0);
+  if (options.memory > 0 && fixed >= options.memory && !may_place) {
     refuse_param("memory", "the models' weights and workspaces need {} together, but {}", format_bytes(fixed - driver),
                  describe_memory_limit({.memory = options.memory, .driver_bytes = driver}));
   }
   if (options.memory > 0) room = std::min(room, allowed());
   // What a modest one does not take passes to the others.
-  std::ranges::stable_sort(waiting, {}, [](const Tenant* tenant) { return tenant->need.context_bytes; });
+  const auto size = fixed - taken < room ? &KvCacheShortfall::context_bytes : &KvCacheShortfall::fixed_bytes;
+  std::ranges::stable_sort(waiting, {}, [&](const Tenant* tenant) { return tenant->need.*size; });
   for (std::span<Tenant* const> rest = waiting; !rest.empty(); rest = rest.subspan(1)) {
     // Without a share it takes the GPU if it fits there alone, and is otherwise placed as any model that does not fit.
     const std::size_t share = share_of_first(rest, room);

@@ -11,6 +11,7 @@ namespace {
 
 /// A back end picks its page size later. Counting in a multiple of any that it would pick leaves no sequence short.
 constexpr int kPageBound = 256;
+constexpr int kUsualReply = 1024;
 
 }  // namespace
 
@@ -29,6 +30,9 @@ Workload::Workload(const EngineOptions& options, const RequestResolver& resolver
 
 void Workload::add(const Settings& settings) {
   longest_ = std::max({longest_, settings.max_length, settings.source_length()});
+  const int usual_length = std::min(settings.max_length, settings.prompt_length() + kUsualReply);
+  least_context_ = std::max(
+      {least_context_, settings.default_max_tokens ? usual_length : settings.max_length, settings.source_length()});
   slots_.insert(slots_.end(), settings.beams ? 1 : settings.choices, {settings.max_length, settings.source_length()});
   if (!settings.beams) return;
   expects_beams_ = true;

@@ -29,6 +29,9 @@ class Workload {
   /// For a caller that names no max_batch.
   Batching batching(const UsualBatch& usual) const;
 
+  /// The context below which a request would be refused, or a reply without a limit of its own would be cut short.
+  int least_context() const { return least_context_; }
+
   /// Sets the batch, and lowers it, the context and the KV cache to what the workload can fill.
   BackendOptions trim(BackendOptions options, const Batching& batching) const;
 
@@ -43,6 +46,7 @@ class Workload {
 
   std::vector<SlotTokens> slots_;
   int longest_ = 1;
+  int least_context_ = 0;
   bool has_encoder_ = false;
   bool expects_beams_ = false;
 };

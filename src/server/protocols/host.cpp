@@ -22,10 +22,10 @@ constexpr int kEditorContextStep = 256;
 /// The tokens a second that a modest device of this kind would prefill. It is never measured, since the budgets shape
 /// the prompt, and a busy machine must give the same text.
 double nominal_speed(const EngineInfo& info) {
-  const double operations = !info.device.starts_with("cuda") || info.device.ends_with("cpu") ? 1.2e11
-                            : info.tier == "simt" || info.host_bytes > 0                     ? 4e12
-                            : info.tier == "mma"                                             ? 4e13
-                                                                                             : 4e14;
+  constexpr double kOnCpu = 1.2e11;
+  const bool fetches_experts = info.host_bytes > 0 && !info.device.ends_with("cpu");
+  const double on_gpu = info.tier == "simt" || fetches_experts ? 4e12 : info.tier == "mma" ? 4e13 : 4e14;
+  const double operations = info.device.starts_with("cuda") ? on_gpu / (1 + info.cpu_share * on_gpu / kOnCpu) : kOnCpu;
   return operations / (2 * static_cast<double>(info.active_weights));
 }
 

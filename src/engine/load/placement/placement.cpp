@@ -44,11 +44,15 @@ std::vector<Part> parts_of(const Program& program, const Placement& placement, c
 std::size_t check_host_experts(std::span<const Part> parts, std::size_t cap) {
   std::size_t bytes = 0;
   for (const Part& part : parts) bytes += part.experts ? part.experts->bytes() : 0;
-  const std::string need = fmt::format("the experts in host memory need {}", format_bytes(bytes));
+  const auto message = [&](std::string_view limit) {
+    return fmt::format(
+        "the experts in host memory need {}, but {}; a smaller file, or quantize int4 for a 16-bit one, needs less",
+        format_bytes(bytes), limit);
+  };
   if (cap > 0 && bytes > cap)
-    refuse_param("memory", "{}, but the CPU's memory is limited to {}", need, format_bytes(cap));
+    throw InputError(message("the CPU's memory is limited to " + format_bytes(cap)), "memory");
   if (const std::size_t free = cpu::memory_to_use(); bytes > free)
-    fail("{}, but cpu has {} free", need, format_bytes(free));
+    throw Error(message(fmt::format("cpu has {} free", format_bytes(free))));
   return bytes;
 }
 

@@ -36,6 +36,8 @@ struct Placement {
   int host_expert_layers = 0;
   /// A cap on host memory, or 0.
   std::size_t host_memory = 0;
+  /// Whether the GPUs have room for the context with which it was found.
+  bool has_room = true;
 
   bool has_cpu_layers() const { return !sites.front().gpu; }
   bool uses_host() const { return has_cpu_layers() || host_expert_layers > 0; }

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <ranges>
 #include <utility>
 
 #include "base/fail.h"
@@ -17,6 +16,15 @@ constexpr std::size_t kSnapshots = 7;
 std::size_t room_of(const KvCacheBudget& budget, const BackendOptions& own) {
   const std::size_t spare = own.memory == 0 ? std::min(budget.available_bytes, budget.spare_bytes) : 0;
   return std::min(allowed_bytes(own), budget.available_bytes - spare);
+}
+
+/// The layers after the first with which a part can start.
+std::vector<int> inner_cuts(const LayerCuts& cuts) {
+  std::vector<int> layers;
+  for (int layer = 1; layer < cuts.layers(); ++layer) {
+    if (cuts.can_cut(layer)) layers.push_back(layer);
+  }
+  return layers;
 }
 
 /// Tries the placements that have one number of layers' experts in host memory.
@@ -55,7 +63,8 @@ class Layouts {
     Placement placement = shape;
     placement.sites.clear();
     int end = cuts_.layers();
-    for (const Site& gpu : rules_.gpus | std::views::reverse) {
+    for (std::size_t i = rules_.gpus.size(); i-- > 0;) {
+      const Site& gpu = rules_.gpus[i];
       std::vector<int> firsts = {LayerCuts::kStart};
       for (int layer = leaves_rest ? 0 : 1; layer < end; ++layer) {
         if (cuts_.can_cut(layer)) firsts.push_back(layer);
@@ -92,10 +101,7 @@ class Layouts {
 
   /// Each gets at least one layer.
   void divide_by_room(std::vector<Site>& sites) const {
-    std::vector<int> ends;
-    for (int layer = 1; layer < cuts_.layers(); ++layer) {
-      if (cuts_.can_cut(layer)) ends.push_back(layer);
-    }
+    const std::vector<int> ends = inner_cuts(cuts_);
     // For each site, its room and that of all before it.
     std::vector<double> rooms;
     for (const Site& site : sites) {
@@ -145,8 +151,7 @@ void check_rules(const Program& program, const PlacementRules& rules) {
     refuse_param("device", "a model with an encoder runs on one device, but device names several");
   const LayerCuts cuts(program);
   if (rules.has_layers) return check_given_layers(cuts, rules);
-  const auto parts = 1 + std::ranges::count_if(std::views::iota(1, std::max(cuts.layers(), 1)),
-                                               [&](int layer) { return cuts.can_cut(layer); });
+  const std::ptrdiff_t parts = 1 + std::ssize(inner_cuts(cuts));
   if (parts < std::ssize(rules.gpus)) {
     refuse_param("device", "device names {} GPUs, but this model can be cut into {} at most", rules.gpus.size(), parts);
   }
@@ -171,7 +176,10 @@ Placement find_placement(const Program& program, const PlacementRules& rules, co
     }
   }
   if (!best && rules.cpu && !rules.has_layers) best = lightest.fill(/*leaves_rest=*/true);
-  return best ? *std::move(best) : lightest.nearest();
+  if (best) return *std::move(best);
+  Placement nearest = lightest.nearest();
+  nearest.has_room = false;
+  return nearest;
 }
 
 }  // namespace unspool
