@@ -258,14 +258,17 @@ def test_a_prediction_layer_drafts_after_a_prompt_that_is_longer_than_what_it_re
     config["text_config"]["max_position_embeddings"] = 4096
     (model / "config.json").write_text(json.dumps(config))
     # Of three tokens only the second can be drafted, from the prompt's last hidden state.
-    assert compare(unspool, model, [{"prompt": [30] * 2100 + [1], "max_tokens": 3}], "--step-tokens", 4096) == (1, 1)
+    # A GPU has begun that step by then.
+    assert compare(
+        unspool, model, [{"prompt": [30] * 2100 + [1], "max_tokens": 3}], "--step-tokens", 4096, "--device", "cpu"
+    ) == (1, 1)
 
 
 def test_a_model_runs_without_a_prediction_layer_that_is_broken_or_has_no_room(unspool):
     tensors = read_tensors(LAYERS / "qwen3_5") | {"mtp.fc.weight": ones_on_diagonal(2, 3)}
     broken = write_model(unspool.folder / "broken", LAYERS / "qwen3_5", tensors)
     requests = unspool.file("requests.jsonl", json.dumps(fresh(9)).encode())
-    flags = ["--input", requests, "--json", "--device", "cpu"]
+    flags = ["--input", requests, "--json", "--device", "cpu", "--threads", 1]
     out, err = unspool.run("generate", broken, *flags)
     assert re.search("no drafts from the prediction layer: .*mtp.fc.weight", err)
 

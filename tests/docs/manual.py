@@ -22,7 +22,7 @@ REASONS = {
     "builds": 5,  # Compiles the project.
     "clients": 4,  # Needs a large client. scripts/check-clients runs these.
     "cluster": 4,  # Needs Ray. tests/ray runs the Python of docs/scale-out.md, which therefore has no mark.
-    "gpu": 6,  # Needs a GPU or its libraries.
+    "gpu": 5,  # Needs a GPU or its libraries.
     "installs": 7,  # Changes the machine, or downloads packages.
     "settings": 5,  # Belongs in another program's settings.
     "tests": 3,  # Runs the tests, and so these too.

@@ -21,6 +21,7 @@ STAND_INS = {
     "Qwen/Qwen2.5-Coder-7B": "coder",
     "ibm-granite/granite-3.1-1b-a400m-instruct": "caller",
     "bartowski/SmolLM2-135M-Instruct-GGUF": "gguf",
+    "unsloth/Qwen3-30B-A3B-GGUF": "gguf",
     "google-t5/t5-small": "t5",
     "sentence-transformers/all-MiniLM-L6-v2": "embedder",
     "cross-encoder/ms-marco-MiniLM-L6-v2": "reranker",

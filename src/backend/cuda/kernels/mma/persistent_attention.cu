@@ -108,6 +108,7 @@ __global__ void __launch_bounds__(kSplitWarps<kHead>* gpu::kWarpSize, kHead == 6
 /// So all blocks run at once. Threads do not synchronise, and latency is the limit.
 template <class T, int kHead>
 __global__ void __launch_bounds__(kMergingThreads, kMergingBlocks) merge_splits_kernel(DecodeAttentionParams params) {
+  ptx::require_mma<gpu::BF16>();
   ptx::release_successor();
   const int run = divide_up(params.split_count, static_cast<int>(gridDim.x));
   const int first = static_cast<int>(blockIdx.x) * run;
