@@ -38,7 +38,7 @@ set(CPACK_STRIP_FILES ON)
 set(CPACK_PACKAGE_FILE_NAME unspool-${PROJECT_VERSION}-linux-${CMAKE_SYSTEM_PROCESSOR})
 set(CPACK_PACKAGE_CONTACT "The unspool maintainers" CACHE STRING "The .deb's Maintainer field")
 set(CPACK_PACKAGE_DESCRIPTION_SUMMARY "text generation from Hugging Face checkpoints, on a GPU or the CPU")
-set(CPACK_PACKAGE_DESCRIPTION "The unspool command, its completion server, and the C++ library with its headers.
+set(CPACK_PACKAGE_DESCRIPTION "The unspool command, its completion server, and the C and C++ library with its headers.
 A GPU needs only NVIDIA's driver.")
 set(CPACK_INSTALL_DEFAULT_DIRECTORY_PERMISSIONS
   OWNER_READ OWNER_WRITE OWNER_EXECUTE GROUP_READ GROUP_EXECUTE WORLD_READ WORLD_EXECUTE)

@@ -1,4 +1,4 @@
-foreach(folder base gpu checkpoint tokenizer jinja prompt program models backend request decoding scheduler engine
-    doctor server cli)
+foreach(folder base gpu dispatch checkpoint tokenizer jinja prompt program models backend request decoding scheduler
+    engine c_api doctor server cli)
   add_subdirectory(${folder})
 endforeach()

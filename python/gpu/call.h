@@ -6,7 +6,6 @@
 
 #include <cstdint>
 #include <functional>
-#include <string_view>
 
 #include "unspool/gpu/call.h"
 
@@ -24,8 +23,5 @@ T* at(Address address) {
 /// Runs `primitives` on the GPU and the stream of `call`, an unspool.gpu._call.Call, with its scratch and without the
 /// GIL. They are called twice, first to measure the scratch. unspool._engine translates the errors.
 void run(nb::handle call, const std::function<void(gpu::On)>& primitives);
-
-/// For a type name that the Python half should have refused.
-[[noreturn]] void refuse_type(std::string_view type);
 
 }  // namespace unspool::python

@@ -6,6 +6,7 @@
 
 #include "bindings.h"
 #include "call.h"
+#include "dispatch/type.h"
 
 namespace unspool::python {
 namespace {
@@ -20,7 +21,7 @@ gpu::Table table_of(const TableTuple& tuple) {
   if (type == "float32") return {at(values), gpu::Table::Type::kF32, rows, width};
   if (type == "float16") return {at(values), gpu::Table::Type::kF16, rows, width};
   if (type == "bfloat16") return {at(values), gpu::Table::Type::kBF16, rows, width};
-  refuse_type(type);
+  dispatch::refuse_type("embedding_bag", dispatch::type_named(type));
 }
 
 gpu::Indices indices_at(Address address, int bytes) {

@@ -15,7 +15,6 @@ def consume(capsule: object, /) -> Tensor: ...
 def sort(
     call: _Call,
     dtype: str,
-    itemsize: int,
     keys: int,
     sorted_keys: int,
     rows: int,
@@ -28,12 +27,11 @@ def sort(
     /,
 ) -> None: ...
 def argsort(
-    call: _Call, dtype: str, itemsize: int, keys: int, indices: int, rows: int, columns: int, descending: bool, /
+    call: _Call, dtype: str, keys: int, indices: int, rows: int, columns: int, descending: bool, /
 ) -> None: ...
 def top_k(
     call: _Call,
     dtype: str,
-    itemsize: int,
     values: int,
     top_values: int,
     top_indices: int,

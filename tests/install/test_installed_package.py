@@ -1,6 +1,9 @@
 """What `cmake --install` leaves, used from outside the checkout after the prefix has moved."""
 
+import json
+import os
 import re
+import shlex
 import shutil
 import subprocess
 from pathlib import Path
@@ -10,6 +13,7 @@ import pytest
 ROOT = Path(__file__).resolve().parents[2]
 MODEL = ROOT / "tests/data/tiny/llama"
 NO_TOOLKIT = "-DCMAKE_DISABLE_FIND_PACKAGE_CUDAToolkit=ON"
+C_API_WITHOUT_CUDA = ("libunspool_c_api", "gpu/libunspool_c_api_gpu_absent")
 
 
 def output_of(*command) -> str:
@@ -52,6 +56,26 @@ def test_a_program_needs_only_the_package_to_generate_text(prefix, tmp_path):
     assert "config.json" in failed.stderr
 
 
+def test_the_c_example_needs_only_pkg_config(prefix, tmp_path):
+    [package] = prefix.glob("lib*/**/pkgconfig/unspool.pc")
+    # pkgconf cannot give a path with a space in it.
+    (tmp_path / "prefix").symlink_to(prefix)
+    folder = tmp_path / "prefix" / package.parent.relative_to(prefix)
+    flags = shlex.split(output_of("env", f"PKG_CONFIG_PATH={folder}", "pkg-config", "--cflags", "--libs", "unspool"))
+    program = tmp_path / "generate"
+    strict = ["-std=c99", "-pedantic", "-Wall", "-Wextra", "-Werror"]
+    output_of("cc", *strict, prefix / "share/doc/unspool/examples/generate.c", *flags, "-o", program)
+
+    options = {"env": os.environ | {"LD_LIBRARY_PATH": str(folder.parent)}, "capture_output": True, "text": True}
+    result = json.loads(subprocess.run([program, MODEL], check=True, **options).stdout)
+    request = ["The capital of France is", "--max-tokens", "2", "--json"]
+    assert result == json.loads(output_of(prefix / "bin/unspool", "generate", MODEL, *request))
+
+    failed = subprocess.run([program, tmp_path], **options)
+    assert failed.returncode == 1
+    assert "config.json" in failed.stderr
+
+
 def test_the_package_is_found_through_a_link_as_lib_is_on_debian(prefix, tmp_path):
     [folder] = prefix.glob("lib*")
     (tmp_path / folder.name).symlink_to(folder)
@@ -67,8 +91,13 @@ def test_the_library_exports_what_the_headers_declare_and_no_more(prefix, unspoo
     declared = set(filter(is_declared, functions_in(*unspool_bin.parent.glob("src/**/libunspool_*.a"))))
     assert "unspool::version()" in declared
 
+    in_c = set(re.findall(r"\b(unspool_\w+)\(", headers))
+    assert "unspool_generate" in in_c
+    without_cuda = [unspool_bin.parent / f"src/c_api/{name}.a" for name in C_API_WITHOUT_CUDA]
+    assert in_c <= functions_in(*without_cuda)
+
     [library] = prefix.glob("lib*/**/libunspool.so")
-    assert functions_in("--dynamic", library) == declared
+    assert functions_in("--dynamic", library) == declared | in_c
     assert re.findall(r"^\w+ [^T] (?!typeinfo .*unspool::).*", output_of("nm", "-DC", library), re.MULTILINE) == []
 
 

@@ -21,6 +21,7 @@ USES = {
     "base/": ["unspool/", "unspool/gpu/noise.h"],
     "gpu/sampling/params.h": ["unspool/gpu/noise.h"],
     "gpu/": ["unspool/gpu/", "gpu/sampling/params.h"],
+    "dispatch/": ["unspool/gpu/"],
     "checkpoint/hub/": ["base/", "checkpoint/weight_listing.h"],
     "checkpoint/weight_listing.h": ["base/"],
     "checkpoint/": ["checkpoint/hub/"],
@@ -48,12 +49,14 @@ USES = {
     "engine/self_test/": ["models/", "backend/reference/", "backend/cpu/", "backend/cuda/"],
     "engine/engine.cpp": ["engine/load/"],
     "engine/tokenizer.cpp": ["engine/load/"],
+    "c_api/": ["base/"],
+    "c_api/gpu/": ["c_api/", "dispatch/"],
     "doctor/": ["base/"],
     "server/protocols/": ["base/", "prompt/cut_points.h", "request/sampling_fields.h"],
     "server/": ["server/protocols/"],
     "cli/": ["unspool/"],
     "python/src/": ["server/"],
-    "python/gpu/": ["unspool/gpu/"],
+    "python/gpu/": ["dispatch/"],
 }
 # The command line is a client like any other, but for the doctor, the server and small helpers for messages and sizes.
 CLI_EXTRAS = {
@@ -91,7 +94,7 @@ def may_include(path: str, bracket: str, target: str) -> bool:
         return target_layer in reach_of(layer) or (layer == "cli/" and target in CLI_EXTRAS)
     if bracket == '"':
         return False
-    standard = re.fullmatch(r"[a-z_]+", target) or (layer == "unspool/gpu/" and target.startswith("cuda"))
+    standard = re.fullmatch(r"[a-z_]+|std(def|int)\.h", target) or (layer == "unspool/gpu/" and target.startswith("cuda"))
     return bool(standard) or not layer.startswith("unspool/")
 
 

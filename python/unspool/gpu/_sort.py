@@ -26,7 +26,7 @@ def sort(keys: ArrayT, *, descending: bool = False, out: Array | None = None, st
     view, rows, columns = _packed_keys(call)
     result, address = call.output("out", view.shape, view.dtype)
     if view.size:
-        native.sort(call, view.dtype, view.itemsize, view.address, address, rows, columns, bool(descending), 0, 1, 0, 0)
+        native.sort(call, view.dtype, view.address, address, rows, columns, bool(descending), 0, 1, 0, 0)
     return cast(ArrayT, result)
 
 
@@ -47,7 +47,7 @@ def sort_pairs(
     sorted_keys, key_address = call.output("out[0]", view.shape, view.dtype)
     sorted_values, value_address = call.output("out[1]", view.shape, moved.dtype)
     if view.size:
-        key_arrays = (view.dtype, view.itemsize, view.address, key_address)
+        key_arrays = (view.dtype, view.address, key_address)
         value_arrays = (moved.itemsize, moved.alignment, moved.address, value_address)
         native.sort(call, *key_arrays, rows, columns, bool(descending), *value_arrays)
     return sorted_keys, sorted_values
@@ -59,7 +59,7 @@ def argsort(keys: ArrayT, *, descending: bool = False, out: Array | None = None,
     view, rows, columns = _packed_keys(call)
     indices, address = call.output("out", view.shape, "int64")
     if view.size:
-        native.argsort(call, view.dtype, view.itemsize, view.address, address, rows, columns, bool(descending))
+        native.argsort(call, view.dtype, view.address, address, rows, columns, bool(descending))
     return cast(ArrayT, indices)
 
 
@@ -80,5 +80,5 @@ def top_k(
     indices, index_address = call.output("out[1]", shape, "int32")
     if rows and k:
         addresses = (view.address, best_address, index_address)
-        native.top_k(call, view.dtype, view.itemsize, *addresses, rows, columns, stride, k, bool(largest))
+        native.top_k(call, view.dtype, *addresses, rows, columns, stride, k, bool(largest))
     return best, indices

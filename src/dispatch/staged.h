@@ -2,11 +2,11 @@
 
 #include <cstdint>
 
-#include "kernels.h"
+#include "dispatch/kernels.h"
 #include "unspool/gpu/runtime/call.h"
 #include "unspool/gpu/segmented_sort.h"
 
-namespace unspool::python {
+namespace unspool::dispatch {
 
 /// Takes `count` items from the scratch, calls write(queue, items), and then primitive(items, on) with the rest of it.
 template <class T, class Write, class Primitive>
@@ -33,4 +33,4 @@ void with_rows(const char* name, std::int64_t rows, std::int64_t columns, const 
       [&](const std::int64_t* offsets, gpu::On rest) { primitive(gpu::Segments(offsets, rows), rest); });
 }
 
-}  // namespace unspool::python
+}  // namespace unspool::dispatch

@@ -1,13 +1,13 @@
 #pragma once
 
-// Small kernels that make on the device what a primitive takes as an array and Python gives as a shape or a number.
+// Small kernels that make on the device what a primitive takes as an array and a caller gives as a shape or number.
 
 #include <cstdint>
 
 #include "unspool/gpu/runtime/stream.h"
 #include "unspool/gpu/sample.h"
 
-namespace unspool::python {
+namespace unspool::dispatch {
 
 /// The rows + 1 offsets of packed rows.
 void write_row_offsets(const gpu::Queue& queue, std::int64_t* offsets, std::int64_t rows, std::int64_t columns);
@@ -35,4 +35,4 @@ struct SettingColumns {
 void write_settings(const gpu::Queue& queue, gpu::SampleSettings* settings, std::int64_t rows,
                     const SettingColumns& columns);
 
-}  // namespace unspool::python
+}  // namespace unspool::dispatch

@@ -1,10 +1,10 @@
 #include <algorithm>
 
-#include "kernels.h"
+#include "dispatch/kernels.h"
 #include "unspool/gpu/noise.h"
 #include "unspool/gpu/runtime/launch.h"
 
-namespace unspool::python {
+namespace unspool::dispatch {
 namespace {
 
 constexpr int kThreads = 256;
@@ -78,4 +78,4 @@ void write_settings(const gpu::Queue& queue, gpu::SampleSettings* settings, std:
   tabulate(queue, settings, rows, RowSettings{columns});
 }
 
-}  // namespace unspool::python
+}  // namespace unspool::dispatch
