@@ -1,5 +1,5 @@
 # CI's stages, and what each waits for.
-stages := build pytest install wheel transformers ray ctest sanitize-build sanitize-pytest sanitize-ctest \
+stages := build pytest install julia wheel transformers ray ctest sanitize-build sanitize-pytest sanitize-ctest \
   threads-build threads-pytest maxwell lint
 
 .PHONY: all $(stages)
@@ -16,8 +16,10 @@ pytest: build maxwell
 	$(stage) scripts/test ci pytest
 install: build
 	$(stage) scripts/test-install ci
+julia: build
+	$(stage) scripts/test-julia ci
 # It adds the Python package to the build, so it waits for those that read the build's files.
-wheel: pytest install
+wheel: pytest install julia
 	$(stage) scripts/test-wheel ci
 transformers: wheel
 	$(stage) scripts/test-transformers ci

@@ -26,9 +26,7 @@ def sort(
     sorted_values: int,
     /,
 ) -> None: ...
-def argsort(
-    call: _Call, dtype: str, keys: int, indices: int, rows: int, columns: int, descending: bool, /
-) -> None: ...
+def argsort(call: _Call, dtype: str, keys: int, indices: int, rows: int, columns: int, descending: bool, /) -> None: ...
 def top_k(
     call: _Call,
     dtype: str,

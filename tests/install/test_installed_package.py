@@ -76,6 +76,14 @@ def test_the_c_example_needs_only_pkg_config(prefix, tmp_path):
     assert "config.json" in failed.stderr
 
 
+def test_a_cmake_project_without_cpp_links_the_c_api(prefix, tmp_path):
+    shutil.copy(ROOT / "tests/install/c_consumer/CMakeLists.txt", tmp_path)
+    shutil.copy(ROOT / "examples/c/generate.c", tmp_path)
+    output_of("cmake", "-S", tmp_path, "-B", tmp_path / "build", "-G", "Ninja", f"-DCMAKE_PREFIX_PATH={prefix}")
+    output_of("cmake", "--build", tmp_path / "build")
+    assert len(json.loads(output_of(tmp_path / "build/generate", MODEL))["choices"][0]["token_ids"]) == 2
+
+
 def test_the_package_is_found_through_a_link_as_lib_is_on_debian(prefix, tmp_path):
     [folder] = prefix.glob("lib*")
     (tmp_path / folder.name).symlink_to(folder)

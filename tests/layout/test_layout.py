@@ -94,7 +94,9 @@ def may_include(path: str, bracket: str, target: str) -> bool:
         return target_layer in reach_of(layer) or (layer == "cli/" and target in CLI_EXTRAS)
     if bracket == '"':
         return False
-    standard = re.fullmatch(r"[a-z_]+|std(def|int)\.h", target) or (layer == "unspool/gpu/" and target.startswith("cuda"))
+    standard = re.fullmatch(r"[a-z_]+|std(def|int)\.h", target) or (
+        layer == "unspool/gpu/" and target.startswith("cuda")
+    )
     return bool(standard) or not layer.startswith("unspool/")
 
 
