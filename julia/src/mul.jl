@@ -25,9 +25,9 @@ end
 """
     Unspool.mul!(C, A, B, α = true, β = false) -> C
 
-Compute `C = A * B * α + C * β` on the GPU. `A` and `B` have one type and may be transposed or adjoint. `C` has that type
-or, from `Float16`, `BFloat16` and `Int8`, `Float32`. `Int8` gives `Int32` and not itself, and `Complex{Int8}` gives
-`ComplexF32`. `C` is not read where `β` is 0.
+Compute `C = A * B * α + C * β` on the GPU. `A` and `B` have one type and may be transposed or adjoint. `C` has that
+type or, from `Float16`, `BFloat16` and `Int8`, `Float32`. `Int8` gives `Int32` and not itself, and `Complex{Int8}`
+gives `ComplexF32`. `C` is not read where `β` is 0.
 """
 function mul!(C::AbstractVecOrMat, A::AbstractVecOrMat, B::AbstractVecOrMat, α::Number = true, β::Number = false)
     m, n, k = size(A, 1), size(B, 2), size(A, 2)

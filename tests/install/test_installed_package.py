@@ -58,9 +58,7 @@ def test_a_program_needs_only_the_package_to_generate_text(prefix, tmp_path):
 
 def test_the_c_example_needs_only_pkg_config(prefix, tmp_path):
     [package] = prefix.glob("lib*/**/pkgconfig/unspool.pc")
-    # pkgconf cannot give a path with a space in it.
-    (tmp_path / "prefix").symlink_to(prefix)
-    folder = tmp_path / "prefix" / package.parent.relative_to(prefix)
+    folder = package.parent
     flags = shlex.split(output_of("env", f"PKG_CONFIG_PATH={folder}", "pkg-config", "--cflags", "--libs", "unspool"))
     program = tmp_path / "generate"
     strict = ["-std=c99", "-pedantic", "-Wall", "-Wextra", "-Werror"]
