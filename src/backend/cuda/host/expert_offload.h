@@ -6,12 +6,12 @@
 #include <span>
 #include <vector>
 
+#include "backend/cuda/host/locked_memory.h"
+#include "backend/cuda/host/stream_order.h"
 #include "backend/cuda/kernels/experts/fetch.h"
 #include "backend/cuda/kernels/plain/kernels.h"
 #include "backend/cuda/weights/weights.h"
 #include "backend/host_experts.h"
-#include "gpu/runtime/locked_memory.h"
-#include "gpu/runtime/stream_order.h"
 
 namespace unspool::cuda {
 
@@ -51,7 +51,7 @@ class ExpertOffload {
 
   std::unique_ptr<HostExperts> host_;
   std::span<std::byte> memory_;
-  gpu::LockedMemory locked_;
+  LockedMemory locked_;
   Precision precision_;
   const gpu::Stream& stream_;
   /// Holds the three below, and the layers' offsets.
@@ -65,7 +65,7 @@ class ExpertOffload {
   /// While a product runs, the bus would be idle, so a second stream copies the start of the next stack.
   std::span<char> copy_;
   std::optional<std::size_t> copied_;
-  gpu::StreamOrder order_;
+  StreamOrder order_;
   gpu::Event arrived_;
   /// What was begun.
   ValueId stage_ = 0;

@@ -77,7 +77,7 @@ std::string Site::name() const { return gpu ? fmt::format("cuda:{}", *gpu) : "cp
 
 std::string flags_of(const Placement& placement, const Program& program) {
   std::vector<Site> sites = placement.sites;
-  if (placement.has_cpu_layers()) std::ranges::rotate(sites, sites.begin() + 1);
+  if (placement.has_cpu_layers()) std::rotate(sites.begin(), sites.begin() + 1, sites.end());
   std::vector<std::string> names;
   std::vector<int> layers;
   for (const Site& site : sites) {

@@ -4,10 +4,10 @@
 #include <memory>
 #include <span>
 
-namespace unspool::gpu {
+namespace unspool::cuda {
 
-/// Lets kernels read host memory that someone else allocated, and which outlives this. Unlike Buffer::on_host(), that
-/// may lie in huge pages.
+/// Lets kernels read host memory that someone else allocated, and which outlives this. Unlike gpu::Buffer::on_host(),
+/// that may lie in huge pages.
 class LockedMemory {
  public:
   explicit LockedMemory(std::span<std::byte> memory);
@@ -19,4 +19,4 @@ class LockedMemory {
   void* on_device_ = nullptr;
 };
 
-}  // namespace unspool::gpu
+}  // namespace unspool::cuda

@@ -2,7 +2,7 @@
 
 #include "unspool/gpu/runtime/stream.h"
 
-namespace unspool::gpu {
+namespace unspool::cuda {
 
 /// Orders the work of two streams, without making the host wait.
 class StreamOrder {
@@ -10,10 +10,10 @@ class StreamOrder {
   StreamOrder();
 
   /// What `later` gets from now on starts after all that `earlier` has now.
-  void impose(const Stream& earlier, const Stream& later) const;
+  void impose(const gpu::Stream& earlier, const gpu::Stream& later) const;
 
  private:
-  Owned<cudaEvent_t> event_;
+  gpu::Owned<cudaEvent_t> event_;
 };
 
-}  // namespace unspool::gpu
+}  // namespace unspool::cuda
