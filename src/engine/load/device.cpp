@@ -177,6 +177,21 @@ class Opener {
 
 }  // namespace
 
+// A back end that is left no memory says what it needs, before it allocates any.
+KvCacheShortfall measure_need(const ModelFiles& files, EngineOptions options) {
+  DeviceChoice choice = choose_device(options);
+  if (choice.kind == Kind::kAuto) choice.kind = cuda::obstacle(choice.gpu) ? Kind::kCpu : Kind::kCuda;
+  choice.may_spread = false;
+  choice.host_expert_layers = choice.host_expert_layers.value_or(0);
+  options.memory_share = 1;
+  try {
+    open_device(files, choice, options);
+  } catch (const Error& error) {
+    if (const auto* need = dynamic_cast<const KvCacheShortfall*>(&error)) return *need;
+  }
+  return {};
+}
+
 bool fits_as_asked(const ModelFiles& files, const DeviceChoice& choice, const EngineOptions& options) {
   const Placement placement = Opener(files, choice, options).find(placement_rules(choice, options));
   return placement.has_room && (!placement.has_cpu_layers() || !options.layers.empty()) &&

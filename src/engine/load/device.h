@@ -27,6 +27,9 @@ struct Device {
   std::string slow_part;
 };
 
+/// What the model needs on one device, and what that has. All is 0 where the device refuses the model.
+KvCacheShortfall measure_need(const ModelFiles& files, EngineOptions options);
+
 /// For a choice with a GPU: whether the model has a usual context on those that are named, with no more of it in host
 /// memory than the options put there.
 bool fits_as_asked(const ModelFiles& files, const DeviceChoice& choice, const EngineOptions& options);

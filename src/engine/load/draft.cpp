@@ -65,18 +65,6 @@ EngineOptions on_seat(EngineOptions options) {
   return options;
 }
 
-/// A back end that is left no memory says what it needs. All is 0 where it refuses the model.
-KvCacheShortfall need_of(const ModelFiles& files, EngineOptions options) {
-  const DeviceChoice choice = choose_device(options);
-  options.memory_share = 1;
-  try {
-    open_device(files, choice, options);
-  } catch (const Error& error) {
-    if (const auto* need = dynamic_cast<const KvCacheShortfall*>(&error)) return *need;
-  }
-  return {};
-}
-
 /// Sizes a draft for the target's workload, and sets its context, which may be lowered further to fit.
 EngineOptions fit_to_target(ModelFiles& draft, const ModelFiles& target, const EngineOptions& options) {
   const int batch = options.max_batch > 0 ? std::min(options.max_batch, kDraftBatch) : kDraftBatch;
@@ -110,7 +98,7 @@ struct Needs {
 
 Needs measure_needs(const ModelFiles& target, EngineOptions options, const ModelFiles& draft,
                     const EngineOptions& own) {
-  Needs needs{.target = need_of(target, on_seat(options)), .draft = need_of(draft, own)};
+  Needs needs{.target = measure_need(target, on_seat(options)), .draft = measure_need(draft, own)};
   needs.room = needs.draft.usable_bytes;
   if (const std::size_t cap = cap_of(options); cap > 0) {
     const DeviceChoice seat = choose_device(own);
@@ -184,7 +172,7 @@ DraftedDevice open_with_model(const ModelFiles& files, const DeviceChoice& choic
       if (dynamic_cast<const KvCacheShortfall*>(&error) == nullptr) throw;
       constexpr int kLastContext = 1024;
       small.resolver.limits.context = std::min(small.resolver.limits.context, kLastContext);
-      const KvCacheShortfall need = need_of(small, own);
+      const KvCacheShortfall need = measure_need(small, own);
       own.memory_share = need.fixed_bytes + need.context_bytes;
       loaded.draft = load_draft(small, own, options.draft);
     }

@@ -54,21 +54,6 @@ void open_tenant(Tenant& tenant, const EngineOptions& shared) {
   }
 }
 
-/// A back end that is left no memory says what it needs, before it allocates any. All is 0 where it refuses the model.
-KvCacheShortfall measure_need(const ModelFiles& files, DeviceChoice choice, EngineOptions options) {
-  using enum DeviceChoice::Kind;
-  if (choice.kind == kAuto) choice.kind = cuda::obstacle(choice.gpu) ? kCpu : kCuda;
-  choice.may_spread = false;
-  choice.host_expert_layers = choice.host_expert_layers.value_or(0);
-  options.memory_share = 1;
-  try {
-    open_device(files, choice, options);
-  } catch (const Error& error) {
-    if (const auto* need = dynamic_cast<const KvCacheShortfall*>(&error)) return *need;
-  }
-  return {};
-}
-
 /// Returns what the engine took. A share of 0 is no limit.
 std::size_t load_tenant(Tenant& tenant, std::size_t share) {
   tenant.options.memory_share = share;
@@ -137,7 +122,7 @@ std::vector<Engine> load_engines(std::span<const std::string> models, const Engi
   std::size_t room = 0;
   std::size_t fixed = taken;
   for (Tenant* tenant : waiting) {
-    if (tenant->files) tenant->need = measure_need(*tenant->files, choice, tenant->options);
+    if (tenant->files) tenant->need = measure_need(*tenant->files, tenant->options);
     room = std::max(room, tenant->need.usable_bytes);
     fixed += tenant->need.fixed_bytes;
   }
