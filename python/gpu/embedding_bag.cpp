@@ -1,11 +1,10 @@
-#include "unspool/gpu/embedding_bag.h"
-
 #include <nanobind/stl/tuple.h>
 
 #include <tuple>
 
 #include "bindings.h"
 #include "call.h"
+#include "dispatch/exported.h"
 #include "dispatch/type.h"
 
 namespace unspool::python {
@@ -42,24 +41,24 @@ gpu::Optimiser optimiser_of(const OptimiserTuple& tuple) {
 
 void pool_bags(nb::handle call, const TableTuple& table, const BagsTuple& bags, Address pooled, Address faults) {
   run(call, [&](gpu::On on) {
-    gpu::embedding_bag(table_of(table), bags_of(bags), at<float>(pooled), at<gpu::BagFaults>(faults), on);
+    dispatch::embedding_bag(table_of(table), bags_of(bags), at<float>(pooled), at<gpu::BagFaults>(faults), on);
   });
 }
 
 void update_rows(nb::handle call, const TableTuple& table, const BagsTuple& bags, Address gradient,
                  const OptimiserTuple& optimiser, Address faults) {
   run(call, [&](gpu::On on) {
-    gpu::embedding_bag_update(table_of(table), bags_of(bags), at<float>(gradient), optimiser_of(optimiser),
-                              at<gpu::BagFaults>(faults), on);
+    dispatch::embedding_bag_update(table_of(table), bags_of(bags), at<float>(gradient), optimiser_of(optimiser),
+                                   at<gpu::BagFaults>(faults), on);
   });
 }
 
 void row_gradients(nb::handle call, const TableTuple& table, const BagsTuple& bags, Address gradient, Address rows,
                    Address sums, Address count, Address faults) {
   run(call, [&](gpu::On on) {
-    gpu::embedding_bag_gradients(table_of(table), bags_of(bags), at<float>(gradient),
-                                 {at<std::int64_t>(rows), at<float>(sums), at<std::int64_t>(count)},
-                                 at<gpu::BagFaults>(faults), on);
+    dispatch::embedding_bag_gradients(table_of(table), bags_of(bags), at<float>(gradient),
+                                      {at<std::int64_t>(rows), at<float>(sums), at<std::int64_t>(count)},
+                                      at<gpu::BagFaults>(faults), on);
   });
 }
 

@@ -1,7 +1,7 @@
 #include "bindings.h"
 #include "call.h"
+#include "dispatch/exported.h"
 #include "dispatch/primitives.h"
-#include "unspool/gpu/top_k.h"
 
 namespace unspool::python {
 namespace {
@@ -26,8 +26,8 @@ void top_k(nb::handle call, std::string_view type, Address values, Address top_v
            std::int64_t rows, std::int64_t columns, std::int64_t row_stride, std::int64_t k, bool largest) {
   const gpu::KeyType key = dispatch::key_type("top_k", dispatch::type_named(type));
   run(call, [&](gpu::On on) {
-    gpu::top_k({key, at(values), at(top_values), at<std::int32_t>(top_indices)}, {rows, columns, k, row_stride},
-               largest ? gpu::Top::kLargest : gpu::Top::kSmallest, on);
+    dispatch::top_k({key, at(values), at(top_values), at<std::int32_t>(top_indices)}, {rows, columns, k, row_stride},
+                    largest ? gpu::Top::kLargest : gpu::Top::kSmallest, on);
   });
 }
 

@@ -12,6 +12,7 @@
 #include "base/fail.h"
 #include "c_api/status.h"
 #include "dispatch/current_device.h"
+#include "unspool/gpu/runtime/device.h"
 #include "unspool/gpu/top_k.h"
 
 namespace {
