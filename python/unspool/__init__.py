@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING
 from unspool import _engine
 from unspool._errors import Error, InputError
 from unspool._model import Model
+from unspool._prefix import install_prefix
 from unspool._reply import Reply
 from unspool._requests import ContextFile, Fields, Prompt, Request
 from unspool._results import Choice, Chunk, Info, Result, Stats, TokenLogprob, ToolCall, ToolCallPiece
@@ -41,6 +42,7 @@ __all__ = [
     "TokenLogprob",
     "ToolCall",
     "ToolCallPiece",
+    "install_prefix",
 ]
 __version__: str = _engine.version()
 

@@ -4,14 +4,14 @@ import os
 import signal
 import sys
 
-from unspool import _engine
+from unspool._prefix import install_prefix
 
 
 def main() -> None:
     # Python ignores these, and the program would inherit that.
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
-    program = os.path.join(os.path.dirname(_engine.__file__), "bin", "unspool")
+    program = os.path.join(install_prefix(), "bin", "unspool")
     os.execv(program, ["unspool", *sys.argv[1:]])
 
 

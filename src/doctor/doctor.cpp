@@ -1,5 +1,8 @@
 #include "doctor/doctor.h"
 
+#include <dlfcn.h>
+#include <link.h>
+
 #include "base/mapped_file.h"
 #include "doctor/report.h"
 
@@ -24,9 +27,17 @@ FileReport examine_file(const std::string& path, const std::vector<Card>& cards)
   return report;
 }
 
+/// The program itself, or the library that it links to, as the Python package's does.
+std::string file_with_the_engine() {
+  Dl_info symbol;
+  link_map* file = nullptr;
+  dladdr1(reinterpret_cast<void*>(&gpu_targets), &symbol, reinterpret_cast<void**>(&file), RTLD_DL_LINKMAP);
+  return file != nullptr && *file->l_name != '\0' ? file->l_name : "/proc/self/exe";
+}
+
 Installation examine_installation(std::size_t cards) {
   Installation installation{.targets = gpu_targets(),
-                            .fatbins = examine_file("/proc/self/exe", {}).code.fatbins,
+                            .fatbins = examine_file(file_with_the_engine(), {}).code.fatbins,
                             .toolkits = find_toolkits(),
                             .cpu = self_test_cpu()};
   for (std::size_t gpu = 0; gpu < cards; ++gpu) installation.gpus.push_back(self_test_gpu(static_cast<int>(gpu)));

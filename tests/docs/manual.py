@@ -19,7 +19,7 @@ FENCE = re.compile(r"^( *)```([^\n`]*)\n(.*?)^\1```$", re.MULTILINE | re.DOTALL)
 # Each reason, with the number of blocks that give it. Their commands' flags and paths are still checked.
 REASONS = {
     "benchmark": 20,  # Takes minutes, or needs a peer.
-    "builds": 6,  # Compiles the project, or against its installed package.
+    "builds": 7,  # Compiles the project, or against its installed package.
     "clients": 4,  # Needs a large client. scripts/check-clients runs these.
     "cluster": 4,  # Needs Ray. tests/ray runs the Python of docs/scale-out.md, which therefore has no mark.
     "gpu": 5,  # Needs a GPU or its libraries.
