@@ -440,6 +440,7 @@ std::optional<Arguments> parse_arguments(int argc, const char* const* argv) {
     for (const EngineOption& option : engine_options()) {
       if (concerns_texts(option.name)) add_engine_flags(*command, arguments.engine, option.name);
     }
+    command->get_option("--step-tokens")->description("The most tokens in a step; a longer text goes whole, by itself");
   }
 
   CLI::App& tokenize = add_command(app, "tokenize", "Print the token ids that generate would feed", arguments);

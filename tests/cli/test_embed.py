@@ -201,6 +201,19 @@ def test_a_pipe_gets_each_result_before_it_sends_the_next_line(unspool):
         process.stdin.close()
 
 
+@pytest.mark.parametrize("command", ["embed", "rerank"])
+def test_the_help_says_that_a_text_over_the_step_goes_whole(unspool, command):
+    [line] = [line for line in unspool.run(command, "--help")[0].splitlines() if "--step-tokens" in line]
+    assert "goes whole" in line and "chunks" not in line
+    assert "chunks" in unspool.run("generate", "--help")[0]
+
+
+def test_a_text_over_the_step_is_not_split(unspool):
+    # An encoder's tokens all see each other, so chunks would change the vector.
+    [whole], [in_small_steps] = (vectors(embed(unspool, LINES[0], *flags)) for flags in ([], ["--step-tokens", 2]))
+    assert in_small_steps == pytest.approx(whole, abs=TOLERANCE)
+
+
 def test_a_plain_decoder_embeds_and_says_how(unspool):
     out, err = unspool.run("embed", LLAMA, "a b")
     assert "no modules.json" in err and "last token" in err
