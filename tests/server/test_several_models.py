@@ -115,7 +115,7 @@ def test_the_name_chooses_and_otherwise_the_first_model_that_suits(server):
 def test_each_model_is_named(server):
     tasks = {"bert": "embed", "llama": "generate", "chat": "generate", "bert_reranker": "rerank", "qwen3": "embed"}
     health = server.get("/health").json()
-    assert health["model"] == "llama"
+    assert (health["model"], health["chat_model"]) == ("llama", "chat")
     assert {model["model"]: model["task"] for model in health["models"]} == tasks
     assert {model["id"]: model["task"] for model in server.get("/v1/models").json()["data"]} == tasks
     assert server.get("/v1/models/qwen3").json()["max_model_len"] == 72

@@ -330,6 +330,19 @@ def test_a_chat_keeps_its_turns_and_all_of_its_text_stays_text(page, start, tmp_
     assert say(page, MARKUP)["messages"] == first
 
 
+def test_among_several_models_the_header_names_the_one_that_answers(page, start, tmp_path):
+    server = start(LLAMA, scripted(tmp_path, "Hi."))
+    page.goto(f"{server.url}/#chat")
+    expect(page.locator("#server")).to_have_attribute("data-state", "ready")
+    answerer = server.post("/v1/chat/completions", say(page, "Go") | {"stream": False, "stream_options": None})
+    expect(page.locator(".assistant")).to_contain_text("Hi.")
+    assert page.locator("#model").text_content() == answerer.json()["model"] == "scripted"
+
+    for link, model in ("Complete", "llama"), ("Chat", "scripted"):
+        page.get_by_role("link", name=link).click()
+        expect(page.locator("#model")).to_have_text(model)
+
+
 def test_stop_ends_a_reply_on_the_server_and_keeps_what_came(page, start, tmp_path):
     model = scripted(tmp_path, "On and on.", context=1 << 18)
     # After its text it repeats a special token, which shows nothing, and never starts again with token 256.

@@ -25,6 +25,13 @@ function showServer(state, model, device = "") {
   $("device").textContent = device;
 }
 
+/** Of several models, the editor and the chat may each get another. */
+function showModel() {
+  const name = isChatting() ? health.chat_model : health.model;
+  const {model, device, tier, dtype, quantize} = health.models.find((each) => each.model === name) ?? health;
+  showServer("ready", model, [device, tier, quantize === "none" ? dtype : quantize].join(" · "));
+}
+
 /** Asks what the server runs, until it is ready or wants a key, and then for a first suggestion. */
 async function connect() {
   clearTimeout(reconnectTimer);
@@ -33,8 +40,7 @@ async function connect() {
     // Unlike /health, this needs the key.
     await call("v1/models");
     health = await (await call("health")).json();
-    const weights = health.quantize === "none" ? health.dtype : health.quantize;
-    showServer("ready", health.model, [health.device, health.tier, weights].join(" · "));
+    showModel();
     $("error").textContent = "";
     if (!$("key-form").hidden) focusInput();
     $("key-form").hidden = true;
@@ -226,6 +232,7 @@ function showView() {
   const view = isChatting() ? "chat" : "editor";
   for (const part of document.querySelectorAll("[data-view]")) part.hidden = part.dataset.view !== view;
   for (const link of document.querySelectorAll("nav a")) link.ariaCurrent = link.hash === `#${view}` ? "page" : null;
+  if (health) showModel();
   $("error").textContent = "";
   dismiss();
   focusInput();

@@ -28,10 +28,10 @@ class Registry {
 
   /// The model for a call to `route`. Without a name it is the first that suits the route.
   std::variant<const Host*, Failure> choose(std::string_view name, Use use, std::string_view route) const;
-
- private:
+  /// Null where none can serve.
   const Host* first_for(Use use) const;
 
+ private:
   std::deque<Host> hosts_;
 };
 

@@ -45,6 +45,7 @@ Answer health(const Registry& registry) {
   Answer answer;
   JsonWriter json(answer.json);
   describe_model(json.begin_object().field("status", "ok").field("version", version()), registry.main());
+  if (const Host* chat = registry.first_for(Use::kChat)) json.field("chat_model", chat->options.model_name);
   json.key("models").begin_array();
   for (const Host& host : registry.hosts()) {
     describe_model(json.begin_object(), host);
