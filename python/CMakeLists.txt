@@ -59,7 +59,7 @@ set_target_properties(unspool_python_cli PROPERTIES OUTPUT_NAME unspool LINKER_L
 target_link_libraries(unspool_python_cli PRIVATE $<TARGET_FILE:unspool_doctor> ${server} ${libraries} ${CMAKE_DL_LIBS})
 unspool_link_to_library(unspool_python_cli ../lib)
 install(TARGETS unspool_python_cli RUNTIME DESTINATION unspool/bin COMPONENT python EXCLUDE_FROM_ALL)
-# Only Ninja finds these from the names of their files.
+# Linking to a file does not ask for its target to be built.
 add_dependencies(unspool_python_cli unspool_cli)
 add_dependencies(_engine unspool_server)
 
