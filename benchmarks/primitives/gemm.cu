@@ -108,8 +108,23 @@ const Group kHalves("gemm", [] {
     compare<BF16, BF16>(kBF16, shape);
     compare<F16, F16>(kF16, shape);
   }
-  for (const Shape& shape : {Shape{4096, 4097, 4095}, {1024, 50257, 768}, {512, 512, 512}})
+  for (const Shape& shape : {Shape{4096, 4097, 4095}, {1024, 50257, 768}}) compare<BF16, BF16>(kBF16, shape);
+});
+
+const Group kSmall("gemm-small", [] {
+  for (const Shape& shape : {Shape{512, 512, 512}, {128, 128, 65536}, {512, 512, 16384}, {16, 4096, 4096}})
     compare<BF16, BF16>(kBF16, shape);
+  compare<float, float>({"f32", CUDA_R_32F, CUDA_R_32F, CUBLAS_COMPUTE_32F}, {128, 128, 65536});
+  if (getenv("K_MORE"))
+    for (const Shape& shape : {Shape{256, 256, 1024},
+                               {256, 256, 2048},
+                               {1024, 1024, 1024},
+                               {1024, 1024, 4096},
+                               {128, 4096, 4096},
+                               {64, 1024, 1024},
+                               {512, 512, 512, Op::kNone},
+                               {768, 768, 768}})
+      compare<BF16, BF16>(kBF16, shape);
 });
 
 const Group kOthers("gemm-pairs", [] {
@@ -122,6 +137,7 @@ const Group kOthers("gemm-pairs", [] {
   compare<int8_t, std::int32_t>({"i8 to i32", CUDA_R_8I, CUDA_R_32I, CUBLAS_COMPUTE_32I}, kSmaller);
   compare<int8_t, float>({"i8 to f32", CUDA_R_8I, CUDA_R_32F, CUBLAS_COMPUTE_32F}, kSmaller);
   compare<double, double>({"f64", CUDA_R_64F, CUDA_R_64F, CUBLAS_COMPUTE_64F}, kSmaller);
+  compare<double, double>({"f64", CUDA_R_64F, CUDA_R_64F, CUBLAS_COMPUTE_64F}, {2048, 2048, 2048, Op::kNone});
   compare<Complex<float>, Complex<float>, float>({"c32", CUDA_C_32F, CUDA_C_32F, CUBLAS_COMPUTE_32F}, kSmaller);
   compare<Complex<double>, Complex<double>, double>({"c64", CUDA_C_64F, CUDA_C_64F, CUBLAS_COMPUTE_64F}, kSmaller);
   compare<Complex<int8_t>, Complex<float>, int8_t>({"c8 to c32", CUDA_C_8I, CUDA_C_32F, CUBLAS_COMPUTE_32F}, kSmaller);

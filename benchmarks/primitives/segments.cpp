@@ -74,8 +74,8 @@ void segmented_sorts() {
 }
 
 void top_ks() {
-  const gpu::TopKShape shapes[] = {
-      {1, 151936, 50}, {64, 151936, 50}, {64, 151936, 1024}, {64, 151936, 2048}, {16384, 256, 8}};
+  const gpu::TopKShape shapes[] = {{1, 151936, 50},     {64, 151936, 50},  {64, 151936, 1024}, {64, 151936, 2048},
+                                   {64, 151936, 16384}, {1, 151936, 2048}, {16384, 256, 8}};
   for (const gpu::TopKShape& shape : shapes) {
     std::vector<float> values(shape.rows * shape.columns);
     std::ranges::generate(values, [random = std::mt19937(3), normal = std::normal_distribution<float>()]() mutable {

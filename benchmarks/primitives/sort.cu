@@ -67,11 +67,17 @@ void run() {
     for (const int count : {2'330, 23'330, 102'500}) compare_radix<float>("f32", count, pairs);
     for (const int count : {1 << 20, 1 << 24, 1 << 28}) compare_radix<std::uint32_t>("u32", count, pairs);
     compare_radix<std::uint64_t>("u64", 1 << 24, pairs);
+  }
+}
+
+void run_merges() {
+  for (const bool pairs : {false, true}) {
     for (const int count : {102'500, 1 << 24, 1 << 28}) compare_merge(count, pairs);
   }
 }
 
-const Group kGroup("sort", run);
+const Group kRadix("sort", run);
+const Group kMerge("merge_sort", run_merges);
 
 }  // namespace
 }  // namespace unspool::benchmark

@@ -29,7 +29,7 @@ IN_OLDEST = """
 """
 # Its nvcc stops at C++17, so <bit>, <span> and their like are out.
 STANDARD_HEADERS = """
-    algorithm array atomic cassert cfloat climits cmath cstddef cstdint cstdio cstdlib cstring functional
+    algorithm array atomic cassert cfloat climits cmath cstddef cstdint cstdio cstdlib cstring functional future
     initializer_list iterator limits map memory mutex numeric optional set stdexcept string string_view tuple
     type_traits unordered_map utility vector
 """

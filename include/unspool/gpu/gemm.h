@@ -35,7 +35,7 @@ struct GemmOutput {
   std::int64_t batch_stride = 0;
 };
 
-/// The type of the sums, and of alpha and beta.
+/// The type of alpha and beta.
 template <class Out>
 using GemmScalar = std::conditional_t<std::is_same_v<Out, F16> || std::is_same_v<Out, BF16>, float, Out>;
 

@@ -2,10 +2,12 @@
 
 // scan.h for any trivially copyable type of up to 168 bytes, and any operator whose const call runs on the device.
 
+#include <algorithm>
 #include <cstdint>
 #include <cstring>
 
 #include "unspool/gpu/device/scan_kernels.cuh"
+#include "unspool/gpu/runtime/overlap.h"
 #include "unspool/gpu/scan.h"
 
 #pragma GCC visibility push(hidden)
@@ -32,14 +34,32 @@ void check_request(const Call& call, const Request<T>& request) {
                      (segments->count + 1) * segments->offset_bytes);
 }
 
-template <class Shared, class T, class Combine, class Carry>
-void launch_request(Call& call, void (*kernel)(ScanParams<T, Combine, Carry>), const Request<T>& request,
-                    Combine combine) {
+template <class Carry, class T, class Combine>
+ScanParams<T, Combine, Carry> params_of(const Request<T>& request, Combine combine) {
   const Segments segments = request.segments != nullptr ? *request.segments : Segments(static_cast<int*>(nullptr), 0);
   ScanParams<T, Combine, Carry> params{request.items,  request.out, request.count, segments,
                                        request.result, {},          combine,       {}};
   if (request.initial != nullptr) std::memcpy(static_cast<void*>(&params.initial), request.initial, sizeof(T));
-  launch_tiles<Shared>(call, request.name, kernel, params);
+  return params;
+}
+
+template <class T, class Combine>
+void scan_in_two_passes(Call& call, const Request<T>& request, Combine combine) {
+  constexpr int kMostTiles = KnownTotals<T>::kMostTiles;
+  constexpr int kLeastThreadItems = 5;
+  const auto to_cover = static_cast<int>((request.count - 1) / (kMostTiles * kThreads) + 1);
+  const int thread_items = std::min(std::max(to_cover, kLeastThreadItems) | 1, ScanShared<T>::kThreadItems);
+  const auto last = static_cast<unsigned>((request.count - 1) / (thread_items * kThreads));
+  TwoPassParams<T, Combine> params{params_of<T>(request, combine), {}, thread_items, 0, true};
+  if (!call.take_scratch([&](Carver& carver) { params.known.totals = carver.take<T>(kMostTiles); })) return;
+
+  const auto kernel = two_pass_scan_kernel<T, Combine>;
+  Queue queue = call.queue();
+  queue.overlap = can_overlap(kernel);
+  launch(request.name, kernel, {dim3(last), kThreads, sizeof(ScanShared<T>)}, queue, params);
+  params.is_first_pass = false;
+  if (request.result == Result::kTotal) params.first_tile = static_cast<int>(last);
+  launch(request.name, kernel, {dim3(last + 1 - params.first_tile), kThreads, sizeof(ScanShared<T>)}, queue, params);
 }
 
 template <class T, class Combine>
@@ -47,9 +67,13 @@ void run(const Request<T>& request, Combine combine, const On& on) {
   Call call(request.name, on);
   check_request(call, request);
   if (request.segments == nullptr) {
-    launch_request<ScanShared<T>>(call, scan_kernel<T, Combine>, request, combine);
+    constexpr std::int64_t kTile = ScanShared<T>::kItems;
+    if (request.count > kTile && request.count <= kTile * KnownTotals<T>::kMostTiles)
+      return scan_in_two_passes(call, request, combine);
+    launch_tiles<ScanShared<T>>(call, request.name, scan_kernel<T, Combine>, params_of<T>(request, combine));
   } else if (request.segments->count > 0) {
-    launch_request<SegmentedShared<T>>(call, segmented_kernel<T, Combine>, request, combine);
+    launch_tiles<SegmentedShared<T>>(call, request.name, segmented_kernel<T, Combine>,
+                                     params_of<Stretch<T, bool>>(request, combine));
   }
 }
 

@@ -20,6 +20,22 @@ struct alignas(8) Term {
   float scale;
 };
 
+/// A Term for each key, or where every scale is 1 only its source, which sorts faster. Both may be null.
+struct Terms {
+  __device__ __forceinline__ Term get(std::int64_t at) const {
+    if (scaled != nullptr) return scaled[at];
+    return {plain != nullptr ? ptx::load_input(plain + at) : static_cast<std::uint32_t>(at), 1};
+  }
+
+  __device__ __forceinline__ void set(std::int64_t at, const Term& term) const {
+    if (scaled != nullptr) scaled[at] = term;
+    if (plain != nullptr) plain[at] = term.source;
+  }
+
+  Term* scaled;
+  std::uint32_t* plain;
+};
+
 struct CheckParams {
   Bags bags;
   std::int64_t table_rows;
@@ -27,7 +43,7 @@ struct CheckParams {
   BagFaults* faults;
   /// Outputs for the backward pass, with an entry for each key. Both are null in the forward pass.
   std::uint32_t* rows;
-  Term* terms;
+  Terms terms;
 };
 
 /// Keeps the lowest position. The comparison is unsigned, so any position replaces -1.
@@ -38,7 +54,14 @@ __device__ __forceinline__ void note_fault(std::int64_t* first, std::int64_t pos
 /// Finds a key's bag by binary search. It reads only inside the array of offsets, even if they are not in order.
 __device__ __forceinline__ Term term_of(const Bags& bags, std::int64_t position) {
   auto bag = 0U;
-  for (auto end = static_cast<unsigned>(bags.count); end - bag > 1;) {
+  auto end = static_cast<unsigned>(bags.count);
+  // Bags often have one length, and then need no search.
+  const auto guess = static_cast<unsigned>(position) / max(static_cast<unsigned>(bags.key_count) / max(end, 1U), 1U);
+  if (guess < end && index_at(bags.offsets, guess) <= position && position < index_at(bags.offsets, guess + 1)) {
+    bag = guess;
+    end = guess + 1;
+  }
+  while (end - bag > 1) {
     const unsigned middle = bag + (end - bag) / 2;
     if (index_at(bags.offsets, middle) <= position) {
       bag = middle;
@@ -70,7 +93,7 @@ static __global__ void __launch_bounds__(kThreads) check_bags_kernel(CheckParams
   if (key < 0 || key >= p.table_rows) note_fault(&p.faults->key, at);
   if (p.rows == nullptr) return;
   p.rows[at] = static_cast<std::uint32_t>(key);
-  p.terms[at] = term_of(bags, at);
+  p.terms.set(at, term_of(bags, at));
 }
 
 }  // namespace unspool::gpu::embedding

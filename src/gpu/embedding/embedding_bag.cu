@@ -93,14 +93,25 @@ class Backward {
     const int64_t count = bags_.key_count;
     SortOptions options{Order::kAscending, 0, 1};
     while (int64_t{1} << options.end_bit < table_.rows) ++options.end_bit;
-    const auto sort = [&](On on) { sort_pairs(rows_[0], rows_[1], terms_[0], terms_[1], count, options, on); };
+    const bool scaled = bags_.weights != nullptr || bags_.pooling != Pooling::kSum;
+    const auto sort_scaled = [&](On on) {
+      sort_pairs(rows_[0], rows_[1], terms_[0].scaled, terms_[1].scaled, count, options, on);
+    };
+    const auto sort_plain = [&](On on) {
+      sort_pairs(rows_[0], rows_[1], terms_[0].plain, terms_[1].plain, count, options, on);
+    };
+    // Measuring may leave out the weights, so there is room for either.
     borrowed_bytes_ = scratch_bytes([&](On on) {
-      sort(on);
+      sort_scaled(on);
+      sort_plain(on);
       sum_marks(on);
     });
     const bool ready = call_.take_scratch([&](Carver& carver) {
       for (std::uint32_t*& rows : rows_) rows = carver.take<std::uint32_t>(count);
-      for (Term*& terms : terms_) terms = carver.take<Term>(count);
+      for (Terms& terms : terms_) {
+        Term* room = carver.take<Term>(count);
+        terms = scaled ? Terms{room, nullptr} : Terms{nullptr, reinterpret_cast<std::uint32_t*>(room)};
+      }
       int64_t length = count;
       for (Carries& carries : carries_) {
         length = carries_of(length);
@@ -110,7 +121,8 @@ class Backward {
     });
     if (!ready) return false;
     find_faults(call_, {bags_, table_.rows, faults_, rows_[0], terms_[0]});
-    sort({call_.queue().stream, borrowed_, borrowed_bytes_});
+    const On on(call_.queue().stream, borrowed_, borrowed_bytes_);
+    scaled ? sort_scaled(on) : sort_plain(on);
     return true;
   }
 
@@ -127,18 +139,34 @@ class Backward {
   void sum_runs(const float* gradient, const Target& target) const {
     with_strips(target.width, {gradient, target.values, target.squares, target.means}, [&](auto columns) {
       constexpr int kColumns = decltype(columns)::value;
-      RunParams p{rows_[1], terms_[1], gradient, bags_.key_count, {}, target, faults_};
-      for (int level = 0; p.count > 0; ++level) {
+      const int64_t panel = panel_for(target.width, sizeof(T));
+      Queue queue = call_.queue();
+      RunParams p{rows_[1], terms_[1], gradient, bags_.key_count, {}, target, faults_, panel};
+      for (int level = 0; p.count > 0 && panel > 0; ++level) {
         const int64_t carries = carries_of(p.count);
         p.carries = carries > 0 ? carries_[level % 2] : Carries{};
-        launch_threads(call_, "sum_runs", sum_runs_kernel<T, kColumns, kUse>,
-                       chunks_of(p.count) * (target.width / kColumns), p);
-        p = {p.carries.rows, nullptr, p.carries.sums, carries, {}, target, faults_};
+        const dim3 blocks(static_cast<unsigned>((chunks_of(p.count) * (panel / kColumns) + kThreads - 1) / kThreads),
+                          static_cast<unsigned>((target.width + panel - 1) / panel));
+        launch("sum_runs", sum_runs_kernel<T, kColumns, kUse>, {blocks, kThreads}, queue, p);
+        queue.overlap = queue.limits.code_capability >= 90;
+        queue.keeps_cache = true;
+        p = {p.carries.rows, {}, p.carries.sums, carries, {}, target, faults_, panel};
       }
     });
   }
 
  private:
+  /// Each bag's gradient is read once for each of its keys. So columns go in panels whose gradients stay in the L2
+  /// cache, unless a row's pieces would become too short for memory to move at speed.
+  int64_t panel_for(int64_t width, int64_t bytes) const {
+    constexpr int64_t kCacheBytesEach = 128 << 10;
+    constexpr int64_t kMostPanels = 1 << 15;
+    const int64_t least = 256 / bytes;
+    const int64_t fitting =
+        kCacheBytesEach * call_.queue().limits.multiprocessors / 4 / std::max<int64_t>(bags_.count, 1);
+    return std::min(width, std::max(fitting / least, width / kMostPanels / least + 1) * least);
+  }
+
   void sum_marks(On on) const { inclusive_scan(rows_[0], rows_[0], bags_.key_count, Sum{}, on); }
 
   Call& call_;
@@ -147,7 +175,7 @@ class Backward {
   BagFaults* faults_;
   /// Before and after sorting.
   std::array<std::uint32_t*, 2> rows_{};
-  std::array<Term*, 2> terms_{};
+  std::array<Terms, 2> terms_{};
   /// Successive launches of sum_runs_kernel read one of these and write the other.
   std::array<Carries, 2> carries_{};
   /// For the sort and the scan.
@@ -196,7 +224,7 @@ void embedding_bag(const Table& table, const Bags& bags, float* pooled, BagFault
   require_step(call, table, bags, "pooled", pooled, faults);
   require_table(call, table, bags, "pooled", pooled);
   if (call.measuring()) return;
-  find_faults(call, {bags, table.rows, faults, nullptr, nullptr});
+  find_faults(call, {bags, table.rows, faults, nullptr, {}});
   with_type(table.type, [&](auto type) {
     with_strips(table.width, {table.values, pooled}, [&](auto columns) {
       constexpr int kColumns = decltype(columns)::value;

@@ -33,13 +33,15 @@ struct Carries {
 struct RunParams {
   const std::uint32_t* rows;
   /// Null in a list of carries, where term i is row i of `sources`.
-  const Term* terms;
+  Terms terms;
   const float* sources;
   std::int64_t count;
   /// Null for a list of one chunk.
   Carries carries;
   Target target;
   const BagFaults* faults;
+  /// The columns that each blockIdx.y takes.
+  std::int64_t panel;
 };
 
 /// One strip of a row and of its state. Loading and applying are apart, so that several rows can be in flight.
@@ -84,12 +86,13 @@ struct RowUpdate {
 template <class T, int kColumns, Use kUse>
 __global__ void __launch_bounds__(kThreads, 7) sum_runs_kernel(RunParams p) {
   constexpr int kInFlight = kUse >= Use::kAdaGrad ? 2 : 4;
+  ptx::release_successor();
   ptx::await_predecessor();
   const std::int64_t width = p.target.width;
-  const std::int64_t chunk = global_thread() * kColumns / width;
-  const std::int64_t column = global_thread() * kColumns - chunk * width;
+  const std::int64_t chunk = global_thread() * kColumns / p.panel;
+  const std::int64_t column = global_thread() * kColumns - chunk * p.panel + blockIdx.y * p.panel;
   const std::int64_t first = chunk * kChunkTerms;
-  if (first >= p.count || any_fault(p.faults)) return;
+  if (first >= p.count || column >= width || any_fault(p.faults)) return;
   const std::uint32_t* own_rows = p.rows + first;
   const int count = p.count - first < kChunkTerms ? static_cast<int>(p.count - first) : kChunkTerms;
 
@@ -115,8 +118,7 @@ __global__ void __launch_bounds__(kThreads, 7) sum_runs_kernel(RunParams p) {
 #pragma unroll
     for (int i = 0; i < kInFlight; ++i) {
       if (rows[i] == kNoRow) continue;
-      const std::int64_t position = first + at + i;
-      const Term term = p.terms != nullptr ? p.terms[position] : Term{static_cast<std::uint32_t>(position), 1};
+      const Term term = p.terms.get(first + at + i);
       parts[i] = Stored<float, kColumns>::of(p.sources + term.source * width + column);
       scales[i] = term.scale;
       const bool finishes = rows[i] != rows[i + 1] && rows[i] != entering && rows[i] != leaving;

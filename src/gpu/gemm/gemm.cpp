@@ -1,4 +1,4 @@
-// Checks a problem, repacks what the tier's kernel cannot read in place, and launches it.
+// Checks a problem, and chooses between the generic kernel and the tiers.
 
 #include "unspool/gpu/gemm.h"
 
@@ -6,6 +6,7 @@
 #include <climits>
 
 #include "gpu/gemm/product.h"
+#include "gpu/gemm/tiers.h"
 
 namespace unspool::gpu {
 namespace {
@@ -50,8 +51,25 @@ Lines lines_of(const GemmInput<T>& input, int lines, bool along_depth) {
           input.op == Op::kConjugateTranspose};
 }
 
+template <class T>
+struct PartOf {
+  using Type = T;
+};
+
+template <class T>
+struct PartOf<Complex<T>> {
+  using Type = T;
+};
+
 template <class In, class Out>
-Product<GemmScalar<Out>> checked(const Call& call, const Gemm<In, Out>& p) {
+constexpr OutputKind kind_of() {
+  if (!std::is_same_v<In, typename PartOf<In>::Type>) return OutputKind::kComplex;
+  if (std::is_same_v<Out, SumOf<In>>) return OutputKind::kSums;
+  return sizeof(Out) == 2 ? OutputKind::kHalves : OutputKind::kFloatsOfIntegers;
+}
+
+template <class In, class Out>
+Product checked(const Call& call, const Gemm<In, Out>& p) {
   const int m = extent(call, "m", p.m);
   const int n = extent(call, "n", p.n);
   const int k = extent(call, "k", p.k);
@@ -82,81 +100,39 @@ Product<GemmScalar<Out>> checked(const Call& call, const Gemm<In, Out>& p) {
           lines_of(p.a, m, p.a.op != Op::kNone),
           depth,
           empty ? 0 : batches,
-          p.c.data,
-          p.c.leading,
-          p.c.batch_stride,
-          p.alpha,
-          p.beta,
-          std::is_same_v<Out, float>};
+          Destination::of(p.c, kind_of<In, Out>(), p.alpha, p.beta),
+          1,
+          depth};
 }
 
-enum class Tier { kSimt, kMma, kWgmma };
-
+/// For the pairs that have the generic kernel.
 template <class T>
-bool readable_in_place(const Lines& lines, int depth, Tier tier) {
-  constexpr std::int64_t kValues = 16 / sizeof(T);
-  const bool along_depth = lines.depth_stride == 1;
-  const bool aligned = reinterpret_cast<std::uintptr_t>(lines.data) % 16 == 0 && lines.batch_stride % kValues == 0 &&
-                       (along_depth ? lines.line_stride : lines.depth_stride) % kValues == 0;
-  return depth == 0 || (aligned && (tier == Tier::kWgmma || (along_depth && depth % 8 == 0)));
-}
-
-template <class T>
-Tier tier_for(const DeviceLimits& limits, const FloatProduct& p) {
-  const int needed = std::is_same_v<T, F16> ? 75 : 80;
-  if (std::is_same_v<T, float> || p.depth == 0 || !limits.tensor_cores || limits.code_capability < needed)
-    return Tier::kSimt;
-  // Hopper's tiles are large, so a small product is spread wider by mma, which gives the same bits.
-  const bool small = 6 * Tiling<128, 256>::count(p) < limits.multiprocessors &&
-                     readable_in_place<T>(p.rows, p.depth, Tier::kMma) &&
-                     readable_in_place<T>(p.columns, p.depth, Tier::kMma);
-  return limits.wgmma && !small ? Tier::kWgmma : Tier::kMma;
-}
-
-template <class T>
-void float_product(Call& call, const FloatProduct& given) {
-  const Tier tier = tier_for<T>(call.queue().limits, given);
-  FloatProduct product = given;
-  // Lines start at multiples of 128 bytes, unless that would waste much.
-  const int multiple = given.depth < 512 ? 8 : 64;
-  const std::int64_t padded_depth = std::int64_t{(given.depth + multiple - 1) / multiple} * multiple;
-  const auto batches_of = [&](const Lines& lines) { return lines.batch_stride == 0 ? 1 : given.batches; };
-  const auto place = [&](Carver& carver, const Lines& lines) {
-    if (readable_in_place<T>(lines, given.depth, tier)) return lines;
-    const std::int64_t values = lines.lines * padded_depth;
-    return Lines{carver.take<T>(values * batches_of(lines)), lines.lines, padded_depth, 1,
-                 lines.batch_stride == 0 ? 0 : values,       false};
-  };
-  const bool runs = call.take_scratch([&](Carver& carver) {
-    product.rows = place(carver, given.rows);
-    product.columns = place(carver, given.columns);
-  });
-  if (!runs || product.batches == 0) return;
-  for (const auto operand : {&FloatProduct::rows, &FloatProduct::columns}) {
-    if (readable_in_place<T>(given.*operand, given.depth, tier)) continue;
-    repack(call.queue(), sizeof(T), given.*operand, product.*operand, given.depth, batches_of(given.*operand));
+bool suits_tiers(const DeviceLimits& limits, const Product& p) {
+  // With so little depth, writing the output takes most of the time.
+  if (p.depth <= 16) return false;
+  if (p.output.kind == OutputKind::kComplex && (std::max({p.rows.lines, p.columns.lines, p.depth}) >= kMaxExtent / 2 ||
+                                                Tiling<32, 64>::count(p) > INT_MAX / 4)) {
+    return false;
   }
-
-  if constexpr (sizeof(T) == 2) {
-#ifdef UNSPOOL_WGMMA
-    if (tier == Tier::kWgmma) return wgmma_product<T>(call.queue(), product);
-#endif
-    if (tier == Tier::kMma) return mma_product<T>(call.queue(), product);
-  }
-  simt_product<T>(call.queue(), product);
+  if (sizeof(T) == 1) return limits.code_capability >= 61;
+  return sizeof(T) == 4 || (limits.tensor_cores && limits.code_capability >= 80);
 }
 
 }  // namespace
 
 template <class In, class Out>
 void gemm(const Gemm<In, Out>& problem, On on) {
+  using T = typename PartOf<In>::Type;
   Call call("gemm", on);
-  const Product<GemmScalar<Out>> product = checked(call, problem);
-  if constexpr (std::is_same_v<GemmScalar<In>, float>) {
-    float_product<In>(call, product);
-  } else if (!call.measuring() && product.batches > 0) {
-    generic_product<In, Out>(call.queue(), product);
+  const Product product = checked(call, problem);
+  if (product.batches == 0) return;
+  if constexpr (!std::is_same_v<GemmScalar<In>, float>) {
+    if (!suits_tiers<T>(call.queue().limits, product)) {
+      if (!call.measuring()) generic_product<In, Out>(call.queue(), product);
+      return;
+    }
   }
+  multiply_on_best_tier<T>(call, product);
 }
 
 template void gemm(const Gemm<F16>&, On);

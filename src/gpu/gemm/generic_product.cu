@@ -1,5 +1,6 @@
 // The GEMM for integers, doubles and complex numbers, at any strides and on every card.
 
+#include "gpu/gemm/arithmetic.cuh"
 #include "gpu/gemm/product.h"
 #include "unspool/gpu/warp/collectives.cuh"
 
@@ -12,19 +13,6 @@ constexpr int kThreads = 256;
 constexpr int kEach = 4;
 constexpr int kLoads = kSide * kDepth / kThreads;
 
-/// Integers wrap.
-__device__ int add_product(int sum, int a, int b) {
-  return static_cast<int>(static_cast<unsigned>(sum) + static_cast<unsigned>(a) * static_cast<unsigned>(b));
-}
-__device__ float add_product(float sum, float a, float b) { return fmaf(a, b, sum); }
-__device__ double add_product(double sum, double a, double b) { return fma(a, b, sum); }
-
-template <class T>
-__device__ Complex<T> add_product(Complex<T> sum, Complex<T> a, Complex<T> b) {
-  return {add_product(add_product(sum.real, a.real, b.real), -a.imaginary, b.imaginary),
-          add_product(add_product(sum.imaginary, a.real, b.imaginary), a.imaginary, b.real)};
-}
-
 template <class T, class In>
 __device__ void widen(In value, bool /*conjugate*/, T& to) {
   to = value;  // NOLINT(bugprone-signed-char-misuse): the bytes are numbers
@@ -33,16 +21,6 @@ __device__ void widen(In value, bool /*conjugate*/, T& to) {
 template <class T, class In>
 __device__ void widen(Complex<In> value, bool conjugate, Complex<T>& to) {
   to = {static_cast<T>(value.real), static_cast<T>(value.imaginary) * (conjugate ? -1 : 1)};
-}
-
-template <class T>
-__device__ bool is_zero(T value) {
-  return value == 0;
-}
-
-template <class T>
-__device__ bool is_zero(Complex<T> value) {
-  return value.real == 0 && value.imaginary == 0;
 }
 
 template <class Out>
@@ -85,13 +63,13 @@ class Loader {
 /// step, and converts each input to the sums' type on its way in. It uses no tensor cores, so arithmetic and
 /// shared-memory reads limit it.
 template <class In, class Out>
-__global__ void __launch_bounds__(kThreads, 1) generic_product_kernel(Product<Out> p) {
+__global__ void __launch_bounds__(kThreads, 1) generic_product_kernel(Product p) {
   auto& stages = *reinterpret_cast<SharedLines<Out>(*)[2][2]>(ptx::shared_memory());
   const Tiling<kSide, kSide> tile(p, blockIdx.x);
   const auto own_row = [](int i) { return thread_index() / 16 * kEach + i; };
   const auto own_column = [](int j) { return j * 16 + thread_index() % 16; };
-  Loader<In> rows(p.rows, tile.batch, tile.row);
-  Loader<In> columns(p.columns, tile.batch, tile.column);
+  Loader<In> rows(p.rows, tile.part, tile.row);
+  Loader<In> columns(p.columns, tile.part, tile.column);
   rows.load(0, p.depth);
   columns.load(0, p.depth);
 
@@ -114,32 +92,33 @@ __global__ void __launch_bounds__(kThreads, 1) generic_product_kernel(Product<Ou
     }
   }
 
-  Out* outputs = static_cast<Out*>(p.output) + tile.batch * p.batch_stride;
+  Out* outputs = static_cast<Out*>(p.output.data) + tile.part * p.output.batch_stride;
+  const auto alpha = p.output.alpha<Out>();
+  const auto beta = p.output.beta<Out>();
 #pragma unroll
   for (int i = 0; i < kEach * kEach; ++i) {
     const int row = tile.row + own_row(i / kEach);
     const int column = tile.column + own_column(i % kEach);
     if (row >= p.rows.lines || column >= p.columns.lines) continue;
-    Out& output = outputs[row * p.row_stride + column];
-    output =
-        add_product(is_zero(p.beta) ? Out{} : add_product(Out{}, p.beta, output), p.alpha, sums[i / kEach][i % kEach]);
+    Out& output = outputs[row * p.output.row_stride + column];
+    output = add_product(is_zero(beta) ? Out{} : add_product(Out{}, beta, output), alpha, sums[i / kEach][i % kEach]);
   }
 }
 
 }  // namespace
 
 template <class In, class Out>
-void generic_product(const Queue& queue, const Product<Out>& product) {
+void generic_product(const Queue& queue, const Product& product) {
   const auto tiles = static_cast<unsigned>(Tiling<kSide, kSide>::count(product));
   launch("gemm::generic", generic_product_kernel<In, Out>, {dim3(tiles), kThreads, 4 * sizeof(SharedLines<Out>)}, queue,
          product);
 }
 
-template void generic_product<std::int8_t>(const Queue&, const Product<std::int32_t>&);
-template void generic_product<std::int8_t>(const Queue&, const Product<float>&);
-template void generic_product<Complex<std::int8_t>>(const Queue&, const Product<Complex<float>>&);
-template void generic_product<double>(const Queue&, const Product<double>&);
-template void generic_product<Complex<float>>(const Queue&, const Product<Complex<float>>&);
-template void generic_product<Complex<double>>(const Queue&, const Product<Complex<double>>&);
+template void generic_product<std::int8_t, std::int32_t>(const Queue&, const Product&);
+template void generic_product<std::int8_t, float>(const Queue&, const Product&);
+template void generic_product<Complex<std::int8_t>, Complex<float>>(const Queue&, const Product&);
+template void generic_product<double, double>(const Queue&, const Product&);
+template void generic_product<Complex<float>, Complex<float>>(const Queue&, const Product&);
+template void generic_product<Complex<double>, Complex<double>>(const Queue&, const Product&);
 
 }  // namespace unspool::gpu::gemm_kernels

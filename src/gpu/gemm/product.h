@@ -2,10 +2,15 @@
 
 // A product as the kernels see it: row-major, output[row][column] = rows[row] . columns[column]. BLAS's B gives the
 // rows, and its A the columns.
+//
+// Except in generic_product(), a complex line is two real ones: its real parts, and then its imaginary parts. Each
+// 2 x 2 sums then make one output.
 
 #include <cuda_runtime.h>
 
 #include <cstdint>
+#include <cstring>
+#include <type_traits>
 
 #include "unspool/gpu/gemm.h"
 #include "unspool/gpu/runtime/call.h"
@@ -27,65 +32,130 @@ struct Lines {
   bool conjugate;
 };
 
-template <class Scalar>
+/// What the kernels add real values of type T in.
+template <class T>
+using SumOf = std::conditional_t<sizeof(T) == 1, std::int32_t, std::conditional_t<sizeof(T) == 8, double, float>>;
+
+/// An output's type, given that of the inputs. It is chosen at run time, so that the main loops are compiled once.
+enum class OutputKind : std::uint8_t { kSums, kHalves, kFloatsOfIntegers, kComplex };
+
+struct Destination {
+  template <class Out>
+  static Destination of(const GemmOutput<Out>& output, OutputKind kind, GemmScalar<Out> alpha, GemmScalar<Out> beta) {
+    Destination made{output.data, output.leading, output.batch_stride, kind, {}, {}};
+    std::memcpy(made.alpha_bytes, &alpha, sizeof alpha);
+    std::memcpy(made.beta_bytes, &beta, sizeof beta);
+    return made;
+  }
+
+  template <class Scalar>
+  __host__ __device__ Scalar alpha() const {
+    return scalar<Scalar>(alpha_bytes);
+  }
+
+  template <class Scalar>
+  __host__ __device__ Scalar beta() const {
+    return scalar<Scalar>(beta_bytes);
+  }
+
+  template <class Scalar>
+  __host__ __device__ static Scalar scalar(const std::uint64_t* bytes) {
+    Scalar value{};
+    memcpy(static_cast<void*>(&value), bytes, sizeof value);
+    return value;
+  }
+
+  void* data;
+  std::int64_t row_stride;
+  std::int64_t batch_stride;
+  OutputKind kind;
+  std::uint64_t alpha_bytes[2];
+  std::uint64_t beta_bytes[2];
+};
+
+/// One slice along K of one batch.
+struct Part {
+  int batch;
+  int first_k;
+  int depth;
+};
+
 struct Product {
+  /// The output has a batch for each part.
+  __host__ __device__ int parts() const { return batches * slices; }
+
+  __device__ Part part(int index) const {
+    if (slices == 1) return {index, 0, depth};
+    const int first_k = index % slices * slice_depth;
+    return {index / slices, first_k, depth - first_k < slice_depth ? depth - first_k : slice_depth};
+  }
+
   Lines rows;
   Lines columns;
   int depth;
   int batches;
-  void* output;
-  std::int64_t row_stride;
-  std::int64_t batch_stride;
-  Scalar alpha;
-  Scalar beta;
-  /// For 16-bit inputs: whether the output is fp32, and not their own format.
-  bool wide_output;
+  Destination output;
+  int slices;
+  /// With several slices, a multiple of 128.
+  int slice_depth;
 };
 
-using FloatProduct = Product<float>;
-
-/// A block for each tile of each batch.
+/// A block for each tile of each part.
 template <int kRows, int kColumns>
 struct Tiling {
-  template <class Scalar>
-  static std::int64_t count(const Product<Scalar>& p) {
-    return std::int64_t{(p.rows.lines + kRows - 1) / kRows} * ((p.columns.lines + kColumns - 1) / kColumns) * p.batches;
+  static std::int64_t count(const Product& p) {
+    return std::int64_t{(p.rows.lines + kRows - 1) / kRows} * ((p.columns.lines + kColumns - 1) / kColumns) * p.parts();
   }
 
   /// Tiles go in bands of rows, so that those running at once share their operands in the L2 cache.
-  template <class Scalar>
-  __device__ Tiling(const Product<Scalar>& p, unsigned block) {
+  __device__ Tiling(const Product& p, unsigned block) {
     constexpr unsigned kBand = 16;
     const unsigned down = (p.rows.lines + kRows - 1) / kRows;
     const unsigned across = (p.columns.lines + kColumns - 1) / kColumns;
-    const unsigned in_batch = block % (down * across);
-    const unsigned top = in_batch / across / kBand * kBand;
+    const unsigned in_part = block % (down * across);
+    const unsigned top = in_part / across / kBand * kBand;
     const unsigned height = down - top < kBand ? down - top : kBand;
-    batch = static_cast<int>(block / (down * across));
-    row = static_cast<int>(top + (in_batch - top * across) % height) * kRows;
-    column = static_cast<int>((in_batch - top * across) / height) * kColumns;
+    part = static_cast<int>(block / (down * across));
+    row = static_cast<int>(top + (in_part - top * across) % height) * kRows;
+    column = static_cast<int>((in_part - top * across) / height) * kColumns;
   }
 
-  int batch;
+  int part;
   int row;
   int column;
 };
 
-/// Copies an operand into lines along K that are `to.line_stride` long, with zeros after `depth`.
+/// Copies an operand into lines along K, with zeros from `depth` to a multiple of 32 or to the line's end. Where `to`
+/// has twice the lines, `from` is complex.
 void repack(const Queue& queue, int value_bytes, const Lines& from, const Lines& to, int depth, int batches);
 
-// T is F16 or BF16, or for simt float too. Each operand starts at a multiple of 16 bytes, and its strides other than 1
-// are such multiples. For simt and mma its lines run along K, and the depth is a multiple of 8.
+// Each operand starts at a multiple of 16 bytes, and its strides other than 1 are such multiples. Its lines run along
+// K, except for wgmma on 16-bit values. For simt and mma a line has zeros from the depth to a multiple of kChunkValues.
 
 template <class T>
-void simt_product(const Queue& queue, const FloatProduct& product);
-template <class T>
-void mma_product(const Queue& queue, const FloatProduct& product);
-template <class T>
-void wgmma_product(const Queue& queue, const FloatProduct& product);
+inline constexpr int kChunkValues = sizeof(T) == 1   ? 32
+                                    : sizeof(T) == 8 ? 2
+                                                     : 8;
 
-/// For the integer, double and complex pairs, with any strides.
+/// For F16, BF16, int8_t and float.
+template <class T>
+void simt_product(const Queue& queue, const Product& product);
+/// For F16, BF16, int8_t and double.
+template <class T>
+void mma_product(const Queue& queue, const Product& product);
+/// For F16, BF16 and int8_t.
+template <class T>
+void wgmma_product(const Queue& queue, const Product& product);
+
+/// For floats whose lines are the unit stride, and can be read up to a multiple of 4.
+void across_product(const Queue& queue, const Product& product);
+
+/// Adds up the slices' sums, which a product of T values left in `sums`, and stores them as the product's output.
+template <class T>
+void join_slices(const Queue& queue, const Product& product, const Destination& sums);
+
+/// For the integer, double and complex pairs, with any strides and in one slice.
 template <class In, class Out>
-void generic_product(const Queue& queue, const Product<Out>& product);
+void generic_product(const Queue& queue, const Product& product);
 
 }  // namespace unspool::gpu::gemm_kernels

@@ -25,6 +25,11 @@ Encode find_encoder() {
   return reinterpret_cast<Encode>(function);
 }
 
+CUtensorMapDataType type_of(int value_bytes) {
+  if (value_bytes == 1) return CU_TENSOR_MAP_DATA_TYPE_UINT8;
+  return value_bytes == 2 ? CU_TENSOR_MAP_DATA_TYPE_UINT16 : CU_TENSOR_MAP_DATA_TYPE_UINT64;
+}
+
 }  // namespace
 
 TensorMap map_tensor(const TensorShape& shape) {
@@ -36,9 +41,8 @@ TensorMap map_tensor(const TensorShape& shape) {
   const std::uint32_t steps[] = {1, 1, 1};
   CUtensorMap encoded;
   const auto status =
-      encode(&encoded, shape.value_bytes == 2 ? CU_TENSOR_MAP_DATA_TYPE_UINT16 : CU_TENSOR_MAP_DATA_TYPE_UINT64, 3,
-             const_cast<void*>(shape.data), extents, strides, box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE,
-             shape.swizzled ? CU_TENSOR_MAP_SWIZZLE_128B : CU_TENSOR_MAP_SWIZZLE_NONE,
+      encode(&encoded, type_of(shape.value_bytes), 3, const_cast<void*>(shape.data), extents, strides, box, steps,
+             CU_TENSOR_MAP_INTERLEAVE_NONE, shape.swizzled ? CU_TENSOR_MAP_SWIZZLE_128B : CU_TENSOR_MAP_SWIZZLE_NONE,
              CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   if (status != CUDA_SUCCESS)
     throw Error("the NVIDIA driver refused a tensor map (error " + std::to_string(status) + ")");

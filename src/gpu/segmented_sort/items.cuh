@@ -15,6 +15,9 @@ template <class Bits>
 inline constexpr int kItems = sizeof(Bits) == 8 ? 8 : 16;
 template <class Bits>
 inline constexpr int kTile = kThreads* kItems<Bits>;
+/// For medium segments where they are long on average. Fewer blocks then fit on a multiprocessor.
+template <class Bits>
+inline constexpr int kMoreItems = kItems<Bits> * 3 / 2;
 
 template <class T>
 __host__ __device__ __forceinline__ T divide_up(T count, T step) {

@@ -66,6 +66,8 @@ inline constexpr int kCountSharedBytes = kDigits * sizeof(std::uint32_t);
 template <class Bits>
 __global__ void __launch_bounds__(kThreads) count_long_segments(const LongParams<Bits> p) {
   auto* histogram = reinterpret_cast<std::uint32_t*>(ptx::shared_memory());
+  ptx::release_successor();
+  ptx::await_predecessor();
   const int listed = p.lists.chunk_count();
   for (auto slot = static_cast<int>(blockIdx.x); slot < listed; slot += static_cast<int>(gridDim.x)) {
     const Chunk& chunk = p.lists.chunks[slot];
@@ -106,6 +108,8 @@ struct MoveMemory {
 template <class Bits>
 __global__ void __launch_bounds__(kThreads, kResidentBlocks<Bits>) move_long_segments(const LongParams<Bits> p) {
   auto& memory = *reinterpret_cast<MoveMemory<Bits>*>(ptx::shared_memory());
+  ptx::release_successor();
+  ptx::await_predecessor();
   const int listed = p.lists.chunk_count();
   for (auto slot = static_cast<int>(blockIdx.x); slot < listed; slot += static_cast<int>(gridDim.x)) {
     const Chunk chunk = p.lists.chunks[slot];

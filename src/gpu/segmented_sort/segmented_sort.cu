@@ -40,9 +40,11 @@ ValueMover value_mover(const void* from, void* to, std::size_t bytes) {
           all % 8 == 0 ? 8 : narrow_word, bytes == 4 && narrow_word == 4};
 }
 
-/// Kernels stride over their work, of which only an upper bound is known here.
-LaunchShape shape_for(const Call& call, std::int64_t most_blocks, std::size_t shared_bytes) {
-  const std::int64_t blocks = std::min(most_blocks, std::int64_t{24} * call.queue().limits.multiprocessors);
+/// Kernels stride over their work, of which only an upper bound is known here. One that is `likely_idle` has just
+/// enough blocks to fill the card, since even empty ones take time.
+LaunchShape shape_for(const Call& call, std::int64_t most_blocks, std::size_t shared_bytes, bool likely_idle = false) {
+  const std::int64_t blocks =
+      std::min(most_blocks, std::int64_t{likely_idle ? 6 : 24} * call.queue().limits.multiprocessors);
   return {static_cast<unsigned>(blocks), kThreads, static_cast<int>(shared_bytes)};
 }
 
@@ -81,27 +83,38 @@ void sort(Call& call, const SortArrays& arrays, std::int64_t count, const Segmen
                   shift};
   const Offsets offsets{segments.offsets, segments.offset_bytes == 8};
 
+  const std::int64_t mean = count / segments.count;
+  const bool mostly_short = mean <= kShortItemsPerLane * kWarpSize;
+  constexpr int kRoomyBytes = sizeof(TileMemory<Bits, kMoreItems<Bits>>);
+  const bool roomy = mean > kTile<Bits> * 3 / 4 && call.queue().limits.shared_bytes >= kRoomyBytes;
+  const int longest_medium = kThreads * (roomy ? kMoreItems<Bits> : kItems<Bits>);
+
   call.clear(lists.sizes, sizeof(ListSizes));
   const auto short_blocks = divide_up<std::int64_t>(segments.count, kThreads >> plan.lanes_log2);
   launch("sort_short_segments", sort_short_segments<Bits>, shape_for(call, short_blocks, kShortSharedBytes<Bits>),
          call.queue(),
-         ShortParams<Bits>{trip, offsets, segments.count, count, plan.lanes_log2, plan.least_chunk_tiles, lists});
+         ShortParams<Bits>{trip, offsets, segments.count, count, plan.lanes_log2, longest_medium,
+                           plan.least_chunk_tiles, lists});
   if (plan.most_medium == 0) return;
-  launch("sort_medium_segments", sort_medium_segments<Bits>,
-         shape_for(call, plan.most_medium, sizeof(TileMemory<Bits>)), call.queue(),
+  launch("sort_medium_segments",
+         roomy ? sort_medium_segments<Bits, kMoreItems<Bits>> : sort_medium_segments<Bits, kItems<Bits>>,
+         shape_for(call, plan.most_medium, roomy ? kRoomyBytes : sizeof(TileMemory<Bits>), mostly_short), call.queue(),
          MediumParams<Bits>{trip, passes, offsets, lists});
   if (plan.most_chunks == 0) return;
 
+  Queue queue = call.queue();
+  queue.overlap = queue.limits.code_capability >= 90;
+  queue.keeps_cache = true;
   const void* values = arrays.values;
   for (int left = passes; left > 0; --left) {
     const bool to_output = left % 2 == 1;
     trip.to = to_output ? static_cast<Bits*>(arrays.sorted_keys) : spare_keys;
     trip.values = value_mover(values, to_output ? arrays.sorted_values : spare_values, value_bytes);
     const LongParams<Bits> params{trip, lists, table};
-    launch("count_long_segments", count_long_segments<Bits>, shape_for(call, plan.most_chunks, kCountSharedBytes),
-           call.queue(), params);
-    launch("move_long_segments", move_long_segments<Bits>, shape_for(call, plan.most_chunks, sizeof(MoveMemory<Bits>)),
-           call.queue(), params);
+    launch("count_long_segments", count_long_segments<Bits>,
+           shape_for(call, plan.most_chunks, kCountSharedBytes, mostly_short), queue, params);
+    launch("move_long_segments", move_long_segments<Bits>,
+           shape_for(call, plan.most_chunks, sizeof(MoveMemory<Bits>), mostly_short), queue, params);
     trip.from = trip.to;
     values = trip.values.to;
     trip.shift += kDigitBits;

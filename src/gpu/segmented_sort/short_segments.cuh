@@ -21,6 +21,7 @@ struct ShortParams {
   std::int64_t count;
   /// A segment has 2^lanes_log2 lanes, at most a warp.
   int lanes_log2;
+  int longest_medium;
   std::int64_t least_chunk_tiles;
   Lists lists;
 };
@@ -37,7 +38,7 @@ inline constexpr int kShortSharedBytes = kThreads* kShortItemsPerLane / 4 * size
 template <class Bits>
 __device__ __forceinline__ void list_segment(const ShortParams<Bits>& p, std::int64_t segment, Span span) {
   const Lists& lists = p.lists;
-  if (span.length <= kTile<Bits>) {
+  if (span.length <= p.longest_medium) {
     const auto slot = static_cast<std::int64_t>(atomicAdd(&lists.sizes->medium, 1ULL));
     if (slot < lists.medium_capacity) lists.medium[slot] = segment;
     return;

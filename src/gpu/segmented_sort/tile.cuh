@@ -1,26 +1,30 @@
 #pragma once
 
 #include "gpu/segmented_sort/items.cuh"
+#include "unspool/gpu/ptx/occupancy.h"
 
 #pragma GCC visibility push(hidden)
 
 namespace unspool::gpu::segments {
 
-/// Narrow keys take more registers, and would spill at three blocks to a multiprocessor.
-template <class Bits>
-inline constexpr int kResidentBlocks = sizeof(Bits) < 4 ? 2 : 3;
+/// The most that do not spill. Narrow keys take more registers.
+template <class Bits, int kEach = kItems<Bits>>
+inline constexpr int kResidentBlocks = (sizeof(Bits) < 4 ? 2 : 3) - (kEach > kItems<Bits> && !ptx::kForHopper ? 1 : 0);
 
-template <class Bits>
+template <class Bits, int kEach = kItems<Bits>>
 struct TileMemory {
   DigitRanker<kWarps> ranker;
-  Bits keys[kTile<Bits>];
-  std::uint32_t tags[kTile<Bits>];
+  Bits keys[kThreads * kEach];
+  std::uint32_t tags[kThreads * kEach];
 };
 
-/// Up to kTile items in a block's registers. They are spread evenly over the warps, so a short tile takes less time.
-template <class Bits>
+/// Up to kEach items in each thread's registers. They are spread evenly over the warps, so a short tile takes less
+/// time.
+template <class Bits, int kEach = kItems<Bits>>
 class Tile {
  public:
+  using Memory = TileMemory<Bits, kEach>;
+
   __device__ __forceinline__ Tile(const Trip<Bits>& trip, std::int64_t begin, int length)
       : trip_(trip),
         begin_(begin),
@@ -36,7 +40,7 @@ class Tile {
 
   /// Puts the items in memory, in the order of one digit. A barrier must follow. Gives thread d the run of digit d, in
   /// which the last digit's count includes the padding.
-  __device__ __forceinline__ DigitRun sort_into(TileMemory<Bits>& memory, int shift) const {
+  __device__ __forceinline__ DigitRun sort_into(Memory& memory, int shift) const {
     const auto digit = [&](int item, int place) {
       return place < length_ ? trip_.digit(keys_[item], shift) : kLastDigit;
     };
@@ -51,7 +55,7 @@ class Tile {
     return run;
   }
 
-  __device__ __forceinline__ void reload(const TileMemory<Bits>& memory) {
+  __device__ __forceinline__ void reload(const Memory& memory) {
     each_item([&](int item, int place) {
       keys_[item] = memory.keys[place];
       tags_[item] = memory.tags[place];
@@ -60,7 +64,7 @@ class Tile {
 
   /// Writes each item in memory to target_of(key, place).
   template <class TargetOf>
-  __device__ __forceinline__ void deliver(const TileMemory<Bits>& memory, TargetOf target_of) const {
+  __device__ __forceinline__ void deliver(const Memory& memory, TargetOf target_of) const {
     const auto deliver_one = [&](int place) {
       const Bits key = memory.keys[place];
       const std::int64_t target = target_of(key, place);
@@ -81,7 +85,7 @@ class Tile {
   template <class Visit>
   __device__ __forceinline__ void each_item(Visit visit) const {
 #pragma unroll
-    for (int item = 0; item < kItems<Bits>; ++item) {
+    for (int item = 0; item < kEach; ++item) {
       if (item < rounds_) visit(item, first_place_ + item * kWarpSize);
     }
   }
@@ -91,8 +95,8 @@ class Tile {
   int length_;
   int rounds_;
   int first_place_;
-  Bits keys_[kItems<Bits>] = {};
-  std::uint32_t tags_[kItems<Bits>] = {};
+  Bits keys_[kEach] = {};
+  std::uint32_t tags_[kEach] = {};
 };
 
 }  // namespace unspool::gpu::segments

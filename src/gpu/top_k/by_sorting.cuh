@@ -1,6 +1,7 @@
 #pragma once
 
-// For a large k or 64-bit values, whole rows go through the segmented sort. This kernel runs before and after it.
+// Rows that are too short for a radix select to pay go whole through the segmented sort. This kernel runs before and
+// after it.
 
 #include "unspool/gpu/warp/collectives.cuh"
 

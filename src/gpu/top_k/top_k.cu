@@ -5,6 +5,7 @@
 #include "gpu/segmented_sort/checks.h"
 #include "gpu/top_k/by_shortlist.cuh"
 #include "gpu/top_k/by_sorting.cuh"
+#include "gpu/top_k/by_threshold.cuh"
 #include "unspool/gpu/segmented_sort.h"
 #include "unspool/gpu/top_k.h"
 
@@ -46,6 +47,54 @@ void by_shortlist(Call& call, const TopKArrays& arrays, const TopKShape& shape, 
   if (params.slices == 1) return;
   launch("select_among_slices", select_among_slices<Bits>, {blocks, kThreads, sizeof(ShortlistMemory)}, call.queue(),
          params);
+}
+
+template <class Bits>
+void by_threshold(Call& call, const TopKArrays& arrays, const TopKShape& shape, Order order) {
+  const std::int64_t to_fill = std::int64_t{8} * call.queue().limits.multiprocessors / shape.rows;
+  const std::int64_t slices = std::max<std::int64_t>(1, std::min(shape.columns / kTile, to_fill));
+  const std::int64_t thread_columns = (shape.columns - 1) / (slices * kThreads) + 1;
+  ThresholdParams<Bits> p{static_cast<const Bits*>(arrays.values),
+                          RadixKey<Bits>::of(arrays.type.kind, order),
+                          shape.rows,
+                          shape.row_stride,
+                          static_cast<int>(shape.columns),
+                          static_cast<int>(shape.k),
+                          static_cast<int>(slices),
+                          static_cast<unsigned>(thread_columns * kWarpSize),
+                          8 * sizeof(Bits)};
+  const std::int64_t count = shape.rows * shape.k;
+  const auto sort = [&](On on) {
+    segmented_sort({arrays.type, p.gathered_values, arrays.top_values, value_type_of<std::int32_t>(),
+                    p.gathered_indices, arrays.top_indices},
+                   count, {p.offsets, shape.rows}, {order}, on);
+  };
+  const std::size_t sort_bytes = scratch_bytes(sort);
+  const std::size_t zero_bytes = shape.rows * (sizeof(Threshold) + (slices > 1 ? kBins * sizeof(int) : 0));
+  char* sort_scratch = nullptr;
+  const bool ready = call.take_scratch([&](Carver& carver) {
+    p.thresholds = carver.take<Threshold>(zero_bytes / sizeof(Threshold));
+    p.tallies = carver.take<Tally>(shape.rows * slices * kWarps);
+    p.gathered_values = carver.take<Bits>(count);
+    p.gathered_indices = carver.take<std::int32_t>(count);
+    p.offsets = carver.take<std::int64_t>(shape.rows + 1);
+    sort_scratch = carver.take<char>(sort_bytes);
+  });
+  if (!ready) return;
+  p.histograms = reinterpret_cast<int*>(p.thresholds + shape.rows);
+
+  call.clear(p.thresholds, zero_bytes);
+  const dim3 blocks(blocks_for(call, shape.rows), p.slices);
+  Queue queue = call.queue();
+  while (p.shift > 0) {
+    p.shift = std::max(0, p.shift - kBinBits);
+    launch("narrow_thresholds", narrow_thresholds<Bits>, {blocks, kThreads, sizeof(NarrowingMemory)}, queue, p);
+    queue.overlap = queue.limits.code_capability >= 90;
+    queue.keeps_cache = true;
+  }
+  launch("tally_ranges", tally_ranges<Bits>, {blocks, kThreads}, queue, p);
+  launch("gather_best", gather_best<Bits>, {blocks, kThreads}, queue, p);
+  sort({queue.stream, sort_scratch, sort_bytes});
 }
 
 template <class Bits>
@@ -129,6 +178,8 @@ void top_k(const TopKArrays& arrays, const TopKShape& shape, Top top, On on) {
     if constexpr (sizeof(Bits) <= 4) {
       if (shape.k <= selection::kLongestList) return selection::by_shortlist<Bits>(call, arrays, strided, order);
     }
+    const bool pays = shape.columns > std::max<std::int64_t>(2 * shape.k, selection::kTile / 2);
+    if (pays) return selection::by_threshold<Bits>(call, arrays, strided, order);
     selection::by_sorting<Bits>(call, arrays, strided, order);
   });
 }

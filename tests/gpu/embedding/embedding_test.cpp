@@ -135,7 +135,10 @@ vector<Case> cases() {
                       {9, 5, 40, 4, DType::kF16, Pooling::kMean, true},
                       {700, 12, 150, 20, DType::kBF16, Pooling::kMean, true, true, true},
                       {64, 133, 9, 30, DType::kF32, Pooling::kSum, true, false, true}};
+  // Columns go in panels, the last of which is narrower.
+  all.push_back({50, 68, kOnHarness ? 800 : 40000, 1});
   if (!kOnHarness) {
+    all.push_back({3000, 259, 20000, 3, DType::kF16, Pooling::kMean});
     all.push_back({20000, 128, 4097, 52, DType::kF32, Pooling::kMean, true, false, true});
     all.push_back({100003, 17, 30000, 9, DType::kF16, Pooling::kSum, false, true});
   }

@@ -117,6 +117,9 @@ class GemmTest : public test::KernelTest, public testing::WithParamInterface<con
                                 c.scaled ? Number<Scalar>::make({-0.5, 0.25}) : Scalar{},
                                 c.batches};
     const std::size_t bytes = scratch_bytes([&](On on) { gemm(problem, on); });
+    Gemm<In, Out> sizes_only = problem;
+    sizes_only.a.data = sizes_only.b.data = nullptr;
+    EXPECT_GE(scratch_bytes([&](On on) { gemm(sizes_only, on); }), bytes);
     gemm(problem, c.scaled ? On(queue.stream) : On(queue.stream, upload(std::vector<char>(bytes + 1, -1)), bytes));
     auto after = before;
     after.values = download(output, before.values.size());
@@ -188,12 +191,120 @@ TEST_P(GemmTest, IsRightAroundEveryTileBoundary) {
   }
 }
 
+TEST_P(GemmTest, BytesDoublesAndComplexNumbersAreRightAroundEveryTileBoundary) {
+  const std::vector<int> sizes = kOnHarness ? std::vector{1, 15, 17, 31, 33, 65}
+                                            : std::vector{1, 31, 32, 33, 63, 65, 127, 128, 129, 256, 257, 520};
+  const std::vector<int> depths{17, 31, 32, 34, 64, 127, 128, 160, 257};
+  const auto any = [&](const std::vector<int>& among) { return among[random_() % among.size()]; };
+  for (int i = 0; i < (kOnHarness ? 9 : 72); ++i) {
+    const int alignment = i % 4 == 3 ? 1 : 16;
+    const Case c{any(sizes),    any(sizes), depths[i * 4 % 9], Op(i % 3),
+                 Op(i / 3 % 3), alignment,  i % 5 == 4,        i % 7 < 5 ? 1 : i % 7 - 3};
+    i % 2 == 0 ? check<std::int8_t, std::int32_t>(c) : check<std::int8_t, float>(c);
+    check<Complex<std::int8_t>, Complex<float>>(c);
+    check<Complex<float>, Complex<float>>(c);
+    i % 2 == 0 ? check<double, double>(c) : check<Complex<double>, Complex<double>>(c);
+  }
+  const Case in_place{66, 35, 160, Op::kTranspose, Op::kNone, 16};
+  check<std::int8_t, std::int32_t>(in_place);
+  check<double, double>(in_place);
+}
+
+TEST_P(GemmTest, SplitsAProductWithFewOutputsAlongK) {
+  check<BF16, BF16>({9, 7, 2056, Op::kTranspose});
+  check<F16, float>({8, 7, 2049, Op::kNone, Op::kTranspose, 8, true, 2});
+  check<std::int8_t, std::int32_t>({5, 9, 4129, Op::kTranspose, Op::kNone, 16, true});
+  check<Complex<std::int8_t>, Complex<float>>({3, 2, 4098, Op::kConjugateTranspose});
+  check<float, float>({7, 5, 1030, Op::kNone, Op::kNone, 1, false, 3});
+  check<Complex<double>, Complex<double>>({3, 5, 515, Op::kNone, Op::kConjugateTranspose, 1, true, 2});
+  check<double, double>({3, 2, 2200});
+  check<float, float>({2, 3, 4400});
+  if (kOnHarness) return;
+  check_every_pair({130, 67, 70'001, Op::kNone, Op::kConjugateTranspose, 16, true});
+  check_every_pair({512, 260, 8192, Op::kTranspose, Op::kNone, 16, false, 2});
+  check_every_pair({1, 1, 33'000, Op::kNone, Op::kNone, 1});
+}
+
+TEST_P(GemmTest, SumsOfBytesWrapAsIntegersAndNotAsFloats) {
+  if (kOnHarness && queue.limits.code_capability < 61) GTEST_SKIP() << "the generic kernel is too slow to emulate";
+  // So many batches leave no other reason to split along k.
+  const int batches = kOnHarness ? 1 : 100;
+  constexpr int kDepth = (1 << 17) + 128;
+  const std::int8_t* a = upload(std::vector<std::int8_t>(2 * kDepth, -128));
+  auto* integers = upload(std::vector<std::int32_t>(batches));
+  auto* floats = upload(std::vector<float>(batches));
+  constexpr std::int64_t kSum = std::int64_t{kDepth} * 128 * 128;
+  gemm<std::int8_t, float>({1, 1, kDepth, {a, kDepth, Op::kTranspose}, {a, kDepth}, {floats, 1, 1}, 1, 0, batches},
+                           queue.stream);
+  EXPECT_EQ(download(floats, batches), std::vector<float>(batches, kSum));
+  if (kOnHarness) return;
+  gemm<std::int8_t, std::int32_t>(
+      {1, 1, kDepth, {a, kDepth, Op::kTranspose}, {a, kDepth}, {integers, 1, 1}, 1, 0, batches}, queue.stream);
+  EXPECT_EQ(download(integers, batches), std::vector(batches, static_cast<std::int32_t>(kSum)));
+  // Each of the four real sums fits 32 bits here, and the imaginary part does not.
+  const auto* z = reinterpret_cast<const Complex<std::int8_t>*>(a);
+  auto* complex = upload(std::vector<Complex<float>>(batches));
+  gemm<Complex<std::int8_t>, Complex<float>>({1, 1, 1 << 16, {z, 1}, {z, 1 << 16}, {complex, 1, 1}, {1}, {0}, batches},
+                                             queue.stream);
+  EXPECT_EQ(download(complex, batches).back().real, 0);
+  EXPECT_EQ(download(complex, batches).back().imaginary, 0x1p31F);
+}
+
+TEST_P(GemmTest, KeepsEveryBitOfAFloat) {
+  // TF32 would drop the last 13 bits.
+  constexpr float kValue = 1 + 0x1p-23F;
+  std::vector<float> first_only(64);
+  first_only[0] = 1;
+  auto* c = upload(std::vector<float>(1));
+  gemm<float, float>({1, 1, 64, {upload(std::vector(64, kValue)), 1}, {upload(first_only), 64}, {c, 1}}, queue.stream);
+  EXPECT_EQ(download(c, 1)[0], kValue);
+}
+
 TEST_P(GemmTest, IsRightWhereBlocksMakeSeveralLargeTiles) {
-  if (kOnHarness) return check<F16, F16>({264, 130, 330, Op::kTranspose});
+  if (kOnHarness) {
+    check<F16, F16>({264, 130, 330, Op::kTranspose});
+    check<std::int8_t, std::int32_t>({257, 129, 130, Op::kTranspose, Op::kNone, 16});
+    check<Complex<std::int8_t>, Complex<float>>({129, 65, 33, Op::kConjugateTranspose});
+    check<std::int8_t, float>({383, 127, 40});
+    check<double, double>({129, 130, 50, Op::kTranspose});
+    return check<Complex<float>, Complex<float>>({127, 63, 33});
+  }
+  check_every_pair({2049, 1921, 300, Op::kConjugateTranspose, Op::kNone, 16});
+  check_every_pair({1920, 2048, 640, Op::kTranspose, Op::kNone, 16, true});
   check<F16, F16>({2312, 2400, 328, Op::kTranspose});
   check<BF16, BF16>({2312, 2304, 520, Op::kNone, Op::kTranspose});
   check<BF16, BF16>({4097, 1024, 515, Op::kNone, Op::kNone, 1});
   check<float, float>({2048, 2047, 100});
+}
+
+TEST_P(GemmTest, LargeFloatProductsAreRightInEveryLayout) {
+  const int m = kOnHarness ? 260 : 2052;
+  const int n = kOnHarness ? 132 : 1668;
+  check<float, float>({m, n, 19, Op::kNone, Op::kTranspose});
+  check<float, float>({m - 3, n - 1, 5, Op::kTranspose, Op::kNone, 1, true});
+  check<Complex<float>, Complex<float>>({m / 2, n / 2 - 1, 17, Op::kNone, Op::kConjugateTranspose, 2, true});
+  if (kOnHarness) return;
+  for (int i = 0; i < 9; ++i) {
+    const Case c{m - i / 2, n + i % 3, 60 + i, Op(i % 3), Op(i / 3), i % 4 == 3 ? 1 : 4, i % 2 == 0, 1 + i % 3};
+    check<float, float>(c);
+    check<Complex<float>, Complex<float>>(c);
+  }
+}
+
+TEST_P(GemmTest, IsRightAtEveryWidthOfHoppersTiles) {
+  if (!queue.limits.wgmma) GTEST_SKIP() << "needs Hopper";
+  // One row of tiles or two, each so wide that they fill the card.
+  const int across = queue.limits.multiprocessors;
+  for (const int width : {64, 128, 256}) {
+    for (int i = 0; i < 4; ++i) {
+      const Case c{width * across - 8, 33, 41, Op(i % 2), Op(i / 2)};
+      i % 3 == 0 ? check<BF16, BF16>(c) : check<F16, float>(c);
+    }
+    check<std::int8_t, std::int32_t>({width * across - 1, 33, 32, Op::kTranspose, Op::kNone, 16});
+    if (kOnHarness) continue;
+    check<F16, F16>({width * across / 2, 256, 1100, Op::kTranspose});
+    check<F16, F16>({width * across, 640 - 8, 200, Op::kTranspose, Op::kTranspose});
+  }
 }
 
 TEST_P(GemmTest, RunsFromAGraph) {
@@ -230,7 +341,14 @@ TEST_P(GemmTest, NamesAWrongArgument) {
   EXPECT_EQ(blamed([](auto& p) { p.alpha = 0, p.a.data = nullptr; }, queue.stream), "nothing");
 }
 
-INSTANTIATE_TEST_SUITE_P(Cards, GemmTest, testing::Values("", "rtx3060", "t4", "gtx980ti"),
+TEST_P(GemmTest, RefusesMoreSlicesThanAGridHolds) {
+  if (queue.limits.code_capability < 61) GTEST_SKIP() << "the generic kernel takes no slices";
+  Gemm<std::int8_t, float> problem{1, 1, 1 << 30, {nullptr, 1}, {nullptr, 1 << 30}, {nullptr, 1, 1}};
+  problem.batches = 1 << 20;
+  EXPECT_THROW(scratch_bytes([&](On on) { gemm(problem, on); }), InputError);
+}
+
+INSTANTIATE_TEST_SUITE_P(Cards, GemmTest, testing::Values("", "rtx3060", "t4", "gtx1070", "gtx980ti"),
                          [](const auto& card) { return std::string(*card.param == 0 ? "unlimited" : card.param); });
 
 }  // namespace

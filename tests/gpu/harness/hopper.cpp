@@ -118,6 +118,16 @@ __attribute__((no_sanitize("address", "undefined"))) void multiply(void* const* 
   }
 }
 
+/// Adds the product of two lines of 32 bytes.
+int add_lines(int sum, std::uint64_t a, int row, std::uint64_t b, int column) {
+  const auto word = [](std::uint64_t operand, int line, int at) {
+    return *reinterpret_cast<const std::uint32_t*>(
+        resolve(swizzle(static_cast<SharedAddress>(operand << 4) + line * 128 + at)));
+  };
+  for (int at = 0; at < 32; at += 4) sum = dot_bytes(word(a, row, at), word(b, column, at), sum);
+  return sum;
+}
+
 }  // namespace
 
 void init_barrier(SharedAddress barrier, int arrivals) {
@@ -150,6 +160,16 @@ void store_box(const TensorMap& map, int3 at, SharedAddress from) {
 std::uint32_t pack_e4m3(float4 values) { return quant::e4m3_codes(values.x, values.y, values.z, values.w); }
 
 void run_product(HostProduct product) { harness::warp_operation(multiply, &product); }
+
+void run_byte_product(Four<int>* sums, int pieces, std::uint64_t a, std::uint64_t b, bool accumulate) {
+  const auto row = static_cast<int>(threadIdx.x / 32 % 4 * 16 + threadIdx.x % 32 / 4);
+  for (int piece = 0; piece < pieces; ++piece) {
+    const int column = 8 * piece + static_cast<int>(threadIdx.x % 4) * 2;
+    const Four<int> sum = accumulate ? sums[piece] : Four<int>{};
+    sums[piece] = {add_lines(sum.x, a, row, b, column), add_lines(sum.y, a, row, b, column + 1),
+                   add_lines(sum.z, a, row + 8, b, column), add_lines(sum.w, a, row + 8, b, column + 1)};
+  }
+}
 
 }  // namespace ptx
 }  // namespace unspool::gpu

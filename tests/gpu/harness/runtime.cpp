@@ -78,6 +78,7 @@ cudaError_t harness::launch(const cudaLaunchConfig_t& config, std::function<void
 }
 
 cudaError_t cudaGetLastError() { return cudaSuccess; }
+cudaError_t cudaPeekAtLastError() { return cudaSuccess; }
 const char* cudaGetErrorString(cudaError_t /*status*/) { return "refused by the harness"; }
 cudaError_t cudaDriverGetVersion(int* version) { return answer(version, CUDART_VERSION); }
 cudaError_t cudaGetDeviceCount(int* count) { return answer(count, 1); }

@@ -1,5 +1,7 @@
 // Shuffles and matrix instructions, with the register layouts of the PTX ISA.
 
+#include <bit>
+
 #include "unspool/gpu/ptx/ptx.cuh"
 
 namespace unspool::gpu::ptx {
@@ -87,6 +89,44 @@ __attribute__((no_sanitize("address", "undefined"))) void multiply(void* const* 
   }
 }
 
+template <class Sum>
+struct ProductOf {
+  Four<Sum> sum;
+  uint4 a;
+  uint2 b;
+};
+
+int add_share(int sum, const ProductOf<int>& a, bool bottom, const ProductOf<int>& b) {
+  return dot_bytes(bottom ? a.a.w : a.a.z, b.b.y, dot_bytes(bottom ? a.a.y : a.a.x, b.b.x, sum));
+}
+
+double add_share(double sum, const ProductOf<double>& a, bool bottom, const ProductOf<double>& b) {
+  const uint2 own = bottom ? uint2{a.a.z, a.a.w} : uint2{a.a.x, a.a.y};
+  return std::fma(std::bit_cast<double>(own), std::bit_cast<double>(b.b), sum);
+}
+
+/// Four lanes share each row of an operand, and lanes in the same place have the same values along K.
+template <class Sum>
+__attribute__((no_sanitize("address", "undefined"))) void multiply_shares(void* const* all) {
+  for (int lane = 0; lane < kLanes; ++lane) {
+    Four<Sum>& sum = static_cast<ProductOf<Sum>*>(all[lane])->sum;
+    for (int share = 0; share < 4; ++share) {
+      const auto& a = *static_cast<const ProductOf<Sum>*>(all[lane / 4 * 4 + share]);
+      const auto& left = *static_cast<const ProductOf<Sum>*>(all[lane % 4 * 8 + share]);
+      const auto& right = *static_cast<const ProductOf<Sum>*>(all[lane % 4 * 8 + 4 + share]);
+      sum = {add_share(sum.x, a, false, left), add_share(sum.y, a, false, right), add_share(sum.z, a, true, left),
+             add_share(sum.w, a, true, right)};
+    }
+  }
+}
+
+template <class Sum>
+void run_shares(Four<Sum>& sum, uint4 a, uint2 b) {
+  ProductOf<Sum> own{sum, a, b};
+  harness::warp_operation(multiply_shares<Sum>, &own);
+  sum = own.sum;
+}
+
 }  // namespace
 
 void sync_warp() {
@@ -159,6 +199,9 @@ void mma(float4& sum, uint4 a, uint2 b) {
   harness::warp_operation(multiply<T>, &own);
   sum = own.sum;
 }
+
+void mma_bytes(Four<int>& sum, uint4 a, uint2 b) { run_shares<int>(sum, a, b); }
+void mma_doubles(Four<double>& sum, uint4 a, uint2 b) { run_shares<double>(sum, a, b); }
 
 template void mma<F16>(float4& sum, uint4 a, uint2 b);
 template void mma<BF16>(float4& sum, uint4 a, uint2 b);

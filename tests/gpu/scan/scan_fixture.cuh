@@ -68,12 +68,13 @@ testing::AssertionResult same_bits(const vector<T>& got, const vector<T>& wanted
   return testing::AssertionFailure() << "item " << byte / sizeof(T) << " of " << got.size() << " differs";
 }
 
-/// Around a warp's share and a tile. A GPU adds a group of tiles, and more groups than a look-back sees at once.
+/// Around a warp's share and a tile. A GPU adds groups of tiles, and more tiles than a scan takes in two passes.
 template <int kBytes>
 vector<int> sizes() {
   constexpr int kTile = Tiling<kBytes>::kItems;
   vector<int> all{0, 1, 3, Tiling<kBytes>::kWarpItems + 1, kTile - 1, kTile, kTile + 1, 2 * kTile + 7};
-  if (!kOnHarness) all.insert(all.end(), {2330, 4864, 4865, 23330, 102499, 102500, 32 * kTile, 64 * kTile + 1});
+  if (!kOnHarness)
+    all.insert(all.end(), {2330, 4864, 4865, 23330, 102499, 102500, 32 * kTile, 64 * kTile + 1, 257 * kTile + 1});
   return all;
 }
 

@@ -96,8 +96,21 @@ TEST_F(Primitive, ScansSegmentsOfAnyMixOfLengths) {
 }
 
 TEST_F(Primitive, ScansLargeItemsAcrossGroupsOfTiles) {
-  const int count = (kOnHarness ? 33 : 1100) * Tiling<sizeof(Wide)>::kItems + 5;
+  const int count = (kOnHarness ? 257 : 1100) * Tiling<sizeof(Wide)>::kItems + 5;
   check_scans(draw<Wide>(count), {0, count}, false, Compose{}, Compose{});
+}
+
+TEST_F(Primitive, ScansInTwoPassesUpToTheirLimit) {
+  // Around the smallest tiles, and around the totals that one lane takes.
+  constexpr int kSmall = 5 * kThreads;
+  for (const int count : {16 * kSmall, 16 * kSmall + 1, 17 * kSmall + 1}) {
+    check_scans(draw<Tiny>(count), {0, count}, false, Compose{}, Compose{});
+  }
+  if (kOnHarness) return;
+  constexpr int kLimit = gpu::scanning::KnownTotals<Tiny>::kMostTiles * Tiling<3>::kItems;
+  for (const int count : {256 * kSmall, 256 * kSmall + 1, kLimit, kLimit + 1}) {
+    check_scans(draw<Tiny>(count), {0, count}, false, Compose{}, Compose{});
+  }
 }
 
 TEST_F(Primitive, ScansWithThePrecompiledOperators) {
@@ -151,8 +164,9 @@ TEST_F(Primitive, SelectsByAPredicate) {
 }
 
 TEST_F(Primitive, EncodesAndReducesRuns) {
-  for (const int count : sizes<6>()) check_runs<uint8_t, Tiny>(count, count % 2 == 0 ? 4 : 3000, Compose{}, Compose{});
+  for (const int count : sizes<4>()) check_runs<uint8_t, Tiny>(count, count % 2 == 0 ? 4 : 3000, Compose{}, Compose{});
   for (const int count : sizes<6>()) check_runs<int, uint32_t>(count, 20, gpu::Sum{}, Add{});
+  for (const int count : sizes<8>()) check_runs<int, uint32_t>(count, 2, gpu::Sum{}, Add{});
   for (const int limit : {1, 1 << 30}) check_runs<int64_t, std::uint64_t>(20000, limit, gpu::Sum{}, Add{});
 }
 
@@ -228,9 +242,12 @@ TEST_F(Primitive, NamesAWrongArgumentAndLaunchesNothing) {
 TEST_F(Primitive, LeavesTheCallersPendingErrorAlone) {
   if (kOnHarness) GTEST_SKIP() << "needs a GPU: the harness keeps no last error";
   int* items = place(vector<int>(23330, 1));
+  // No other test scans this type, so its kernel's settings are made here.
+  auto* wide = place(vector<std::uint64_t>(23330, 1));
   const cudaError_t pending = cudaSetDevice(-1);
   ASSERT_NE(pending, cudaSuccess);
   gpu::inclusive_scan(items, items, 23330, {}, queue.stream);
+  gpu::inclusive_scan(wide, wide, 23330, gpu::Max{}, queue.stream);
   EXPECT_EQ(cudaGetLastError(), pending);
   EXPECT_EQ(fetch(items, 23330).back(), 23330);
 }

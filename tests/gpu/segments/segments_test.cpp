@@ -1,5 +1,6 @@
 #include <functional>
 #include <limits>
+#include <numeric>
 
 #include "gpu/kernel_fixture.h"
 #include "gpu/segments/keys.h"
@@ -125,6 +126,12 @@ TEST_F(Segments, SortAroundEveryBoundary) {
   for (const std::size_t length : {0, 1, 3, 255, 256, 2330, 4094, 4097}) check_sort({{length}});
 }
 
+TEST_F(Segments, SortAroundTheLargerTile) {
+  check_sort({{4097, 6143, 6144, 6145, 300}, kF32});
+  check_sort({{3071, 3072, 3073}, {8}, Data::kFew, 8});
+  check_sort({{6144, 5000}, {1}});
+}
+
 TEST_F(Segments, SortWithEachNumberOfLanes) {
   for (const std::size_t typical : {0, 12, 30}) {
     Lengths lengths(150, typical);
@@ -212,6 +219,18 @@ TEST_F(Segments, TopOfEveryKindOfData) {
   check_top({7, 13000, 20}, kU32, Data::kRising);
   check_top({1, kOnHarness ? 31538 : 151936, 1000}, kU32, Data::kRising);
   check_top({kOnHarness ? 200 : 9000, 5, 2});
+}
+
+TEST_F(Segments, TopByThreshold) {
+  // Around the ends of a warp's loads, of a slice, and of the sizes that are sorted whole.
+  for (const std::int64_t columns : {2050, 2051, 4096, 8191, 8193}) check_top({2, columns, 1025, columns + 1});
+  check_top({1, 9000, 4097});
+  check_top({kOnHarness ? 5 : 9000, 2049, 1}, {8});
+  for (const Data data : kAllData) check_top({1, kOnHarness ? 8200 : 151936, 2048}, kF32, data);
+  for (const gpu::KeyType type : kAllTypes) {
+    check_top({1, kOnHarness ? 2100 : 31538, 1030}, type, type.bytes == 4 ? Data::kExtremes : Data::kRandom);
+  }
+  check_top({1, 8200, 70}, {8}, Data::kFew);
 }
 
 TEST_F(Segments, AGraphFollowsNewKeysAndOffsets) {
@@ -361,6 +380,12 @@ TEST_F(Segments, MoreThanTwoToThe32Items) {
   }
   gpu::top_k(sorted + kSplit - 1 - 2 * kColumns, keys, columns, {2, kColumns, 1}, Top::kLargest, queue.stream);
   EXPECT_TRUE(download(columns, 2) == (std::vector<int>{0, kColumns - 1}));
+  int* many = upload(std::vector<int>(2000));
+  gpu::top_k(sorted + kSplit - 1 - kColumns, keys, many, {1, kColumns, 2000}, Top::kLargest, queue.stream);
+  std::vector<int> wanted(2000);
+  std::iota(wanted.begin(), wanted.end(), -1);
+  wanted[0] = kColumns - 1;
+  EXPECT_TRUE(download(many, 2000) == wanted);
 }
 
 }  // namespace

@@ -63,6 +63,17 @@ TEST_F(MergeSort, IsStableOnSkewedConstantAndPresortedKeys) {
   }
 }
 
+TEST_F(MergeSort, SortsAroundTheEndsOfLargeTiles) {
+  constexpr int kLarge = gpu::merge::Tile<std::uint32_t, int, gpu::merge::Size::kLarge>::kSize;
+  const int least = 8 * queue.limits.multiprocessors * kLarge;
+  check<std::uint32_t, void>(least + kLarge + 1, Data::kRandom, ByRemainder{1'000}, 1'000);
+  check<std::uint32_t, int>(least + 1, Data::kRandom, ByRemainder{1'000}, 1'000);
+  if (kOnHarness) return;
+  for (const int count : {least - 1, least, least + kLarge, least + 2 * kLarge - 1}) {
+    check<std::uint32_t, int>(count, Data::kFew, ByRemainder{1U << 31}, 1U << 31);
+  }
+}
+
 TEST_F(MergeSort, SortsLargeKeysAndValues) {
   for (const int count : {31, 33, 1'000}) check<Record, Record>(count, Data::kFew, ByFirstWord{}, ~0U);
 }

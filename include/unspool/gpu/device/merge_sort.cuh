@@ -49,14 +49,19 @@ __device__ __forceinline__ Index merge_path(const Key* left, Index left_size, co
   return low;
 }
 
+/// Many small keys take larger tiles, and sort_tiles then sorts two at once. That saves rounds through memory.
+enum class Size : std::uint8_t { kPlain, kLarge, kTwiceLarge };
+
 /// A block's tile, in shared memory.
-template <class Key, class Value>
+template <class Key, class Value, Size kKind = Size::kPlain>
 struct Tile {
   static_assert(sizeof(Key) <= 1024, "sort large keys by their indices");
   static constexpr bool kPairs = !std::is_same_v<Value, NoValue>;
-  static constexpr int kThreads = sizeof(Key) <= 128 ? 256 : kWarpSize;
+  static constexpr int kThreads = kKind == Size::kTwiceLarge ? 512 : sizeof(Key) <= 128 ? 256 : kWarpSize;
   /// Odd, so that the threads' runs start in different banks.
-  static constexpr int kItems = sizeof(Key) <= 4 ? 15 : static_cast<int>(64 / sizeof(Key)) | 1;
+  static constexpr int kItems = kKind != Size::kPlain ? 17
+                                : sizeof(Key) <= 4    ? 15
+                                                      : static_cast<int>(64 / sizeof(Key)) | 1;
   static constexpr int kSize = kThreads * kItems;
 
   /// A thread's consecutive keys, and the places that they had when the tile was loaded.
@@ -65,18 +70,21 @@ struct Tile {
     int places[kItems];
   };
 
-  Key keys[kSize];
-  std::uint16_t places[kPairs ? kSize : 1];
+  /// A merge reads one key ahead, and the threads past the last key read on. Nothing that they read is compared.
+  Key keys[kSize + kItems + 1];
+  std::uint16_t places[kPairs ? kSize + kItems : 1];
 
-  /// Loads `size` keys, key i from from[source(i)].
-  template <class Source>
-  __device__ __forceinline__ void load(const Key* from, int size, Source source) {
+  /// Loads `size` keys: key i from left[i] if i is below `left_size`, and otherwise from right[i].
+  __device__ __forceinline__ void load(const Key* left, int left_size, const Key* right, int size) {
+    const int own = thread_index();
     Key loaded[kItems];
 #pragma unroll
-    for (int item = 0; item < kItems; ++item)
-      loaded[item] = from[source(min(item * kThreads + thread_index(), size - 1))];
+    for (int item = 0; item < kItems; ++item) {
+      const Key* from = item * kThreads < left_size - own ? left + own : right + own;
+      loaded[item] = item * kThreads < size - own ? from[item * kThreads] : Key{};
+    }
 #pragma unroll
-    for (int item = 0; item < kItems; ++item) keys[item * kThreads + thread_index()] = loaded[item];
+    for (int item = 0; item < kItems; ++item) keys[item * kThreads + own] = loaded[item];
     __syncthreads();
   }
 
@@ -86,16 +94,16 @@ struct Tile {
     const int taken = min(thread_index() * kItems, end) - begin;
     int left = begin + merge_path(keys + begin, middle - begin, keys + middle, end - middle, taken, less);
     int right = middle + taken - (left - begin);
-    Key left_key = keys[min(left, end - 1)];
-    Key right_key = keys[min(right, end - 1)];
+    Key left_key = keys[left];
+    Key right_key = keys[right];
     Items items;
 #pragma unroll
     for (int item = 0; item < kItems; ++item) {
       const bool from_right = left >= middle || (right < end && less(right_key, left_key));
       const int place = from_right ? right++ : left++;
       items.keys[item] = from_right ? right_key : left_key;
-      items.places[item] = min(place, end - 1);
-      const Key next = keys[min(place + 1, end - 1)];
+      items.places[item] = place;
+      const Key next = keys[place + 1];
       left_key = from_right ? left_key : next;
       right_key = from_right ? next : right_key;
     }
@@ -116,6 +124,7 @@ struct Tile {
   template <class Params, class Source>
   __device__ __forceinline__ void store(const Params& p, std::int64_t first, int size, Source source) const {
     constexpr int kAtOnce = sizeof(Value) <= 8 ? kItems : 1;
+    Key* own_keys = p.sorted_keys + first + thread_index();
 #pragma unroll
     for (int item = 0; item < kItems; item += kAtOnce) {
       const int start = item * kThreads + thread_index();
@@ -132,8 +141,8 @@ struct Tile {
 #pragma unroll
       for (int i = 0; i < kAtOnce; ++i) {
         const int place = start + i * kThreads;
-        if (place >= size) continue;
-        p.sorted_keys[first + place] = keys[place];
+        if ((item + i) * kThreads >= size - thread_index()) continue;
+        own_keys[(item + i) * kThreads] = keys[place];
         if constexpr (kPairs) reinterpret_cast<Bytes*>(p.sorted_values)[first + place] = values[i];
       }
     }
@@ -145,9 +154,9 @@ struct Tile {
 /// in shared memory, where each thread finds its part of a merge by a merge-path search. Two block barriers follow each
 /// merge, and blocks do not communicate. Global memory is read and written once, so most of the work is comparisons and
 /// shared-memory traffic.
-template <class Key, class Value, class Less>
-__global__ __launch_bounds__(Tile<Key, Value>::kThreads) void sort_tiles(Params<Key, Value, Less> p) {
-  using Own = Tile<Key, Value>;
+template <class Key, class Value, class Less, Size kKind>
+__global__ __launch_bounds__(Tile<Key, Value, kKind>::kThreads) void sort_tiles(Params<Key, Value, Less> p) {
+  using Own = Tile<Key, Value, kKind>;
   constexpr int kItems = Own::kItems;
   auto& tile = *reinterpret_cast<Own*>(ptx::shared_memory());
   const std::int64_t first = std::int64_t{blockIdx.x} * Own::kSize;
@@ -156,7 +165,7 @@ __global__ __launch_bounds__(Tile<Key, Value>::kThreads) void sort_tiles(Params<
   Less less = p.less;
   ptx::release_successor();
   ptx::await_predecessor();
-  tile.load(p.keys, size, source);
+  tile.load(p.keys + first, size, p.keys + first, size);
 
   const int own_first = thread_index() * kItems;
   typename Own::Items items;
@@ -202,9 +211,8 @@ struct Runs {
   std::int64_t taken;
 };
 
-template <class Key, class Value, class Less>
+template <int kSize, class Key, class Value, class Less>
 __device__ __forceinline__ Runs runs_of(const Params<Key, Value, Less>& p, std::int64_t tile) {
-  constexpr int kSize = Tile<Key, Value>::kSize;
   const std::int64_t begin = (tile & -(2 * p.run_tiles)) * kSize;
   const std::int64_t run = p.run_tiles * kSize;
   return {begin, min(begin + run, p.count), min(begin + 2 * run, p.count), tile * kSize - begin};
@@ -215,13 +223,13 @@ inline constexpr int kSplitThreads = 64;
 /// Divides one round's merges among the blocks of merge_tiles. A thread takes one tile of the output, and finds by a
 /// merge-path search where in the two input runs that tile's keys start. Threads do not communicate; the kernel only
 /// waits for the one before it. The search is a chain of dependent loads from global memory, so latency limits it.
-template <class Key, class Value, class Less>
+template <class Key, class Value, class Less, Size kKind>
 __global__ __launch_bounds__(kSplitThreads) void split_merges(Params<Key, Value, Less> p) {
   ptx::release_successor();
   ptx::await_predecessor();
   const std::int64_t tile = std::int64_t{blockIdx.x} * kSplitThreads + thread_index();
   if (tile >= p.tiles) return;
-  const Runs runs = runs_of(p, tile);
+  const Runs runs = runs_of<Tile<Key, Value, kKind>::kSize>(p, tile);
   Less less = p.less;
   p.splits[tile] = merge_path(p.keys + runs.begin, runs.middle - runs.begin, p.keys + runs.middle,
                               runs.end - runs.middle, runs.taken, less);
@@ -231,11 +239,11 @@ __global__ __launch_bounds__(kSplitThreads) void split_merges(Params<Key, Value,
 /// of keys that split_merges found into shared memory, and each thread merges kItems consecutive outputs. Block
 /// barriers separate the load, the merge and the store, and blocks do not communicate. A round reads and writes every
 /// key and value once, so memory bandwidth limits it.
-template <class Key, class Value, class Less>
-__global__ __launch_bounds__(Tile<Key, Value>::kThreads) void merge_tiles(Params<Key, Value, Less> p) {
-  using Own = Tile<Key, Value>;
+template <class Key, class Value, class Less, Size kKind>
+__global__ __launch_bounds__(Tile<Key, Value, kKind>::kThreads) void merge_tiles(Params<Key, Value, Less> p) {
+  using Own = Tile<Key, Value, kKind>;
   auto& tile = *reinterpret_cast<Own*>(ptx::shared_memory());
-  const Runs runs = runs_of(p, blockIdx.x);
+  const Runs runs = runs_of<Own::kSize>(p, blockIdx.x);
   const std::int64_t first = runs.begin + runs.taken;
   const int size = static_cast<int>(min(p.count - first, std::int64_t{Own::kSize}));
   Less less = p.less;
@@ -249,7 +257,7 @@ __global__ __launch_bounds__(Tile<Key, Value>::kThreads) void merge_tiles(Params
   const std::int64_t left = runs.begin + split;
   const std::int64_t right = runs.middle + runs.taken - split - left_size;
   const auto source = [&](int place) { return (place < left_size ? left : right) + place; };
-  tile.load(p.keys, size, source);
+  tile.load(p.keys + left, left_size, p.keys + right, size);
   tile.replace(tile.merge(0, left_size, size, less));
   tile.store(p, first, size, source);
 }

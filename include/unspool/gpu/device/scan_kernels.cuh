@@ -5,6 +5,7 @@
 
 #include <cstdint>
 
+#include "unspool/gpu/block/collectives.cuh"
 #include "unspool/gpu/device/scan_tile.cuh"
 #include "unspool/gpu/scan.h"
 
@@ -42,33 +43,34 @@ struct ScanShared : Tiling<sizeof(T)> {
   Meeting<T> meeting;
 };
 
-/// An inclusive scan, an exclusive scan or a reduction of one array, in a single pass. A block loads one tile into
-/// shared memory, and each thread totals its own consecutive items. A block-wide scan of those totals and a decoupled
-/// look-back over the earlier tiles (scan_look_back.cuh) give each thread its prefix, with which it goes over its items
-/// again. A reduction skips that second visit, and its last tile writes the result. Warps meet at block barriers, and
-/// the first warp spins in the look-back. Each item is read once and written at most once, so memory bandwidth is the
-/// limit.
-template <class T, class Combine>
-__global__ void __launch_bounds__(kThreads) scan_kernel(const ScanParams<T, Combine, T> p) {
-  using Shared = ScanShared<T>;
-  auto& shared = *reinterpret_cast<Shared*>(ptx::shared_memory());
-  const Tile tile = take_tile<Shared::kItems>(p.board, p.count, shared.meeting);
-  if (tile.size == 0) {
-    if (thread_index() == 0 && p.result == Result::kTotal) *p.out = p.initial.value;
-    return;
-  }
-  T* items = shared.room.load(p.items, tile);
-  await_loads();
+/// A thread's consecutive items in shared memory.
+template <class T>
+struct Share {
+  T* own;
+  int first;
+  int owned;
+  T total;
+};
 
-  const int first = thread_index() * Shared::kThreadItems;
-  const int owned = tile.share(first, Shared::kThreadItems);
+template <class T, class Params>
+__device__ __forceinline__ Share<T> total_share(const Params& p, const Tile& tile, T* items, int thread_items) {
+  const int first = thread_index() * thread_items;
+  const int owned = tile.share(first, thread_items);
   T* own = items + (owned > 0 ? first : 0);
   T total = is_first_thread(tile) ? p.begin_with(own[0]) : own[0];
 #pragma unroll 6
   for (int i = 1; i < owned; ++i) total = p.combine(total, own[i]);
+  return {own, first, owned, total};
+}
 
+/// Gives each thread its prefix, with which it goes over its items again, and stores the tile. A reduction skips that
+/// visit, and its last tile writes the result.
+template <class T, class Params, class Earlier>
+__device__ __forceinline__ void finish_tile(const Params& p, const Earlier& earlier, const Tile& tile, T* items,
+                                            const Share<T>& share, Meeting<T>& meeting) {
+  const auto& [own, first, owned, total] = share;
   const bool reduces = p.result == Result::kTotal;
-  const T before = before_thread(total, p.combine, p.board, tile, shared.meeting, !reduces || tile.last);
+  const T before = before_thread(total, p.combine, earlier, tile, meeting, !reduces || tile.last);
   if (reduces) {
     if (tile.last && first + owned == tile.size && owned > 0) {
       *p.out = is_first_thread(tile) ? total : p.combine(before, total);
@@ -89,6 +91,57 @@ __global__ void __launch_bounds__(kThreads) scan_kernel(const ScanParams<T, Comb
   }
   __syncthreads();
   store_tile(p.out, tile, items);
+}
+
+/// An inclusive scan, an exclusive scan or a reduction of one array, in a single pass. A block loads one tile into
+/// shared memory, and each thread totals its own consecutive items. A block-wide scan of those totals and a decoupled
+/// look-back over the earlier tiles (scan_look_back.cuh) give each thread its prefix. Warps meet at block barriers, and
+/// the first warp spins in the look-back. Each item is read once and written at most once, so memory bandwidth is the
+/// limit.
+template <class T, class Combine>
+__global__ void __launch_bounds__(kThreads) scan_kernel(const ScanParams<T, Combine, T> p) {
+  using Shared = ScanShared<T>;
+  auto& shared = *reinterpret_cast<Shared*>(ptx::shared_memory());
+  const Tile tile = take_tile<Shared::kItems>(p.board, p.count, shared.meeting);
+  if (tile.size == 0) {
+    if (thread_index() == 0 && p.result == Result::kTotal) *p.out = p.initial.value;
+    return;
+  }
+  T* items = shared.room.load(p.items, tile);
+  prefetch_later<Shared::kItems>(p.board, p.items, tile, p.count);
+  await_loads();
+  finish_tile(p, p.board, tile, items, total_share(p, tile, items, Shared::kThreadItems), shared.meeting);
+}
+
+template <class T, class Combine>
+struct TwoPassParams : ScanParams<T, Combine, T> {
+  KnownTotals<T> known;
+  int thread_items;
+  int first_tile;
+  bool is_first_pass;
+};
+
+/// The same for an array of few tiles, where the look-back's round trips would take most of the time. The first launch
+/// writes the total of each tile but the last. The second may start beside it: a block loads and totals its tile again,
+/// and only then waits. Threads are mapped as in scan_kernel, with fewer items each, and the blocks of a launch do not
+/// communicate. The latency of the launches and of the L2 cache is the limit.
+template <class T, class Combine>
+__global__ void __launch_bounds__(kThreads) two_pass_scan_kernel(const TwoPassParams<T, Combine> p) {
+  auto& shared = *reinterpret_cast<ScanShared<T>*>(ptx::shared_memory());
+  // The second launch thus starts after the items were written.
+  if (p.is_first_pass) ptx::await_predecessor();
+  ptx::release_successor();
+  const Tile tile = Tile::of(p.first_tile + static_cast<int>(blockIdx.x), p.thread_items * kThreads, p.count);
+  T* items = shared.room.load(p.items, tile);
+  await_loads();
+  const Share<T> share = total_share(p, tile, items, p.thread_items);
+  if (p.is_first_pass) {
+    const T total = block_reduce(share.total, p.combine, shared.meeting.warps);
+    if (thread_index() == 0) p.known.totals[tile.index] = total;
+    return;
+  }
+  ptx::await_predecessor();
+  finish_tile(p, p.known, tile, items, share, shared.meeting);
 }
 
 template <class T>
@@ -140,6 +193,7 @@ __global__ void __launch_bounds__(kThreads) segmented_kernel(const ScanParams<T,
   auto& shared = *reinterpret_cast<Shared*>(ptx::shared_memory());
   const Tile tile = take_tile<Shared::kItems>(p.board, p.count, shared.meeting);
   T* items = shared.room.load(p.items, tile);
+  prefetch_later<Shared::kItems>(p.board, p.items, tile, p.count);
   for (int i = thread_index(); i < Shared::kItems / kVectorBytes; i += kThreads) {
     reinterpret_cast<uint4*>(shared.heads)[i] = {};
   }
@@ -152,17 +206,31 @@ __global__ void __launch_bounds__(kThreads) segmented_kernel(const ScanParams<T,
 
   if (tile.size > 0) {
     const int owned = tile.share(thread_index() * Shared::kThreadItems, Shared::kThreadItems);
-    const int first = owned > 0 ? thread_index() * Shared::kThreadItems : 0;
+    // An idle thread reads the last item, which nothing writes before the next barrier.
+    const int first = owned > 0 ? thread_index() * Shared::kThreadItems : tile.size - 1;
     T* own = items + first;
     const bool* heads = shared.heads + first;
     typename Shared::Carry stretch{heads[0] ? p.begin_with(own[0]) : own[0], heads[0]};
-#pragma unroll 4
+    // A reduction needs only the totals at the ends of segments. All but this thread's first are known at once.
+    const bool reduces = p.result == Result::kTotal;
+    int first_end = heads[0] ? -1 : owned - 1;
+#pragma unroll 8
     for (int i = 1; i < owned; ++i) {
-      stretch = {heads[i] ? p.begin_with(own[i]) : p.combine(stretch.total, own[i]), stretch.heads || heads[i]};
+      if (!heads[i]) {
+        stretch.total = p.combine(stretch.total, own[i]);
+        continue;
+      }
+      if (reduces) own[i - 1] = stretch.total;
+      first_end = min(first_end, i - 1);
+      stretch = {p.begin_with(own[i]), true};
     }
     T running = before_thread(stretch, JoinStretches<Combine>{p.combine}, p.board, tile, shared.meeting).total;
+    if (reduces && owned > 0) {
+      own[owned - 1] = stretch.total;
+      if (first_end >= 0) own[first_end] = p.combine(running, own[first_end]);
+    }
 #pragma unroll 4
-    for (int i = 0; i < owned; ++i) {
+    for (int i = 0; i < (reduces ? 0 : owned); ++i) {
       const T next = heads[i] ? p.begin_with(own[i]) : p.combine(running, own[i]);
       own[i] = p.result != Result::kExclusive ? next : heads[i] ? p.initial.value : running;
       running = next;

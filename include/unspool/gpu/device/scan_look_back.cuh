@@ -60,6 +60,8 @@ struct Board {
   int* tickets = nullptr;
   Notice<T>* tiles = nullptr;
   Notice<T>* groups = nullptr;
+  /// How many tiles ahead a block prefetches, unless 0.
+  int lead = 0;
 };
 
 __device__ __forceinline__ bool ends_group(int tile) { return tile % kTilesInGroup == kTilesInGroup - 1; }
@@ -105,6 +107,38 @@ __device__ __forceinline__ T look_back(const Board<T>& board, int tile, const T&
   }
   if (posts) board.groups[group].post(Posted::kRunningTotal, combine(before_group, within));
   return place == 0 ? before_group : combine(before_group, before_in_group);
+}
+
+/// Stands in for the Board where tiles are few: an earlier launch has left their totals here, so no block waits for
+/// another, and nothing has to be cleared.
+template <class T>
+struct KnownTotals {
+  static constexpr int kEach = 8;
+  static constexpr int kMostTiles = kEach * kWarpSize;
+
+  T* totals;
+};
+
+template <class T>
+__device__ __forceinline__ void post_total(const Board<T>& board, int tile, const T& total) {
+  board.tiles[tile].post(Posted::kOwnTotal, total);
+}
+
+template <class T>
+__device__ __forceinline__ void post_total(const KnownTotals<T>& /*known*/, int /*tile*/, const T& /*total*/) {}
+
+template <class T, class Combine>
+__device__ __forceinline__ T look_back(const KnownTotals<T>& known, int tile, const T& /*total*/, Combine combine) {
+  constexpr int kEach = KnownTotals<T>::kEach;
+  [[maybe_unused]] constexpr int kUnrolled = sizeof(T) <= 8 ? kEach : 1;
+  const int first = min(lane_index() * kEach, tile - 1);
+  T own = known.totals[first];
+#pragma unroll kUnrolled
+  for (int i = 1; i < kEach; ++i) {
+    const T next = known.totals[min(first + i, tile - 1)];
+    if (first + i < tile) own = combine(own, next);
+  }
+  return value_of_lane(warp_inclusive_scan(own, combine), (tile - 1) / kEach);
 }
 
 }  // namespace unspool::gpu::scanning

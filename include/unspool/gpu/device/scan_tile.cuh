@@ -32,6 +32,12 @@ struct Tiling {
 };
 
 struct Tile {
+  __device__ static Tile of(int index, int items, std::int64_t count) {
+    const std::int64_t start = std::int64_t{index} * items;
+    const bool last = count - start <= items;
+    return {index, start, last ? static_cast<int>(count - start) : items, last};
+  }
+
   int index;
   std::int64_t start;
   int size;
@@ -55,9 +61,7 @@ __device__ __forceinline__ Tile take_tile(const Board<T>& board, std::int64_t co
   ptx::await_predecessor();
   if (thread_index() == 0) meeting.ticket = board.tickets == nullptr ? 0 : atomicAdd(board.tickets, 1);
   __syncthreads();
-  const std::int64_t start = std::int64_t{meeting.ticket} * kItems;
-  const bool last = count - start <= kItems;
-  return {meeting.ticket, start, last ? static_cast<int>(count - start) : kItems, last};
+  return Tile::of(meeting.ticket, kItems, count);
 }
 
 /// Calls vector(offset) for each aligned 16 bytes of an array, and byte(offset) for the rest, across the block.
@@ -89,6 +93,18 @@ struct Room {
   alignas(alignof(T) > 128 ? alignof(T) : 128) char bytes[kItems * sizeof(T) + kVectorBytes];
 };
 
+/// Brings a later tile into the L2 cache. Memory then stays busy while blocks compute and wait in the look-back.
+template <int kItems, class T, class Carry>
+__device__ __forceinline__ void prefetch_later(const Board<Carry>& board, const T* array, const Tile& tile,
+                                               std::int64_t count) {
+  constexpr int kLineBytes = 128;
+  const std::int64_t start = tile.start + std::int64_t{board.lead} * kItems;
+  if (board.lead == 0 || start + kItems > count) return;
+  const char* first = reinterpret_cast<const char*>(array + start);
+  for (int at = thread_index() * kLineBytes; at < kItems * static_cast<int>(sizeof(T)); at += kThreads * kLineBytes)
+    ptx::prefetch(first + at);
+}
+
 __device__ __forceinline__ void await_loads() {
   ptx::commit_copies();
   ptx::await_copies<0>();
@@ -114,8 +130,8 @@ __device__ __forceinline__ void store_tile(T* array, const Tile& tile, const T* 
 /// This warp's exclusive prefix: the combination of the totals of all earlier warps, in this tile and all earlier ones.
 /// The whole block calls it, and the last lane of each warp gives the warp's `total`. The result means nothing in the
 /// first warp of tile 0. Nor does it where `wanted` is false: such a tile skips the look-back unless it ends a group.
-template <class T, class Combine>
-__device__ __forceinline__ T before_warp(const T& total, Combine combine, const Board<T>& board, const Tile& tile,
+template <class T, class Combine, class Earlier>
+__device__ __forceinline__ T before_warp(const T& total, Combine combine, const Earlier& board, const Tile& tile,
                                          Meeting<T>& meeting, bool wanted = true) {
   const int lane = lane_index();
   if (lane == kWarpSize - 1) meeting.warps[warp_index()] = total;
@@ -124,7 +140,7 @@ __device__ __forceinline__ T before_warp(const T& total, Combine combine, const 
     const T through = warp_inclusive_scan(meeting.warps[lane % kWarps], combine);
     const T of_tile = value_of_lane(through, kWarps - 1);
     T before = value_below(through);
-    if (lane == 0 && !tile.last) board.tiles[tile.index].post(Posted::kOwnTotal, of_tile);
+    if (lane == 0 && !tile.last) post_total(board, tile.index, of_tile);
     if (tile.index > 0 && (wanted || ends_group(tile.index))) {
       const T before_tile = look_back(board, tile.index, of_tile, combine);
       before = lane == 0 ? before_tile : combine(before_tile, before);
@@ -138,8 +154,8 @@ __device__ __forceinline__ T before_warp(const T& total, Combine combine, const 
 __device__ __forceinline__ bool is_first_thread(const Tile& tile) { return tile.index == 0 && thread_index() == 0; }
 
 /// This thread's exclusive prefix, as before_warp() gives a warp's. It means nothing where is_first_thread().
-template <class T, class Combine>
-__device__ __forceinline__ T before_thread(const T& total, Combine combine, const Board<T>& board, const Tile& tile,
+template <class T, class Combine, class Earlier>
+__device__ __forceinline__ T before_thread(const T& total, Combine combine, const Earlier& board, const Tile& tile,
                                            Meeting<T>& meeting, bool wanted = true) {
   const T through = warp_inclusive_scan(total, combine);
   const T below = value_below(through);
@@ -188,7 +204,12 @@ void launch_tiles(Call& call, const char* name, void (*kernel)(Params), Params p
   if (!call.take_scratch(carve)) return;
   if (memory != nullptr) {
     call.clear(memory, notices * sizeof(Entry));
-    params.board = {reinterpret_cast<int*>(memory + notices - 1), memory, memory + tiles};
+    // Older cards have less L2 cache, which a prefetched tile could leave before it is read.
+    const DeviceLimits& limits = call.queue().limits;
+    const int lead = getenv("K_PRE")                ? atoi(getenv("K_PRE"))
+                     : limits.code_capability >= 90 ? limits.multiprocessors
+                                                    : 0;
+    params.board = {reinterpret_cast<int*>(memory + notices - 1), memory, memory + tiles, lead};
   }
   launch(name, kernel, {dim3(static_cast<unsigned>(tiles)), kThreads, sizeof(Shared)}, call.queue(), params);
 }

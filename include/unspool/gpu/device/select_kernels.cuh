@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <type_traits>
 
@@ -42,6 +43,7 @@ __global__ void __launch_bounds__(kThreads) compact_kernel(const CompactParams<T
   T* own = shared.room.load(p.items, tile) + first;
   [[maybe_unused]] const std::uint8_t* flags = nullptr;
   if constexpr (kFlagged) flags = shared.flags.load(p.keep.flags, tile) + first;
+  prefetch_later<Shared::kItems>(p.board, p.items, tile, p.count);
   await_loads();
 
   const std::uint32_t lower_lanes = (1U << lane_index()) - 1;
@@ -76,20 +78,42 @@ struct RunParams : Runs<Key, Value> {
 };
 
 template <class Key, class Value, bool kCounts,
-          class Shape = Tiling<sizeof(Key) + (kCounts ? 0 : sizeof(Value)) + sizeof(std::uint16_t)>>
+          class Shape = Tiling<std::max<int>(sizeof(Key) + (kCounts ? 2 : sizeof(Value)), 3)>>
 struct RunShared : Shape {
   Room<Key, Shape::kItems> keys;
   Room<Value, kCounts ? 0 : Shape::kItems> values;
-  /// For each warp, the places in the tile where its runs begin.
-  std::uint16_t heads[kWarps][Shape::kWarpItems];
   Meeting<Stretch<Value, std::int64_t>> meeting;
 };
+
+/// The place of set bit number `rank`, counted from 0 and from the lowest.
+template <class Mask>
+__device__ __forceinline__ int place_of_bit(Mask mask, int rank) {
+  int place = 0;
+#pragma unroll
+  for (int width = 4 * sizeof(Mask); width > 0; width /= 2) {
+    const int below = __popc(static_cast<std::uint32_t>(mask >> place) & ~0U >> (32 - width));
+    place += rank >= below ? width : 0;
+    rank -= rank >= below ? below : 0;
+  }
+  return place;
+}
+
+/// Finds head number `rank` of a warp's, as a place among its items. Each lane gives a bit for each of its kItems, and
+/// the number of heads in lower lanes.
+template <int kItems, class Mask>
+__device__ __forceinline__ int place_of_head(Mask begins, int heads_below, int rank) {
+  int lane = 0;
+#pragma unroll
+  for (int step = kWarpSize / 2; step > 0; step /= 2)
+    lane += value_of_lane(heads_below, lane + step) <= rank ? step : 0;
+  return lane * kItems + place_of_bit(value_of_lane(begins, lane), rank - value_of_lane(heads_below, lane));
+}
 
 /// Reduce-by-key and run-length encoding: writes the key and the total, or the length, of each run of equal keys. A
 /// block loads one tile into shared memory, and each thread finds the heads of runs among its own consecutive items. A
 /// segmented scan, with block barriers and a decoupled look-back, gives it the number of earlier runs and the total of
-/// the run that is still open. Each warp then lists its heads, so that its writes coalesce: a head writes its own key,
-/// and the total of the run before it. The input is read once, so memory bandwidth is the limit.
+/// the run that is still open. Each warp then deals its heads to its lanes, so that its writes coalesce: a head writes
+/// its own key, and the total of the run before it. The input is read once, so memory bandwidth is the limit.
 template <class Key, class Value, class Combine>
 __global__ void __launch_bounds__(kThreads) runs_kernel(const RunParams<Key, Value, Combine> p) {
   constexpr bool kCounts = std::is_same_v<Combine, CountItems>;
@@ -105,69 +129,95 @@ __global__ void __launch_bounds__(kThreads) runs_kernel(const RunParams<Key, Val
   const Key* keys = shared.keys.load(p.keys, tile);
   [[maybe_unused]] Value* values = nullptr;
   if constexpr (!kCounts) values = shared.values.load(p.values, tile);
+  prefetch_later<Shared::kItems>(p.board, p.keys, tile, p.count);
+  if constexpr (!kCounts) prefetch_later<Shared::kItems>(p.board, p.values, tile, p.count);
   const Key before_tile = p.keys[tile.index == 0 ? 0 : tile.start - 1];
   await_loads();
 
   const int owned = tile.share(thread_index() * Shared::kThreadItems, Shared::kThreadItems);
   const int first = owned > 0 ? thread_index() * Shared::kThreadItems : 0;
-  const auto value = [&](int i) -> Value {
+  // A head's value makes way for the total of the run before it, as far as this thread has seen that run.
+  Key previous = first == 0 ? before_tile : keys[first - 1];
+  Mask begins = 0;
+  Value total = [&]() -> Value {
     if constexpr (kCounts) {
       return 1;
     } else {
-      return values[first + i];
+      return values[first];
+    }
+  }();
+  const auto take = [&](int i) {
+    const Key key = keys[first + i];
+    const bool head = !(previous == key) || (i == 0 && is_first_thread(tile));
+    begins |= Mask{head} << i;
+    previous = key;
+    if (i == 0) return;
+    if constexpr (kCounts) {
+      total = head ? 1 : total + 1;
+    } else {
+      const Value item = values[first + i];
+      if (head) values[first + i] = total;
+      total = head ? item : p.combine(total, item);
     }
   };
-  Key previous = first == 0 ? before_tile : keys[first - 1];
-  Mask begins = is_first_thread(tile) ? 1 : 0;
-  int heads = 0;
-  Value total = value(0);
-#pragma unroll 4
-  for (int i = 0; i < owned; ++i) {
-    const Key key = keys[first + i];
-    const bool head = !(previous == key) || (i == 0 && begins != 0);
-    begins |= Mask{head} << i;
-    heads += head ? 1 : 0;
-    total = head || i == 0 ? value(i) : p.combine(total, value(i));
-    previous = key;
+  // Not `owned == kThreadItems`: for capability 9.0, CUDA 13.0 folds that into the clamp, and gets it wrong.
+  if ((thread_index() + 1) * Shared::kThreadItems <= tile.size) {
+#pragma unroll
+    for (int i = 0; i < Shared::kThreadItems; ++i) take(i);
+  } else {
+#pragma unroll 1
+    for (int i = 0; i < owned; ++i) take(i);
   }
+  const int heads = sizeof(Mask) == 4 ? __popc(static_cast<std::uint32_t>(begins)) : __popcll(begins);
 
-  Stretch<Value, std::int64_t> before =
-      before_thread({total, heads}, JoinStretches<Combine>{p.combine}, p.board, tile, shared.meeting);
+  Stretch<Value, std::int64_t> before = before_thread(Stretch<Value, std::int64_t>{total, heads},
+                                                      JoinStretches<Combine>{p.combine}, p.board, tile, shared.meeting);
   if (is_first_thread(tile)) before.heads = 0;
   if (tile.last && owned > 0 && first + owned == tile.size) {
     *p.run_count = before.heads + heads;
     p.totals[before.heads + heads - 1] = heads > 0 ? total : p.combine(before.total, total);
   }
-
-  const auto before_warp = value_of_lane(before, 0);
-  std::uint16_t* places = shared.heads[warp_index()];
-  int listed = static_cast<int>(before.heads - before_warp.heads);
-  [[maybe_unused]] Value running = before.total;
-#pragma unroll 4
-  for (int i = 0; i < (heads > 0 ? owned : 0); ++i) {
-    const bool head = (begins >> i & 1) != 0;
-    if (head) places[listed++] = static_cast<std::uint16_t>(first + i);
-    if constexpr (!kCounts) {
-      const Value item = value(i);
-      if (head) values[first + i] = running;
-      running = head ? item : p.combine(running, item);
+  if constexpr (!kCounts) {
+    if (heads > 0) {
+      const int i = place_of_bit(begins, 0);
+      values[first + i] = i == 0 ? before.total : p.combine(before.total, values[first + i]);
     }
   }
-  listed = value_of_lane(listed, kWarpSize - 1);
   ptx::sync_warp();
 
-  for (int i = lane_index(); i < listed; i += kWarpSize) {
-    const std::int64_t run = before_warp.heads + i;
-    const int place = places[i];
-    p.run_keys[run] = keys[place];
-    if (run == 0) continue;
-    if constexpr (kCounts) {
-      p.totals[run - 1] =
-          i > 0 ? place - places[i - 1] : before_warp.total + (place - warp_index() * Shared::kWarpItems);
-    } else {
-      p.totals[run - 1] = values[place];
+  const auto before_warp = value_of_lane(before, 0);
+  const auto heads_below = static_cast<int>(before.heads - before_warp.heads);
+  const int warp_heads = value_of_lane(heads_below + heads, kWarpSize - 1);
+  const int warp_first = warp_index() * Shared::kWarpItems;
+  [[maybe_unused]] int last_place = 0;
+  const auto deal = [&](int dealt, auto at_once) {
+    constexpr int kAtOnce = decltype(at_once)::value;
+    int places[kAtOnce];
+#pragma unroll
+    for (int i = 0; i < kAtOnce; ++i) {
+      places[i] = place_of_head<Shared::kThreadItems>(begins, heads_below,
+                                                      min(dealt + i * kWarpSize + lane_index(), warp_heads - 1));
     }
-  }
+#pragma unroll
+    for (int i = 0; i < kAtOnce; ++i) {
+      const int rank = dealt + i * kWarpSize + lane_index();
+      const std::int64_t run = before_warp.heads + rank;
+      if (rank < warp_heads) p.run_keys[run] = keys[warp_first + places[i]];
+      if constexpr (kCounts) {
+        const int below = value_below(places[i]);
+        const int length = places[i] - (lane_index() == 0 ? last_place : below);
+        if (rank < warp_heads && run > 0) p.totals[run - 1] = length + (rank == 0 ? before_warp.total : 0);
+        last_place = value_of_lane(places[i], kWarpSize - 1);
+      } else if (rank < warp_heads && run > 0) {
+        p.totals[run - 1] = values[warp_first + places[i]];
+      }
+    }
+  };
+  if (warp_heads == 0) return;
+  if (warp_heads <= kWarpSize) return deal(0, std::integral_constant<int, 1>{});
+    // Several searches at once hide the latency of their shuffles.
+#pragma unroll 1
+  for (int dealt = 0; dealt < warp_heads; dealt += 3 * kWarpSize) deal(dealt, std::integral_constant<int, 3>{});
 }
 
 }  // namespace unspool::gpu::scanning

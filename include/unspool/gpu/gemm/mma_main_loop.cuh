@@ -7,20 +7,21 @@
 
 namespace unspool::gpu::mma {
 
-/// A block of 2x2 warps makes kRows x kColumns outputs, with kStages steps along K in shared memory at once.
-template <int kRowsInBlock, int kColumnsInBlock, int kStageCount>
+/// A block of 2 x kWarpsAcross warps makes kRows x kColumns outputs, with kStages steps along K in shared memory at
+/// once.
+template <int kRowsInBlock, int kColumnsInBlock, int kStageCount, int kWarpsAcross = 2>
 struct BlockShape {
   static constexpr int kRows = kRowsInBlock;
   static constexpr int kColumns = kColumnsInBlock;
   static constexpr int kStages = kStageCount;
-  static constexpr int kThreads = 4 * kWarpSize;
+  static constexpr int kThreads = 2 * kWarpsAcross * kWarpSize;
   static constexpr int kWarpRows = kRows / 2;
-  static constexpr int kWarpColumns = kColumns / 2;
+  static constexpr int kWarpColumns = kColumns / kWarpsAcross;
   static constexpr int kStageBytes = (kRows + kColumns) * kTileRowBytes;
   static constexpr int kSharedBytes = kStages * kStageBytes;
 
-  __device__ static int warp_row() { return warp_index() / 2 * kWarpRows; }
-  __device__ static int warp_column() { return warp_index() % 2 * kWarpColumns; }
+  __device__ static int warp_row() { return warp_index() / kWarpsAcross * kWarpRows; }
+  __device__ static int warp_column() { return warp_index() % kWarpsAcross * kWarpColumns; }
 };
 
 using Large = BlockShape<128, 128, 3>;
@@ -29,23 +30,26 @@ using TuringLarge = BlockShape<128, 64, 2>;
 using Medium = BlockShape<64, 64, 4>;
 using Small = BlockShape<32, 32, 8>;
 
-/// Loads a tile in pieces of 16 rows, with one chunk of each piece for each thread. Pieces past the edge are left as
-/// they are, since nothing stores the outputs that they reach.
-template <int kRows>
+/// Loads a tile in pieces of 16 rows, with one chunk of each piece for each of four warps' threads. Pieces past the
+/// edge are left as they are, since nothing stores the outputs that they reach.
+template <int kRows, int kValueBytes = 2>
 struct TileLoader {
   using Reader = OperandReader;
   static constexpr int kPieceBytes = 16 * kTileRowBytes;
+  static constexpr int kChunkValues = kChunkBytes / kValueBytes;
+  static constexpr int kStepValues = kTileRowBytes / kValueBytes;
 
-  /// From a row-major matrix of 16-bit values, whose rows are aligned to 16 bytes. `depth` is a multiple of 8.
+  /// From a row-major matrix whose rows are aligned to 16 bytes. The chunk in which `depth` ends is read whole.
   __device__ static TileLoader of_rows(const void* first_row, int rows, std::int64_t stride, int depth) {
     const int row = thread_index() / kChunksInRow;
     const int chunk = thread_index() % kChunksInRow;
-    return {ptx::pinned(static_cast<const char*>(first_row) + (row * stride + std::int64_t{8} * chunk) * 2),
-            32 * stride,
+    return {ptx::pinned(static_cast<const char*>(first_row) +
+                        (row * stride + std::int64_t{kChunkValues} * chunk) * kValueBytes),
+            std::int64_t{16} * kValueBytes * stride,
             kTileRowBytes,
             tile_offset(row, chunk),
             (rows - row + 15) / 16,
-            (depth - chunk * 8 + kTileDepth - 1) / kTileDepth};
+            (depth - chunk * kChunkValues + kStepValues - 1) / kStepValues};
   }
 
   __device__ __forceinline__ void start(ptx::SharedAddress tile, int step) {
@@ -74,34 +78,45 @@ struct TileLoader {
 };
 
 /// A warp's outputs, in the 16x8 pieces of ptx::mma().
-template <class Shape>
+template <class Shape, class Sum = float>
 struct WarpSums {
   static constexpr int kDown = Shape::kWarpRows / 16;
   static constexpr int kAcross = Shape::kWarpColumns / 8;
-  float4 at[kDown * kAcross] = {};
+  Four<Sum> at[kDown * kAcross] = {};
 };
 
-/// A warp's operands for 16 values along K.
+template <class T, class Piece>
+__device__ __forceinline__ void multiply_piece(Piece& sum, uint4 a, uint2 b) {
+  if constexpr (sizeof(T) == 1) {
+    ptx::mma_bytes(sum, a, b);
+  } else if constexpr (sizeof(T) == 2) {
+    ptx::mma<T>(sum, a, b);
+  } else {
+    ptx::mma_doubles(sum, a, b);
+  }
+}
+
+/// A warp's operands for a quarter of a step along K.
 template <class Shape>
 struct Operands {
   using Sums = WarpSums<Shape>;
 
-  template <class ReaderB>
-  __device__ __forceinline__ void load(const OperandReader& a, const ReaderB& b, int stage_offset, int quarter) {
+  template <class ReaderA, class ReaderB>
+  __device__ __forceinline__ void load(const ReaderA& a, const ReaderB& b, int stage_offset, int quarter) {
 #pragma unroll
     for (int i = 0; i < Sums::kDown; ++i) rows[i] = a.load(stage_offset + 16 * i * kTileRowBytes, quarter);
 #pragma unroll
     for (int j = 0; j < Sums::kAcross / 2; ++j) columns[j] = b.load(stage_offset + 16 * j * kTileRowBytes, quarter);
   }
 
-  template <class T>
-  __device__ __forceinline__ void multiply(Sums& sums) const {
+  template <class T, class Sum>
+  __device__ __forceinline__ void multiply(WarpSums<Shape, Sum>& sums) const {
 #pragma unroll
     for (int j = 0; j < Sums::kAcross / 2; ++j) {
 #pragma unroll
       for (int i = 0; i < Sums::kDown; ++i) {
-        ptx::mma<T>(sums.at[i * Sums::kAcross + 2 * j], rows[i], {columns[j].x, columns[j].y});
-        ptx::mma<T>(sums.at[i * Sums::kAcross + 2 * j + 1], rows[i], {columns[j].z, columns[j].w});
+        multiply_piece<T>(sums.at[i * Sums::kAcross + 2 * j], rows[i], {columns[j].x, columns[j].y});
+        multiply_piece<T>(sums.at[i * Sums::kAcross + 2 * j + 1], rows[i], {columns[j].z, columns[j].w});
       }
     }
   }
@@ -110,23 +125,23 @@ struct Operands {
   uint4 columns[Sums::kAcross / 2];
 };
 
-/// The GEMM main loop on mma.sync tensor cores: sums += A * B^T for one block's tile, over `steps` steps of 64 along K.
-/// The steps go in order, with no split-K, so a sum's bits do not depend on the block's shape. Four warps each hold a
-/// quarter of the tile in fp32 registers. Operands pass through a ring of kStages swizzled tiles in shared memory,
-/// which cp.async fills kStages - 1 steps ahead and ldmatrix reads. Each step has one wait for copies and one block
-/// barrier. The tensor cores limit a large tile; a small one loads more for each product, so memory limits it sooner.
+/// The GEMM main loop on mma.sync tensor cores: sums += A * B^T for one block's tile, over `steps` steps of 128 bytes
+/// along K. The steps go in order, with no split-K, so a sum's bits do not depend on the block's shape. Each warp holds
+/// its part of the tile in registers. Operands pass through a ring of kStages swizzled tiles in shared memory, which
+/// cp.async fills kStages - 1 steps ahead and ldmatrix reads. Each step has one wait for copies and one block barrier.
+/// The tensor cores limit a large tile; a small one loads more for each product, so memory limits it sooner.
 ///
 /// The whole block calls a loader's start(tile, step) and later its finish(tile), which fill the tile with staged
-/// copies, in a form that B's LoadB::Reader understands. B must not be the previous kernel's output: its first tiles
+/// copies, in a form that its Reader understands. B must not be the previous kernel's output: its first tiles
 /// load before this waits for that kernel. after_step(step) may read and change the sums. Shared memory is free again
 /// on return.
-template <class T, class Shape, class LoadA, class LoadB, class AfterStep>
-__device__ __forceinline__ void main_loop(int steps, LoadA load_a, LoadB load_b, WarpSums<Shape>& sums,
+template <class T, class Shape, class Sum, class LoadA, class LoadB, class AfterStep>
+__device__ __forceinline__ void main_loop(int steps, LoadA load_a, LoadB load_b, WarpSums<Shape, Sum>& sums,
                                           AfterStep after_step) {
   constexpr int kAhead = Shape::kStages - 1;
   const ptx::SharedAddress a_tiles = ptx::shared_base();
   const ptx::SharedAddress b_tiles = a_tiles + Shape::kRows * kTileRowBytes;
-  const auto a_reader = OperandReader::for_a(a_tiles + Shape::warp_row() * kTileRowBytes);
+  const auto a_reader = LoadA::Reader::for_a(a_tiles + Shape::warp_row() * kTileRowBytes);
   const auto b_reader = LoadB::Reader::for_b(b_tiles + Shape::warp_column() * kTileRowBytes);
 
 #pragma unroll 1
@@ -181,9 +196,9 @@ __device__ __forceinline__ void main_loop(int steps, LoadA load_a, LoadB load_b,
 }
 
 /// Calls visit(row, column, slab) for each 16 rows of a warp's sums, with their place in the block's tile.
-template <class Shape, class Visit>
-__device__ __forceinline__ void for_each_slab(const WarpSums<Shape>& sums, Visit visit) {
-  using WarpSlab = Slab<Shape::kWarpColumns>;
+template <class Shape, class Sum, class Visit>
+__device__ __forceinline__ void for_each_slab(const WarpSums<Shape, Sum>& sums, Visit visit) {
+  using WarpSlab = Slab<Shape::kWarpColumns, Sum>;
   const int offset = warp_index() * WarpSlab::kBytes;
   const WarpSlab slab(ptx::shared_memory() + offset);
 #pragma unroll 1

@@ -4,9 +4,9 @@
 
 namespace unspool::gpu {
 
-/// A tile in shared memory is rows of 64 16-bit values: one step along K. Each row is eight chunks of 16 bytes, which
-/// are swizzled: row r keeps chunk c in place c ^ (r % 8). The same chunk of eight rows then covers every bank, so
-/// ldmatrix has no bank conflicts. This is the layout of TMA's 128-byte swizzle.
+/// A tile in shared memory is rows of 128 bytes, such as 64 16-bit values: one step along K. Each row is eight chunks
+/// of 16 bytes, which are swizzled: row r keeps chunk c in place c ^ (r % 8). The same chunk of eight rows then covers
+/// every bank, so ldmatrix has no bank conflicts. This is the layout of TMA's 128-byte swizzle.
 inline constexpr int kTileDepth = 64;
 inline constexpr int kTileRowBytes = 128;
 inline constexpr int kChunkBytes = 16;
@@ -40,6 +40,28 @@ class OperandReader {
       : own_(ptx::pinned(tile + tile_offset(row, chunk))) {}
 
   ptx::SharedAddress own_;
+};
+
+/// The same for ptx::mma_doubles(), whose two operands have one layout. A quarter is the chunks q and q + 4: with
+/// neighbouring chunks, the swizzle would put two rows in the same banks.
+class DoubleReader {
+ public:
+  __device__ static DoubleReader for_a(ptx::SharedAddress tile) { return DoubleReader(tile); }
+  __device__ static DoubleReader for_b(ptx::SharedAddress tile) { return DoubleReader(tile); }
+
+  __device__ __forceinline__ uint4 load(int offset, int quarter) const {
+    const char* at = ptx::shared_memory() + ((own_ ^ quarter * kChunkBytes) + offset);
+    const uint2 top = *reinterpret_cast<const uint2*>(at);
+    const uint2 bottom = *reinterpret_cast<const uint2*>(at + 8 * kTileRowBytes);
+    return {top.x, top.y, bottom.x, bottom.y};
+  }
+
+ private:
+  __device__ explicit DoubleReader(ptx::SharedAddress tile)
+      : own_(ptx::pinned(tile - ptx::shared_base() + tile_offset(lane_index() / 4, lane_index() / 2 % 2 * 4) +
+                         lane_index() % 2 * 8)) {}
+
+  std::uint32_t own_;
 };
 
 }  // namespace unspool::gpu

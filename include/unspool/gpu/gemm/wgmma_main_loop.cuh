@@ -19,7 +19,7 @@ inline constexpr int kBoxBytes = 64 * kTileRowBytes;
 
 /// Each multiplying warp has kStagingBytes of its own for the epilogue. A stage may end with kExtraBytes, a multiple
 /// of 1,024, that are loaded with it.
-template <int kColumnCount, int kStageCount, int kWarpStagingBytes, int kExtraBytes = 0>
+template <int kColumnCount, int kStageCount, int kWarpStagingBytes, int kExtraBytes = 0, class Sum = float>
 struct BlockShape {
   static constexpr int kColumns = kColumnCount;
   static constexpr int kStages = kStageCount;
@@ -29,7 +29,7 @@ struct BlockShape {
   static constexpr int kBarriers = kStaging + kConsumerWarps * kStagingBytes;
   static constexpr int kSharedBytes = kBarriers + kStages * Ring::kBarrierBytes + kAlignment;
 
-  using Sums = float4[kColumns / 8];
+  using Sums = Four<Sum>[kColumns / 8];
 };
 
 struct Tile {
@@ -146,9 +146,14 @@ class Consumer {
       const std::uint64_t b = ptx::describe_operand(columns);
 #pragma unroll
       for (std::uint64_t quarter = 0; quarter < 4; ++quarter) {
-        // A descriptor counts in 16 bytes. 16 values along K are 32 bytes of a row, or 16 whole rows.
-        ptx::wgmma<T, kAcrossA, kAcrossB>(sums, a + quarter * (kAcrossA ? 128 : 2), b + quarter * (kAcrossB ? 128 : 2),
-                                          adds || !is_first || quarter > 0);
+        // A descriptor counts in 16 bytes. A quarter of a step is 32 bytes of a row, or 16 whole rows.
+        if constexpr (sizeof(T) == 1) {
+          static_assert(!kAcrossA && !kAcrossB, "only 16-bit values can be transposed");
+          ptx::wgmma_bytes(sums, a + quarter * 2, b + quarter * 2, adds || !is_first || quarter > 0);
+        } else {
+          ptx::wgmma<T, kAcrossA, kAcrossB>(sums, a + quarter * (kAcrossA ? 128 : 2),
+                                            b + quarter * (kAcrossB ? 128 : 2), adds || !is_first || quarter > 0);
+        }
       }
     });
   }

@@ -6,7 +6,7 @@ namespace unspool::gpu::ptx {
 
 template <class T>
 __device__ __forceinline__ T load_once(const T* from) {
-  return __ldcs(from);
+  return __ldlu(from);
 }
 
 template <class T>

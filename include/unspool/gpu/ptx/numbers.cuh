@@ -82,6 +82,14 @@ __device__ __forceinline__ int dot_bytes(std::uint32_t a, std::uint32_t b, int s
   return sum;
 }
 
+/// Ends the kernel with an error where dot_bytes() is not one instruction. That leaves the rest of it out of the build.
+__device__ __forceinline__ void require_dp4a() {
+#if __CUDA_ARCH__ < 610
+  __trap();
+  __builtin_unreachable();
+#endif
+}
+
 /// Good to two units in the last place, and exact at 0 and -infinity.
 __device__ __forceinline__ float fast_exp2(float power) {
   float result;

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <type_traits>
 
+#include "unspool/gpu/gemm/four.cuh"
 #include "unspool/gpu/half.h"
 #include "unspool/gpu/ptx/grid.cuh"
 
@@ -35,6 +36,14 @@ __device__ __forceinline__ void settle(float4 (&sums)[kPieces]) {
   }
 }
 
+template <int kPieces>
+__device__ __forceinline__ void settle(Four<int> (&sums)[kPieces]) {
+#pragma unroll
+  for (int i = 0; i < kPieces; ++i) {
+    asm volatile("" : "+r"(sums[i].x), "+r"(sums[i].y), "+r"(sums[i].z), "+r"(sums[i].w)::"memory");
+  }
+}
+
 template <int kCount>
 __device__ __forceinline__ void settle(uint4 (&operands)[kCount]) {
 #pragma unroll
@@ -50,8 +59,8 @@ __device__ __forceinline__ void await_products() {
 }
 
 /// The same, where `finished` is read next.
-template <int kPending, int kPieces>
-__device__ __forceinline__ void await_products(float4 (&finished)[kPieces]) {
+template <int kPending, class Piece, int kPieces>
+__device__ __forceinline__ void await_products(Piece (&finished)[kPieces]) {
   await_products<kPending>();
   settle(finished);
 }
@@ -90,6 +99,8 @@ __device__ __forceinline__ void await_products(float4 (&finished)[kPieces]) {
                : sums : "r"(accumulate ? 1 : 0), "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "l"(b), "n"(kAcrossB ? 1 : 0))
 #define UNSPOOL_OF_BYTES(start, sums, i1, i2, i3, i4, i5, i6) \
   asm volatile(start "%" #i1 ", %" #i2 ", keep, 1, 1; }" : sums : "r"(accumulate ? 1 : 0), "l"(a), "l"(b))
+#define UNSPOOL_OF_INTEGERS(start, sums, i1, i2, i3, i4, i5, i6) \
+  asm volatile(start "%" #i1 ", %" #i2 ", keep; }" : sums : "r"(accumulate ? 1 : 0), "l"(a), "l"(b))
 #define UNSPOOL_SIZE(form, types, pieces, columns, i0, i1, i2, i3, i4, i5, i6) \
   if constexpr (kPieces == pieces) \
     form(UNSPOOL_START(types, pieces, columns, i0), UNSPOOL_SUMS_##pieces, i1, i2, i3, i4, i5, i6);
@@ -133,6 +144,16 @@ __device__ __forceinline__ void wgmma_e4m3(float4 (&sums)[kPieces], std::uint64_
 }
 
 #undef UNSPOOL_PIECE
+#define UNSPOOL_PIECE(i) "+r"(sums[i].x), "+r"(sums[i].y), "+r"(sums[i].z), "+r"(sums[i].w)
+
+/// As wgmma() for 32 int8 values along K. The sums wrap.
+template <int kPieces>
+__device__ __forceinline__ void wgmma_bytes(Four<int> (&sums)[kPieces], std::uint64_t a, std::uint64_t b,
+                                            bool accumulate) {
+  UNSPOOL_PRODUCT(UNSPOOL_OF_INTEGERS, "k32.s32.s8.s8")
+}
+
+#undef UNSPOOL_PIECE
 #undef UNSPOOL_PAIR
 #undef UNSPOOL_EIGHT
 #undef UNSPOOL_SUMS_2
@@ -151,6 +172,7 @@ __device__ __forceinline__ void wgmma_e4m3(float4 (&sums)[kPieces], std::uint64_
 #undef UNSPOOL_FROM_SHARED
 #undef UNSPOOL_FROM_REGISTERS
 #undef UNSPOOL_OF_BYTES
+#undef UNSPOOL_OF_INTEGERS
 #undef UNSPOOL_SIZE
 #undef UNSPOOL_PRODUCT
 

@@ -17,6 +17,9 @@ struct Queue {
   /// Whether a kernel may start while its predecessor runs. Needs code for capability 9.0; see
   /// ptx::await_predecessor().
   bool overlap = false;
+  /// Kernels that overlap give up most of the L1 cache, so that they can share a multiprocessor. With this they keep
+  /// it, and only the launch may be hidden.
+  bool keeps_cache = false;
 };
 
 template <class Handle>

@@ -9,7 +9,7 @@ namespace unspool::gpu {
 struct TensorShape {
   /// The address and the strides are multiples of 16 bytes.
   const void* data = nullptr;
-  /// 2 or 8.
+  /// 1, 2 or 8.
   int value_bytes = 2;
   std::array<std::int64_t, 3> extents{};
   /// In bytes, for the outer two.

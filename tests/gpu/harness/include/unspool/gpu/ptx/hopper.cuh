@@ -54,8 +54,8 @@ void await_products() {
   sync_warp();
 }
 
-template <int kPending, int kPieces>
-void await_products(float4 (&/*finished*/)[kPieces]) {
+template <int kPending, class Piece, int kPieces>
+void await_products(Piece (&/*finished*/)[kPieces]) {
   sync_warp();
 }
 
@@ -90,6 +90,13 @@ void wgmma_from_registers(float4 (&sums)[kPieces], uint4 a, std::uint64_t b, boo
 template <int kPieces>
 void wgmma_e4m3(float4 (&sums)[kPieces], std::uint64_t a, std::uint64_t b, bool accumulate) {
   run_product({sums, kPieces, {a, b}, {false, false}, HostProduct::Type::kE4M3, accumulate});
+}
+
+void run_byte_product(Four<int>* sums, int pieces, std::uint64_t a, std::uint64_t b, bool accumulate);
+
+template <int kPieces>
+void wgmma_bytes(Four<int> (&sums)[kPieces], std::uint64_t a, std::uint64_t b, bool accumulate) {
+  run_byte_product(sums, kPieces, a, b, accumulate);
 }
 
 }  // namespace unspool::gpu::ptx

@@ -10,6 +10,7 @@
 
 #include "base/dtype.h"
 #include "gpu/harness/card.h"
+#include "unspool/gpu/gemm/four.cuh"
 #include "unspool/gpu/half.h"
 
 namespace unspool::gpu::ptx {
@@ -95,8 +96,13 @@ inline std::uint32_t mask_or(std::uint32_t bits, std::uint32_t mask, std::uint32
 inline std::uint32_t repeat_half(std::uint32_t pair, int which) { return (pair >> 16 * which & 0xffff) * 0x10001; }
 
 inline int dot_bytes(std::uint32_t a, std::uint32_t b, int sum) {
-  for (int at = 0; at < 32; at += 8) sum += static_cast<std::int8_t>(a >> at) * static_cast<std::int8_t>(b >> at);
-  return sum;
+  unsigned wrapping = sum;
+  for (int at = 0; at < 32; at += 8) wrapping += static_cast<std::int8_t>(a >> at) * static_cast<std::int8_t>(b >> at);
+  return static_cast<int>(wrapping);
+}
+
+inline void require_dp4a() {
+  if (code_capability() < 61) std::abort();
 }
 
 inline float fast_exp2(float power) { return std::exp2(power); }
@@ -120,7 +126,7 @@ void await_copies() {
 
 template <class T>
 void require_mma() {
-  if (code_capability() < (std::is_same_v<T, F16> ? 75 : 80)) std::abort();
+  if (code_capability() < (std::is_same_v<T, F16> || std::is_same_v<T, std::int8_t> ? 75 : 80)) std::abort();
 }
 
 uint4 load_matrices(SharedAddress row);
@@ -128,5 +134,7 @@ uint4 load_matrices_transposed(SharedAddress row);
 
 template <class T>
 void mma(float4& sum, uint4 a, uint2 b);
+void mma_bytes(Four<int>& sum, uint4 a, uint2 b);
+void mma_doubles(Four<double>& sum, uint4 a, uint2 b);
 
 }  // namespace unspool::gpu::ptx
