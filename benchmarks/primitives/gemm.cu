@@ -115,16 +115,6 @@ const Group kSmall("gemm-small", [] {
   for (const Shape& shape : {Shape{512, 512, 512}, {128, 128, 65536}, {512, 512, 16384}, {16, 4096, 4096}})
     compare<BF16, BF16>(kBF16, shape);
   compare<float, float>({"f32", CUDA_R_32F, CUDA_R_32F, CUBLAS_COMPUTE_32F}, {128, 128, 65536});
-  if (getenv("K_MORE"))
-    for (const Shape& shape : {Shape{256, 256, 1024},
-                               {256, 256, 2048},
-                               {1024, 1024, 1024},
-                               {1024, 1024, 4096},
-                               {128, 4096, 4096},
-                               {64, 1024, 1024},
-                               {512, 512, 512, Op::kNone},
-                               {768, 768, 768}})
-      compare<BF16, BF16>(kBF16, shape);
 });
 
 const Group kOthers("gemm-pairs", [] {

@@ -28,6 +28,8 @@ void split_along_k(const Call& call, Product& p) {
       (line_bytes / p.rows.lines + line_bytes / p.columns.lines) / static_cast<int>(sizeof(SumOf<T>));
   std::int64_t slices =
       std::min({kWantedTiles / Tiling<128, 128>::count(p), line_bytes / kLeastSliceBytes, affordable});
+  // Tensor cores do better with narrower tiles than with more sums to store.
+  if (sizeof(T) <= 2) slices = std::min<std::int64_t>(slices, 64);
   // Fewer would not pay for the second kernel.
   if (slices < 4) slices = 1;
   if (sizeof(T) == 1 && p.output.kind != OutputKind::kSums)
@@ -152,7 +154,8 @@ void place_and_multiply(Call& call, const Product& given) {
 
   Queue queue = call.queue();
   queue.overlap = queue.limits.code_capability >= 90;
-  queue.keeps_cache = !getenv("K_CARVE");
+  // Each way is the faster one for its tier's small products, by a tenth or more.
+  queue.keeps_cache = tier != Tier::kSimt;
   for (const auto operand : {&Product::rows, &Product::columns}) {
     if (!readable_in_place<T>(given, given.*operand, tier))
       copy_operand<T>(queue, given, given.*operand, product.*operand, tier);

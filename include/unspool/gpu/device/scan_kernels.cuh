@@ -70,7 +70,8 @@ __device__ __forceinline__ void finish_tile(const Params& p, const Earlier& earl
                                             const Share<T>& share, Meeting<T>& meeting) {
   const auto& [own, first, owned, total] = share;
   const bool reduces = p.result == Result::kTotal;
-  const T before = before_thread(total, p.combine, earlier, tile, meeting, !reduces || tile.last);
+  const T before = before_thread(total, p.combine, earlier, tile, meeting,
+                                 !reduces || tile.last ? Needs::kAllTiles : Needs::kNoTile);
   if (reduces) {
     if (tile.last && first + owned == tile.size && owned > 0) {
       *p.out = is_first_thread(tile) ? total : p.combine(before, total);
@@ -174,11 +175,23 @@ __device__ __forceinline__ std::int64_t first_offset_from(const Segments& segmen
 template <class Visit>
 __device__ __forceinline__ void for_each_offset(const Segments& segments, std::int64_t first, const Tile& tile,
                                                 Visit visit) {
+  const auto load = [&](std::int64_t index) { return index <= segments.count ? offset_at(segments, index) : -1; };
+  const auto take = [&](std::int64_t index, std::int64_t offset) {
+    const bool within = offset >= tile.start && offset <= tile.start + tile.size;
+    if (within) visit(index, static_cast<int>(offset - tile.start));
+    return within;
+  };
+  std::int64_t index = first + thread_index();
+  bool more = take(index, load(index));
+  // Short segments have many offsets, whose loads should be in flight together.
+  constexpr int kAtOnce = 4;
 #pragma unroll 1
-  for (std::int64_t index = first + thread_index(); index <= segments.count; index += kThreads) {
-    const std::int64_t offset = offset_at(segments, index);
-    if (offset < tile.start || offset > tile.start + tile.size) break;
-    visit(index, static_cast<int>(offset - tile.start));
+  while (more) {
+    std::int64_t offsets[kAtOnce];
+#pragma unroll
+    for (int i = 0; i < kAtOnce; ++i) offsets[i] = load(index + (i + 1) * kThreads);
+#pragma unroll
+    for (const std::int64_t offset : offsets) more = more && take(index += kThreads, offset);
   }
 }
 
@@ -198,6 +211,8 @@ __global__ void __launch_bounds__(kThreads) segmented_kernel(const ScanParams<T,
     reinterpret_cast<uint4*>(shared.heads)[i] = {};
   }
   const std::int64_t first_offset = first_offset_from(p.segments, tile.start);
+  // A head in the previous tile hides all before it.
+  const bool near_head = first_offset > 0 && offset_at(p.segments, first_offset - 1) >= tile.start - Shared::kItems;
   __syncthreads();
   for_each_offset(p.segments, first_offset, tile, [&](std::int64_t /*index*/, int place) {
     if (place < tile.size) shared.heads[place] = true;
@@ -224,7 +239,9 @@ __global__ void __launch_bounds__(kThreads) segmented_kernel(const ScanParams<T,
       first_end = min(first_end, i - 1);
       stretch = {p.begin_with(own[i]), true};
     }
-    T running = before_thread(stretch, JoinStretches<Combine>{p.combine}, p.board, tile, shared.meeting).total;
+    T running = before_thread(stretch, JoinStretches<Combine>{p.combine}, p.board, tile, shared.meeting,
+                              near_head ? Needs::kPreviousTile : Needs::kAllTiles)
+                    .total;
     if (reduces && owned > 0) {
       own[owned - 1] = stretch.total;
       if (first_end >= 0) own[first_end] = p.combine(running, own[first_end]);

@@ -109,6 +109,14 @@ __device__ __forceinline__ T look_back(const Board<T>& board, int tile, const T&
   return place == 0 ? before_group : combine(before_group, before_in_group);
 }
 
+/// Waits for the previous tile's own total. `any` serves only to make a T.
+template <class T>
+__device__ __forceinline__ T previous_total(const Board<T>& board, int tile, T any) {
+  while (ptx::ballot(board.tiles[tile - 1].read(any) == Posted::kNothing) != 0) {
+  }
+  return any;
+}
+
 /// Stands in for the Board where tiles are few: an earlier launch has left their totals here, so no block waits for
 /// another, and nothing has to be cleared.
 template <class T>
@@ -126,6 +134,11 @@ __device__ __forceinline__ void post_total(const Board<T>& board, int tile, cons
 
 template <class T>
 __device__ __forceinline__ void post_total(const KnownTotals<T>& /*known*/, int /*tile*/, const T& /*total*/) {}
+
+template <class T>
+__device__ __forceinline__ T previous_total(const KnownTotals<T>& known, int tile, const T& /*any*/) {
+  return known.totals[tile - 1];
+}
 
 template <class T, class Combine>
 __device__ __forceinline__ T look_back(const KnownTotals<T>& known, int tile, const T& /*total*/, Combine combine) {

@@ -127,12 +127,15 @@ __device__ __forceinline__ void store_tile(T* array, const Tile& tile, const T* 
   }
 }
 
+/// Which earlier tiles a tile's prefix depends on. One that ends a group looks back at all of them even so.
+enum class Needs : std::uint8_t { kNoTile, kPreviousTile, kAllTiles };
+
 /// This warp's exclusive prefix: the combination of the totals of all earlier warps, in this tile and all earlier ones.
 /// The whole block calls it, and the last lane of each warp gives the warp's `total`. The result means nothing in the
-/// first warp of tile 0. Nor does it where `wanted` is false: such a tile skips the look-back unless it ends a group.
+/// first warp of tile 0. Nor does it under Needs::kNoTile.
 template <class T, class Combine, class Earlier>
 __device__ __forceinline__ T before_warp(const T& total, Combine combine, const Earlier& board, const Tile& tile,
-                                         Meeting<T>& meeting, bool wanted = true) {
+                                         Meeting<T>& meeting, Needs needs = Needs::kAllTiles) {
   const int lane = lane_index();
   if (lane == kWarpSize - 1) meeting.warps[warp_index()] = total;
   __syncthreads();
@@ -141,8 +144,10 @@ __device__ __forceinline__ T before_warp(const T& total, Combine combine, const 
     const T of_tile = value_of_lane(through, kWarps - 1);
     T before = value_below(through);
     if (lane == 0 && !tile.last) post_total(board, tile.index, of_tile);
-    if (tile.index > 0 && (wanted || ends_group(tile.index))) {
-      const T before_tile = look_back(board, tile.index, of_tile, combine);
+    if (ends_group(tile.index)) needs = Needs::kAllTiles;
+    if (tile.index > 0 && needs != Needs::kNoTile) {
+      const T before_tile = needs == Needs::kPreviousTile ? previous_total(board, tile.index, of_tile)
+                                                          : look_back(board, tile.index, of_tile, combine);
       before = lane == 0 ? before_tile : combine(before_tile, before);
     }
     if (lane < kWarps) meeting.warps[lane] = before;
@@ -156,10 +161,10 @@ __device__ __forceinline__ bool is_first_thread(const Tile& tile) { return tile.
 /// This thread's exclusive prefix, as before_warp() gives a warp's. It means nothing where is_first_thread().
 template <class T, class Combine, class Earlier>
 __device__ __forceinline__ T before_thread(const T& total, Combine combine, const Earlier& board, const Tile& tile,
-                                           Meeting<T>& meeting, bool wanted = true) {
+                                           Meeting<T>& meeting, Needs needs = Needs::kAllTiles) {
   const T through = warp_inclusive_scan(total, combine);
   const T below = value_below(through);
-  const T before = before_warp(through, combine, board, tile, meeting, wanted);
+  const T before = before_warp(through, combine, board, tile, meeting, needs);
   if (tile.index == 0 && warp_index() == 0) return below;
   return lane_index() == 0 ? before : combine(before, below);
 }
@@ -204,12 +209,10 @@ void launch_tiles(Call& call, const char* name, void (*kernel)(Params), Params p
   if (!call.take_scratch(carve)) return;
   if (memory != nullptr) {
     call.clear(memory, notices * sizeof(Entry));
+    params.board = {reinterpret_cast<int*>(memory + notices - 1), memory, memory + tiles};
     // Older cards have less L2 cache, which a prefetched tile could leave before it is read.
     const DeviceLimits& limits = call.queue().limits;
-    const int lead = getenv("K_PRE")                ? atoi(getenv("K_PRE"))
-                     : limits.code_capability >= 90 ? limits.multiprocessors
-                                                    : 0;
-    params.board = {reinterpret_cast<int*>(memory + notices - 1), memory, memory + tiles, lead};
+    params.board.lead = limits.code_capability >= 90 ? limits.multiprocessors : 0;
   }
   launch(name, kernel, {dim3(static_cast<unsigned>(tiles)), kThreads, sizeof(Shared)}, call.queue(), params);
 }
