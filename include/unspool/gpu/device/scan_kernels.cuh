@@ -7,6 +7,7 @@
 
 #include "unspool/gpu/block/collectives.cuh"
 #include "unspool/gpu/device/scan_tile.cuh"
+#include "unspool/gpu/ptx/occupancy.h"
 #include "unspool/gpu/scan.h"
 
 #pragma GCC visibility push(hidden)
@@ -175,25 +176,32 @@ __device__ __forceinline__ std::int64_t first_offset_from(const Segments& segmen
 template <class Visit>
 __device__ __forceinline__ void for_each_offset(const Segments& segments, std::int64_t first, const Tile& tile,
                                                 Visit visit) {
-  const auto load = [&](std::int64_t index) { return index <= segments.count ? offset_at(segments, index) : -1; };
-  const auto take = [&](std::int64_t index, std::int64_t offset) {
-    const bool within = offset >= tile.start && offset <= tile.start + tile.size;
-    if (within) visit(index, static_cast<int>(offset - tile.start));
-    return within;
+  const auto place_of = [&](std::int64_t index) {
+    const std::int64_t place = offset_at(segments, min(index, segments.count)) - tile.start;
+    return index <= segments.count && place >= 0 && place <= tile.size ? static_cast<int>(place) : -1;
   };
   std::int64_t index = first + thread_index();
-  bool more = take(index, load(index));
+  int place = place_of(index);
+  if (place >= 0) visit(index, place);
   // Short segments have many offsets, whose loads should be in flight together.
   constexpr int kAtOnce = 4;
 #pragma unroll 1
-  while (more) {
-    std::int64_t offsets[kAtOnce];
+  while (place >= 0) {
+    int places[kAtOnce];
 #pragma unroll
-    for (int i = 0; i < kAtOnce; ++i) offsets[i] = load(index + (i + 1) * kThreads);
+    for (int i = 0; i < kAtOnce; ++i) places[i] = place_of(index + (i + 1) * kThreads);
 #pragma unroll
-    for (const std::int64_t offset : offsets) more = more && take(index += kThreads, offset);
+    for (const int next : places) {
+      index += kThreads;
+      place = next;
+      if (place >= 0) visit(index, place);
+    }
   }
 }
+
+/// Hopper's shared memory holds five tiles. Large items need the registers more.
+template <class T>
+inline constexpr int kSegmentedBlocks = ptx::kForHopper && sizeof(T) <= 8 ? (sizeof(T) <= 4 ? 5 : 4) : 1;
 
 /// Scans or reduces every segment of an array, in a single pass. Blocks divide the items and not the segments, so any
 /// mix of lengths keeps all blocks busy. A block searches the offsets for the segments that begin in its tile, and sets
@@ -201,7 +209,8 @@ __device__ __forceinline__ void for_each_offset(const Segments& segments, std::i
 /// operator that starts afresh at each head. A reduction writes the running total at each segment's end. Each item is
 /// read once, so memory bandwidth is the limit, after the latency of the search.
 template <class T, class Combine>
-__global__ void __launch_bounds__(kThreads) segmented_kernel(const ScanParams<T, Combine, Stretch<T, bool>> p) {
+__global__ void __launch_bounds__(kThreads, kSegmentedBlocks<T>)
+    segmented_kernel(const ScanParams<T, Combine, Stretch<T, bool>> p) {
   using Shared = SegmentedShared<T>;
   auto& shared = *reinterpret_cast<Shared*>(ptx::shared_memory());
   const Tile tile = take_tile<Shared::kItems>(p.board, p.count, shared.meeting);
