@@ -150,6 +150,7 @@ __device__ __forceinline__ T before_warp(const T& total, Combine combine, const 
                                                           : look_back(board, tile.index, of_tile, combine);
       before = lane == 0 ? before_tile : combine(before_tile, before);
     }
+    ptx::sync_warp();
     if (lane < kWarps) meeting.warps[lane] = before;
   }
   __syncthreads();
@@ -210,9 +211,11 @@ void launch_tiles(Call& call, const char* name, void (*kernel)(Params), Params p
   if (memory != nullptr) {
     call.clear(memory, notices * sizeof(Entry));
     params.board = {reinterpret_cast<int*>(memory + notices - 1), memory, memory + tiles};
-    // Older cards have less L2 cache, which a prefetched tile could leave before it is read.
+    // Older cards have less L2 cache, which a prefetched tile could leave before it is read. With few tiles, too many
+    // prefetches would be for the first blocks, which all load at once anyway.
     const DeviceLimits& limits = call.queue().limits;
-    params.board.lead = limits.code_capability >= 90 ? limits.multiprocessors : 0;
+    if (limits.code_capability >= 90 && tiles >= std::size_t{32} * limits.multiprocessors)
+      params.board.lead = limits.multiprocessors;
   }
   launch(name, kernel, {dim3(static_cast<unsigned>(tiles)), kThreads, sizeof(Shared)}, call.queue(), params);
 }
