@@ -19,7 +19,7 @@ IN_OLDEST = """
     cudaEvent_t cudaEventCreateWithFlags cudaEventDestroy cudaEventDisableTiming cudaEventElapsedTime cudaEventRecord
     cudaEventSynchronize
     cudaFuncAttributeMaxDynamicSharedMemorySize cudaFuncAttributePreferredSharedMemoryCarveout cudaFuncAttributes
-    cudaFuncGetAttributes cudaFuncSetAttribute cudaSharedmemCarveoutMaxShared cudaLaunchKernel
+    cudaFuncAttribute cudaFuncGetAttributes cudaFuncSetAttribute cudaSharedmemCarveoutMaxShared cudaLaunchKernel
     cudaOccupancyMaxActiveBlocksPerMultiprocessor
     cudaGraph_t cudaGraphDestroy cudaGraphExec_t cudaGraphExecDestroy cudaGraphInstantiate cudaGraphLaunch
     cudaDevAttrMemoryPoolsSupported cudaFreeAsync cudaMallocAsync
@@ -41,7 +41,7 @@ SINCE = {
     "cudaLaunchAttributeClusterDimension": 11080,
     "cudaLaunchConfig_t": 11080,
     "cudaLaunchKernelEx": 11080,
-    **dict.fromkeys(("cuda.h", "CUtensorMap", "cuTensorMapEncodeTiled"), 12000),
+    **dict.fromkeys(("cuda.h", "CUtensorMap", "CUtensorMapDataType", "cuTensorMapEncodeTiled"), 12000),
     **dict.fromkeys(("cudaEnableDefault", "cudaGetDriverEntryPoint"), 12000),
     "cudaGetDriverEntryPointByVersion": 12050,
 }

@@ -226,7 +226,8 @@ TEST_P(GemmTest, SplitsAProductWithFewOutputsAlongK) {
 }
 
 TEST_P(GemmTest, SumsOfBytesWrapAsIntegersAndNotAsFloats) {
-  if (kOnHarness && queue.limits.code_capability < 61) GTEST_SKIP() << "the generic kernel is too slow to emulate";
+  if (kOnHarness && queue.limits.code_capability < 61)
+    GTEST_SKIP() << "needs a GPU: the generic kernel is too slow on the harness";
   // So many batches leave no other reason to split along k.
   const int batches = kOnHarness ? 1 : 100;
   constexpr int kDepth = (1 << 17) + 128;
@@ -292,7 +293,6 @@ TEST_P(GemmTest, LargeFloatProductsAreRightInEveryLayout) {
 }
 
 TEST_P(GemmTest, IsRightAtEveryWidthOfHoppersTiles) {
-  if (!queue.limits.wgmma) GTEST_SKIP() << "needs Hopper";
   // One row of tiles or two, each so wide that they fill the card.
   const int across = queue.limits.multiprocessors;
   for (const int width : {64, 128, 256}) {
@@ -342,10 +342,14 @@ TEST_P(GemmTest, NamesAWrongArgument) {
 }
 
 TEST_P(GemmTest, RefusesMoreSlicesThanAGridHolds) {
-  if (queue.limits.code_capability < 61) GTEST_SKIP() << "the generic kernel takes no slices";
   Gemm<std::int8_t, float> problem{1, 1, 1 << 30, {nullptr, 1}, {nullptr, 1 << 30}, {nullptr, 1, 1}};
   problem.batches = 1 << 20;
-  EXPECT_THROW(scratch_bytes([&](On on) { gemm(problem, on); }), InputError);
+  const auto measure = [&] { return scratch_bytes([&](On on) { gemm(problem, on); }); };
+  if (queue.limits.code_capability >= 61) {
+    EXPECT_THROW(measure(), InputError);
+  } else {
+    EXPECT_EQ(measure(), 0U) << "the generic kernel takes no slices";
+  }
 }
 
 INSTANTIATE_TEST_SUITE_P(Cards, GemmTest, testing::Values("", "rtx3060", "t4", "gtx1070", "gtx980ti"),
