@@ -171,7 +171,8 @@ void place_and_multiply(Call& call, const Product& given) {
 
 template <class T>
 void multiply_on_best_tier(Call& call, const Product& given) {
-  if (!call.measuring()) return place_and_multiply<T>(call, given);
+  const bool placed = given.rows.data != nullptr && given.columns.data != nullptr;
+  if (placed || !call.measuring()) return place_and_multiply<T>(call, given);
   // The scratch depends on the operands' alignment, and a null pointer stands for any.
   alignas(16) static const char kPlaces[16] = {};
   Product product = given;
